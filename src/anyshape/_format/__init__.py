@@ -1,0 +1,1 @@
+"""The `.ash` file and what it describes. Shared by the compiler and the runtime."""

@@ -1,0 +1,89 @@
+/* The contract between the runtime and the code inside an .ash file.
+ *
+ * Released layouts never change. A later version may only append fields to ash_table and ash_call.
+ */
+#ifndef ASH_ABI_H
+#define ASH_ABI_H
+
+#include <stdint.h>
+
+enum { ASH_ABI_VERSION = 1, ASH_MAX_RANK = 12, ASH_ALIGNMENT = 64 };
+
+/* What generated code returns. The public status codes have the same values. */
+enum { ASH_CODE_OK = 0, ASH_CODE_BAD_INPUT = 1, ASH_CODE_OUT_OF_MEMORY = 3, ASH_CODE_CANCELLED = 4 };
+
+/* Dense and row-major. Element types count from 0: bool, i8, i16, i32, i64, u8, u16, u32, u64, f32, f64. */
+typedef struct ash_value {
+  void *data;
+  int32_t dtype, rank;
+  int64_t dims[ASH_MAX_RANK];
+} ash_value;
+
+/* A tensor that lives from call to call. If it has a growing axis, that axis is laid out with `capacity` entries, of
+ * which `length` are in use. Generated code changes what is in use only once nothing can fail any more. */
+typedef struct ash_state {
+  void *data;
+  int64_t length, capacity;
+} ash_state;
+
+typedef struct ash_call ash_call;
+
+/* One share of a parallel loop. `thread` is below ash_call.threads, and no two running tasks of a call share it. */
+typedef void (*ash_task)(const void *context, int64_t task, int32_t thread);
+
+/* Where a function fails it has recorded why, and generated code returns ash_call.status at once. */
+typedef struct ash_table {
+  uint32_t version;
+  /* Aligned working memory that stays until the call ends. NULL on failure, never for 0 bytes. */
+  void *(*allocate)(ash_call *call, int64_t bytes);
+  /* Storage for result `slot`, whose type and rank the manifest gives. NULL on failure, never for 0 elements. */
+  void *(*result)(ash_call *call, int32_t slot, const int64_t *dims);
+  /* Makes room for `length` entries on the growing axis of a state, keeping those in use. */
+  int32_t (*reserve)(ash_call *call, int32_t state, int64_t length);
+  /* Runs tasks 0 to count - 1, in any order, and waits for them. Once the call is cancelled it may skip tasks. */
+  void (*parallel)(ash_call *call, ash_task task, const void *context, int64_t count);
+  /* Nonzero, with the status recorded, once the call has been cancelled. */
+  int32_t (*cancelled)(ash_call *call);
+  /* Records and returns `status`. Each "{}" in `message` stands for the next of `values`; "{{" is one brace. */
+  int32_t (*fail)(ash_call *call, int32_t status, const char *message, const int64_t *values);
+  /* The next key of the session's seeded stream. */
+  uint64_t (*random_key)(ash_call *call);
+  /* Runs the manifest's host function `index`. A result that arrives with NULL data gets its dims, and its storage
+   * from `allocate`, from the host. */
+  int32_t (*host)(ash_call *call, int32_t index, const ash_value *arguments, int32_t argument_count,
+                  ash_value *results, int32_t result_count);
+  /* Charges the time since the last report to the manifest's step `index`. Called only while profiling. */
+  void (*report)(ash_call *call, int32_t index, double flops, double bytes);
+  /* libm, in double precision. */
+  double (*exp)(double), (*expm1)(double), (*log)(double), (*log1p)(double), (*log2)(double), (*log10)(double);
+  double (*sin)(double), (*cos)(double), (*tan)(double), (*asin)(double), (*acos)(double), (*atan)(double);
+  double (*sinh)(double), (*cosh)(double), (*tanh)(double), (*asinh)(double), (*acosh)(double), (*atanh)(double);
+  double (*erf)(double), (*erfc)(double), (*lgamma)(double);
+  double (*pow)(double, double), (*atan2)(double, double), (*fmod)(double, double), (*hypot)(double, double);
+} ash_table;
+
+struct ash_call {
+  const ash_table *table;
+  const uint8_t *weights;  /* the file's weight section, page-aligned */
+  const ash_value *inputs; /* count, element types and ranks are already checked */
+  ash_state *states;
+  int32_t threads;
+  int32_t profiling;
+  int32_t status;
+  int32_t variant; /* set by generated code: which of the manifest's result variants this call returns */
+};
+
+/* What `memory` returns in place of a byte count. */
+enum { ASH_MEMORY_UNBOUNDED = -1, ASH_MEMORY_OVERFLOW = -2 };
+
+/* Generated code exports one of these, named `ash_entry`, and imports nothing. */
+typedef struct ash_program {
+  uint32_t version;
+  /* Checks the inputs' dims and gives the value of each of the manifest's sizes. Reads no data but that of numbers. */
+  int32_t (*bind)(ash_call *call, int64_t *sizes);
+  /* The sum of what `run` allocates at these sizes, each request being a multiple of ASH_ALIGNMENT. */
+  int64_t (*memory)(const ash_table *table, const int64_t *sizes, int32_t threads);
+  int32_t (*run)(ash_call *call, const int64_t *sizes);
+} ash_program;
+
+#endif
