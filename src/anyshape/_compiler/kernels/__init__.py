@@ -1,0 +1,23 @@
+"""The C library of tuned kernels, the packing of its constant weights, and the scratch memory it needs."""
+
+from pathlib import Path
+
+from anyshape._compiler.kernels.filters import ConvolutionForm, PackedFilter, pack_filter
+from anyshape._compiler.kernels.packing import Format, PackedMatrix, pack_integer_matrix, pack_matrix
+from anyshape._compiler.kernels.scratch import attention_scratch, convolution_scratch, matmul_scratch
+
+NATIVE_DIRECTORY = Path(__file__).parent / "native"
+
+__all__ = [
+    "NATIVE_DIRECTORY",
+    "ConvolutionForm",
+    "Format",
+    "PackedFilter",
+    "PackedMatrix",
+    "attention_scratch",
+    "convolution_scratch",
+    "matmul_scratch",
+    "pack_filter",
+    "pack_integer_matrix",
+    "pack_matrix",
+]

@@ -1,0 +1,119 @@
+/* The tuned kernels that generated code calls.
+ *
+ * Sizes and strides count elements. `scratch` is aligned to ASH_ALIGNMENT and holds as many bytes as the matching
+ * function in scratch.py gives for call->threads. Kernels start parallel loops, so they must not be called from a task.
+ */
+#ifndef ASH_KERNELS_H
+#define ASH_KERNELS_H
+
+#include <stdint.h>
+
+#include "ash_abi.h"
+#include "ash_math.h"
+
+/* Takes a finished block of results: block[i * stride + j] belongs at (batch, row + i, column + j). Each result comes
+ * exactly once, in any order and on any thread. Blocks are never empty. */
+typedef void (*ash_epilogue)(const void *context, const float *block, int64_t stride, int64_t batch, int64_t row,
+                             int64_t rows, int64_t column, int64_t columns);
+
+/* All but the first two are written by packing.py, as panels of ASH_PANEL columns: [panel][k][ASH_PANEL]. */
+enum {
+  ASH_STRIDED,     /* float, with any strides */
+  ASH_WINOGRAD,    /* a transformed filter, written by winograd.py */
+  ASH_F32,
+  ASH_BF16,
+  ASH_F16,
+  ASH_SCALED_I8,   /* each ASH_SCALE_GROUP rows of a panel follow a row of float scales */
+  ASH_I16_PAIRS,   /* exact integers: [panel][k / 2][ASH_PANEL][2] */
+  ASH_I8_PAIRS,
+};
+enum { ASH_PANEL = 16, ASH_SCALE_GROUP = 64 };
+
+/* The right-hand side of a product: `depth` rows by `columns` columns. */
+typedef struct ash_matrix {
+  const void *data;
+  int64_t format;
+  int64_t depth_stride, column_stride; /* ASH_STRIDED only */
+} ash_matrix;
+
+/* Element (k, column) of a packed float matrix, for looking up embeddings in a tied weight. */
+ASH_INLINE float ash_packed_element(const void *data, int64_t format, int64_t depth, int64_t k, int64_t column) {
+  int64_t panel = column / ASH_PANEL, lane = column % ASH_PANEL, index = (panel * depth + k) * ASH_PANEL + lane;
+  if (format == ASH_F32) return ((const float *)data)[index];
+  if (format == ASH_BF16) return ash_float_from_bits((uint32_t)((const uint16_t *)data)[index] << 16);
+  if (format == ASH_F16) return ash_float_from_half(((const uint16_t *)data)[index]);
+  int64_t group = panel * ((depth + ASH_SCALE_GROUP - 1) / ASH_SCALE_GROUP) + k / ASH_SCALE_GROUP;
+  const float *scales = (const float *)data + group * (ASH_PANEL + ASH_SCALE_GROUP * ASH_PANEL / 4);
+  return ((const int8_t *)(scales + ASH_PANEL))[k % ASH_SCALE_GROUP * ASH_PANEL + lane] * scales[lane];
+}
+
+/* a[rows, depth] times b[depth, columns], for each of batch[0] * batch[1] pairs: set both to 1 for a single product.
+ * A block starts at a multiple of 32 columns, and ends at one or at the last column.
+ *
+ * With b in a PAIRS format the product is exact: `a` points to int16_t, `a_stride` and `a_batch_stride` are even, each
+ * row is readable up to an even length, and blocks hold int32_t. */
+typedef struct ash_matmul_args {
+  const void *a;
+  int64_t a_stride;
+  ash_matrix b;
+  int64_t rows, columns, depth;
+  int64_t batch[2], a_batch_stride[2];
+  int64_t b_batch_stride[2]; /* counts whole matrices where b is packed */
+  void *scratch;
+  ash_epilogue epilogue;
+  const void *context;
+} ash_matmul_args;
+
+void ash_matmul(ash_call *call, const ash_matmul_args *args);
+
+/* Convolves input[batch, *input_size, channels], whose pixels are `pixel_stride` apart. With fewer than three spatial
+ * axes, use the last ones and give the others size, kernel, stride and dilation 1. `padding` is what comes before each
+ * axis; what comes after follows from `output_size`. The epilogue gets batch 0, the flat output pixel as its row and the
+ * output channel as its column.
+ *
+ * `filter` comes from pack_filter, or is an ASH_STRIDED view of weight[*kernel, channels / groups, output_channels] with
+ * all axes but the last merged into its depth. */
+typedef struct ash_convolution_args {
+  const float *input;
+  int64_t pixel_stride;
+  ash_matrix filter;
+  int64_t batch, channels, output_channels, groups;
+  int64_t input_size[3], output_size[3], kernel[3], stride[3], dilation[3], padding[3];
+  void *scratch;
+  ash_epilogue epilogue;
+  const void *context;
+} ash_convolution_args;
+
+void ash_convolution(ash_call *call, const ash_convolution_args *args);
+
+/* Adds a mask or bias, in place, to a block of scaled scores. The block is placed like an epilogue's. */
+typedef void (*ash_score_bias)(const void *context, float *scores, int64_t stride, int64_t batch, int64_t row,
+                               int64_t rows, int64_t column, int64_t columns);
+
+typedef struct ash_heads {
+  const float *data;
+  int64_t batch_stride, head_stride, row_stride;
+} ash_heads;
+
+/* softmax(scale * query . key + bias) . value. Query head h reads key and value head h / (heads / key_heads). Both
+ * callbacks get b * heads + h as their batch and the query as their row.
+ *
+ * With `offsets`, batch is 1, queries equals keys, and rows offsets[i] to offsets[i + 1] - 1 attend only to each other.
+ * Callbacks then get packed row and column numbers. */
+typedef struct ash_attention_args {
+  ash_heads query, key, value;
+  int64_t batch, heads, key_heads, queries, keys, depth, value_depth;
+  float scale;
+  int64_t causal, causal_offset; /* if causal, query i sees key j only where j <= i + causal_offset */
+  int64_t hidden_rows_are_zero;  /* what a query gets whose scores are all -inf: zeros, or else NaN */
+  const int64_t *offsets;        /* NULL, or sequences + 1 ascending numbers */
+  int64_t sequences;
+  ash_score_bias bias; /* may be NULL */
+  void *scratch;
+  ash_epilogue epilogue;
+  const void *context; /* for both callbacks */
+} ash_attention_args;
+
+void ash_attention(ash_call *call, const ash_attention_args *args);
+
+#endif

@@ -1,0 +1,109 @@
+"""Packs constant matrices into panels of 16 columns, in one layout for every instruction set."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+PANEL = 16
+SCALE_GROUP = 64
+_SAMPLE_STEP = 61
+
+
+class Format(enum.IntEnum):
+    """How the right-hand side of a product is stored. The values are those of ash_kernels.h."""
+
+    STRIDED = 0
+    WINOGRAD = 1
+    F32 = 2
+    BF16 = 3
+    F16 = 4
+    SCALED_I8 = 5
+    I16_PAIRS = 6
+    I8_PAIRS = 7
+
+    @property
+    def c_name(self) -> str:
+        return f"ASH_{self.name}"
+
+
+@dataclass(frozen=True, eq=False)
+class PackedMatrix:
+    data: NDArray[np.uint8]
+    format: Format
+    error: float = 0.0
+    """The norm of what quantisation changed, over the norm of the matrix."""
+
+
+def pack_matrix(matrix: NDArray[Any], *, quantize: bool = False) -> PackedMatrix:
+    """Packs `matrix[..., depth, columns]` in the narrowest type that loses nothing, or as int8 on request."""
+    matrix = np.asarray(matrix, np.float32)
+    if quantize and matrix.size and np.isfinite(matrix).all():
+        return _quantize(matrix)
+    # A sample turns down most full-precision matrices without a pass over them.
+    sample = matrix[..., ::_SAMPLE_STEP]
+    if _fits_bfloat16(sample) and _fits_bfloat16(matrix):
+        upper_halves = matrix[..., None].view("<u2")[..., 1]
+        return PackedMatrix(_as_bytes(_panels(upper_halves)), Format.BF16)
+    if _as_float16(sample) is not None and (halves := _as_float16(matrix)) is not None:
+        return PackedMatrix(_as_bytes(_panels(halves)), Format.F16)
+    return pack_float32_matrix(matrix)
+
+
+def pack_float32_matrix(matrix: NDArray[np.float32]) -> PackedMatrix:
+    return PackedMatrix(_as_bytes(_panels(matrix)), Format.F32)
+
+
+def pack_integer_matrix(matrix: NDArray[np.integer[Any]]) -> PackedMatrix:
+    """Packs `matrix[..., depth, columns]`, whose zero point is already subtracted, for an exact product."""
+    low, high = int(matrix.min(initial=0)), int(matrix.max(initial=0))
+    if low < -255 or high > 255:
+        raise ValueError(f"quantised weights must lie in [-255, 255], not [{low}, {high}]")
+    narrow = low >= -128 and high <= 127
+    panels = _split_depth(_panels(matrix.astype(np.int8 if narrow else np.int16)), 2)
+    return PackedMatrix(_as_bytes(panels.swapaxes(-1, -2)), Format.I8_PAIRS if narrow else Format.I16_PAIRS)
+
+
+def _fits_bfloat16(matrix: NDArray[np.float32]) -> bool:
+    return not np.bitwise_or.reduce(matrix.view(np.uint32), axis=None) & 0xFFFF
+
+
+def _as_float16(matrix: NDArray[np.float32]) -> NDArray[np.float16] | None:
+    with np.errstate(over="ignore"):
+        halves = matrix.astype(np.float16)
+    return halves if np.array_equal(halves, matrix) else None
+
+
+def _quantize(matrix: NDArray[np.float32]) -> PackedMatrix:
+    groups = _split_depth(_panels(matrix), SCALE_GROUP)
+    scales = np.abs(groups).max(axis=-2, keepdims=True) / np.float32(127)
+    levels = np.rint(groups / np.where(scales > 0, scales, np.float32(1))).clip(-127, 127)
+    norm = np.linalg.norm(groups.ravel())
+    error = float(np.linalg.norm((levels * scales - groups).ravel()) / norm) if norm else 0.0
+    scale_rows = scales.view(np.int8).reshape(*scales.shape[:-2], 4, PANEL)
+    return PackedMatrix(_as_bytes(np.concatenate([scale_rows, levels.astype(np.int8)], -2)), Format.SCALED_I8, error)
+
+
+def _panels(matrix: NDArray[Any]) -> NDArray[Any]:
+    """[..., depth, columns] as [..., panel, depth, PANEL], with zeros after the last column."""
+    *batch, depth, columns = matrix.shape
+    whole, rest = divmod(columns, PANEL)
+    panels = np.zeros((*batch, whole + bool(rest), depth, PANEL), matrix.dtype)
+    panels[..., :whole, :, :] = matrix[..., : whole * PANEL].reshape(*batch, depth, whole, PANEL).swapaxes(-2, -3)
+    if rest:
+        panels[..., whole, :, :rest] = matrix[..., whole * PANEL :]
+    return panels
+
+
+def _split_depth(panels: NDArray[Any], group: int) -> NDArray[Any]:
+    """[..., depth, PANEL] as [..., depth / group, group, PANEL], with zeros after the last row."""
+    *leading, depth, _ = panels.shape
+    if depth % group:
+        panels = np.pad(panels, [(0, 0)] * len(leading) + [(0, -depth % group), (0, 0)])
+    return panels.reshape(*leading, -(-depth // group), group, PANEL)
+
+
+def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
