@@ -40,11 +40,13 @@ typedef struct ash_table {
   void *(*result)(ash_call *call, int32_t slot, const int64_t *dims);
   /* Makes room for `length` entries on the growing axis of a state, keeping those in use. */
   int32_t (*reserve)(ash_call *call, int32_t state, int64_t length);
-  /* Runs tasks 0 to count - 1, in any order, and waits for them. Once the call is cancelled it may skip tasks. */
+  /* Runs tasks 0 to count - 1, in any order, and waits for them. Unless the model has states, a cancelled call
+   * skips tasks and records its status, so generated code tests ash_call.status afterwards. */
   void (*parallel)(ash_call *call, ash_task task, const void *context, int64_t count);
   /* Nonzero, with the status recorded, once the call has been cancelled. */
   int32_t (*cancelled)(ash_call *call);
-  /* Records and returns `status`. Each "{}" in `message` stands for the next of `values`; "{{" is one brace. */
+  /* Records and returns `status`. Each "{}" in `message` stands for the next of `values`; "{{" is one brace.
+   * Tasks may call it too: the first failure of a call is the one that is kept. */
   int32_t (*fail)(ash_call *call, int32_t status, const char *message, const int64_t *values);
   /* The next key of the session's seeded stream. */
   uint64_t (*random_key)(ash_call *call);
@@ -64,7 +66,7 @@ typedef struct ash_table {
 
 struct ash_call {
   const ash_table *table;
-  const uint8_t *weights;  /* the file's weight section, page-aligned */
+  const uint8_t *weights;  /* the file's weight section, aligned to ASH_ALIGNMENT */
   const ash_value *inputs; /* count, element types and ranks are already checked */
   ash_state *states;
   int32_t threads;
@@ -85,5 +87,7 @@ typedef struct ash_program {
   int64_t (*memory)(const ash_table *table, const int64_t *sizes, int32_t threads);
   int32_t (*run)(ash_call *call, const int64_t *sizes);
 } ash_program;
+
+extern __attribute__((visibility("default"))) const ash_program ash_entry;
 
 #endif

@@ -1,0 +1,84 @@
+"""Compiles and links, keeping the objects of the fixed library sources in a cache on disk."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from anyshape import _native
+from anyshape._compiler.toolchain.compilers import Compiler, find_compiler, run_tool
+from anyshape._compiler.toolchain.targets import TARGETS, Target
+
+_ABI_HEADER = Path(__file__).parents[2] / "_runtime" / "native" / "ash_abi.h"
+_SUPPORT = Path(__file__).with_name("support.c")
+
+
+def build(
+    source: str | Sequence[str], library_sources: Sequence[Path], include_dirs: Sequence[Path], target: Target | str
+) -> bytes:
+    """A shared object that imports nothing. Several sources are compiled side by side; "ash_abi.h" is always found."""
+    compiler = find_compiler(TARGETS[target] if isinstance(target, str) else target)
+    includes = [f"-I{folder}" for folder in [*include_dirs, _ABI_HEADER.parent]]
+    headers = _headers([*include_dirs, *(path.parent for path in library_sources)])
+    with tempfile.TemporaryDirectory(prefix="anyshape-") as name, ThreadPoolExecutor(_native.usable_cores()) as pool:
+        scratch = Path(name)
+        jobs = [
+            pool.submit(_compile_text, compiler, text, includes, scratch / f"model{index}.o")
+            for index, text in enumerate([source] if isinstance(source, str) else source)
+        ]
+        jobs += [pool.submit(_compile_file, compiler, path, includes, headers, scratch) for path in library_sources]
+        # With builtins on, the compiler would turn the body of memcpy into a call of memcpy.
+        jobs.append(pool.submit(_compile_file, compiler, _SUPPORT, ["-fno-builtin"], b"", scratch))
+        library = scratch / "model.so"
+        run_tool([*compiler.link, *(str(job.result()) for job in jobs), "-o", str(library)])
+        return library.read_bytes()
+
+
+def _compile_text(compiler: Compiler, text: str, flags: list[str], output: Path) -> Path:
+    # Read from standard input, so that no temporary path reaches the object.
+    run_tool([*compiler.compile, *flags, "-c", "-x", "c", "-", "-o", str(output)], text)
+    return output
+
+
+def _compile_file(compiler: Compiler, source: Path, flags: list[str], headers: bytes, scratch: Path) -> Path:
+    command = [*compiler.compile, *flags]
+    key = hashlib.sha256(repr((compiler.version, command)).encode() + headers + source.read_bytes()).hexdigest()
+    output = scratch / f"{source.stem}-{key[:32]}.o"
+    cached = _read_cache(output.name)
+    if cached is None:
+        run_tool([*command, "-c", str(source), "-o", str(output)])
+        _write_cache(output.name, output.read_bytes())
+    else:
+        output.write_bytes(cached)
+    return output
+
+
+def _headers(folders: Sequence[Path]) -> bytes:
+    """A digest of every file that a library source might include."""
+    found = {path for folder in set(folders) for suffix in ("h", "inc") for path in Path(folder).rglob(f"*.{suffix}")}
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted({_ABI_HEADER, *found}))).digest()
+
+
+def _cache_folder() -> Path:
+    if chosen := os.environ.get("ANYSHAPE_CACHE"):
+        return Path(chosen) / "objects"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "anyshape" / "objects"
+
+
+def _read_cache(name: str) -> bytes | None:
+    """An entry starts with its own digest, so one that is damaged or still being written counts as missing."""
+    try:
+        entry = (_cache_folder() / name).read_bytes()
+    except (OSError, RuntimeError):
+        return None
+    digest, data = entry[:32], entry[32:]
+    return data if hashlib.sha256(data).digest() == digest else None
+
+
+def _write_cache(name: str, data: bytes) -> None:
+    with suppress(OSError, RuntimeError):  # without a writable cache, or a home for it, builds are only slower
+        _cache_folder().mkdir(parents=True, exist_ok=True)
+        (_cache_folder() / name).write_bytes(hashlib.sha256(data).digest() + data)

@@ -1,0 +1,136 @@
+"""Writes and reads the bytes of an `.ash` file, as docs/file-format.md lays them out. Runs none of the file's code."""
+
+from __future__ import annotations
+
+import hashlib
+import mmap
+import os
+import struct
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from anyshape import _native
+from anyshape._errors import ArtifactError
+from anyshape._format.interface import encode_interface
+from anyshape._format.manifest import Manifest, from_json, to_json
+
+Piece: TypeAlias = tuple[int, "bytes | bytearray | memoryview | np.ndarray[Any, Any]"]
+
+FORMAT_VERSION = 1
+_MAGIC = b"\x89ASH\r\n\x1a\n"
+_HEADER = struct.Struct("<8sIIQQ32s")  # magic, version, section count, file size, checksum, content hash
+_SECTION = struct.Struct("<32sQQ")  # name, offset, size
+_CHECKSUM_START = 32
+_SECTION_ALIGNMENT = 64
+_WEIGHTS_ALIGNMENT = 4096
+_HUGE_PAGE = 2 << 20
+
+
+@dataclass(frozen=True)
+class Contents:
+    manifest: Manifest
+    content_hash: str
+    format_version: int
+    file_bytes: int
+    weight_bytes: int
+    code_bytes: dict[str, int]
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(self.code_bytes)
+
+
+def build_image(manifest: Manifest, code: Mapping[str, bytes], weights: Iterable[Piece]) -> memoryview:
+    """`code` holds a shared object per target. Each piece of the weights is copied once, in row-major order."""
+    sections: dict[str, list[Piece]] = {
+        "interface": [(0, encode_interface(manifest))],
+        "manifest": [(0, to_json(manifest))],
+        **{f"code:{target}": [(0, library)] for target, library in code.items()},
+        **{f"host:{index}": [(0, host.payload)] for index, host in enumerate(manifest.hosts)},
+        "weights": list(weights),
+    }
+    end = _HEADER.size + _SECTION.size * len(sections)
+    table = []
+    placed = []
+    for name, pieces in sections.items():
+        start = _round_up(end, _WEIGHTS_ALIGNMENT if name == "weights" else _SECTION_ALIGNMENT)
+        arrays = [(start + offset, _as_array(piece)) for offset, piece in pieces]
+        end = max((offset + array.nbytes for offset, array in arrays), default=start)
+        table.append(_SECTION.pack(name.encode(), start, end - start))
+        placed += arrays
+
+    image = _allocate(end)
+    for offset, array in [(_HEADER.size, _as_array(b"".join(table))), *placed]:
+        np.ndarray(array.shape, array.dtype, image, offset)[...] = array
+    image[_CHECKSUM_START : _HEADER.size] = digest = hashlib.sha256(image[_HEADER.size :]).digest()
+    checksum = _native.checksum(image[_CHECKSUM_START:])
+    _HEADER.pack_into(image, 0, _MAGIC, FORMAT_VERSION, len(sections), end, checksum, digest)
+    return image.toreadonly()
+
+
+def save_image(image: memoryview, path: str | os.PathLike[str]) -> None:
+    """Writes beside `path` and renames, so that a reader, or a failure, never meets half a file."""
+    final = Path(os.path.realpath(path))
+    partial = final.parent / f".{os.urandom(8).hex()}.ash.partial"
+    try:
+        if final.exists() and not final.is_file():
+            raise ArtifactError(f"cannot write '{path}': it is not a regular file")
+        with partial.open("xb", buffering=0) as file:
+            with suppress(FileNotFoundError):
+                os.fchmod(file.fileno(), final.stat().st_mode & 0o777)
+            written = 0
+            while written < len(image):
+                written += file.write(image[written:])
+            os.fsync(file.fileno())
+        partial.replace(final)
+    except OSError as error:
+        raise ArtifactError(f"cannot write '{path}': {error.strerror}") from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def read_file(path: str | os.PathLike[str]) -> Contents:
+    """Checks and describes a file, whichever CPU it is for."""
+    return read_image(memoryview(_native.open_image(path)))
+
+
+def read_image(image: memoryview) -> Contents:
+    """Describes an image that `build_image` made or that the runtime has checked."""
+    _, version, count, size, _, digest = _HEADER.unpack_from(image)
+    table = image[_HEADER.size : _HEADER.size + count * _SECTION.size]
+    sections = {
+        name.rstrip(b"\0").decode(errors="replace"): image[offset : offset + length]
+        for name, offset, length in _SECTION.iter_unpack(table)
+    }
+    try:
+        payloads = [bytes(data) for name, data in sections.items() if name.startswith("host:")]
+        manifest = from_json(bytes(sections["manifest"]), payloads)
+        weight_bytes = len(sections["weights"])
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ArtifactError(f"the file's manifest is malformed: {error!r}") from error
+    code = {name.removeprefix("code:"): len(data) for name, data in sections.items() if name.startswith("code:")}
+    return Contents(manifest, digest.hex(), version, size, weight_bytes, code)
+
+
+def _as_array(piece: bytes | bytearray | memoryview | np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return piece if isinstance(piece, np.ndarray) else np.asarray(memoryview(piece))
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def _allocate(size: int) -> memoryview:
+    """Page-aligned zeros, since a fresh model runs on its weights where they lie."""
+    if size < _HUGE_PAGE:
+        return memoryview(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
+    pages = mmap.mmap(-1, _round_up(size, _HUGE_PAGE), flags=mmap.MAP_PRIVATE)
+    with suppress(OSError):  # a kernel without huge pages
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(pages)[:size]

@@ -1,0 +1,48 @@
+"""The part of the manifest that the C runtime needs, in a form that takes no parser to read."""
+
+import struct
+from collections.abc import Sequence
+
+from anyshape._format.manifest import DTYPES, Dim, Manifest
+
+_NONE = -1
+_MUTATED, _NUMBER = 1, 2
+_LARGEST = 2**63 - 1
+
+
+def encode_interface(manifest: Manifest) -> bytes:
+    memory = manifest.memory
+    items: list[int | str] = [manifest.signature, len(manifest.variants), len(manifest.steps)]
+    items += [memory.exact, memory.unbounded_size or "", _optional(memory.ceiling), memory.ceiling_per_thread]
+    items.append(len(manifest.sizes))
+    for size in manifest.sizes:
+        items += [size.name, size.low, _optional(size.high)]
+    items.append(len(manifest.inputs))
+    for given in manifest.inputs:
+        items += _tensor(given.name, given.dtype, given.dims, _MUTATED * given.mutated | _NUMBER * given.is_number)
+    items.append(len(manifest.results))
+    for result in manifest.results:
+        items += _tensor(result.name, result.dtype, result.dims)
+    items.append(len(manifest.states))
+    for state in manifest.states:
+        items += _tensor(state.name, state.dtype, state.dims)
+        items += [_optional(state.growing_axis), _optional(state.initial_offset)]
+    items += [len(manifest.hosts), *(host.engine for host in manifest.hosts)]
+    return b"".join(map(_encode, items))
+
+
+def _tensor(name: str, dtype: str, dims: Sequence[Dim], flags: int = 0) -> list[int | str]:
+    items: list[int | str] = [name, list(DTYPES).index(dtype), flags, len(dims)]
+    for dim in dims:
+        items += [dim if isinstance(dim, int) else _NONE, str(dim)]
+    return items
+
+
+def _optional(value: int | None) -> int:
+    return _NONE if value is None or value > _LARGEST else value
+
+
+def _encode(item: int | str) -> bytes:
+    if isinstance(item, str):
+        return item.replace("\0", "\\0").encode(errors="backslashreplace") + b"\0"
+    return struct.pack("<q", min(item, _LARGEST))

@@ -1,0 +1,153 @@
+"""Everything that an `.ash` file says about its model, apart from code and weights."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, TypeAlias
+
+from anyshape._format.structure import Group, Leaf, Parameter, Static, Structure
+
+# The element types, in the order of their codes in ash_abi.h, each with numpy's name for it.
+DTYPES = {
+    "bool": "bool",
+    "i8": "int8",
+    "i16": "int16",
+    "i32": "int32",
+    "i64": "int64",
+    "u8": "uint8",
+    "u16": "uint16",
+    "u32": "uint32",
+    "u64": "uint64",
+    "f32": "float32",
+    "f64": "float64",
+}
+
+Dim: TypeAlias = int | str
+"""A fixed extent, or a formula of the sizes as the signature prints it."""
+
+
+@dataclass(frozen=True)
+class Size:
+    name: str
+    low: int
+    high: int | None = None
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: str
+    dims: tuple[Dim, ...]
+    mutated: bool = False
+    is_number: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    dtype: str
+    dims: tuple[Dim, ...]
+
+
+@dataclass(frozen=True)
+class State:
+    """A tensor kept between calls. It starts as the weights at `initial_offset`, or else as zeros.
+
+    Every dim is an int but that of `growing_axis`, which starts with no entries.
+    """
+
+    name: str
+    dtype: str
+    dims: tuple[Dim, ...]
+    growing_axis: int | None = None
+    initial_offset: int | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one row of a profile is charged to."""
+
+    name: str
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class HostFunction:
+    """Work that generated code hands to `engine`. `config` is any JSON object."""
+
+    engine: str
+    config: dict[str, Any] = field(default_factory=dict)
+    payload: bytes = b""
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The working memory of a call: exact, an upper bound, or without one because of `unbounded_size`.
+
+    Where every size is bounded, no call needs more than `ceiling + threads * ceiling_per_thread` bytes.
+    """
+
+    formula: str = "0"
+    exact: bool = True
+    unbounded_size: str | None = None
+    ceiling: int | None = None
+    ceiling_per_thread: int = 0
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Generated code refers to sizes, inputs, results, variants, states, steps and hosts by their places here."""
+
+    signature: str
+    sizes: tuple[Size, ...]
+    inputs: tuple[Input, ...]
+    results: tuple[Result, ...]
+    parameters: tuple[Parameter, ...]
+    variants: tuple[Structure, ...]
+    states: tuple[State, ...] = ()
+    steps: tuple[Step, ...] = ()
+    hosts: tuple[HostFunction, ...] = ()
+    memory: Memory = Memory()
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+def to_json(manifest: Manifest) -> bytes:
+    """Leaves out the hosts' payloads, which have sections of their own."""
+    fields = asdict(replace(manifest, hosts=()))
+    fields["hosts"] = [{"engine": host.engine, "config": host.config} for host in manifest.hosts]
+    return json.dumps(fields, separators=(",", ":")).encode()
+
+
+def from_json(text: bytes, payloads: list[bytes]) -> Manifest:
+    fields = json.loads(text)
+    return Manifest(
+        signature=fields["signature"],
+        sizes=tuple(_record(Size, item) for item in fields["sizes"]),
+        inputs=tuple(_record(Input, item) for item in fields["inputs"]),
+        results=tuple(_record(Result, item) for item in fields["results"]),
+        parameters=tuple(
+            Parameter(item["name"], _structure(item["structure"]), item["positional"]) for item in fields["parameters"]
+        ),
+        variants=tuple(map(_structure, fields["variants"])),
+        states=tuple(_record(State, item) for item in fields["states"]),
+        steps=tuple(_record(Step, item) for item in fields["steps"]),
+        hosts=tuple(
+            HostFunction(item["engine"], item["config"], payload)
+            for item, payload in zip(fields["hosts"], payloads, strict=True)
+        ),
+        memory=_record(Memory, fields["memory"]),
+        notes=fields["notes"],
+    )
+
+
+def _record(kind: Any, fields: dict[str, Any]) -> Any:
+    """Skips fields that a later writer of the same format has added."""
+    known = {name: value for name, value in fields.items() if name in kind.__dataclass_fields__}
+    return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in known.items()})
+
+
+def _structure(fields: dict[str, Any]) -> Structure:
+    if "items" in fields:
+        return _record(Group, fields | {"items": [_structure(item) for item in fields["items"]]})
+    return _record(Leaf if "index" in fields else Static, fields)
