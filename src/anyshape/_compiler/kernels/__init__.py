@@ -16,8 +16,13 @@ __all__ = [
     "PackedMatrix",
     "attention_scratch",
     "convolution_scratch",
+    "library_sources",
     "matmul_scratch",
     "pack_filter",
     "pack_integer_matrix",
     "pack_matrix",
 ]
+
+
+def library_sources() -> list[Path]:
+    return sorted(NATIVE_DIRECTORY.glob("*.c"))

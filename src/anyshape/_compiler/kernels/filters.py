@@ -1,5 +1,6 @@
 """Chooses a convolution's algorithm and packs its filter. The choice never depends on the size of the input."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anyshape._compiler.kernels.packing import PackedMatrix, pack_float32_matrix, pack_matrix
+from anyshape._compiler.kernels.packing import PANEL, Format, PackedMatrix, pack_float32_matrix, pack_matrix
+from anyshape._compiler.kernels.winograd import Algorithm, algorithms, transform_filter
+
+# Costs, in multiplications that take as long.
+_WEIGHT_COST = 14  # reading one float from memory
+_TERM_COST = 2.5  # one term of a transform, for one channel
+_GATHER_COST = 4  # copying one value of a patch
+
+# Networks stack dozens of layers with small kernels, but only a few with large ones.
+_MOST_ERROR_GROWTH_PER_TAP = 1.3
+_LEAST_ERROR_GROWTH = 20
 
 
 @dataclass(frozen=True)
@@ -33,12 +44,16 @@ class ConvolutionForm:
 
 @dataclass(frozen=True, eq=False)
 class PackedFilter(PackedMatrix):
-    pass
+    axes: tuple[Algorithm, Algorithm] | None = None
+    """The Winograd algorithms down and across the image, if any."""
 
 
 def pack_filter(weight: NDArray[Any], form: ConvolutionForm, *, quantize: bool = False) -> PackedFilter:
     """Packs `weight[output_channels, channels / groups, *kernel]`."""
     weight = np.asarray(weight, np.float32)
+    if not quantize and (axes := choose_winograd(form)) and np.isfinite(weight).all():
+        planar = weight.reshape(*weight.shape[:2], *_last_two(form.kernel))
+        return PackedFilter(transform_filter(planar, *axes), Format.WINOGRAD, axes=axes)
     rows = np.moveaxis(weight, 1, -1).reshape(form.output_channels, form.depth)
     if form.depthwise:
         packed = pack_float32_matrix(rows.T)
@@ -46,3 +61,54 @@ def pack_filter(weight: NDArray[Any], form: ConvolutionForm, *, quantize: bool =
         by_group = rows.reshape(form.groups, form.output_channels // form.groups, form.depth)
         packed = pack_matrix(by_group.swapaxes(1, 2), quantize=quantize)
     return PackedFilter(packed.data, packed.format, packed.error)
+
+
+def choose_winograd(form: ConvolutionForm) -> tuple[Algorithm, Algorithm] | None:
+    """The cheapest algorithm that is accurate enough, if it clearly beats the direct one."""
+    if form.groups > 1 or len(form.kernel) > 2 or set(form.dilations) != {1}:
+        return None
+    if min(form.channels, form.output_channels) < PANEL:
+        return None
+    most_growth = max(_LEAST_ERROR_GROWTH, _MOST_ERROR_GROWTH_PER_TAP * math.prod(form.kernel))
+    choices = map(algorithms, _last_two(form.kernel), _last_two(form.strides))
+    accurate = [
+        (down, across)
+        for down, across in itertools.product(*choices)
+        if down.error_growth * across.error_growth <= most_growth and across.points > 1
+    ]
+    best = min(accurate, key=lambda axes: _winograd_cost(form, *axes), default=None)
+    return best if best and _winograd_cost(form, *best) < 0.9 * _direct_cost(form) else None
+
+
+def _last_two(values: tuple[int, ...]) -> tuple[int, ...]:
+    return (1, 1, *values)[-2:]
+
+
+def _typical_output(form: ConvolutionForm) -> tuple[float, float]:
+    """The real size may not be used, but networks halve an image's side whenever they double its channels."""
+    side = max(5000 / math.sqrt(form.channels * form.output_channels), 8)
+    return (1, 512) if len(form.kernel) == 1 else (side, side)
+
+
+def _product_cost(rows: float, weights: int) -> float:
+    """Reading the weights overlaps with using them, though not fully."""
+    return weights * math.hypot(rows, _WEIGHT_COST)
+
+
+def _direct_cost(form: ConvolutionForm) -> float:
+    pixels = math.prod(_typical_output(form))
+    return _product_cost(pixels, form.depth * form.output_channels) + _GATHER_COST * pixels * form.depth
+
+
+def _winograd_cost(form: ConvolutionForm, down: Algorithm, across: Algorithm) -> float:
+    def terms(first: NDArray[np.float64], second: NDArray[np.float64]) -> int:
+        return int(np.count_nonzero(first) * second.shape[1] + np.count_nonzero(second) * len(first))
+
+    # On average, half of the last tile along each axis is wasted.
+    sides = zip(_typical_output(form), (down.outputs, across.outputs))
+    tiles = math.prod((side + (outputs - 1) / 2) / outputs for side, outputs in sides)
+    transforms = form.channels * terms(across.input, down.input) + form.output_channels * terms(
+        across.output, down.output
+    )
+    weights = down.points * across.points * form.channels * form.output_channels
+    return _product_cost(tiles, weights) + _TERM_COST * tiles * transforms

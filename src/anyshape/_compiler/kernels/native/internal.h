@@ -1,0 +1,97 @@
+/* What the kernels share among themselves. */
+#ifndef ASH_INTERNAL_H
+#define ASH_INTERNAL_H
+
+#include "ash_kernels.h"
+#include "vector.h"
+
+enum {
+  PANEL_VECTORS = ASH_PANEL / LANES,
+  PANEL_ROW_BYTES = ASH_PANEL * sizeof(float),
+  WIDEST_TILE = 4, /* panels */
+  /* Below this many multiplications, waking other threads costs more than it saves. */
+  SMALLEST_SHARED_WORK = 1 << 18,
+};
+
+ASH_INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+ASH_INLINE int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
+ASH_INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+ASH_INLINE int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+
+/* Part `index` of `total` things dealt into `parts` nearly equal runs. */
+typedef struct span {
+  int64_t start, length;
+} span;
+
+ASH_INLINE span even_share(int64_t total, int64_t parts, int64_t index) {
+  int64_t start = total * index / parts;
+  return (span){start, total * (index + 1) / parts - start};
+}
+
+ASH_INLINE int64_t useful_threads(const ash_call *call, double work) {
+  return work < SMALLEST_SHARED_WORK ? 1 : call->threads;
+}
+
+ASH_INLINE void run_tasks(ash_call *call, int64_t threads, ash_task task, const void *context, int64_t count) {
+  if (count > 1 && (threads > 1 || count > 4)) {
+    call->table->parallel(call, task, context, count);
+  } else {
+    for (int64_t index = 0; index < count; index++) task(context, index, 0);
+  }
+}
+
+ASH_INLINE void copy_floats(float *target, const float *source, int64_t count) {
+  if (count < LANES) {
+    ASH_UNROLL for (int i = 0; i < LANES - 1; i++) {
+      if (i < count) target[i] = source[i];
+    }
+    return;
+  }
+  for (int64_t i = 0; i + LANES < count; i += LANES) vec_store(target + i, vec_load(source + i));
+  vec_store(target + count - LANES, vec_load(source + count - LANES));
+}
+
+ASH_INLINE void fill_floats(float *target, float value, int64_t count) {
+  for (int64_t i = 0; i < count; i++) target[i] = value;
+}
+
+/* Bytes in `depth` rows of a packed panel. In the PAIRS formats a row is a pair. */
+ASH_INLINE int64_t panel_bytes(int64_t format, int64_t depth) {
+  if (format == ASH_SCALED_I8) {
+    return divide_up(depth, ASH_SCALE_GROUP) * (PANEL_ROW_BYTES + ASH_SCALE_GROUP * ASH_PANEL);
+  }
+  return depth * (format == ASH_F32 || format == ASH_I16_PAIRS ? PANEL_ROW_BYTES : PANEL_ROW_BYTES / 2);
+}
+
+/* c[rows, panels * ASH_PANEL] = a[rows, depth] . b, or += with `accumulate`. Every sum is one chain in order of k,
+ * whatever the other sizes are. */
+typedef struct block_product {
+  const float *a;
+  int64_t a_stride;
+  const char *b;
+  int64_t format;
+  int64_t b_row_bytes; /* ASH_F32 only, so that a plain row-major matrix can stand in for panels */
+  int64_t b_panel_bytes;
+  const char *next_b; /* the panel that the caller will need next, or NULL if b is in cache already */
+  float *c;
+  int64_t c_stride;
+  int64_t rows, panels, depth;
+  int64_t accumulate;
+} block_product;
+
+void ash_multiply_block(const block_product *product);
+
+/* Copies source[depth, columns] into ASH_F32 panels, with zeros after the last column. */
+void ash_pack_panels(float *panels, const float *source, int64_t depth, int64_t columns, int64_t depth_stride,
+                     int64_t column_stride);
+
+/* Writes the part of a left-hand side that starts at (batch, rows.start, depth.start) to a dense block. */
+typedef void (*row_gatherer)(const void *source, int64_t batch, span rows, span depth, float *block, int64_t stride);
+
+/* ash_matmul, except that args->a is only handed to `gather`. */
+void ash_gathered_matmul(ash_call *call, const ash_matmul_args *args, row_gatherer gather);
+
+void ash_depthwise_convolution(ash_call *call, const ash_convolution_args *args);
+void ash_winograd_convolution(ash_call *call, const ash_convolution_args *args);
+
+#endif

@@ -1,0 +1,153 @@
+/* Cuts a product into blocks that fit the cache, and shares them among threads. */
+#include "internal.h"
+
+#ifdef TUNE
+extern int64_t T[];
+#else
+#define T ((const int64_t[]){144, 256, 36864, 4, 32768, 48})
+#endif
+/* scratch.py repeats the first four. */
+enum {
+  BLOCK_ROWS = 144,
+  BLOCK_COLUMNS = 256,
+  COPIED_DEPTH = 256, /* the depth of a block when either side is copied first */
+  COLUMN_UNIT = 32,
+};
+
+typedef struct plan {
+  const ash_matmul_args *args;
+  row_gatherer gather;
+  int64_t depth, a_unit; /* the exact formats count pairs of int16 */
+  int64_t row_blocks, column_blocks, block_depth;
+  int64_t b_panel_bytes;
+  int64_t sums_floats, gathered_floats, thread_floats;
+} plan;
+
+static span columns_of(const plan *p, int64_t block) {
+  span units = even_share(divide_up(p->args->columns, COLUMN_UNIT), p->column_blocks, block);
+  int64_t start = units.start * COLUMN_UNIT;
+  return (span){start, min(units.length * COLUMN_UNIT, p->args->columns - start)};
+}
+
+static void multiply_strided(block_product part, const ash_matrix *b, const float *source, int64_t columns,
+                             float *panels) {
+  part.format = ASH_F32;
+  if (b->column_stride == 1 && part.rows <= TILE_ROWS && columns >= ASH_PANEL) {
+    /* A copy that is read only once would not pay. */
+    part.b = (const char *)source;
+    part.b_row_bytes = b->depth_stride * (int64_t)sizeof(float);
+    part.b_panel_bytes = PANEL_ROW_BYTES;
+    part.panels = columns / ASH_PANEL;
+    ash_multiply_block(&part);
+    source += part.panels * ASH_PANEL;
+    part.c += part.panels * ASH_PANEL;
+    columns %= ASH_PANEL;
+  }
+  part.b = (const char *)panels;
+  part.b_row_bytes = PANEL_ROW_BYTES;
+  part.b_panel_bytes = part.depth * PANEL_ROW_BYTES;
+  for (int64_t column = 0; column < columns; column += COLUMN_UNIT, part.c += COLUMN_UNIT) {
+    int64_t count = min(columns - column, COLUMN_UNIT);
+    ash_pack_panels(panels, source + column * b->column_stride, part.depth, count, b->depth_stride, b->column_stride);
+    part.panels = divide_up(count, ASH_PANEL);
+    ash_multiply_block(&part);
+  }
+}
+
+static void multiply_task(const void *context, int64_t task, int32_t thread) {
+  const plan *p = context;
+  const ash_matmul_args *args = p->args;
+  const ash_matrix *b = &args->b;
+  const int64_t column_block = task % p->column_blocks, batch = task / p->column_blocks / p->row_blocks;
+  const span rows = even_share(args->rows, p->row_blocks, task / p->column_blocks % p->row_blocks);
+  const span columns = columns_of(p, column_block);
+  const int64_t outer = batch / args->batch[1], inner = batch % args->batch[1];
+  const int64_t a_offset = outer * args->a_batch_stride[0] + inner * args->a_batch_stride[1];
+  const int64_t b_offset = outer * args->b_batch_stride[0] + inner * args->b_batch_stride[1];
+  float *sums = (float *)args->scratch + thread * p->thread_floats, *gathered = sums + p->sums_floats;
+
+  block_product part = {
+      .format = b->format,
+      .b_row_bytes = PANEL_ROW_BYTES,
+      .b_panel_bytes = p->b_panel_bytes,
+      .c = sums,
+      .c_stride = round_up(columns.length, ASH_PANEL),
+      .rows = rows.length,
+      .panels = divide_up(columns.length, ASH_PANEL),
+  };
+  int64_t k = 0;
+  do {
+    part.depth = min(p->block_depth, p->depth - k);
+    part.accumulate = k > 0;
+    if (p->gather) {
+      part.a = gathered;
+      part.a_stride = round_up(part.depth, ASH_PANEL);
+      p->gather(args->a, batch, rows, (span){k, part.depth}, gathered, part.a_stride);
+    } else {
+      part.a = (const float *)args->a + (a_offset + rows.start * args->a_stride) / p->a_unit + k;
+      part.a_stride = args->a_stride / p->a_unit;
+    }
+    if (b->format == ASH_STRIDED) {
+      const float *source = (const float *)b->data + b_offset + k * b->depth_stride + columns.start * b->column_stride;
+      multiply_strided(part, b, source, columns.length, gathered + p->gathered_floats);
+    } else {
+      const char *matrix = (const char *)b->data + b_offset * divide_up(args->columns, ASH_PANEL) * p->b_panel_bytes;
+      const char *first = matrix + columns.start / ASH_PANEL * p->b_panel_bytes;
+      part.b = first + panel_bytes(b->format, k);
+      /* A thread's tasks are mostly consecutive. */
+      int wraps = column_block + 1 == p->column_blocks && p->row_blocks > 1;
+      const char *next_task = wraps ? matrix : first + part.panels * p->b_panel_bytes;
+      part.next_b = k + part.depth < p->depth ? part.b + panel_bytes(b->format, part.depth) : next_task;
+      ash_multiply_block(&part);
+    }
+    k += part.depth;
+  } while (k < p->depth);
+  args->epilogue(args->context, sums, part.c_stride, batch, rows.start, rows.length, columns.start, columns.length);
+}
+
+/* Wants a few tasks for each thread, and the same number for all. */
+static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
+  const int64_t rows = p->args->rows, units = divide_up(p->args->columns, COLUMN_UNIT);
+  for (;;) {
+    int64_t tasks = batches * p->row_blocks * p->column_blocks;
+    if (tasks >= 16 * threads || (tasks >= T[3] * threads && tasks % threads == 0)) return;
+    /* Each block of columns gathers its rows anew, and each block of rows reads the weights anew. */
+    int prefers_rows = p->gather && rows / p->row_blocks >= 8 * TILE_ROWS;
+    if (p->column_blocks < units && !prefers_rows) {
+      if (p->gather && tasks % threads == 0) return;
+      p->column_blocks++;
+    } else if (rows / p->row_blocks >= 2 * TILE_ROWS) {
+      p->row_blocks++;
+    } else {
+      return;
+    }
+  }
+}
+
+void ash_gathered_matmul(ash_call *call, const ash_matmul_args *args, row_gatherer gather) {
+  const int64_t batches = args->batch[0] * args->batch[1], rows = args->rows, columns = args->columns;
+  if (batches == 0 || rows == 0 || columns == 0) return;
+  const int strided = args->b.format == ASH_STRIDED;
+
+  plan p = {.args = args, .gather = gather, .a_unit = args->b.format >= ASH_I16_PAIRS ? 2 : 1};
+  p.depth = divide_up(args->depth, p.a_unit);
+  p.b_panel_bytes = panel_bytes(args->b.format, p.depth);
+
+  const int64_t copied_depth = min(round_up(p.depth, ASH_PANEL), COPIED_DEPTH);
+  p.sums_floats = min(rows, BLOCK_ROWS) * min(round_up(columns, ASH_PANEL), BLOCK_COLUMNS);
+  p.gathered_floats = gather ? min(rows, BLOCK_ROWS) * copied_depth : 0;
+  p.thread_floats = p.sums_floats + p.gathered_floats + (strided ? copied_depth * COLUMN_UNIT : 0);
+
+  /* Weights that stay in the cache cost little to read again, and short blocks reach the epilogue from L1. */
+  p.row_blocks = divide_up(rows, !strided && p.depth * columns <= T[4] ? T[5] : T[0]);
+  p.column_blocks = divide_up(columns, T[1]);
+  /* Reading a weight costs about as much as using it for four rows. */
+  const int64_t threads = useful_threads(call, (double)batches * (rows + 4) * columns * (p.depth + 8));
+  if (threads > 1) split_for_threads(&p, batches, threads);
+
+  const int64_t deepest = gather || strided ? COPIED_DEPTH : T[2] / divide_up(rows, p.row_blocks);
+  p.block_depth = round_up(divide_up(p.depth, max(divide_up(p.depth, deepest), 1)), ASH_SCALE_GROUP);
+  run_tasks(call, threads, multiply_task, &p, batches * p.row_blocks * p.column_blocks);
+}
+
+void ash_matmul(ash_call *call, const ash_matmul_args *args) { ash_gathered_matmul(call, args, 0); }

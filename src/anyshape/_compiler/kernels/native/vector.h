@@ -1,0 +1,187 @@
+/* The vector layer: all that the kernels know of an instruction set.
+ *
+ * Defining ASH_GENERIC_AS_AVX512 gives the generic form the lanes and tile shapes of AVX-512, to test them anywhere.
+ */
+#ifndef ASH_VECTOR_H
+#define ASH_VECTOR_H
+
+#include "ash_math.h"
+
+/* A tile has at most TILE_ROWS rows and keeps at most ACCUMULATORS vectors of sums in registers. */
+#if defined(ASH_GENERIC_AS_AVX512)
+#define LANES 16
+enum { TILE_ROWS = 6, ACCUMULATORS = 24 };
+#elif defined(__AVX512F__) && defined(__AVX512BW__)
+#include <immintrin.h>
+#define FORM_AVX512
+#define LANES 16
+enum { TILE_ROWS = 6, ACCUMULATORS = 24 };
+#elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
+#include <immintrin.h>
+#define FORM_AVX2
+#define LANES 8
+enum { TILE_ROWS = 6, ACCUMULATORS = 12 };
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define FORM_NEON
+#define LANES 4
+enum { TILE_ROWS = 6, ACCUMULATORS = 24 };
+#else
+#define LANES 4
+enum { TILE_ROWS = 3, ACCUMULATORS = 12 };
+#endif
+
+#define VECTOR_OF(type, count) type __attribute__((vector_size(sizeof(type) * (count))))
+/* For reading memory of any alignment and declared type. */
+#define STORED(type, count) VECTOR_OF(type, count) __attribute__((aligned(1), may_alias))
+
+typedef VECTOR_OF(float, LANES) vec;
+typedef VECTOR_OF(int32_t, LANES) vec_i32;
+typedef VECTOR_OF(uint32_t, LANES) vec_u32;
+typedef VECTOR_OF(int16_t, 2 * LANES) vec_i16;
+typedef STORED(float, LANES) stored_f32;
+typedef STORED(uint16_t, LANES) stored_u16;
+typedef STORED(int8_t, LANES) stored_i8;
+typedef STORED(int8_t, 2 * LANES) stored_i8_pairs;
+typedef uint32_t __attribute__((aligned(1), may_alias)) stored_word;
+
+ASH_INLINE vec vec_load(const void *source) { return *(const stored_f32 *)source; }
+ASH_INLINE void vec_store(void *target, vec x) { *(stored_f32 *)target = x; }
+ASH_INLINE vec vec_splat(float x) { return x - (vec){0}; }
+ASH_INLINE vec vec_splat_word(const void *source) { return (vec)(*(const stored_word *)source + (vec_u32){0}); }
+
+ASH_INLINE vec vec_fma(vec a, vec b, vec c) {
+#if defined(FORM_AVX512)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(FORM_AVX2)
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(FORM_NEON)
+  return vfmaq_f32(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+ASH_INLINE vec vec_select(vec_i32 mask, vec a, vec b) { return (vec)((mask & (vec_i32)a) | (~mask & (vec_i32)b)); }
+
+/* Gives `b` where either is NaN. */
+ASH_INLINE vec vec_max(vec a, vec b) {
+#if defined(FORM_AVX512)
+  return _mm512_max_ps(a, b);
+#elif defined(FORM_AVX2)
+  return _mm256_max_ps(a, b);
+#else
+  return vec_select(a > b, a, b);
+#endif
+}
+
+/* Reads the first `count` lanes, or all if it is larger, and zeroes the rest. */
+ASH_INLINE vec vec_load_first(const float *source, int64_t count) {
+  int32_t lanes = count < 0 ? 0 : count > LANES ? LANES : (int32_t)count;
+#if defined(FORM_AVX512)
+  return _mm512_maskz_loadu_ps((__mmask16)((1u << lanes) - 1), source);
+#else
+  /* AVX2's masked load may fault on the lanes it skips on AMD processors. */
+  if (lanes == LANES) return vec_load(source);
+  vec x = {0};
+  ASH_UNROLL for (int lane = 0; lane < LANES - 1; lane++) x[lane] = lane < lanes ? source[lane] : 0;
+  return x;
+#endif
+}
+
+ASH_INLINE vec vec_load_bf16(const void *source) {
+  return (vec)(__builtin_convertvector(*(const stored_u16 *)source, vec_u32) << 16);
+}
+
+ASH_INLINE vec vec_load_f16(const void *source) {
+#if defined(FORM_AVX512)
+  return _mm512_cvtph_ps(_mm256_loadu_si256(source));
+#elif defined(FORM_AVX2)
+  return _mm256_cvtph_ps(_mm_loadu_si128(source));
+#elif defined(FORM_NEON)
+  return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(source)));
+#else
+  vec x = {0};
+  for (int lane = 0; lane < LANES; lane++) x[lane] = ash_float_from_half(((const uint16_t *)source)[lane]);
+  return x;
+#endif
+}
+
+ASH_INLINE vec vec_load_i8(const void *source) {
+  return __builtin_convertvector(__builtin_convertvector(*(const stored_i8 *)source, vec_i32), vec);
+}
+
+/* The next two carry integers in the bits of a `vec`: a pair of int16 or one int32 in each lane. */
+ASH_INLINE vec vec_load_i8_pairs(const void *source) {
+  return (vec) __builtin_convertvector(*(const stored_i8_pairs *)source, vec_i16);
+}
+
+ASH_INLINE vec vec_add_pair_products(vec a, vec b, vec sums) {
+#if defined(FORM_AVX512)
+  vec_u32 products = (vec_u32)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+#elif defined(FORM_AVX2)
+  vec_u32 products = (vec_u32)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#elif defined(FORM_NEON)
+  int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+  vec_u32 products = (vec_u32)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+#else
+  vec_i32 low = ((vec_i32)((vec_u32)a << 16) >> 16) * ((vec_i32)((vec_u32)b << 16) >> 16);
+  vec_u32 products = (vec_u32)low + (vec_u32)(((vec_i32)a >> 16) * ((vec_i32)b >> 16));
+#endif
+  return (vec)((vec_u32)sums + products);
+}
+
+/* Index lists for shuffles: INDEX(lane, argument) for each lane. */
+#define FOUR_LANES(INDEX, first, x) INDEX(first, x), INDEX(first + 1, x), INDEX(first + 2, x), INDEX(first + 3, x)
+#if LANES == 4
+#define EACH_LANE(INDEX, x) FOUR_LANES(INDEX, 0, x)
+#elif LANES == 8
+#define EACH_LANE(INDEX, x) FOUR_LANES(INDEX, 0, x), FOUR_LANES(INDEX, 4, x)
+#else
+#define EACH_LANE(INDEX, x) \
+  FOUR_LANES(INDEX, 0, x), FOUR_LANES(INDEX, 4, x), FOUR_LANES(INDEX, 8, x), FOUR_LANES(INDEX, 12, x)
+#endif
+#define PARTNER(lane, bit) (((lane) ^ (bit)) % LANES)
+#define LANE_NUMBERS ((vec_i32){EACH_LANE(PARTNER, 0)})
+#define FIRST_OF_SWAP(lane, bit) ((lane) & (bit) ? LANES + PARTNER(lane, bit) : (lane))
+#define SECOND_OF_SWAP(lane, bit) ((lane) & (bit) ? LANES + (lane) : PARTNER(lane, bit))
+
+/* Folds the lanes in a fixed tree, leaving the result in each. */
+#define FOLD_LANES(x, combine, bit) \
+  if ((bit) < LANES) x = combine(x, __builtin_shufflevector(x, x, EACH_LANE(PARTNER, bit)))
+
+ASH_INLINE vec vec_add(vec a, vec b) { return a + b; }
+
+ASH_INLINE float vec_sum_of_lanes(vec x) {
+  FOLD_LANES(x, vec_add, 8);
+  FOLD_LANES(x, vec_add, 4);
+  FOLD_LANES(x, vec_add, 2);
+  FOLD_LANES(x, vec_add, 1);
+  return x[0];
+}
+
+ASH_INLINE float vec_max_of_lanes(vec x) {
+  FOLD_LANES(x, vec_max, 8);
+  FOLD_LANES(x, vec_max, 4);
+  FOLD_LANES(x, vec_max, 2);
+  FOLD_LANES(x, vec_max, 1);
+  return x[0];
+}
+
+/* Exchanges one bit of the row number with the same bit of the lane number. */
+#define SWAP_BIT(rows, bit)                                                                  \
+  ASH_UNROLL for (int i = 0; i + (bit) < LANES; i++) {                                       \
+    if (i & (bit)) continue;                                                                 \
+    vec first = rows[i], second = rows[i + (bit)];                                           \
+    rows[i] = __builtin_shufflevector(first, second, EACH_LANE(FIRST_OF_SWAP, bit));         \
+    rows[i + (bit)] = __builtin_shufflevector(first, second, EACH_LANE(SECOND_OF_SWAP, bit)); \
+  }
+
+ASH_INLINE void vec_transpose(vec rows[LANES]) {
+  SWAP_BIT(rows, 8)
+  SWAP_BIT(rows, 4)
+  SWAP_BIT(rows, 2)
+  SWAP_BIT(rows, 1)
+}
+
+#endif

@@ -1,0 +1,17 @@
+import dataclasses
+import platform
+
+import pytest
+
+from anyshape._compiler import toolchain
+from kernel_library.harness import load_library
+
+RUNNABLE = [target for target in toolchain.TARGETS.values() if toolchain.runs_here(target)]
+# Baseline x86-64 also lacks rounding instructions.
+BASELINE = ("-march=x86-64",) if platform.machine() == "x86_64" else RUNNABLE[0].flags
+WIDE = dataclasses.replace(RUNNABLE[0], name="generic-as-avx512", flags=(*BASELINE, "-DASH_GENERIC_AS_AVX512"))
+
+
+@pytest.fixture(scope="session", params=[*RUNNABLE, WIDE], ids=lambda target: target.name)
+def library(request):
+    return load_library(request.param)

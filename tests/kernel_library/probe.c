@@ -1,0 +1,84 @@
+/* Stand-ins for generated code and the thread pool, to call the kernels from tests. */
+#include "ash_kernels.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+typedef struct destination {
+  float *values; /* [batch][rows][columns] */
+  uint8_t *visits;
+  const float *bias;
+  int64_t rows, columns, bias_columns;
+} destination;
+
+static void store(const void *context, const float *block, int64_t stride, int64_t batch, int64_t row, int64_t rows,
+                  int64_t column, int64_t columns) {
+  const destination d = *(const destination *)context;
+  for (int64_t i = 0; i < rows; i++) {
+    int64_t start = (batch * d.rows + row + i) * d.columns + column;
+    const uint32_t *restrict source = (const uint32_t *)block + i * stride;
+    uint32_t *restrict target = (uint32_t *)d.values + start;
+    /* An unknown mask keeps this a loop, as generated code is, and not a call to memcpy. */
+    for (int64_t j = 0; j < columns; j++) target[j] = source[j] ^ (d.rows < 0);
+    for (int64_t j = 0; d.visits && j < columns; j++) d.visits[start + j]++;
+  }
+}
+
+static void add_bias(const void *context, float *scores, int64_t stride, int64_t batch, int64_t row, int64_t rows,
+                     int64_t column, int64_t columns) {
+  const destination *d = context;
+  for (int64_t i = 0; i < rows; i++) {
+    const float *bias = d->bias + (batch * d->rows + row + i) * d->bias_columns + column;
+    for (int64_t j = 0; j < columns; j++) scores[i * stride + j] += bias[j];
+  }
+}
+
+/* Runs on one thread, but hands out every thread number. */
+static void take_turns(ash_call *call, ash_task task, const void *context, int64_t count) {
+  for (int64_t index = 0; index < count; index++) task(context, index, call->threads - 1 - index % call->threads);
+}
+
+static const ash_table TABLE = {.parallel = take_turns};
+
+EXPORT void probe_matmul(ash_matmul_args *args, int32_t threads) {
+  args->epilogue = store;
+  ash_matmul(&(ash_call){.table = &TABLE, .threads = threads}, args);
+}
+
+EXPORT void probe_convolution(ash_convolution_args *args, int32_t threads) {
+  args->epilogue = store;
+  ash_convolution(&(ash_call){.table = &TABLE, .threads = threads}, args);
+}
+
+EXPORT void probe_attention(ash_attention_args *args, int32_t threads) {
+  args->epilogue = store;
+  args->bias = ((const destination *)args->context)->bias ? add_bias : 0;
+  ash_attention(&(ash_call){.table = &TABLE, .threads = threads}, args);
+}
+
+EXPORT void probe_unpack(const void *data, int64_t format, int64_t depth, int64_t columns, float *matrix) {
+  for (int64_t k = 0; k < depth; k++) {
+    for (int64_t j = 0; j < columns; j++) matrix[k * columns + j] = ash_packed_element(data, format, depth, k, j);
+  }
+}
+
+#define MAP(type, name)                                                              \
+  EXPORT void probe_##name(const type *restrict x, type *restrict y, int64_t count) { \
+    for (int64_t i = 0; i < count; i++) y[i] = ash_##name(x[i]);                     \
+  }
+
+MAP(float, expf)
+MAP(float, logf)
+MAP(float, tanhf)
+MAP(float, erff)
+MAP(float, sigmoidf)
+MAP(float, siluf)
+MAP(float, geluf)
+MAP(float, gelu_tanhf)
+MAP(float, floorf)
+MAP(float, ceilf)
+MAP(float, truncf)
+MAP(float, roundevenf)
+MAP(double, floor)
+MAP(double, ceil)
+MAP(double, trunc)
+MAP(double, roundeven)

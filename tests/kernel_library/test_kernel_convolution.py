@@ -1,0 +1,89 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from anyshape._compiler.kernels import ConvolutionForm, Format, PackedFilter, pack_filter
+from anyshape._compiler.kernels.winograd import algorithms, transform_filter
+from kernel_library.harness import assert_close, assert_same_bits, convolution, noise
+
+
+def reference(image, weight, stride=1, dilation=1, pads=(0, 0), groups=1):
+    rank = weight.ndim - 2
+    padded = torch.nn.functional.pad(torch.tensor(image).double().movedim(-1, 1), pads * rank)
+    convolve = getattr(torch.nn.functional, f"conv{rank}d")
+    return convolve(padded, torch.tensor(weight).double(), None, stride, 0, dilation, groups).movedim(1, -1)
+
+
+def with_axes(down, across):
+    def pack(weight, form):
+        planar = weight.reshape(*weight.shape[:2], -1, weight.shape[-1])
+        return PackedFilter(transform_filter(planar, down, across), Format.WINOGRAD, axes=(down, across))
+
+    return pack
+
+
+DIRECT = {
+    "stem": ((2, 23, 30, 3), (20, 3, 7, 7), {"stride": 2, "pads": (3, 3)}),
+    "patches": ((1, 29, 44, 3), (40, 3, 14, 14), {"stride": 14}),
+    "audio": ((2, 999, 1), (33, 1, 10), {"stride": 5}),
+    "pointwise": ((2, 9, 11, 70), (50, 70, 1, 1), {}),
+    "pointwise_strided": ((2, 9, 11, 70), (50, 70, 1, 1), {"stride": 2}),
+    "pointwise_padded": ((1, 4, 5, 8), (9, 8, 1, 1), {"pads": (0, 2)}),
+    "pointwise_grouped": ((1, 4, 5, 12), (9, 4, 1, 1), {"groups": 3}),
+    "dilated": ((1, 12, 13, 37), (17, 37, 3, 3), {"dilation": 3, "pads": (1, 4)}),
+    "cropped": ((1, 12, 13, 5), (7, 5, 2, 3), {"pads": (-1, -2)}),
+    "grouped": ((1, 70, 24), (36, 12, 32), {"groups": 2, "pads": (16, 15)}),
+    "multiplier": ((1, 6, 7, 4), (8, 1, 3, 3), {"groups": 4, "pads": (1, 1)}),
+    "volume": ((2, 5, 6, 7, 9), (18, 9, 3, 2, 3), {"pads": (1, 2), "stride": 2}),
+    "one_pixel": ((1, 1, 1, 5), (3, 5, 5, 5), {"pads": (2, 2)}),
+    "no_images": ((0, 5, 5, 4), (3, 4, 3, 3), {}),
+    "depthwise": ((2, 9, 41, 147), (147, 1, 3, 3), {"groups": 147, "pads": (1, 1)}),
+    "depthwise_strided": ((1, 17, 30, 24), (24, 1, 5, 5), {"groups": 24, "pads": (1, 2), "stride": 2}),
+    "depthwise_dilated": ((2, 50, 3), (3, 1, 4), {"groups": 3, "pads": (14, 0), "dilation": 4}),
+    "depthwise_volume": ((1, 4, 5, 9, 16), (16, 1, 3, 3, 3), {"groups": 16, "pads": (4, 4)}),
+}
+
+
+@pytest.mark.parametrize(("image_shape", "weight_shape", "options"), DIRECT.values(), ids=DIRECT)
+def test_direct(library, image_shape, weight_shape, options):
+    sliced, weight = noise(*image_shape[:-1], image_shape[-1] + 5)[..., 5:], noise(*weight_shape)
+    for image in (noise(*image_shape), sliced):
+        packed = convolution(image, weight, **options).run(library)
+        assert_close(packed, reference(image, weight, **options))
+        assert_same_bits(convolution(image, weight, pack=None, threads=3, **options).run(library), packed)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(2, 1), (3, 1), (5, 1), (7, 1), (3, 2), (4, 2), (5, 3)])
+def test_every_winograd_algorithm(library, taps, stride):
+    (single,) = algorithms(1, 1)
+    for across, down in zip(algorithms(taps, stride), itertools.cycle(algorithms(taps, stride)[::-1])):
+        for axis, image, weight in [
+            (down, noise(2, 13, 37, 19), noise(35, 19, taps, taps)),
+            (single, noise(2, 75, 19), noise(35, 19, taps)),
+        ]:
+            options = {"stride": stride, "pads": (2, 1)}
+            got = convolution(image, weight, pack=with_axes(axis, across), threads=2, **options).run(library)
+            assert_close(got, reference(image, weight, **options), 5e-7 * axis.error_growth * across.error_growth)
+
+
+@pytest.mark.parametrize(
+    ("channels", "columns", "taps", "size"),
+    [(32, 32, 3, (1, 1)), (64, 64, 3, (30, 41)), (100, 70, 3, (9, 5)), (200, 270, 3, (22, 29)), (185, 128, 7, (7, 9))],
+)
+def test_chosen_winograd_is_accurate_and_keeps_its_bits(library, channels, columns, taps, size):
+    image, weight = noise(2, *size, channels + 1)[..., 1:], noise(columns, channels, taps, taps)
+    pads = (taps // 2, taps // 2)
+    launch = convolution(image, weight, pads=pads)
+    assert launch.args.filter.format == Format.WINOGRAD
+    whole = launch.run(library)
+    assert_close(whole, reference(image, weight, pads=pads), 2e-5)
+    for threads in (2, 13):
+        assert_same_bits(convolution(image[1:], weight, pads=pads, threads=threads).run(library), whole[1:])
+
+
+def test_infinite_weights_are_not_transformed():
+    weight = noise(64, 64, 3, 3)
+    weight[0, 0, 0, 0] = np.inf
+    assert pack_filter(weight, ConvolutionForm(64, 64, 1, (3, 3), (1, 1), (1, 1))).format is Format.F32

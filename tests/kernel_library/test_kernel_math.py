@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+import torch
+
+from kernel_library.harness import INT, POINTER
+
+SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 0.5, -0.5, 1.5, 2.5, -2.5, 88.72, 88.73, -103.9, 2.0**23 - 0.5]
+EVERY_MAGNITUDE = np.arange(0, 2**32, 9973).astype(np.uint32).view(np.float32)
+INPUTS = np.concatenate([np.float32(SPECIAL), np.linspace(-20, 20, 200_001, dtype=np.float32), EVERY_MAGNITUDE])
+gelu = torch.nn.functional.gelu
+
+
+def apply(library, name, values):
+    results = np.empty_like(values)
+    getattr(library, f"probe_{name}")(POINTER(values.ctypes.data), POINTER(results.ctypes.data), INT(len(values)))
+    return results
+
+
+@pytest.mark.parametrize(
+    ("name", "exact", "ulps", "absolute"),
+    [
+        ("expf", torch.exp, 2, 2e-45),
+        ("logf", torch.log, 2, 0),
+        ("tanhf", torch.tanh, 2, 0),
+        ("erff", torch.erf, 2, 2e-45),
+        ("sigmoidf", torch.sigmoid, 3, 5e-39),
+        ("siluf", torch.nn.functional.silu, 3, 5e-37),
+        ("geluf", lambda x: torch.where(x.isinf(), x.relu(), gelu(x)), 2, 2e-7),
+        ("gelu_tanhf", lambda x: gelu(x, approximate="tanh"), 3, 3e-8),
+    ],
+)
+def test_accuracy(library, name, exact, ulps, absolute):
+    want = exact(torch.tensor(INPUTS).double()).float().numpy()
+    got = apply(library, name, INPUTS)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(got, want, rtol=ulps * 2.0**-23, atol=absolute)
+    one_by_one = np.concatenate([apply(library, name, INPUTS[[index]]) for index in range(0, len(INPUTS), 4001)])
+    np.testing.assert_array_equal(one_by_one, got[::4001])
+
+
+@pytest.mark.parametrize("name", ["floor", "ceil", "trunc", "roundeven"])
+def test_rounding_is_exact(library, name):
+    exact = np.rint if name == "roundeven" else getattr(np, name)
+    numbers = INPUTS[~np.isnan(INPUTS)]
+    for suffix, values in [("f", numbers), ("", np.append(numbers.astype(np.float64) * 1.1, 2.0**52 - 0.5))]:
+        got = apply(library, name + suffix, values)
+        np.testing.assert_array_equal(got, exact(values))
+        np.testing.assert_array_equal(np.signbit(got), np.signbit(exact(values)))
+    assert np.isnan(apply(library, name + "f", np.float32([np.nan])))

@@ -1,0 +1,107 @@
+import ctypes
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from anyshape._compiler.kernels import Format, pack_integer_matrix, pack_matrix
+from kernel_library.harness import INT, POINTER, assert_close, assert_same_bits, fenced, matmul, noise
+
+EDGES = [
+    *itertools.product([1, 2, 3, 4, 5, 6, 7, 13], [1, 16, 17, 113], [1, 9, 65]),
+    (145, 257, 300),
+    (300, 33, 700),
+    (1, 600, 1030),
+    (0, 5, 5),
+    (5, 0, 5),
+    (5, 20, 0),
+]
+ROUNDINGS = {Format.F32: torch.float32, Format.BF16: torch.bfloat16, Format.F16: torch.float16}
+
+
+def product(a, b):
+    return torch.tensor(a, dtype=torch.float64) @ torch.tensor(b, dtype=torch.float64)
+
+
+def rounded(matrix, format):
+    return torch.tensor(matrix).to(ROUNDINGS[format]).float().numpy()
+
+
+def unpack(library, packed, depth, columns):
+    matrix, data = np.empty((depth, columns), np.float32), fenced(packed.data)
+    library.probe_unpack.argtypes = [POINTER, INT, INT, INT, ctypes.c_void_p]
+    library.probe_unpack(data.ctypes.data, packed.format, depth, columns, matrix.ctypes.data)
+    return matrix
+
+
+@pytest.mark.parametrize("format", ROUNDINGS, ids=lambda format: format.name)
+def test_packed_weights_at_tile_edges(library, format):
+    for rows, columns, depth in EDGES:
+        a, b = noise(rows, depth), rounded(noise(depth, columns, seed=1), format)
+        assert_close(matmul(a, pack_matrix(b), columns, threads=3).run(library), product(a, b))
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns", "scattered"])
+def test_run_time_weights_give_the_bits_of_packed_ones(library, layout):
+    for rows, columns, depth in EDGES:
+        a = noise(rows, depth + 3)[:, 3:]
+        views = {"rows": noise(depth, columns), "columns": noise(columns, depth).T}
+        b = views.get(layout, noise(depth, 2 * columns)[::-1, 1::2])
+        assert_same_bits(matmul(a, b, threads=2).run(library), matmul(a, pack_matrix(b), columns).run(library))
+
+
+def test_batches_broadcast_and_may_be_packed(library):
+    a, b = noise(2, 3, 7, 20), noise(2, 3, 20, 18)
+    shared = np.broadcast_to(b[:, :1], b.shape)
+    assert_close(matmul(a, shared, threads=2).run(library), product(a, shared))
+    assert_close(matmul(a, pack_matrix(b), 18).run(library), product(a, b))
+
+
+def test_bits_depend_on_neither_threads_nor_rows(library):
+    a, b = noise(200, 500), pack_matrix(noise(500, 130))
+    whole = matmul(a, b, 130).run(library)
+    for threads, (start, end) in zip([2, 3, 5, 16, 2], [(0, 200), (7, 8), (10, 13), (1, 160), (150, 176)]):
+        assert_same_bits(matmul(a[start:end], b, 130, threads=threads).run(library), whole[start:end])
+
+
+@pytest.mark.parametrize("format", ROUNDINGS, ids=lambda format: format.name)
+def test_packing_picks_the_narrowest_type_and_loses_nothing(library, format):
+    matrix = noise(70, 37)
+    matrix[:6, 0] = [np.inf, -np.inf, -0.0, 3e-7, -6e-5, 65504]
+    matrix = rounded(matrix, format)
+    packed = pack_matrix(matrix)
+    assert (packed.format, packed.error) == (format, 0)
+    assert_same_bits(unpack(library, packed, 70, 37), matrix)
+
+
+def test_one_precise_weight_keeps_a_matrix_wide():
+    matrix = np.ones((5, 200), np.float32)
+    matrix[3, 7] = 1.0001
+    assert pack_matrix(matrix).format is Format.F32
+
+
+def test_int8_weights_are_used_as_stored_and_report_their_error(library):
+    for rows, columns, depth in EDGES[:-2]:
+        a, b = noise(rows, depth), noise(depth, columns, seed=1)
+        packed = pack_matrix(b, quantize=True)
+        stored = unpack(library, packed, depth, columns)
+        assert packed.error == pytest.approx(np.linalg.norm(stored - b) / np.linalg.norm(b), rel=1e-3, abs=1e-7)
+        assert packed.error < 0.008
+        assert_same_bits(matmul(a, packed, columns, threads=2).run(library), matmul(a, stored).run(library))
+
+
+@pytest.mark.parametrize(("low", "high"), [(-128, 127), (-255, 255)])
+def test_integer_products_are_exact(library, low, high):
+    rng = np.random.default_rng(0)
+    for rows, columns, depth in [*EDGES, (150, 40, 2001)]:
+        a = fenced(rng.integers(-255, 256, (rows, depth + depth % 2), np.int16))
+        b = rng.integers(low, high + 1, (depth, columns))
+        a[:1], b[:, :1] = -255, low
+        got = matmul(a, pack_integer_matrix(b), columns, depth=depth, threads=2).run(library)
+        np.testing.assert_array_equal(got, a[:, :depth].astype(np.int64) @ b)
+
+
+def test_integers_out_of_range_are_refused():
+    with pytest.raises(ValueError, match=r"\[-255, 255\]"):
+        pack_integer_matrix(np.array([[256]]))
