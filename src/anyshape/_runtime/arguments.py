@@ -1,0 +1,103 @@
+"""Takes a call's arguments apart into the flat inputs that generated code reads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from anyshape._errors import InputError
+from anyshape._format.manifest import Manifest
+from anyshape._format.structure import Group, Leaf, Static, Structure, leaves
+from anyshape._runtime.tensors import describe
+
+
+def flat_count(manifest: Manifest) -> int | None:
+    """The number of parameters, if passing them all by position already gives the flat inputs."""
+    for index, parameter in enumerate(manifest.parameters):
+        if not (parameter.positional and isinstance(parameter.structure, Leaf) and parameter.structure.index == index):
+            return None
+    return len(manifest.inputs)
+
+
+def flatten(manifest: Manifest, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    positional = [parameter.name for parameter in manifest.parameters if parameter.positional]
+    if len(args) > len(positional):
+        raise InputError(
+            f"got {len(args)} positional arguments, expected at most {len(positional)}: {manifest.signature}"
+        )
+    given = dict(zip(positional, args))
+    for name in given.keys() & kwargs.keys():
+        raise InputError(f"input '{name}': given both by position and by name")
+    given.update(kwargs)
+    for name in sorted(given.keys() - {parameter.name for parameter in manifest.parameters}):
+        raise InputError(f"got an unknown argument '{name}', expected {manifest.signature}")
+
+    flat: list[Any] = [None] * len(manifest.inputs)
+    for parameter in manifest.parameters:
+        if parameter.name in given:
+            _collect(parameter.structure, given[parameter.name], parameter.name, flat)
+        elif leaves(parameter.structure):
+            raise InputError(f"input '{parameter.name}' is missing, expected {manifest.signature}")
+    return tuple(flat)
+
+
+def _collect(structure: Structure, value: Any, name: str, flat: list[Any]) -> None:
+    if isinstance(structure, Leaf):
+        flat[structure.index] = value
+    elif isinstance(structure, Static):
+        _check_static(structure.value, value, name)
+    else:
+        for key, item, part in zip(
+            structure.keys or range(len(structure.items)), structure.items, _parts(structure, value, name)
+        ):
+            if isinstance(item, Leaf):
+                flat[item.index] = part
+            else:
+                _collect(item, part, f"{name}[{key!r}]", flat)
+
+
+def _check_static(fixed: object, value: object, name: str) -> None:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is not None and not isinstance(value, bool | int | float | str):
+        raise InputError(f"input '{name}': got {describe(value)}, but the model was compiled for {fixed!r}")
+    if value != fixed and not (value != value and fixed != fixed):
+        raise InputError(f"input '{name}': got {value!r}, but the model was compiled for {fixed!r}")
+
+
+def _parts(group: Group, value: Any, name: str) -> Sequence[Any]:
+    if group.kind == "cache" and not isinstance(value, tuple | list):
+        value = _cache_layers(value)
+    if group.kind in ("dict", "record") and isinstance(value, Mapping):
+        return _by_key(group, value, name)
+    if group.kind == "record" and not isinstance(value, tuple) and all(hasattr(value, str(key)) for key in group.keys):
+        return [getattr(value, str(key)) for key in group.keys]
+    if group.kind == "dict" or not isinstance(value, tuple | list):
+        raise InputError(f"input '{name}': got {describe(value)}, expected a {group.name or group.kind}")
+    if len(value) != len(group.items):
+        raise InputError(f"input '{name}': got {len(value)} items, expected {len(group.items)}")
+    return value
+
+
+def _by_key(group: Group, mapping: Mapping[Any, Any], name: str) -> list[Any]:
+    for key in mapping:
+        if key not in group.keys:
+            raise InputError(f"input '{name}': got an unknown key {key!r}, expected {list(group.keys)}")
+    parts = []
+    for key, item in zip(group.keys, group.items):
+        if key not in mapping and not isinstance(item, Static):
+            raise InputError(f"input '{name}': the key {key!r} is missing")
+        parts.append(mapping[key] if key in mapping or not isinstance(item, Static) else item.value)
+    return parts
+
+
+def _cache_layers(cache: Any) -> Any:
+    """A transformers cache as per-layer tuples. Anything else is returned as it is."""
+    if hasattr(cache, "self_attention_cache"):
+        own, cross = _cache_layers(cache.self_attention_cache), _cache_layers(cache.cross_attention_cache)
+        return [(*own_layer, *cross_layer) for own_layer, cross_layer in zip(own, cross)]
+    if hasattr(cache, "layers"):
+        return [(getattr(layer, "keys", None), getattr(layer, "values", None)) for layer in cache.layers]
+    return cache

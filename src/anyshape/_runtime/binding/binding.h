@@ -1,0 +1,53 @@
+/* The Python extension anyshape._native. It keeps to the stable ABI, and links to neither numpy nor torch. */
+#ifndef ASH_BINDING_H
+#define ASH_BINDING_H
+
+#include <Python.h>
+
+#include "session.h"
+
+/* module.c */
+
+/* Raises the anyshape error that stands for `status`, and returns NULL. */
+PyObject *raise_status(ash_status status, const ash_error *error);
+void free_instance(PyObject *self);
+
+/* images.c */
+
+typedef struct image_object {
+  PyObject_HEAD
+  ash_image image;
+  Py_buffer source; /* what `image` lies in, if it was made from memory */
+  ash_model *model; /* loaded for the first session */
+} image_object;
+
+extern PyType_Spec image_spec;
+extern PyObject *image_type;
+
+PyObject *open_image(PyObject *module, PyObject *path);
+PyObject *wrap_image(PyObject *module, PyObject *buffer);
+/* NULL, with an exception, if the image does not run here. */
+ash_model *model_of(image_object *image);
+
+/* tensors.c */
+
+typedef enum tensor_kind { NOT_VIEWABLE, NUMPY_ARRAY, TORCH_TENSOR } tensor_kind;
+
+int prepare_tensors(void);
+PyObject *use_torch(PyObject *module, PyObject *arguments);
+/* Describes a dense array or tensor that can be used as it lies. The view is good while the object lives. */
+tensor_kind view_tensor(PyObject *object, ash_tensor *view);
+/* An array or tensor that owns `tensor->data`, which is a block. The block is released if this fails. */
+PyObject *adopt_tensor(const ash_tensor *tensor, tensor_kind kind);
+
+/* hosts.c */
+
+/* Runs host function `index` through `hosts(index, arrays)`. Returns false, with an exception, if that fails. */
+bool call_host(PyObject *hosts, ash_call *call, int32_t index, const ash_value *arguments, int32_t argument_count,
+               ash_value *results, int32_t result_count);
+
+/* sessions.c */
+
+extern PyType_Spec session_spec;
+
+#endif

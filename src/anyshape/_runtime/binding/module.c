@@ -1,0 +1,67 @@
+#include "binding.h"
+#include "checksum.h"
+#include "cpu.h"
+
+PyObject *image_type;
+
+PyObject *raise_status(ash_status status, const ash_error *error) {
+  PyObject *errors = PyImport_ImportModule("anyshape._errors");
+  PyObject *kind =
+      errors ? PyObject_GetAttrString(errors, status == ASH_BAD_FILE ? "ArtifactError" : "InputError") : NULL;
+  if (kind) PyErr_Format(kind, "%s", error->message);
+  Py_XDECREF(kind);
+  Py_XDECREF(errors);
+  return NULL;
+}
+
+void free_instance(PyObject *self) {
+  PyTypeObject *type = Py_TYPE(self);
+  ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+  Py_DECREF((PyObject *)type);
+}
+
+static PyObject *checksum(PyObject *Py_UNUSED(module), PyObject *buffer) {
+  Py_buffer view;
+  if (PyObject_GetBuffer(buffer, &view, PyBUF_SIMPLE)) return NULL;
+  uint64_t sum = ash_checksum(view.buf, (size_t)view.len);
+  PyBuffer_Release(&view);
+  return PyLong_FromUnsignedLongLong(sum);
+}
+
+static PyObject *runnable_targets(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+  PyObject *names = PyList_New(0);
+  for (const char *const *target = ash_runnable_targets(); names && *target; target++) {
+    PyObject *name = PyUnicode_FromString(*target);
+    if (!name || PyList_Append(names, name)) Py_CLEAR(names);
+    Py_XDECREF(name);
+  }
+  return names;
+}
+
+static PyObject *usable_cores(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+  return PyLong_FromLong(ash_usable_cores());
+}
+
+static PyMethodDef functions[] = {
+    {"checksum", checksum, METH_O, NULL},
+    {"runnable_targets", runnable_targets, METH_NOARGS, NULL},
+    {"usable_cores", usable_cores, METH_NOARGS, NULL},
+    {"open_image", open_image, METH_O, NULL},
+    {"wrap_image", wrap_image, METH_O, NULL},
+    {"use_torch", use_torch, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "anyshape._native", .m_size = -1,
+                                 .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void) {
+  if (prepare_tensors() || !(image_type = PyType_FromSpec(&image_spec))) return NULL;
+  PyObject *session_type = PyType_FromSpec(&session_spec);
+  PyObject *module = session_type ? PyModule_Create(&definition) : NULL;
+  if (module &&
+      (PyModule_AddObjectRef(module, "Image", image_type) || PyModule_AddObjectRef(module, "Session", session_type)))
+    Py_CLEAR(module);
+  Py_XDECREF(session_type);
+  return module;
+}

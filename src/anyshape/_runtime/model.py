@@ -1,0 +1,227 @@
+"""A compiled model: call it, ask about it, save it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anyshape import _native
+from anyshape._errors import ArtifactError, InputError
+from anyshape._format.image import read_image, save_image
+from anyshape._runtime.arguments import flat_count, flatten
+from anyshape._runtime.hosts import Hosts
+from anyshape._runtime.mutation import run_mutating
+from anyshape._runtime.profile import Profile, StepCost
+from anyshape._runtime.results import assembler
+from anyshape._runtime.tensors import adapt, use_torch
+
+_MOST_THREADS = 1024
+_INT64 = range(-(2**63), 2**63)
+
+
+@dataclass(frozen=True)
+class _Options:
+    threads: int | None
+    memory_limit: int | None
+    seed: int | None
+
+
+class _Program:
+    """What the sessions of one model share."""
+
+    def __init__(self, image: _native.Image, options: _Options) -> None:
+        self.image = image
+        self.options = options
+        self.contents = read_image(memoryview(image))
+        self.threads = options.threads or _native.usable_cores()
+        self.assemblers = [assembler(variant) for variant in self.contents.manifest.variants]
+
+    @functools.cached_property
+    def hosts(self) -> Hosts:
+        return Hosts(self.contents.manifest.hosts, self.threads)
+
+    def open_session(self) -> _native.Session:
+        limit = -1 if self.options.memory_limit is None else self.options.memory_limit
+        convert = functools.partial(adapt, self.contents.manifest.inputs)
+        return _native.Session(self.image, self.threads, limit, convert, self.hosts)
+
+
+class Model:
+    """What `anyshape.compile` and `anyshape.load` return. Call it as you would the model that it was compiled from.
+
+    Any number of threads may call a model that has no state. One with state needs a `session()` for each caller.
+    """
+
+    __module__ = "anyshape"
+
+    def __init__(self, program: _Program) -> None:
+        self._program = program
+        self._manifest = program.contents.manifest
+        self._assemblers = program.assemblers
+        self._mutates = any(wanted.mutated for wanted in self._manifest.inputs)
+        self._flat_count = flat_count(self._manifest)
+        self._as_torch = False
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != self._flat_count:
+            args = flatten(self._manifest, args, kwargs)
+        flat = self._run(args, None) if self._mutates else self._session.run(args, self._as_torch, None)
+        return self._assemblers[flat[-1]](flat)
+
+    @property
+    def signature(self) -> str:
+        """The arguments and results, as in `(ids: i64[b, s], mask: i64[b, s]) -> f32[b, 384]`."""
+        return self._manifest.signature
+
+    @property
+    def content_hash(self) -> str:
+        """The SHA-256 of the model's code, weights and manifest, in hexadecimal."""
+        return self._program.contents.content_hash
+
+    def memory(self, /, **sizes: int) -> int:
+        """The bytes of working memory for a call with these sizes, or an upper bound where data decides them.
+
+        Weights, results and state are not counted.
+        """
+        known = {size.name: size for size in self._manifest.sizes}
+        names = ", ".join(known) or "none"
+        for name in sorted(sizes.keys() - known.keys()):
+            raise InputError(f"got an unknown size '{name}'; the model's sizes are {names}")
+        values = {name: size.low for name, size in known.items() if size.low == size.high} | sizes
+        for name in sorted(known.keys() - values.keys()):
+            raise InputError(f"size '{name}' is missing; the model's sizes are {names}")
+        ordered = [_integer(f"size '{name}'", values[name], _INT64) for name in known]
+        return self._session.memory(np.array(ordered, np.int64))
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Makes one real call, and reports the time, arithmetic rate, memory rate and source line of each kernel."""
+        steps = self._manifest.steps
+        costs = np.zeros(3 * len(steps) + 1)
+        self._run(flatten(self._manifest, args, kwargs), costs)
+        rows = costs[:-1].reshape(-1, 3).tolist()
+        ran = [StepCost(step.name, step.source, *row) for step, row in zip(steps, rows) if row[0] > 0]
+        return Profile(tuple(ran), working_bytes=int(costs[-1]))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the `.ash` file. A file already at `path` is replaced whole, or on failure left as it was."""
+        save_image(memoryview(self._program.image), _path(path))
+
+    def session(self) -> Model:
+        """A model for another caller: the same code and weights, with a fresh state and random stream of its own."""
+        session = Model(self._program)
+        session._as_torch = self._as_torch
+        return session
+
+    def reset(self) -> None:
+        """Puts the state back to how it started. With a `seed`, the random stream starts over too."""
+        self._session.reset(self._seed())
+
+    def __repr__(self) -> str:
+        return f"<anyshape.Model {self.signature}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the file's bytes, the options of `load`, and the state as it is now."""
+        program = self._program
+        return _restore, (bytes(memoryview(program.image)), program.options, self._as_torch), self._states()
+
+    def __setstate__(self, states: list[tuple[int, bytes]]) -> None:
+        for index, (length, data) in enumerate(states):
+            self._session.write_state(index, length, data)
+
+    def __copy__(self) -> Model:
+        copy = self.session()
+        copy.__setstate__(self._states())
+        return copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Model:
+        return self.__copy__()
+
+    @functools.cached_property
+    def _session(self) -> _native.Session:
+        """Opened on first use, so that a model for another CPU can still be saved."""
+        session = self._program.open_session()
+        session.reset(self._seed())
+        return session
+
+    def _states(self) -> list[tuple[int, bytes]]:
+        """The length of each state's growing axis, and its elements in row-major order."""
+        if "_session" not in vars(self):
+            return []
+        return [self._session.read_state(index) for index in range(len(self._manifest.states))]
+
+    def _seed(self) -> int:
+        seed = self._program.options.seed
+        return int.from_bytes(os.urandom(8)) if seed is None else seed
+
+    def _run(self, arguments: tuple[Any, ...], costs: np.ndarray[Any, Any] | None) -> tuple[Any, ...]:
+        def run(dense: tuple[Any, ...]) -> tuple[Any, ...]:
+            return self._session.run(dense, self._as_torch, costs)
+
+        return run_mutating(self._manifest.inputs, arguments, run) if self._mutates else run(arguments)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    memory_limit: int | None = None,
+    seed: int | None = None,
+) -> Model:
+    """Loads an `.ash` file. It holds native code, so trust it as you would a module that you import.
+
+    Args:
+        threads: how many threads a call uses. By default, the cores that the process may use.
+        memory_limit: refuses calls that need more bytes of working memory than this.
+        seed: makes the model's random draws repeatable.
+    """
+    options = _options(threads, memory_limit, seed)
+    model = Model(_Program(_native.open_image(_path(path)), options))
+    model.reset()  # a file that cannot run here fails now, and not at its first call
+    return model
+
+
+def from_image(
+    image: bytes | memoryview,
+    *,
+    threads: int | None = None,
+    memory_limit: int | None = None,
+    seed: int | None = None,
+    as_torch: bool = False,
+) -> Model:
+    """A model over the bytes of a file. With `as_torch`, results are tensors even when no argument is one."""
+    return _restore(image, _options(threads, memory_limit, seed), as_torch)
+
+
+def _restore(image: bytes | memoryview, options: _Options, as_torch: bool) -> Model:
+    model = Model(_Program(_native.wrap_image(image), options))
+    if as_torch:
+        use_torch()
+        model._as_torch = True
+    return model
+
+
+def _options(threads: object, memory_limit: object, seed: object) -> _Options:
+    return _Options(
+        None if threads is None else _integer("threads", threads, range(1, _MOST_THREADS + 1)),
+        None if memory_limit is None else _integer("memory_limit", memory_limit, range(2**63)),
+        None if seed is None else _integer("seed", seed, range(-(2**63), 2**64)),
+    )
+
+
+def _integer(name: str, value: Any, allowed: range) -> int:
+    if isinstance(value, float) and value.is_integer():  # as in memory_limit=2e9
+        value = int(value)
+    if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) not in allowed:
+        raise InputError(f"{name}: got {value!r}, expected an integer from {allowed[0]} to {allowed[-1]}")
+    return operator.index(value)
+
+
+def _path(path: object) -> str:
+    if not isinstance(path, str | bytes | os.PathLike) or "\0" in os.fsdecode(path):
+        raise ArtifactError(f"path: got {path!r:.80}, expected the path of an .ash file")
+    return os.fsdecode(path)

@@ -1,0 +1,90 @@
+#include "arena.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "ash_abi.h"
+#include "blocks.h"
+
+enum {
+  SMALL_STEP = 64 << 10,
+  HUGE_PAGE = 2 << 20,
+  ALWAYS_KEPT = 32 << 20,
+  CALLS_PER_RUN = 16,
+};
+
+/* AddressSanitizer can only see an overrun of a request that has a block to itself. */
+#ifdef __SANITIZE_ADDRESS__
+static const bool ALWAYS_SPILL = true;
+#else
+static const bool ALWAYS_SPILL = false;
+#endif
+
+typedef struct ash_spill {
+  _Alignas(ASH_ALIGNMENT) struct ash_spill *next;
+} ash_spill;
+
+static int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* Remapping keeps the pages that have already faulted in. */
+static bool resize(ash_arena *arena, int64_t bytes) {
+  if (ALWAYS_SPILL || bytes > INT64_MAX - HUGE_PAGE) return false;
+  int64_t step = bytes > HUGE_PAGE / 4 ? HUGE_PAGE : SMALL_STEP;
+  size_t size = (size_t)larger((bytes + step - 1) / step * step, step);
+  void *base = arena->base ? mremap(arena->base, (size_t)arena->capacity, size, MREMAP_MAYMOVE)
+                           : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (base == MAP_FAILED) return false;
+  if (step == HUGE_PAGE) madvise(base, size, MADV_HUGEPAGE);
+  arena->base = base;
+  arena->capacity = (int64_t)size;
+  return true;
+}
+
+static void *spill(ash_arena *arena, int64_t bytes) {
+  ash_spill *header = bytes < INT64_MAX - ASH_ALIGNMENT ? ash_aligned_allocate(ASH_ALIGNMENT + bytes) : NULL;
+  if (!header) return NULL;
+  header->next = arena->spills;
+  arena->spills = header;
+  return header + 1;
+}
+
+void *ash_arena_allocate(ash_arena *arena, int64_t bytes) {
+  void *memory;
+  bool fits = arena->base && bytes <= arena->capacity - arena->taken;
+  if (fits || (!arena->borrowed && arena->taken == 0 && resize(arena, bytes))) {
+    memory = arena->base + arena->taken;
+    arena->taken += bytes;
+  } else {
+    memory = arena->borrowed ? NULL : spill(arena, bytes);
+  }
+  if (memory) arena->used += bytes;
+  return memory;
+}
+
+/* A need is kept for only once it recurs, so the pages of one huge call go back as soon as it ends. */
+static void fit_to_recent_calls(ash_arena *arena) {
+  int64_t allowed = larger(ALWAYS_KEPT, 2 * larger(arena->peaks[0], arena->peaks[1]));
+  if (arena->capacity > allowed + HUGE_PAGE) resize(arena, larger(ALWAYS_KEPT, allowed / 2));
+  else if (arena->used > arena->capacity && arena->used <= allowed) resize(arena, arena->used);
+
+  arena->peaks[0] = larger(arena->peaks[0], arena->used);
+  if (++arena->calls % CALLS_PER_RUN == 0) {
+    arena->peaks[1] = arena->peaks[0];
+    arena->peaks[0] = 0;
+  }
+}
+
+void ash_arena_end_call(ash_arena *arena) {
+  while (arena->spills) {
+    ash_spill *next = arena->spills->next;
+    free(arena->spills);
+    arena->spills = next;
+  }
+  if (!arena->borrowed) fit_to_recent_calls(arena);
+  arena->taken = arena->used = 0;
+}
+
+void ash_arena_replace(ash_arena *arena, void *memory, int64_t bytes) {
+  if (arena->base && !arena->borrowed) munmap(arena->base, (size_t)arena->capacity);
+  *arena = (ash_arena){.base = memory, .capacity = memory ? bytes : 0, .borrowed = memory != NULL};
+}

@@ -1,0 +1,99 @@
+#include "blocks.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "ash_abi.h"
+
+enum {
+  HEADER = ASH_ALIGNMENT,   /* holds the block's capacity */
+  SMALLEST_KEPT = 32 << 10, /* malloc recycles smaller ones well enough */
+  LARGEST_KEPT = 32 << 20,
+  MOST_KEPT_BYTES = 48 << 20,
+  MOST_KEPT = 256,
+  HUGE_PAGE = 2 << 20,
+};
+
+typedef struct kept_block {
+  void *block;
+  int64_t capacity;
+} kept_block;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static kept_block kept[MOST_KEPT]; /* oldest first */
+static int kept_count;
+static int64_t kept_bytes;
+
+static void lock_cache(void) { pthread_mutex_lock(&lock); }
+static void unlock_cache(void) { pthread_mutex_unlock(&lock); }
+
+__attribute__((constructor)) static void survive_fork(void) { pthread_atfork(lock_cache, unlock_cache, unlock_cache); }
+
+static int64_t *header_of(void *block) { return (int64_t *)((char *)block - HEADER); }
+
+void *ash_aligned_allocate(int64_t bytes) {
+  void *memory;
+  if (bytes < 0 || posix_memalign(&memory, ASH_ALIGNMENT, bytes ? (size_t)bytes : 1)) return NULL;
+  if (bytes >= 2 * HUGE_PAGE) {
+    size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
+    madvise((char *)memory + skipped, ((size_t)bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+  }
+  return memory;
+}
+
+static void *remove_kept(int index) {
+  void *block = kept[index].block;
+  kept_bytes -= kept[index].capacity;
+  memmove(kept + index, kept + index + 1, (size_t)(--kept_count - index) * sizeof *kept);
+  return block;
+}
+
+/* The tightest fit that wastes less than half, and of those the one most likely to be still in cache. */
+static void *take_kept(int64_t bytes) {
+  lock_cache();
+  int best = -1;
+  int64_t tightest = 2 * bytes;
+  for (int index = kept_count; index--;) {
+    if (kept[index].capacity < bytes || kept[index].capacity >= tightest) continue;
+    best = index;
+    tightest = kept[index].capacity;
+  }
+  void *block = best < 0 ? NULL : remove_kept(best);
+  unlock_cache();
+  return block;
+}
+
+void *ash_block_take(int64_t bytes) {
+  if (bytes < 0 || bytes > INT64_MAX - HEADER) return NULL;
+#ifndef __SANITIZE_ADDRESS__ /* which can only see an overrun of a block that is fresh and exact */
+  if (bytes >= SMALLEST_KEPT && bytes <= LARGEST_KEPT) {
+    void *block = take_kept(bytes);
+    if (block) return block;
+    /* Four capacities to an octave, so that a result that grows a little each call keeps fitting. */
+    int64_t step = (int64_t)1 << (61 - __builtin_clzll((uint64_t)bytes));
+    bytes = (bytes + step - 1) / step * step;
+  }
+#else
+  (void)take_kept;
+#endif
+  int64_t *header = ash_aligned_allocate(HEADER + bytes);
+  if (!header) return NULL;
+  *header = bytes;
+  return (char *)header + HEADER;
+}
+
+void ash_block_release(void *block) {
+  if (!block) return;
+  int64_t capacity = *header_of(block);
+  if (capacity < SMALLEST_KEPT || capacity > LARGEST_KEPT) {
+    free(header_of(block));
+    return;
+  }
+  lock_cache();
+  while (kept_count == MOST_KEPT || kept_bytes + capacity > MOST_KEPT_BYTES) free(header_of(remove_kept(0)));
+  kept[kept_count++] = (kept_block){block, capacity};
+  kept_bytes += capacity;
+  unlock_cache();
+}

@@ -1,0 +1,14 @@
+/* Aligned storage for results. Freed blocks are kept for a while, which spares the next call its page faults. */
+#ifndef ASH_BLOCKS_H
+#define ASH_BLOCKS_H
+
+#include <stdint.h>
+
+/* NULL on failure, never for 0 bytes. Release with free(). */
+void *ash_aligned_allocate(int64_t bytes);
+
+/* NULL on failure, never for 0 bytes. Both are safe from any thread. */
+void *ash_block_take(int64_t bytes);
+void ash_block_release(void *block);
+
+#endif

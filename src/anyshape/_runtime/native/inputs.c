@@ -1,0 +1,87 @@
+#include <inttypes.h>
+#include <string.h>
+
+#include "error.h"
+#include "session.h"
+#include "tensor.h"
+
+static ash_status check_tensor(const ash_tensor *given, const ash_tensor_info *wanted, ash_error *error) {
+  const char *name = wanted->name;
+  if (given->rank != wanted->rank)
+    return ash_refuse(error, ASH_BAD_INPUT, "input '%s': got rank %" PRId32 ", expected rank %" PRId32, name,
+                      given->rank, wanted->rank);
+  if (given->dtype != wanted->dtype)
+    return ash_refuse(error, ASH_BAD_INPUT, "input '%s': got %s, expected %s", name, ash_dtype_name(given->dtype),
+                      ash_dtype_name(wanted->dtype));
+  for (int32_t axis = 0; axis < given->rank; axis++)
+    if (given->dims[axis] < 0)
+      return ash_refuse(error, ASH_BAD_INPUT, "input '%s', dim %" PRId32 ": got %" PRId64 ", which is negative", name,
+                        axis, given->dims[axis]);
+  int64_t bytes = ash_tensor_bytes(given->dtype, given->rank, given->dims);
+  if (bytes < 0) return ash_refuse(error, ASH_BAD_INPUT, "input '%s': its size overflows 64 bits", name);
+  if (bytes && !given->data) return ash_refuse(error, ASH_BAD_INPUT, "input '%s': its data is NULL", name);
+  if (bytes && (uintptr_t)given->data & (uintptr_t)(ash_dtype_bytes(given->dtype) - 1))
+    return ash_refuse(error, ASH_BAD_INPUT, "input '%s': its data is not aligned for %s", name,
+                      ash_dtype_name(given->dtype));
+  return ASH_OK;
+}
+
+static size_t bytes_of(const ash_value *value) {
+  return (size_t)ash_tensor_bytes(value->dtype, value->rank, value->dims);
+}
+
+/* The name of an input, other than number `except`, that shares some of these bytes. */
+static const char *overlapping_input(const ash_session *session, const void *data, size_t bytes, int32_t except) {
+  const ash_interface *interface = &session->model->interface;
+  for (int32_t index = 0; bytes && index < interface->input_count; index++) {
+    const ash_value *input = &session->inputs[index];
+    uintptr_t ahead = (uintptr_t)input->data - (uintptr_t)data;
+    if (index != except && bytes_of(input) && (ahead < bytes || -ahead < bytes_of(input)))
+      return interface->inputs[index].name;
+  }
+  return NULL;
+}
+
+/* Generated code takes for granted that what it writes to is apart from every input. */
+static ash_status check_overlaps(const ash_session *session, ash_error *error) {
+  const ash_interface *interface = &session->model->interface;
+  const char *other;
+  for (int32_t index = 0; index < interface->input_count; index++) {
+    const ash_value *input = &session->inputs[index];
+    if (interface->inputs[index].mutated && (other = overlapping_input(session, input->data, bytes_of(input), index)))
+      return ash_refuse(error, ASH_BAD_INPUT,
+                        "input '%s': the model writes to it, but it shares memory with input '%s'",
+                        interface->inputs[index].name, other);
+  }
+  for (int32_t index = 0; index < interface->result_count; index++) {
+    const ash_slot *slot = &session->slots[index];
+    if (slot->buffer && (other = overlapping_input(session, slot->buffer, slot->buffer_bytes, -1)))
+      return ash_refuse(error, ASH_BAD_INPUT, "input '%s': it shares memory with the buffer for result %" PRId32, other,
+                        index);
+  }
+  const ash_arena *arena = &session->arena;
+  if (arena->borrowed && (other = overlapping_input(session, arena->base, (size_t)arena->capacity, -1)))
+    return ash_refuse(error, ASH_BAD_INPUT, "input '%s': it shares memory with the arena", other);
+  return ASH_OK;
+}
+
+ash_status ash_accept_inputs(ash_session *session, const ash_tensor *inputs, int32_t count, ash_error *error) {
+  static _Alignas(ASH_ALIGNMENT) char no_elements;
+  const ash_interface *interface = &session->model->interface;
+  if (!inputs || count < 0) count = 0;
+  if (count < interface->input_count)
+    return ash_refuse(error, ASH_BAD_INPUT, "input '%s' is missing: got %" PRId32 " inputs, expected %" PRId32,
+                      interface->inputs[count].name, count, interface->input_count);
+  if (count > interface->input_count)
+    return ash_refuse(error, ASH_BAD_INPUT, "got %" PRId32 " inputs, expected %" PRId32, count, interface->input_count);
+  for (int32_t index = 0; index < count; index++) {
+    const ash_tensor *given = &inputs[index];
+    if (check_tensor(given, &interface->inputs[index], error)) return ASH_BAD_INPUT;
+    ash_value *value = &session->inputs[index];
+    value->dtype = given->dtype;
+    value->rank = given->rank;
+    memcpy(value->dims, given->dims, (size_t)given->rank * sizeof *given->dims);
+    value->data = bytes_of(value) ? given->data : &no_elements;
+  }
+  return check_overlaps(session, error);
+}

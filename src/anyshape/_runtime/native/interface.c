@@ -1,0 +1,117 @@
+#include "interface.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "tensor.h"
+
+enum { FLAG_MUTATED = 1 };
+
+/* Once it has failed, a reader gives only values that are safe to go on with. */
+typedef struct reader {
+  ash_span rest;
+  bool failed;
+} reader;
+
+static void skip(reader *from, size_t size) {
+  from->rest.bytes += size;
+  from->rest.size -= size;
+}
+
+static int64_t read_number(reader *from, int64_t low, int64_t high) {
+  int64_t value = low;
+  if (from->rest.size < sizeof value) from->failed = true;
+  if (from->failed) return low;
+  memcpy(&value, from->rest.bytes, sizeof value);
+  skip(from, sizeof value);
+  if (value < low || value > high) from->failed = true;
+  return from->failed ? low : value;
+}
+
+static const char *read_text(reader *from) {
+  const char *text = (const char *)from->rest.bytes;
+  if (!from->rest.size || !memchr(text, 0, from->rest.size)) from->failed = true;
+  if (from->failed) return "";
+  skip(from, strlen(text) + 1);
+  return text;
+}
+
+/* Every item of a list takes a byte at least, which bounds what a damaged count can allocate. */
+static int32_t read_count(reader *from) {
+  return (int32_t)read_number(from, 0, from->rest.size < INT32_MAX ? (int64_t)from->rest.size : INT32_MAX);
+}
+
+static void *start_list(reader *from, int32_t *count, size_t item_size) {
+  *count = read_count(from);
+  void *items = calloc((size_t)*count + 1, item_size);
+  if (!items) {
+    from->failed = true;
+    *count = 0;
+  }
+  return items;
+}
+
+static void read_tensor(reader *from, ash_tensor_info *tensor) {
+  tensor->name = read_text(from);
+  tensor->dtype = (int32_t)read_number(from, 0, ASH_DTYPE_COUNT - 1);
+  tensor->mutated = read_number(from, 0, INT32_MAX) & FLAG_MUTATED;
+  tensor->rank = (int32_t)read_number(from, 0, ASH_RANK_LIMIT);
+  for (int32_t axis = 0; axis < tensor->rank; axis++) {
+    tensor->dims[axis] = read_number(from, -1, INT64_MAX);
+    tensor->dim_texts[axis] = read_text(from);
+  }
+}
+
+static ash_tensor_info *read_tensors(reader *from, int32_t *count) {
+  ash_tensor_info *tensors = start_list(from, count, sizeof *tensors);
+  for (int32_t index = 0; index < *count; index++) read_tensor(from, &tensors[index]);
+  return tensors;
+}
+
+static void read_state(reader *from, ash_state_info *state, size_t weight_bytes) {
+  const ash_tensor_info *tensor = &state->tensor;
+  read_tensor(from, &state->tensor);
+  state->growing_axis = read_number(from, -1, tensor->rank - 1);
+  state->initial_offset = read_number(from, -1, (int64_t)weight_bytes);
+  int32_t inner = (int32_t)state->growing_axis + 1;
+  state->rows = ash_tensor_bytes(ASH_U8, inner - 1, tensor->dims);
+  state->entry_bytes = ash_tensor_bytes(tensor->dtype, tensor->rank - inner, tensor->dims + inner);
+  if (state->rows < 0 || state->entry_bytes < 0) from->failed = true;
+  if (state->growing_axis < 0 && state->initial_offset >= 0)
+    from->failed |= state->entry_bytes > (int64_t)weight_bytes - state->initial_offset;
+}
+
+bool ash_interface_read(ash_interface *interface, ash_span section, size_t weight_bytes) {
+  reader *from = &(reader){section, false};
+  interface->signature = read_text(from);
+  interface->variant_count = (int32_t)read_number(from, 1, INT32_MAX);
+  interface->step_count = (int32_t)read_number(from, 0, INT32_MAX);
+  interface->memory_is_exact = read_number(from, 0, 1);
+  interface->unbounded_size = read_text(from);
+  interface->ceiling = read_number(from, -1, INT64_MAX);
+  interface->ceiling_per_thread = read_number(from, 0, INT64_MAX);
+
+  interface->sizes = start_list(from, &interface->size_count, sizeof *interface->sizes);
+  for (int32_t index = 0; index < interface->size_count; index++) {
+    ash_size_info *size = &interface->sizes[index];
+    size->name = read_text(from);
+    size->low = read_number(from, INT64_MIN, INT64_MAX);
+    size->high = read_number(from, INT64_MIN, INT64_MAX);
+  }
+  interface->inputs = read_tensors(from, &interface->input_count);
+  interface->results = read_tensors(from, &interface->result_count);
+  interface->states = start_list(from, &interface->state_count, sizeof *interface->states);
+  for (int32_t index = 0; index < interface->state_count; index++)
+    read_state(from, &interface->states[index], weight_bytes);
+
+  interface->host_count = read_count(from);
+  interface->first_engine = interface->host_count ? read_text(from) : "";
+  return !from->failed;
+}
+
+void ash_interface_free(ash_interface *interface) {
+  free(interface->sizes);
+  free(interface->inputs);
+  free(interface->results);
+  free(interface->states);
+}

@@ -1,0 +1,30 @@
+/* The "interface" section: what the runtime needs to know of a model. Its strings point into the image. */
+#ifndef ASH_INTERFACE_H
+#define ASH_INTERFACE_H
+
+#include "image.h"
+
+typedef struct ash_state_info {
+  ash_tensor_info tensor;
+  int64_t growing_axis, initial_offset; /* -1 for none */
+  /* A state is `rows` runs of entries, each of `entry_bytes`. One that does not grow is a single entry. */
+  int64_t rows, entry_bytes;
+} ash_state_info;
+
+typedef struct ash_interface {
+  const char *signature;
+  int32_t variant_count, step_count, size_count, input_count, result_count, state_count, host_count;
+  bool memory_is_exact;
+  const char *unbounded_size;
+  int64_t ceiling, ceiling_per_thread;
+  ash_size_info *sizes;
+  ash_tensor_info *inputs, *results;
+  ash_state_info *states;
+  const char *first_engine;
+} ash_interface;
+
+/* Returns false if the section is malformed. Free the interface either way. */
+bool ash_interface_read(ash_interface *interface, ash_span section, size_t weight_bytes);
+void ash_interface_free(ash_interface *interface);
+
+#endif

@@ -1,0 +1,97 @@
+#include "model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu.h"
+#include "error.h"
+
+static const char CODE_PREFIX[] = "code:";
+
+static ash_status refuse_cpu(const ash_image *image, ash_error *error) {
+  char held[160] = "";
+  const ash_section *section = ash_image_sections(image);
+  for (uint32_t left = ash_image_header(image)->section_count; left--; section++) {
+    size_t used = strlen(held);
+    if (!strncmp(section->name, CODE_PREFIX, strlen(CODE_PREFIX)))
+      snprintf(held + used, sizeof held - used, "%s%s", used ? ", " : "", section->name + strlen(CODE_PREFIX));
+  }
+  const char *best = ash_runnable_targets()[0];
+  return ash_refuse(error, ASH_BAD_FILE, "%s is for another CPU: it holds code for %s, and this CPU's target is %s",
+                    image->label, held[0] ? held : "no target", best ? best : "none that anyshape has");
+}
+
+static ash_status prepare(ash_model *model, ash_error *error) {
+  const ash_image *image = &model->image;
+  ash_span weights = ash_image_section(image, "", "weights");
+  model->weights = weights.bytes;
+  if (!weights.bytes || !ash_interface_read(&model->interface, ash_image_section(image, "", "interface"), weights.size))
+    return ash_refuse(error, ASH_BAD_FILE, "%s was altered or damaged: its interface is malformed", image->label);
+  for (size_t at = 0; at < sizeof ash_image_header(image)->content_hash; at++)
+    snprintf(model->content_hash + 2 * at, 3, "%02x", ash_image_header(image)->content_hash[at]);
+
+  for (const char *const *target = ash_runnable_targets(); *target; target++) {
+    ash_span library = ash_image_section(image, CODE_PREFIX, *target);
+    if (!library.bytes) continue;
+    model->target = *target;
+    return ash_code_open(&model->code, library, image->label, error);
+  }
+  return refuse_cpu(image, error);
+}
+
+ash_status ash_model_from_image(ash_image *image, ash_model **loaded, ash_error *error) {
+  ash_model *model = calloc(1, sizeof *model);
+  if (!model) {
+    ash_image_close(image);
+    return ash_refuse(error, ASH_OUT_OF_MEMORY, "cannot allocate a model");
+  }
+  model->owners = 1;
+  model->image = *image;
+  ash_status status = prepare(model, error);
+  if (status) ash_model_free(model);
+  else *loaded = model;
+  return status;
+}
+
+ash_status ash_load(const char *path, ash_model **model, ash_error *error) {
+  if (model) *model = NULL;
+  if (!path || !model) return ash_refuse(error, ASH_BAD_INPUT, "ash_load: an argument is NULL");
+  ash_image image;
+  ash_status status = ash_image_open(&image, path, error);
+  return status ? status : ash_model_from_image(&image, model, error);
+}
+
+ash_status ash_load_memory(const void *bytes, size_t size, ash_model **model, ash_error *error) {
+  if (model) *model = NULL;
+  if (!bytes || !model) return ash_refuse(error, ASH_BAD_INPUT, "ash_load_memory: an argument is NULL");
+  ash_image image;
+  ash_status status = ash_image_wrap(&image, bytes, size, error);
+  return status ? status : ash_model_from_image(&image, model, error);
+}
+
+void ash_model_free(ash_model *model) {
+  if (!model || --model->owners) return;
+  ash_code_close(&model->code);
+  ash_interface_free(&model->interface);
+  ash_image_close(&model->image);
+  free(model);
+}
+
+const char *ash_signature(const ash_model *model) { return model ? model->interface.signature : NULL; }
+
+const char *ash_content_hash(const ash_model *model) { return model ? model->content_hash : NULL; }
+
+const char *ash_target(const ash_model *model) { return model ? model->target : NULL; }
+
+const ash_tensor_info *ash_describe_input(const ash_model *model, int32_t index) {
+  return model && index >= 0 && index < model->interface.input_count ? &model->interface.inputs[index] : NULL;
+}
+
+const ash_tensor_info *ash_describe_result(const ash_model *model, int32_t index) {
+  return model && index >= 0 && index < model->interface.result_count ? &model->interface.results[index] : NULL;
+}
+
+const ash_size_info *ash_describe_size(const ash_model *model, int32_t index) {
+  return model && index >= 0 && index < model->interface.size_count ? &model->interface.sizes[index] : NULL;
+}

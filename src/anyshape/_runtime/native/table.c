@@ -1,0 +1,191 @@
+/* The functions that generated code reaches through ash_table. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "blocks.h"
+#include "clock.h"
+#include "error.h"
+#include "session.h"
+#include "state.h"
+#include "tensor.h"
+
+enum { POLL_INTERVAL = 100000000 }; /* nanoseconds */
+
+static ash_session *session_of(ash_call *call) { return (ash_session *)call; }
+
+/* True for the first failure of a call only, whose message is then the caller's to write. */
+static bool claim_failure(ash_session *session, int32_t status) {
+  if (atomic_exchange(&session->failed, true)) return false;
+  session->call.status = status;
+  return true;
+}
+
+int32_t ash_fail_call(ash_session *session, ash_status status, const char *format, ...) {
+  if (claim_failure(session, status)) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(session->error.message, sizeof session->error.message, format, arguments);
+    va_end(arguments);
+  }
+  return status;
+}
+
+static int32_t fail(ash_call *call, int32_t status, const char *message, const int64_t *values) {
+  if (claim_failure(session_of(call), status)) ash_expand_message(&session_of(call)->error, message, values);
+  return status;
+}
+
+static void *allocate(ash_call *call, int64_t bytes) {
+  ash_session *session = session_of(call);
+  ash_arena *arena = &session->arena;
+  if (bytes < 0 || bytes > INT64_MAX - ASH_ALIGNMENT - arena->used) {
+    ash_fail_call(session, ASH_OUT_OF_MEMORY, "the bytes of working memory overflow 64 bits");
+    return NULL;
+  }
+  bytes = (bytes + ASH_ALIGNMENT - 1) / ASH_ALIGNMENT * ASH_ALIGNMENT;
+  int64_t total = arena->used + bytes;
+  bool over_limit = session->memory_limit >= 0 && total > session->memory_limit;
+  void *memory = over_limit ? NULL : ash_arena_allocate(arena, bytes);
+  if (memory) return memory;
+  if (over_limit || arena->borrowed)
+    ash_fail_call(session, ASH_OUT_OF_MEMORY,
+                  "the call needs at least %" PRId64 " bytes of working memory, but the %s is %" PRId64, total,
+                  over_limit ? "memory limit" : "arena's size", over_limit ? session->memory_limit : arena->capacity);
+  else ash_fail_call(session, ASH_OUT_OF_MEMORY, "cannot allocate %" PRId64 " bytes of working memory", total);
+  return NULL;
+}
+
+static void *result(ash_call *call, int32_t index, const int64_t *dims) {
+  ash_session *session = session_of(call);
+  const ash_tensor_info *info = &session->model->interface.results[index];
+  ash_slot *slot = &session->slots[index];
+  ash_tensor *tensor = &slot->next.tensor;
+  int64_t bytes = ash_tensor_bytes(info->dtype, info->rank, dims);
+  ash_block_release(slot->next.block);
+  tensor->data = slot->next.block = NULL;
+  if (bytes < 0) {
+    ash_fail_call(session, ASH_OUT_OF_MEMORY, "result '%s': its size overflows 64 bits", info->name);
+  } else if (slot->buffer && (size_t)bytes > slot->buffer_bytes) {
+    ash_fail_call(session, ASH_OUT_OF_MEMORY, "result '%s': needs %" PRId64 " bytes, but its buffer has %zu",
+                  info->name, bytes, slot->buffer_bytes);
+  } else if (!slot->buffer && !(slot->next.block = ash_block_take(bytes))) {
+    ash_fail_call(session, ASH_OUT_OF_MEMORY, "result '%s': cannot allocate %" PRId64 " bytes", info->name, bytes);
+  } else {
+    tensor->data = slot->buffer ? slot->buffer : slot->next.block;
+    tensor->dtype = info->dtype;
+    tensor->rank = info->rank;
+    for (int32_t axis = 0; axis < info->rank; axis++) tensor->dims[axis] = dims[axis];
+  }
+  return tensor->data;
+}
+
+static int32_t reserve(ash_call *call, int32_t index, int64_t length) {
+  const ash_state_info *info = &session_of(call)->model->interface.states[index];
+  if (ash_state_reserve(&call->states[index], info, length)) return ASH_OK;
+  return ash_fail_call(session_of(call), ASH_OUT_OF_MEMORY, "state '%s': cannot allocate %" PRId64 " entries",
+                       info->tensor.name, length);
+}
+
+/* Only the calling thread, which is thread 0, asks the binding. */
+static bool is_cancelled(void *owner, int32_t thread) {
+  ash_session *session = owner;
+  if (atomic_load_explicit(&session->cancelled, memory_order_relaxed)) return true;
+  if (thread || !session->hooks.interrupted) return false;
+  int64_t now = ash_nanoseconds(CLOCK_MONOTONIC_COARSE);
+  if (now < session->next_poll) return false;
+  bool first_reading = session->next_poll == 0;
+  session->next_poll = now + POLL_INTERVAL;
+  if (first_reading || !session->hooks.interrupted(session->hooks.user)) return false;
+  return session->cancelled = true;
+}
+
+static bool never(void *owner, int32_t thread) {
+  (void)owner, (void)thread;
+  return false;
+}
+
+static int32_t cancelled(ash_call *call) {
+  ash_session *session = session_of(call);
+  return is_cancelled(session, 0) ? ash_fail_call(session, ASH_CANCELLED, "the call was cancelled") : ASH_OK;
+}
+
+static void parallel(ash_call *call, ash_task task, const void *context, int64_t count) {
+  ash_session *session = session_of(call);
+  bool may_skip = session->model->interface.state_count == 0; /* a state must never be left half written */
+  if (!session->team && call->threads > 1 && count > 1) session->team = ash_team_borrow(call->threads, session->cores);
+  ash_team_run(session->team, &(ash_job){task, context, may_skip ? is_cancelled : never, session}, count);
+  if (may_skip && session->cancelled) cancelled(call);
+}
+
+/* SplitMix64. */
+static uint64_t random_key(ash_call *call) {
+  uint64_t key = session_of(call)->stream->position += 0x9E3779B97F4A7C15;
+  key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9;
+  key = (key ^ key >> 27) * 0x94D049BB133111EB;
+  return key ^ key >> 31;
+}
+
+static int32_t host(ash_call *call, int32_t index, const ash_value *arguments, int32_t argument_count,
+                    ash_value *results, int32_t result_count) {
+  ash_session *session = session_of(call);
+  if (!session->hooks.host)
+    return ash_fail_call(session, ASH_BAD_FILE, "the model hands work to '%s', which only the Python package can run",
+                         session->model->interface.first_engine);
+  /* The host has threads of its own, and may call another model. */
+  ash_team_return(session->team);
+  session->team = NULL;
+  return session->hooks.host(session->hooks.user, call, index, arguments, argument_count, results, result_count);
+}
+
+static void report(ash_call *call, int32_t index, double flops, double bytes) {
+  ash_session *session = session_of(call);
+  if (!session->profile || index < 0 || index >= session->model->interface.step_count) return;
+  int64_t now = ash_nanoseconds(CLOCK_MONOTONIC);
+  session->profile[index].seconds += (double)(now - session->last_report) * 1e-9;
+  session->profile[index].flops += flops;
+  session->profile[index].bytes += bytes;
+  session->last_report = now;
+}
+
+/* lgamma itself writes to a global. */
+static double log_gamma(double x) { return lgamma_r(x, &(int){0}); }
+
+const ash_table ash_runtime_table = {
+    .version = ASH_ABI_VERSION,
+    .allocate = allocate,
+    .result = result,
+    .reserve = reserve,
+    .parallel = parallel,
+    .cancelled = cancelled,
+    .fail = fail,
+    .random_key = random_key,
+    .host = host,
+    .report = report,
+    .exp = exp,
+    .expm1 = expm1,
+    .log = log,
+    .log1p = log1p,
+    .log2 = log2,
+    .log10 = log10,
+    .sin = sin,
+    .cos = cos,
+    .tan = tan,
+    .asin = asin,
+    .acos = acos,
+    .atan = atan,
+    .sinh = sinh,
+    .cosh = cosh,
+    .tanh = tanh,
+    .asinh = asinh,
+    .acosh = acosh,
+    .atanh = atanh,
+    .erf = erf,
+    .erfc = erfc,
+    .lgamma = log_gamma,
+    .pow = pow,
+    .atan2 = atan2,
+    .fmod = fmod,
+    .hypot = hypot,
+};

@@ -1,0 +1,115 @@
+"""Brings arguments into the form that the extension reads in place: dense, aligned, and of the model's own type."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anyshape import _native
+from anyshape._errors import InputError
+from anyshape._format.manifest import DTYPES, Input
+
+_SHORT_NAMES = {long: short for short, long in DTYPES.items()} | {"float16": "f16", "bfloat16": "bf16"}
+_HALVES = ("f16", "bf16")
+# Each type, and the others that hold every one of its values.
+_WIDENS_TO = {
+    "bool": set(DTYPES),
+    "i8": {"i16", "i32", "i64", "f32", "f64"},
+    "i16": {"i32", "i64", "f32", "f64"},
+    "i32": {"i64", "f64"},
+    "u8": {"u16", "u32", "u64", "i16", "i32", "i64", "f32", "f64"},
+    "u16": {"u32", "u64", "i32", "i64", "f32", "f64"},
+    "u32": {"u64", "i64", "f64"},
+    "f16": {"f32", "f64"},
+    "bf16": {"f32", "f64"},
+    "f32": {"f64"},
+}
+
+
+@functools.cache
+def use_torch() -> None:
+    """Lets the extension read and make torch tensors."""
+    import torch
+
+    exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    if not _native.use_torch(torch.Tensor, torch.nn.Parameter, torch.Tensor.is_neg, exchange):
+        raise InputError(f"torch {torch.__version__} is too old to share its tensors; upgrade it, or pass numpy arrays")
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def adapt(inputs: Sequence[Input], index: int, value: Any) -> Any:
+    """`value` as a tensor if it is one, and otherwise as an array. It is copied only if it must be."""
+    wanted = inputs[index]
+    if is_tensor(value):
+        return _adapt_tensor(wanted, value)
+    if isinstance(value, bool | int | float | list | tuple) or (wanted.is_number and isinstance(value, np.generic)):
+        return _from_numbers(wanted, value)
+    if isinstance(value, np.ma.MaskedArray) or not hasattr(value, "__array__"):
+        expected = "a number" if wanted.is_number else "an array or a tensor"
+        raise InputError(f"input '{wanted.name}': got {describe(value)}, expected {expected}")
+    array = np.asarray(value)
+    _check_dtype(wanted, array)
+    return np.require(array, DTYPES[wanted.dtype], ["C", "A"])
+
+
+def describe(value: object) -> str:
+    return "None" if value is None else f"a value of type {type(value).__name__}"
+
+
+def dtype_name(value: Any) -> str:
+    name = value.dtype.name if isinstance(value, np.ndarray) else str(value.dtype).removeprefix("torch.")
+    return _SHORT_NAMES.get(name, name)
+
+
+def _check_dtype(wanted: Input, value: Any) -> None:
+    given = dtype_name(value)
+    if given == wanted.dtype:
+        return
+    problem = f"input '{wanted.name}': got {given}, expected {wanted.dtype}"
+    if wanted.dtype not in _WIDENS_TO.get(given, ()):
+        raise InputError(f"{problem}, and converting it could lose information")
+    if wanted.mutated and given not in _HALVES:
+        raise InputError(f"{problem}, and the model writes to it")
+
+
+def _adapt_tensor(wanted: Input, tensor: Any) -> Any:
+    import torch
+
+    use_torch()
+    if tensor.device.type != "cpu":
+        raise InputError(f"input '{wanted.name}': got a tensor on {tensor.device}, expected one on the CPU")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise InputError(f"input '{wanted.name}': got a sparse or nested tensor, expected a dense one")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise InputError(f"input '{wanted.name}': got a {type(tensor).__name__}, expected a plain tensor")
+    _check_dtype(wanted, tensor)
+    if type(tensor) is not torch.Tensor:
+        tensor = tensor.as_subclass(torch.Tensor)
+    dense = tensor.detach().to(getattr(torch, DTYPES[wanted.dtype])).resolve_neg().contiguous()
+    try:
+        return dense.clone() if dense.data_ptr() % dense.element_size() else dense
+    except RuntimeError as error:
+        raise InputError(f"input '{wanted.name}': got a tensor that has no data, as under vmap") from error
+
+
+def _from_numbers(wanted: Input, numbers: Any) -> np.ndarray[Any, Any]:
+    """Python numbers have no width of their own, so their values decide whether they fit."""
+    dtype = np.dtype(DTYPES[wanted.dtype])
+    try:
+        given = np.asarray(numbers)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"input '{wanted.name}': cannot make an array of it: {error}") from error
+    if given.dtype.kind in ("biuf" if dtype.kind == "f" else "biu") or given.size == 0:
+        converted = given.astype(dtype, order="C")
+        if dtype.kind == "f" or np.array_equal(converted, given):
+            return converted
+    shown = repr(numbers) if given.ndim == 0 else f"a {type(numbers).__name__} of {dtype_name(given)}"
+    raise InputError(f"input '{wanted.name}': got {shown}, which does not fit the expected {wanted.dtype}")
