@@ -96,7 +96,6 @@ static void attend_to_block(const task_state *t, const float *key, const float *
       .a_stride = p->query_stride,
       .b = (const char *)t->keys,
       .format = ASH_F32,
-      .b_row_bytes = PANEL_ROW_BYTES,
       .b_panel_bytes = args->depth * PANEL_ROW_BYTES,
       .c = t->scores,
       .c_stride = KEY_BLOCK,
@@ -106,7 +105,7 @@ static void attend_to_block(const task_state *t, const float *key, const float *
       .a = t->scores,
       .a_stride = KEY_BLOCK,
       .b = (const char *)value,
-      .format = ASH_F32,
+      .format = ASH_STRIDED,
       .b_row_bytes = args->value.row_stride * (int64_t)sizeof(float),
       .b_panel_bytes = PANEL_ROW_BYTES,
       .c_stride = p->output_stride,
@@ -117,7 +116,7 @@ static void attend_to_block(const task_state *t, const float *key, const float *
   if (t->rows > SCORE_ROWS || args->value_depth % ASH_PANEL) {
     ash_pack_panels(t->values, value, keys.length, args->value_depth, args->value.row_stride, 1);
     outputs.b = (const char *)t->values;
-    outputs.b_row_bytes = PANEL_ROW_BYTES;
+    outputs.format = ASH_F32;
     outputs.b_panel_bytes = keys.length * PANEL_ROW_BYTES;
   }
 

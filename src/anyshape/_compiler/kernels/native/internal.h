@@ -70,7 +70,7 @@ typedef struct block_product {
   int64_t a_stride;
   const char *b;
   int64_t format;
-  int64_t b_row_bytes; /* ASH_F32 only, so that a plain row-major matrix can stand in for panels */
+  int64_t b_row_bytes; /* ASH_STRIDED only, which here means that columns are adjacent */
   int64_t b_panel_bytes;
   const char *next_b; /* the panel that the caller will need next, or NULL if b is in cache already */
   float *c;

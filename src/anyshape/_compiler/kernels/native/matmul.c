@@ -31,7 +31,6 @@ static span columns_of(const plan *p, int64_t block) {
 
 static void multiply_strided(block_product part, const ash_matrix *b, const float *source, int64_t columns,
                              float *panels) {
-  part.format = ASH_F32;
   if (b->column_stride == 1 && part.rows <= TILE_ROWS && columns >= ASH_PANEL) {
     /* A copy that is read only once would not pay. */
     part.b = (const char *)source;
@@ -44,7 +43,7 @@ static void multiply_strided(block_product part, const ash_matrix *b, const floa
     columns %= ASH_PANEL;
   }
   part.b = (const char *)panels;
-  part.b_row_bytes = PANEL_ROW_BYTES;
+  part.format = ASH_F32;
   part.b_panel_bytes = part.depth * PANEL_ROW_BYTES;
   for (int64_t column = 0; column < columns; column += COLUMN_UNIT, part.c += COLUMN_UNIT) {
     int64_t count = min(columns - column, COLUMN_UNIT);
@@ -68,7 +67,6 @@ static void multiply_task(const void *context, int64_t task, int32_t thread) {
 
   block_product part = {
       .format = b->format,
-      .b_row_bytes = PANEL_ROW_BYTES,
       .b_panel_bytes = p->b_panel_bytes,
       .c = sums,
       .c_stride = round_up(columns.length, ASH_PANEL),

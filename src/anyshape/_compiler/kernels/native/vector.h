@@ -90,7 +90,15 @@ ASH_INLINE vec vec_load_first(const float *source, int64_t count) {
 }
 
 ASH_INLINE vec vec_load_bf16(const void *source) {
+#if defined(FORM_AVX2)
+  /* One shuffle, where widening and shifting would take two operations. */
+  const __m256i spread = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908, -1, 0xb0a, -1, 0xd0c, -1, 0xf0e);
+  __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128(source));
+  __asm__("" : "+x"(twice)); /* or clang turns it back into those two */
+  return (vec)_mm256_shuffle_epi8(twice, spread);
+#else
   return (vec)(__builtin_convertvector(*(const stored_u16 *)source, vec_u32) << 16);
+#endif
 }
 
 ASH_INLINE vec vec_load_f16(const void *source) {

@@ -165,7 +165,6 @@ static void multiply_and_finish(const plan *p, span tiles, int64_t column, const
   block_product part = {
       .a_stride = p->channel_stride,
       .format = ASH_F32,
-      .b_row_bytes = PANEL_ROW_BYTES,
       .b_panel_bytes = p->points * point_bytes,
       .c_stride = round_up(columns.length, ASH_PANEL),
       .rows = tiles.length,
