@@ -1,0 +1,12 @@
+"""Benchmarks. Run each from the repository's root, as in `python -m benchmarks.speed`."""
+
+import os
+import sys
+
+THREADS = 2
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+sys.modules["openvino_telemetry"] = None  # OpenVINO then falls back on a stub that sends nothing

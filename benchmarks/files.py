@@ -1,0 +1,139 @@
+"""Builds each runtime's files for a workload, and keeps them in benchmarks/cache.
+
+python -m benchmarks.files [NAME ...]      exports for the peers ahead of a run
+"""
+
+import functools
+import hashlib
+import json
+import shutil
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+import anyshape
+from benchmarks.results import CACHE
+from benchmarks.workloads import WORKLOADS, Workload
+
+SAME_MODEL_AS = {"embed_batch": "embed_query", "decode": "prefill"}
+
+
+@functools.lru_cache(maxsize=1)
+def workload(name: str) -> Workload:
+    return WORKLOADS[name]()
+
+
+def anyshape_file(name: str, **options: object) -> Path:
+    """Compiled again whenever the compiler's source has changed."""
+
+    def write(path: Path) -> None:
+        work = workload(name)
+        anyshape.compile(work.model, work.example, shapes=work.shapes, bounds=work.bounds, **options).save(path)
+
+    return _cached(name, "-".join(["anyshape", *options]), ".ash", write, _compiler_version() + repr(options))
+
+
+def peer_files(name: str, peer: str) -> dict[str, Path]:
+    """Every form of the model that the peer is tried with."""
+    files = {"opset 20": onnx_file(name, 20)}
+    if _has_attention(name):
+        if peer == "onnxruntime":
+            files["opset 23"] = onnx_file(name, 23)
+            files["transformer optimiser"] = _fused_file(name)
+        else:
+            files["converted from PyTorch"] = _openvino_file(name)
+    return files
+
+
+def onnx_file(name: str, opset: int) -> Path:
+    """From opset 23 on, attention, RMS norm and rotary embedding are exported whole."""
+
+    def write(path: Path) -> None:
+        work = workload(name)
+        dynamic = torch.export.ShapesCollection()
+        for tensor, shape in zip(work.example, work.shapes):
+            dims = enumerate(shape.split())
+            dynamic[tensor] = {axis: torch.export.Dim.DYNAMIC for axis, dim in dims if not dim.isdigit()}
+        exported = torch.export.export(work.model, work.example, dynamic_shapes=dynamic)
+        torch.onnx.export(exported, f=path, opset_version=opset, external_data=False, verbose=False)
+
+    return _cached(name, f"opset{opset}", ".onnx", write)
+
+
+def quantised_file(name: str, source: Path) -> Path:
+    """ONNX Runtime's dynamic quantisation of the matrix products."""
+
+    def write(path: Path) -> None:
+        import onnx
+        from onnxruntime.quantization import quantize_dynamic
+
+        model = onnx.load(source)
+        del model.graph.value_info[:]  # the quantiser infers them again, and trips on those of transposed weights
+        kinds = ["MatMul", "Attention"]
+        options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+        quantize_dynamic(model, path, op_types_to_quantize=kinds, per_channel=True, extra_options=options)
+
+    return _cached(name, f"{source.parent.name}-int8", ".onnx", write)
+
+
+def build_seconds(path: Path) -> float:
+    return json.loads((path.parent / "built.json").read_text())["seconds"]
+
+
+def _fused_file(name: str) -> Path:
+    def write(path: Path) -> None:
+        from onnxruntime.transformers.optimizer import optimize_model
+
+        optimize_model(str(onnx_file(name, 20)), "bert", opt_level=0).save_model_to_file(str(path))
+
+    return _cached(name, "fused", ".onnx", write)
+
+
+def _openvino_file(name: str) -> Path:
+    """OpenVINO's own converter keeps attention whole."""
+
+    def write(path: Path) -> None:
+        import openvino
+
+        work = workload(name)
+        shapes = [[int(dim) if dim.isdigit() else -1 for dim in shape.split()] for shape in work.shapes]
+        model = openvino.convert_model(work.model, example_input=work.example, input=shapes)
+        openvino.save_model(model, path, compress_to_fp16=False)
+
+    return _cached(name, "openvino", ".xml", write)
+
+
+def _has_attention(name: str) -> bool:
+    return any("Attention" in type(module).__name__ for module in workload(name).model.modules())
+
+
+def _cached(name: str, form: str, suffix: str, write: Callable[[Path], None], version: str = "") -> Path:
+    folder = CACHE / SAME_MODEL_AS.get(name, name) / form
+    path, record = folder / f"model{suffix}", folder / "built.json"
+    if not record.exists() or json.loads(record.read_text())["version"] != version:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        workload(name)  # loading the model is not part of the time
+        start = time.perf_counter()
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            write(path)
+        record.write_text(json.dumps({"version": version, "seconds": time.perf_counter() - start}))
+    return path
+
+
+@functools.cache
+def _compiler_version() -> str:
+    package = Path(anyshape.__file__).parent
+    sources = sorted(path for path in (package / "_compiler").rglob("*") if path.suffix in (".py", ".c", ".h", ".inc"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+if __name__ == "__main__":
+    for chosen in sys.argv[1:] or WORKLOADS:
+        for runtime in ("onnxruntime", "openvino"):
+            for label, file in peer_files(chosen, runtime).items():
+                print(f"{chosen}, {runtime}, {label}: built in {build_seconds(file):.0f} s", flush=True)

@@ -1,0 +1,87 @@
+"""anyshape beside eager PyTorch, ONNX Runtime and OpenVINO, on streams of changing shapes, in float32."""
+
+import statistics
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+
+from benchmarks import contest, files, results, timing
+from benchmarks.runners import PEERS, open_anyshape
+from benchmarks.workloads import WORKLOADS
+
+CONTENDERS = ("anyshape", "eager", *PEERS)
+
+
+def measure(name: str, contenders: Sequence[str], rounds: int) -> dict:
+    work = files.workload(name)
+    arrays = contest.as_arrays(work.calls)
+    runs, forms = {}, {}
+    if "anyshape" in contenders:
+        runs["anyshape"] = open_anyshape(files.anyshape_file(name))
+    for peer in PEERS:
+        if peer in contenders:
+            forms[peer], runs[peer] = contest.fastest_form(peer, files.peer_files(name, peer), arrays)
+    eager = contest.eager(work.model)
+    expected = [eager(*call) for call in work.calls]
+    errors = {contender: contest.error(run, arrays, expected) for contender, run in runs.items()}
+
+    passes = {contender: timing.stream(run, arrays) for contender, run in runs.items()}
+    if "eager" in contenders:
+        passes["eager"] = timing.stream(eager, work.calls)
+    return contest.race(passes, len(arrays), rounds, PEERS) | {"error": errors, "form": forms}
+
+
+def profile(name: str, most: int = 25) -> list[dict]:
+    """The cost of each kind of kernel per call, over the whole stream."""
+    model, calls = open_anyshape(files.anyshape_file(name)), contest.as_arrays(files.workload(name).calls)
+    timing.stream(model, calls)()
+    groups = defaultdict(list)
+    for call in calls:
+        for step in model.profile(*call).steps:
+            groups[step.name, step.source].append(step)
+    total = sum(step.seconds for steps in groups.values() for step in steps)
+    rows = []
+    for (kernel, source), steps in groups.items():
+        seconds = sum(step.seconds for step in steps)
+        row = {"kernel": kernel, "source": source.rpartition("/")[2], "count": len(steps) / len(calls)}
+        row |= {"ms": 1e3 * seconds / len(calls), "share": seconds / total}
+        row["gflops"] = sum(step.flops for step in steps) / seconds / 1e9
+        row["gigabytes"] = sum(step.bytes for step in steps) / seconds / 1e9
+        rows.append(row)
+    return sorted(rows, key=lambda row: -row["ms"])[:most]
+
+
+def main() -> int:
+    parser = results.command_line(__doc__, WORKLOADS, rounds=5)
+    parser.add_argument("--only", type=lambda text: text.split(","), default=CONTENDERS, help=",".join(CONTENDERS))
+    parser.add_argument("--profile", action="store_true", help="also show where anyshape's time goes")
+    options = parser.parse_args()
+    if not set(options.only) <= set(CONTENDERS):
+        parser.error(f"--only takes any of {','.join(CONTENDERS)}")
+
+    rows = {}
+    for name in options.names:
+        row = rows[name] = measure(name, options.only, options.rounds)
+        contest.show(name, row)
+        if options.profile:
+            row["profile"] = profile(name)
+            print(f"{'ms':>9} {'share':>6} {'count':>5} {'GFLOP/s':>8} {'GB/s':>6}")
+            for line in row["profile"]:
+                layout = "{ms:9.3f} {share:6.1%} {count:5.0f} {gflops:8.1f} {gigabytes:6.1f}  {kernel}  {source:.60}"
+                print(layout.format(**line))
+            del row["profile"][5:]
+        if options.save:
+            results.store("speed", name, row)
+
+    if ratios := [row["speed_up"] for row in rows.values() if "speed_up" in row]:
+        print(
+            f"over the faster peer: geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x"
+        )
+    wrong = [name for name, row in rows.items() if not row["error"].get("anyshape", 0) <= contest.tolerance(name)]
+    for name in wrong:
+        print(f"{name}: anyshape does not match eager", file=sys.stderr)
+    return 1 if wrong else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
