@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks import THREADS, timing
+from benchmarks import THREADS, files, results, timing
 from benchmarks.runners import OPENERS
 
 Calls = Sequence[tuple]
@@ -39,9 +39,9 @@ def tolerance(name: str) -> float:
     return 1e-3 if name in ("prefill", "decode") else 1e-4
 
 
-def fastest_form(peer: str, files: Mapping[str, Path], calls: Calls) -> tuple[str, Callable]:
+def fastest_form(peer: str, forms: Mapping[str, Path], calls: Calls) -> tuple[str, Callable]:
     """The file that the peer runs fastest, by a short trial."""
-    runs = {form: OPENERS[peer](path) for form, path in files.items()}
+    runs = {form: OPENERS[peer](path) for form, path in forms.items()}
     if len(runs) > 1:
         trials = {form: timing.stream(run, calls[: max(1, len(calls) // 4)]) for form, run in runs.items()}
         times = timing.alternate(trials, 3)
@@ -49,9 +49,15 @@ def fastest_form(peer: str, files: Mapping[str, Path], calls: Calls) -> tuple[st
     return next(iter(runs.items()))
 
 
-def race(passes: Mapping[str, Callable[[], object]], calls: int, rounds: int, rivals: Sequence[str]) -> dict:
+def best_file(name: str, peer: str) -> Path:
+    """The form that won the trial in the stored run of `benchmarks.speed`."""
+    forms = files.peer_files(name, peer)
+    return forms[results.load("speed")["rows"].get(name, {}).get("form", {}).get(peer, next(iter(forms)))]
+
+
+def summary(times: timing.Times, calls: int, rivals: Sequence[str]) -> dict:
     """Milliseconds a call for each contender, and anyshape's speed-up over the fastest of `rivals`."""
-    times = timing.alternate(passes, rounds)
+    rounds = len(next(iter(times.values())))
     row: dict = {"rounds": rounds, "ms": {name: 1e3 * statistics.median(each) / calls for name, each in times.items()}}
     if "anyshape" in times and (present := [name for name in rivals if name in times]):
         row["speed_up"] = timing.speed_up(times, "anyshape", present)

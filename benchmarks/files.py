@@ -20,6 +20,7 @@ from benchmarks.results import CACHE
 from benchmarks.workloads import WORKLOADS, Workload
 
 SAME_MODEL_AS = {"embed_batch": "embed_query", "decode": "prefill"}
+WITHOUT_ATTENTION = ("tiny", "resnet50", "pose")
 
 
 @functools.lru_cache(maxsize=1)
@@ -40,7 +41,7 @@ def anyshape_file(name: str, **options: object) -> Path:
 def peer_files(name: str, peer: str) -> dict[str, Path]:
     """Every form of the model that the peer is tried with."""
     files = {"opset 20": onnx_file(name, 20)}
-    if _has_attention(name):
+    if name not in WITHOUT_ATTENTION:
         if peer == "onnxruntime":
             files["opset 23"] = onnx_file(name, 23)
             files["transformer optimiser"] = _fused_file(name)
@@ -64,20 +65,20 @@ def onnx_file(name: str, opset: int) -> Path:
     return _cached(name, f"opset{opset}", ".onnx", write)
 
 
-def quantised_file(name: str, source: Path) -> Path:
+def quantised_file(name: str) -> Path:
     """ONNX Runtime's dynamic quantisation of the matrix products."""
 
     def write(path: Path) -> None:
         import onnx
         from onnxruntime.quantization import quantize_dynamic
 
-        model = onnx.load(source)
+        model = onnx.load(_fused_file(name))
         del model.graph.value_info[:]  # the quantiser infers them again, and trips on those of transposed weights
         kinds = ["MatMul", "Attention"]
         options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
         quantize_dynamic(model, path, op_types_to_quantize=kinds, per_channel=True, extra_options=options)
 
-    return _cached(name, f"{source.parent.name}-int8", ".onnx", write)
+    return _cached(name, "int8", ".onnx", write)
 
 
 def build_seconds(path: Path) -> float:
@@ -105,10 +106,6 @@ def _openvino_file(name: str) -> Path:
         openvino.save_model(model, path, compress_to_fp16=False)
 
     return _cached(name, "openvino", ".xml", write)
-
-
-def _has_attention(name: str) -> bool:
-    return any("Attention" in type(module).__name__ for module in workload(name).model.modules())
 
 
 def _cached(name: str, form: str, suffix: str, write: Callable[[Path], None], version: str = "") -> Path:

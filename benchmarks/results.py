@@ -5,7 +5,7 @@ import json
 import os
 import platform
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import metadata
 from pathlib import Path
 
@@ -15,7 +15,7 @@ CACHE = Path(__file__).parent / "cache"
 RESULTS = Path(__file__).parent / "results"
 
 
-def command_line(description: str, names: Iterable[str], rounds: int | None = None) -> argparse.ArgumentParser:
+def command_line(description: str, names: Iterable[str], rounds: int) -> argparse.ArgumentParser:
     names = list(names)
 
     def known(name: str) -> str:
@@ -26,9 +26,17 @@ def command_line(description: str, names: Iterable[str], rounds: int | None = No
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", type=known, default=names, help=f"by default all of {', '.join(names)}")
     parser.add_argument("--save", action="store_true", help="store the figures in benchmarks/results")
-    if rounds:
-        parser.add_argument("--rounds", type=int, default=rounds)
+    parser.add_argument("--rounds", type=int, default=rounds)
     return parser
+
+
+def main(description: str, part: str, names: Iterable[str], measure: Callable, show: Callable, rounds: int) -> None:
+    options = command_line(description, names, rounds).parse_args()
+    for name in options.names:
+        row = measure(name, options.rounds)
+        show(name, row)
+        if options.save:
+            store(part, name, row)
 
 
 def load(part: str) -> dict:

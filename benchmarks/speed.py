@@ -28,7 +28,7 @@ def measure(name: str, contenders: Sequence[str], rounds: int) -> dict:
     passes = {contender: timing.stream(run, arrays) for contender, run in runs.items()}
     if "eager" in contenders:
         passes["eager"] = timing.stream(eager, work.calls)
-    return contest.race(passes, len(arrays), rounds, PEERS) | {"error": errors, "form": forms}
+    return contest.summary(timing.alternate(passes, rounds), len(arrays), PEERS) | {"error": errors, "form": forms}
 
 
 def profile(name: str, most: int = 25) -> list[dict]:

@@ -9,8 +9,15 @@ Times = dict[str, list[float]]
 """Seconds per round, by contender."""
 
 
-def alternate(contenders: Mapping[str, Callable[[], object]], rounds: int) -> Times:
-    """Each round runs every contender once, starting one further along. The caller warms them up."""
+def alternate(
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int,
+    before: Mapping[str, Callable[[], object]] | None = None,
+) -> Times:
+    """Each round runs every contender once, starting one further along. The caller warms them up.
+
+    `before` holds untimed preparation for the contenders that need it.
+    """
     names = list(contenders)
     times: Times = {name: [] for name in names}
     gc.collect()
@@ -18,6 +25,8 @@ def alternate(contenders: Mapping[str, Callable[[], object]], rounds: int) -> Ti
     try:
         for turn in range(rounds):
             for name in names[turn % len(names) :] + names[: turn % len(names)]:
+                if before and name in before:
+                    before[name]()
                 settle()
                 times[name].append(seconds(contenders[name]))
     finally:
