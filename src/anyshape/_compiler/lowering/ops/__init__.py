@@ -1,0 +1,1 @@
+"""The lowerings, by family. Importing this fills the table."""
