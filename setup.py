@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import numpy
 from setuptools import Extension, setup
 
 FOLDERS = [Path("src/anyshape/_runtime/native"), Path("src/anyshape/_runtime/binding")]
@@ -34,7 +35,7 @@ setup(
             "anyshape._native",
             sources=files("*.c"),
             depends=files("*.h"),
-            include_dirs=[str(FOLDERS[0])],
+            include_dirs=[str(FOLDERS[0]), numpy.get_include()],
             define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", None), ("ASH_API", "")],
             extra_compile_args=["-std=c11", "-O2", "-g0", "-fvisibility=hidden"],
             libraries=["m", "dl", "pthread"],

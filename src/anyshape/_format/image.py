@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import mmap
 import os
 import struct
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,6 +45,8 @@ class Contents:
 
 def build_image(manifest: Manifest, code: Mapping[str, bytes], weights: Iterable[Piece]) -> memoryview:
     """`code` holds a shared object per target. Each piece of the weights is copied once, in row-major order."""
+    import hashlib  # here, and pathlib below, because a process that only loads would start 10 ms later
+
     sections: dict[str, list[Piece]] = {
         "interface": [(0, encode_interface(manifest))],
         "manifest": [(0, to_json(manifest))],
@@ -75,6 +75,8 @@ def build_image(manifest: Manifest, code: Mapping[str, bytes], weights: Iterable
 
 def save_image(image: memoryview, path: str | os.PathLike[str]) -> None:
     """Writes beside `path` and renames, so that a reader, or a failure, never meets half a file."""
+    from pathlib import Path
+
     final = Path(os.path.realpath(path))
     partial = final.parent / f".{os.urandom(8).hex()}.ash.partial"
     try:

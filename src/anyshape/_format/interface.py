@@ -22,7 +22,7 @@ def encode_interface(manifest: Manifest) -> bytes:
         items += _tensor(given.name, given.dtype, given.dims, _MUTATED * given.mutated | _NUMBER * given.is_number)
     items.append(len(manifest.results))
     for result in manifest.results:
-        items += _tensor(result.name, result.dtype, result.dims)
+        items += _tensor(result.name, result.dtype, result.dims, ceiling=result.ceiling)
     items.append(len(manifest.states))
     for state in manifest.states:
         items += _tensor(state.name, state.dtype, state.dims)
@@ -31,8 +31,8 @@ def encode_interface(manifest: Manifest) -> bytes:
     return b"".join(map(_encode, items))
 
 
-def _tensor(name: str, dtype: str, dims: Sequence[Dim], flags: int = 0) -> list[int | str]:
-    items: list[int | str] = [name, list(DTYPES).index(dtype), flags, len(dims)]
+def _tensor(name: str, dtype: str, dims: Sequence[Dim], flags: int = 0, ceiling: int | None = None) -> list[int | str]:
+    items: list[int | str] = [name, list(DTYPES).index(dtype), flags, _optional(ceiling), len(dims)]
     for dim in dims:
         items += [dim if isinstance(dim, int) else _NONE, str(dim)]
     return items

@@ -45,9 +45,12 @@ class Input:
 
 @dataclass(frozen=True)
 class Result:
+    """`ceiling` is the most bytes that it takes within the bounds, if that is known."""
+
     name: str
     dtype: str
     dims: tuple[Dim, ...]
+    ceiling: int | None = None
 
 
 @dataclass(frozen=True)

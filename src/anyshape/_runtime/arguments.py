@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,31 @@ from anyshape._format.structure import Group, Leaf, Static, Structure, leaves
 from anyshape._runtime.tensors import describe
 
 
-def flat_count(manifest: Manifest) -> int | None:
-    """The number of parameters, if passing them all by position already gives the flat inputs."""
-    for index, parameter in enumerate(manifest.parameters):
-        if not (parameter.positional and isinstance(parameter.structure, Leaf) and parameter.structure.index == index):
-            return None
-    return len(manifest.inputs)
+class Arguments:
+    """A model's parameters, prepared so that the usual calls need no walk of their structures."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        varying = [parameter for parameter in manifest.parameters if leaves(parameter.structure)]
+        plain = all(isinstance(p.structure, Leaf) and p.structure.index == index for index, p in enumerate(varying))
+        names = [parameter.name for parameter in varying]
+        leading = takewhile(lambda parameter: parameter.positional and parameter.name in names, manifest.parameters)
+        # For each count of positional arguments, the keywords that complete the flat inputs.
+        self._keywords = {count: names[count:] for count in range(len(list(leading)) + 1)} if plain else {}
+        self.flat_count = len(names) if len(names) in self._keywords else None
+        """How many positional arguments are the flat inputs just as they come, if any number is."""
+
+    def flatten(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        keywords = self._keywords.get(len(args))
+        if keywords is not None and len(keywords) == len(kwargs):
+            try:
+                return args + tuple([kwargs[name] for name in keywords])
+            except KeyError:
+                pass
+        return _flatten(self._manifest, args, kwargs)
 
 
-def flatten(manifest: Manifest, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+def _flatten(manifest: Manifest, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
     positional = [parameter.name for parameter in manifest.parameters if parameter.positional]
     if len(args) > len(positional):
         raise InputError(

@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 import operator
 import os
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anyshape import _native
 from anyshape._errors import ArtifactError, InputError
 from anyshape._format.image import read_image, save_image
-from anyshape._runtime.arguments import flat_count, flatten
+from anyshape._runtime.arguments import Arguments
 from anyshape._runtime.hosts import Hosts
 from anyshape._runtime.mutation import run_mutating
 from anyshape._runtime.profile import Profile, StepCost
@@ -24,11 +24,11 @@ _MOST_THREADS = 1024
 _INT64 = range(-(2**63), 2**63)
 
 
-@dataclass(frozen=True)
-class _Options:
+class _Options(NamedTuple):
     threads: int | None
     memory_limit: int | None
     seed: int | None
+    as_torch: bool
 
 
 class _Program:
@@ -39,7 +39,10 @@ class _Program:
         self.options = options
         self.contents = read_image(memoryview(image))
         self.threads = options.threads or _native.usable_cores()
-        self.assemblers = [assembler(variant) for variant in self.contents.manifest.variants]
+        self.arguments = Arguments(self.contents.manifest)
+        self.assemblers = tuple(assembler(variant) for variant in self.contents.manifest.variants)
+        if options.as_torch:
+            use_torch()
 
     @functools.cached_property
     def hosts(self) -> Hosts:
@@ -48,10 +51,11 @@ class _Program:
     def open_session(self) -> _native.Session:
         limit = -1 if self.options.memory_limit is None else self.options.memory_limit
         convert = functools.partial(adapt, self.contents.manifest.inputs)
-        return _native.Session(self.image, self.threads, limit, convert, self.hosts)
+        as_torch = self.options.as_torch
+        return _native.Session(self.image, self.threads, limit, convert, self.hosts, self.assemblers, as_torch)
 
 
-class Model:
+class Model(_native.Caller):
     """What `anyshape.compile` and `anyshape.load` return. Call it as you would the model that it was compiled from.
 
     Any number of threads may call a model that has no state. One with state needs a `session()` for each caller.
@@ -62,16 +66,7 @@ class Model:
     def __init__(self, program: _Program) -> None:
         self._program = program
         self._manifest = program.contents.manifest
-        self._assemblers = program.assemblers
         self._mutates = any(wanted.mutated for wanted in self._manifest.inputs)
-        self._flat_count = flat_count(self._manifest)
-        self._as_torch = False
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) != self._flat_count:
-            args = flatten(self._manifest, args, kwargs)
-        flat = self._run(args, None) if self._mutates else self._session.run(args, self._as_torch, None)
-        return self._assemblers[flat[-1]](flat)
 
     @property
     def signature(self) -> str:
@@ -102,7 +97,7 @@ class Model:
         """Makes one real call, and reports the time, arithmetic rate, memory rate and source line of each kernel."""
         steps = self._manifest.steps
         costs = np.zeros(3 * len(steps) + 1)
-        self._run(flatten(self._manifest, args, kwargs), costs)
+        self._run(functools.partial(self._session.profile, costs), self._program.arguments.flatten(args, kwargs))
         rows = costs[:-1].reshape(-1, 3).tolist()
         ran = [StepCost(step.name, step.source, *row) for step, row in zip(steps, rows) if row[0] > 0]
         return Profile(tuple(ran), working_bytes=int(costs[-1]))
@@ -113,9 +108,7 @@ class Model:
 
     def session(self) -> Model:
         """A model for another caller: the same code and weights, with a fresh state and random stream of its own."""
-        session = Model(self._program)
-        session._as_torch = self._as_torch
-        return session
+        return Model(self._program)
 
     def reset(self) -> None:
         """Puts the state back to how it started. With a `seed`, the random stream starts over too."""
@@ -127,7 +120,7 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the file's bytes, the options of `load`, and the state as it is now."""
         program = self._program
-        return _restore, (bytes(memoryview(program.image)), program.options, self._as_torch), self._states()
+        return _restore, (bytes(memoryview(program.image)), program.options), self._states()
 
     def __setstate__(self, states: list[tuple[int, bytes]]) -> None:
         for index, (length, data) in enumerate(states):
@@ -146,6 +139,9 @@ class Model:
         """Opened on first use, so that a model for another CPU can still be saved."""
         session = self._program.open_session()
         session.reset(self._seed())
+        flat_count = self._program.arguments.flat_count
+        if flat_count is not None and not self._mutates:
+            self._connect(session, flat_count)
         return session
 
     def _states(self) -> list[tuple[int, bytes]]:
@@ -158,10 +154,11 @@ class Model:
         seed = self._program.options.seed
         return int.from_bytes(os.urandom(8)) if seed is None else seed
 
-    def _run(self, arguments: tuple[Any, ...], costs: np.ndarray[Any, Any] | None) -> tuple[Any, ...]:
-        def run(dense: tuple[Any, ...]) -> tuple[Any, ...]:
-            return self._session.run(dense, self._as_torch, costs)
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        """Gets the calls that the base class cannot hand straight to the session."""
+        return self._run(self._session.run, self._program.arguments.flatten(args, kwargs or {}))
 
+    def _run(self, run: Callable[[tuple[Any, ...]], Any], arguments: tuple[Any, ...]) -> Any:
         return run_mutating(self._manifest.inputs, arguments, run) if self._mutates else run(arguments)
 
 
@@ -194,22 +191,19 @@ def from_image(
     as_torch: bool = False,
 ) -> Model:
     """A model over the bytes of a file. With `as_torch`, results are tensors even when no argument is one."""
-    return _restore(image, _options(threads, memory_limit, seed), as_torch)
+    return _restore(image, _options(threads, memory_limit, seed, as_torch))
 
 
-def _restore(image: bytes | memoryview, options: _Options, as_torch: bool) -> Model:
-    model = Model(_Program(_native.wrap_image(image), options))
-    if as_torch:
-        use_torch()
-        model._as_torch = True
-    return model
+def _restore(image: bytes | memoryview, options: _Options) -> Model:
+    return Model(_Program(_native.wrap_image(image), options))
 
 
-def _options(threads: object, memory_limit: object, seed: object) -> _Options:
+def _options(threads: object, memory_limit: object, seed: object, as_torch: bool = False) -> _Options:
     return _Options(
         None if threads is None else _integer("threads", threads, range(1, _MOST_THREADS + 1)),
         None if memory_limit is None else _integer("memory_limit", memory_limit, range(2**63)),
         None if seed is None else _integer("seed", seed, range(-(2**63), 2**64)),
+        as_torch,
     )
 
 

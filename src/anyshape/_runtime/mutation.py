@@ -12,9 +12,7 @@ from anyshape._format.manifest import Input
 from anyshape._runtime.tensors import adapt, describe, is_tensor
 
 
-def run_mutating(
-    inputs: Sequence[Input], arguments: tuple[Any, ...], run: Callable[[tuple[Any, ...]], tuple[Any, ...]]
-) -> tuple[Any, ...]:
+def run_mutating(inputs: Sequence[Input], arguments: tuple[Any, ...], run: Callable[[tuple[Any, ...]], Any]) -> Any:
     mutated = [index for index, wanted in enumerate(inputs) if wanted.mutated]
     for index in mutated:
         _check_writable(inputs[index].name, arguments[index])

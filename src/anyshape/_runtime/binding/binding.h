@@ -1,4 +1,4 @@
-/* The Python extension anyshape._native. It keeps to the stable ABI, and links to neither numpy nor torch. */
+/* The Python extension anyshape._native. It keeps to the stable ABI, and needs no torch to build or load. */
 #ifndef ASH_BINDING_H
 #define ASH_BINDING_H
 
@@ -49,5 +49,13 @@ bool call_host(PyObject *hosts, ash_call *call, int32_t index, const ash_value *
 /* sessions.c */
 
 extern PyType_Spec session_spec;
+extern PyObject *session_type;
+
+/* Runs a Session on a tuple of flat arguments, and gives what the model returns. `costs` is NULL unless profiling. */
+PyObject *run_session(PyObject *session, PyObject *arguments, double *costs);
+
+/* callers.c */
+
+extern PyType_Spec caller_spec;
 
 #endif

@@ -2,7 +2,7 @@
 #include "checksum.h"
 #include "cpu.h"
 
-PyObject *image_type;
+PyObject *image_type, *session_type;
 
 PyObject *raise_status(ash_status status, const ash_error *error) {
   PyObject *errors = PyImport_ImportModule("anyshape._errors");
@@ -55,13 +55,16 @@ static PyMethodDef functions[] = {
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "anyshape._native", .m_size = -1,
                                  .m_methods = functions};
 
+/* The reference that this returns is never given up. */
+static PyObject *add_type(PyObject *module, PyType_Spec *spec) {
+  PyObject *type = PyType_FromSpec(spec);
+  return type && !PyModule_AddType(module, (PyTypeObject *)type) ? type : NULL;
+}
+
 PyMODINIT_FUNC PyInit__native(void) {
-  if (prepare_tensors() || !(image_type = PyType_FromSpec(&image_spec))) return NULL;
-  PyObject *session_type = PyType_FromSpec(&session_spec);
-  PyObject *module = session_type ? PyModule_Create(&definition) : NULL;
-  if (module &&
-      (PyModule_AddObjectRef(module, "Image", image_type) || PyModule_AddObjectRef(module, "Session", session_type)))
-    Py_CLEAR(module);
-  Py_XDECREF(session_type);
+  PyObject *module = prepare_tensors() ? NULL : PyModule_Create(&definition);
+  bool ready = module && (image_type = add_type(module, &image_spec)) &&
+               (session_type = add_type(module, &session_spec)) && add_type(module, &caller_spec);
+  if (!ready) Py_CLEAR(module);
   return module;
 }

@@ -19,7 +19,8 @@ typedef struct lane {
 
 typedef struct session_object {
   PyObject_HEAD
-  PyObject *image, *adapt, *hosts;
+  PyObject *image, *adapt, *hosts, *assemblers;
+  bool as_torch; /* whatever the arguments are */
   ash_model *model;
   int32_t threads;
   int64_t memory_limit;
@@ -82,7 +83,7 @@ static lane *take_lane(session_object *self) {
  * Returns the kind that results should have. */
 static tensor_kind view_arguments(session_object *self, lane *on, PyObject *arguments, PyObject **copies) {
   const ash_interface *interface = &self->model->interface;
-  tensor_kind results = NUMPY_ARRAY;
+  tensor_kind results = self->as_torch ? TORCH_TENSOR : NUMPY_ARRAY;
   for (int32_t index = 0; index < interface->input_count; index++) {
     PyObject *argument = PyTuple_GetItem(arguments, index);
     if (!argument) return NOT_VIEWABLE;
@@ -107,48 +108,57 @@ static tensor_kind view_arguments(session_object *self, lane *on, PyObject *argu
   return results;
 }
 
-/* Every result, with None for those that are unset, and then the variant. */
+/* Every result, with None for those that are unset. */
 static PyObject *adopt_results(ash_session *session, tensor_kind kind) {
   int32_t count = session->model->interface.result_count;
-  PyObject *results = PyTuple_New(count + 1);
-  for (int32_t index = 0; results && index <= count; index++) {
-    PyObject *item;
-    if (index == count) {
-      item = PyLong_FromLong(session->call.variant);
-    } else {
-      ash_held_result *held = &session->slots[index].last;
-      item = held->block ? adopt_tensor(&held->tensor, kind) : Py_NewRef(Py_None);
-      held->tensor.data = held->block = NULL;
-    }
+  PyObject *results = PyTuple_New(count);
+  for (int32_t index = 0; results && index < count; index++) {
+    ash_held_result *held = &session->slots[index].last;
+    PyObject *item = held->block ? adopt_tensor(&held->tensor, kind) : Py_NewRef(Py_None);
+    held->tensor.data = held->block = NULL;
     if (!item || PyTuple_SetItem(results, index, item)) Py_CLEAR(results);
   }
   return results;
 }
 
-/* run(arguments, as_torch, costs): `costs` is None, or a buffer of three doubles a step and one for the bytes used. */
-static PyObject *run(session_object *self, PyObject *const *parameters, Py_ssize_t parameter_count) {
-  if (parameter_count != 3) return PyErr_Format(PyExc_TypeError, "run takes 3 arguments");
-  const ash_interface *interface = &self->model->interface;
-  Py_buffer costs = {0};
-  if (parameters[2] != Py_None && PyObject_GetBuffer(parameters[2], &costs, PyBUF_WRITABLE)) return NULL;
-  bool profiling = (size_t)costs.len == (size_t)interface->step_count * sizeof(ash_step_cost) + sizeof(double);
+static PyObject *assemble(session_object *self, ash_session *session, tensor_kind kind) {
+  PyObject *assembler = PyTuple_GetItem(self->assemblers, session->call.variant);
+  PyObject *flat = assembler ? adopt_results(session, kind) : NULL;
+  PyObject *results = flat ? PyObject_CallFunctionObjArgs(assembler, flat, NULL) : NULL;
+  Py_XDECREF(flat);
+  return results;
+}
 
+PyObject *run_session(PyObject *object, PyObject *arguments, double *costs) {
+  session_object *self = (session_object *)object;
+  const ash_interface *interface = &self->model->interface;
   PyObject *copies = NULL, *results = NULL;
   lane *on = take_lane(self);
-  tensor_kind kind = on ? view_arguments(self, on, parameters[0], &copies) : NOT_VIEWABLE;
+  tensor_kind kind = on ? view_arguments(self, on, arguments, &copies) : NOT_VIEWABLE;
   if (kind) {
     ash_error error;
-    on->session->profile = profiling ? costs.buf : NULL;
+    on->session->profile = (ash_step_cost *)costs;
     on->thread = PyEval_SaveThread();
     ash_status status = ash_run(on->session, on->inputs, interface->input_count, &error);
     PyEval_RestoreThread(on->thread);
-    if (profiling) ((double *)costs.buf)[3 * interface->step_count] = (double)on->session->last_used;
-    if (!PyErr_Occurred())
-      results = status ? raise_status(status, &error)
-                       : adopt_results(on->session, parameters[1] == Py_True ? TORCH_TENSOR : kind);
+    if (costs) costs[3 * interface->step_count] = (double)on->session->last_used;
+    if (!PyErr_Occurred()) results = status ? raise_status(status, &error) : assemble(self, on->session, kind);
   }
   if (on) on->taken = false;
   Py_XDECREF(copies);
+  return results;
+}
+
+static PyObject *run(PyObject *self, PyObject *arguments) { return run_session(self, arguments, NULL); }
+
+/* profile(costs, arguments): `costs` is a buffer of three doubles a step, and one for the bytes used. */
+static PyObject *profile(session_object *self, PyObject *parameters) {
+  PyObject *arguments;
+  Py_buffer costs;
+  if (!PyArg_ParseTuple(parameters, "w*O", &costs, &arguments)) return NULL;
+  size_t size = (size_t)self->model->interface.step_count * sizeof(ash_step_cost) + sizeof(double);
+  PyObject *results = (size_t)costs.len == size ? run_session((PyObject *)self, arguments, costs.buf)
+                                                : PyErr_Format(PyExc_ValueError, "the costs' size is wrong");
   PyBuffer_Release(&costs);
   return results;
 }
@@ -204,17 +214,21 @@ static PyObject *write_state(session_object *self, PyObject *arguments) {
   Py_RETURN_NONE;
 }
 
-/* Session(image, threads, memory_limit, adapt, hosts). Neither callable may lead back to the Session. */
+/* Session(image, threads, memory_limit, adapt, hosts, assemblers, as_torch). No callable may lead back to it. */
 static PyObject *new_session(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-  PyObject *image, *adapt, *hosts;
-  int threads;
+  PyObject *image, *adapt, *hosts, *assemblers;
+  int threads, as_torch;
   long long limit;
-  if (!PyArg_ParseTuple(arguments, "O!iLOO", image_type, &image, &threads, &limit, &adapt, &hosts)) return NULL;
+  if (!PyArg_ParseTuple(arguments, "O!iLOOOp", image_type, &image, &threads, &limit, &adapt, &hosts, &assemblers,
+                        &as_torch))
+    return NULL;
   session_object *self = (session_object *)PyType_GenericAlloc(type, 0);
   if (!self) return NULL;
   self->image = Py_NewRef(image);
   self->adapt = Py_NewRef(adapt);
   self->hosts = Py_NewRef(hosts);
+  self->assemblers = Py_NewRef(assemblers);
+  self->as_torch = as_torch;
   self->threads = threads;
   self->memory_limit = limit;
   if ((self->model = model_of((image_object *)image)) && (self->lanes = new_lane(self))) return (PyObject *)self;
@@ -229,6 +243,7 @@ static void free_session(session_object *self) {
     if (!self->lanes->taken) ash_session_free(self->lanes->session);
     free(self->lanes);
   }
+  Py_DECREF(self->assemblers);
   Py_DECREF(self->hosts);
   Py_DECREF(self->adapt);
   Py_DECREF(self->image);
@@ -236,7 +251,8 @@ static void free_session(session_object *self) {
 }
 
 static PyMethodDef methods[] = {
-    {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
+    {"run", run, METH_O, NULL},
+    {"profile", (PyCFunction)profile, METH_VARARGS, NULL},
     {"memory", (PyCFunction)memory, METH_O, NULL},
     {"reset", (PyCFunction)reset, METH_O, NULL},
     {"read_state", (PyCFunction)read_state, METH_VARARGS, NULL},

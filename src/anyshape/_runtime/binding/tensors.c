@@ -1,52 +1,25 @@
 /* Crossing between Python's tensors and the runtime's without a copy. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "binding.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+#include <stdlib.h>
+
 #include "blocks.h"
 #include "dlpack.h"
 #include "tensor.h"
 
-static const char BUFFER_FORMATS[ASH_DTYPE_COUNT + 1] = "?bhilBHILfd";
+static const int NUMPY_TYPES[ASH_DTYPE_COUNT] = {NPY_BOOL,   NPY_INT8,    NPY_INT16,  NPY_INT32,
+                                                 NPY_INT64,  NPY_UINT8,   NPY_UINT16, NPY_UINT32,
+                                                 NPY_UINT64, NPY_FLOAT32, NPY_FLOAT64};
 static const uint8_t DL_CODES[ASH_DTYPE_COUNT] = {DL_BOOL, DL_INT,  DL_INT,  DL_INT,   DL_INT,  DL_UINT,
                                                   DL_UINT, DL_UINT, DL_UINT, DL_FLOAT, DL_FLOAT};
 
-static PyObject *ndarray_type, *numpy_dtypes[ASH_DTYPE_COUNT], *block_type;
 /* Set once Python has met a tensor, so that torch is never imported from here. */
 static PyObject *tensor_type, *parameter_type, *is_negated;
 static const dl_exchange *torch_exchange;
 
-/* The base of a numpy result. */
-typedef struct block_object {
-  PyObject_HEAD
-  void *block;
-  Py_ssize_t bytes;
-} block_object;
-
-static int get_block_buffer(block_object *self, Py_buffer *view, int flags) {
-  return PyBuffer_FillInfo(view, (PyObject *)self, self->block, self->bytes, 0, flags);
-}
-
-static void free_block(block_object *self) {
-  ash_block_release(self->block);
-  free_instance((PyObject *)self);
-}
-
-static PyType_Spec block_spec = {
-    .name = "anyshape._native.Block",
-    .basicsize = sizeof(block_object),
-    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    .slots = (PyType_Slot[]){{Py_bf_getbuffer, get_block_buffer}, {Py_tp_dealloc, free_block}, {0}},
-};
-
-int prepare_tensors(void) {
-  PyObject *numpy = PyImport_ImportModule("numpy");
-  bool ready = numpy && (ndarray_type = PyObject_GetAttrString(numpy, "ndarray"));
-  for (int dtype = 0; ready && dtype < ASH_DTYPE_COUNT; dtype++)
-    ready = (numpy_dtypes[dtype] = PyObject_CallMethod(numpy, "dtype", "C", BUFFER_FORMATS[dtype]));
-  Py_XDECREF(numpy);
-  return ready && (block_type = PyType_FromSpec(&block_spec)) ? 0 : -1;
-}
+int prepare_tensors(void) { return _import_array(); }
 
 PyObject *use_torch(PyObject *Py_UNUSED(module), PyObject *arguments) {
   PyObject *tensor, *parameter, *method, *capsule;
@@ -69,19 +42,15 @@ static void set_dims(ash_tensor *view, int32_t rank, const int64_t *dims) {
   for (int32_t axis = 0; axis < rank && axis < ASH_RANK_LIMIT; axis++) view->dims[axis] = dims[axis];
 }
 
-static bool view_array(PyObject *array, ash_tensor *view) {
-  Py_buffer buffer;
-  if (PyObject_GetBuffer(array, &buffer, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)) return false;
-  /* Any prefix on the format means a foreign byte order or unaligned data. */
-  char letter = buffer.format[0] == 'q' ? 'l' : buffer.format[0] == 'Q' ? 'L' : buffer.format[0];
-  const char *found = letter && !buffer.format[1] ? strchr(BUFFER_FORMATS, letter) : NULL;
-  if (found) {
-    view->data = buffer.buf;
-    view->dtype = (int32_t)(found - BUFFER_FORMATS);
-    set_dims(view, buffer.ndim, buffer.shape);
-  }
-  PyBuffer_Release(&buffer);
-  return found;
+static bool view_array(PyArrayObject *array, ash_tensor *view) {
+  if (!PyArray_ISCARRAY_RO(array)) return false;
+  int type = PyArray_TYPE(array);
+  type = type == NPY_LONGLONG ? NPY_INT64 : type == NPY_ULONGLONG ? NPY_UINT64 : type; /* twins of long */
+  view->data = PyArray_DATA(array);
+  set_dims(view, PyArray_NDIM(array), PyArray_DIMS(array));
+  for (view->dtype = 0; view->dtype < ASH_DTYPE_COUNT; view->dtype++)
+    if (NUMPY_TYPES[view->dtype] == type) return true;
+  return false;
 }
 
 static bool is_dense(const dl_tensor *tensor) {
@@ -112,29 +81,23 @@ static bool view_torch(PyObject *object, ash_tensor *view) {
 
 tensor_kind view_tensor(PyObject *object, ash_tensor *view) {
   PyObject *type = (PyObject *)Py_TYPE(object);
-  if (type == ndarray_type && view_array(object, view)) return NUMPY_ARRAY;
+  if (PyArray_CheckExact(object) && view_array((PyArrayObject *)object, view)) return NUMPY_ARRAY;
   if ((type == tensor_type || type == parameter_type) && view_torch(object, view)) return TORCH_TENSOR;
   PyErr_Clear();
   return NOT_VIEWABLE;
 }
 
+static void release_capsule(PyObject *capsule) { ash_block_release(PyCapsule_GetPointer(capsule, NULL)); }
+
 static PyObject *adopt_as_array(const ash_tensor *tensor) {
-  block_object *base = (block_object *)PyType_GenericAlloc((PyTypeObject *)block_type, 0);
-  if (!base) {
+  PyObject *owner = PyCapsule_New(tensor->data, NULL, release_capsule);
+  if (!owner) {
     ash_block_release(tensor->data);
     return NULL;
   }
-  base->block = tensor->data;
-  base->bytes = ash_tensor_bytes(tensor->dtype, tensor->rank, tensor->dims);
-  PyObject *shape = PyTuple_New(tensor->rank);
-  for (int32_t axis = 0; shape && axis < tensor->rank; axis++) {
-    PyObject *dim = PyLong_FromLongLong(tensor->dims[axis]);
-    if (!dim || PyTuple_SetItem(shape, axis, dim)) Py_CLEAR(shape);
-  }
-  PyObject *array =
-      shape ? PyObject_CallFunctionObjArgs(ndarray_type, shape, numpy_dtypes[tensor->dtype], base, NULL) : NULL;
-  Py_XDECREF(shape);
-  Py_DECREF((PyObject *)base);
+  PyObject *array = PyArray_SimpleNewFromData(tensor->rank, tensor->dims, NUMPY_TYPES[tensor->dtype], tensor->data);
+  if (!array) Py_DECREF(owner);
+  else if (PyArray_SetBaseObject((PyArrayObject *)array, owner)) Py_CLEAR(array);
   return array;
 }
 

@@ -57,6 +57,7 @@ typedef struct ash_tensor_info {
   const char *name;
   int32_t dtype, rank;
   int32_t mutated;                       /* nonzero for an input that calls write to */
+  int64_t most_bytes;                    /* that a result takes within the bounds; -1 if unknown */
   int64_t dims[ASH_RANK_LIMIT];          /* -1 where the extent varies */
   const char *dim_texts[ASH_RANK_LIMIT]; /* as the signature has them: "384", "s", "s // 2" */
 } ash_tensor_info;

@@ -13,13 +13,6 @@ enum {
   CALLS_PER_RUN = 16,
 };
 
-/* AddressSanitizer can only see an overrun of a request that has a block to itself. */
-#ifdef __SANITIZE_ADDRESS__
-static const bool ALWAYS_SPILL = true;
-#else
-static const bool ALWAYS_SPILL = false;
-#endif
-
 typedef struct ash_spill {
   _Alignas(ASH_ALIGNMENT) struct ash_spill *next;
 } ash_spill;
@@ -28,7 +21,7 @@ static int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 
 /* Remapping keeps the pages that have already faulted in. */
 static bool resize(ash_arena *arena, int64_t bytes) {
-  if (ALWAYS_SPILL || bytes > INT64_MAX - HUGE_PAGE) return false;
+  if (ASH_EXACT_BLOCKS || bytes > INT64_MAX - HUGE_PAGE) return false;
   int64_t step = bytes > HUGE_PAGE / 4 ? HUGE_PAGE : SMALL_STEP;
   size_t size = (size_t)larger((bytes + step - 1) / step * step, step);
   void *base = arena->base ? mremap(arena->base, (size_t)arena->capacity, size, MREMAP_MAYMOVE)

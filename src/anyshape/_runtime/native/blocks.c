@@ -1,6 +1,7 @@
 #include "blocks.h"
 
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -8,13 +9,18 @@
 #include "ash_abi.h"
 
 enum {
-  HEADER = ASH_ALIGNMENT,   /* holds the block's capacity */
-  SMALLEST_KEPT = 32 << 10, /* malloc recycles smaller ones well enough */
+  SMALLEST_KEPT = 8 << 10, /* malloc recycles smaller ones well enough */
   LARGEST_KEPT = 32 << 20,
   MOST_KEPT_BYTES = 48 << 20,
   MOST_KEPT = 256,
   HUGE_PAGE = 2 << 20,
 };
+
+/* Lies just before a block, in the ASH_ALIGNMENT bytes that are allocated with it. */
+typedef struct header {
+  void *allocation;
+  int64_t capacity;
+} header;
 
 typedef struct kept_block {
   void *block;
@@ -31,7 +37,7 @@ static void unlock_cache(void) { pthread_mutex_unlock(&lock); }
 
 __attribute__((constructor)) static void survive_fork(void) { pthread_atfork(lock_cache, unlock_cache, unlock_cache); }
 
-static int64_t *header_of(void *block) { return (int64_t *)((char *)block - HEADER); }
+static header *header_of(void *block) { return (header *)block - 1; }
 
 void *ash_aligned_allocate(int64_t bytes) {
   void *memory;
@@ -66,33 +72,32 @@ static void *take_kept(int64_t bytes) {
 }
 
 void *ash_block_take(int64_t bytes) {
-  if (bytes < 0 || bytes > INT64_MAX - HEADER) return NULL;
-#ifndef __SANITIZE_ADDRESS__ /* which can only see an overrun of a block that is fresh and exact */
-  if (bytes >= SMALLEST_KEPT && bytes <= LARGEST_KEPT) {
+  if (bytes < 0 || bytes > INT64_MAX - ASH_ALIGNMENT) return NULL;
+  if (!ASH_EXACT_BLOCKS && bytes >= SMALLEST_KEPT && bytes <= LARGEST_KEPT) {
     void *block = take_kept(bytes);
     if (block) return block;
     /* Four capacities to an octave, so that a result that grows a little each call keeps fitting. */
     int64_t step = (int64_t)1 << (61 - __builtin_clzll((uint64_t)bytes));
     bytes = (bytes + step - 1) / step * step;
   }
-#else
-  (void)take_kept;
-#endif
-  int64_t *header = ash_aligned_allocate(HEADER + bytes);
-  if (!header) return NULL;
-  *header = bytes;
-  return (char *)header + HEADER;
+  /* malloc is much the faster for small sizes, and its own alignment leaves room for the header. */
+  bool small = !ASH_EXACT_BLOCKS && bytes < SMALLEST_KEPT;
+  char *allocation = small ? malloc((size_t)bytes + ASH_ALIGNMENT) : ash_aligned_allocate(bytes + ASH_ALIGNMENT);
+  if (!allocation) return NULL;
+  char *block = allocation + ASH_ALIGNMENT - (uintptr_t)allocation % ASH_ALIGNMENT;
+  *header_of(block) = (header){allocation, bytes};
+  return block;
 }
 
 void ash_block_release(void *block) {
   if (!block) return;
-  int64_t capacity = *header_of(block);
-  if (capacity < SMALLEST_KEPT || capacity > LARGEST_KEPT) {
-    free(header_of(block));
+  int64_t capacity = header_of(block)->capacity;
+  if (ASH_EXACT_BLOCKS || capacity < SMALLEST_KEPT || capacity > LARGEST_KEPT) {
+    free(header_of(block)->allocation);
     return;
   }
   lock_cache();
-  while (kept_count == MOST_KEPT || kept_bytes + capacity > MOST_KEPT_BYTES) free(header_of(remove_kept(0)));
+  while (kept_count == MOST_KEPT || kept_bytes + capacity > MOST_KEPT_BYTES) free(header_of(remove_kept(0))->allocation);
   kept[kept_count++] = (kept_block){block, capacity};
   kept_bytes += capacity;
   unlock_cache();

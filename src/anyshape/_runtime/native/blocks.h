@@ -4,6 +4,13 @@
 
 #include <stdint.h>
 
+/* AddressSanitizer sees an overrun only of a block that is fresh, exact, and not part of a larger one. */
+#ifdef __SANITIZE_ADDRESS__
+enum { ASH_EXACT_BLOCKS = 1 };
+#else
+enum { ASH_EXACT_BLOCKS = 0 };
+#endif
+
 /* NULL on failure, never for 0 bytes. Release with free(). */
 void *ash_aligned_allocate(int64_t bytes);
 

@@ -1,6 +1,7 @@
 #include "code.h"
 
 #include <dlfcn.h>
+#include <elf.h>
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -13,6 +14,18 @@
 #endif
 
 #include "error.h"
+
+/* The dynamic linker maps segments without checking that they are there, and then faults on them. */
+static bool segments_fit(ash_span library) {
+  const Elf64_Ehdr *header = (const Elf64_Ehdr *)library.bytes;
+  if (library.size < sizeof *header || memcmp(header->e_ident, ELFMAG, SELFMAG)) return false;
+  if (header->e_phoff % _Alignof(Elf64_Phdr) || header->e_phoff > library.size) return false;
+  if (header->e_phnum > (library.size - header->e_phoff) / sizeof(Elf64_Phdr)) return false;
+  const Elf64_Phdr *segment = (const Elf64_Phdr *)(library.bytes + header->e_phoff);
+  for (size_t left = header->e_phnum; left--; segment++)
+    if (segment->p_offset > library.size || segment->p_filesz > library.size - segment->p_offset) return false;
+  return true;
+}
 
 /* Returns -1, with errno set, on failure. */
 static int anonymous_file(ash_span contents) {
@@ -55,6 +68,8 @@ static const char *linker_complaint(void) {
 }
 
 ash_status ash_code_open(ash_code *code, ash_span library, const char *label, ash_error *error) {
+  if (!segments_fit(library))
+    return ash_refuse(error, ASH_BAD_FILE, "%s was altered or damaged: its code is malformed", label);
   int file = anonymous_file(library);
   if (file < 0) return ash_refuse(error, ASH_BAD_FILE, "cannot load the code of %s: %s", label, strerror(errno));
   code->handle = open_library(file);

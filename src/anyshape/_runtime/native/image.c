@@ -21,7 +21,8 @@ static bool sections_fit(const ash_image *image) {
   size_t count = ash_image_header(image)->section_count;
   if (count > (image->size - sizeof(ash_header)) / sizeof(ash_section)) return false;
   for (const ash_section *section = ash_image_sections(image); count--; section++) {
-    if (section->name[sizeof section->name - 1] || section->offset % ASH_BUFFER_ALIGNMENT) return false;
+    if (!section->name[0] || section->name[sizeof section->name - 1]) return false;
+    if (section->offset % ASH_BUFFER_ALIGNMENT) return false;
     if (section->offset > image->size || section->size > image->size - section->offset) return false;
   }
   return true;

@@ -55,6 +55,7 @@ static void read_tensor(reader *from, ash_tensor_info *tensor) {
   tensor->name = read_text(from);
   tensor->dtype = (int32_t)read_number(from, 0, ASH_DTYPE_COUNT - 1);
   tensor->mutated = read_number(from, 0, INT32_MAX) & FLAG_MUTATED;
+  tensor->most_bytes = read_number(from, -1, INT64_MAX);
   tensor->rank = (int32_t)read_number(from, 0, ASH_RANK_LIMIT);
   for (int32_t axis = 0; axis < tensor->rank; axis++) {
     tensor->dims[axis] = read_number(from, -1, INT64_MAX);
