@@ -1,0 +1,22 @@
+"""The translations of ONNX operators. Importing this fills the table in `nodes`."""
+
+from anyshape._compiler.onnx_import.operators import (  # noqa: F401
+    attention,
+    control,
+    detection,
+    elementwise,
+    fused,
+    fused_attention,
+    indexing,
+    linear,
+    norms,
+    quantized,
+    recurrent,
+    reductions,
+    resize,
+    sequences,
+    shapes,
+    signal,
+    sources,
+    windows,
+)
