@@ -62,16 +62,17 @@ def _headers(folders: Sequence[Path]) -> bytes:
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted({_ABI_HEADER, *found}))).digest()
 
 
-def _cache_folder() -> Path:
+def cache_folder(kind: str) -> Path:
+    """Where one kind of thing is cached. Raises RuntimeError if the user has no home and has named no folder."""
     if chosen := os.environ.get("ANYSHAPE_CACHE"):
-        return Path(chosen) / "objects"
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "anyshape" / "objects"
+        return Path(chosen) / kind
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "anyshape" / kind
 
 
 def _read_cache(name: str) -> bytes | None:
     """An entry starts with its own digest, so one that is damaged or still being written counts as missing."""
     try:
-        entry = (_cache_folder() / name).read_bytes()
+        entry = (cache_folder("objects") / name).read_bytes()
     except (OSError, RuntimeError):
         return None
     digest, data = entry[:32], entry[32:]
@@ -80,5 +81,5 @@ def _read_cache(name: str) -> bytes | None:
 
 def _write_cache(name: str, data: bytes) -> None:
     with suppress(OSError, RuntimeError):  # without a writable cache, or a home for it, builds are only slower
-        _cache_folder().mkdir(parents=True, exist_ok=True)
-        (_cache_folder() / name).write_bytes(hashlib.sha256(data).digest() + data)
+        cache_folder("objects").mkdir(parents=True, exist_ok=True)
+        (cache_folder("objects") / name).write_bytes(hashlib.sha256(data).digest() + data)

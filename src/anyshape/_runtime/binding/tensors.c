@@ -9,9 +9,8 @@
 #include "dlpack.h"
 #include "tensor.h"
 
-static const int NUMPY_TYPES[ASH_DTYPE_COUNT] = {NPY_BOOL,   NPY_INT8,    NPY_INT16,  NPY_INT32,
-                                                 NPY_INT64,  NPY_UINT8,   NPY_UINT16, NPY_UINT32,
-                                                 NPY_UINT64, NPY_FLOAT32, NPY_FLOAT64};
+static const int NUMPY_TYPES[ASH_DTYPE_COUNT] = {NPY_BOOL,   NPY_INT8,   NPY_INT16,  NPY_INT32,   NPY_INT64,  NPY_UINT8,
+                                                 NPY_UINT16, NPY_UINT32, NPY_UINT64, NPY_FLOAT32, NPY_FLOAT64};
 static const uint8_t DL_CODES[ASH_DTYPE_COUNT] = {DL_BOOL, DL_INT,  DL_INT,  DL_INT,   DL_INT,  DL_UINT,
                                                   DL_UINT, DL_UINT, DL_UINT, DL_FLOAT, DL_FLOAT};
 

@@ -52,8 +52,8 @@ typedef struct ash_table {
   uint64_t (*random_key)(ash_call *call);
   /* Runs the manifest's host function `index`. A result that arrives with NULL data gets its dims, and its storage
    * from `allocate`, from the host. */
-  int32_t (*host)(ash_call *call, int32_t index, const ash_value *arguments, int32_t argument_count,
-                  ash_value *results, int32_t result_count);
+  int32_t (*host)(ash_call *call, int32_t index, const ash_value *arguments, int32_t argument_count, ash_value *results,
+                  int32_t result_count);
   /* Charges the time since the last report to the manifest's step `index`. Called only while profiling. */
   void (*report)(ash_call *call, int32_t index, double flops, double bytes);
   /* libm, in double precision. */

@@ -97,7 +97,8 @@ void ash_block_release(void *block) {
     return;
   }
   lock_cache();
-  while (kept_count == MOST_KEPT || kept_bytes + capacity > MOST_KEPT_BYTES) free(header_of(remove_kept(0))->allocation);
+  while (kept_count == MOST_KEPT || kept_bytes + capacity > MOST_KEPT_BYTES)
+    free(header_of(remove_kept(0))->allocation);
   kept[kept_count++] = (kept_block){block, capacity};
   kept_bytes += capacity;
   unlock_cache();

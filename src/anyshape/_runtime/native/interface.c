@@ -10,7 +10,7 @@ enum { FLAG_MUTATED = 1 };
 /* Once it has failed, a reader gives only values that are safe to go on with. */
 typedef struct reader {
   ash_span rest;
-  bool failed;
+  bool failed, out_of_memory;
 } reader;
 
 static void skip(reader *from, size_t size) {
@@ -45,7 +45,7 @@ static void *start_list(reader *from, int32_t *count, size_t item_size) {
   *count = read_count(from);
   void *items = calloc((size_t)*count + 1, item_size);
   if (!items) {
-    from->failed = true;
+    from->failed = from->out_of_memory = true;
     *count = 0;
   }
   return items;
@@ -82,8 +82,8 @@ static void read_state(reader *from, ash_state_info *state, size_t weight_bytes)
     from->failed |= state->entry_bytes > (int64_t)weight_bytes - state->initial_offset;
 }
 
-bool ash_interface_read(ash_interface *interface, ash_span section, size_t weight_bytes) {
-  reader *from = &(reader){section, false};
+ash_status ash_interface_read(ash_interface *interface, ash_span section, size_t weight_bytes) {
+  reader *from = &(reader){.rest = section};
   interface->signature = read_text(from);
   interface->variant_count = (int32_t)read_number(from, 1, INT32_MAX);
   interface->step_count = (int32_t)read_number(from, 0, INT32_MAX);
@@ -107,7 +107,7 @@ bool ash_interface_read(ash_interface *interface, ash_span section, size_t weigh
 
   interface->host_count = read_count(from);
   interface->first_engine = interface->host_count ? read_text(from) : "";
-  return !from->failed;
+  return from->out_of_memory ? ASH_OUT_OF_MEMORY : from->failed ? ASH_BAD_FILE : ASH_OK;
 }
 
 void ash_interface_free(ash_interface *interface) {

@@ -23,8 +23,8 @@ typedef struct ash_interface {
   const char *first_engine;
 } ash_interface;
 
-/* Returns false if the section is malformed. Free the interface either way. */
-bool ash_interface_read(ash_interface *interface, ash_span section, size_t weight_bytes);
+/* Free the interface whether or not this fails. */
+ash_status ash_interface_read(ash_interface *interface, ash_span section, size_t weight_bytes);
 void ash_interface_free(ash_interface *interface);
 
 #endif

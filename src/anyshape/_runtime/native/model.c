@@ -26,7 +26,9 @@ static ash_status prepare(ash_model *model, ash_error *error) {
   const ash_image *image = &model->image;
   ash_span weights = ash_image_section(image, "", "weights");
   model->weights = weights.bytes;
-  if (!weights.bytes || !ash_interface_read(&model->interface, ash_image_section(image, "", "interface"), weights.size))
+  ash_status status = ash_interface_read(&model->interface, ash_image_section(image, "", "interface"), weights.size);
+  if (status == ASH_OUT_OF_MEMORY) return ash_refuse(error, status, "cannot allocate a model");
+  if (status || !weights.bytes)
     return ash_refuse(error, ASH_BAD_FILE, "%s was altered or damaged: its interface is malformed", image->label);
   for (size_t at = 0; at < sizeof ash_image_header(image)->content_hash; at++)
     snprintf(model->content_hash + 2 * at, 3, "%02x", ash_image_header(image)->content_hash[at]);
