@@ -1,0 +1,133 @@
+"""A check that every call passes is a fact about the whole program, before the check as well as after it."""
+
+from __future__ import annotations
+
+import dataclasses
+from bisect import bisect_left
+from collections.abc import Iterator
+
+from anyshape._compiler.graph import Program, Rewriter, ops, rule
+from anyshape._compiler.graph.binding import observations
+from anyshape._compiler.sizes import Cond, Size, Symbol, bounded, evaluate, lower_bound, size, substitute, upper_bound
+from anyshape._errors import CompileError
+
+_LARGEST = 1 << 40
+
+
+def propagate_checks(program: Program) -> Program | None:
+    """None if the top-level checks say nothing new."""
+    conds = [
+        part
+        for node in program.graph.nodes
+        if isinstance(node.op, ops.Check)
+        for part in (node.op.cond.args if node.op.cond.op == "all" else [node.op.cond])
+    ]
+    return _narrow_inputs(program, conds) or _equate_inputs(program, conds) or _equate_data_sizes(program)
+
+
+def _free_sizes(program: Program) -> list[Symbol]:
+    """A state's size runs through every value from 0, whatever a call requires of it."""
+    states = program.graph.parameters[len(program.inputs) :]
+    return [symbol for symbol in program.sizes if not any(symbol in state.type.symbols for state in states)]
+
+
+def _replaced(program: Program, sizes: dict[Symbol, Size]) -> Program:
+    inputs = [dataclasses.replace(x, symbol=sizes[x.symbol].symbol) if x.symbol in sizes else x for x in program.inputs]
+    return dataclasses.replace(program, graph=Rewriter(program.graph, sizes=sizes).run(), inputs=tuple(inputs))
+
+
+def _narrow_inputs(program: Program, conds: list[Cond]) -> Program | None:
+    numbers = {x.symbol for x in program.inputs}
+    sizes = {}
+    for symbol in _free_sizes(program):
+        narrow = symbol
+        for cond in conds:
+            if cond.symbols == {symbol}:
+                narrow = _narrowed(narrow, substitute(cond, {symbol: narrow}))
+        if narrow is not symbol:
+            sizes[symbol] = size(narrow) if symbol in numbers else bounded(symbol.name, narrow.low, narrow.high)
+    return _replaced(program, sizes) if sizes else None
+
+
+def _narrowed(symbol: Symbol, cond: Cond) -> Symbol:
+    """Cuts from each end of the symbol's range the longest stretch on which the prover refutes the condition."""
+
+    def fails(low: int | None, high: int | None) -> bool:
+        return substitute(cond, {symbol: Symbol(symbol.name, low, high)}).refuted
+
+    low, high = symbol.low, symbol.high
+    values = range(-_LARGEST if low is None else low, (_LARGEST if high is None else min(high, _LARGEST)) + 1)
+    if not values or not cond.symbols:
+        return symbol
+    if not evaluate(cond, {symbol: values[0]}):
+        cut = bisect_left(values, True, key=lambda end: not fails(symbol.low, end))
+        if 0 < cut < len(values) and fails(symbol.low, values[cut - 1]):
+            low, values = values[cut], values[cut:]
+    if not evaluate(cond, {symbol: values[-1]}):
+        cut = bisect_left(values, True, key=lambda start: fails(start, symbol.high))
+        if 0 < cut < len(values) and fails(values[cut], symbol.high):
+            high = values[cut - 1]
+    return Symbol(symbol.name, low, high)
+
+
+def _solutions(cond: Cond, symbols: list[Symbol]) -> Iterator[tuple[Symbol, Size]]:
+    """The ways to solve an equation for one of the symbols, the latest of them first."""
+    for symbol in reversed(symbols) if cond.op == "zero" else ():
+        slope, rest = cond.args[0].split(symbol)
+        if slope in (1, -1) and symbol not in rest.symbols:
+            yield symbol, -slope * rest
+
+
+def _equate_inputs(program: Program, conds: list[Cond]) -> Program | None:
+    """Spells one input size in terms of others, so that the equation is checked on entry."""
+    free = _free_sizes(program)
+    dims = [symbol for symbol in free if all(symbol is not x.symbol for x in program.inputs)]
+    for cond in conds:
+        for symbol, value in _solutions(cond, dims) if cond.symbols <= set(program.sizes) else ():
+            sizes = {symbol: value}
+            if value.symbol in free:
+                other = value.symbol
+                low = max((end for end in (symbol.low, other.low) if end is not None), default=None)
+                high = min((end for end in (symbol.high, other.high) if end is not None), default=None)
+                sizes = dict.fromkeys([symbol, other], size(Symbol(other.name, low, high)))
+            elif value.depth or not _within(value, symbol):
+                continue
+            changed = _replaced(program, sizes)
+            try:
+                observations(changed)
+            except CompileError:  # The remaining dims would not tell each size.
+                continue
+            return changed
+    return None
+
+
+def _within(value: Size, symbol: Symbol) -> bool:
+    above = symbol.low is None or lower_bound(value) >= symbol.low
+    return above and (symbol.high is None or upper_bound(value) <= symbol.high)
+
+
+def _equate_data_sizes(program: Program) -> Program | None:
+    """Once a size that was read from data has been checked to equal earlier ones, later nodes use those."""
+    nodes = program.graph.nodes
+    last_use = {symbol: at for at, node in enumerate(nodes) if not node.op.has_effect for symbol in node.op.symbols}
+    born: list[Symbol] = []
+    solved = {}
+    for at, node in enumerate(nodes):
+        born += node.op.binds
+        if isinstance(node.op, ops.Check):
+            latest = [symbol for symbol in born if symbol in node.op.cond.symbols][-1:]
+            for symbol, value in _solutions(node.op.cond, latest):
+                if last_use.get(symbol, 0) > at:
+                    solved[node] = symbol, value
+                    born.remove(symbol)
+
+    @rule(ops.Check)
+    def use_equation(b: Rewriter, op: ops.Check) -> tuple[()] | None:
+        if b.node not in solved:
+            return None
+        symbol, value = solved[b.node]
+        b.require(op.cond, *op.message)
+        b.define(symbol, b.updated(value))
+        return ()
+
+    return dataclasses.replace(program, graph=Rewriter(program.graph, [use_equation]).run()) if solved else None

@@ -1,0 +1,44 @@
+"""The order in which the rules run."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from anyshape._compiler.graph import Program, prune, rewrite
+from anyshape._compiler.simplify import (
+    algebra,
+    attention,
+    branches,
+    constants,
+    functions,
+    integers,
+    loops,
+    masks,
+    views,
+    weights,
+)
+from anyshape._compiler.simplify.constraints import propagate_checks
+from anyshape._compiler.simplify.slices import push_slices
+
+RULES = (
+    *constants.RULES,
+    *views.RULES,
+    *algebra.RULES,
+    *integers.RULES,
+    *functions.RULES,
+    *attention.RULES,
+    *masks.RULES,
+    *weights.RULES,
+    *branches.RULES,
+    *loops.RULES,
+)
+
+
+def simplify(program: Program) -> Program:
+    program = dataclasses.replace(program, graph=branches.with_distinct_symbols(prune(program.graph)))
+    while True:
+        program = dataclasses.replace(program, graph=rewrite(program.graph, RULES))
+        changed = propagate_checks(program) or push_slices(program)
+        if changed is None:
+            return dataclasses.replace(program, graph=constants.share_constants(program.graph))
+        program = changed

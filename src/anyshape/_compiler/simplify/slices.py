@@ -1,0 +1,74 @@
+"""Computing only the rows that a slice keeps, as when a model reads the first or the last token."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from anyshape._compiler.graph import Attention, Graph, Node, Normalize, Program, Rewriter, Softmax, Value, ops, rule
+from anyshape._compiler.simplify.matching import regions_of, reshaped
+from anyshape._compiler.simplify.rows import Rows, rebuilt, rows_of_inputs
+
+# Fusion already spares the unread part of anything else.
+_COSTLY = (ops.MatMul, Attention, Normalize, Softmax, ops.Reduce, ops.Scan, ops.ArgSort)
+
+
+def push_slices(program: Program) -> Program | None:
+    """None if there is no work to save."""
+    graph = program.graph
+    plans: dict[Node, dict[Node, Rows]] = {}
+    for region in regions_of(graph):
+        local, claimed = set(region.nodes), set[Node]()
+        for node in reversed(region.nodes):
+            if isinstance(node.op, ops.Slice) and node not in claimed:
+                plan = _feeding_only(graph, local, node, node.op)
+                if any(isinstance(member.op, _COSTLY) for member in plan):
+                    plans[node] = plan
+                    claimed.update(plan)
+
+    @rule(ops.Slice)
+    def slice_first(b: Rewriter, op: ops.Slice, x: Value) -> Value | None:
+        return _narrowed(b, op, plans[b.node]) if b.node in plans else None
+
+    return dataclasses.replace(program, graph=Rewriter(graph, [slice_first]).run()) if plans else None
+
+
+def _feeding_only(graph: Graph, local: set[Node], root: Node, cut: ops.Slice) -> dict[Node, Rows]:
+    """The nodes whose other rows nothing reads, each after its users."""
+    (source,) = root.inputs
+    plan: dict[Node, Rows] = {}
+    wanted: dict[Value, list[Rows]] = {}
+    pending = [(source, Rows(cut.axis, source.shape[cut.axis]))] if source.shape[cut.axis] not in (0, 1) else []
+    while pending:
+        value, rows = pending.pop()
+        wanted.setdefault(value, []).append(rows)
+        node = value.node
+        if node is None or node not in local or wanted[value] != [rows] * len(graph.users[value]):
+            continue
+        if isinstance(node.op, Attention) and rows.axis == 2 and (cut.step, value.shape[2]) != (1, rows.count):
+            continue  # A causal offset could not follow the rows.
+        if (found := rows_of_inputs(node, rows)) is not None:
+            plan[node] = rows
+            pending += [(x, inner) for x, inner in zip(node.inputs, found, strict=True) if inner is not None]
+    return plan
+
+
+def _narrowed(b: Rewriter, cut: ops.Slice, plan: dict[Node, Rows]) -> Value:
+    """The work moves down to the slice, since the slice may not move up past a check."""
+    done: dict[Value, Value] = {}
+
+    def kept(value: Value, rows: Rows | None) -> Value:
+        if rows is None or value in done:
+            return done.get(value) or b.copies[value]
+        shape, axis = rows.apart(value.shape)
+        part = b.slice(reshaped(b, b.copies[value], shape), axis, cut.start, cut.length, cut.step)
+        return reshaped(b, part, rows.resized(value.shape, cut.length))
+
+    for node, rows in reversed(plan.items()):
+        b.source = node.source
+        inputs = list(map(kept, node.inputs, rows_of_inputs(node, rows) or ()))
+        if isinstance(node.op, Attention) and node.op.causal is not None and rows.axis == 2:
+            result = b.emit(dataclasses.replace(node.op, causal=node.op.causal + cut.start), *inputs)
+        else:
+            result = rebuilt(b, node, inputs, rows.resized(node.output.shape, cut.length))
+        done[node.output] = result
+    return result

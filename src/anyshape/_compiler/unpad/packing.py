@@ -1,0 +1,81 @@
+"""Moving between padded tensors and packed ones, whose kept tokens lie end to end in a batch of 1."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from anyshape._compiler.graph import Builder, DType, Shape, Value, ops
+from anyshape._compiler.simplify.matching import reshaped
+from anyshape._compiler.sizes import Cond, size
+from anyshape._compiler.unpad.proofs import Layout, Mask
+
+
+class Packing:
+    """Which tokens a call keeps: the real ones of a regular sequence, and every token of any other.
+
+    A sequence is also irregular if it has a value that is not finite in one of `watched`, since 0 times such a value
+    is not 0.
+    """
+
+    def __init__(self, b: Builder, mask: Mask, entries: Value, watched: Sequence[tuple[Value, int | None]]) -> None:
+        self._b, self._mask = b, mask
+        batch, length = mask.batch, mask.length
+        entries = reshaped(b, entries, [batch, length])
+        position = b.iota(length, 1, 2)
+        count = b.reduce("add", b.cast(b.map("eq", entries, mask.real), DType.i64), [1], keep=True)
+        is_real = b.map("lt", position, b.map("max", count, 1))
+        expected = b.map("where", is_real, b.scalar(mask.real, entries.dtype), 1 - mask.real)
+        regular = b.reduce("min", b.map("eq", entries, expected), [1], keep=True)
+        for value, axis in watched:
+            finite = b.map("lt", b.map("abs", value), value.dtype.highest)
+            finite = b.reduce("min", finite, [other for other in range(value.rank) if other != axis])
+            regular = b.map("and", regular, reshaped(b, finite, [batch, 1]))
+
+        lengths = b.map("where", regular, count, length)
+        ends = b.emit(ops.Scan("add", 0), lengths)
+        self._kept = b.map("lt", position, lengths)
+        self._slots = b.map("where", self._kept, b.map("add", b.map("sub", ends, lengths), position), 0)
+        self.offsets = b.concat([b.constant([0], DType.i64), reshaped(b, ends, [batch])], 0)
+        all_regular = b.item(b.reduce("min", regular, [0, 1]))
+        assert isinstance(all_regular, Cond)
+        self.all_regular = all_regular
+
+        flat = b.nonzero(self._kept)
+        (self.total,) = flat.shape
+        self._coordinates = [flat] if batch == 1 else [b.map("div", flat, length), b.map("rem", flat, length)]
+
+    def shape(self, padded: Shape, layout: Layout) -> Shape:
+        shape = layout.tokens.resized(padded, self.total)
+        return shape if layout.sequences is None else layout.sequences.resized(shape, size(1))
+
+    def pack(self, x: Value, layout: Layout) -> Value:
+        b = self._b
+        shape, sequences, tokens = _apart(x.shape, layout)
+        source = reshaped(b, x, shape)
+        if sequences is not None:
+            tokens -= sequences < tokens
+            source = b.move_axis(source, sequences, tokens)
+        return reshaped(b, b.gather(source, tokens, *self._coordinates), self.shape(x.shape, layout))
+
+    def unpack(self, x: Value, padded: Shape, layout: Layout) -> Value:
+        """Tokens that were not kept become 0."""
+        b = self._b
+        shape, sequences, tokens = _apart(padded, layout)
+        shape = ops.with_dim(shape, tokens, self.total)
+        if sequences is not None:
+            shape, tokens = shape[:sequences] + shape[sequences + 1 :], tokens - (sequences < tokens)
+        spread = b.gather(reshaped(b, x, shape), tokens, self._slots)
+        kept = reshaped(b, self._kept, [*self._kept.shape, *[1] * (spread.rank - tokens - 2)])
+        result = b.map("where", kept, spread, 0)
+        return reshaped(b, result if sequences is None else b.move_axis(result, tokens, sequences), padded)
+
+
+def _apart(shape: Shape, layout: Layout) -> tuple[Shape, int | None, int]:
+    """A shape in which sequences and tokens each have an axis of their own, and those axes."""
+    split, tokens = layout.tokens.apart(shape)
+    if layout.sequences is None:
+        return split, None, tokens
+    rows = layout.sequences.reshaped(shape, split)
+    assert rows is not None
+    finer, sequences = rows.apart(split)
+    return finer, sequences, tokens + (len(finer) - len(split) if rows.axis < tokens else 0)
