@@ -1,0 +1,91 @@
+"""The onnx package's operator tests, with every dim of every input made a symbol of its own."""
+
+import functools
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+import anyshape
+from anyshape._compiler.graph import evaluate_program, verify
+from anyshape._compiler.onnx_import import import_onnx
+from anyshape._compiler.simplify import simplify
+
+PLAIN_TYPES = {
+    getattr(TensorProto, name)
+    for name in "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 FLOAT DOUBLE".split()
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: str  # "passed", "refused" or "wrong"
+    detail: str = ""
+
+
+@functools.cache
+def cases():
+    """Those in the default domain whose inputs and outputs are plain numeric tensors."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return {case.name: case for case in load_model_tests(kind="node") if is_plain(case)}
+
+
+def is_plain(case):
+    graph = case.model.graph
+    # Bernoulli's tests expect the numbers of numpy's own generator.
+    return (
+        not case.name.startswith("test_bernoulli")
+        and all(opset.domain == "" for opset in case.model.opset_import)
+        and all(value.type.tensor_type.elem_type in PLAIN_TYPES for value in (*graph.input, *graph.output))
+    )
+
+
+def with_symbolic_dims(model):
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    for value in (*copy.graph.input, *copy.graph.output, *copy.graph.value_info):
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
+    return copy
+
+
+def natively(model):
+    from anyshape import onnx_backend
+
+    return onnx_backend.prepare(model).run
+
+
+def in_numpy(model):
+    """Everything but the back end, at a small part of the cost."""
+    program = simplify(import_onnx(model))
+    verify(program, "simplify")
+    types = [helper.tensor_dtype_to_np_dtype(output.type.tensor_type.elem_type) for output in model.graph.output]
+
+    def run(inputs):
+        widened = [x.astype(np.float32) if x.dtype == np.float16 else x for x in inputs]
+        results = evaluate_program(program, widened)
+        return [x.astype(dtype) if dtype == np.float16 else x for x, dtype in zip(results, types, strict=True)]
+
+    return run
+
+
+def outcome(case, prepare, symbolic=True):
+    try:
+        with np.errstate(all="ignore"):
+            run = prepare(with_symbolic_dims(case.model) if symbolic else case.model)
+            for inputs, expected in case.data_sets:
+                Runner.assert_similar_outputs(arrays(expected), run(arrays(inputs)), case.rtol, case.atol)
+    except (anyshape.CompileError, anyshape.InputError) as error:
+        return Outcome("refused", str(error))
+    except AssertionError as error:
+        return Outcome("wrong", " ".join(str(error).split()))
+    return Outcome("passed")
+
+
+def arrays(items):
+    return [numpy_helper.to_array(x) if isinstance(x, TensorProto) else np.asarray(x) for x in items]
