@@ -5,6 +5,7 @@ the multiplications of the direct algorithm, so Winograd can exceed the machine'
 """
 
 import ctypes
+import dataclasses
 import math
 import sys
 import time
@@ -33,8 +34,14 @@ def matmul(rows, columns, depth, weights="f32"):
     return harness.matmul(a, packed, columns), 2 * rows * columns * depth
 
 
-def convolution(size, channels, columns, taps, stride=1, groups=1, pack=kernels.pack_filter):
+def convolution(size, channels, columns, taps, stride=1, groups=1, density=1):
     image, weight = harness.noise(1, *size, channels), harness.noise(columns, channels // groups, *[taps] * len(size))
+    image[np.random.default_rng(0).random(image.shape) >= density] = 0
+
+    def pack(weight, form):
+        guess = tuple(side // stride for side in size)
+        return kernels.pack_filter(weight, dataclasses.replace(form, rectified=density < 1, typical_output=guess))
+
     launch = harness.convolution(image, weight, stride=stride, pads=(taps // 2,) * 2, groups=groups, pack=pack)
     return launch, 2 * math.prod(launch.result_shape[:-1]) * weight.size
 

@@ -86,4 +86,14 @@ def test_chosen_winograd_is_accurate_and_keeps_its_bits(library, channels, colum
 def test_infinite_weights_are_not_transformed():
     weight = noise(64, 64, 3, 3)
     weight[0, 0, 0, 0] = np.inf
-    assert pack_filter(weight, ConvolutionForm(64, 64, 1, (3, 3), (1, 1), (1, 1))).format is Format.F32
+    assert pack_filter(weight, ConvolutionForm(64, 64, 1, (3, 3), (1, 1), (1, 1))).format is Format.NONFINITE_F32
+
+
+@pytest.mark.parametrize(("taps", "dilation"), [(3, 2), (5, 6), (7, 3), (7, 12)])
+def test_dilated_winograd(library, taps, dilation):
+    for channels, length in [(40, 1), (40, 700), (400, 150)]:
+        image, weight = noise(2, length, channels), noise(channels, channels, taps)
+        options = {"dilation": dilation, "pads": (taps // 2 * dilation,) * 2}
+        launch = convolution(image, weight, threads=2, **options)
+        assert launch.args.filter.format == Format.WINOGRAD
+        assert_close(launch.run(library), reference(image, weight, **options), 2e-5)

@@ -71,8 +71,25 @@ def test_packing_picks_the_narrowest_type_and_loses_nothing(library, format):
     matrix[:6, 0] = [np.inf, -np.inf, -0.0, 3e-7, -6e-5, 65504]
     matrix = rounded(matrix, format)
     packed = pack_matrix(matrix)
-    assert (packed.format, packed.error) == (format, 0)
+    assert (packed.format, packed.error) == (Format.NONFINITE_F32 if format is Format.F32 else format, 0)
     assert_same_bits(unpack(library, packed, 70, 37), matrix)
+
+
+@pytest.mark.parametrize("density", [0, 0.02, 0.2])
+def test_skipping_zeros_changes_no_bit(library, density):
+    for rows, columns, depth in [(8, 128, 64), (150, 300, 77), (49, 256, 1100)]:
+        a, b = noise(rows, depth), noise(depth, columns, seed=1)
+        a *= np.random.default_rng(0).random(a.shape) < density
+        a[1, 5], a[2, -1], a[3], b[0, 0] = np.nan, np.inf, 0, -1e-30
+        a[3, 0] = 1e-30  # this sum underflows to -0
+        assert_same_bits(matmul(a, pack_matrix(b), columns, threads=2).run(library), matmul(a, b).run(library))
+
+
+def test_zeros_are_not_skipped_past_an_infinite_weight(library):
+    b = noise(64, 128)
+    b[3, 7] = np.inf
+    got = matmul(fenced(np.zeros((20, 64), np.float32)), pack_matrix(b), 128).run(library)
+    np.testing.assert_array_equal(np.isnan(got), np.broadcast_to(np.arange(128) == 7, got.shape))
 
 
 def test_one_precise_weight_keeps_a_matrix_wide():

@@ -13,8 +13,11 @@ from anyshape._compiler.kernels.winograd import Algorithm, algorithms, transform
 
 # Costs, in multiplications that take as long.
 _WEIGHT_COST = 14  # reading one float from memory
-_TERM_COST = 2.5  # one term of a transform, for one channel
-_GATHER_COST = 4  # copying one value of a patch
+_POINT_COST = 12  # transforming one point of one channel
+_GATHER_COST = 3  # copying one value of a patch
+_RECTIFIED_COST = 0.7  # one product whose input comes from a ReLU, and so may be skipped
+
+_WIDEST_DILATION = 12
 
 # Networks stack dozens of layers with small kernels, but only a few with large ones.
 _MOST_ERROR_GROWTH_PER_TAP = 1.3
@@ -31,6 +34,10 @@ class ConvolutionForm:
     kernel: tuple[int, ...]
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
+    rectified: bool = False
+    """Whether the input comes from a ReLU, so that the direct algorithm can skip about half of it."""
+    typical_output: tuple[int, ...] | None = None
+    """A guess at the output's spatial size."""
 
     @property
     def depthwise(self) -> bool:
@@ -65,7 +72,9 @@ def pack_filter(weight: NDArray[Any], form: ConvolutionForm, *, quantize: bool =
 
 def choose_winograd(form: ConvolutionForm) -> tuple[Algorithm, Algorithm] | None:
     """The cheapest algorithm that is accurate enough, if it clearly beats the direct one."""
-    if form.groups > 1 or len(form.kernel) > 2 or set(form.dilations) != {1}:
+    if form.groups > 1 or len(form.kernel) > 2:
+        return None
+    if max(form.dilations) > (_WIDEST_DILATION if form.strides == (1,) else 1):
         return None
     if min(form.channels, form.output_channels) < PANEL:
         return None
@@ -85,7 +94,10 @@ def _last_two(values: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _typical_output(form: ConvolutionForm) -> tuple[float, float]:
-    """The real size may not be used, but networks halve an image's side whenever they double its channels."""
+    if form.typical_output:
+        height, width = _last_two(form.typical_output)
+        return max(height, 1), max(width, 1)
+    # Networks halve an image's side whenever they double its channels.
     side = max(5000 / math.sqrt(form.channels * form.output_channels), 8)
     return (1, 512) if len(form.kernel) == 1 else (side, side)
 
@@ -97,18 +109,14 @@ def _product_cost(rows: float, weights: int) -> float:
 
 def _direct_cost(form: ConvolutionForm) -> float:
     pixels = math.prod(_typical_output(form))
-    return _product_cost(pixels, form.depth * form.output_channels) + _GATHER_COST * pixels * form.depth
+    rows = pixels * (_RECTIFIED_COST if form.rectified and form.output_channels >= 4 * PANEL else 1)
+    return _product_cost(rows, form.depth * form.output_channels) + _GATHER_COST * pixels * form.depth
 
 
 def _winograd_cost(form: ConvolutionForm, down: Algorithm, across: Algorithm) -> float:
-    def terms(first: NDArray[np.float64], second: NDArray[np.float64]) -> int:
-        return int(np.count_nonzero(first) * second.shape[1] + np.count_nonzero(second) * len(first))
-
     # On average, half of the last tile along each axis is wasted.
     sides = zip(_typical_output(form), (down.outputs, across.outputs))
     tiles = math.prod((side + (outputs - 1) / 2) / outputs for side, outputs in sides)
-    transforms = form.channels * terms(across.input, down.input) + form.output_channels * terms(
-        across.output, down.output
-    )
-    weights = down.points * across.points * form.channels * form.output_channels
-    return _product_cost(tiles, weights) + _TERM_COST * tiles * transforms
+    points = down.points * across.points
+    transforms = _POINT_COST * tiles * points * (form.channels + form.output_channels)
+    return _product_cost(tiles, points * form.channels * form.output_channels) + transforms

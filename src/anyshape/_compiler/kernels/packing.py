@@ -18,11 +18,12 @@ class Format(enum.IntEnum):
     STRIDED = 0
     WINOGRAD = 1
     F32 = 2
-    BF16 = 3
-    F16 = 4
-    SCALED_I8 = 5
-    I16_PAIRS = 6
-    I8_PAIRS = 7
+    NONFINITE_F32 = 3
+    BF16 = 4
+    F16 = 5
+    SCALED_I8 = 6
+    I16_PAIRS = 7
+    I8_PAIRS = 8
 
     @property
     def c_name(self) -> str:
@@ -53,7 +54,7 @@ def pack_matrix(matrix: NDArray[Any], *, quantize: bool = False) -> PackedMatrix
 
 
 def pack_float32_matrix(matrix: NDArray[np.float32]) -> PackedMatrix:
-    return PackedMatrix(_as_bytes(_panels(matrix)), Format.F32)
+    return PackedMatrix(_as_bytes(_panels(matrix)), Format.F32 if np.isfinite(matrix).all() else Format.NONFINITE_F32)
 
 
 def pack_integer_matrix(matrix: NDArray[np.integer[Any]]) -> PackedMatrix:

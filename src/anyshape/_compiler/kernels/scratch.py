@@ -13,7 +13,7 @@ from anyshape._compiler.sizes import Size, SizeLike, ceil_div, minimum, product
 _FLOAT = 4
 _BLOCK_ROWS, _BLOCK_COLUMNS, _COPIED_DEPTH, _COLUMN_UNIT = 144, 256, 256, 32  # matmul.c
 _DEPTHWISE_PIXELS, _DEPTHWISE_CHANNELS = 32, 128  # depthwise.c
-_SHARED_TILES, _OWN_TILES, _TILE_COLUMNS, _RUN_PIXELS = 72, 24, 64, 32  # winograd.c
+_SHARED_TILES, _OWN_TILES, _TILE_COLUMNS = 72, 24, 64  # winograd.c
 _MOST_CACHED_WEIGHTS = 1 << 20  # winograd.c
 _KEY_BLOCK, _TASK_ROWS, _SCORE_ROWS = 128, 192, 24  # attention.c
 
@@ -57,8 +57,8 @@ def _winograd_scratch(
     threads: SizeLike,
 ) -> Size:
     height, width = (1, *output_size)[-2:]
-    points = down.points * across.points
-    tiles = batch * ceil_div(height, down.outputs) * ceil_div(width, across.outputs)
+    points, spread = down.points * across.points, form.dilations[-1]
+    tiles = batch * ceil_div(height, down.outputs) * ceil_div(width, across.outputs * spread) * spread
     if points * form.channels * form.output_channels <= _MOST_CACHED_WEIGHTS:
         # Each thread transforms its own tiles.
         rows, copies = minimum(tiles, _OWN_TILES), threads
@@ -66,8 +66,7 @@ def _winograd_scratch(
         rows, copies = minimum(tiles, _SHARED_TILES), 1
     inputs = points * (rows * _padded(form.channels) + PANEL)
     sums = points * (rows * _TILE_COLUMNS + PANEL)
-    pixels = down.outputs * _RUN_PIXELS * _TILE_COLUMNS
-    return _FLOAT * (copies * inputs + threads * (sums + pixels))
+    return _FLOAT * (copies * inputs + threads * sums)
 
 
 def _padded(size: SizeLike) -> Size:

@@ -25,9 +25,17 @@ _POINTS = {
     9: (7 / 16, 13 / 16, 5 / 4, 9 / 4),
 }
 
-_TERM = np.dtype([("column", "<i4"), ("factor", "<f4")])
-_ROW = np.dtype([("count", "<i4"), ("terms", _TERM, MOST_POINTS)])
-_TRANSFORM = np.dtype([("rows", "<i4"), ("columns", "<i4"), ("row", _ROW, MOST_POINTS)])
+# The structures of transforms.h.
+_MOST_PHASES, _MOST_PAIRS, _MOST_OUTPUTS = 3, 4, 8
+_PHASE = np.dtype(
+    [
+        ("points_and_taps", "<i4", 2),
+        ("all_pairs", "<f4", _MOST_PAIRS),
+        ("other_pairs", "<f4", (_MOST_PAIRS, _MOST_PAIRS)),
+        ("powers", "<f4", (_MOST_OUTPUTS, _MOST_PAIRS)),
+    ]
+)
+_AXIS = np.dtype([("sizes", "<i4", 5), ("phases", _PHASE, _MOST_PHASES)])
 
 Matrix = NDArray[np.float64]
 
@@ -39,6 +47,7 @@ class Algorithm:
     input: Matrix
     filter: Matrix
     output: Matrix
+    stride: int = 1
 
     @property
     def points(self) -> int:
@@ -58,19 +67,21 @@ class Algorithm:
 @functools.cache
 def algorithms(taps: int, stride: int) -> list[Algorithm]:
     """Those that the kernel can run, by rising tile size."""
+    if min(taps, stride) > _MOST_PHASES:
+        return []
     if taps <= stride:
-        return [_interleave(1, taps, stride)] if taps <= MOST_POINTS else []
+        return [_interleave(1, taps, stride)]
     longest_phase = -(-taps // stride)
     return [
         _interleave(outputs, taps, stride)
-        for outputs in range(2, MOST_POINTS)
+        for outputs in range(2, _MOST_OUTPUTS + 1)
         if outputs + longest_phase - 2 in _POINTS and stride * (outputs - 1) + taps <= MOST_POINTS
     ]
 
 
 def transform_filter(weight: NDArray[np.float32], down: Algorithm, across: Algorithm) -> NDArray[np.uint8]:
     """The filter_header of winograd.c, then `weight[columns, channels, height, width]` as a matrix for each point."""
-    header = b"".join(_sparse(matrix) for matrix in (down.input, across.input, down.output, across.output))
+    header = _describe(down) + _describe(across)
     pieces = [np.frombuffer(header + bytes(-len(header) % 64), np.uint8)]
     both_axes = np.kron(down.filter, across.filter)
     for start in range(0, len(weight), 16):
@@ -93,11 +104,12 @@ def _interleave(outputs: int, taps: int, stride: int) -> Algorithm:
         np.vstack([spread(part.input, phase, stride * (outputs - 1) + taps) for phase, part in enumerate(phases)]),
         np.vstack([spread(part.filter, phase, taps) for phase, part in enumerate(phases)]),
         np.hstack([part.output for part in phases]),
+        stride,
     )
 
 
 def _toom_cook(outputs: int, taps: int) -> Algorithm:
-    """The transpose of multiplying two polynomials by evaluation and Lagrange interpolation, with a point at infinity."""
+    """The transpose of multiplying two polynomials by evaluation and interpolation, with a point at infinity."""
     if taps == 1:
         return Algorithm(np.eye(outputs), np.ones((outputs, 1)), np.eye(outputs))
     count = outputs + taps - 2
@@ -113,11 +125,19 @@ def _toom_cook(outputs: int, taps: int) -> Algorithm:
     return Algorithm(interpolate, evaluate(taps) / denominators[:, None], evaluate(outputs).T)
 
 
-def _sparse(matrix: Matrix) -> bytes:
-    table = np.zeros((), _TRANSFORM)
-    table["rows"], table["columns"] = matrix.shape
-    for index, row in enumerate(matrix):
-        (columns,) = row.nonzero()
-        table["row"]["count"][index] = len(columns)
-        table["row"]["terms"][index, : len(columns)] = list(zip(columns, row[columns]))
-    return table.tobytes()
+def _describe(algorithm: Algorithm) -> bytes:
+    taps, stride, outputs = algorithm.filter.shape[1], algorithm.stride, algorithm.outputs
+    axis = np.zeros((), _AXIS)
+    axis["sizes"] = algorithm.points, algorithm.input.shape[1], outputs, stride, min(stride, taps)
+    for index, phase in enumerate(axis["phases"][: min(stride, taps)]):
+        phase_taps = len(range(index, taps, stride))
+        phase["points_and_taps"] = outputs + phase_taps - 1, phase_taps
+        if phase_taps == 1:
+            continue
+        pairs = np.array(_POINTS[outputs + phase_taps - 2], np.float64)
+        count = len(pairs)
+        phase["all_pairs"][:count] = polynomial.polyfromroots(pairs**2)[:-1]
+        for pair in range(count):
+            phase["other_pairs"][pair, : count - 1] = polynomial.polyfromroots(np.delete(pairs, pair) ** 2)[:-1]
+        phase["powers"][:, :count] = np.vander(pairs, _MOST_OUTPUTS, increasing=True).T
+    return axis.tobytes()

@@ -21,6 +21,7 @@ enum {
   ASH_STRIDED,     /* float, with any strides */
   ASH_WINOGRAD,    /* a transformed filter, written by winograd.py */
   ASH_F32,
+  ASH_NONFINITE_F32, /* the same, with an infinity or a NaN somewhere */
   ASH_BF16,
   ASH_F16,
   ASH_SCALED_I8,   /* each ASH_SCALE_GROUP rows of a panel follow a row of float scales */
@@ -39,7 +40,7 @@ typedef struct ash_matrix {
 /* Element (k, column) of a packed float matrix, for looking up embeddings in a tied weight. */
 ASH_INLINE float ash_packed_element(const void *data, int64_t format, int64_t depth, int64_t k, int64_t column) {
   int64_t panel = column / ASH_PANEL, lane = column % ASH_PANEL, index = (panel * depth + k) * ASH_PANEL + lane;
-  if (format == ASH_F32) return ((const float *)data)[index];
+  if (format == ASH_F32 || format == ASH_NONFINITE_F32) return ((const float *)data)[index];
   if (format == ASH_BF16) return ash_float_from_bits((uint32_t)((const uint16_t *)data)[index] << 16);
   if (format == ASH_F16) return ash_float_from_half(((const uint16_t *)data)[index]);
   int64_t group = panel * ((depth + ASH_SCALE_GROUP - 1) / ASH_SCALE_GROUP) + k / ASH_SCALE_GROUP;

@@ -5,31 +5,29 @@ typedef struct position {
   int64_t z, y, x;
 } position;
 
-/* Copies values `from` to `from + count` of one row of a patch: kernel[2] pixels of `channels` values each. */
-ASH_INLINE void gather_line(const ash_convolution_args *args, const float *line, int64_t x, int64_t channels,
-                            int64_t from, int64_t count, float *target) {
-  const int64_t width = args->input_size[2], dilation = args->dilation[2];
-  if (x >= 0 && x + args->kernel[2] <= width && dilation == 1 && channels == args->pixel_stride) {
-    copy_floats(target, line + x * channels + from, count);
-    return;
-  }
-  x += from / channels * dilation;
-  for (int64_t channel = from % channels; count > 0; channel = 0, x += dilation) {
-    int64_t length = min(count, channels - channel);
-    if (x >= 0 && x < width) {
-      copy_floats(target, line + x * args->pixel_stride + channel, length);
+/* Copies the same piece of the patches of `pixels` neighbours: values `from` to `from + count` of a stretch of `taps`
+ * adjacent input pixels, which for the first neighbour starts at `x`. */
+static void gather_piece(const ash_convolution_args *args, const float *line, int64_t x, int64_t taps, int64_t from,
+                         int64_t count, int64_t pixels, float *target, int64_t stride) {
+  const int64_t width = args->input_size[2], step = args->stride[2], pixel_stride = args->pixel_stride;
+  for (int64_t i = 0; i < pixels; i++, x += step, target += stride) {
+    const float *source = line + x * pixel_stride + from;
+    if (x >= 0 && x + taps <= width) {
+      copy_floats(target, source, count);
     } else {
-      fill_floats(target, 0, length);
+      const int64_t first = max(0, -x * pixel_stride - from), end = min(count, (width - x) * pixel_stride - from);
+      fill_floats(target, 0, count);
+      if (first < end) copy_floats(target + first, source + first, end - first);
     }
-    target += length;
-    count -= length;
   }
 }
 
 static void gather_patches(const void *source, int64_t group, span rows, span depth, float *block, int64_t stride) {
-  const ash_convolution_args local = *(const ash_convolution_args *)source, *args = &local;
-  const int64_t *in = args->input_size, *out = args->output_size;
-  const int64_t channels = args->channels / args->groups, line_values = args->kernel[2] * channels;
+  const ash_convolution_args *args = source;
+  const int64_t *in = args->input_size, *out = args->output_size, *kernel = args->kernel;
+  const int64_t channels = args->channels / args->groups;
+  const int64_t adjacent_taps = args->dilation[2] == 1 && channels == args->pixel_stride ? kernel[2] : 1;
+  const int64_t stretch = adjacent_taps * channels;
 
   /* Pixels that share an output row share the lines of input that they read. */
   for (int64_t done = 0, run; done < rows.length; done += run) {
@@ -38,19 +36,18 @@ static void gather_patches(const void *source, int64_t group, span rows, span de
     run = min(rows.length - done, out[2] - at.x);
 
     for (int64_t k = 0, count; k < depth.length; k += count) {
-      const int64_t line_number = (depth.start + k) / line_values, from = (depth.start + k) % line_values;
-      const int64_t z = at.z * args->stride[0] - args->padding[0] + line_number / args->kernel[1] * args->dilation[0];
-      const int64_t y = at.y * args->stride[1] - args->padding[1] + line_number % args->kernel[1] * args->dilation[1];
+      const int64_t first_tap = (depth.start + k) / stretch * adjacent_taps, from = (depth.start + k) % stretch;
+      const position tap = {first_tap / kernel[2] / kernel[1], first_tap / kernel[2] % kernel[1], first_tap % kernel[2]};
+      const int64_t z = at.z * args->stride[0] - args->padding[0] + tap.z * args->dilation[0];
+      const int64_t y = at.y * args->stride[1] - args->padding[1] + tap.y * args->dilation[1];
+      const int64_t x = at.x * args->stride[2] - args->padding[2] + tap.x * args->dilation[2];
       float *target = block + done * stride + k;
-      count = min(depth.length - k, line_values - from);
+      count = min(depth.length - k, stretch - from);
       if (z < 0 || z >= in[0] || y < 0 || y >= in[1]) {
         for (int64_t i = 0; i < run; i++) fill_floats(target + i * stride, 0, count);
-        continue;
-      }
-      const float *line = args->input + ((image * in[0] + z) * in[1] + y) * in[2] * args->pixel_stride;
-      for (int64_t i = 0; i < run; i++) {
-        int64_t x = (at.x + i) * args->stride[2] - args->padding[2];
-        gather_line(args, line + group * channels, x, channels, from, count, target + i * stride);
+      } else {
+        const float *line = args->input + ((image * in[0] + z) * in[1] + y) * in[2] * args->pixel_stride;
+        gather_piece(args, line + group * channels, x, adjacent_taps, from, count, run, target, stride);
       }
     }
   }

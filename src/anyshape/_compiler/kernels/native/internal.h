@@ -8,10 +8,17 @@
 enum {
   PANEL_VECTORS = ASH_PANEL / LANES,
   PANEL_ROW_BYTES = ASH_PANEL * sizeof(float),
-  WIDEST_TILE = 4, /* panels */
+  WIDEST_TILE = 4,  /* panels */
+  BLOCK_ROWS = 144, /* scratch.py repeats it */
+  CACHE_LINE = 64,
+  SKIPPING_COLUMNS = 8 * LANES, /* zeros are skipped for this many columns at a time */
   /* Below this many multiplications, waking other threads costs more than it saves. */
   SMALLEST_SHARED_WORK = 1 << 18,
 };
+
+#define NO_UNROLL _Pragma("GCC unroll 1")
+/* Hides a pointer's origin, so that the compiler keeps it in a register instead of deriving it again at each use. */
+#define KEEP_IN_REGISTER(pointer) __asm__("" : "+r"(pointer))
 
 ASH_INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 ASH_INLINE int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
@@ -47,13 +54,16 @@ ASH_INLINE void copy_floats(float *target, const float *source, int64_t count) {
     }
     return;
   }
-  for (int64_t i = 0; i + LANES < count; i += LANES) vec_store(target + i, vec_load(source + i));
+  NO_UNROLL for (int64_t i = 0; i + LANES < count; i += LANES) vec_store(target + i, vec_load(source + i));
   vec_store(target + count - LANES, vec_load(source + count - LANES));
 }
 
 ASH_INLINE void fill_floats(float *target, float value, int64_t count) {
   for (int64_t i = 0; i < count; i++) target[i] = value;
 }
+
+/* A sum that has underflowed to -0 is the only one that adding a zero can change. */
+ASH_INLINE vec without_negative_zero(vec sums) { return sums + 0.0f; }
 
 /* Bytes in `depth` rows of a packed panel. In the PAIRS formats a row is a pair. */
 ASH_INLINE int64_t panel_bytes(int64_t format, int64_t depth) {
@@ -80,6 +90,9 @@ typedef struct block_product {
 } block_product;
 
 void ash_multiply_block(const block_product *product);
+
+/* The same, for at most BLOCK_ROWS rows and finite ASH_F32 weights. */
+void ash_multiply_skipping_zeros(const block_product *product);
 
 /* Copies source[depth, columns] into ASH_F32 panels, with zeros after the last column. */
 void ash_pack_panels(float *panels, const float *source, int64_t depth, int64_t columns, int64_t depth_stride,

@@ -1,32 +1,30 @@
 /* Cuts a product into blocks that fit the cache, and shares them among threads. */
 #include "internal.h"
 
-#ifdef TUNE
-extern int64_t T[];
-#else
-#define T ((const int64_t[]){144, 256, 36864, 4, 32768, 48})
-#endif
-/* scratch.py repeats the first four. */
+/* scratch.py repeats the first three. */
 enum {
-  BLOCK_ROWS = 144,
   BLOCK_COLUMNS = 256,
   COPIED_DEPTH = 256, /* the depth of a block when either side is copied first */
   COLUMN_UNIT = 32,
+  CACHED_FLOATS = 36864, /* of either side, in L2 */
+  SHORT_BLOCK_ROWS = 48,
 };
 
 typedef struct plan {
   const ash_matmul_args *args;
   row_gatherer gather;
+  int64_t format;        /* as the tiles know it */
   int64_t depth, a_unit; /* the exact formats count pairs of int16 */
+  int64_t column_unit;
   int64_t row_blocks, column_blocks, block_depth;
   int64_t b_panel_bytes;
   int64_t sums_floats, gathered_floats, thread_floats;
 } plan;
 
 static span columns_of(const plan *p, int64_t block) {
-  span units = even_share(divide_up(p->args->columns, COLUMN_UNIT), p->column_blocks, block);
-  int64_t start = units.start * COLUMN_UNIT;
-  return (span){start, min(units.length * COLUMN_UNIT, p->args->columns - start)};
+  span units = even_share(divide_up(p->args->columns, p->column_unit), p->column_blocks, block);
+  int64_t start = units.start * p->column_unit;
+  return (span){start, min(units.length * p->column_unit, p->args->columns - start)};
 }
 
 static void multiply_strided(block_product part, const ash_matrix *b, const float *source, int64_t columns,
@@ -66,7 +64,7 @@ static void multiply_task(const void *context, int64_t task, int32_t thread) {
   float *sums = (float *)args->scratch + thread * p->thread_floats, *gathered = sums + p->sums_floats;
 
   block_product part = {
-      .format = b->format,
+      .format = p->format,
       .b_panel_bytes = p->b_panel_bytes,
       .c = sums,
       .c_stride = round_up(columns.length, ASH_PANEL),
@@ -91,12 +89,12 @@ static void multiply_task(const void *context, int64_t task, int32_t thread) {
     } else {
       const char *matrix = (const char *)b->data + b_offset * divide_up(args->columns, ASH_PANEL) * p->b_panel_bytes;
       const char *first = matrix + columns.start / ASH_PANEL * p->b_panel_bytes;
-      part.b = first + panel_bytes(b->format, k);
+      part.b = first + panel_bytes(p->format, k);
       /* A thread's tasks are mostly consecutive. */
       int wraps = column_block + 1 == p->column_blocks && p->row_blocks > 1;
       const char *next_task = wraps ? matrix : first + part.panels * p->b_panel_bytes;
-      part.next_b = k + part.depth < p->depth ? part.b + panel_bytes(b->format, part.depth) : next_task;
-      ash_multiply_block(&part);
+      part.next_b = k + part.depth < p->depth ? part.b + panel_bytes(p->format, part.depth) : next_task;
+      (b->format == ASH_F32 ? ash_multiply_skipping_zeros : ash_multiply_block)(&part);
     }
     k += part.depth;
   } while (k < p->depth);
@@ -105,10 +103,10 @@ static void multiply_task(const void *context, int64_t task, int32_t thread) {
 
 /* Wants a few tasks for each thread, and the same number for all. */
 static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
-  const int64_t rows = p->args->rows, units = divide_up(p->args->columns, COLUMN_UNIT);
+  const int64_t rows = p->args->rows, units = divide_up(p->args->columns, p->column_unit);
   for (;;) {
     int64_t tasks = batches * p->row_blocks * p->column_blocks;
-    if (tasks >= 16 * threads || (tasks >= T[3] * threads && tasks % threads == 0)) return;
+    if (tasks >= 16 * threads || (tasks >= 4 * threads && tasks % threads == 0)) return;
     /* Each block of columns gathers its rows anew, and each block of rows reads the weights anew. */
     int prefers_rows = p->gather && rows / p->row_blocks >= 8 * TILE_ROWS;
     if (p->column_blocks < units && !prefers_rows) {
@@ -129,7 +127,9 @@ void ash_gathered_matmul(ash_call *call, const ash_matmul_args *args, row_gather
 
   plan p = {.args = args, .gather = gather, .a_unit = args->b.format >= ASH_I16_PAIRS ? 2 : 1};
   p.depth = divide_up(args->depth, p.a_unit);
-  p.b_panel_bytes = panel_bytes(args->b.format, p.depth);
+  p.format = args->b.format == ASH_NONFINITE_F32 ? ASH_F32 : args->b.format;
+  p.b_panel_bytes = panel_bytes(p.format, p.depth);
+  p.column_unit = args->b.format == ASH_F32 && columns % SKIPPING_COLUMNS == 0 ? SKIPPING_COLUMNS : COLUMN_UNIT;
 
   const int64_t copied_depth = min(round_up(p.depth, ASH_PANEL), COPIED_DEPTH);
   p.sums_floats = min(rows, BLOCK_ROWS) * min(round_up(columns, ASH_PANEL), BLOCK_COLUMNS);
@@ -137,13 +137,13 @@ void ash_gathered_matmul(ash_call *call, const ash_matmul_args *args, row_gather
   p.thread_floats = p.sums_floats + p.gathered_floats + (strided ? copied_depth * COLUMN_UNIT : 0);
 
   /* Weights that stay in the cache cost little to read again, and short blocks reach the epilogue from L1. */
-  p.row_blocks = divide_up(rows, !strided && p.depth * columns <= T[4] ? T[5] : T[0]);
-  p.column_blocks = divide_up(columns, T[1]);
+  p.row_blocks = divide_up(rows, !strided && p.depth * columns <= CACHED_FLOATS ? SHORT_BLOCK_ROWS : BLOCK_ROWS);
+  p.column_blocks = divide_up(columns, BLOCK_COLUMNS);
   /* Reading a weight costs about as much as using it for four rows. */
   const int64_t threads = useful_threads(call, (double)batches * (rows + 4) * columns * (p.depth + 8));
   if (threads > 1) split_for_threads(&p, batches, threads);
 
-  const int64_t deepest = gather || strided ? COPIED_DEPTH : T[2] / divide_up(rows, p.row_blocks);
+  const int64_t deepest = gather || strided ? COPIED_DEPTH : CACHED_FLOATS / divide_up(rows, p.row_blocks);
   p.block_depth = round_up(divide_up(p.depth, max(divide_up(p.depth, deepest), 1)), ASH_SCALE_GROUP);
   run_tasks(call, threads, multiply_task, &p, batches * p.row_blocks * p.column_blocks);
 }

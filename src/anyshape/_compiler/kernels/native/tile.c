@@ -1,9 +1,7 @@
 /* The register tile under every product, and the loop that covers a block with tiles. */
 #include "internal.h"
 
-enum { STEPS = 4, CACHE_LINE = 64 };
-
-#define NO_UNROLL _Pragma("GCC unroll 1")
+enum { STEPS = 4 };
 
 typedef struct tile {
   const block_product *product;
@@ -23,9 +21,6 @@ ASH_INLINE vec load_weights(const char *row, int vector, int format) {
     default: return vec_load(row + vector * LANES * 4);
   }
 }
-
-/* Hides a pointer's origin, so that the compiler keeps it in a register instead of deriving it again at each use. */
-#define KEEP_IN_REGISTER(pointer) __asm__("" : "+r"(pointer))
 
 /* Where a tile has got to. Each of the two pointers into `a` serves three rows through scaled indexing. */
 typedef struct cursor {
@@ -106,7 +101,9 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
   }
 
   ASH_UNROLL for (int i = 0; i < rows; i++) {
-    ASH_UNROLL for (int j = 0; j < vectors; j++) vec_store(c + i * c_stride + j * LANES, sums[i][j]);
+    ASH_UNROLL for (int j = 0; j < vectors; j++) {
+      vec_store(c + i * c_stride + j * LANES, format >= ASH_I16_PAIRS ? sums[i][j] : without_negative_zero(sums[i][j]));
+    }
   }
 }
 

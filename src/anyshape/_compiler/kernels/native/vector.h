@@ -7,28 +7,29 @@
 
 #include "ash_math.h"
 
-/* A tile has at most TILE_ROWS rows and keeps at most ACCUMULATORS vectors of sums in registers. */
+/* A tile has at most TILE_ROWS rows and keeps at most ACCUMULATORS vectors of sums in registers. Skipping zeros pays
+ * where under DENSEST_SKIPPED_PERCENT of the values are not zero, which depends on how many loads a cycle allows. */
 #if defined(ASH_GENERIC_AS_AVX512)
 #define LANES 16
-enum { TILE_ROWS = 6, ACCUMULATORS = 24 };
+enum { TILE_ROWS = 6, ACCUMULATORS = 24, DENSEST_SKIPPED_PERCENT = 35 };
 #elif defined(__AVX512F__) && defined(__AVX512BW__)
 #include <immintrin.h>
 #define FORM_AVX512
 #define LANES 16
-enum { TILE_ROWS = 6, ACCUMULATORS = 24 };
+enum { TILE_ROWS = 6, ACCUMULATORS = 24, DENSEST_SKIPPED_PERCENT = 35 };
 #elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
 #include <immintrin.h>
 #define FORM_AVX2
 #define LANES 8
-enum { TILE_ROWS = 6, ACCUMULATORS = 12 };
+enum { TILE_ROWS = 6, ACCUMULATORS = 12, DENSEST_SKIPPED_PERCENT = 58 };
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #define FORM_NEON
 #define LANES 4
-enum { TILE_ROWS = 6, ACCUMULATORS = 24 };
+enum { TILE_ROWS = 6, ACCUMULATORS = 24, DENSEST_SKIPPED_PERCENT = 25 };
 #else
 #define LANES 4
-enum { TILE_ROWS = 3, ACCUMULATORS = 12 };
+enum { TILE_ROWS = 3, ACCUMULATORS = 12, DENSEST_SKIPPED_PERCENT = 45 };
 #endif
 
 #define VECTOR_OF(type, count) type __attribute__((vector_size(sizeof(type) * (count))))
@@ -72,6 +73,21 @@ ASH_INLINE vec vec_max(vec a, vec b) {
   return _mm256_max_ps(a, b);
 #else
   return vec_select(a > b, a, b);
+#endif
+}
+
+/* Bit i says whether lane i is not zero. */
+ASH_INLINE uint64_t vec_nonzero_bits(vec x) {
+#if defined(FORM_AVX512)
+  return _mm512_cmp_ps_mask(x, (vec){0}, _CMP_NEQ_UQ);
+#elif defined(FORM_AVX2)
+  return (uint32_t)_mm256_movemask_ps((vec)(x != 0));
+#elif defined(FORM_NEON)
+  return vaddvq_u32((uint32x4_t)(x != 0) & (uint32x4_t){1, 2, 4, 8});
+#else
+  uint64_t bits = 0;
+  ASH_UNROLL for (int lane = 0; lane < LANES; lane++) bits |= (uint64_t)(x[lane] != 0) << lane;
+  return bits;
 #endif
 }
 

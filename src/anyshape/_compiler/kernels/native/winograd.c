@@ -1,249 +1,209 @@
 /* Convolution by a fast bilinear algorithm: transform tiles of the input, multiply each transformed point by its own
- * matrix of weights, and transform back. The transforms are tables that winograd.py puts before the weights. */
-#include "internal.h"
+ * matrix of weights, and transform back.
+ *
+ * With a dilation of d across the image, d tiles interleave. They form a group, and work is divided by groups.
+ */
+#include "transforms.h"
 
-#ifdef TUNE
-extern int64_t T[];
-#else
-#define T ((const int64_t[]){0, 0, 0, 0, 0, 0, 24, 72, 1 << 20, 32})
-#endif
-/* winograd.py repeats MOST_POINTS, and scratch.py the three after it. */
+/* scratch.py repeats the first four. */
 enum {
-  MOST_POINTS = 12,
-  BLOCK_TILES = 72,
+  OWN_TILES = 24,
+  SHARED_TILES = 72,
   BLOCK_COLUMNS = 64,
-  RUN_PIXELS = 32, /* the longest run of pixels that the epilogue gets */
-  CHUNK = 64,      /* the channels that are transformed together */
+  MOST_CACHED_WEIGHTS = 1 << 20,
+  HALFWAY_FLOATS = MOST_POINTS * MOST_POINTS * WIDEST_LINE, /* between the passes down and across */
 };
 
-/* A sparse matrix. */
-typedef struct transform {
-  int32_t rows, columns;
-  struct {
-    int32_t count;
-    struct {
-      int32_t column;
-      float factor;
-    } terms[MOST_POINTS];
-  } row[MOST_POINTS];
-} transform;
-
-/* Each pair is for the vertical and the horizontal axis. */
 typedef struct filter_header {
-  _Alignas(ASH_ALIGNMENT) transform input[2];
-  transform output[2];
+  _Alignas(ASH_ALIGNMENT) axis down;
+  axis across;
 } filter_header;
 
 typedef struct plan {
   const ash_convolution_args *args;
-  const filter_header *header;
-  int64_t tiles_down, tiles_across, points, channel_stride;
-  span tiles;                        /* those in hand */
+  const axis *down, *across;
+  int64_t bands, groups_in_band, group_tiles, points, channel_stride;
+  span groups;                       /* those in hand */
   int64_t row_blocks, column_blocks; /* how tasks divide them */
-  int64_t block_columns;
-  int64_t inputs_floats, sums_floats, thread_floats;
+  int64_t input_blocks, block_columns;
+  int64_t inputs_floats, thread_floats;
   float *shared_inputs, *thread_scratch;
 } plan;
 
-static const float ZEROS[CHUNK];
-
-/* `width` is a constant. */
-ASH_INLINE void apply(const transform *matrix, const float *const *sources, int64_t source_stride, float *target,
-                      int64_t target_stride, int width) {
-  for (int32_t i = 0; i < matrix->rows; i++, target += target_stride) {
-    vec sums[CHUNK / LANES];
-    for (int32_t term = 0, count = matrix->row[i].count; term == 0 || term < count; term++) {
-      const int32_t column = matrix->row[i].terms[term].column;
-      const float *source = source_stride ? sources[0] + column * source_stride : sources[column];
-      const vec factor = vec_splat(matrix->row[i].terms[term].factor);
-      ASH_UNROLL for (int j = 0; j < width / LANES; j++) {
-        sums[j] = term ? vec_fma(factor, vec_load(source + j * LANES), sums[j]) : factor * vec_load(source + j * LANES);
-      }
-    }
-    ASH_UNROLL for (int j = 0; j < width / LANES; j++) vec_store(target + j * LANES, sums[j]);
-  }
-}
-
 /* The distance between the matrices of two points. An odd number of cache lines spreads them over the cache's sets. */
-ASH_INLINE int64_t point_stride(int64_t tiles, int64_t row_floats) { return tiles * row_floats | ASH_PANEL; }
-
-ASH_INLINE void transform_input_chunk(const plan *p, const float *image, int64_t top, int64_t left, float *target,
-                                      int64_t stride, int width) {
-  const ash_convolution_args *args = p->args;
-  const transform *down = &p->header->input[0], *across = &p->header->input[1];
-  const int64_t image_height = args->input_size[1], image_width = args->input_size[2];
-  _Alignas(ASH_ALIGNMENT) float halfway[MOST_POINTS][MOST_POINTS + 1][CHUNK];
-  for (int32_t i = 0; i < down->columns; i++) {
-    const int64_t y = top + i;
-    const float *pixels[MOST_POINTS];
-    for (int32_t j = 0; j < across->columns; j++) {
-      const int64_t x = left + j;
-      const int inside = y >= 0 && y < image_height && x >= 0 && x < image_width;
-      pixels[j] = inside ? image + (y * image_width + x) * args->pixel_stride : ZEROS;
-    }
-    apply(across, pixels, 0, down->rows > 1 ? halfway[i][0] : target, down->rows > 1 ? CHUNK : stride, width);
-  }
-  for (int32_t j = 0; j < across->rows && down->rows > 1; j++) {
-    const float *first = halfway[0][j];
-    apply(down, &first, (MOST_POINTS + 1) * CHUNK, target + j * stride, across->rows * stride, width);
-  }
+ASH_INLINE int64_t point_stride(const plan *p, int64_t groups, int64_t row_floats) {
+  return groups * p->group_tiles * row_floats | ASH_PANEL;
 }
 
-/* Writes inputs[point][tile][channel]. */
-static void transform_inputs(const plan *p, span tiles, float *inputs, int64_t stride) {
-  const ash_convolution_args *args = p->args;
-  const int64_t channels = args->channels, image_floats = args->input_size[1] * args->input_size[2] * args->pixel_stride;
-  for (int64_t tile = tiles.start; tile < tiles.start + tiles.length; tile++, inputs += p->channel_stride) {
-    const int64_t band = tile / p->tiles_across;
-    const float *image = args->input + band / p->tiles_down * image_floats;
-    const int64_t top = band % p->tiles_down * p->header->output[0].rows * args->stride[1] - args->padding[1];
-    const int64_t left = tile % p->tiles_across * p->header->output[1].rows * args->stride[2] - args->padding[2];
-    /* The last chunk steps back to end at the last channel. */
-    int64_t done = 0;
-    for (; channels >= CHUNK && channels - done > CHUNK / 2; done += CHUNK) {
-      int64_t channel = min(done, channels - CHUNK);
-      transform_input_chunk(p, image + channel, top, left, inputs + channel, stride, CHUNK);
-    }
-    for (; done < channels; done += ASH_PANEL) {
-      int64_t channel = min(done, channels - ASH_PANEL);
-      transform_input_chunk(p, image + channel, top, left, inputs + channel, stride, ASH_PANEL);
-    }
-  }
+/* Neighbouring groups of one band. `top` and `left` place its first output. */
+typedef struct run {
+  int64_t image, top, left, groups;
+} run;
+
+static run run_at(const plan *p, int64_t group, int64_t most_groups) {
+  const int64_t band = group / p->groups_in_band, index = group % p->groups_in_band;
+  return (run){band / p->bands, band % p->bands * p->down->outputs, index * p->group_tiles * p->across->outputs,
+               min(most_groups, p->groups_in_band - index)};
 }
 
-ASH_INLINE void transform_output_chunk(const plan *p, const float *sums, int64_t stride, float *target, int width) {
-  const transform *down = &p->header->output[0], *across = &p->header->output[1];
-  _Alignas(ASH_ALIGNMENT) float halfway[MOST_POINTS][MOST_POINTS + 1][CHUNK];
-  for (int32_t i = 0; i < down->columns; i++) {
-    const float *first = sums + i * across->columns * stride;
-    apply(across, &first, stride, down->columns > 1 ? halfway[i][0] : target, CHUNK, width);
-  }
-  for (int32_t j = 0; j < across->rows && down->columns > 1; j++) {
-    const float *first = halfway[0][j];
-    apply(down, &first, (MOST_POINTS + 1) * CHUNK, target + j * CHUNK, RUN_PIXELS * CHUNK, width);
-  }
-}
-
-/* Turns sums[point][tile][column] into pixels[y][x][column], a run of neighbouring tiles at a time. */
-static void finish_tiles(const plan *p, span tiles, span columns, const float *sums, int64_t stride, float *pixels) {
+/* Writes inputs[point][tile][channel]. Neighbouring tiles overlap, so they share the pass down their columns. */
+static void transform_inputs(const plan *p, span groups, float *inputs, int64_t stride) {
   const ash_convolution_args *args = p->args;
-  const int64_t tile_height = p->header->output[0].rows, tile_width = p->header->output[1].rows;
-  const int64_t height = args->output_size[1], width = args->output_size[2];
-  const int64_t row_floats = round_up(columns.length, ASH_PANEL);
-  for (int64_t done = 0, run; done < tiles.length; done += run) {
-    const int64_t band = (tiles.start + done) / p->tiles_across, across = (tiles.start + done) % p->tiles_across;
-    run = min(min(tiles.length - done, p->tiles_across - across), RUN_PIXELS / tile_width);
-    for (int64_t i = 0; i < run; i++) {
-      const float *source = sums + (done + i) * row_floats;
-      float *target = pixels + i * tile_width * CHUNK;
-      if (row_floats == CHUNK) {
-        transform_output_chunk(p, source, stride, target, CHUNK);
-        continue;
+  const axis *down = p->down, *across = p->across;
+  const int64_t height = args->input_size[1], width = args->input_size[2], spread = p->group_tiles;
+  const int64_t chunk = min(args->channels / ASH_PANEL * ASH_PANEL, spread > 1 ? WIDEST_LINE / 2 : WIDEST_LINE);
+  const int64_t step = across->outputs * across->stride * spread, overlap = across->pixels * spread - step;
+  const int64_t longest = max(1, (HALFWAY_FLOATS / chunk / down->points - max(overlap, 0)) / step);
+  _Alignas(ASH_ALIGNMENT) float halfway[HALFWAY_FLOATS];
+
+  for (int64_t done = 0; done < groups.length;) {
+    const run r = run_at(p, groups.start + done, min(longest, groups.length - done));
+    const int64_t top = r.top * args->stride[1] - args->padding[1], left = r.left * args->stride[2] - args->padding[2];
+    const int64_t columns = r.groups * step + overlap;
+    const float *corner = args->input + ((r.image * height + top) * width + left) * args->pixel_stride;
+    span inside[MOST_POINTS];
+    for (int64_t i = 0; i < down->pixels; i++) inside[i] = (span){-left, top + i >= 0 && top + i < height ? width : 0};
+
+    for (int64_t channel = 0, count; channel < args->channels; channel += count) {
+      /* The last chunk steps back to end at the last channel. */
+      count = min(chunk, round_up(args->channels - channel, ASH_PANEL));
+      channel = min(channel, args->channels - count);
+      const lines pixels = {(float *)corner + channel, args->pixel_stride, width * args->pixel_stride};
+      ash_transform_pixels(down, &pixels, inside, &(lines){halfway, count, columns * count}, columns, count);
+      for (int64_t i = 0; i < down->points; i++) {
+        for (int64_t tile = 0; tile < spread; tile++) {
+          float *target = inputs + i * across->points * stride + (done * spread + tile) * p->channel_stride + channel;
+          ash_transform_pixels(across, &(lines){halfway + (i * columns + tile) * count, step * count, spread * count}, 0,
+                               &(lines){target, spread * p->channel_stride, stride}, r.groups, count);
+        }
       }
-      int64_t column = 0;
-      if (row_floats >= CHUNK / 2) {
-        transform_output_chunk(p, source, stride, target, CHUNK / 2);
-        column = CHUNK / 2;
-      }
-      if (column < row_floats) transform_output_chunk(p, source + column, stride, target + column, ASH_PANEL);
     }
-    const int64_t top = band % p->tiles_down * tile_height, left = across * tile_width;
-    for (int64_t y = top; y < min(top + tile_height, height); y++) {
-      args->epilogue(args->context, pixels + (y - top) * RUN_PIXELS * CHUNK, CHUNK, 0,
-                     (band / p->tiles_down * height + y) * width + left, min(run * tile_width, width - left),
-                     columns.start, columns.length);
-    }
+    done += r.groups;
   }
 }
 
-static void multiply_and_finish(const plan *p, span tiles, int64_t column, const float *inputs, int64_t inputs_stride,
-                                float *scratch) {
+/* Turns sums[point][tile][column] into pixels, and hands them over a row of a run at a time. */
+static void finish_groups(const plan *p, span groups, span columns, float *sums, int64_t stride) {
+  const ash_convolution_args *args = p->args;
+  const axis *down = p->down, *across = p->across;
+  const int64_t height = args->output_size[1], width = args->output_size[2], spread = p->group_tiles;
+  const int64_t count = round_up(columns.length, ASH_PANEL), group_floats = spread * count;
+  const int64_t rows_kept = across->outputs + (down->points > 1 ? down->outputs * across->points : 0);
+  const int64_t longest = max(1, HALFWAY_FLOATS / rows_kept / group_floats);
+  _Alignas(ASH_ALIGNMENT) float pixels[HALFWAY_FLOATS];
+
+  for (int64_t done = 0; done < groups.length;) {
+    const run r = run_at(p, groups.start + done, min(longest, groups.length - done));
+    const int64_t run_floats = r.groups * group_floats;
+    lines row = {sums + done * group_floats, group_floats, stride};
+    if (down->points > 1) {
+      float *halfway = pixels + across->outputs * run_floats;
+      ash_transform_points(down, &(lines){row.data, stride, across->points * stride},
+                           &(lines){halfway, run_floats, across->points * run_floats}, across->points, run_floats);
+      row = (lines){halfway, group_floats, run_floats};
+    }
+    for (int64_t y = r.top; y < min(r.top + down->outputs, height); y++, row.data += across->points * run_floats) {
+      ash_transform_points(across, &row, &(lines){pixels, across->outputs * group_floats, group_floats}, r.groups,
+                           group_floats);
+      args->epilogue(args->context, pixels, count, 0, (r.image * height + y) * width + r.left,
+                     min(r.groups * spread * across->outputs, width - r.left), columns.start, columns.length);
+    }
+    done += r.groups;
+  }
+}
+
+static void multiply_and_finish(const plan *p, span groups, int64_t column, const float *inputs, int64_t inputs_stride,
+                                float *sums) {
   const ash_convolution_args *args = p->args;
   const span columns = {column, min(p->block_columns, args->output_channels - column)};
   const int64_t point_bytes = args->channels * PANEL_ROW_BYTES;
-  const char *weights = (const char *)(p->header + 1);
+  const char *weights = (const char *)args->filter.data + sizeof(filter_header);
   block_product part = {
       .a_stride = p->channel_stride,
       .format = ASH_F32,
       .b_panel_bytes = p->points * point_bytes,
       .c_stride = round_up(columns.length, ASH_PANEL),
-      .rows = tiles.length,
+      .rows = groups.length * p->group_tiles,
       .panels = divide_up(columns.length, ASH_PANEL),
       .depth = args->channels,
   };
-  const int64_t sums_stride = point_stride(tiles.length, part.c_stride);
+  const int64_t sums_stride = point_stride(p, groups.length, part.c_stride);
   const char *first = weights + column / ASH_PANEL * part.b_panel_bytes;
-  const char *next_block = column + columns.length < args->output_channels ? first + part.panels * part.b_panel_bytes : weights;
+  const int is_last = column + columns.length == args->output_channels;
+  const char *next_block = is_last ? weights : first + part.panels * part.b_panel_bytes;
   for (int64_t point = 0; point < p->points; point++) {
     part.a = inputs + point * inputs_stride;
     part.b = first + point * point_bytes;
     part.next_b = point + 1 < p->points ? part.b + point_bytes : next_block;
-    part.c = scratch + point * sums_stride;
+    part.c = sums + point * sums_stride;
     ash_multiply_block(&part);
   }
-  finish_tiles(p, tiles, columns, scratch, sums_stride, scratch + p->sums_floats);
+  finish_groups(p, groups, columns, sums, sums_stride);
 }
 
-static span tiles_of(const plan *p, int64_t blocks, int64_t block) {
-  span share = even_share(p->tiles.length, blocks, block);
-  return (span){p->tiles.start + share.start, share.length};
+static span groups_of(const plan *p, int64_t blocks, int64_t block) {
+  span share = even_share(p->groups.length, blocks, block);
+  return (span){p->groups.start + share.start, share.length};
+}
+
+static float *shared_inputs_of(const plan *p, span groups) {
+  return p->shared_inputs + (groups.start - p->groups.start) * p->group_tiles * p->channel_stride;
 }
 
 static void whole_block_task(const void *context, int64_t task, int32_t thread) {
   const plan *p = context;
-  const span tiles = tiles_of(p, p->row_blocks, task);
-  const int64_t stride = point_stride(tiles.length, p->channel_stride);
+  const span groups = groups_of(p, p->row_blocks, task);
+  const int64_t stride = point_stride(p, groups.length, p->channel_stride);
   float *inputs = p->thread_scratch + thread * p->thread_floats;
-  transform_inputs(p, tiles, inputs, stride);
+  transform_inputs(p, groups, inputs, stride);
   for (int64_t column = 0; column < p->args->output_channels; column += p->block_columns) {
-    multiply_and_finish(p, tiles, column, inputs, stride, inputs + p->inputs_floats);
+    multiply_and_finish(p, groups, column, inputs, stride, inputs + p->inputs_floats);
   }
 }
 
 static void shared_input_task(const void *context, int64_t task, int32_t thread) {
   const plan *p = context;
+  const span groups = groups_of(p, p->input_blocks, task);
   (void)thread;
-  transform_inputs(p, (span){p->tiles.start + task, 1}, p->shared_inputs + task * p->channel_stride,
-                   point_stride(p->tiles.length, p->channel_stride));
+  transform_inputs(p, groups, shared_inputs_of(p, groups), point_stride(p, p->groups.length, p->channel_stride));
 }
 
 static void shared_output_task(const void *context, int64_t task, int32_t thread) {
   const plan *p = context;
-  const span tiles = tiles_of(p, p->row_blocks, task % p->row_blocks);
-  multiply_and_finish(p, tiles, task / p->row_blocks * p->block_columns,
-                      p->shared_inputs + (tiles.start - p->tiles.start) * p->channel_stride,
-                      point_stride(p->tiles.length, p->channel_stride), p->thread_scratch + thread * p->thread_floats);
+  const span groups = groups_of(p, p->row_blocks, task % p->row_blocks);
+  multiply_and_finish(p, groups, task / p->row_blocks * p->block_columns, shared_inputs_of(p, groups),
+                      point_stride(p, p->groups.length, p->channel_stride), p->thread_scratch + thread * p->thread_floats);
 }
 
-static void reserve_blocks(plan *p, int64_t tiles) {
-  p->inputs_floats = p->points * (tiles * p->channel_stride + ASH_PANEL);
-  p->sums_floats = p->points * (tiles * p->block_columns + ASH_PANEL);
-  p->thread_floats = p->sums_floats + p->header->output[0].rows * RUN_PIXELS * CHUNK;
+static void reserve_blocks(plan *p, int64_t groups) {
+  p->inputs_floats = p->points * (groups * p->group_tiles * p->channel_stride + ASH_PANEL);
+  p->thread_floats = p->points * (groups * p->group_tiles * p->block_columns + ASH_PANEL);
 }
 
 /* For small filters: each task takes a few tiles all the way, and reads all the weights from the shared cache. */
-static void run_whole_blocks(ash_call *call, plan *p, int64_t tiles, int64_t threads) {
-  p->tiles = (span){0, tiles};
-  p->row_blocks = min(tiles, round_up(divide_up(tiles, T[6]), threads));
+static void run_whole_blocks(ash_call *call, plan *p, int64_t groups, int64_t threads) {
+  p->groups = (span){0, groups};
+  p->row_blocks = min(groups, round_up(divide_up(groups, OWN_TILES / p->group_tiles), threads));
   p->block_columns = BLOCK_COLUMNS;
-  reserve_blocks(p, divide_up(tiles, p->row_blocks));
+  reserve_blocks(p, divide_up(groups, p->row_blocks));
   p->thread_floats += p->inputs_floats;
   p->thread_scratch = p->args->scratch;
   run_tasks(call, threads, whole_block_task, p, p->row_blocks);
 }
 
 /* For large filters: threads share many transformed tiles, and each reads only its own columns of the weights. */
-static void run_shared_blocks(ash_call *call, plan *p, int64_t tiles, int64_t threads) {
-  const int64_t blocks = divide_up(tiles, T[7]), columns = p->args->output_channels;
-  p->block_columns = columns % (threads * BLOCK_COLUMNS) == 0 ? T[9] : BLOCK_COLUMNS / 2;
-  p->column_blocks = divide_up(columns, p->block_columns);
-  reserve_blocks(p, divide_up(tiles, blocks));
+static void run_shared_blocks(ash_call *call, plan *p, int64_t groups, int64_t threads) {
+  const int64_t blocks = divide_up(groups, SHARED_TILES / p->group_tiles);
+  p->block_columns = BLOCK_COLUMNS / 2;
+  p->column_blocks = divide_up(p->args->output_channels, p->block_columns);
+  reserve_blocks(p, divide_up(groups, blocks));
   p->shared_inputs = p->args->scratch;
   p->thread_scratch = p->shared_inputs + p->inputs_floats;
   for (int64_t block = 0; block < blocks; block++) {
-    p->tiles = even_share(tiles, blocks, block);
-    p->row_blocks = min(divide_up(threads, p->column_blocks), divide_up(p->tiles.length, TILE_ROWS));
-    run_tasks(call, threads, shared_input_task, p, p->tiles.length);
+    p->groups = even_share(groups, blocks, block);
+    p->input_blocks = min(p->groups.length, threads > 1 ? 3 * threads : 1);
+    p->row_blocks = min(divide_up(threads, p->column_blocks), divide_up(p->groups.length, TILE_ROWS));
+    run_tasks(call, threads, shared_input_task, p, p->input_blocks);
     run_tasks(call, threads, shared_output_task, p, p->row_blocks * p->column_blocks);
   }
 }
@@ -252,18 +212,16 @@ void ash_winograd_convolution(ash_call *call, const ash_convolution_args *args) 
   const filter_header *header = args->filter.data;
   plan p = {
       .args = args,
-      .header = header,
-      .tiles_down = divide_up(args->output_size[1], header->output[0].rows),
-      .tiles_across = divide_up(args->output_size[2], header->output[1].rows),
-      .points = header->input[0].rows * header->input[1].rows,
+      .down = &header->down,
+      .across = &header->across,
+      .bands = divide_up(args->output_size[1], header->down.outputs),
+      .groups_in_band = divide_up(args->output_size[2], header->across.outputs * args->dilation[2]),
+      .group_tiles = args->dilation[2],
+      .points = header->down.points * header->across.points,
       .channel_stride = round_up(args->channels, ASH_PANEL),
   };
-  const int64_t tiles = args->batch * p.tiles_down * p.tiles_across;
+  const int64_t groups = args->batch * p.bands * p.groups_in_band;
   const int64_t weights = p.points * args->channels * args->output_channels;
-  const int64_t threads = useful_threads(call, (double)weights * (tiles + 4));
-  if (weights <= T[8]) {
-    run_whole_blocks(call, &p, tiles, threads);
-  } else {
-    run_shared_blocks(call, &p, tiles, threads);
-  }
+  const int64_t threads = useful_threads(call, (double)weights * (groups * p.group_tiles + 4));
+  (weights <= MOST_CACHED_WEIGHTS ? run_whole_blocks : run_shared_blocks)(call, &p, groups, threads);
 }
