@@ -1,0 +1,321 @@
+"""A program as an ONNX model."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from anyshape._compiler.export.legalize import gather_on_one_axis, legalize, scan_by_doubling
+from anyshape._compiler.export.onnx_nodes import OPSET, NodeWriter, element_type
+from anyshape._compiler.export.writer import Tensor, constant, interface_names, ranges
+from anyshape._compiler.graph import (
+    DType,
+    For,
+    Graph,
+    If,
+    Node,
+    Normalize,
+    Op,
+    Pool,
+    Program,
+    Rewriter,
+    Softmax,
+    TensorType,
+    Value,
+    While,
+    as_shape,
+    ops,
+    rule,
+)
+from anyshape._compiler.sizes import Symbol, size
+
+LARGEST_PROTOBUF = 2**31 - 2**24
+"""The bytes of weights that fit in one message, with room left for the graph."""
+
+_IR_VERSION = 9
+_REDUCTIONS = {"add": "ReduceSum", "mul": "ReduceProd", "min": "ReduceMin", "max": "ReduceMax"}
+_COUNT, _FLAG = TensorType(DType.i64, ()), TensorType(DType.bool, ())
+
+
+def save_onnx(program: Program, path: Path) -> None:
+    model = to_onnx(program)
+    ir.save(model, path, external_data=f"{path.name}.data" if weight_bytes(model) > LARGEST_PROTOBUF else None)
+
+
+def weight_bytes(model: ir.Model) -> int:
+    return sum(x.const_value.nbytes for x in model.graph.initializers.values() if x.const_value is not None)
+
+
+def to_onnx(program: Program) -> ir.Model:
+    graph = legalize(program.graph, _has_op, [gather_on_one_axis, _scan_without_op])
+    input_names, result_names = interface_names(program)
+    writer = _OnnxWriter(graph, [*input_names, *result_names])
+    inputs = [writer.new_tensor(name, value.type) for name, value in zip(input_names, graph.parameters, strict=True)]
+    outputs = writer.own_outputs(writer.write_program(program, graph, inputs))
+    for value, name in zip(outputs, result_names, strict=True):
+        value.name = name
+    main = ir.Graph(
+        [x.handle for x in inputs],
+        outputs,
+        nodes=writer.nodes,
+        initializers=list(writer.initializers.values()),
+        opset_imports={"": OPSET},
+        name="main",
+    )
+    model = ir.Model(main, ir_version=_IR_VERSION, producer_name="anyshape")
+    if program.sizes:
+        model.metadata_props["anyshape.bounds"] = ranges(program)
+    if "buckets" in program.notes:
+        model.metadata_props["anyshape.buckets"] = json.dumps(program.notes["buckets"])
+    return RemoveUnusedNodesPass()(model).model
+
+
+def _has_op(op: Op, x: Value, *others: Value) -> bool:
+    if isinstance(op, Softmax):
+        return True
+    if x.dtype != DType.f32:
+        return False
+    match op:
+        case Normalize(axes, _, centered):
+            is_trailing = centered and bool(axes) and axes == tuple(range(axes[0], x.rank))
+            return is_trailing and (_is_fixed(x, axes) or (axes[0] == 2 and _is_fixed(x, [1])))
+        case Pool(_, window, strides, dilations, low, high):
+            is_spatial = 3 <= x.rank <= 5 and window[:2] == strides[:2] == (1, 1)
+            pads_fit = all(int(a) < n and int(b) < n for a, b, n in zip(low, high, window, strict=True))
+            return is_spatial and pads_fit and set(dilations) == {1}
+    return isinstance(op, ops.Conv)
+
+
+def _is_fixed(x: Value, axes: Sequence[int]) -> bool:
+    return all(x.shape[axis].constant for axis in axes)
+
+
+@rule(ops.Scan)
+def _scan_without_op(b: Rewriter, op: ops.Scan, x: Value) -> Any:
+    return None if op.combiner == "add" else scan_by_doubling.apply(b, op, x)
+
+
+class _OnnxWriter(NodeWriter):
+    def __init__(self, graph: Graph, reserved: Sequence[str]) -> None:
+        super().__init__(reserved)
+        self._users = graph.users
+
+    def own_outputs(self, tensors: Sequence[Tensor]) -> list[ir.Value]:
+        """A graph's outputs must be distinct, and made by its own nodes."""
+        made = {value for node in self.nodes for value in node.outputs}
+        outputs = []
+        for x in tensors:
+            outputs.append(x.handle if x.handle in made else self.place("Identity", [x.type], x)[0].handle)
+            made.discard(x.handle)
+        return outputs
+
+    def write_node(self, node: Node) -> Tensor | Sequence[Tensor]:
+        return self._merged(node) or super().write_node(node)
+
+    def _merged(self, node: Node) -> Tensor | None:
+        """Writes a node together with the one before it, as the single op that ONNX has for both."""
+        for position, value in enumerate(node.inputs):
+            x = self.compact(value)
+            before = x.handle and x.handle.producer()
+            if not before or len(self._users[value]) != 1 or x.shape != value.shape:
+                continue
+            inputs, attributes = list(before.inputs), dict(before.attributes)
+            if isinstance(node.op, ops.Reshape) and isinstance(value.op, ops.Reduce):
+                dropped = tuple(dim for axis, dim in enumerate(value.shape) if axis not in value.op.axes)
+                if before.op_type not in _REDUCTIONS.values() or node.op.shape != dropped or attributes:
+                    continue
+                attributes["keepdims"] = 0
+            elif isinstance(node.op, ops.Map) and node.op.function in ("add", "mul"):
+                other = self.compact(node.inputs[1 - position])
+                slot = _parameter_slot(before, node.op.function, x)
+                if slot is None or (array := _along(other, x, slot[1])) is None:
+                    continue
+                inputs[slot[0] :] = [self.value(constant(array))]
+            else:
+                continue
+            result = self.new_tensor(self.fresh_name(before.op_type.lower()), node.output.type)
+            self.nodes.append(
+                ir.node(
+                    before.op_type, inputs, attributes, outputs=[result.handle], name=self.fresh_name(before.op_type)
+                )
+            )
+            return result
+        return None
+
+    def operation(self, node: Node) -> Tensor | Sequence[Tensor]:
+        op = node.op
+        if op.regions:
+            return self._control(node)
+        if isinstance(op, ops.MatMul):
+            return self._matmul(node)
+        type, inputs = node.outputs[0].type, [self.full(value) for value in node.inputs]
+        match op:
+            case ops.Iota(length):
+                return self.emit("Range", type, self.size(0), self.size(length), self.size(1))
+            case ops.Random(dtype, shape):
+                like = self.expand(constant(0, dtype), shape)
+                return self.place("RandomUniformLike", [type], like, dtype=int(element_type(dtype)))[0]
+            case ops.Reshape(shape):
+                return self.reshape(inputs[0], shape)
+            case ops.Slice(axis, start, length, step):
+                bounds = [[start], [start + length * step], [axis], *([[step]] if step != 1 else [])]
+                return self.emit("Slice", type, inputs[0], *map(self.vector, bounds))
+            case ops.Concat(axis):
+                return self.emit("Concat", type, *inputs, axis=axis)
+            case ops.Pad(low, high):
+                return self._pad(type, inputs[0], low + high, inputs[1])
+            case ops.Gather(axis):
+                return self.emit("Gather", type, *inputs, axis=axis)
+            case ops.Scatter():
+                return self._scatter(op, *inputs)
+            case ops.Reduce():
+                return self._reduce(op, inputs[0])
+            case ops.Scan(_, axis):
+                wide = self.widened(inputs[0])
+                return self.cast(self.emit("CumSum", wide.type, wide, self.size(axis)), type.dtype)
+            case ops.ArgSort():
+                return self._arg_sort(op, type, inputs[0])
+            case ops.Nonzero():
+                found = self.emit("NonZero", TensorType(DType.i64, as_shape([1, *type.shape])), inputs[0])
+                return self.emit("Squeeze", type, found, self.vector([0]))
+            case ops.Conv(strides, dilations, low, high, groups):
+                pads = [int(amount) for amount in low + high]
+                window = {} if node.inputs[1].type.symbols else {"kernel_shape": list(map(int, inputs[1].shape[2:]))}
+                attributes = {"strides": list(strides), "dilations": list(dilations), "pads": pads, "group": groups}
+                return self.emit("Conv", type, *inputs, **window, **attributes)
+            case Softmax(axis):
+                return self.emit("Softmax", type, inputs[0], axis=axis)
+            case Normalize():
+                return self._normalize(op, inputs[0], _is_fixed(node.inputs[0], op.axes))
+            case Pool():
+                return self._pool(op, type, inputs[0])
+        raise self.refuse(op.__class__.__name__)
+
+    def _matmul(self, node: Node) -> Tensor:
+        """ONNX broadcasts the batch dims by itself."""
+        a, b = (self.widened(self.full(value, [-2, -1])) for value in node.inputs)
+        others = (b.shape if b.rank > 2 else a.shape)[:-2]
+        batch = (1 if x == y == 1 else dim for x, y, dim in zip(a.shape, others, node.output.shape))
+        shape = as_shape([*batch, *node.output.shape[-2:]])
+        return self.cast(self.emit("MatMul", TensorType(a.dtype, shape), a, b), node.output.dtype)
+
+    def _pad(self, type: TensorType, x: Tensor, amounts: Sequence[Any], fill: Tensor) -> Tensor:
+        if x.dtype in (DType.i16, DType.u16):
+            x, fill = self.widened(x), self.widened(fill)
+        return self.cast(self.emit("Pad", TensorType(x.dtype, type.shape), x, self.vector(amounts), fill), type.dtype)
+
+    def _scatter(self, op: ops.Scatter, x: Tensor, updates: Tensor, index: Tensor) -> Tensor:
+        """Not ScatterND, whose repeated indices race with each other in ONNX Runtime."""
+        column = ops.with_dim(as_shape([1] * x.rank), op.axis, index.shape[0])
+        index = self.reshape(index, column) if x.rank > 1 else index
+        index = index if index.shape == updates.shape else self.expand(index, updates.shape)
+        wide, updates = (self.widened(part) if op.combiner else part for part in (x, updates))
+        reduction = op.combiner or "none"
+        result = self.emit("ScatterElements", wide.type, wide, index, updates, axis=op.axis, reduction=reduction)
+        return self.cast(result, x.dtype)
+
+    def _reduce(self, op: ops.Reduce, x: Tensor) -> Tensor:
+        if x.dtype == DType.bool:  # counted, so that an empty axis gives the identity
+            flags = x if op.combiner == "max" else self.map("not", x)
+            count = self._reduce(dataclasses.replace(op, combiner="add"), self.widened(flags))
+            return self.map("lt", 0, count) if op.combiner == "max" else self.map("eq", count, 0)
+        wide = self.widened(x)
+        return self.cast(self.emit(_REDUCTIONS[op.combiner], op.infer(wide.type), wide, self.vector(op.axes)), x.dtype)
+
+    def _arg_sort(self, op: ops.ArgSort, type: TensorType, x: Tensor) -> Tensor:
+        """ONNX does not say where NaN sorts, so it becomes infinity."""
+        x = self.map("where", self.map("eq", x, x), x, math.inf) if x.dtype.is_float else self.widened(x)
+        if op.count == 1:
+            return self.emit("ArgMax" if op.descending else "ArgMin", type, x, axis=op.axis)
+        types = [TensorType(x.dtype, type.shape), type]
+        return self.place("TopK", types, x, self.vector([op.count]), axis=op.axis, largest=int(op.descending))[1]
+
+    def _normalize(self, op: Normalize, x: Tensor, is_fixed: bool) -> Tensor:
+        epsilon = float(op.epsilon)
+        if is_fixed:
+            scale = constant(np.ones([int(x.shape[axis]) for axis in op.axes]), x.dtype)
+            return self.emit("LayerNormalization", x.type, x, scale, axis=op.axes[0] - x.rank, epsilon=epsilon)
+        scale, bias = (constant(np.full(int(x.shape[1]), fill), x.dtype) for fill in (1, 0))
+        return self.emit("InstanceNormalization", x.type, x, scale, bias, epsilon=epsilon)
+
+    def _pool(self, op: Pool, type: TensorType, x: Tensor) -> Tensor:
+        pads = [int(amount) for amount in op.low[2:] + op.high[2:]]
+        attributes = {"kernel_shape": list(op.window[2:]), "strides": list(op.strides[2:]), "pads": pads}
+        if op.combiner == "max":
+            return self.emit("MaxPool", type, x, **attributes)
+        return self.map(
+            "mul", self.emit("AveragePool", type, x, count_include_pad=1, **attributes), math.prod(op.window)
+        )
+
+    def _control(self, node: Node) -> Sequence[Tensor]:
+        types, inputs = [value.type for value in node.outputs], [self.full(value) for value in node.inputs]
+        if not types:  # it held nothing but checks
+            return ()
+        match op := node.op:
+            case If(cond, then, otherwise):
+                first, second = (self._subgraph([], lambda _, x=x: self.write(x, ())) for x in (then, otherwise))  # type: ignore[misc]
+                return self.place("If", types, self.size(cond), then_branch=first, else_branch=second)
+            case For(count, index, body):
+
+                def turn(parameters: Sequence[Tensor]) -> list[Tensor]:
+                    self.define(index, parameters[0])
+                    return [parameters[1], *self.write(body, parameters[2:])]
+
+                graph = self._subgraph([_COUNT, _FLAG, *(value.type for value in body.parameters)], turn)
+                if (count > 0).proved:
+                    return self.place("Loop", types, self.size(count), constant(True), *inputs, body=graph)
+                # After no turns, an engine knows nothing of the dims of what would have been stacked.
+                loose = [*types[: len(inputs)], *map(self._unnamed, types[len(inputs) :])]
+                results = self.place("Loop", loose, self.size(count), constant(True), *inputs, body=graph)
+                return results[: len(inputs)] + [
+                    self.emit("Reshape", type, x, self.vector(type.shape), allowzero=1)
+                    for x, type in zip(results[len(inputs) :], types[len(inputs) :], strict=True)
+                ]
+        assert isinstance(op, While)
+
+        def step(parameters: Sequence[Tensor]) -> list[Tensor]:
+            self.read_dims(op.varying, op.body.parameters, parameters[2:])
+            return self.write(op.body, parameters[2:])
+
+        graph = self._subgraph([_COUNT, _FLAG, *(value.type for value in op.body.parameters)], step)
+        return self.place("Loop", types, None, *inputs, body=graph)
+
+    def _unnamed(self, type: TensorType) -> TensorType:
+        rest = (size(Symbol(self.fresh_name("dim"))) if dim.symbols else dim for dim in type.shape[1:])
+        return TensorType(type.dtype, (type.shape[0], *rest))
+
+    def _subgraph(self, types: Sequence[TensorType], build: Callable[[Sequence[Tensor]], list[Tensor]]) -> ir.Graph:
+        outer, self.nodes = self.nodes, []
+        with self.scope():
+            parameters = [self.new_tensor(self.fresh_name("carried"), type) for type in types]
+            outputs = self.own_outputs(build(parameters))
+        graph = ir.Graph([x.handle for x in parameters], outputs, nodes=self.nodes, name=self.fresh_name("region"))
+        self.nodes = outer
+        return graph
+
+
+def _parameter_slot(node: ir.Node, function: str, x: Tensor) -> tuple[int, Sequence[int]] | None:
+    """The unused input of `node` that would add to or scale its result `x`, and the axes that it runs along."""
+    if node.op_type == "Conv" and function == "add" and len(node.inputs) == 2:
+        return 2, [1]
+    if node.op_type != "LayerNormalization" or len(node.inputs) != 2:
+        return None
+    axes = range(x.rank + node.attributes["axis"].as_int(), x.rank)
+    scale = node.inputs[1] and node.inputs[1].const_value
+    return (2, axes) if function == "add" else (1, axes) if scale and (scale.numpy() == 1).all() else None
+
+
+def _along(other: Tensor, x: Tensor, axes: Sequence[int]) -> Any:
+    """A constant's entries, if it varies along no other axis of `x`."""
+    shape = [dim.constant if axis in axes else 1 for axis, dim in enumerate(x.shape)]
+    if other.array is None or None in shape or any(n not in (1, m) for n, m in zip(other.array.shape, shape)):
+        return None
+    return np.broadcast_to(other.array, shape).reshape([shape[axis] for axis in axes])  # type: ignore[arg-type]
