@@ -239,7 +239,7 @@ def _constant_formula(array: Array, index: Index, dtype: DType) -> Expr | None:
 
 
 def _is_triangle(array: Array, diagonal: int, below: Any, above: Any) -> bool:
-    expected = np.where(np.tri(*array.shape, diagonal, dtype=bool), below, above)
+    expected = np.where(np.tri(array.shape[0], array.shape[1], diagonal, dtype=bool), below, above)
     return np.array_equal(array, expected) and np.array_equal(np.signbit(array), np.signbit(expected))
 
 

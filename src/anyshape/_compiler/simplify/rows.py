@@ -11,27 +11,27 @@ from anyshape._compiler.sizes import Size, product, size
 
 
 class Rows(NamedTuple):
-    """An element's row is `index[axis] // inner % count`, so rows can be followed into an axis that merges several."""
+    """An element's row is `index[axis] // inner % length`, so rows can be followed into an axis that merges several."""
 
     axis: int
-    count: Size
+    length: Size
     inner: Size = size(1)
 
     def on(self, axis: int) -> Rows:
         return self._replace(axis=axis)
 
-    def resized(self, shape: Shape, count: Size) -> Shape:
+    def resized(self, shape: Shape, length: Size) -> Shape:
         """The shape with another number of rows."""
-        rest = shape[self.axis].exact_quotient(self.count)
+        rest = shape[self.axis].exact_quotient(self.length)
         assert rest is not None
-        return ops.with_dim(shape, self.axis, rest * count)
+        return ops.with_dim(shape, self.axis, rest * length)
 
     def apart(self, shape: Shape) -> tuple[Shape, int]:
         """The shape with the rows on an axis of their own, and that axis."""
-        outer = shape[self.axis].exact_quotient(self.count * self.inner)
+        outer = shape[self.axis].exact_quotient(self.length * self.inner)
         assert outer is not None
         before, after = ([] if dim == 1 else [dim] for dim in (outer, self.inner))
-        return (*shape[: self.axis], *before, self.count, *after, *shape[self.axis + 1 :]), self.axis + len(before)
+        return (*shape[: self.axis], *before, self.length, *after, *shape[self.axis + 1 :]), self.axis + len(before)
 
     def reshaped(self, shape: Shape, target: Shape) -> Rows | None:
         """The same rows in a reshaped tensor, unless they straddle two of its axes."""
@@ -41,8 +41,8 @@ class Rows(NamedTuple):
         for axis in reversed(range(len(target))):
             if inner is None:
                 break
-            if target[axis].exact_quotient(self.count * inner) is not None:
-                return Rows(axis, self.count, inner)
+            if target[axis].exact_quotient(self.length * inner) is not None:
+                return Rows(axis, self.length, inner)
             inner = inner.exact_quotient(target[axis])
         return None
 

@@ -44,7 +44,7 @@ def _feeding_only(graph: Graph, local: set[Node], root: Node, cut: ops.Slice) ->
         node = value.node
         if node is None or node not in local or wanted[value] != [rows] * len(graph.users[value]):
             continue
-        if isinstance(node.op, Attention) and rows.axis == 2 and (cut.step, value.shape[2]) != (1, rows.count):
+        if isinstance(node.op, Attention) and rows.axis == 2 and (cut.step != 1 or value.shape[2] != rows.length):
             continue  # A causal offset could not follow the rows.
         if (found := rows_of_inputs(node, rows)) is not None:
             plan[node] = rows

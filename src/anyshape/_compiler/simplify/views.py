@@ -190,7 +190,7 @@ def _joined(b: Rewriter, first: Value, second: Value, axis: int) -> Value | None
     head, tail = first.op, second.op
     if not (isinstance(head, ops.Slice) and isinstance(tail, ops.Slice) and first.inputs == second.inputs):
         return None
-    if (head.axis, head.step, tail.axis, tail.step, tail.start) != (axis, 1, axis, 1, head.start + head.length):
+    if not (head.axis == tail.axis == axis and head.step == tail.step == 1 and tail.start == head.start + head.length):
         return None
     return b.slice(first.inputs[0], axis, head.start, head.length + tail.length)
 

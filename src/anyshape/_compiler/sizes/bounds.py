@@ -10,6 +10,8 @@ import math
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
+
 from anyshape._compiler.sizes.terms import Atom, Symbol, Term
 
 if TYPE_CHECKING:
@@ -149,6 +151,10 @@ def _factor_interval(factor: Atom | Symbol) -> Interval:
     return pick_low(a_low, b_low), pick_high(a_high, b_high)
 
 
+def _single(end: Bound) -> Bound:
+    return float(np.float32(end)) if end < 2**127 else math.inf
+
+
 def real_interval(real: Term) -> Interval:
     """Rounding is monotonic, so the ends of a range may be computed in doubles like any other point."""
     if real.op == "constant":
@@ -173,6 +179,8 @@ def real_interval(real: Term) -> Interval:
             return low / other_high, high / other_low
         case "real_sqrt" if low >= 0:
             return math.sqrt(low), math.sqrt(high)
+        case "real_single" if -(2**127) < low < 2**127 and (high < 2**127 or low >= 0):
+            return _single(low), _single(high)
         case "real_pow" if low >= 0 and other_low >= 0:
             return 0.0, math.inf
         case "real_floor" | "real_ceil" | "real_trunc" | "real_round":

@@ -28,7 +28,7 @@ class Facts:
 
     def simplify(self, expr: E) -> E:
         """An expression over the same symbols that is equal wherever the facts hold."""
-        return self._simplifier(expr) if self.conds else expr  # type: ignore[no-any-return]
+        return self._simplifier(expr) if self.conds else expr
 
     def prove(self, cond: Cond) -> bool:
         if cond not in self._decided:

@@ -139,4 +139,4 @@ class Substitution(Interpreter):
 
 
 def substitute(expr: E, replacements: Mapping[Symbol, Size | Real | Symbol | float]) -> E:
-    return Substitution(replacements)(expr)  # type: ignore[no-any-return]
+    return Substitution(replacements)(expr)

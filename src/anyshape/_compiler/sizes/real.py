@@ -37,7 +37,7 @@ REAL_FUNCTIONS: dict[str, Callable[..., float]] = {
     "ceil": np.ceil,
     "trunc": np.trunc,
     "round": np.rint,
-    "single": np.float32,  # rounds to float32
+    "single": lambda a: float(np.float32(a)),
 }
 
 

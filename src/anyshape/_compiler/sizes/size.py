@@ -230,7 +230,7 @@ def _divide_by_constant(numerator: Size, divisor: int) -> Size:
             return (coarse + carry) // (divisor // common)
     inner = (numerator - numerator.offset).factor
     if isinstance(inner, Atom) and inner.op == "floordiv" and inner.args[1].constant is not None:
-        return (inner.args[0] + inner.args[1] * numerator.offset) // (inner.args[1] * divisor)  # type: ignore[no-any-return]
+        return (inner.args[0] + inner.args[1] * numerator.offset) // (inner.args[1] * divisor)
     return size(Atom("floordiv", numerator, size(divisor)))
 
 

@@ -43,13 +43,13 @@ class Symbol:
             low = high = limit = None
         key = (cls, name, low, high, limit, real)
         if (known := _interned.get(key)) is not None:
-            return known  # type: ignore[no-any-return]
+            return known
         self = super().__new__(cls)
         self.name, self.low, self.high, self.limit, self.real = name, low, high, limit, real
         self.depth = 0 if limit is None else limit.depth + 1
         self.order = f"0{name} {low} {high} {real} {'' if limit is None else limit.order}"
         self.symbols = frozenset([self])
-        return _intern(key, self)  # type: ignore[no-any-return]
+        return _intern(key, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore_symbol, (self.name, self.low, self.high, self.limit, self.real)
@@ -76,7 +76,7 @@ class Term:
         # By their text, so that 0.0 and -0.0 differ and NaN equals itself.
         key = (cls, op, *(repr(arg) if isinstance(arg, float) else arg for arg in args))
         if (known := _interned.get(key)) is not None:
-            return known  # type: ignore[no-any-return]
+            return known
         self = super().__new__(cls)
         self.op, self.args = op, args
         parts = [arg for arg in args if not isinstance(arg, float)]
@@ -84,7 +84,7 @@ class Term:
         self.symbols = frozenset().union(*(part.symbols for part in parts))
         text = ",".join([op, *(repr(arg) if isinstance(arg, float) else arg.order for arg in args)])
         self.order = f"1{self.depth:04}{hashlib.blake2b(text.encode(), digest_size=12).hexdigest()}"
-        return _intern(key, self)  # type: ignore[no-any-return]
+        return _intern(key, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.op, *self.args)

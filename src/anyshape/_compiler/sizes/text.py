@@ -30,7 +30,7 @@ def show(expr: Size | Term | Symbol | float) -> str:
     if isinstance(expr, float | Symbol):
         return repr(expr)
     if not isinstance(expr, Term):
-        return _polynomial(expr)  # type: ignore[arg-type]
+        return _polynomial(expr)
     if not expr.args:
         return "true" if expr.op == "all" else "false"
     if expr.op in ("constant", "symbol", "to_real"):

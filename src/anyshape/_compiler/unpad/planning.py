@@ -88,15 +88,15 @@ def plan_region(region: Graph, mask: Mask, free_outputs: Sequence[int]) -> Plan 
             attended.update(node.outputs)
     for position in free_outputs:
         value = region.outputs[position]
-        if layout := next((layout for layout in mask.layouts(value.shape) if is_worthwhile(value, layout)), None):
-            plan.ignored[None, position] = layout
+        if found := next((layout for layout in mask.layouts(value.shape) if is_worthwhile(value, layout)), None):
+            plan.ignored[None, position] = found
     return plan if _keep_what_runs(plan) else None
 
 
 def _ignored_inputs(node: Node, plan: Plan, attended: set[Value]) -> Iterator[tuple[int, Layout]]:
     mask, inputs = plan.mask, node.inputs
     match node.op:
-        case ops.Slice(axis, start, length) if (start, length) == (0, 1):
+        case ops.Slice(axis, start, length) if start == 0 and length == 1:
             yield from ((0, layout) for layout in mask.layouts(inputs[0].shape) if layout.tokens.axis == axis)
         case Attention() if hides_padding(node, mask, real_query=False):
             yield from [(1, plan.heads), (2, plan.heads)]
