@@ -140,9 +140,7 @@ class Model(_native.Caller):
         session = self._program.open_session()
         session.reset(self._seed())
         flat_count = self._program.arguments.flat_count
-        if flat_count is not None and not self._mutates:
-            self._connect(session, flat_count)
-        return session
+        return self._connect(session, -1 if flat_count is None or self._mutates else flat_count)
 
     def _states(self) -> list[tuple[int, bytes]]:
         """The length of each state's growing axis, and its elements in row-major order."""

@@ -48,16 +48,10 @@ def is_tensor(value: object) -> bool:
 def adapt(inputs: Sequence[Input], index: int, value: Any) -> Any:
     """`value` as a tensor if it is one, and otherwise as an array. It is copied only if it must be."""
     wanted = inputs[index]
-    if is_tensor(value):
-        return _adapt_tensor(wanted, value)
-    if isinstance(value, bool | int | float | list | tuple) or (wanted.is_number and isinstance(value, np.generic)):
-        return _from_numbers(wanted, value)
-    if isinstance(value, np.ma.MaskedArray) or not hasattr(value, "__array__"):
-        expected = "a number" if wanted.is_number else "an array or a tensor"
-        raise InputError(f"input '{wanted.name}': got {describe(value)}, expected {expected}")
-    array = np.asarray(value)
-    _check_dtype(wanted, array)
-    return np.require(array, DTYPES[wanted.dtype], ["C", "A"])
+    try:
+        return _adapt_tensor(wanted, value) if is_tensor(value) else _adapt_array(wanted, value)
+    except (MemoryError, RuntimeError) as error:  # too large, or a tensor with no data, as under vmap
+        raise InputError(f"input '{wanted.name}': cannot make a dense copy of it: {error}") from error
 
 
 def describe(value: object) -> str:
@@ -80,6 +74,17 @@ def _check_dtype(wanted: Input, value: Any) -> None:
         raise InputError(f"{problem}, and the model writes to it")
 
 
+def _adapt_array(wanted: Input, value: Any) -> np.ndarray[Any, Any]:
+    if isinstance(value, bool | int | float | list | tuple) or (wanted.is_number and isinstance(value, np.generic)):
+        return _from_numbers(wanted, value)
+    if isinstance(value, np.ma.MaskedArray) or not hasattr(value, "__array__"):
+        expected = "a number" if wanted.is_number else "an array or a tensor"
+        raise InputError(f"input '{wanted.name}': got {describe(value)}, expected {expected}")
+    array = np.asarray(value)
+    _check_dtype(wanted, array)
+    return np.require(array, DTYPES[wanted.dtype], ["C", "A"])
+
+
 def _adapt_tensor(wanted: Input, tensor: Any) -> Any:
     import torch
 
@@ -94,10 +99,7 @@ def _adapt_tensor(wanted: Input, tensor: Any) -> Any:
     if type(tensor) is not torch.Tensor:
         tensor = tensor.as_subclass(torch.Tensor)
     dense = tensor.detach().to(getattr(torch, DTYPES[wanted.dtype])).resolve_neg().contiguous()
-    try:
-        return dense.clone() if dense.data_ptr() % dense.element_size() else dense
-    except RuntimeError as error:
-        raise InputError(f"input '{wanted.name}': got a tensor that has no data, as under vmap") from error
+    return dense.clone() if dense.data_ptr() % dense.element_size() else dense
 
 
 def _from_numbers(wanted: Input, numbers: Any) -> np.ndarray[Any, Any]:

@@ -37,6 +37,8 @@ int prepare_tensors(void);
 PyObject *use_torch(PyObject *module, PyObject *arguments);
 /* Describes a dense array or tensor that can be used as it lies. The view is good while the object lives. */
 tensor_kind view_tensor(PyObject *object, ash_tensor *view);
+/* Describes a Python int as an i64, or a float as an f64, if that is the `dtype` wanted. */
+bool view_number(PyObject *object, int32_t dtype, ash_tensor *view);
 /* An array or tensor that owns `tensor->data`, which is a block. The block is released if this fails. */
 PyObject *adopt_tensor(const ash_tensor *tensor, tensor_kind kind);
 

@@ -13,12 +13,13 @@ static PyObject *call(caller_object *self, PyObject *arguments, PyObject *keywor
   return PyObject_CallMethod((PyObject *)self, "_call", "OO", arguments, keywords ? keywords : Py_None);
 }
 
-/* _connect(session, flat_count): from now on, that many positional arguments go straight to the session. */
+/* _connect(session, flat_count): from now on, that many positional arguments go straight to the session. Where threads
+ * race to connect, each gets back the session of the first. */
 static PyObject *connect_session(caller_object *self, PyObject *arguments) {
   PyObject *session;
   if (!PyArg_ParseTuple(arguments, "O!n", session_type, &session, &self->flat_count)) return NULL;
   if (!self->session) self->session = Py_NewRef(session);
-  Py_RETURN_NONE;
+  return Py_NewRef(self->session);
 }
 
 static void free_caller(caller_object *self) {

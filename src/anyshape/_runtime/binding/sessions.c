@@ -89,6 +89,7 @@ static tensor_kind view_arguments(session_object *self, lane *on, PyObject *argu
     if (!argument) return NOT_VIEWABLE;
     ash_tensor *view = &on->inputs[index];
     tensor_kind kind = view_tensor(argument, view);
+    if (!kind && view_number(argument, interface->inputs[index].dtype, view)) continue;
     if (!kind || view->dtype != interface->inputs[index].dtype) {
       if (!*copies && !(*copies = PyList_New(0))) return NOT_VIEWABLE;
       PyObject *copy = PyObject_CallFunction(self->adapt, "iO", index, argument);

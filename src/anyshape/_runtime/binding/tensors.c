@@ -4,6 +4,7 @@
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "blocks.h"
 #include "dlpack.h"
@@ -76,6 +77,15 @@ static bool view_torch(PyObject *object, ash_tensor *view) {
     if (DL_CODES[view->dtype] == tensor.type_code && ash_dtype_bytes(view->dtype) * 8 == tensor.type_bits)
       return (uintptr_t)view->data % (uintptr_t)ash_dtype_bytes(view->dtype) == 0;
   return false;
+}
+
+bool view_number(PyObject *object, int32_t dtype, ash_tensor *view) {
+  *view = (ash_tensor){.data = view->dims, .dtype = dtype}; /* rank 0 leaves the dims free to hold the value */
+  int overflow = 0;
+  if (dtype == ASH_I64 && PyLong_CheckExact(object)) view->dims[0] = PyLong_AsLongLongAndOverflow(object, &overflow);
+  else if (dtype == ASH_F64 && PyFloat_CheckExact(object)) memcpy(view->dims, &(double){PyFloat_AsDouble(object)}, 8);
+  else return false;
+  return !overflow;
 }
 
 tensor_kind view_tensor(PyObject *object, ash_tensor *view) {
