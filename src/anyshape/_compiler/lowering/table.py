@@ -83,7 +83,7 @@ class Lowering:
                 result, sharing = cx.write(out, _fresh(result.to(out.dtype))), "never"
             elif out is not None:
                 result = tuple(cx.write(to, _fresh(part.to(to.dtype))) for to, part in zip(out, result, strict=True))
-            elif sharing == "never":
+            elif sharing == "never" and not any(result is new for _, new in cx.writes):
                 result = _fresh(result)
             return Lowered(result, cx.writes, sharing)
         finally:

@@ -1,1 +1,7 @@
 """The lowerings, by family. Importing this fills the table."""
+
+import importlib
+import pkgutil
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
