@@ -6,9 +6,9 @@ import dataclasses
 from bisect import bisect_left
 from collections.abc import Iterator
 
-from anyshape._compiler.graph import Program, Rewriter, ops, rule
+from anyshape._compiler.graph import Graph, Program, Rewriter, ops, rule
 from anyshape._compiler.graph.binding import observations
-from anyshape._compiler.sizes import Cond, Size, Symbol, bounded, evaluate, lower_bound, size, substitute, upper_bound
+from anyshape._compiler.sizes import Cond, Size, Symbol, bounded, lower_bound, size, substitute, upper_bound
 from anyshape._errors import CompileError
 
 _LARGEST = 1 << 40
@@ -42,7 +42,7 @@ def _narrow_inputs(program: Program, conds: list[Cond]) -> Program | None:
     for symbol in _free_sizes(program):
         narrow = symbol
         for cond in conds:
-            if cond.symbols == {symbol}:
+            if symbol in cond.symbols:
                 narrow = _narrowed(narrow, substitute(cond, {symbol: narrow}))
         if narrow is not symbol:
             sizes[symbol] = size(narrow) if symbol in numbers else bounded(symbol.name, narrow.low, narrow.high)
@@ -53,19 +53,17 @@ def _narrowed(symbol: Symbol, cond: Cond) -> Symbol:
     """Cuts from each end of the symbol's range the longest stretch on which the prover refutes the condition."""
 
     def fails(low: int | None, high: int | None) -> bool:
-        return substitute(cond, {symbol: Symbol(symbol.name, low, high)}).refuted
+        return substitute(cond, {symbol: bounded(symbol.name, low, high)}).refuted
 
     low, high = symbol.low, symbol.high
     values = range(-_LARGEST if low is None else low, (_LARGEST if high is None else min(high, _LARGEST)) + 1)
-    if not values or not cond.symbols:
-        return symbol
-    if not evaluate(cond, {symbol: values[0]}):
+    if values and fails(low, values[0]):
         cut = bisect_left(values, True, key=lambda end: not fails(symbol.low, end))
-        if 0 < cut < len(values) and fails(symbol.low, values[cut - 1]):
+        if cut < len(values) and fails(low, values[cut - 1]):
             low, values = values[cut], values[cut:]
-    if not evaluate(cond, {symbol: values[-1]}):
+    if values and fails(values[-1], high):
         cut = bisect_left(values, True, key=lambda start: fails(start, symbol.high))
-        if 0 < cut < len(values) and fails(values[cut], symbol.high):
+        if 0 < cut < len(values) and fails(values[cut], high):
             high = values[cut - 1]
     return Symbol(symbol.name, low, high)
 
@@ -79,26 +77,36 @@ def _solutions(cond: Cond, symbols: list[Symbol]) -> Iterator[tuple[Symbol, Size
 
 
 def _equate_inputs(program: Program, conds: list[Cond]) -> Program | None:
-    """Spells one input size in terms of others, so that the equation is checked on entry."""
+    """Spells input sizes in terms of others, so that the equations are checked on entry."""
+    equations = [cond for cond in conds if cond.op == "zero" and cond.symbols <= set(program.sizes)]
+    sizes: dict[Symbol, Size] = {}
+    entry = dataclasses.replace(program, graph=Graph(program.graph.parameters, (), ()))
+    for equation in equations:
+        for step in _eliminations(entry, substitute(equation, sizes)):
+            if _tells_its_sizes(changed := _replaced(entry, step)):
+                entry, sizes = changed, step | {symbol: substitute(value, step) for symbol, value in sizes.items()}
+                break
+    return _replaced(program, sizes) if sizes else None
+
+
+def _eliminations(program: Program, equation: Cond) -> Iterator[dict[Symbol, Size]]:
+    """Substitutions that make the equation hold, and keep the bounds of the size that they remove."""
     free = _free_sizes(program)
-    dims = [symbol for symbol in free if all(symbol is not x.symbol for x in program.inputs)]
-    for cond in conds:
-        for symbol, value in _solutions(cond, dims) if cond.symbols <= set(program.sizes) else ():
-            sizes = {symbol: value}
-            if value.symbol in free:
-                other = value.symbol
-                low = max((end for end in (symbol.low, other.low) if end is not None), default=None)
-                high = min((end for end in (symbol.high, other.high) if end is not None), default=None)
-                sizes = dict.fromkeys([symbol, other], size(Symbol(other.name, low, high)))
-            elif value.depth or not _within(value, symbol):
-                continue
-            changed = _replaced(program, sizes)
-            try:
-                observations(changed)
-            except CompileError:  # The remaining dims would not tell each size.
-                continue
-            return changed
-    return None
+    for symbol, value in _solutions(equation, [s for s in free if all(s is not x.symbol for x in program.inputs)]):
+        if (other := value.symbol) is not None and other in free:
+            low = max((end for end in (symbol.low, other.low) if end is not None), default=None)
+            high = min((end for end in (symbol.high, other.high) if end is not None), default=None)
+            yield dict.fromkeys([symbol, other], size(Symbol(other.name, low, high)))
+        elif value.depth == 0 and _within(value, symbol):
+            yield {symbol: value}
+
+
+def _tells_its_sizes(program: Program) -> bool:
+    try:
+        observations(program)
+    except CompileError:
+        return False
+    return True
 
 
 def _within(value: Size, symbol: Symbol) -> bool:

@@ -36,6 +36,7 @@ RULES = (
 
 def simplify(program: Program) -> Program:
     program = dataclasses.replace(program, graph=branches.with_distinct_symbols(prune(program.graph)))
+    program = propagate_checks(program) or program
     while True:
         program = dataclasses.replace(program, graph=rewrite(program.graph, RULES))
         changed = propagate_checks(program) or push_slices(program)
