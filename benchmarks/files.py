@@ -4,7 +4,6 @@ python -m benchmarks.files [NAME ...]      exports for the peers ahead of a run
 """
 
 import functools
-import hashlib
 import json
 import shutil
 import sys
@@ -16,6 +15,7 @@ from pathlib import Path
 import torch
 
 import anyshape
+from anyshape._dynamo.cache import compiler_version
 from benchmarks.results import CACHE
 from benchmarks.workloads import WORKLOADS, Workload
 
@@ -35,7 +35,7 @@ def anyshape_file(name: str, **options: object) -> Path:
         work = workload(name)
         anyshape.compile(work.model, work.example, shapes=work.shapes, bounds=work.bounds, **options).save(path)
 
-    return _cached(name, "-".join(["anyshape", *options]), ".ash", write, _compiler_version() + repr(options))
+    return _cached(name, "-".join(["anyshape", *options]), ".ash", write, compiler_version() + repr(options))
 
 
 def peer_files(name: str, peer: str) -> dict[str, Path]:
@@ -120,13 +120,6 @@ def _cached(name: str, form: str, suffix: str, write: Callable[[Path], None], ve
             write(path)
         record.write_text(json.dumps({"version": version, "seconds": time.perf_counter() - start}))
     return path
-
-
-@functools.cache
-def _compiler_version() -> str:
-    package = Path(anyshape.__file__).parent
-    sources = sorted(path for path in (package / "_compiler").rglob("*") if path.suffix in (".py", ".c", ".h", ".inc"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 if __name__ == "__main__":

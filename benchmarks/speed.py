@@ -2,9 +2,10 @@
 
 import statistics
 import sys
-from collections import defaultdict
 from collections.abc import Sequence
 
+from anyshape._cli.bench import kernel_costs
+from anyshape._cli.summary import short_source
 from benchmarks import contest, files, results, timing
 from benchmarks.runners import PEERS, open_anyshape
 from benchmarks.workloads import WORKLOADS
@@ -35,20 +36,8 @@ def profile(name: str, most: int = 25) -> list[dict]:
     """The cost of each kind of kernel per call, over the whole stream."""
     model, calls = open_anyshape(files.anyshape_file(name)), contest.as_arrays(files.workload(name).calls)
     timing.stream(model, calls)()
-    groups = defaultdict(list)
-    for call in calls:
-        for step in model.profile(*call).steps:
-            groups[step.name, step.source].append(step)
-    total = sum(step.seconds for steps in groups.values() for step in steps)
-    rows = []
-    for (kernel, source), steps in groups.items():
-        seconds = sum(step.seconds for step in steps)
-        row = {"kernel": kernel, "source": source.rpartition("/")[2], "count": len(steps) / len(calls)}
-        row |= {"ms": 1e3 * seconds / len(calls), "share": seconds / total}
-        row["gflops"] = sum(step.flops for step in steps) / seconds / 1e9
-        row["gigabytes"] = sum(step.bytes for step in steps) / seconds / 1e9
-        rows.append(row)
-    return sorted(rows, key=lambda row: -row["ms"])[:most]
+    rows = kernel_costs([model.profile(*call) for call in calls])[:most]
+    return [row | {"source": short_source(row["source"])} for row in rows]
 
 
 def main() -> int:
@@ -67,8 +56,8 @@ def main() -> int:
             row["profile"] = profile(name)
             print(f"{'ms':>9} {'share':>6} {'count':>5} {'GFLOP/s':>8} {'GB/s':>6}")
             for line in row["profile"]:
-                layout = "{ms:9.3f} {share:6.1%} {count:5.0f} {gflops:8.1f} {gigabytes:6.1f}  {kernel}  {source:.60}"
-                print(layout.format(**line))
+                layout = "{ms:9.3f} {share:6.1%} {count:5.0f} {gflops:8.1f} {gigabytes_per_second:6.1f}"
+                print(layout.format(**line), line["kernel"], line["source"][:60], sep="  ")
             del row["profile"][5:]
         if options.save:
             results.store("speed", name, row)

@@ -1,0 +1,201 @@
+"""Writes the tables of docs/performance.md, and docs/speed.svg, from benchmarks/results."""
+
+import re
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from benchmarks import results
+from benchmarks.runners import PEERS
+
+DOCS = Path(__file__).parents[1] / "docs"
+NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "eager": "eager PyTorch", "inductor": "Inductor"}
+RUNTIMES = ("anyshape", *PEERS)
+COLOURS = {"anyshape": "#0b5cc4", "onnxruntime": "#6e7781", "openvino": "#a5adb6", "eager": "#d5dae0"}
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:
+    """The first `left` columns are text, and the rest figures."""
+    rule = ["---"] * left + ["--:"] * (len(columns) - left)
+    cells = ([_cell(cell) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [[NAMES.get(name, name) for name in columns], rule, *cells])
+
+
+def fill(page: Path, sections: dict[str, str]) -> None:
+    """Replaces what stands between `<!-- NAME -->` and `<!-- end -->`."""
+    text = page.read_text()
+    for name, content in sections.items():
+        before, marker, rest = text.partition(f"<!-- {name} -->")
+        if not marker:
+            raise ValueError(f"{page} has no place for '{name}'")
+        text = f"{before}{marker}\n\n{content}\n\n{rest[rest.index('<!-- end -->') :]}"
+    page.write_text(text)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+    return str(value).replace("|", "\\|")
+
+
+def spell_error(error: float) -> str:
+    return re.sub(r"e([-+])0", r"e\1", f"{error:.0e}") if error else "0"
+
+
+def _ratio(row: dict) -> str:
+    return f"**{row['speed_up']:.2f}x**"
+
+
+def machine(about: dict) -> str:
+    versions = ", ".join(f"{NAMES.get(name, name)} {version}" for name, version in about["versions"].items())
+    return (
+        f"{about['cpu']}, {about['cores']} cores, target `{about['target']}`, {about['threads']} threads. {versions}."
+    )
+
+
+def speed(rows: dict) -> str:
+    contenders = (*RUNTIMES, "eager")
+    lines = [
+        (name, *(row["ms"][who] for who in contenders), _ratio(row), spell_error(row["error"]["anyshape"]))
+        for name, row in rows.items()
+    ]
+    mean = statistics.geometric_mean(row["speed_up"] for row in rows.values())
+    lines.append(("geometric mean", *[""] * len(contenders), f"**{mean:.2f}x**", ""))
+    return table(["workload", *contenders, "speed-up", "error"], lines)
+
+
+def forms(rows: dict) -> str:
+    lines = [(name, *(row["form"][peer] for peer in PEERS)) for name, row in rows.items()]
+    return table(["workload", *PEERS], lines, left=3)
+
+
+def profiles(rows: dict) -> str:
+    lines = [
+        (
+            "" if rank else name,
+            f"`{x['kernel']}`",
+            f"{x['share']:.0%}",
+            f"{x['gflops']:.0f}",
+            f"{x['gigabytes_per_second']:.1f}",
+        )
+        for name, row in rows.items()
+        for rank, x in enumerate(row.get("profile", [])[:3])
+    ]
+    return table(["workload", "kernel", "share", "GFLOP/s", "GB/s"], lines, left=2)
+
+
+def sorted_batches(rows: dict) -> str:
+    lines = [
+        (
+            name,
+            *(f"{share:.0%}" for share in row["padding"].values()),
+            *(row["ms"][who] for who in RUNTIMES),
+            _ratio(row),
+        )
+        for name, row in rows.items()
+    ]
+    return table(["workload", "padding as given", "padding once sorted", *RUNTIMES, "speed-up"], lines)
+
+
+def state(rows: dict) -> str:
+    contenders = ("anyshape", "anyshape without state", *PEERS)
+    lines = [(name, *(row["ms"][who] for who in contenders), _ratio(row)) for name, row in rows.items()]
+    return table(["workload", "anyshape with state", *contenders[1:], "speed-up"], lines)
+
+
+def int8(rows: dict) -> str:
+    both = RUNTIMES[:2]
+    lines = [
+        (
+            name,
+            *(row["ms"][who] for who in both),
+            _ratio(row),
+            " / ".join(f"{row['error'][who]:.1%}" for who in both),
+            " / ".join(f"{row['megabytes'][who]:.0f}" for who in both),
+        )
+        for name, row in rows.items()
+    ]
+    return table(["workload", *both, "speed-up", "error of each", "MB of each file"], lines)
+
+
+def overhead(rows: dict) -> str:
+    (row,) = rows.values()
+    return table(["runtime", "microseconds"], [(NAMES.get(who, who), 1e3 * ms) for who, ms in row["ms"].items()])
+
+
+def _side_by_side(rows: dict, figures: dict[str, tuple[str, str]]) -> list[list[str]]:
+    return [
+        [name, *(" / ".join(format(row[key][who], style) for who in RUNTIMES) for key, style in figures.values())]
+        for name, row in rows.items()
+    ]
+
+
+def startup(rows: dict) -> str:
+    figures = {"start to first result, s": ("first_result_seconds", ".2f"), "unseen shape": ("unseen_shape", ".2f")}
+    lines = [[*line, f"{row['compile_seconds']:.1f}"] for line, row in zip(_side_by_side(rows, figures), rows.values())]
+    return table(["workload", *figures, "our compile time, s"], lines)
+
+
+def memory(rows: dict) -> str:
+    figures = {"peak, MB": ("peak_megabytes", ".0f"), "added by the calls, MB": ("working_megabytes", ".1f")}
+    return table(["workload", *figures], _side_by_side(rows, figures))
+
+
+def inductor(rows: dict) -> str:
+    both = ("anyshape", "inductor")
+    lines = [
+        (name, *(row["ms"][who] for who in both), _ratio(row), *(row["first_result_seconds"][who] for who in both))
+        for name, row in rows.items()
+    ]
+    return table(["workload", *both, "speed-up", "anyshape's first result, s", "Inductor's, s"], lines)
+
+
+SECTIONS: dict[str, list[Callable[[dict], str]]] = {
+    "speed": [speed, forms, profiles],
+    "sorted_batches": [sorted_batches],
+    "state": [state],
+    "int8": [int8],
+    "overhead": [overhead],
+    "startup": [startup, memory],
+    "inductor": [inductor],
+}
+
+
+def chart(rows: dict, path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "anyshape", "font.size": 10})
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for place, (who, colour) in enumerate(COLOURS.items()):
+        heights = [
+            row["speed_up"] if who == "anyshape" else min(row["ms"][peer] for peer in PEERS) / row["ms"][who]
+            for row in rows.values()
+        ]
+        places = [index + (place - 1.5) * 0.2 for index in range(len(rows))]
+        bars = axes.bar(places, heights, 0.19, color=colour, label=NAMES.get(who, who))
+        if who == "anyshape":
+            axes.bar_label(bars, fmt="%.2fx", color=colour, fontweight="bold", padding=2)
+    axes.axhline(1, color="#57606a", linewidth=0.8, linestyle=":")
+    axes.set_xticks(range(len(rows)), rows, fontsize=9)
+    axes.set_title("Speed on changing shapes (the faster of ONNX Runtime and OpenVINO is 1)", loc="left", fontsize=11)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.margins(x=0.02, y=0.1)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def main() -> None:
+    sections = {}
+    for part, writers in SECTIONS.items():
+        rows = results.load(part)["rows"]
+        sections |= {writer.__name__: writer(rows) if rows else "Not measured." for writer in writers}
+    if (main_part := results.load("speed"))["rows"]:
+        sections["machine"] = machine(main_part["machine"])
+        chart(main_part["rows"], DOCS / "speed.svg")
+    fill(DOCS / "performance.md", sections)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+from anyshape._cli import main
+
+main()

@@ -1,0 +1,94 @@
+"""`anyshape compile` and `anyshape export`."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+import anyshape
+from anyshape._cli import options
+from anyshape._cli.files import check_output
+from anyshape._cli.sources import SOURCE_HELP, open_source
+from anyshape._cli.summary import describe_file, overview
+from anyshape._cli.terminal import Report, reports, say, show_fields, spell_bytes, working
+
+
+def _show_compiled(report: Report) -> None:
+    say(f"Wrote {report['path']} ({spell_bytes(report['file_bytes'])}) in {report['seconds']:.1f} s")
+    show_fields({name: value for name, value in overview(report).items() if name not in ("memory", "file")})
+
+
+@click.command("compile", epilog=SOURCE_HELP)
+@click.argument("source")
+@click.option(
+    "-o", "--output", type=click.Path(path_type=Path), metavar="FILE.ash", help="By default, named after SOURCE."
+)
+@options.shape_flags
+@options.example_flag
+@click.option(
+    "--target", multiple=True, metavar="NAME", help="A CPU to build for, such as arm64. By default, this one."
+)
+@click.option("--weights", type=click.Choice(["int8"]), help="Round the weights to 8 bits, and report the error.")
+@click.option("--state", type=options.TIE, multiple=True, help="Keep a result in the model as the next call's input.")
+@click.option("--kv-cache", is_flag=True, help="Keep a Hugging Face causal language model's cache as state.")
+@click.option(
+    "--skip-padding", type=click.Choice(["proved", "always", "never"]), default="proved", show_default=True,
+    help="When to leave out masked tokens. With 'always', results may differ at padded positions.",
+)  # fmt: skip
+@options.bucket_flags
+@click.option("--delegate", metavar="ENGINE[:PROVIDER]", help="Hand what it can take to another engine: onnxruntime.")
+@click.option(
+    "--dump", type=click.Path(path_type=Path), metavar="DIR", help="Write the graph after each pass, and the C."
+)
+@reports(_show_compiled)
+def compile_(
+    source: str, output: Path | None, shapes: Any, bounds: Any, examples: Any, target: tuple[str, ...], state: Any,
+    kv_cache: bool, bucket: Any, buckets: int | None, sample: Path | None, **settings: Any,
+) -> Report:  # fmt: skip
+    """Compile a model to an .ash file.
+
+    \b
+      anyshape compile voice.onnx
+      anyshape compile net.py:make -s "b 3 h w" -b b=1:16 -b h=64:1024 -b w=64:1024
+      anyshape compile sentence-transformers/all-MiniLM-L6-v2 -o embed.ash
+    """
+    request = options.bucket_request(bucket, buckets, sample)
+    if output is not None:
+        check_output(output, inputs=[source.partition(":")[0], *examples])
+    found = open_source(source, shapes, bounds, examples, kv_cache)
+    output = output or Path(f"{found.name}.ash")
+    settings |= {"target": list(target) or None, "state": dict(state) or found.state, "buckets": request}
+    start = time.perf_counter()
+    with working(f"Compiling {source}"):
+        anyshape.compile(found.model, **found.arguments(), **settings).save(output)
+    return {"seconds": time.perf_counter() - start, **describe_file(output)}
+
+
+@click.command(epilog=SOURCE_HELP)
+@click.argument("source")
+@click.option(
+    "-o", "--output", type=click.Path(path_type=Path), required=True, metavar="FILE", help="An .onnx or .mlir file."
+)
+@options.shape_flags
+@options.example_flag
+@options.bucket_flags
+@reports(lambda report: say("\n".join(f"Wrote {path}" for path in report["files"])))
+def export(
+    source: str, output: Path, shapes: Any, bounds: Any, examples: Any, bucket: Any, buckets: int | None,
+    sample: Path | None,
+) -> Report:  # fmt: skip
+    """Write a model as ONNX or StableHLO, for another compiler.
+
+    \b
+      anyshape export net.py:make -s "b 3 h w" -o net.onnx
+      anyshape export encoder.onnx -o encoder.mlir --bucket b=1,s=32 --bucket b=8,s=128
+    """
+    request = options.bucket_request(bucket, buckets, sample)
+    check_output(output, ".onnx", ".mlir", inputs=[source])
+    found = open_source(source, shapes, bounds, examples)
+    with working(f"Exporting {source}"):
+        written = anyshape.export(found.model, **found.arguments(), path=output, buckets=request)
+    return {"files": [str(path) for path in written]}

@@ -1,0 +1,118 @@
+"""The flags that several commands take, and their notation."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from anyshape._cli.terminal import Mistake
+from anyshape._format.manifest import DTYPES
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class ShapeFlag:
+    name: str | None
+    dims: str
+    dtype: str | None
+
+
+class Notation(click.ParamType):
+    """A flag's value, as a pattern and what to make of its groups."""
+
+    def __init__(self, name: str, pattern: str, example: str, build: Callable[..., Any]) -> None:
+        self.name, self._pattern, self._example, self._build = name, pattern, example, build
+
+    def get_metavar(self, *args: Any, **kwargs: Any) -> str:
+        return self.name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not (match := re.fullmatch(self._pattern, value.strip())):
+            self.fail(f"cannot read '{value}'; write {self.name}, as in {self._example}", param, ctx)
+        return self._build(*match.groups())
+
+
+_NAME = r"([^=]+?)\s*=\s*"
+SHAPE = Notation(
+    "[NAME=]DIMS[:TYPE]",
+    rf"(?:{_NAME})?\[?([^:=\[\]]*)\]?\s*(?::\s*({'|'.join(DTYPES)}))?",
+    f"'b 3 h w' or 'ids=b s:i64'; the types are {', '.join(DTYPES)}",
+    lambda name, dims, dtype: ShapeFlag(name, dims.replace(",", " ").strip(), dtype),
+)
+BOUND = Notation(
+    "NAME=LOW:HIGH",
+    _NAME + r"(\d+)\s*(?::|\.\.|,|-)\s*(\d+)?",
+    "s=1:512, or s=1: for no upper limit",
+    lambda name, low, high: (name, (int(low), high and int(high))),
+)
+SWEEP = Notation(
+    "NAME=N,N,...",
+    _NAME + r"(\d+(?:\s*,\s*\d+)*)",
+    "s=16,64,256",
+    lambda name, values: (name, [int(value) for value in values.split(",")]),
+)
+POINT = Notation(
+    "NAME=N,NAME=N",
+    r"([^=,]+=\s*\d+(?:\s*,[^=,]+=\s*\d+)*)",
+    "b=1,s=32",
+    lambda text: {name.strip(): int(value) for name, value in (part.split("=") for part in text.split(","))},
+)
+TIE = Notation(
+    "INPUT=RESULT",
+    _NAME + "(.+)",
+    "past=present, by name or position",
+    lambda *ends: tuple(int(end) if end.isdecimal() else end for end in ends),
+)
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+shape_flags = _together(
+    click.option(
+        "-s", "--shape", "shapes", type=SHAPE, multiple=True,
+        help="An input's dims, as in 'b 3 h w': a name varies and a number is fixed. Repeat it for each input, "
+        "in order or by name. TYPE, f32 by default, is needed only where there is no example.",
+    ),
+    click.option("-b", "--bound", "bounds", type=BOUND, multiple=True, help="A dim's range, as in s=1:512."),
+)  # fmt: skip
+example_flag = click.option(
+    "-e", "--example", "examples", multiple=True, metavar="[NAME=]FILE", help="Example inputs, as .npy or .npz files."
+)
+bucket_flags = _together(
+    click.option("--bucket", type=POINT, multiple=True, help="A fixed shape to pad calls to, as in b=1,s=32."),
+    click.option("--buckets", type=click.IntRange(1), metavar="N", help="Choose this many buckets."),
+    click.option(
+        "--sample", type=click.Path(path_type=Path), metavar="FILE",
+        help='Real sizes for --buckets to fit, as a JSON list such as [{"b": 1, "s": 17}, ...].',
+    ),
+)  # fmt: skip
+threads_flag = click.option("-t", "--threads", type=click.IntRange(1), metavar="N", help="By default, every core.")
+
+
+def bucket_request(bucket: tuple[dict[str, int], ...], buckets: int | None, sample: Path | None) -> Any:
+    if bucket and (buckets or sample):
+        raise Mistake("give either --bucket for each shape, or --buckets to have them chosen")
+    if sample is None:
+        return list(bucket) or buckets
+    if buckets is None:
+        raise Mistake("--sample needs --buckets N, the number of buckets to choose")
+    try:
+        return {"sample": json.loads(sample.read_bytes()), "count": buckets}
+    except OSError as error:
+        raise Mistake(f"cannot read '{sample}': {error.strerror}") from error
+    except ValueError as error:
+        raise Mistake(f"cannot read '{sample}' as JSON: {error}") from error

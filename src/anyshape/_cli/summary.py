@@ -1,0 +1,118 @@
+"""What there is to say about an `.ash` file, as data and as lines for people."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from anyshape._cli.terminal import Report, spell_bytes, spell_sizes
+from anyshape._format.image import read_file
+
+_LONGEST_FORMULA = 400
+
+
+def describe_file(path: Path) -> Report:
+    """Runs none of the file's code."""
+    contents = read_file(path)
+    manifest = contents.manifest
+    return {
+        "path": str(path),
+        "signature": manifest.signature,
+        "bounds": {size.name: [size.low, size.high] for size in manifest.sizes},
+        "inputs": [asdict(given) for given in manifest.inputs],
+        "results": [asdict(result) for result in manifest.results],
+        "states": [{"name": state.name, "dtype": state.dtype, "dims": state.dims} for state in manifest.states],
+        "content_hash": contents.content_hash,
+        "format_version": contents.format_version,
+        "targets": list(contents.targets),
+        "file_bytes": contents.file_bytes,
+        "weight_bytes": contents.weight_bytes,
+        "code_bytes": contents.code_bytes,
+        "memory": asdict(manifest.memory),
+        "kernels": [asdict(step) for step in manifest.steps],
+        **{name: note for name, note in manifest.notes.items() if name != "graph"},
+    }
+
+
+def overview(report: Report) -> dict[str, Any]:
+    """Each field is a line or a list of lines. Those that the report lacks are left out."""
+    fields: dict[str, Any] = {
+        "signature": report["signature"],
+        "bounds": ", ".join(spell_range(name, *ends) for name, ends in report["bounds"].items()),
+        "from data": [_birth(size) for size in report.get("born", ())],
+    }
+    if "content_hash" in report:
+        states = report["states"]
+        code = sum(report["code_bytes"].values())
+        fields |= {
+            "state": [f"{x['name']}: {x['dtype']}[{', '.join(map(str, x['dims']))}]" for x in states[:4]]
+            + [f"and {len(states) - 4} more"] * (len(states) > 4),
+            "memory": _memory(report["memory"]),
+            "targets": ", ".join(report["targets"]),
+            "file": f"{spell_bytes(report['file_bytes'])}: {spell_bytes(report['weight_bytes'])} of weights, "
+            f"{spell_bytes(code)} of code in {len(report['kernels'])} kernel calls; format {report['format_version']}",
+            "content hash": report["content_hash"],
+        }
+    for name, lines in [
+        ("verification", _verification),
+        ("weights", _weights),
+        ("buckets", _buckets),
+        ("delegation", _delegation),
+    ]:
+        fields[name] = lines(report[name]) if report.get(name) else None
+    return {name: value for name, value in fields.items() if value}
+
+
+def spell_range(name: str, low: int | None, high: int | str | None) -> str:
+    if high is None:
+        return name if low is None else f"{name} >= {low}"
+    return f"{name} <= {high}" if low is None else f"{low} <= {name} <= {high}"
+
+
+def short_source(source: str) -> str:
+    """`model.py:12: x = f(x)`, without the file's folder."""
+    place, colon, rest = source.partition(".py:")
+    return place.rpartition("/")[2] + colon + rest if colon else source
+
+
+def _birth(size: Report) -> str:
+    ends = spell_range(size["name"], size["low"], size["limit"] or size["high"])
+    return f"{ends}, from {short_source(size['source']) or 'an unknown place'}"
+
+
+def _memory(memory: Report) -> list[str]:
+    if memory["unbounded_size"]:
+        return [f"no bound, since data decides '{memory['unbounded_size']}'"]
+    formula = memory["formula"]
+    if len(formula) > _LONGEST_FORMULA:
+        formula = f"{formula[:_LONGEST_FORMULA]} ... (--json has all of it)"
+    lines = [f"{'' if memory['exact'] else 'at most '}{formula} bytes"]
+    if memory["ceiling"] is not None:
+        extra = memory["ceiling_per_thread"]
+        lines.append(
+            f"never more than {spell_bytes(memory['ceiling'])}" + f" and {spell_bytes(extra)} a thread" * bool(extra)
+        )
+    return lines
+
+
+def _verification(note: Report) -> list[str]:
+    return [f"{key}: {value}" for key, value in note.items()]
+
+
+def _weights(note: Report) -> list[str]:
+    return [f"{note['count']} rounded to {note['type']}, relative error at most {note['worst_relative_error']:.2%}"]
+
+
+def _buckets(note: Report) -> list[str]:
+    waste = f"{note['waste']:.0%} of the work is padding, over {note['basis']}"
+    return [*map(spell_sizes, note["sizes"]), waste] + ["larger calls run unpadded"] * (not note["covers_bounds"])
+
+
+def _delegation(note: Report) -> list[str]:
+    lines = [f"{note['engine']} does {note['share']:.0%} of the work"]
+    for part in note["subgraphs"]:
+        ops = ", ".join(f"{count} {op}" for op, count in part["ops"].items())
+        buckets = f", in {len(part['buckets'])} buckets" if part["buckets"] else ""
+        lines.append(f"delegated: {ops}, from {short_source(part['from'])} to {short_source(part['to'])}{buckets}")
+    return lines + [f"kept: {x['count']} {x['op']} at {short_source(x['source'])}: {x['reason']}" for x in note["kept"]]

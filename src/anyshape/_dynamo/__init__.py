@@ -1,0 +1,47 @@
+"""The `torch.compile` backend.
+
+AOTAutograd turns each of Dynamo's graphs into functional ATen graphs, forward and backward. Each of those is cut into
+native segments and the ops between them that stay in PyTorch, and put back together as one callable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch.fx import GraphModule
+
+from anyshape._dynamo.compiled import CompiledGraph, FrozenGraph
+from anyshape._dynamo.decompositions import decompositions
+from anyshape._errors import CompileError
+
+_DEFAULTS = {"freeze": False, "fallback": True}
+
+
+def backend(
+    module: GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    """`mode` names Inductor's presets, and changes nothing here."""
+    for name, value in (options or {}).items():
+        if name not in _DEFAULTS or not isinstance(value, bool):
+            raise CompileError(
+                f"options: got {name}={value!r}; the options are freeze and fallback, each True or False"
+            )
+    chosen = _DEFAULTS | dict(options or {})
+
+    def with_live_weights(graph: GraphModule, examples: Sequence[Any]) -> CompiledGraph:
+        return CompiledGraph(graph, chosen["fallback"])
+
+    def with_frozen_weights(graph: GraphModule, examples: Sequence[Any]) -> FrozenGraph:
+        traced = torch._guards.TracingContext.get().fw_metadata
+        assert traced is not None
+        weights = set(traced.static_input_indices) - set(traced.mutated_inp_runtime_indices)
+        return FrozenGraph(graph, chosen["fallback"], sorted(weights))
+
+    inference = with_frozen_weights if chosen["freeze"] else with_live_weights
+    compile_graph = aot_autograd(
+        fw_compiler=with_live_weights, inference_compiler=inference, decompositions=decompositions
+    )
+    return compile_graph(module, inputs)

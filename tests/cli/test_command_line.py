@@ -1,0 +1,261 @@
+import json
+import re
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+import torch
+from click.testing import CliRunner
+
+import anyshape
+from anyshape._cli.app import app
+from anyshape._cli.formulas import work_out
+from anyshape._compiler import pipeline
+from anyshape._compiler.graph import Program, ops, rewrite, rule
+from anyshape._format.image import read_file
+
+NET = """
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, shift=0.0):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 8), nn.Linear(8, 3)
+        self.second.weight.data += shift
+
+    def forward(self, x, keep):
+        hidden = self.first(x).tanh()
+        scores = self.second(hidden)
+        return {"scores": scores, "kept": scores[keep > 0].sum(-1)}
+
+def retrained():
+    return Net(shift=0.5)
+
+def broken():
+    return {}["missing"]
+
+def waves():
+    def forward(x):
+        first = x.exp()
+        second = first.cumsum(0).cos()
+        return second * 2
+    return forward, torch.randn(5)
+"""
+GRAPH = """
+<ir_version: 10, opset_import: ["": 20]>
+halves (float[rows, 6] x) => (float[?, ?] y) {
+    shape = Constant<value_ints = [-1, 3]>()
+    pairs = Reshape(x, shape)
+    y = Softmax(pairs)
+}
+"""
+
+
+def call(*words, code=0):
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return json.loads(result.stdout) if "--json" in words else result
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cli")
+    (folder / "net.py").write_text(NET)
+    onnx.save(onnx.parser.parse_model(GRAPH), folder / "halves.onnx")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        call("compile", "net.py:Net", "-s", "b s 4", "-s", "b s:i64", "-b", "b=1:8", "-b", "s=1:40", "--dump", "stages")
+        call("compile", "halves.onnx")
+    np.save(folder / "x.npy", np.ones((2, 5, 4), np.float32))
+    np.save(folder / "keep.npy", np.eye(2, 5, dtype=np.int64))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def in_the_folder(built, monkeypatch):
+    monkeypatch.chdir(built)
+
+
+def test_compile_dumps_each_stage():
+    names = [path.name.partition("-")[2] for path in sorted(Path("stages").iterdir())]
+    assert (names[0], names[1], names[-1]) == ("read.txt", "simplify.txt", "model.c")
+
+
+def test_run_takes_inputs_by_position_name_or_archive():
+    x, keep = np.load("x.npy"), np.load("keep.npy")
+    np.savez("named.npz", keep=keep, x=x)
+    np.savez("ordered.npz", x, keep)
+    np.save("foreign.npy", np.asfortranarray(x).astype(">f4"))
+    want = anyshape.load("net.ash")(x, keep)
+    for inputs in (["x.npy", "keep.npy"], ["keep=keep.npy", "foreign.npy"], ["named.npz"], ["ordered.npz"]):
+        call("run", "net.ash", *inputs, "-o", "out.npz")
+        np.testing.assert_equal(dict(np.load("out.npz")), want)
+    assert call("run", "net.ash", "named.npz", "--json")["results"]["kept"]["values"] == want["kept"].tolist()
+
+
+def test_run_writes_a_single_result_as_npy():
+    np.save("rows.npy", np.zeros((2, 6), np.float32))
+    call("run", "halves.ash", "rows.npy", "-o", "y.npy")
+    np.testing.assert_allclose(np.load("y.npy"), np.full((4, 3), 1 / 3), rtol=1e-6)
+
+
+def test_inspect_describes_a_file():
+    report, model = call("inspect", "net.ash", "--json"), anyshape.load("net.ash", threads=1)
+    assert (report["signature"], report["content_hash"]) == (model.signature, model.content_hash)
+    assert report["bounds"] == {"b": [1, 8], "s": [1, 40]}
+    assert re.search(r"from data .* <= b\*s, from net\.py:14", call("inspect", "net.ash").stdout)
+    worked_out = work_out(report["memory"]["formula"], {"b": 8, "s": 40, "threads": 1})
+    assert worked_out == pytest.approx(model.memory(b=8, s=40), abs=1024)
+
+
+def test_inspect_recovers_onnx_shapes_without_compiling(monkeypatch):
+    monkeypatch.delattr(pipeline, "lower")
+    assert call("inspect", "halves.onnx", "--json")["tensors"]["pairs"] == "f32[2*rows, 3]"
+
+
+def test_names_from_the_model_stay_text():
+    name = '</td><script>alert("x")</script><img src=x>[bold]\x1b[2J'
+    model = onnx.parser.parse_model(GRAPH)
+    model.graph.input[0].name = model.graph.node[1].input[0] = model.graph.node[2].name = name
+    onnx.save(model, "odd.onnx")
+    call("compile", "odd.onnx")
+    for path in ("odd.onnx", "odd.ash"):
+        printed = call("inspect", path, "--html", "odd.html").stdout
+        assert "[bold]\\x1b[2J" in printed
+        tags, texts, parser = set(), [], HTMLParser()
+        parser.handle_starttag, parser.handle_data = lambda tag, _, tags=tags: tags.add(tag), texts.append
+        parser.feed(Path("odd.html").read_text())
+        assert "svg" in tags and not tags & {"script", "img", "link"}
+        assert any('<script>alert("x")</script>' in text for text in texts)
+
+
+def test_the_page_shows_shapes_kernels_lines_and_memory():
+    call("inspect", "net.ash", "--html", "net.html")
+    page = Path("net.html").read_text()
+    assert page.count("<polyline") == 2
+    assert all(part in page for part in ("MatMul", "net.py:13", read_file("net.ash").manifest.steps[0].name))
+
+
+@pytest.mark.parametrize("words", [("net.ash", "net.py:Net"), ("halves.ash", "halves.onnx")])
+def test_check_passes_a_true_file_at_its_boundaries(words):
+    report = call("check", *words, "--json")
+    assert report["matches"] and report["error"] < 1e-5
+    for name, (low, high) in call("inspect", words[0], "--json")["bounds"].items():
+        assert {low, high or low} <= {sizes[name] for sizes in report["compared"]}
+
+
+def test_check_names_the_op_whose_weights_changed():
+    failure = call("check", "net.ash", "net.py:retrained", "--save", "failing.npz", "--json", code=1)["failure"]
+    assert (failure["sizes"], failure["op"]) == ({"b": 1, "s": 1}, "MatMul")
+    assert failure["source"].endswith("net.py:13")
+    assert np.load("failing.npz")["x"].shape == (1, 1, 4)
+
+
+@rule(ops.Map)
+def wrong_from_seven(b, op, *inputs):
+    if op.function == "cos":
+        return b.map("add", b.emit(op, *inputs), inputs[0].shape[0] >= 7)
+    return None
+
+
+def spoilt(program):
+    return Program(**vars(program) | {"graph": rewrite(program.graph, [wrong_from_seven], once=True)})
+
+
+@pytest.mark.parametrize("stage", ["reading", "compiling"])
+def test_check_shrinks_a_compiler_fault_to_its_op(monkeypatch, stage):
+    from anyshape._compiler import api
+
+    if stage == "reading":
+        read = api.read_model
+        monkeypatch.setattr(api, "read_model", lambda *args: (spoilt(read(*args)[0]), None))
+    else:
+        prepare = pipeline.prepare
+        monkeypatch.setattr(pipeline, "prepare", lambda program, *rest: prepare(spoilt(program), *rest))
+    call("compile", "net.py:waves", "-s", "n", "-b", "n=1:6", "-b", "n=1:90", "-o", "waves.ash")
+    failure = call("check", "waves.ash", "net.py:waves", "--json", code=1)["failure"]
+    assert failure["sizes"] == {"n": 7}
+    assert "net.py:25" in failure["source"]
+    assert ("generated code" in failure["cause"]) == (stage == "compiling")
+
+
+def test_bench_times_each_size_and_profiles_the_last():
+    report = call("bench", "net.ash", "--size", "s=2,41,40", "--size", "b=3", "--seconds", "0", "--json")
+    assert [("ms" in point, point["sizes"]["s"]) for point in report["points"]] == [(True, 2), (False, 41), (True, 40)]
+    assert report["profile"]["sizes"] == {"b": 3, "s": 40}
+    assert sum(kernel["share"] for kernel in report["profile"]["kernels"]) == pytest.approx(1)
+    assert "GFLOP/s" in call("bench", "halves.ash", "--seconds", "0").stdout
+
+
+def test_export_writes_a_model_that_checks_against_ours():
+    call("export", "halves.onnx", "-o", "clean.onnx")
+    assert call("check", "halves.ash", "clean.onnx", "--json")["matches"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_buckets_are_fitted_to_a_sample(encoding):
+    Path("sizes.json").write_text(json.dumps([{"rows": rows} for rows in (3, 4, 4, 30, 31)]), encoding)
+    report = call("compile", "halves.onnx", "-o", "fitted.ash", "--buckets", 2, "--sample", "sizes.json", "--json")
+    assert report["buckets"]["sizes"] == [{"rows": 4}, {"rows": 31}]
+
+
+def test_an_exported_program_compiles_and_checks():
+    dims = [{0: torch.export.Dim("n", max=50)}]
+    torch.export.save(torch.export.export(torch.nn.Linear(3, 2), (torch.ones(4, 3),), dynamic_shapes=dims), "one.pt2")
+    assert call("compile", "one.pt2", "-s", "n 3", "--json")["signature"] == "(input: f32[n, 3]) -> f32[n, 2]"
+    assert call("check", "one.ash", "one.pt2", "--json")["matches"]
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("compile gone.onnx", 2, "cannot read 'gone.onnx'"),
+        ("compile net.py", 2, "name the function"),
+        ("compile net.py:Missing", 2, "defines no 'Missing'"),
+        ("compile net.py:broken", 2, "net.py:20 raised KeyError"),
+        ("compile net.py:Net", 2, "needs example inputs"),
+        ("compile net.py:Net -s b,7 -s b", 3, "net.py:12"),
+        ("compile halves.onnx -b rows=many", 2, "as in s=1:512"),
+        ("compile halves.onnx -b rows=9:2", 3, "low <= high"),
+        ("compile halves.onnx -o halves.onnx", 2, "also an input"),
+        ("compile halves.onnx -o nowhere/a.ash", 2, "folder does not exist"),
+        ("compile halves.onnx --target z80", 3, "z80"),
+        ("compile halves.onnx --buckets 2 --sample net.py", 2, "as JSON"),
+        ("compile x.npy", 2, "is not a source"),
+        ("compile stages", 2, "Hugging Face"),
+        ("run net.ash x.npy", 4, "input 'keep' is missing"),
+        ("run net.ash keep.npy x.npy", 4, "input 'x'"),
+        ("run net.ash x.npy y=keep.npy", 4, "unknown input 'y'"),
+        ("run net.ash net.py", 2, "not a whole .npy"),
+        ("run net.ash x.npy keep.npy -o two.npy", 2, "2 results"),
+        ("run net.ash x.npy keep.npy -o x.npy", 2, "also an input"),
+        ("run x.npy", 5, "x.npy"),
+        ("inspect gone.ash", 5, "gone.ash"),
+        ("bench net.ash --size q=1", 2, "no size 'q'"),
+        ("check net.ash net.py:Net -b s=1:99", 2, "not within"),
+        ("check net.ash halves.onnx", 2, "rejects every call"),
+        ("export halves.onnx -o a.txt", 2, ".onnx or .mlir"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_an_exit_code(line, code, message):
+    assert message in call(*line.split(), code=code).stderr
+
+
+def test_an_error_is_json_too():
+    assert call("inspect", "gone.ash", "--json", code=5)["exit_code"] == 5
+
+
+def test_running_and_inspecting_import_no_compiler():
+    script = (
+        "import sys; from anyshape._cli.app import app\n"
+        "for words in ['run net.ash x.npy keep.npy', 'inspect net.ash --html a.html', 'bench net.ash --seconds 0']:\n"
+        "    app(words.split(), standalone_mode=False)\n"
+        "sys.exit(any(name in sys.modules for name in ('torch', 'onnx', 'anyshape._compiler')))"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0

@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+from anyshape._compiler import pipeline, toolchain
+from anyshape._dynamo import cache
+
+
+@pytest.fixture(autouse=True)
+def graphs_folder(tmp_path, monkeypatch):
+    """Each test starts with no compiled graphs, in Dynamo or on disk. The kernel library's objects stay cached."""
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    cache._in_use.clear()
+    monkeypatch.setattr(cache, "cache_folder", lambda kind: tmp_path / toolchain.cache_folder(kind).name)
+    return tmp_path / "graphs"
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The programs that have gone to the back end."""
+    programs, build = [], pipeline.build_image
+    monkeypatch.setattr(
+        pipeline, "build_image", lambda program, *rest: programs.append(program) or build(program, *rest)
+    )
+    return programs
