@@ -12,7 +12,7 @@ from anyshape._compiler.onnx_import.nodes import Item, NodeBuilder, operator
 from anyshape._compiler.recipes import Formula
 
 _SAME_NAME = (
-    "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Mul Neg Not Or Round "
+    "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log1p Mul Neg Not Or Round "
     "Sigmoid Sin Sinh Sqrt Sub Tan Tanh Where Xor"
 )
 _FUNCTIONS = {name: name.lower() for name in _SAME_NAME.split()} | {

@@ -80,7 +80,7 @@ def _scatter(b: NodeBuilder, x: Value, indices: list[Value], updates: Value, red
     wide = DType.f64 if x.dtype.is_float else DType.i64
     total = b.scatter(b.cast(x, wide), 0, indices, b.cast(updates, wide), "add")
     counts = b.scatter(b.full(x.shape, 1, wide), 0, indices, b.scalar(1, wide), "add")
-    return b.cast(b.map("div", total, counts), x.dtype)
+    return b.cast(b.map("div", total, counts) if x.dtype.is_float else recipes.floor_divide(b, total, counts), x.dtype)
 
 
 @operator("TensorScatter")

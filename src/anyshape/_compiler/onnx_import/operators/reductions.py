@@ -86,4 +86,22 @@ def softmax(b: NodeBuilder, x: Value, *, axis: int | None = None) -> Value:
     if b.op_type == "Hardmax":
         best = positions(b, x.shape[axis], axis, x.rank).eq(recipes.arg_extreme(b, x, axis, largest=True))
         return b.reshape(b.cast(best.value, x.dtype), shape)
-    return b.reshape(b.emit(Softmax(axis), x) if b.op_type == "Softmax" else recipes.log_softmax(b, x, axis), shape)
+    if b.op_type == "Softmax":
+        return b.reshape(b.emit(Softmax(axis), x), shape)
+    shifted = Formula(b, x) - b.reduce("max", x, [axis], keep=True)
+    return (shifted - logarithm(b, shifted.exp().sum(axis, keep=True).value)).reshape(*shape).value
+
+
+@operator("Log")
+def logarithm(b: NodeBuilder, x: Value) -> Value:
+    """In a log-softmax the largest term of the sum is 1, which is kept apart so that it does not swamp the others."""
+    if not isinstance(x.op, ops.Reduce) or x.op.combiner != "add" or x.inputs[0].op != ops.Map("exp"):
+        return b.map("log", x)
+    axes, shifted = x.op.axes, Formula(b, x.inputs[0].inputs[0])
+    if shifted.value.op != ops.Map("sub"):
+        return b.map("log", x)
+    scores, peak = shifted.value.inputs
+    if peak is not b.broadcast(b.reduce("max", scores, axes, keep=True), scores.shape):
+        return b.map("log", x)
+    others = shifted.eq(0).choose(0, shifted.exp()).sum(*axes, keep=True)
+    return (others + (shifted.eq(0).cast(x.dtype).sum(*axes, keep=True) - 1)).map("log1p").value

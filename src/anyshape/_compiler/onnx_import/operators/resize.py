@@ -16,6 +16,7 @@ from anyshape._compiler.recipes import Formula, positions
 from anyshape._compiler.sizes import Real, Size, eq, maximum, real, real_compare, real_function, real_select, to_int
 
 _KERNELS = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "cubic": "cubic", "bicubic": "cubic"}
+_EXACT_QUOTIENT = 1 << 22
 _CROP = "tf_crop_and_resize"
 
 
@@ -32,6 +33,11 @@ def _single(value: Real) -> Real:
 
 def _by_scale(b: NodeBuilder, old: Size, scale: Real) -> _Axis:
     b.require(real_compare("lt", 0, scale), "the scales of Resize must be positive")
+    factor = round(1 / scale.constant) if scale.constant else 0
+    if factor > 1 and _single(real(1 / factor)) is scale and old % factor == 0 and (real_compare("lt", 1, scale * factor)).proved:
+        # The reciprocal was rounded up, by too little to reach the next whole number.
+        b.require(old // factor <= _EXACT_QUOTIENT, "Resize cannot compute a length of ", old // factor, " in float32")
+        return _Axis(old, old // factor, scale)
     is_exact = scale.constant is not None and (scale.constant * 1024).is_integer()
     return _Axis(old, maximum(to_int(real(old) * scale if is_exact else _single(real(old) * scale)), 0), scale)
 

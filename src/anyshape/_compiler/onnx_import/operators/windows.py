@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anyshape._compiler import recipes
-from anyshape._compiler.graph import Value
+from anyshape._compiler.graph import Value, ops
 from anyshape._compiler.onnx_import.nodes import NodeBuilder, operator
 from anyshape._compiler.onnx_import.operators.shapes import dims_from
 from anyshape._compiler.recipes import Formula, Window, positions
@@ -120,6 +120,30 @@ def transposed_convolution(
     return recipes.transposed_convolution(b, x, weight, bias, steps, geometry.gaps, low, high, group, extra)
 
 
+@operator("CausalConvWithState")
+def causal_convolution(
+    b: NodeBuilder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    past: Value | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> tuple[Value, Value]:
+    (batch, channels, length), taps = x.shape, weight.shape[2]
+    b.require((taps >= 1) & (size(dilation) >= 1), "CausalConvWithState needs a positive window and dilation")
+    before = [batch, channels, (taps - 1) * dilation]
+    padded = b.concat([b.full(before, 0, x.dtype) if past is None else b.conform(past, before, "the state"), x], 2)
+    windows = Formula(b, b.emit(ops.Unfold(2, taps, size(1), dilation), padded))
+    result = (windows * b.conform(weight, [channels, 1, taps], "the weights")).sum(3)
+    if bias is not None:
+        result += b.unsqueeze(b.conform(bias, [channels], "the bias"), 1)
+    if b.choice("activation", activation, {"none": False, "silu": True, "swish": True}):
+        result = result.map("silu")
+    return result.value, b.slice(padded, 2, length, before[2])
+
+
 @operator("MaxPool", "AveragePool", "LpPool")
 def pool(
     b: NodeBuilder,
@@ -141,6 +165,8 @@ def pool(
     if b.op_type == "LpPool":
         return b.map("pow", recipes.sum_pool(b, b.map("pow", b.map("abs", x), p), window), 1 / p)
     if b.op_type != "MaxPool":
+        if ceil_mode and count_include_pad and max(geometry.gaps) > 1:
+            b.refuse("with dilations, ceil_mode and count_include_pad, the standard and ONNX Runtime disagree")
         return recipes.average_pool(b, x, window, count_padding=bool(count_include_pad))
     if not b.wants(1):
         return recipes.max_pool(b, x, window)
