@@ -57,6 +57,16 @@ def test_sorted_positions_need_no_check():
     assert work(simplified(program_of(build, "f32 n"), {"n": 5})) == {"ArgSort": 1, "Gather": 1}
 
 
+def test_the_coordinates_of_a_nonzero_need_no_check():
+    def build(b, x):
+        flat = b.nonzero(x)
+        indices = (b.map(function, flat, x.shape[1]) for function in ("div", "rem"))
+        return b.gather(x, 0, *(b.checked_index(index, dim, wrap=True) for index, dim in zip(indices, x.shape)))
+
+    after = simplified(program_of(build, "bool n m"), {"n": 5, "m": 3})
+    assert work(after) == {"Nonzero": 1, "div": 1, "rem": 1, "Gather": 1}
+
+
 def test_arithmetic_that_wraps_proves_nothing():
     def build(b, x, small):
         narrow = b.map("add", b.cast(b.iota(x.shape[0]), DType.i8), 100)

@@ -91,6 +91,11 @@ def masked_product(b, x, mask):
     return b.matmul(b.cast(b.unsqueeze(mask, 1), F32), x)
 
 
+def last_token(b, x, mask, back=1):
+    last = b.checked_index(b.map("sub", b.reduce("add", mask, [1]), back), x.shape[1], wrap=True)
+    return b.gather(x, 0, b.iota(x.shape[0]), last)
+
+
 def unpadded(build, inputs=("i64 n s", "i64 n s"), *, padded_outputs=False, **bounds):
     program = program_of(build, *inputs, **bounds)
     after = skip_padding(simplify(program), padded_outputs)
@@ -115,7 +120,7 @@ def rows_multiplied(program, arguments):
 
 
 @pytest.mark.parametrize("bias", [boolean_bias, arithmetic_bias, causal_bias, relative_bias])
-@pytest.mark.parametrize("pool", [masked_mean, first_token, masked_max, masked_product])
+@pytest.mark.parametrize("pool", [masked_mean, first_token, masked_max, masked_product, last_token])
 def test_only_real_tokens_are_computed(bias, pool):
     program, after = unpadded(lambda b, ids, mask: pool(b, encode(b, ids, bias(b, mask)), mask))
     for mask in MASKS:
@@ -181,6 +186,10 @@ def mix_tokens(b, x):
     [
         lambda b, ids, mask: encode(b, ids, boolean_bias(b, mask)),
         lambda b, ids, mask: [embed(b, ids, mask), encode(b, ids, boolean_bias(b, mask))],
+        lambda b, ids, mask: last_token(b, encode(b, ids, boolean_bias(b, mask)), mask, back=2),
+        lambda b, ids, mask: last_token(
+            b, encode(b, ids, boolean_bias(b, mask)), b.slice(mask, 0, mask.shape[0] - 1, mask.shape[0], -1)
+        ),
         lambda b, ids, mask: b.mean(encode(b, ids, boolean_bias(b, mask)), [1]),
         lambda b, ids, mask: masked_mean(b, encode(b, ids, boolean_bias(b, mask, -4)), mask),
         lambda b, ids, mask: masked_mean(b, encode(b, ids, boolean_bias(b, mask)), b.map("sub", 1, mask)),

@@ -118,7 +118,7 @@ def _batch_and_heads(*candidates: Value) -> Shape:
     """The two leading dims, as the model had them before it merged them."""
     batch = candidates[0].shape[:-2]
     for value in candidates:
-        for x in (value, *value.inputs[: _keeps_matrices(value)]):
+        for x in (value, *value.inputs) if _keeps_matrices(value) else (value,):
             if x.rank == 4 and product(x.shape[:2]) == product(batch):
                 return x.shape[:2]
     return (product(batch), size(1)) if len(batch) < 2 else (product(batch[:-1]), batch[-1])

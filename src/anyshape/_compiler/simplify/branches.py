@@ -69,7 +69,7 @@ class _Numbering:
         if isinstance(op, ops.Item) and op.message is not None:
             return op
         if op.binds:
-            return type(op), *((symbol.low, symbol.high) for symbol in op.binds)
+            return type(op), *((s.low, s.high, None if s.limit is None else rename(s.limit)) for s in op.binds)
         if isinstance(op, ops.Check):
             return rename(op.cond)
         return op.map_expressions(rename) if not op.symbols.isdisjoint(self._symbols) else op
@@ -108,7 +108,8 @@ def _movable(graph: Graph, numbers: Sequence[int], wanted: set[int]) -> dict[int
 
 
 def _needs(node: Node) -> list[Value | Symbol]:
-    return [*node.inputs, *node.op.symbols, *(value for region in node.op.regions for value in region.outputs)]
+    limits = (symbol for bound in node.op.binds if bound.limit is not None for symbol in bound.limit.symbols)
+    return [*node.inputs, *node.op.symbols, *limits, *(x for region in node.op.regions for x in region.outputs)]
 
 
 @rule(If)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from anyshape._compiler.simplify.matching import VIEWS, beneath
 
 # A result may be as large as its inputs together, or have this many elements.
 _MOST_NEW_ELEMENTS = 1 << 16
+_MOST_WEIGHT_ELEMENTS = 1 << 26
 # A view of anything larger is left for the back end to read through, so that a tied weight stays one array.
 _MOST_VIEWED_ELEMENTS = 1 << 12
 _NEVER_FOLDED = (ops.Broadcast, ops.HostCall)
@@ -28,6 +30,13 @@ def _stored_elements(value: Value) -> int | None:
     return source.type.elements.constant
 
 
+def _largest_result(op: Op, inputs: Sequence[Value], held: int) -> int:
+    if isinstance(op, VIEWS):
+        return min(held, _MOST_VIEWED_ELEMENTS)
+    is_low_rank_weight = isinstance(op, ops.MatMul) and inputs[0].rank == 2 and inputs[0].shape[1] != 1
+    return max(held, _MOST_WEIGHT_ELEMENTS if is_low_rank_weight else _MOST_NEW_ELEMENTS)
+
+
 @rule(Op)
 def fold_constants(b: Rewriter, op: Op, *inputs: Value) -> Value | None:
     held = 0
@@ -39,7 +48,7 @@ def fold_constants(b: Rewriter, op: Op, *inputs: Value) -> Value | None:
         return None
     node = Node(op, inputs, None)
     made = int(node.output.type.elements)
-    if made > (min(held, _MOST_VIEWED_ELEMENTS) if isinstance(op, VIEWS) else max(held, _MOST_NEW_ELEMENTS)):
+    if made > _largest_result(op, inputs, held):
         return None
     if isinstance(op, ops.Map | ops.Cast) and all(isinstance(x.op, ops.Broadcast) for x in inputs) and made > held:
         return None  # The broadcast moves past it first.

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anyshape._compiler.graph import Array, DType, Shape, Value, ops
-from anyshape._compiler.simplify.matching import VIEWS, beneath, is_uniform
+from anyshape._compiler.simplify.matching import VIEWS, beneath, function_of, is_uniform
 from anyshape._compiler.sizes import (
     Cond,
     Expr,
@@ -53,6 +53,7 @@ _ON_CONDS: dict[str, Callable[..., Expr]] = {
     "eq": lambda a, b: (a & b) | (~a & ~b),
     "not": operator.invert,
 }
+_MAY_WRAP = frozenset(["add", "sub", "mul", "neg", "abs"])
 _CORRECTLY_ROUNDED = frozenset(["add", "sub", "mul", "div", "sqrt"])
 _NEVER_ROUNDED = frozenset(["min", "max", "abs", "floor", "ceil", "trunc", "round"])
 
@@ -107,7 +108,7 @@ class Formulas:
             self._depth += 1
             known = self._derive(value, index)
             self._depth -= 1
-        if known is None or (isinstance(known, Size) and not self._fits(known, value.dtype)):
+        if known is None or (isinstance(known, Size) and _may_wrap(value) and not self._fits(known, value.dtype)):
             known = self._read(value)
         self._known[value, index] = known
         return known
@@ -191,6 +192,10 @@ class Formulas:
         if combiner == "mul" or not (count >= 1).proved or term.symbols & self.reads.keys():
             return None
         return extreme(term, tuple(running[axis] for axis in axes), combiner)
+
+
+def _may_wrap(value: Value) -> bool:
+    return isinstance(value.op, ops.Cast | ops.Reduce | ops.Scan) or function_of(value) in _MAY_WRAP
 
 
 def table_of(value: Value) -> Array | None:

@@ -52,7 +52,7 @@ def drop_unread_loop_values(b: Rewriter, op: For | While, *inputs: Value) -> Seq
     if len(live) == len(results):
         return None
     carried = [inputs[flags + position] for position in live if position < len(op.body.parameters)]
-    outputs = b._copy_op(dataclasses.replace(op, body=body), [*inputs[:flags], *carried])
+    outputs = b.copy_op(dataclasses.replace(op, body=body), [*inputs[:flags], *carried])
     kept = dict(zip(live, outputs, strict=True))
     return [kept.get(position) or stand_in(b, result) for position, result in enumerate(results)]
 

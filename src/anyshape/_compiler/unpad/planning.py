@@ -10,7 +10,7 @@ from anyshape._compiler.graph import Attention, Graph, Node, Value, ops
 from anyshape._compiler.simplify.formulas import literal
 from anyshape._compiler.simplify.rows import rows_of_inputs
 from anyshape._compiler.sizes import truth
-from anyshape._compiler.unpad.proofs import Layout, Mask, at_padding, hides_padding
+from anyshape._compiler.unpad.proofs import Layout, Mask, at_token, hides_padding, reads_real_tokens
 
 Tokens: TypeAlias = tuple[Value, Layout]
 
@@ -98,16 +98,20 @@ def _ignored_inputs(node: Node, plan: Plan, attended: set[Value]) -> Iterator[tu
     match node.op:
         case ops.Slice(axis, start, length) if start == 0 and length == 1:
             yield from ((0, layout) for layout in mask.layouts(inputs[0].shape) if layout.tokens.axis == axis)
+        case ops.Gather():
+            yield from (
+                (0, layout) for layout in mask.layouts(inputs[0].shape) if reads_real_tokens(node, layout, mask)
+            )
         case Attention() if hides_padding(node, mask, real_query=False):
             yield from [(1, plan.heads), (2, plan.heads)]
         case ops.Map("mul"):
             for position in (position for position in (0, 1) if inputs[1 - position] not in attended):
                 zero, weight = literal(0, inputs[0].dtype), inputs[1 - position]
                 layouts = mask.layouts(weight.shape)
-                yield from ((position, layout) for layout in layouts if at_padding(weight, layout, mask) == zero)
+                yield from ((position, layout) for layout in layouts if at_token(weight, layout, mask) == zero)
         case ops.Map("where") if inputs[0] not in attended:
             for layout in mask.layouts(inputs[0].shape):
-                condition = at_padding(inputs[0], layout, mask)
+                condition = at_token(inputs[0], layout, mask)
                 yield from ((position, layout) for position in (1, 2) if condition is truth(position == 2))
         case ops.MatMul() if inputs[0] not in attended and inputs[1].rank > 2:
             weights, last = inputs[0], inputs[0].rank - 1
@@ -116,7 +120,7 @@ def _ignored_inputs(node: Node, plan: Plan, attended: set[Value]) -> Iterator[tu
                 if (
                     batched
                     and layout.tokens.axis == last
-                    and at_padding(weights, layout, mask) == literal(0, weights.dtype)
+                    and at_token(weights, layout, mask) == literal(0, weights.dtype)
                 ):
                     yield 1, layout._replace(tokens=layout.tokens.on(last - 1))
 

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from anyshape._compiler.graph import Attention, Node, Shape, Value
+from anyshape._compiler.graph import Attention, Node, Shape, Value, ops
 from anyshape._compiler.simplify.formulas import Formulas, Index, any_index, literal
 from anyshape._compiler.simplify.masks import HIDDEN, VISIBLE, Bias
 from anyshape._compiler.simplify.matching import VIEWS
 from anyshape._compiler.simplify.rows import Rows
-from anyshape._compiler.sizes import TRUE, Expr, Size, size
+from anyshape._compiler.sizes import TRUE, Expr, Size, Symbol, size
 
 
 class Layout(NamedTuple):
@@ -117,8 +117,46 @@ def plain_causality(attention: Node, mask: Mask) -> bool | None:
     return True if causal is not None or entry.range_where(key > query)[1] <= HIDDEN else None
 
 
-def at_padding(value: Value, layout: Layout, mask: Mask) -> Expr:
-    """The formula of a tensor at a padded token."""
+def at_token(value: Value, layout: Layout, mask: Mask, real: bool = False) -> Expr:
+    """The formula of a tensor at a padded token, or at a real one."""
     index = any_index(value.shape)
     sequence = size(0) if layout.sequences is None else index[layout.sequences.axis]
-    return Formulas(_Supposing(mask, sequence, {index[layout.tokens.axis]: False})).at(value, index)
+    return Formulas(_Supposing(mask, sequence, {index[layout.tokens.axis]: real})).at(value, index)
+
+
+def reads_real_tokens(gather: Node, layout: Layout, mask: Mask) -> bool:
+    """Whether a gather takes a sequence's tokens from below the sum of its mask, as pooling by the last one does."""
+    assert isinstance(gather.op, ops.Gather)
+    indices = dict(enumerate(gather.inputs[1:], gather.op.axis))
+    if layout.tokens.axis not in indices or (layout.sequences is not None and layout.sequences.axis not in indices):
+        return False
+    count, counted = size(Symbol("#count", 1, None, mask.length)), set()
+
+    def given(value: Value, index: Index) -> Expr | None:
+        sequence = _counted_sequence(value, index, mask)
+        counted.add(sequence)
+        return None if sequence is None else count
+
+    formulas, index = Formulas(given), any_index(gather.inputs[1].shape)
+    sequence = size(0) if layout.sequences is None else formulas.at(indices[layout.sequences.axis], index)
+    token: Size = formulas.at(indices[layout.tokens.axis], index)
+    return (token < count).proved and counted <= {None, sequence}
+
+
+def _counted_sequence(value: Value, index: Index, mask: Mask) -> Size | None:
+    """The sequence whose real tokens this element counts, if it does."""
+    if (
+        not isinstance(value.op, ops.Reduce)
+        or value.op.combiner != "add"
+        or value.dtype.bytes < 4
+        or value.dtype.is_float
+    ):
+        return None
+    (x,) = value.inputs
+    for layout in mask.layouts(x.shape):
+        if value.op.axes == (layout.tokens.axis,) and [at_token(x, layout, mask, real) for real in (False, True)] == [
+            0,
+            1,
+        ]:
+            return size(0) if layout.sequences is None else index[layout.sequences.axis]
+    return None
