@@ -1,5 +1,20 @@
 """Compile a PyTorch or ONNX model once, and run it at every shape from one file."""
 
-from anyshape._errors import ArtifactError, CompileError, Error, InputError
+from typing import TYPE_CHECKING
 
-__all__ = ["ArtifactError", "CompileError", "Error", "InputError"]
+from anyshape._errors import ArtifactError, CompileError, Error, InputError
+from anyshape._runtime.model import Model, load
+
+if TYPE_CHECKING:
+    from anyshape._compiler.api import compile, export
+
+__all__ = ["ArtifactError", "CompileError", "Error", "InputError", "Model", "compile", "export", "load"]
+
+
+def __getattr__(name: str) -> object:
+    """Imports the compiler on first use, so that a process which only runs models never does."""
+    if name in ("compile", "export"):
+        from anyshape._compiler import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'anyshape' has no attribute '{name}'")

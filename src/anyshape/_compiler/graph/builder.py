@@ -79,12 +79,20 @@ class Builder(ScopedBuilder):
         if a == 1:
             return b
         listed = [part for shape in shapes for part in (" and ", *spell(shape))][1:]
-        self.require(eq(a, b) | eq(a, 1) | eq(b, 1), "cannot broadcast ", *listed)
+        pairs = sorted([(a, b), (b, a)], key=lambda pair: (pair[0].depth, len(pair[0].symbols)))
+        unstretched = [dim for dim, other in pairs if self._is_one_only_with(dim, other)]
+        agree = eq(a, b) if len(unstretched) == 2 else eq(a, b) | eq(a, 1) | eq(b, 1)
+        self.require(agree, "cannot broadcast ", *listed)
         prove = self.facts.prove
-        for first, second in sorted([(a, b), (b, a)], key=lambda pair: (pair[0].depth, len(pair[0].symbols))):
-            if prove(eq(first, second)) or prove(~eq(first, 1)) or prove(eq(second, 1)):
+        for first, second in pairs:
+            if first in unstretched or prove(eq(first, second)) or prove(~eq(first, 1)) or prove(eq(second, 1)):
                 return first
         return maximum(a, b) if prove(a >= 1) and prove(b >= 1) else select(eq(a, 1), b, a)
+
+    def _is_one_only_with(self, dim: Size, other: Size) -> bool:
+        """As `min(s, 512)` is 1 only where `s` is, so that it is never stretched to `s`."""
+        sides = [side for side in (other <= 0, other >= 2) if not side.refuted]
+        return all(self.facts.assume(side).prove(~eq(dim, 1)) for side in sides)
 
     def broadcast_all(self, *values: Value) -> list[Value]:
         shape = self.broadcast_shape(*(value.shape for value in values))

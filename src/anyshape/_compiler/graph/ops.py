@@ -390,12 +390,20 @@ class Conv(Op):
 
 @dataclass(frozen=True)
 class HostCall(Op):
-    """A subgraph that another engine runs. `config` is JSON, and `payload` is stored in the file for the engine."""
+    """A subgraph that another engine runs. `config` is JSON, and `payload` is stored in the file for the engine.
+
+    Each of `born` is a whole dim of a result, which only the engine knows.
+    """
 
     engine: str
     config: str
     payload: bytes = field(repr=False)
     results: tuple[TensorType, ...] = ()
+    born: tuple[Symbol, ...] = ()
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         return self.results
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        return self.born

@@ -82,7 +82,7 @@ class Rewriter(Builder):
         op = node.op.map_expressions(self.updated) if self._definitions and node.op.symbols else node.op
         outputs = self._apply_rules(op, inputs)
         if outputs is None:
-            outputs = self._copy_op(op, inputs)
+            outputs = self.copy_op(op, inputs)
         for symbol in op.binds:  # A symbol that names a dim stands for whatever that dim has become.
             for old, new in zip(node.outputs, outputs, strict=True):
                 if size(symbol) in old.shape and (dim := new.shape[old.shape.index(size(symbol))]) != size(symbol):
@@ -111,7 +111,7 @@ class Rewriter(Builder):
             return outputs
         return None
 
-    def _copy_op(self, op: Op, inputs: Sequence[Value]) -> Sequence[Value]:
+    def copy_op(self, op: Op, inputs: Sequence[Value]) -> Sequence[Value]:
         match op:
             case Check(cond, message):
                 self.require(cond, *message)

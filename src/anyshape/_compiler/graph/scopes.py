@@ -16,7 +16,7 @@ from anyshape._compiler.sizes import TRUE, Cond, Facts, Size, SizeLike, Symbol, 
 from anyshape._errors import CompileError
 
 
-class Rejected(CompileError):  # noqa: N818
+class Rejected(CompileError):
     """The path being built fails for every input that reaches it."""
 
     def __init__(self, message: Message, source: Source | None) -> None:

@@ -1,0 +1,120 @@
+"""`compile` and `export`: reading a model of any kind, and sending it through the stages."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from anyshape._compiler import pipeline
+from anyshape._compiler.graph import Program
+from anyshape._errors import CompileError
+from anyshape._runtime.model import Model
+
+Shapes: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
+Bounds: TypeAlias = Mapping[str, tuple[int | None, int | None]] | None
+
+
+def compile(
+    model: Any,
+    example: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    shapes: Shapes = None,
+    bounds: Bounds = None,
+    target: str | Iterable[str] | None = None,
+    state: Mapping[Any, Any] | None = None,
+    weights: Literal["int8"] | None = None,
+    skip_padding: Literal["proved", "always", "never"] = "proved",
+    buckets: Any = None,
+    delegate: Any = None,
+    dump: str | os.PathLike[str] | None = None,
+) -> Model:
+    """Compiles a model for every size within its bounds.
+
+    Args:
+        model: a torch module or function, an `ExportedProgram`, an ONNX `ModelProto`, or a `.onnx` or `.pt2` path.
+        example: the positional arguments of one call of a module or function.
+        kwargs: the keyword arguments of that call.
+        shapes: the dims of each tensor argument, such as `["b s", "b 3 h w"]`, or a dict of them by name. Without it,
+            every dim that the model lets vary is dynamic.
+        bounds: the least and greatest value of named dims, such as `{"s": (1, 512)}`.
+        target: one or more instruction sets. By default, the best of this machine.
+        state: results to keep in the model as arguments of the next call, as `{argument: result}`.
+        weights: `"int8"` quantises the weights of products and convolutions.
+        skip_padding: whether masked tokens are left out: where that is `"proved"` to change no result, `"always"`,
+            which changes the results at padded positions, or `"never"`.
+        buckets: fixed sizes to pad calls to.
+        delegate: another engine to hand subgraphs to.
+        dump: a folder that gets the graph after each pass, and the C.
+
+    Raises:
+        CompileError: naming the line or node that cannot be compiled.
+    """
+    options = pipeline.Options(target, state, weights, dump, buckets, delegate, skip_padding)
+    program, verify = read_model(model, example, kwargs, shapes, bounds)
+    return pipeline.build(program, options, verify)
+
+
+def export(
+    model: Any,
+    example: Any = None,
+    *,
+    path: str | os.PathLike[str],
+    kwargs: Mapping[str, Any] | None = None,
+    shapes: Shapes = None,
+    bounds: Bounds = None,
+    buckets: Any = None,
+) -> list[Path]:
+    """Writes a model as ONNX or StableHLO, as `path` ends in `.onnx` or `.mlir`, and lists the files written.
+
+    The other arguments are those of `compile`. With `buckets`, each bucket also gets a file of fixed shapes.
+    """
+    from anyshape._compiler.export import export_program
+
+    program, _ = read_model(model, example, kwargs, shapes, bounds)
+    return export_program(pipeline.prepare(program), path, buckets)
+
+
+def read_model(
+    model: Any,
+    example: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    shapes: Shapes = None,
+    bounds: Bounds = None,
+) -> tuple[Program, pipeline.Verifier | None]:
+    """The graph, and for a traced model a function that compares a compiled one with it."""
+    is_path = isinstance(model, str | os.PathLike)
+    is_exported = _is_instance(model, "torch.export", "ExportedProgram") or (is_path and Path(model).suffix == ".pt2")
+    is_onnx = not is_exported and (is_path or _is_instance(model, "onnx", "ModelProto"))
+    if not (is_exported or is_onnx or callable(model)):
+        raise CompileError(
+            f"model: got {type(model).__name__}, expected a torch module, a function, an ExportedProgram, "
+            "an ONNX ModelProto, or the path of a .onnx or .pt2 file"
+        )
+    if not (is_exported or is_onnx) and example is None and kwargs is None:
+        raise CompileError("a module or function is compiled from an example: give the arguments of one call")
+    try:
+        if is_onnx:
+            from anyshape._compiler.onnx_import import import_onnx
+        elif is_exported:
+            from anyshape._compiler.fx import import_exported
+        else:
+            from anyshape._compiler.capture import capture
+    except ModuleNotFoundError as error:
+        extra = "onnx" if is_onnx else "torch"
+        raise CompileError(f"this model needs '{error.name}': install anyshape with its [{extra}] extra") from error
+    if is_onnx:
+        return import_onnx(model, shapes, bounds), None
+    if is_exported:
+        return import_exported(model, shapes, bounds), None
+    args = () if example is None else tuple(example) if isinstance(example, tuple | list) else (example,)
+    captured = capture(model, args, kwargs or {}, shapes, bounds)
+    return captured.program, captured.verify
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """Imports nothing: an object of a class means that its module is loaded."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

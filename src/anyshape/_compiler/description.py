@@ -1,0 +1,119 @@
+"""What a compiled file says about its model: the manifest, and the notes that `inspect` shows."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from anyshape._compiler.codegen.catalog import Catalog
+from anyshape._compiler.graph import Graph, Node, Program, Shape, Value, ops, show_op
+from anyshape._compiler.memory import Plan
+from anyshape._compiler.sizes import upper_bound
+from anyshape._format import manifest
+from anyshape._format.structure import Group, Leaf, Structure
+
+_DIGESTED_ELEMENTS = 1 << 12
+
+
+def signature(program: Program) -> str:
+    def shown(structure: Structure, values: tuple[Value, ...]) -> str:
+        if isinstance(structure, Leaf):
+            return str(values[structure.index].type) if structure.kind == "tensor" else structure.kind
+        if not isinstance(structure, Group):
+            return repr(structure.value)
+        items = [shown(item, values) for item in structure.items]
+        if structure.kind == "dict":
+            return "{" + ", ".join(f"{key!r}: {item}" for key, item in zip(structure.keys, items)) + "}"
+        if structure.kind == "record":
+            return f"{structure.name}({', '.join(f'{key}: {item}' for key, item in zip(structure.keys, items))})"
+        return f"[{', '.join(items)}]" if structure.kind == "list" else f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+    arguments = ", ".join(f"{p.name}: {shown(p.structure, program.graph.parameters)}" for p in program.parameters)
+    return f"({arguments}) -> {' | '.join(dict.fromkeys(shown(v, program.results) for v in program.variants))}"
+
+
+def _dims(shape: Shape) -> tuple[manifest.Dim, ...]:
+    return tuple(str(dim) if dim.constant is None else dim.constant for dim in shape)
+
+
+def manifest_of(program: Program, plan: Plan, catalog: Catalog) -> manifest.Manifest:
+    parameters = program.graph.parameters
+    inputs = [
+        manifest.Input(given.name, value.dtype.name, _dims(value.shape), index in program.updates, given.is_number)
+        for index, (given, value) in enumerate(zip(program.inputs, parameters, strict=False))
+    ]
+    results = []
+    for index, value in enumerate(program.results):
+        name = program.result_names[index] if index < len(program.result_names) else f"output{index}"
+        ceiling = plan.ceilings(value.type.elements * value.dtype.bytes)
+        most = None if ceiling is None else upper_bound(ceiling)
+        fits = isinstance(most, int) and most < 2**62
+        results.append(manifest.Result(name, value.dtype.name, _dims(value.shape), int(most or 0) if fits else None))
+    states = []
+    for state, value in zip(program.states, parameters[len(inputs) :], strict=True):
+        offset = None if state.initial is None else catalog.weight(np.asarray(state.initial, value.dtype.numpy))
+        states.append(manifest.State(state.name, value.dtype.name, _dims(value.shape), state.growing, offset))
+    return manifest.Manifest(
+        signature=signature(program),
+        sizes=tuple(manifest.Size(s.name, -(2**63) if s.low is None else s.low, s.high) for s in program.sizes),
+        inputs=tuple(inputs),
+        results=tuple(results),
+        parameters=program.parameters,
+        variants=program.variants,
+        states=tuple(states),
+        steps=tuple(catalog.steps),
+        hosts=tuple(catalog.hosts),
+        memory=plan.summary,
+        notes=program.notes,
+    )
+
+
+def with_notes(described: manifest.Manifest, **notes: Any) -> manifest.Manifest:
+    return dataclasses.replace(described, notes=described.notes | notes)
+
+
+def graph_notes(
+    program: Program, graph: Graph | None = None, steps: Mapping[Node, int] | None = None
+) -> dict[str, Any]:
+    """Every node of `graph`, by default the program's, and where each size that depends on data is born."""
+    graph = graph or program.graph
+    ids: dict[Value, int] = {}
+
+    def entry(op: str, outputs: tuple[Value, ...], depth: int, node: Node | None = None) -> dict[str, Any]:
+        return {
+            "op": op,
+            "outputs": [[ids.setdefault(value, len(ids)), str(value.type)] for value in outputs],
+            "inputs": [ids[value] for value in node.inputs] if node else [],
+            "source": node.source.place if node and node.source else "",
+            "depth": depth,
+            "step": steps.get(node) if steps and node else None,
+        } | ({"digest": _digest(node.op)} if node and isinstance(node.op, ops.Constant) else {})
+
+    def entries(region: Graph, depth: int) -> Iterator[dict[str, Any]]:
+        for node in region.nodes:
+            yield entry(show_op(node.op), node.outputs, depth, node)
+            for inner in node.op.regions:
+                yield from (entry("carried", (value,), depth + 1) for value in inner.parameters)
+                yield from entries(inner, depth + 1)
+
+    names = [f"input {x.name}" for x in program.inputs] + [f"state {x.name}" for x in program.states]
+    nodes = [*(entry(name, (x,), 0) for name, x in zip(names, graph.parameters, strict=True)), *entries(graph, 0)]
+    in_shapes = {symbol for node in graph.walk() for value in node.outputs for symbol in value.type.symbols}
+    born = [
+        {"name": s.name, "low": s.low, "high": s.high, "limit": None if s.limit is None else str(s.limit)}
+        | {"source": str(node.source or "")}
+        for node in graph.walk()
+        for s in node.op.binds
+        if s in in_shapes
+    ]
+    return {"graph": nodes, "born": born}
+
+
+def _digest(op: ops.Constant) -> str:
+    """Of an even sample, since hashing every weight again would add seconds to a large model."""
+    sample = op.array.flat[:: op.array.size // _DIGESTED_ELEMENTS + 1]
+    return hashlib.blake2b(np.ascontiguousarray(sample).tobytes(), digest_size=6).hexdigest()

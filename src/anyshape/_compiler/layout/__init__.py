@@ -1,0 +1,29 @@
+"""Settles how tensors lie in memory. Afterwards, whatever is stored is row-major, and kernels can read their operands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from anyshape._compiler.graph import Graph, Program
+from anyshape._compiler.layout.channels import settle_channels
+from anyshape._compiler.layout.growth import Growth, grow_in_place
+from anyshape._compiler.layout.operands import prepare_operands
+from anyshape._compiler.layout.outputs import own_outputs
+from anyshape._compiler.layout.weights import Packer
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`graph` stands in for that of `program`, which still gives the inputs' own shapes."""
+
+    program: Program
+    graph: Graph
+    growths: dict[int, Growth]
+    quantization_errors: list[float]
+
+
+def lay_out(program: Program, *, quantize: bool = False) -> Layout:
+    packer = Packer(quantize)
+    graph, growths = grow_in_place(program)
+    graph = own_outputs(prepare_operands(settle_channels(graph), packer))
+    return Layout(program, graph, growths, packer.errors)

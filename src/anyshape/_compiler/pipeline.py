@@ -1,0 +1,147 @@
+"""The way from a graph to a compiled model, stage by stage."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from anyshape._compiler import codegen, toolchain
+from anyshape._compiler.description import graph_notes, manifest_of, with_notes
+from anyshape._compiler.fuse import schedule
+from anyshape._compiler.graph import Graph, Program, show_graph
+from anyshape._compiler.graph import verify as verify_graph
+from anyshape._compiler.layout import lay_out
+from anyshape._compiler.memory import plan_memory
+from anyshape._compiler.simplify import merge_projections, simplify
+from anyshape._compiler.tying import tie
+from anyshape._compiler.unpad import skip_padding
+from anyshape._errors import CompileError
+from anyshape._format import image
+from anyshape._format.manifest import Manifest
+from anyshape._runtime.model import Model, from_image
+
+Verifier: TypeAlias = Callable[[Model], dict[str, Any]]
+_MOST_RANK = 12  # ASH_MAX_RANK
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `anyshape.compile` that matter once the model has been read."""
+
+    target: str | Iterable[str] | None = None
+    state: Mapping[Any, Any] | None = None
+    weights: str | None = None
+    dump: str | os.PathLike[str] | None = None
+    buckets: Any = None
+    delegate: Any = None
+    skip_padding: str = "proved"
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        toolchain.resolve_targets(self.target)
+        if self.weights not in (None, "int8"):
+            raise CompileError(f"weights: got {self.weights!r}, expected 'int8' or None")
+        if self.skip_padding not in ("proved", "always", "never"):
+            raise CompileError(f"skip_padding: got {self.skip_padding!r}, expected 'proved', 'always' or 'never'")
+
+
+@dataclass
+class Dump:
+    """Writes what each stage makes to numbered files in `folder`, if there is one."""
+
+    folder: str | os.PathLike[str] | None
+    written: int = field(default=0, init=False)
+
+    def write(self, name: str, text: Callable[[], str]) -> None:
+        if self.folder is not None:
+            try:
+                Path(self.folder).mkdir(parents=True, exist_ok=True)
+                Path(self.folder, f"{self.written:02}-{name}").write_text(text(), encoding="utf-8")
+            except OSError as error:
+                raise CompileError(f"dump: cannot write to '{self.folder}': {error.strerror}") from error
+            self.written += 1
+
+    def graph(self, stage: str, graph: Graph) -> None:
+        self.write(f"{stage}.txt", lambda: show_graph(graph))
+
+    def checked(self, stage: str, program: Program) -> Program:
+        self.graph(stage, program.graph)
+        verify_graph(program, stage)
+        return program
+
+
+@dataclass(frozen=True)
+class Built:
+    manifest: Manifest
+    code: dict[str, bytes]
+    weights: list[image.Piece]
+
+    def image(self, **notes: Any) -> memoryview:
+        return image.build_image(with_notes(self.manifest, **notes), self.code, self.weights)
+
+
+def prepare(program: Program, options: Options | None = None, dump: Dump | None = None) -> Program:
+    """The simplified graph, which is where export leaves."""
+    dump = dump or Dump(options.dump if options else None)
+    return dump.checked("simplify", simplify(dump.checked("read", program)))
+
+
+def _optimize(program: Program, options: Options, dump: Dump) -> Program:
+    if options.state is not None:
+        program = dump.checked("state", tie(program, options.state))
+    if options.delegate is not None:
+        from anyshape._compiler.delegation import delegate
+
+        return dump.checked("delegate", delegate(program, options.delegate, options.buckets))
+    if options.buckets is not None:
+        from anyshape._compiler.buckets import bucketed
+
+        program = dump.checked("buckets", bucketed(program, options.buckets))
+    elif options.skip_padding != "never":
+        program = dump.checked("unpad", skip_padding(program, options.skip_padding == "always"))
+    return dump.checked("merge", merge_projections(program))
+
+
+def lower(program: Program, options: Options, dump: Dump | None = None) -> Built:
+    """Layout, fusion, the memory plan and C."""
+    dump = dump or Dump(options.dump)
+    targets = toolchain.resolve_targets(options.target)
+    if too_deep := [x for x in (*program.graph.parameters, *program.results) if x.rank > _MOST_RANK]:
+        raise CompileError(f"inputs and results may have {_MOST_RANK} dims, but one is {too_deep[0].type}")
+    layout = lay_out(program, quantize=options.weights == "int8")
+    dump.graph("layout", layout.graph)
+    steps = schedule(layout)
+    plan = plan_memory(steps, program.sizes)
+    code = codegen.generate(layout, steps, plan)
+    dump.write("model.c", lambda: "\n".join(code.units))
+    libraries = {
+        target.name: toolchain.build(code.units, codegen.library_sources(), codegen.INCLUDE_DIRECTORIES, target)
+        for target in targets
+    }
+    notes = graph_notes(program, layout.graph, code.catalog.step_of)
+    if errors := layout.quantization_errors:
+        notes["weights"] = {"type": "int8", "count": len(errors), "worst_relative_error": max(errors)}
+    return Built(with_notes(manifest_of(program, plan, code.catalog), **notes), libraries, list(code.catalog.weights))
+
+
+def build_image(program: Program, options: Options | None = None, verify: Verifier | None = None) -> memoryview:
+    """The bytes of the `.ash` file."""
+    options = options or Options()
+    dump = Dump(options.dump)
+    simplified = prepare(program, options, dump)
+    built = lower(_optimize(simplified, options, dump), options, dump)
+    if verify is None:
+        return built.image()
+    # Some options change the results or the arguments on purpose. What is checked then is the model without them.
+    runs_here = any(map(toolchain.runs_here, toolchain.resolve_targets(options.target)))
+    plain = replace(options, state=None, weights=None, target=options.target if runs_here else None)
+    plain = replace(plain, skip_padding="proved") if options.skip_padding == "always" else plain
+    checked = built if plain == options else lower(_optimize(simplified, plain, Dump(None)), plain, Dump(None))
+    return built.image(verification=verify(from_image(checked.image(), as_torch=True)))
+
+
+def build(program: Program, options: Options | None = None, verify: Verifier | None = None) -> Model:
+    return from_image(build_image(program, options, verify), threads=options.threads if options else None)
