@@ -110,19 +110,22 @@ class OnnxRuntime(Delegate):
         self.fixed_shapes, self.ops = fixed_shapes, ops
 
     def refusal(self, operation: Operation) -> str | None:
+        op_type = operation.op_type
+        lacking = [] if op_type in _ANY_TYPE else ["uint64"] if op_type in _ON_DOUBLES else ["uint64", "float64"]
         for tensor in (*operation.inputs, *operation.outputs):
-            if tensor and operation.op_type not in _ANY_TYPE:
-                if tensor.dtype == "uint64" or (tensor.dtype == "float64" and operation.op_type not in _ON_DOUBLES):
-                    return f"ONNX Runtime may have no {operation.op_type} on {tensor.dtype}"
+            if tensor and tensor.dtype in lacking:
+                return f"ONNX Runtime may have no {op_type} on {tensor.dtype}"
         return None
 
     def load(self, payload: bytes, threads: int) -> Callable[[list[np.ndarray[Any, Any]]], Sequence[Any]]:
         return _onnxruntime.open_session(payload, self.provider, self.options, threads)
 
 
-_ANY_TYPE = frozenset(
-    ["Cast", "Concat", "Expand", "Gather", "Identity", "If", "Loop", "Reshape", "Shape", "Slice", "Squeeze", "Transpose", "Unsqueeze"]
-)
-_ON_DOUBLES = frozenset(
-    ["Abs", "Add", "Ceil", "Div", "Equal", "Exp", "Floor", "Less", "LessOrEqual", "Log", "MatMul", "Max", "Min", "Mul", "Neg", "Pow", "ReduceSum", "Sqrt", "Sub", "Where"]
-)
+_ANY_TYPE = {
+    "Cast", "Concat", "Expand", "Gather", "Identity", "If", "Loop", "Reshape", "Shape", "Slice", "Squeeze", "Transpose",
+    "Unsqueeze",
+}  # fmt: skip
+_ON_DOUBLES = {
+    "Abs", "Add", "Ceil", "Div", "Equal", "Exp", "Floor", "Less", "LessOrEqual", "Log", "MatMul", "Max", "Min", "Mul",
+    "Neg", "Pow", "ReduceSum", "Sqrt", "Sub", "Where",
+}  # fmt: skip

@@ -17,6 +17,7 @@ from anyshape._compiler.graph import (
     Softmax,
     TensorType,
     as_shape,
+    evaluate_program,
     ops,
     prune,
     verify,
@@ -31,16 +32,15 @@ F32, I64 = DType.f32, DType.i64
 class Sample:
     program: Program
 
-    def points(self, top=None):
+    def points(self):
         """Both ends of each size's range, and a value between."""
-        ranges = [(x.low, (top or {}).get(x, x.high)) for x in self.program.sizes]
-        choices = [sorted({low, (low + high + 1) // 2, high}) for low, high in ranges]
+        choices = [sorted({x.low, (x.low + x.high + 1) // 2, x.high}) for x in self.program.sizes]
         return [dict(zip(self.program.sizes, point)) for point in itertools.product(*choices)]
 
     def arguments(self, sizes):
         rng = np.random.default_rng(sum(sizes.values()))
         types = [value.type for value in self.program.graph.parameters]
-        return [(rng.normal(size=[evaluate(d, sizes) for d in x.shape]) * 2).astype(x.dtype.numpy) for x in types]
+        return [rng.normal(0, 2, [evaluate(dim, sizes) for dim in x.shape]).astype(x.dtype.numpy) for x in types]
 
 
 def program_of(build, *shapes, **bounds):
@@ -84,6 +84,24 @@ def assert_same(got, wanted):
             np.testing.assert_allclose(x, y, rtol=1e-4, atol=1e-4, err_msg=f"result {index}")
         else:
             np.testing.assert_array_equal(x, y, err_msg=f"result {index}")
+
+
+def assert_run_agrees(sample, run):
+    for sizes in sample.points():
+        arguments = sample.arguments(sizes)
+        assert_same(run(arguments), evaluate_program(sample.program, arguments))
+
+
+def assert_padded_run_agrees(sample, fixed, run):
+    """`run` runs the `fixed` form of the sample. Its padding is given the worst that it could hold."""
+    for sizes in sample.points():
+        arguments, padded = sample.arguments(sizes), []
+        for x, value in zip(arguments, fixed.graph.parameters):
+            padded.append(np.full(list(map(int, value.shape)), np.nan if x.dtype.kind == "f" else -(2**40), x.dtype))
+            padded[-1][tuple(map(slice, x.shape))] = x
+        got = run(padded + [np.array(sizes[x.symbol]) for x in fixed.inputs[len(padded) :]])
+        wanted = evaluate_program(sample.program, arguments)
+        assert_same([x[tuple(map(slice, y.shape))] for x, y in zip(got, wanted)], wanted)
 
 
 @sample("n 3", "n 3", n=(1, 6))
@@ -212,6 +230,17 @@ def windows(b, x):
     yield b.emit(Pool("add", (1, 1, 2, 2), (1,) * 4, (1,) * 4, none + one, none + none), y)
     odd = as_shape([1 + x.shape[2] % 2, 0])
     yield b.emit(ops.Conv((2, 1), (1, 2), odd, odd), x, weights(b, 2, 4, 3, 2))
+
+
+@sample("i64: 1 2 n", "i64: ", n=(2, 6))
+def quantized(b, x, zero):
+    none = as_shape([0])
+    for dtype, low in itertools.product([DType.u8, DType.i8], [-128, -255, -300]):
+        data, offset = (b.cast(b.cast(b.map("mul", part, 37), dtype), DType.i32) for part in (x, zero))
+        table = b.constant([[[low, 0], [low + 255, -3]]], DType.i32)
+        rows = b.map("sub", b.cast(b.transpose(data.inputs[0], [0, 2, 1]), DType.i32), offset)
+        yield b.matmul(rows, b.constant(table.constant[0]))
+        yield b.emit(ops.Conv((1,), (1,), as_shape([1]), none), b.map("sub", data, 5), table)
 
 
 @sample("n 4", n=(0, 9))

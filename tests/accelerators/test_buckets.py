@@ -4,19 +4,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from accelerators.graphs import SAMPLES, assert_same, program_of, weights
+from accelerators.graphs import SAMPLES, assert_padded_run_agrees, assert_run_agrees, program_of, weights
 from anyshape import CompileError
 from anyshape._compiler.buckets import bucketed, fix_shapes, plan_buckets
-from anyshape._compiler.buckets.fixed import passed_sizes
 from anyshape._compiler.buckets.search import least_waste
 from anyshape._compiler.graph import Source, as_shape, evaluate_program, ops, verify
-
-
-def poisoned(array, value):
-    """`array` in the corner of the value's shape, with the worst that padding could hold around it."""
-    padded = np.full([int(dim) for dim in value.shape], np.nan if array.dtype.kind == "f" else -(2**40), array.dtype)
-    padded[tuple(map(slice, array.shape))] = array
-    return padded
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -26,12 +18,7 @@ def test_padding_never_reaches_a_result(name):
     fixed = fix_shapes(sample.program, bucket)
     verify(fixed, "padding")
     assert not any(value.type.symbols for node in fixed.graph.walk() for value in node.outputs)
-    for sizes in sample.points():
-        arguments = sample.arguments(sizes)
-        padded = list(map(poisoned, arguments, fixed.graph.parameters))
-        got = evaluate_program(fixed, padded + [np.array(sizes[x]) for x in passed_sizes(sample.program, bucket)])
-        wanted = evaluate_program(sample.program, arguments)
-        assert_same([x[tuple(map(slice, y.shape))] for x, y in zip(got, wanted)], wanted)
+    assert_padded_run_agrees(sample, fixed, lambda arguments: evaluate_program(fixed, arguments))
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -41,9 +28,7 @@ def test_dispatcher_gives_the_unpadded_results_inside_and_beyond_the_buckets(nam
     program = bucketed(sample.program, [{x.name: x.low for x in sizes}, {x.name: x.high - 1 for x in sizes}])
     verify(program, "bucketing")
     assert not program.notes["buckets"]["covers_bounds"]
-    for point in sample.points():
-        arguments = sample.arguments(point)
-        assert_same(evaluate_program(program, arguments), evaluate_program(sample.program, arguments))
+    assert_run_agrees(sample, lambda arguments: evaluate_program(program, arguments))
 
 
 def linear(**bounds):

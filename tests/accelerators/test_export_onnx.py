@@ -5,10 +5,10 @@ import onnx
 import pytest
 
 from accelerators.engines import onnx_runner
-from accelerators.graphs import F32, SAMPLES, Sample, assert_same, program_of, weights
+from accelerators.graphs import F32, SAMPLES, Sample, assert_run_agrees, program_of, weights
 from anyshape import CompileError
 from anyshape._compiler.export import export_program, onnx_model
-from anyshape._compiler.graph import DType, Input, Source, evaluate_program, ops
+from anyshape._compiler.graph import DType, Input, Source, ops
 
 
 def exported(program, folder):
@@ -24,10 +24,7 @@ def dims(info):
 
 
 def assert_runs_the_same(sample, path):
-    run = onnx_runner(path)
-    for sizes in sample.points():
-        arguments = sample.arguments(sizes)
-        assert_same(run(arguments), evaluate_program(sample.program, arguments))
+    assert_run_agrees(sample, onnx_runner(path))
 
 
 @pytest.mark.parametrize("buckets", [None, 2])
@@ -62,6 +59,19 @@ def test_scales_and_biases_are_inputs_of_their_ops(tmp_path):
     assert [len(node.input) for node in graph.node if node.op_type == "LayerNormalization"] == [3]
     graph = exported(SAMPLES["windows"].program, tmp_path).graph
     assert [len(node.input) for node in graph.node if node.op_type == "Conv"] == [3, 2]
+
+
+def test_products_of_bytes_stay_on_bytes_where_the_weights_fit(tmp_path):
+    found = op_types(exported(SAMPLES["quantized"].program, tmp_path))
+    assert (found.count("MatMulInteger"), found.count("ConvInteger")) == (4, 4)
+
+
+def test_negative_indices_are_left_to_onnx(tmp_path):
+    program = program_of(
+        lambda b, x, i: [b.gather(x, 0, b.checked_index(i, x.shape[0], wrap=True))], "n", "i64: 2", n=(1, 9)
+    )
+    assert op_types(exported(program, tmp_path)) == ["Gather"]
+    assert onnx_runner(tmp_path / "m.onnx")([np.arange(5, dtype="f"), np.array([-1, 1])])[0].tolist() == [4, 1]
 
 
 def test_control_flow_is_kept(tmp_path):

@@ -129,7 +129,7 @@ class _Partitioner(Rewriter):
         return None
 
     def _reachable_buckets(self, subgraph: Subgraph) -> list[Bucket]:
-        """Each bucket, cut down to the sizes that the subgraph has, unless earlier ones hold every call that it would."""
+        """Each bucket, cut down to the subgraph's sizes, unless no call could come to it here."""
         shaping, facts = shaping_symbols(subgraph.program.graph), self.facts
         reachable: list[Bucket] = []
         for whole in self._buckets:

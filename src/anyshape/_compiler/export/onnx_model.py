@@ -14,7 +14,8 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from anyshape._compiler.export.legalize import gather_on_one_axis, legalize, scan_by_doubling
-from anyshape._compiler.export.onnx_nodes import OPSET, NodeWriter, element_type
+from anyshape._compiler.export.onnx_nodes import OPSET, REDUCTIONS, NodeWriter, element_type
+from anyshape._compiler.export.onnx_patterns import merged, quantized_operands, unwrapped
 from anyshape._compiler.export.writer import Tensor, constant, interface_names, ranges
 from anyshape._compiler.graph import (
     DType,
@@ -41,7 +42,6 @@ LARGEST_PROTOBUF = 2**31 - 2**24
 """The bytes of weights that fit in one message, with room left for the graph."""
 
 _IR_VERSION = 9
-_REDUCTIONS = {"add": "ReduceSum", "mul": "ReduceProd", "min": "ReduceMin", "max": "ReduceMax"}
 _COUNT, _FLAG = TensorType(DType.i64, ()), TensorType(DType.bool, ())
 
 
@@ -82,7 +82,7 @@ def _has_op(op: Op, x: Value, *others: Value) -> bool:
     if isinstance(op, Softmax):
         return True
     if x.dtype != DType.f32:
-        return False
+        return isinstance(op, ops.Conv) and quantized_operands(x, *others) is not None
     match op:
         case Normalize(axes, _, centered):
             is_trailing = centered and bool(axes) and axes == tuple(range(axes[0], x.rank))
@@ -118,37 +118,7 @@ class _OnnxWriter(NodeWriter):
         return outputs
 
     def write_node(self, node: Node) -> Tensor | Sequence[Tensor]:
-        return self._merged(node) or super().write_node(node)
-
-    def _merged(self, node: Node) -> Tensor | None:
-        """Writes a node together with the one before it, as the single op that ONNX has for both."""
-        for position, value in enumerate(node.inputs):
-            x = self.compact(value)
-            before = x.handle and x.handle.producer()
-            if not before or len(self._users[value]) != 1 or x.shape != value.shape:
-                continue
-            inputs, attributes = list(before.inputs), dict(before.attributes)
-            if isinstance(node.op, ops.Reshape) and isinstance(value.op, ops.Reduce):
-                dropped = tuple(dim for axis, dim in enumerate(value.shape) if axis not in value.op.axes)
-                if before.op_type not in _REDUCTIONS.values() or node.op.shape != dropped or attributes:
-                    continue
-                attributes["keepdims"] = 0
-            elif isinstance(node.op, ops.Map) and node.op.function in ("add", "mul"):
-                other = self.compact(node.inputs[1 - position])
-                slot = _parameter_slot(before, node.op.function, x)
-                if slot is None or (array := _along(other, x, slot[1])) is None:
-                    continue
-                inputs[slot[0] :] = [self.value(constant(array))]
-            else:
-                continue
-            result = self.new_tensor(self.fresh_name(before.op_type.lower()), node.output.type)
-            self.nodes.append(
-                ir.node(
-                    before.op_type, inputs, attributes, outputs=[result.handle], name=self.fresh_name(before.op_type)
-                )
-            )
-            return result
-        return None
+        return merged(self, node, self._users) or super().write_node(node)
 
     def operation(self, node: Node) -> Tensor | Sequence[Tensor]:
         op = node.op
@@ -156,6 +126,8 @@ class _OnnxWriter(NodeWriter):
             return self._control(node)
         if isinstance(op, ops.MatMul):
             return self._matmul(node)
+        if isinstance(op, ops.Conv):
+            return self._convolution(op, node.output.type, *node.inputs)
         type, inputs = node.outputs[0].type, [self.full(value) for value in node.inputs]
         match op:
             case ops.Iota(length):
@@ -173,7 +145,8 @@ class _OnnxWriter(NodeWriter):
             case ops.Pad(low, high):
                 return self._pad(type, inputs[0], low + high, inputs[1])
             case ops.Gather(axis):
-                return self.emit("Gather", type, *inputs, axis=axis)
+                index = unwrapped(node.inputs[1], inputs[0].shape[axis])
+                return self.emit("Gather", type, inputs[0], self.full(index), axis=axis)
             case ops.Scatter():
                 return self._scatter(op, *inputs)
             case ops.Reduce():
@@ -186,11 +159,6 @@ class _OnnxWriter(NodeWriter):
             case ops.Nonzero():
                 found = self.emit("NonZero", TensorType(DType.i64, as_shape([1, *type.shape])), inputs[0])
                 return self.emit("Squeeze", type, found, self.vector([0]))
-            case ops.Conv(strides, dilations, low, high, groups):
-                pads = [int(amount) for amount in low + high]
-                window = {} if node.inputs[1].type.symbols else {"kernel_shape": list(map(int, inputs[1].shape[2:]))}
-                attributes = {"strides": list(strides), "dilations": list(dilations), "pads": pads, "group": groups}
-                return self.emit("Conv", type, *inputs, **window, **attributes)
             case Softmax(axis):
                 return self.emit("Softmax", type, inputs[0], axis=axis)
             case Normalize():
@@ -200,12 +168,28 @@ class _OnnxWriter(NodeWriter):
         raise self.refuse(op.__class__.__name__)
 
     def _matmul(self, node: Node) -> Tensor:
-        """ONNX broadcasts the batch dims by itself."""
+        if operands := self._quantized(*node.inputs):
+            return self.emit("MatMulInteger", node.output.type, *operands)
+        # ONNX broadcasts the batch dims by itself.
         a, b = (self.widened(self.full(value, [-2, -1])) for value in node.inputs)
         others = (b.shape if b.rank > 2 else a.shape)[:-2]
         batch = (1 if x == y == 1 else dim for x, y, dim in zip(a.shape, others, node.output.shape))
         shape = as_shape([*batch, *node.output.shape[-2:]])
         return self.cast(self.emit("MatMul", TensorType(a.dtype, shape), a, b), node.output.dtype)
+
+    def _convolution(self, op: ops.Conv, type: TensorType, x: Value, weight: Value) -> Tensor:
+        attributes: dict[str, Any] = {"strides": list(op.strides), "dilations": list(op.dilations), "group": op.groups}
+        attributes["pads"] = [int(amount) for amount in op.low + op.high]
+        if not weight.type.symbols:
+            attributes["kernel_shape"] = [int(dim) for dim in weight.shape[2:]]
+        if operands := self._quantized(x, weight):
+            return self.emit("ConvInteger", type, *operands, **attributes)
+        return self.emit("Conv", type, self.full(x), self.full(weight), **attributes)
+
+    def _quantized(self, x: Value, weight: Value) -> list[Tensor]:
+        """Both operands and then both zero points, or nothing."""
+        pairs = (operand.tensors(self) for operand in quantized_operands(x, weight) or ())
+        return [tensor for both in zip(*pairs) for tensor in both]
 
     def _pad(self, type: TensorType, x: Tensor, amounts: Sequence[Any], fill: Tensor) -> Tensor:
         if x.dtype in (DType.i16, DType.u16):
@@ -228,7 +212,7 @@ class _OnnxWriter(NodeWriter):
             count = self._reduce(dataclasses.replace(op, combiner="add"), self.widened(flags))
             return self.map("lt", 0, count) if op.combiner == "max" else self.map("eq", count, 0)
         wide = self.widened(x)
-        return self.cast(self.emit(_REDUCTIONS[op.combiner], op.infer(wide.type), wide, self.vector(op.axes)), x.dtype)
+        return self.cast(self.emit(REDUCTIONS[op.combiner], op.infer(wide.type), wide, self.vector(op.axes)), x.dtype)
 
     def _arg_sort(self, op: ops.ArgSort, type: TensorType, x: Tensor) -> Tensor:
         """ONNX does not say where NaN sorts, so it becomes infinity."""
@@ -300,22 +284,3 @@ class _OnnxWriter(NodeWriter):
         graph = ir.Graph([x.handle for x in parameters], outputs, nodes=self.nodes, name=self.fresh_name("region"))
         self.nodes = outer
         return graph
-
-
-def _parameter_slot(node: ir.Node, function: str, x: Tensor) -> tuple[int, Sequence[int]] | None:
-    """The unused input of `node` that would add to or scale its result `x`, and the axes that it runs along."""
-    if node.op_type == "Conv" and function == "add" and len(node.inputs) == 2:
-        return 2, [1]
-    if node.op_type != "LayerNormalization" or len(node.inputs) != 2:
-        return None
-    axes = range(x.rank + node.attributes["axis"].as_int(), x.rank)
-    scale = node.inputs[1] and node.inputs[1].const_value
-    return (2, axes) if function == "add" else (1, axes) if scale and (scale.numpy() == 1).all() else None
-
-
-def _along(other: Tensor, x: Tensor, axes: Sequence[int]) -> Any:
-    """A constant's entries, if it varies along no other axis of `x`."""
-    shape = [dim.constant if axis in axes else 1 for axis, dim in enumerate(x.shape)]
-    if other.array is None or None in shape or any(n not in (1, m) for n, m in zip(other.array.shape, shape)):
-        return None
-    return np.broadcast_to(other.array, shape).reshape([shape[axis] for axis in axes])  # type: ignore[arg-type]

@@ -14,11 +14,17 @@ from anyshape._compiler.graph import DType, Shape, TensorType, as_shape, ops
 from anyshape._compiler.sizes import Size
 
 OPSET = 20
+REDUCTIONS = {"add": "ReduceSum", "mul": "ReduceProd", "min": "ReduceMin", "max": "ReduceMax"}
 _LONGEST_DIM_NAME = 60
 _SAME_NAME = "exp log sqrt erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid floor ceil round"
 _OP_TYPES = {
     **{name: name.capitalize() for name in [*_SAME_NAME.split(), "neg", "abs", "add", "sub", "mul", "div", "pow"]},
-    "min": "Min", "max": "Max", "eq": "Equal", "lt": "Less", "le": "LessOrEqual", "where": "Where",
+    "min": "Min",
+    "max": "Max",
+    "eq": "Equal",
+    "lt": "Less",
+    "le": "LessOrEqual",
+    "where": "Where",
     **{name: f"Bitwise{name.capitalize()}" for name in ("and", "or", "xor", "not")},
 }
 _ON_BOOLS = {"and": "And", "or": "Or", "xor": "Xor", "not": "Not", "min": "And", "max": "Or", "eq": "Equal"}
@@ -70,9 +76,13 @@ class NodeWriter(Writer):
     def place(
         self, op_type: str, types: Sequence[TensorType], *inputs: Tensor | None, **attributes: Any
     ) -> list[Tensor]:
+        return self.append(op_type, types, [None if x is None else self.value(x) for x in inputs], attributes)
+
+    def append(
+        self, op_type: str, types: Sequence[TensorType], inputs: Sequence[ir.Value | None], attributes: dict[str, Any]
+    ) -> list[Tensor]:
         outputs = [self.new_tensor(self.fresh_name(op_type.lower()), type) for type in types]
-        values = [None if x is None else self.value(x) for x in inputs]
-        node = ir.node(op_type, values, attributes, outputs=[x.handle for x in outputs], name=self.fresh_name(op_type))
+        node = ir.node(op_type, inputs, attributes, outputs=[x.handle for x in outputs], name=self.fresh_name(op_type))
         self.nodes.append(node)
         return outputs
 

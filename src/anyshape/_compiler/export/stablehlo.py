@@ -179,7 +179,8 @@ class _StableHloWriter(TextWriter):
         for index in map(indices.__getitem__, axes):
             if index.rank:
                 index = self._reshape(index, tuple(dim for n, dim in enumerate(index.shape) if n not in sliced))
-            columns.append(self.spread(index, batch + as_shape([1]), range(index.rank)))
+            stacked = batch + as_shape([1])
+            columns.append(self.spread(index, stacked, range(index.rank)) if axes[1:] else self.conform(index, batch))
         numbers = f"offset_dims = {sliced}, collapsed_slice_dims = {axes}, start_index_map = {axes}"
         return self.emit(
             "gather",

@@ -14,10 +14,24 @@ from anyshape._compiler.sizes import Size
 _STABLEHLO = {
     **{name: name for name in ["log", "sqrt", "tan", "tanh", "floor", "ceil", "atan2", "abs", "add"]},
     **{name: name for name in ["and", "or", "xor", "not"]},
-    "exp": "exponential", "expm1": "exponential_minus_one", "log1p": "log_plus_one", "sigmoid": "logistic",
-    "sin": "sine", "cos": "cosine", "round": "round_nearest_even", "neg": "negate", "sub": "subtract",
-    "mul": "multiply", "div": "divide", "rem": "remainder", "pow": "power", "min": "minimum", "max": "maximum",
-    "shl": "shift_left", "shr": "shift_right_arithmetic", "where": "select",
+    "exp": "exponential",
+    "expm1": "exponential_minus_one",
+    "log1p": "log_plus_one",
+    "sigmoid": "logistic",
+    "sin": "sine",
+    "cos": "cosine",
+    "round": "round_nearest_even",
+    "neg": "negate",
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "rem": "remainder",
+    "pow": "power",
+    "min": "minimum",
+    "max": "maximum",
+    "shl": "shift_left",
+    "shr": "shift_right_arithmetic",
+    "where": "select",
     **dict.fromkeys(ops.COMPARISONS, "compare"),
 }
 # StableHLO leaves these to CHLO, its companion dialect.
@@ -173,8 +187,9 @@ class TextWriter(Writer):
         return self.concat(parts, 0)
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
-        type = ops.Concat(axis).infer(*(x.type for x in parts))
-        return parts[0] if len(parts) == 1 else self.emit("concatenate", type, *parts, dimension=axis)
+        if len(parts) == 1:
+            return parts[0]
+        return self.emit("concatenate", ops.Concat(axis).infer(*(x.type for x in parts)), *parts, dimension=axis)
 
     def iota(self, shape: Shape, axis: int) -> Tensor:
         """Counts along `axis` of `shape`, and keeps every other dim at 1."""

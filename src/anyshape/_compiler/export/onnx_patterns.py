@@ -1,0 +1,122 @@
+"""Where one ONNX op does the work of several of ours. The nodes that it makes needless are removed afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from anyshape._compiler.export.onnx_nodes import REDUCTIONS, NodeWriter
+from anyshape._compiler.export.writer import Tensor, constant
+from anyshape._compiler.graph import Array, DType, Node, Value, ops
+from anyshape._compiler.sizes import Size
+
+
+def merged(writer: NodeWriter, node: Node, users: Mapping[Value, Sized]) -> Tensor | None:
+    """Writes the node before this one again, with this one as an attribute or a further input of it."""
+    for position, value in enumerate(node.inputs):
+        x = writer.compact(value)
+        before = x.handle and x.handle.producer()
+        if not before or len(users[value]) != 1 or x.shape != value.shape:
+            continue
+        inputs, attributes = list(before.inputs), dict(before.attributes)
+        if isinstance(node.op, ops.Reshape) and isinstance(value.op, ops.Reduce):
+            dropped = tuple(dim for axis, dim in enumerate(value.shape) if axis not in value.op.axes)
+            if before.op_type not in REDUCTIONS.values() or node.op.shape != dropped or attributes:
+                continue
+            attributes["keepdims"] = 0
+        elif isinstance(node.op, ops.Map) and node.op.function in ("add", "mul"):
+            slot = _parameter_slot(before, node.op.function, x)
+            if slot is None or (array := _along(writer.compact(node.inputs[1 - position]), x, slot[1])) is None:
+                continue
+            inputs[slot[0] :] = [writer.value(constant(array))]
+        else:
+            continue
+        return writer.append(before.op_type, [node.output.type], inputs, attributes)[0]
+    return None
+
+
+def _parameter_slot(node: ir.Node, function: str, x: Tensor) -> tuple[int, Sequence[int]] | None:
+    """The unused input of `node` that would add to or scale its result `x`, and the axes that it runs along."""
+    if node.op_type == "Conv" and function == "add" and len(node.inputs) == 2:
+        return 2, [1]
+    if node.op_type != "LayerNormalization" or len(node.inputs) != 2:
+        return None
+    axes = range(x.rank + node.attributes["axis"].as_int(), x.rank)
+    scale = node.inputs[1] and node.inputs[1].const_value
+    return (2, axes) if function == "add" else (1, axes) if scale and (scale.numpy() == 1).all() else None
+
+
+def _along(other: Tensor, x: Tensor, axes: Sequence[int]) -> Array | None:
+    """A constant's entries, if it varies along no other axis of `x`."""
+    shape: list[Any] = [dim.constant if axis in axes else 1 for axis, dim in enumerate(x.shape)]
+    if other.array is None or None in shape or any(n not in (1, m) for n, m in zip(other.array.shape, shape)):
+        return None
+    return np.broadcast_to(other.array, shape).reshape([shape[axis] for axis in axes])
+
+
+def unwrapped(index: Value, length: Size) -> Value:
+    """`i` for `where(i < 0, i + length, i)`, since ONNX counts negative indices from the end by itself."""
+    if index.op != ops.Map("where"):
+        return index
+    test, wrapped, plain = index.inputs
+    if test.op != ops.Map("lt") or wrapped.op != ops.Map("add") or not test.inputs[0] is wrapped.inputs[0] is plain:
+        return index
+    return plain if _is_filled_with(test.inputs[1], 0) and _is_filled_with(wrapped.inputs[1], length) else index
+
+
+def _is_filled_with(value: Value, number: Size | int) -> bool:
+    source = _unstretched(value)
+    if source.constant is not None:
+        return source.constant.size == 1 and number == source.constant.item()
+    return isinstance(source.op, ops.Scalar) and source.op.expr == number
+
+
+def _unstretched(value: Value) -> Value:
+    while isinstance(value.op, ops.Broadcast | ops.Reshape):
+        (value,) = value.inputs
+    return value
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """An i32 tensor, as 8-bit `data` less one `zero` of the same type."""
+
+    data: Value | Array
+    zero: Value | Array
+
+    def tensors(self, writer: NodeWriter) -> list[Tensor]:
+        data, zero = (writer.full(x) if isinstance(x, Value) else constant(x) for x in (self.data, self.zero))
+        return [data, writer.reshape(zero, ()) if zero.rank else zero]
+
+
+def quantized_operands(x: Value, weight: Value) -> tuple[Quantized, Quantized] | None:
+    """For MatMulInteger and ConvInteger. Both get one type, since ONNX Runtime may saturate on u8 times i8."""
+    for dtype in (DType.u8, DType.i8) if x.dtype == DType.i32 else ():
+        if (first := _quantized(x, dtype)) and (second := _quantized(weight, dtype)):
+            return first, second
+    return None
+
+
+def _quantized(value: Value, dtype: DType) -> Quantized | None:
+    if (array := value.constant) is not None:
+        least, most = int(array.min(initial=0)), int(array.max(initial=0))
+        zero = max(int(dtype.lowest) - least, min(int(dtype.highest) - most, 0))
+        return (
+            Quantized((array + zero).astype(dtype.numpy), np.array(zero, dtype.numpy)) if most - least < 256 else None
+        )
+    data, offset = value.inputs if value.op == ops.Map("sub") else (value, None)
+    if data.op != ops.Cast(DType.i32) or data.inputs[0].dtype != dtype:
+        return None
+    if offset is None:
+        return Quantized(data.inputs[0], np.zeros((), dtype.numpy))
+    offset = _unstretched(offset)
+    if offset.type.elements != 1:
+        return None
+    if offset.constant is not None and dtype.lowest <= offset.constant.item() <= dtype.highest:
+        return Quantized(data.inputs[0], offset.constant.reshape(()).astype(dtype.numpy))
+    is_narrow = offset.op == ops.Cast(DType.i32) and offset.inputs[0].dtype == dtype
+    return Quantized(data.inputs[0], offset.inputs[0]) if is_narrow else None
