@@ -1,0 +1,89 @@
+"""The containers that arguments and results come in."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from anyshape._errors import CompileError
+
+
+class Parts(NamedTuple):
+    """As a `Group` describes a container, with a function that makes one like it from other items."""
+
+    kind: Literal["tuple", "list", "dict", "record", "cache"]
+    items: Sequence[Any]
+    rebuild: Callable[[Sequence[Any]], Any]
+    keys: tuple[Any, ...] = ()
+    name: str = ""
+
+
+def parts_of(value: Any) -> Parts | None:
+    kind: Any = type(value)
+    if isinstance(value, tuple):
+        if fields := getattr(kind, "_fields", ()):
+            return Parts("record", value, lambda items: kind(*items), tuple(fields), kind.__name__)
+        if kind.__module__ == "torch.return_types":
+            return Parts("record", value, kind, kind.__match_args__, kind.__name__)
+        return Parts("tuple", value, tuple)
+    if isinstance(value, list):
+        return Parts("list", value, list)
+    if dataclasses.is_dataclass(value):
+        # A transformers output is a mapping too, of the fields that are set.
+        keys = tuple(value) if isinstance(value, Mapping) else tuple(field.name for field in dataclasses.fields(value))
+        items = [value[key] if isinstance(value, Mapping) else getattr(value, key) for key in keys]
+        return Parts("record", items, lambda items: kind(**dict(zip(keys, items))), keys, kind.__name__)
+    if isinstance(value, Mapping):
+        keys = tuple(value)
+        if not all(isinstance(key, str | int) for key in keys):
+            return None
+        return Parts("dict", list(value.values()), lambda items: _refilled(value, zip(keys, items)), keys)
+    if any(base.__name__ == "Cache" and base.__module__.startswith("transformers") for base in kind.__mro__):
+        return Parts("cache", _layers(value), lambda layers: _with_layers(value, layers))
+    return None
+
+
+def _refilled(mapping: Any, pairs: Any) -> Any:
+    if not hasattr(mapping, "__setitem__"):
+        return dict(pairs)
+    made = copy.copy(mapping)
+    made.update(pairs)
+    return made
+
+
+def _layers(cache: Any) -> list[tuple[Any, ...]]:
+    if hasattr(cache, "self_attention_cache"):
+        own, cross = _layers(cache.self_attention_cache), _layers(cache.cross_attention_cache)
+        return [(*a, *b) for a, b in zip(own, cross or [(None, None)] * len(own))]
+    for layer in cache.layers:
+        if not hasattr(layer, "keys"):
+            raise CompileError(
+                f"a cache with a {type(layer).__name__} cannot be an argument or a result; "
+                "pass use_cache=False, or pass and return its tensors"
+            )
+    return [(layer.keys, layer.values) for layer in cache.layers]
+
+
+def _with_layers(cache: Any, layers: Sequence[Sequence[Any]]) -> Any:
+    made = copy.copy(cache)
+    if hasattr(cache, "self_attention_cache"):
+        made.self_attention_cache = _with_layers(cache.self_attention_cache, [layer[:2] for layer in layers])
+        made.cross_attention_cache = _with_layers(cache.cross_attention_cache, [layer[2:] for layer in layers])
+        made.is_updated = dict(cache.is_updated)
+        return made
+    made.layers = [copy.copy(layer) for layer in cache.layers]
+    for layer, (keys, values) in zip(made.layers, layers):
+        if keys is not None and type(layer).__name__ != "DynamicLayer":
+            raise CompileError(
+                f"a cache with a {type(layer).__name__} holds more than its keys and values, so it cannot be an "
+                "argument; pass a DynamicCache made without a config"
+            )
+        layer.keys, layer.values = keys, values
+    return made
+
+
+def leaves_of(value: Any) -> list[Any]:
+    parts = parts_of(value)
+    return [value] if parts is None else [leaf for item in parts.items for leaf in leaves_of(item)]
