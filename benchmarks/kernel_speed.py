@@ -27,6 +27,8 @@ def matmul(rows, columns, depth, weights="f32"):
         a, packed = harness.fenced((a * 30).astype(np.int16)), kernels.pack_integer_matrix((b * 20).astype(np.int8))
     elif weights == "bf16":
         packed = kernels.pack_matrix((b.view(np.uint32) & 0xFFFF0000).view(np.float32))
+    elif weights == "f16":
+        packed = kernels.pack_matrix(b.astype(np.float16))
     elif weights == "run-time":
         packed = harness.fenced(b.T).T
     else:

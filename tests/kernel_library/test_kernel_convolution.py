@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from anyshape._compiler.kernels import ConvolutionForm, Format, PackedFilter, pack_filter
+from anyshape._compiler.kernels.filters import choose_winograd
 from anyshape._compiler.kernels.winograd import algorithms, transform_filter
 from kernel_library.harness import assert_close, assert_same_bits, convolution, noise
 
@@ -78,7 +79,8 @@ def test_chosen_winograd_is_accurate_and_keeps_its_bits(library, channels, colum
     launch = convolution(image, weight, pads=pads)
     assert launch.args.filter.format == Format.WINOGRAD
     whole = launch.run(library)
-    assert_close(whole, reference(image, weight, pads=pads), 2e-5)
+    down, across = choose_winograd(ConvolutionForm(channels, columns, 1, (taps, taps), (1, 1), (1, 1)))
+    assert_close(whole, reference(image, weight, pads=pads), 5e-7 * down.error_growth * across.error_growth)
     for threads in (2, 13):
         assert_same_bits(convolution(image[1:], weight, pads=pads, threads=threads).run(library), whole[1:])
 

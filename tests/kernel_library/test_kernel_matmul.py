@@ -92,6 +92,21 @@ def test_zeros_are_not_skipped_past_an_infinite_weight(library):
     np.testing.assert_array_equal(np.isnan(got), np.broadcast_to(np.arange(128) == 7, got.shape))
 
 
+def test_coded_weights_give_the_bits_of_plain_ones(library):
+    for rows, columns, depth in [(1, 112, 706), (2, 112, 706), (3, 1100, 66), (4, 80, 1400), (29, 2000, 38)]:
+        a, b = noise(rows, depth), rounded(noise(depth, columns, seed=1), Format.BF16)
+        b[:5, 0], b[-1, -1], b[6:8, 16:32] = [np.inf, -0.0, 2.0**-130, 2.0**90, 0], 2.0**-40, 2.0**-15
+        packed = pack_matrix(b)
+        assert packed.format is Format.CODED_BF16
+        assert packed.data.nbytes < 1.55 * b.size
+        assert_same_bits(unpack(library, packed, depth, columns), b)
+        assert_same_bits(matmul(a, packed, columns, threads=2).run(library), matmul(a, b).run(library))
+
+
+def test_weights_of_many_magnitudes_are_not_coded():
+    assert pack_matrix(rounded(noise(256, 256) ** 9, Format.BF16)).format is Format.BF16
+
+
 def test_one_precise_weight_keeps_a_matrix_wide():
     matrix = np.ones((5, 200), np.float32)
     matrix[3, 7] = 1.0001

@@ -21,7 +21,7 @@ _WIDEST_DILATION = 12
 
 # Networks stack dozens of layers with small kernels, but only a few with large ones.
 _MOST_ERROR_GROWTH_PER_TAP = 1.3
-_LEAST_ERROR_GROWTH = 20
+_LEAST_ERROR_GROWTH = 45
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,11 @@ PANEL = 16
 SCALE_GROUP = 64
 _SAMPLE_STEP = 61
 
+_FEWEST_CODED = 1 << 16  # smaller matrices stay in the cache
+_MOST_ESCAPES = 0.04  # of the blocks
+_ESCAPE = 0xFFFFFFFF
+_HEADER = 64
+
 
 class Format(enum.IntEnum):
     """How the right-hand side of a product is stored. The values are those of ash_kernels.h."""
@@ -21,9 +26,10 @@ class Format(enum.IntEnum):
     NONFINITE_F32 = 3
     BF16 = 4
     F16 = 5
-    SCALED_I8 = 6
-    I16_PAIRS = 7
-    I8_PAIRS = 8
+    CODED_BF16 = 6
+    SCALED_I8 = 7
+    I16_PAIRS = 8
+    I8_PAIRS = 9
 
     @property
     def c_name(self) -> str:
@@ -46,8 +52,8 @@ def pack_matrix(matrix: NDArray[Any], *, quantize: bool = False) -> PackedMatrix
     # A sample turns down most full-precision matrices without a pass over them.
     sample = matrix[..., ::_SAMPLE_STEP]
     if _fits_bfloat16(sample) and _fits_bfloat16(matrix):
-        upper_halves = matrix[..., None].view("<u2")[..., 1]
-        return PackedMatrix(_as_bytes(_panels(upper_halves)), Format.BF16)
+        panels = _panels(matrix[..., None].view("<u2")[..., 1])
+        return _code_bfloat16(panels) or PackedMatrix(_as_bytes(panels), Format.BF16)
     if _as_float16(sample) is not None and (halves := _as_float16(matrix)) is not None:
         return PackedMatrix(_as_bytes(_panels(halves)), Format.F16)
     return pack_float32_matrix(matrix)
@@ -69,6 +75,35 @@ def pack_integer_matrix(matrix: NDArray[np.integer[Any]]) -> PackedMatrix:
 
 def _fits_bfloat16(matrix: NDArray[np.float32]) -> bool:
     return not np.bitwise_or.reduce(matrix.view(np.uint32), axis=None) & 0xFFFF
+
+
+def _code_bfloat16(panels: NDArray[np.uint16]) -> PackedMatrix | None:
+    """Trained weights span few exponents, so that nearly all their high bytes are among 16 values.
+
+    Those values fill the header. Then each two rows of a panel make a block: 32 low bytes, and 16 bytes that each hold
+    the codes of high bytes i and 16 + i. A block that needs other values holds, in place of codes, an escape word and
+    the distance to its 32 high bytes, which lie after all blocks.
+    """
+    if not _FEWEST_CODED <= panels.size < 1 << 31 or panels.shape[-2] % 2:
+        return None
+    # Column 8a + 4b + c of row r goes to place 16b + 8r + 2c + a.
+    places = np.arange(32).reshape(2, 2, 2, 4).transpose(2, 0, 3, 1).ravel()
+    ordered = panels.reshape(-1, 32).take(places, axis=1)
+    low, high = ordered.astype(np.uint8), (ordered >> 8).astype(np.uint8)
+    sample = high[:: panels.size // _FEWEST_CODED | 1]
+    common = np.argsort(-np.bincount(sample.ravel(), minlength=256), kind="stable")[:16]
+    code_of = np.full(256, 16, np.uint8)
+    code_of[common] = range(16)
+    codes = np.frombuffer(high.tobytes().translate(code_of.tobytes()), "<u8").reshape(-1, 4)
+    words = (codes[:, :2] | codes[:, 2:] << np.uint64(4)).view("<u4")
+    uncoded = (codes[:, 0] | codes[:, 1] | codes[:, 2] | codes[:, 3]) & np.uint64(0x1010101010101010)
+    (escapes,) = np.nonzero((uncoded != 0) | (words[:, 0] == _ESCAPE))
+    if len(escapes) > _MOST_ESCAPES * len(words):
+        return None
+    words[escapes, 0] = _ESCAPE
+    words[escapes, 1] = 48 * (len(words) - escapes) + 32 * np.arange(len(escapes))
+    pieces = [np.resize(common.astype(np.uint8), _HEADER), np.hstack([low, words.view(np.uint8)]), high[escapes]]
+    return PackedMatrix(np.concatenate(pieces, axis=None), Format.CODED_BF16)
 
 
 def _as_float16(matrix: NDArray[np.float32]) -> NDArray[np.float16] | None:

@@ -24,11 +24,13 @@ enum {
   ASH_NONFINITE_F32, /* the same, with an infinity or a NaN somewhere */
   ASH_BF16,
   ASH_F16,
+  ASH_CODED_BF16,  /* 12 bits for each weight; packing.py describes it */
   ASH_SCALED_I8,   /* each ASH_SCALE_GROUP rows of a panel follow a row of float scales */
   ASH_I16_PAIRS,   /* exact integers: [panel][k / 2][ASH_PANEL][2] */
   ASH_I8_PAIRS,
 };
-enum { ASH_PANEL = 16, ASH_SCALE_GROUP = 64 };
+enum { ASH_PANEL = 16, ASH_SCALE_GROUP = 64, ASH_CODED_BLOCK = 48 };
+#define ASH_ESCAPE 0xffffffffu
 
 /* The right-hand side of a product: `depth` rows by `columns` columns. */
 typedef struct ash_matrix {
@@ -43,6 +45,13 @@ ASH_INLINE float ash_packed_element(const void *data, int64_t format, int64_t de
   if (format == ASH_F32 || format == ASH_NONFINITE_F32) return ((const float *)data)[index];
   if (format == ASH_BF16) return ash_float_from_bits((uint32_t)((const uint16_t *)data)[index] << 16);
   if (format == ASH_F16) return ash_float_from_half(((const uint16_t *)data)[index]);
+  if (format == ASH_CODED_BF16) {
+    const uint8_t *codes = data, *block = codes + ASH_ALIGNMENT + (panel * depth + k) / 2 * ASH_CODED_BLOCK;
+    const uint32_t *words = (const uint32_t *)(block + 32);
+    int64_t half = lane / 4 % 2, place = k % 2 * 8 + lane % 4 * 2 + lane / 8;
+    uint32_t high = words[0] == ASH_ESCAPE ? block[words[1] + half * 16 + place] : codes[block[32 + place] >> 4 * half & 15];
+    return ash_float_from_bits(high << 24 | (uint32_t)block[half * 16 + place] << 16);
+  }
   int64_t group = panel * ((depth + ASH_SCALE_GROUP - 1) / ASH_SCALE_GROUP) + k / ASH_SCALE_GROUP;
   const float *scales = (const float *)data + group * (ASH_PANEL + ASH_SCALE_GROUP * ASH_PANEL / 4);
   return ((const int8_t *)(scales + ASH_PANEL))[k % ASH_SCALE_GROUP * ASH_PANEL + lane] * scales[lane];

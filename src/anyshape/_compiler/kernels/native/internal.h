@@ -65,12 +65,22 @@ ASH_INLINE void fill_floats(float *target, float value, int64_t count) {
 /* A sum that has underflowed to -0 is the only one that adding a zero can change. */
 ASH_INLINE vec without_negative_zero(vec sums) { return sums + 0.0f; }
 
-/* Bytes in `depth` rows of a packed panel. In the PAIRS formats a row is a pair. */
-ASH_INLINE int64_t panel_bytes(int64_t format, int64_t depth) {
-  if (format == ASH_SCALED_I8) {
-    return divide_up(depth, ASH_SCALE_GROUP) * (PANEL_ROW_BYTES + ASH_SCALE_GROUP * ASH_PANEL);
+/* In the PAIRS formats a row is a pair. */
+ASH_INLINE int64_t row_bytes(int64_t format) {
+  switch (format) {
+    case ASH_SCALED_I8: return ASH_PANEL;
+    case ASH_CODED_BF16: return ASH_CODED_BLOCK / 2;
+    case ASH_BF16:
+    case ASH_F16:
+    case ASH_I8_PAIRS: return PANEL_ROW_BYTES / 2;
+    default: return PANEL_ROW_BYTES;
   }
-  return depth * (format == ASH_F32 || format == ASH_I16_PAIRS ? PANEL_ROW_BYTES : PANEL_ROW_BYTES / 2);
+}
+
+/* Bytes in `depth` rows of a packed panel. */
+ASH_INLINE int64_t panel_bytes(int64_t format, int64_t depth) {
+  if (format != ASH_SCALED_I8) return depth * row_bytes(format);
+  return divide_up(depth, ASH_SCALE_GROUP) * (PANEL_ROW_BYTES + ASH_SCALE_GROUP * ASH_PANEL);
 }
 
 /* c[rows, panels * ASH_PANEL] = a[rows, depth] . b, or += with `accumulate`. Every sum is one chain in order of k,
@@ -82,6 +92,7 @@ typedef struct block_product {
   int64_t format;
   int64_t b_row_bytes; /* ASH_STRIDED only, which here means that columns are adjacent */
   int64_t b_panel_bytes;
+  const uint8_t *codes; /* ASH_CODED_BF16 only */
   const char *next_b; /* the panel that the caller will need next, or NULL if b is in cache already */
   float *c;
   int64_t c_stride;

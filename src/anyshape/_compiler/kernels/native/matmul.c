@@ -66,6 +66,7 @@ static void multiply_task(const void *context, int64_t task, int32_t thread) {
   block_product part = {
       .format = p->format,
       .b_panel_bytes = p->b_panel_bytes,
+      .codes = b->data,
       .c = sums,
       .c_stride = round_up(columns.length, ASH_PANEL),
       .rows = rows.length,
@@ -87,7 +88,8 @@ static void multiply_task(const void *context, int64_t task, int32_t thread) {
       const float *source = (const float *)b->data + b_offset + k * b->depth_stride + columns.start * b->column_stride;
       multiply_strided(part, b, source, columns.length, gathered + p->gathered_floats);
     } else {
-      const char *matrix = (const char *)b->data + b_offset * divide_up(args->columns, ASH_PANEL) * p->b_panel_bytes;
+      const char *panels = (const char *)b->data + (b->format == ASH_CODED_BF16 ? ASH_ALIGNMENT : 0);
+      const char *matrix = panels + b_offset * divide_up(args->columns, ASH_PANEL) * p->b_panel_bytes;
       const char *first = matrix + columns.start / ASH_PANEL * p->b_panel_bytes;
       part.b = first + panel_bytes(p->format, k);
       /* A thread's tasks are mostly consecutive. */

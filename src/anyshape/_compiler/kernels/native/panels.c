@@ -1,5 +1,5 @@
-/* Packs operands that arrive at run time. */
-#include "internal.h"
+/* Makes plain panels at run time, from operands that arrive then or from narrow weights. */
+#include "weights.h"
 
 /* For `count` columns whose elements are adjacent. Returns how many rows it has filled. */
 static int64_t transpose_columns(float *target, const float *source, int64_t depth, int64_t count, int64_t stride) {
@@ -11,6 +11,7 @@ static int64_t transpose_columns(float *target, const float *source, int64_t dep
     } else {
       ASH_UNROLL for (int j = 0; j < LANES; j++) square[j] = j < count ? vec_load(source + j * stride + k) : (vec){0};
     }
+    ASH_UNROLL for (int j = 0; j < LANES; j++) __builtin_prefetch(source + (LANES + j) * stride + k);
     vec_transpose(square);
     ASH_UNROLL for (int i = 0; i < LANES; i++) vec_store(target + (k + i) * ASH_PANEL, square[i]);
   }
@@ -32,6 +33,39 @@ void ash_pack_panels(float *panels, const float *source, int64_t depth, int64_t 
     for (; k < depth; k++) {
       vec_store(target + k * ASH_PANEL, (vec){0});
       for (int64_t j = 0; j < count; j++) target[k * ASH_PANEL + j] = from[k * depth_stride + j * column_stride];
+    }
+  }
+}
+
+/* `format` is a constant. */
+ASH_INLINE void widen_rows(float *restrict target, const char *rows, const char *scales, int64_t depth, int format) {
+  for (int64_t k = 0; k < depth; k++) {
+    ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
+      vec_store(target + k * ASH_PANEL + j * LANES, load_weights(rows + k * row_bytes(format), scales, j, format));
+    }
+  }
+}
+
+void ash_widen_panel(float *target, const char *panel, int64_t depth, int64_t format, const uint8_t *codes) {
+  if (format == ASH_BF16) {
+    widen_rows(target, panel, 0, depth, ASH_BF16);
+  } else if (format == ASH_F16) {
+    widen_rows(target, panel, 0, depth, ASH_F16);
+  } else if (format == ASH_I8_PAIRS) {
+    widen_rows(target, panel, 0, depth, ASH_I8_PAIRS);
+  } else if (format == ASH_SCALED_I8) {
+    for (int64_t k = 0; k < depth; k += ASH_SCALE_GROUP) {
+      const char *scales = panel + panel_bytes(ASH_SCALED_I8, k);
+      widen_rows(target + k * ASH_PANEL, scales + PANEL_ROW_BYTES, scales, min(depth - k, ASH_SCALE_GROUP), ASH_SCALED_I8);
+    }
+  } else {
+    const vec_u8 table = vec_load_table(codes);
+    for (int64_t k = 0; k < depth; k += 2, panel += ASH_CODED_BLOCK) {
+      vec rows[2][PANEL_VECTORS];
+      decode_rows(rows, panel, table);
+      ASH_UNROLL for (int j = 0; j < 2 * PANEL_VECTORS; j++) {
+        vec_store(target + k * ASH_PANEL + j * LANES, rows[j / PANEL_VECTORS][j % PANEL_VECTORS]);
+      }
     }
   }
 }

@@ -1,51 +1,62 @@
 /* The register tile under every product, and the loop that covers a block with tiles. */
-#include "internal.h"
+#include "weights.h"
 
-enum { STEPS = 4 };
+enum {
+  STEPS = 4,
+  /* With more rows than these, weights that take work to read are widened once, into L1. */
+  MOST_DECODING_ROWS = 3,
+  WIDENED_ROWS = LANES == 16 ? 512 : 320, /* summed over the panels of a tile */
+};
 
 typedef struct tile {
-  const block_product *product;
-  const float *a;
-  const char *b;
-  float *c;
-  const char *prefetch; /* each STEPS steps of k fetch from here, then move on by `prefetch_step` */
-  int64_t prefetch_step;
+  block_product part;
+  const char *prefetch; /* each STEPS steps of k fetch from here in each panel, then move on by `prefetch_step` */
+  int64_t prefetch_step, prefetch_panel_bytes;
 } tile;
-
-ASH_INLINE vec load_weights(const char *row, int vector, int format) {
-  switch (format) {
-    case ASH_BF16: return vec_load_bf16(row + vector * LANES * 2);
-    case ASH_F16: return vec_load_f16(row + vector * LANES * 2);
-    case ASH_SCALED_I8: return vec_load_i8(row + vector * LANES);
-    case ASH_I8_PAIRS: return vec_load_i8_pairs(row + vector * LANES * 2);
-    default: return vec_load(row + vector * LANES * 4);
-  }
-}
 
 /* Where a tile has got to. Each of the two pointers into `a` serves three rows through scaled indexing. */
 typedef struct cursor {
   const char *a[2], *b, *scales;
   int64_t a_bytes, row_bytes, panel_bytes;
+  vec_u8 codes;
 } cursor;
 
 typedef vec tile_sums[TILE_ROWS][WIDEST_TILE * PANEL_VECTORS];
 
 /* Here and below, the last arguments are constants, so that loops unroll and the sums live in registers. */
-ASH_INLINE void advance(tile_sums sums, cursor *at, int steps, int format, int rows, int panels) {
-  const int vectors = panels * PANEL_VECTORS, exact = format >= ASH_I16_PAIRS;
-  ASH_UNROLL for (int k = 0; k < steps; k++) {
-    vec weights[WIDEST_TILE * PANEL_VECTORS];
-    ASH_UNROLL for (int j = 0; j < vectors; j++) {
-      const int64_t offset = j / PANEL_VECTORS * at->panel_bytes;
-      weights[j] = load_weights(at->b + k * at->row_bytes + offset, j % PANEL_VECTORS, format);
-      if (format == ASH_SCALED_I8) weights[j] *= load_weights(at->scales + offset, j % PANEL_VECTORS, ASH_F32);
+ASH_INLINE void add_products(tile_sums sums, const cursor *at, const vec *weights, int k, span vectors, int format,
+                             int rows) {
+  const int exact = format >= ASH_I16_PAIRS;
+  ASH_UNROLL for (int i = 0; i < rows; i++) {
+    const float *element = (const float *)(at->a[i / 3] + i % 3 * at->a_bytes) + k;
+    const vec x = exact ? vec_splat_word(element) : vec_splat(*element);
+    ASH_UNROLL for (int j = 0; j < vectors.length; j++) {
+      vec *sum = &sums[i][vectors.start + j];
+      *sum = exact ? vec_add_pair_products(x, weights[j], *sum) : vec_fma(x, weights[j], *sum);
+      if (format == ASH_CODED_BF16 || format == ASH_SCALED_I8) *sum = vec_settle(*sum);
     }
-    ASH_UNROLL for (int i = 0; i < rows; i++) {
-      const float *element = (const float *)(at->a[i / 3] + i % 3 * at->a_bytes) + k;
-      const vec x = exact ? vec_splat_word(element) : vec_splat(*element);
-      ASH_UNROLL for (int j = 0; j < vectors; j++) {
-        sums[i][j] = exact ? vec_add_pair_products(x, weights[j], sums[i][j]) : vec_fma(x, weights[j], sums[i][j]);
+  }
+}
+
+ASH_INLINE void advance(tile_sums sums, cursor *at, int steps, int format, int rows, int panels) {
+  if (format == ASH_CODED_BF16) {
+    ASH_UNROLL for (int k = 0; k < steps; k += 2) {
+      ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
+        const span vectors = {panel * PANEL_VECTORS, PANEL_VECTORS};
+        vec weights[2][PANEL_VECTORS];
+        decode_rows(weights, at->b + k * at->row_bytes + panel * at->panel_bytes, at->codes);
+        add_products(sums, at, weights[0], k, vectors, format, rows);
+        add_products(sums, at, weights[1], k + 1, vectors, format, rows);
       }
+    }
+  } else {
+    ASH_UNROLL for (int k = 0; k < steps; k++) {
+      vec weights[WIDEST_TILE * PANEL_VECTORS];
+      ASH_UNROLL for (int j = 0; j < panels * PANEL_VECTORS; j++) {
+        const int64_t offset = j / PANEL_VECTORS * at->panel_bytes;
+        weights[j] = load_weights(at->b + k * at->row_bytes + offset, at->scales + offset, j % PANEL_VECTORS, format);
+      }
+      add_products(sums, at, weights, k, (span){0, panels * PANEL_VECTORS}, format, rows);
     }
   }
   at->b += steps * at->row_bytes;
@@ -57,20 +68,21 @@ ASH_INLINE void advance(tile_sums sums, cursor *at, int steps, int format, int r
 }
 
 ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
-  const block_product *p = t->product;
-  const int vectors = panels * PANEL_VECTORS, scaled = format == ASH_SCALED_I8;
-  /* Integer sums may be reordered, and compilers do so until the registers overflow. */
-  const int steps = format >= ASH_I16_PAIRS && rows > 2 ? 1 : STEPS;
-  const int64_t depth = p->depth, c_stride = p->c_stride, prefetch_step = t->prefetch_step * steps / STEPS;
+  const block_product *p = &t->part;
+  const int vectors = panels * PANEL_VECTORS, scaled = format == ASH_SCALED_I8, exact = format >= ASH_I16_PAIRS;
+  const int fewest_steps = format == ASH_CODED_BF16 ? 2 : 1, lines = STEPS * row_bytes(format) / CACHE_LINE;
+  const int64_t depth = p->depth, c_stride = p->c_stride;
+  const int64_t prefetch_step = t->prefetch_step, prefetch_panel_bytes = t->prefetch_panel_bytes;
   const char *prefetch = t->prefetch;
-  float *c = t->c;
+  float *c = p->c;
   cursor at = {
-      .a = {(const char *)t->a, (const char *)(t->a + 3 * p->a_stride)},
-      .b = t->b,
+      .a = {(const char *)p->a, (const char *)(p->a + 3 * p->a_stride)},
+      .b = p->b,
       .a_bytes = p->a_stride * (int64_t)sizeof(float),
-      .row_bytes = format == ASH_STRIDED ? p->b_row_bytes : scaled ? ASH_PANEL : panel_bytes(format, 1),
+      .row_bytes = format == ASH_STRIDED ? p->b_row_bytes : row_bytes(format),
       .panel_bytes = p->b_panel_bytes,
   };
+  if (format == ASH_CODED_BF16) at.codes = vec_load_table(p->codes);
 
   tile_sums sums;
   ASH_UNROLL for (int i = 0; i < rows; i++) {
@@ -86,32 +98,38 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
     int64_t count = scaled ? min(left, ASH_SCALE_GROUP) : depth;
     at.scales = at.b;
     if (scaled) at.b += PANEL_ROW_BYTES;
-    NO_UNROLL for (; count >= steps; count -= steps, prefetch += prefetch_step) {
-      ASH_UNROLL for (int panel = 0; panel < panels; panel++) __builtin_prefetch(prefetch + panel * at.panel_bytes);
+    NO_UNROLL for (; count >= STEPS; count -= STEPS, prefetch += prefetch_step) {
+      ASH_UNROLL for (int panel = 0; panel < panels; panel++) __builtin_prefetch(prefetch + panel * prefetch_panel_bytes);
       if (__builtin_expect(prefetch_step > CACHE_LINE, rows < 4)) {
-        ASH_UNROLL for (int line = 1; line < steps * (format == ASH_F32 ? 2 : 1) / 2; line++) {
+        ASH_UNROLL for (int line = 1; line < lines; line++) {
           ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
-            __builtin_prefetch(prefetch + panel * at.panel_bytes + line * CACHE_LINE);
+            __builtin_prefetch(prefetch + panel * prefetch_panel_bytes + line * CACHE_LINE);
           }
         }
       }
-      advance(sums, &at, steps, format, rows, panels);
+      advance(sums, &at, STEPS, format, rows, panels);
     }
-    NO_UNROLL for (; count > 0; count--) advance(sums, &at, 1, format, rows, panels);
+    NO_UNROLL for (; count > 0; count -= fewest_steps) advance(sums, &at, fewest_steps, format, rows, panels);
   }
 
   ASH_UNROLL for (int i = 0; i < rows; i++) {
     ASH_UNROLL for (int j = 0; j < vectors; j++) {
-      vec_store(c + i * c_stride + j * LANES, format >= ASH_I16_PAIRS ? sums[i][j] : without_negative_zero(sums[i][j]));
+      vec_store(c + i * c_stride + j * LANES, exact ? sums[i][j] : without_negative_zero(sums[i][j]));
     }
   }
 }
 
 #define FITS(rows, panels) ((rows) <= TILE_ROWS && (rows) * (panels) * PANEL_VECTORS <= ACCUMULATORS)
 
-#define DEFINE_TILE(format, rows, panels)                           \
-  static void tile_##format##_##rows##x##panels(const tile *t) {    \
-    if (FITS(rows, panels)) multiply_tile(t, format, rows, panels); \
+/* Converting halves is nearly free, except under AVX-512, where it takes the units that multiply. */
+#define DECODES_FREELY(format)                                                   \
+  ((format) == ASH_STRIDED || (format) == ASH_F32 || (format) == ASH_I16_PAIRS || \
+   (LANES < 16 && ((format) == ASH_BF16 || (format) == ASH_F16)))
+#define IS_WIDENED(format, rows) ((rows) > MOST_DECODING_ROWS && !DECODES_FREELY(format))
+
+#define DEFINE_TILE(format, rows, panels)                                                         \
+  static void tile_##format##_##rows##x##panels(const tile *t) {                                  \
+    if (FITS(rows, panels) && !IS_WIDENED(format, rows)) multiply_tile(t, format, rows, panels); \
   }
 #define NAME_TILE(format, rows, panels) [format][rows - 1][panels / 2] = tile_##format##_##rows##x##panels,
 
@@ -121,32 +139,75 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
   EACH_WIDTH(DO, format, 4) EACH_WIDTH(DO, format, 5) EACH_WIDTH(DO, format, 6)
 #define EACH_TILE(DO)                                                                                  \
   EACH_SHAPE(DO, ASH_STRIDED) EACH_SHAPE(DO, ASH_F32) EACH_SHAPE(DO, ASH_BF16) EACH_SHAPE(DO, ASH_F16) \
-  EACH_SHAPE(DO, ASH_SCALED_I8) EACH_SHAPE(DO, ASH_I16_PAIRS) EACH_SHAPE(DO, ASH_I8_PAIRS)
+  EACH_SHAPE(DO, ASH_CODED_BF16) EACH_SHAPE(DO, ASH_SCALED_I8) EACH_SHAPE(DO, ASH_I16_PAIRS) EACH_SHAPE(DO, ASH_I8_PAIRS)
 
 EACH_TILE(DEFINE_TILE)
 
 static void (*const TILES[][6][3])(const tile *) = {EACH_TILE(NAME_TILE)};
 
-void ash_multiply_block(const block_product *p) {
-  /* Rows are dealt out evenly, since a tile with few of them waits on its own sums. */
-  const int64_t tiles = divide_up(p->rows, TILE_ROWS), short_rows = p->rows / tiles, tall_tiles = p->rows % tiles;
-  /* While the tiles pass over one panel, each fetches its share of the next. */
-  const int64_t prefetch_share = p->next_b ? divide_up(panel_bytes(p->format, p->depth), tiles) : 0;
-  tile t = {.product = p, .prefetch_step = divide_up(prefetch_share * STEPS, max(p->depth, 1))};
+/* Rows are dealt out evenly, since a tile with few of them waits on its own sums. */
+typedef struct tiling {
+  int64_t tiles, short_rows, tall_tiles;
+} tiling;
 
-  int64_t width = WIDEST_TILE;
-  for (int64_t panel = 0; panel < p->panels; panel += width) {
-    while (width > p->panels - panel || !FITS(short_rows + (tall_tiles > 0), width)) width /= 2;
-    t.a = p->a;
-    t.b = p->b + panel * p->b_panel_bytes;
-    t.c = p->c + panel * ASH_PANEL;
-    t.prefetch = !p->next_b ? t.b : panel + width < p->panels ? t.b + width * p->b_panel_bytes : p->next_b;
-    for (int64_t index = 0; index < tiles; index++) {
-      int64_t rows = short_rows + (index < tall_tiles);
-      TILES[p->format][rows - 1][width / 2](&t);
-      t.a += rows * p->a_stride;
-      t.c += rows * p->c_stride;
-      t.prefetch += prefetch_share;
+/* While the tiles pass over their panels, each fetches its share of the `prefetch_bytes` that come next. */
+ASH_INLINE void pass_over_panels(tile *t, const tiling *rows, int64_t panels, int64_t prefetch_bytes) {
+  const int64_t share = divide_up(prefetch_bytes, rows->tiles);
+  t->prefetch_step = divide_up(share * STEPS, max(t->part.depth, 1));
+  for (int64_t index = 0; index < rows->tiles; index++) {
+    const int64_t count = rows->short_rows + (index < rows->tall_tiles);
+    TILES[t->part.format][count - 1][panels / 2](t);
+    t->part.a += count * t->part.a_stride;
+    t->part.c += count * t->part.c_stride;
+    t->prefetch += share;
+  }
+}
+
+static __attribute__((noinline)) void widen_and_pass(const tile *whole, const tiling *rows, int64_t panels) {
+  _Alignas(ASH_ALIGNMENT) float wide[WIDENED_ROWS * ASH_PANEL];
+  const block_product *p = &whole->part;
+  const int64_t deepest = WIDENED_ROWS / panels / ASH_SCALE_GROUP * ASH_SCALE_GROUP;
+  const int64_t step = round_up(divide_up(p->depth, divide_up(p->depth, deepest)), ASH_SCALE_GROUP);
+  for (int64_t k = 0; k < p->depth; k += step) {
+    const int64_t depth = min(step, p->depth - k), done_bytes = panel_bytes(p->format, k);
+    for (int64_t panel = 0; panel < panels; panel++) {
+      ash_widen_panel(wide + panel * depth * ASH_PANEL, p->b + panel * p->b_panel_bytes + done_bytes, depth, p->format,
+                      p->codes);
+    }
+    tile t = *whole;
+    t.part.a += k;
+    t.part.b = (const char *)wide;
+    t.part.format = p->format == ASH_I8_PAIRS ? ASH_I16_PAIRS : ASH_F32;
+    t.part.b_panel_bytes = depth * PANEL_ROW_BYTES;
+    t.part.depth = depth;
+    t.part.accumulate |= k > 0;
+    t.prefetch += done_bytes;
+    pass_over_panels(&t, rows, panels, panel_bytes(p->format, depth));
+  }
+}
+
+void ash_multiply_block(const block_product *p) {
+  const int64_t tiles = divide_up(p->rows, TILE_ROWS);
+  const tiling rows = {tiles, p->rows / tiles, p->rows % tiles};
+  const int64_t prefetch_bytes = p->next_b ? panel_bytes(p->format, p->depth) : 0;
+  tile t = {.part = *p, .prefetch_panel_bytes = p->b_panel_bytes};
+  if (p->depth == 0) t.part.format = ASH_F32; /* which gives zeros of either type */
+
+  int64_t widest = WIDEST_TILE;
+  while (!FITS(rows.short_rows + (rows.tall_tiles > 0), widest)) widest /= 2;
+  for (int64_t panel = 0, width = widest; panel < p->panels; panel += width) {
+    while (width > p->panels - panel) width /= 2;
+    const int64_t beyond = panel + widest - p->panels;
+    t.part.a = p->a;
+    t.part.b = p->b + panel * p->b_panel_bytes;
+    t.part.c = p->c + panel * ASH_PANEL;
+    t.prefetch = !p->next_b   ? t.part.b
+                 : beyond < 0 ? t.part.b + widest * p->b_panel_bytes
+                              : p->next_b + beyond * p->b_panel_bytes;
+    if (IS_WIDENED(t.part.format, p->rows)) {
+      widen_and_pass(&t, &rows, width);
+    } else {
+      pass_over_panels(&t, &rows, width, prefetch_bytes);
     }
   }
 }

@@ -63,6 +63,16 @@ ASH_INLINE vec vec_fma(vec a, vec b, vec c) {
 #endif
 }
 
+/* Has `x` computed here and now. Compilers otherwise put off or reorder sums until the registers overflow. */
+ASH_INLINE vec vec_settle(vec x) {
+#if defined(FORM_AVX2) || defined(FORM_AVX512)
+  __asm__ volatile("" : "+v"(x));
+#elif defined(FORM_NEON)
+  __asm__ volatile("" : "+w"(x));
+#endif
+  return x;
+}
+
 ASH_INLINE vec vec_select(vec_i32 mask, vec a, vec b) { return (vec)((mask & (vec_i32)a) | (~mask & (vec_i32)b)); }
 
 /* Gives `b` where either is NaN. */
@@ -152,7 +162,65 @@ ASH_INLINE vec vec_add_pair_products(vec a, vec b, vec sums) {
   vec_i32 low = ((vec_i32)((vec_u32)a << 16) >> 16) * ((vec_i32)((vec_u32)b << 16) >> 16);
   vec_u32 products = (vec_u32)low + (vec_u32)(((vec_i32)a >> 16) * ((vec_i32)b >> 16));
 #endif
-  return (vec)((vec_u32)sums + products);
+  return vec_settle((vec)((vec_u32)sums + products));
+}
+
+/* Bytes, for unpacking. Operations stay within groups of 16. */
+#if LANES == 4
+#define BYTE_LANES 16
+#else
+#define BYTE_LANES 32
+#endif
+typedef VECTOR_OF(uint8_t, BYTE_LANES) vec_u8;
+typedef VECTOR_OF(uint32_t, BYTE_LANES / 4) vec_words;
+typedef STORED(uint8_t, BYTE_LANES) stored_u8;
+
+ASH_INLINE vec_u8 vec_load_bytes(const void *source) { return *(const stored_u8 *)source; }
+
+/* The same 16 bytes in each group. */
+ASH_INLINE vec_u8 vec_load_table(const void *source) {
+#if defined(FORM_AVX512) || defined(FORM_AVX2)
+  return (vec_u8)_mm256_broadcastsi128_si256(_mm_loadu_si128(source));
+#else
+  vec_u8 table = {0};
+  for (int lane = 0; lane < BYTE_LANES; lane++) table[lane] = ((const uint8_t *)source)[lane % 16];
+  return table;
+#endif
+}
+
+/* Part `part` of the low halves of 16 bytes followed by their high halves. */
+ASH_INLINE vec_u8 vec_load_nibbles(const void *source, int part) {
+#if BYTE_LANES == 32
+  (void)part;
+  return (vec_u8)((vec_words)vec_load_table(source) >> (vec_words){0, 0, 0, 0, 4, 4, 4, 4}) & 15;
+#else
+  return (vec_u8)((vec_words)vec_load_bytes(source) >> 4 * part) & 15;
+#endif
+}
+
+ASH_INLINE vec_u8 vec_look_up(vec_u8 table, vec_u8 nibbles) {
+#if defined(FORM_AVX512) || defined(FORM_AVX2)
+  return (vec_u8)_mm256_shuffle_epi8((__m256i)table, (__m256i)nibbles);
+#elif defined(FORM_NEON)
+  return (vec_u8)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)nibbles);
+#else
+  vec_u8 found = {0};
+  for (int lane = 0; lane < BYTE_LANES; lane++) found[lane] = table[nibbles[lane] % 16];
+  return found;
+#endif
+}
+
+#define PAIR(lane) (lane), BYTE_LANES + (lane)
+#define EIGHT_PAIRS(x) PAIR(x), PAIR(x + 1), PAIR(x + 2), PAIR(x + 3), PAIR(x + 4), PAIR(x + 5), PAIR(x + 6), PAIR(x + 7)
+#if BYTE_LANES == 32
+#define INTERLEAVED(first) EIGHT_PAIRS(first), EIGHT_PAIRS(first + 16)
+#else
+#define INTERLEAVED(first) EIGHT_PAIRS(first)
+#endif
+
+/* Alternates bytes of `a` and `b`, from the first or the second half of each group. */
+ASH_INLINE vec_words vec_interleave(vec_u8 a, vec_u8 b, int half) {
+  return (vec_words)(half ? __builtin_shufflevector(a, b, INTERLEAVED(8)) : __builtin_shufflevector(a, b, INTERLEAVED(0)));
 }
 
 /* Index lists for shuffles: INDEX(lane, argument) for each lane. */

@@ -1,0 +1,108 @@
+"""The forms that this CPU may be unable to run: AVX-512 is built, and NEON runs under qemu."""
+
+import ctypes
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from anyshape._compiler import kernels, toolchain
+from anyshape._compiler.toolchain.compilers import find_compiler
+from kernel_library import harness
+from kernel_library.harness import assert_close, attention, convolution, fenced, matmul, noise
+
+IMAGE_ADDRESS = 0x10000000
+KERNELS = ["matmul", "convolution", "attention"]
+
+
+@pytest.mark.slow
+def test_avx512_builds_without_imports():
+    assert harness.build_probe("x86-64-avx512").startswith(b"\x7fELF")
+
+
+@pytest.fixture(scope="module")
+def replayer(tmp_path_factory):
+    if not shutil.which("qemu-aarch64"):
+        pytest.skip("needs qemu-aarch64")
+    folder, compiler = tmp_path_factory.mktemp("neon"), find_compiler(toolchain.TARGETS["arm64"])
+    package = kernels.NATIVE_DIRECTORY.parents[2]
+    includes = [f"-I{kernels.NATIVE_DIRECTORY}", f"-I{package}/_runtime/native"]
+    sources = [Path(__file__).with_name("replay.c"), *kernels.library_sources()]
+    for flags in ([*includes, *sources], ["-fno-builtin", package / "_compiler/toolchain/support.c"]):
+        subprocess.run([*compiler.compile, "-c", *flags], cwd=folder, check=True)
+    objects = [path.name for path in folder.glob("*.o")]
+    link = [*compiler.link[:2], "-static", f"--section-start=.image={IMAGE_ADDRESS:#x}"]
+    subprocess.run([*link, *objects, "-o", "replay"], cwd=folder, check=True)
+    return folder / "replay"
+
+
+def replay(program, launch):
+    """Copies all that the launch points to into one image, and runs that."""
+    image = bytearray(64)
+
+    def append(data):
+        image.extend(bytes(-len(image) % 64))
+        image.extend(data)
+        return IMAGE_ADDRESS + len(image) - len(data)
+
+    buffers = [*launch.operands, launch.bias, launch.scratch, launch.result, launch.visits]
+    mappings = [np.frombuffer(mapping_of(array), np.uint8) for array in buffers if array is not None]
+    moves = [(pages.ctypes.data + 4096, len(pages) - 8192, append(pages[4096:-4096].tobytes())) for pages in mappings]
+
+    def moved(pointer):
+        return next(new + pointer - old for old, size, new in moves if old <= pointer <= old + size)
+
+    def relocated(structure):
+        copy = type(structure).from_buffer_copy(structure)
+        for name, kind in copy._fields_:
+            value = getattr(copy, name)
+            if isinstance(value, ctypes.Structure):
+                setattr(copy, name, relocated(value))
+            elif kind is harness.POINTER and value and name != "context":
+                setattr(copy, name, moved(value))
+        return copy
+
+    args = relocated(launch.args)
+    args.context = append(bytes(relocated(launch.destination)))
+    struct.pack_into("<3q", image, 0, KERNELS.index(launch.kernel), launch.threads, append(bytes(args)))
+    after = subprocess.run(["qemu-aarch64", program], input=image, capture_output=True, check=True).stdout
+    start = moved(launch.result.ctypes.data) - IMAGE_ADDRESS
+    return np.frombuffer(after, launch.dtype, launch.result.size, start).reshape(launch.result_shape)
+
+
+def mapping_of(array):
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return array
+
+
+def launches():
+    wide = noise(130, 531, seed=1)
+    bfloat16 = (wide.view(np.uint32) & 0xFFFF0000).view(np.float32)
+    packings = [kernels.pack_matrix(matrix) for matrix in (wide, bfloat16, bfloat16[:129], wide.astype(np.float16))]
+    packings.append(kernels.pack_matrix(wide, quantize=True))
+    for rows in (1, 2, 3, 4, 11):
+        for packed in packings:
+            yield matmul(noise(rows, 129 if packed.format is kernels.Format.BF16 else 130), packed, 531, threads=2)
+        yield matmul(noise(rows, 70), noise(37, 70).T)
+        for scale, dtype in [(20, np.int8), (45, np.int16)]:
+            integers = kernels.pack_integer_matrix((wide * scale).astype(dtype))
+            yield matmul(fenced((noise(rows, 130) * 40).astype(np.int16)), integers, 531)
+    yield matmul(fenced(np.maximum(noise(20, 130) - 1.5, 0)), packings[0], 531)
+    yield convolution(noise(1, 13, 17, 3), noise(20, 3, 7, 7), stride=2, pads=(3, 3))
+    yield convolution(noise(1, 9, 11, 35), noise(35, 1, 3, 3), groups=35, pads=(1, 1))
+    yield convolution(noise(1, 11, 14, 67), noise(70, 67, 3, 3), pads=(1, 1))
+    yield convolution(noise(1, 90, 40), noise(40, 40, 7), dilation=3, pads=(9, 9))
+    yield attention(noise(1, 4, 9, 20), noise(1, 2, 140, 20), noise(1, 2, 140, 24), bias=noise(9, 140))
+    yield attention(noise(1, 2, 30, 16), noise(1, 2, 30, 16, seed=1), noise(1, 2, 30, 16), causal_offset=0)
+
+
+@pytest.mark.slow
+def test_neon_agrees_with_this_cpu(replayer):
+    library = harness.load_library(toolchain.host_targets()[0])
+    for launch in launches():
+        got = replay(replayer, launch)
+        assert_close(got, launch.run(library), 0 if launch.dtype is np.int32 else 2e-6)
