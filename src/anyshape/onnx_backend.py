@@ -1,6 +1,6 @@
 """The standard `onnx.backend` interface. The module itself serves wherever a backend is expected.
 
-    outputs = anyshape.onnx_backend.prepare(model).run(inputs)
+outputs = anyshape.onnx_backend.prepare(model).run(inputs)
 """
 
 from __future__ import annotations

@@ -112,7 +112,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         return onnx.ModelProto.FromString(content)
     except DecodeError:
         # Writers put the IR version first: field 1, a one-byte number.
-        began_well = content[0] == 0x08 and 0 < int.from_bytes(content[1:2]) < 0x20
+        began_well = content[0] == 0x08 and int.from_bytes(content[1:2]) < 0x20
         raise CompileError(f"{path} is {'cut short or damaged' if began_well else 'not an ONNX model'}") from None
 
 

@@ -22,8 +22,28 @@ from anyshape._errors import CompileError
 
 MICROSOFT = "com.microsoft"
 
-# A sequence is a list whose length is known, and an empty optional is None.
-Item: TypeAlias = Value | list[Value] | None
+
+@dataclass(frozen=True)
+class Joined:
+    """A sequence whose length is known only at run time. Its items are `data[start:end]`, for each of `ends`.
+
+    Their `axis` has been moved to the front. If it is None, they were stacked on a new axis.
+    """
+
+    data: Value
+    ends: Value
+    axis: int | None
+
+
+@dataclass(frozen=True)
+class Tail:
+    """A sequence as one turn of a loop sees it: earlier items are out of reach, and `added` goes at the end."""
+
+    added: Value | None = None
+
+
+# A sequence of known length is a list, and an empty optional is None.
+Item: TypeAlias = Value | list[Value] | Joined | Tail | None
 Ints: TypeAlias = Value | Sequence[int]
 Subgraph: TypeAlias = Callable[..., list[Any]]
 Translation = TypeVar("Translation", bound=Callable[..., Any])

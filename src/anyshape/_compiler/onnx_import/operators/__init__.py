@@ -9,6 +9,7 @@ from anyshape._compiler.onnx_import.operators import (  # noqa: F401
     fused_attention,
     indexing,
     linear,
+    loops,
     norms,
     quantized,
     recurrent,

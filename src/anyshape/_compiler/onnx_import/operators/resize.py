@@ -34,7 +34,12 @@ def _single(value: Real) -> Real:
 def _by_scale(b: NodeBuilder, old: Size, scale: Real) -> _Axis:
     b.require(real_compare("lt", 0, scale), "the scales of Resize must be positive")
     factor = round(1 / scale.constant) if scale.constant else 0
-    if factor > 1 and _single(real(1 / factor)) is scale and old % factor == 0 and (real_compare("lt", 1, scale * factor)).proved:
+    if (
+        factor > 1
+        and _single(real(1 / factor)) is scale
+        and old % factor == 0
+        and (real_compare("lt", 1, scale * factor)).proved
+    ):
         # The reciprocal was rounded up, by too little to reach the next whole number.
         b.require(old // factor <= _EXACT_QUOTIENT, "Resize cannot compute a length of ", old // factor, " in float32")
         return _Axis(old, old // factor, scale)

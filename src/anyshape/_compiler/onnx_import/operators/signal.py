@@ -28,8 +28,7 @@ def _transform(b: NodeBuilder, x: Value, length: Size, *, inverse: bool, oneside
     turns = point.apply("rem", point * positions(b, count, 2, 4), length).cast(DType.f64) / length
     quarters = (positions(b, parts, 1, 4) - positions(b, kept, 3, 4)).cast(DType.f64) / 4
     phase = quarters + turns if inverse else quarters - turns
-    cosine = (phase * (2 * math.pi)).map("cos")
-    matrix = (abs(cosine) < 1e-15).choose(0, cosine)
+    matrix = ((phase - phase.map("floor")) * (2 * math.pi)).map("cos")
     if inverse and onesided:  # Each bin also stands for its mirror image, unless it is its own.
         matrix = (point.eq(0) | (point * 2).eq(length)).choose(matrix, matrix * 2)
     dtype = x.dtype if (length.constant or 0) > _LONGEST_IN_DOUBLES else DType.f64

@@ -1,0 +1,101 @@
+"""ONNX files from the Hugging Face hub, as they are, beside ONNX Runtime.
+
+Errors are against ONNX Runtime's run of the float file, so a quantised file has one for each contender.
+"""
+
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+
+import anyshape
+from benchmarks import THREADS, contest, results, timing
+from benchmarks.runners import open_onnxruntime
+
+File = tuple[str, str]
+MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+QUANTISED = ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+
+
+def _tokens(rng: np.random.Generator, lengths: np.ndarray) -> tuple[np.ndarray, ...]:
+    mask = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
+    return rng.integers(1000, 30000, mask.shape) * mask, mask, np.zeros_like(mask)
+
+
+def queries(rng: np.random.Generator) -> contest.Calls:
+    return [_tokens(rng, rng.integers(4, 49, 1)) for _ in range(60)]
+
+
+def passages(rng: np.random.Generator) -> contest.Calls:
+    return [_tokens(rng, np.minimum(256, 4 + rng.lognormal(3.6, 0.6, rows).astype(int))) for rows in (4, 9, 16)]
+
+
+def sentences(rng: np.random.Generator) -> contest.Calls:
+    """Piper puts a 0 between phonemes. Noise scales of 0 make it deterministic."""
+    texts = [rng.integers(14, 60, length) * (np.arange(length) % 2) for length in (21, 61, 141)]
+    return [(text[None], np.array([len(text)]), np.float32([0, 1, 0])) for text in texts]
+
+
+@dataclass(frozen=True)
+class Case:
+    file: File
+    float_file: File
+    calls: Callable[[np.random.Generator], contest.Calls]
+
+
+CASES = {
+    "minilm_query": Case(MINILM, MINILM, queries),
+    "minilm_batch": Case(MINILM, MINILM, passages),
+    "quantised_query": Case(QUANTISED, MINILM, queries),
+    "quantised_batch": Case(QUANTISED, MINILM, passages),
+    "piper": Case(PIPER, PIPER, sentences),
+}
+
+
+def _path(file: File) -> Path:
+    return Path(hf_hub_download(*file))
+
+
+@functools.lru_cache(maxsize=1)
+def _compiled(file: File) -> tuple[Callable, float]:
+    path, saved = _path(file), results.CACHE / "onnx_models.ash"
+    start = time.perf_counter()
+    model = anyshape.compile(path)
+    seconds = time.perf_counter() - start
+    saved.parent.mkdir(exist_ok=True)
+    model.save(saved)
+    return anyshape.load(saved, threads=THREADS), seconds
+
+
+@functools.lru_cache(maxsize=2)
+def _peer(file: File) -> Callable:
+    return open_onnxruntime(_path(file))
+
+
+def _rms_error(run: Callable, calls: contest.Calls, expected: list) -> float:
+    """Rounding to 8 bits is noise, whose worst entry says little."""
+    squares = [(np.squeeze(run(*call)) - np.squeeze(wanted)).ravel() ** 2 for call, wanted in zip(calls, expected)]
+    return float(np.sqrt(np.concatenate(squares).mean()))
+
+
+def measure(name: str, rounds: int) -> dict:
+    case = CASES[name]
+    calls = case.calls(np.random.default_rng(0))
+    model, compile_seconds = _compiled(case.file)
+    runs = {"anyshape": model, "onnxruntime": _peer(case.file)}
+    expected = [_peer(case.float_file)(*call) for call in calls]
+    if case.file == case.float_file:
+        errors = {"anyshape": contest.error(model, calls, expected)}
+    else:
+        errors = {contender: _rms_error(run, calls, expected) for contender, run in runs.items()}
+    times = timing.alternate({contender: timing.stream(run, calls) for contender, run in runs.items()}, rounds)
+    return contest.summary(times, len(calls), ["onnxruntime"]) | {"error": errors, "compile_seconds": compile_seconds}
+
+
+if __name__ == "__main__":
+    results.main(__doc__, "onnx_models", CASES, measure, contest.show, rounds=7)
