@@ -82,7 +82,7 @@ class _KernelWriter:
                 body.text(
                     f"ASH_INLINE void {name}_body({declarations},\n    {type} *restrict block, {_BLOCK_DECLARATIONS})"
                 ),
-                f"static void {name}(const void *context, {type} *block, {_BLOCK_DECLARATIONS}) {{\n"
+                f"static void {name}(const void *context, {type} *block, {_BLOCK_DECLARATIONS}) {{\n",
                 f"  const {NAME}_context *c = context;\n  {name}_body({arguments});\n}}\n",
             ]
         return "".join(parts)
@@ -226,9 +226,9 @@ def _cost(body: Expression) -> int:
     return len(parts) + _TRANSCENDENTAL_COST * slow
 
 
-def _traffic(kernel: Kernel) -> list[list[Size | int]]:
+def _traffic(kernel: Kernel) -> list[list[Size]]:
     """For each buffer, factors of the bytes that the kernel reads or writes."""
-    found = {x.buffer: [x.buffer.dtype.bytes, *x.at.shape] for x in kernel.operands}
+    found = {x.buffer: [size(x.buffer.dtype.bytes), *x.at.shape] for x in kernel.operands}
     if nest := kernel.nest:
         parts = list(walk(nest.body))
         folded = [loop for part in parts if isinstance(part, Fold) for loop in part.loops]
@@ -236,5 +236,5 @@ def _traffic(kernel: Kernel) -> list[list[Size | int]]:
         for part in parts:
             if isinstance(part, Load):
                 extents = [extent for counter, extent in loops.items() if counter in part.position.symbols]
-                found.setdefault(part.buffer, [part.dtype.bytes, *extents])
+                found.setdefault(part.buffer, [size(part.dtype.bytes), *extents])
     return list(found.values())

@@ -47,8 +47,8 @@ class Elements:
         return self._built[value, index]
 
     def scatter(self, node: Node, index: Index, target: Buffer) -> Expression:
-        assert isinstance(op := node.op, ops.Scatter)
-        x, updates, *indices = node.inputs
+        op, (x, updates, *indices) = node.op, node.inputs
+        assert isinstance(op, ops.Scatter)
 
         def store(at: Index) -> Expression:
             return Store(x.dtype, (self.at(updates, index),), target, flat(at, x.shape), op.combiner)
@@ -81,7 +81,8 @@ class Elements:
                 operands = size(self._keys[value.node]), flat(index, value.shape)
                 return Apply(dtype, tuple(OfSizes(DType.i64, (), x) for x in operands), "random")
             case Unpack():
-                assert (data := self._stored(inputs[0])) is not None
+                data = self._stored(inputs[0])
+                assert data is not None
                 return PackedLoad(dtype, (), data, op, index)
             case ops.Gather(axis):
                 return self._looked_up(inputs[0].shape, axis, inputs[1:], index, lambda at: self.at(inputs[0], at))

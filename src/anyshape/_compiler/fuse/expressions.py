@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from anyshape._compiler.fuse.buffers import Buffer
-from anyshape._compiler.graph import DType, Shape, ops
+from anyshape._compiler.graph import DType, ops
 from anyshape._compiler.layout.indexing import Index, counters_in
 from anyshape._compiler.layout.ops import Unpack
 from anyshape._compiler.sizes import Cond, Expr, Size, Symbol
@@ -159,7 +159,7 @@ def walk(root: Expression, *, into_folds: bool = True) -> Iterator[Expression]:
     return visit(root)
 
 
-def merged_loops(index: Index, shape: Shape, uses: Sequence[Expr]) -> tuple[Loop, ...]:
+def merged_loops(index: Sequence[Size], shape: Sequence[Size], uses: Sequence[Expr]) -> tuple[Loop, ...]:
     """A loop for each counter, joining neighbours that `uses` only ever see as one row-major position."""
     loops: list[Loop] = []
     for entry, dim in zip(index, shape, strict=True):

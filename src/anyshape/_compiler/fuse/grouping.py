@@ -99,17 +99,15 @@ class Grouping:
 
     def _classify(self, node: Node) -> None:
         op = node.op
-        if isinstance(op, PRODUCERS):
+        follows = any(x in self._epilogues and len(set(self._users[x])) == 1 for x in node.inputs)
+        if isinstance(op, PRODUCERS) or (follows and isinstance(op, ops.Map | ops.Cast | ops.Reshape | ops.Transpose)):
             self._epilogues.add(node.output)
-        elif isinstance(op, ops.Map | ops.Cast | ops.Reshape | ops.Transpose):
-            if any(x in self._epilogues and len(set(self._users[x])) == 1 for x in node.inputs):
-                self._epilogues.add(node.output)
         # A pattern, such as an attention mask, is cheap arithmetic on things smaller than itself.
+        cost = 1 + sum(self._patterns.get(x, _LARGEST_PATTERN) for x in node.inputs)
         if isinstance(op, ops.Iota | ops.Scalar | ops.Broadcast):
             self._patterns[node.output] = 1
-        elif (isinstance(op, (*VIEWS, ops.Cast)) or _is_cheap(node)) and all(x in self._patterns for x in node.inputs):
-            if (cost := 1 + sum(self._patterns[x] for x in node.inputs)) <= _LARGEST_PATTERN:
-                self._patterns[node.output] = cost
+        elif cost <= _LARGEST_PATTERN and (isinstance(op, VIEWS) or _is_cheap(node)):
+            self._patterns[node.output] = cost
 
     def _visit(self, region: Graph) -> None:
         self._store(*region.outputs)

@@ -142,7 +142,7 @@ class _Scheduler:
             return
         shape = producer.output.shape if producer else value.shape
         index = follow(group.path, counters("i", shape))
-        element = Elements(self._stored, self._keys, producer and producer.output).at(value, index)
+        element = Elements(self._stored, self._keys, producer.output if producer else None).at(value, index)
         body = Store(value.dtype, (element,), target, position(index))
         fused = list(dict.fromkeys([*self._members[group], node]))
         if producer is None:
@@ -153,7 +153,7 @@ class _Scheduler:
         operands = [self._operand(x) for x in (producer.inputs[:3] if bias else producer.inputs)]
         nest = block_nest(body, shape, 0 if isinstance(producer.op, Convolution) else len(shape) - 2)
         scratch = Buffer(Home.PLANNED, DType.u8, _scratch_bytes(producer))
-        self._steps.append(Kernel(producer, fused, operands, nest, bias and self._bias(bias.value), scratch))
+        self._steps.append(Kernel(producer, fused, operands, nest, self._bias(bias.value) if bias else None, scratch))
 
     def _bias(self, value: Value) -> Nest:
         element = Elements(self._stored, self._keys).at(value, counters("i", value.shape))
@@ -167,10 +167,10 @@ class _Scheduler:
             else Buffer(Home.RESIZED if index in escaping else Home.PLANNED, x.dtype, x.type.elements)
             for index, x in enumerate(node.outputs)
         ]
-        arms = [self._region(region, targets) for region in op.regions]
-        for steps, region in zip(arms, op.regions, strict=True):
+        then, otherwise = (self._region(region, targets) for region in op.regions)
+        for steps, region in ((then, op.then), (otherwise, op.otherwise)):
             steps.append(Assign({symbol: region.outputs[index].shape[axis] for index, axis, symbol in op.escapes}))
-        self._steps.append(Branch(op.cond, *arms, escapes=op.binds))  # type: ignore[misc, arg-type]
+        self._steps.append(Branch(op.cond, then, otherwise, op.binds))
         self._buffers.update(zip(node.outputs, targets, strict=True))
 
     def _loop(self, node: Node, op: For | While) -> None:

@@ -199,7 +199,7 @@ class Builder(ScopedBuilder):
         if known is not None and known.size == 0:
             return index
         if known is None:
-            least, most = (self.item(self.reduce(end, index, range(index.rank))) for end in ("min", "max"))  # type: ignore[arg-type]
+            least, most = (self.item(self.reduce(end, index, range(index.rank))) for end in ("min", "max"))
             assert isinstance(least, Size) and isinstance(most, Size)
         else:
             least, most = size(int(known.min())), size(int(known.max()))
@@ -267,7 +267,8 @@ class Builder(ScopedBuilder):
 
 def _cancel(numerator: Sequence[Size], divisor: Sequence[Size]) -> Size:
     """The quotient of two products. Factors cancel before they are multiplied out, where they would be lost."""
-    left, rest = list(numerator), []
+    left = list(numerator)
+    rest: list[Size] = []
     for dim in divisor:
         (left.remove if dim in left else rest.append)(dim)
     return product(left) // product(rest)

@@ -1,4 +1,4 @@
-"""Ops that stand for a pattern of primitives. `decompose` gives their meaning; a stage that knows one keeps it whole."""
+"""Ops that stand for a pattern of primitives. `decompose` gives their meaning to stages that lack them."""
 
 from __future__ import annotations
 

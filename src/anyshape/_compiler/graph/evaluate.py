@@ -58,9 +58,9 @@ class Evaluator:
 
     def _bind_dims(self, symbols: Sequence[Symbol], values: Sequence[Value], arrays: Sequence[Array]) -> None:
         for value, array in zip(values if symbols else (), arrays, strict=False):
-            self.sizes.update(
-                (dim.symbol, n) for dim, n in zip(value.shape, array.shape, strict=True) if dim.symbol in symbols
-            )  # type: ignore[misc]
+            for dim, extent in zip(value.shape, array.shape, strict=True):
+                if dim.symbol is not None and dim.symbol in symbols:
+                    self.sizes[dim.symbol] = extent
 
     def _fail(self, message: ops.Message) -> InputError:
         return InputError("".join(part if isinstance(part, str) else str(self._evaluate(part)) for part in message))
@@ -99,9 +99,9 @@ class Evaluator:
         if isinstance(op, _DECOMPOSED):
             b = Builder()
             parameters = [b.parameter(value.type) for value in node.inputs]
-            result = decompose(b, op, *parameters)
-            assert result is not None
-            return Evaluator(self.sizes).run(b.finish([result]), inputs)
+            meaning = decompose(b, op, *parameters)
+            assert meaning is not None
+            return Evaluator(self.sizes).run(b.finish([meaning]), inputs)
         return [compute(op.map_expressions(self._evaluate), node.output.dtype, *inputs)]
 
 

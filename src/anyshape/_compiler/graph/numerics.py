@@ -27,7 +27,7 @@ def _divide(a: Array, b: Array) -> Array:
 
 def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind != "i":
-        return np.power(base, exponent)  # type: ignore[no-any-return]
+        return np.power(base, exponent)
     inverse = np.where(np.abs(base) == 1, np.where(exponent % 2 == 0, 1, base), 0)
     return np.where(exponent < 0, inverse, np.power(base, np.maximum(exponent, 0)))
 
@@ -132,10 +132,10 @@ def _compute(op: Any, *inputs: Array) -> Any:
             return FUNCTIONS[combiner].accumulate(wide, axis)  # type: ignore[attr-defined]
         case ops.ArgSort(axis, descending, count):
             assert count <= x.shape[axis], "more entries than the axis has"
-            order = np.argsort(np.flip(x, axis) if descending else x, axis, kind="stable")
+            ranking = np.argsort(np.flip(x, axis) if descending else x, axis, kind="stable")
             if descending:
-                order = x.shape[axis] - 1 - np.flip(order, axis)
-            return order[(*[slice(None)] * axis, slice(count))]
+                ranking = x.shape[axis] - 1 - np.flip(ranking, axis)
+            return ranking[(*[slice(None)] * axis, slice(count))]
         case ops.Nonzero():
             return np.flatnonzero(x)
         case ops.MatMul():

@@ -345,7 +345,7 @@ class Item(Op):
 class Check(Op):
     """Fails the call with an `InputError` unless `cond` holds. Nothing moves up past a check."""
 
-    has_effect: ClassVar[bool] = True  # type: ignore[misc]
+    has_effect: ClassVar[bool] = True
     cond: Cond
     message: Message
 

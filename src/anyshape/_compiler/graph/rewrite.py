@@ -137,8 +137,12 @@ class Rewriter(Builder):
 
                 return self.for_loop(count, inputs, turn)
             case While(body, varying):
+                fired, definitions = self.fired, self._definitions
 
                 def step(carried: Sequence[Value]) -> list[Value]:
+                    # The body may be built several times, and what a discarded build has learnt does not hold.
+                    self.fired, self._definitions = fired.copy(), dict(definitions)
+                    self._substitution = Substitution(self._definitions)
                     for old, new in zip(body.parameters, carried, strict=True):
                         for old_dim, new_dim in zip(old.shape, new.shape, strict=True):
                             if old_dim.symbol in varying:

@@ -1,4 +1,4 @@
-"""Settles how tensors lie in memory. Afterwards, whatever is stored is row-major, and kernels can read their operands."""
+"""Settles how tensors lie in memory. Afterwards, all that is stored is row-major, and kernels can read it."""
 
 from __future__ import annotations
 

@@ -66,8 +66,8 @@ def _in_order(op: Op, order: Order) -> Op:
         case ops.Pad(low, high):
             return ops.Pad(_before(order, low), _before(order, high))
         case Pool(combiner, window, strides, dilations, low, high):
-            counts = (_before(order, entries) for entries in (window, strides, dilations))
-            return Pool(combiner, *counts, low=_before(order, low), high=_before(order, high))  # type: ignore[misc]
+            window, strides, dilations = (_before(order, entries) for entries in (window, strides, dilations))
+            return Pool(combiner, window, strides, dilations, _before(order, low), _before(order, high))
     return op
 
 

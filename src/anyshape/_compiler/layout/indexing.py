@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import TypeAlias
 
 from anyshape._compiler.graph import Shape, Value, ops
@@ -110,7 +111,7 @@ class Strided:
     def merged_stride(self, axes: Sequence[int]) -> Size | None:
         """The one stride that walks several axes in row-major order, if there is one."""
         axes = [axis for axis in axes if self.shape[axis] != 1]
-        if all(self.has_stride(a, self.strides[b] * self.shape[b]) for a, b in zip(axes, axes[1:], strict=False)):
+        if all(self.has_stride(a, self.strides[b] * self.shape[b]) for a, b in pairwise(axes)):
             return self.strides[axes[-1]] if axes else size(1)
         return None
 

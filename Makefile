@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+RUNTIME := $(wildcard src/anyshape/_runtime/native/* src/anyshape/_runtime/binding/*)
+# What the tests of the C library, the Java binding and arm64 run. Without these they are skipped.
+SYSTEM_PACKAGES := cmake binutils default-jdk-headless qemu-user libc6-arm64-cross
+
+.PHONY: demo test test-slow lint bench system-packages
+
+demo: $(READY)
+	$(BIN)/python examples/demo.py
+
+test: lint system-packages
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal -q -rs
+
+# Real models, and the full sweeps of operators and random graphs.
+test-slow: $(READY) system-packages
+	$(BIN)/python -m pytest -m slow -q -rs
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.speed
+
+system-packages:
+	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1; then \
+	  apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y $(SYSTEM_PACKAGES) >/dev/null; fi
+
+# torch goes first, so that no other package pulls in a different version.
+$(READY): pyproject.toml setup.py $(RUNTIME)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q torch==2.13.0
+	$(BIN)/python -m pip install -q -e ".[dev]"
+	touch $@
