@@ -2,9 +2,10 @@
 
 from anyshape._compiler.lowering import ops
 from anyshape._compiler.lowering.context import Context
+from anyshape._compiler.lowering.dispatch import lower
 from anyshape._compiler.lowering.mutation import write_back
 from anyshape._compiler.lowering.scalars import as_cond, as_real, as_size, scalar_function
-from anyshape._compiler.lowering.table import Lowered, Lowering, Sharing, lookup, lower, name_of
+from anyshape._compiler.lowering.table import Lowered, Lowering, Sharing, lookup, name_of
 from anyshape._compiler.lowering.tensor import Scalar, Tensor, Unsupported, as_tensor, graph_dtype, torch_dtype
 
 __all__ = [

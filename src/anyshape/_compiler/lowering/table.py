@@ -17,6 +17,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 import torch
 
+from anyshape._compiler.graph import Rejected
 from anyshape._compiler.lowering.context import Context
 from anyshape._compiler.lowering.tensor import Tensor, Unsupported
 from anyshape._compiler.sizes import Cond, Real, Size
@@ -86,6 +87,13 @@ class Lowering:
             elif sharing == "never" and not any(result is new for _, new in cx.writes):
                 result = _fresh(result)
             return Lowered(result, cx.writes, sharing)
+        except (
+            AttributeError,
+            LookupError,
+            TypeError,
+            ValueError,
+        ) as error:  # as from an overload that it does not know
+            raise Unsupported(f"{self.name} with these arguments") from error
         finally:
             cx.writes = outer
 
@@ -114,6 +122,10 @@ def _fresh(result: Any) -> Any:
 
 
 def _stored(target: Tensor, new: Tensor) -> Tensor:
+    if not torch.can_cast(new.dtype, target.dtype):
+        raise Rejected(
+            (f"a result of type {new.dtype} cannot be stored in a tensor of type {target.dtype}",), target.b.source
+        )
     return target.like(target.b.conform(new.to(target.dtype).value, target.shape, "the result of an in-place op"))
 
 
@@ -173,9 +185,3 @@ def lookup(target: Any) -> Lowering | None:
         if (found := TABLE.get(name.removesuffix("_copy"))) and found.sharing != "never":
             return replace(found, name=name, sharing="never")
     return None
-
-
-def lower(cx: Context, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lowered:
-    if (lowering := lookup(target)) is None:
-        raise Unsupported(name_of(target))
-    return lowering(cx, args, kwargs)

@@ -9,8 +9,8 @@ import torch
 from anyshape._compiler.lowering.arguments import Number, OptionalDType, axis_of, dtype_of, entries, number
 from anyshape._compiler.lowering.context import Context
 from anyshape._compiler.lowering.scalars import as_cond, as_real, scalar_function
-from anyshape._compiler.lowering.table import lowers
-from anyshape._compiler.lowering.tensor import Tensor, Unsupported
+from anyshape._compiler.lowering.table import Sharing, lowers
+from anyshape._compiler.lowering.tensor import Tensor
 
 _METHODS = {
     "float": torch.float32, "double": torch.float64, "half": torch.float16, "bfloat16": torch.bfloat16,
@@ -20,8 +20,9 @@ _METHODS = {
 _TYPE_NAMES = {f"torch.{name.title().replace('Bf', 'BF')}Tensor": dtype for name, dtype in _METHODS.items()}
 
 
-def _shares_unless_cast(input: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Any:
-    return "never" if copy or _target_type(input, *args, **kwargs) != input.dtype else "view"
+def _shares_unless_cast(input: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Sharing:
+    flags = [arg for arg in args if isinstance(arg, bool)]  # non_blocking, then copy
+    return "never" if copy or any(flags[1:]) or _target_type(input, *args, **kwargs) != input.dtype else "view"
 
 
 def _target_type(input: Tensor, *args: Any, **kwargs: Any) -> torch.dtype:
@@ -39,8 +40,6 @@ def _target_type(input: Tensor, *args: Any, **kwargs: Any) -> torch.dtype:
 
 @lowers("to type_as", _shares_unless_cast)
 def to(cx: Context, input: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
-    if [arg for arg in args if isinstance(arg, bool)][1:2] == [True]:
-        raise Unsupported("to() with `copy` given by position")
     return input.to(_target_type(input, *args, **kwargs))
 
 
@@ -80,7 +79,7 @@ lowers("item _local_scalar_dense")(lambda cx, input: number(input))
 lowers("__bool__ is_nonzero")(lambda cx, input: as_cond(number(input)))
 lowers("__float__")(lambda cx, input: as_real(number(input)))
 lowers("__int__ __index__")(lambda cx, input: scalar_function(cx.b, "int", number(input)))
-lowers("numel sym_numel Tensor.nelement")(lambda cx, input: input.elements)
+lowers("numel sym_numel nelement")(lambda cx, input: input.elements)
 
 
 @lowers("sym_size Tensor.size")

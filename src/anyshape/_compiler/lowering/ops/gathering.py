@@ -25,7 +25,7 @@ from anyshape._compiler.lowering.ops.arithmetic import divide, scaled
 from anyshape._compiler.lowering.ops.rearranging import constant_pad, stack
 from anyshape._compiler.lowering.scalars import as_size
 from anyshape._compiler.lowering.table import lowers
-from anyshape._compiler.lowering.tensor import Tensor, Unsupported, as_tensor
+from anyshape._compiler.lowering.tensor import Tensor, as_tensor
 from anyshape._compiler.sizes import Size, eq, product
 
 _COMBINERS: dict[str, ops.Combiner] = {
@@ -78,33 +78,6 @@ def index_select(cx: Context, input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 lowers("take")(lambda cx, input, index: flat(input).gather(0, checked(index, input.elements, wrap=True)))
-
-
-@lowers("embedding")
-def embedding(
-    cx: Context,
-    weight: Tensor,
-    indices: Tensor,
-    padding_idx: int = -1,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-) -> Tensor:
-    return weight.gather(0, checked(indices, weight.shape[0]))
-
-
-@lowers("F.embedding")
-def functional_embedding(
-    cx: Context,
-    input: Tensor,
-    weight: Tensor,
-    padding_idx: int | None = None,
-    max_norm: float | None = None,
-    *_: Any,
-    **__: Any,
-) -> Tensor:
-    if max_norm is not None:
-        raise Unsupported("embedding with max_norm, which rewrites its weights")
-    return embedding(cx, weight, input)
 
 
 def _combine(

@@ -120,7 +120,7 @@ def _track(cx: Context, running: Optional, seen: Tensor, momentum: float) -> Non
         cx.write(running, (running * (1 - momentum) + seen * momentum).to(running.dtype))
 
 
-@lowers("native_batch_norm _native_batch_norm_legit")
+@lowers("native_batch_norm")
 def native_batch_norm(
     cx: Context,
     input: Tensor,
@@ -132,6 +132,8 @@ def native_batch_norm(
     momentum: float,
     eps: float,
 ) -> tuple[Tensor, ...]:
+    if input.rank < 2:
+        reject(cx, "batch norm needs a batch dim and a channel dim")
     if not training:
         if running_mean is None or running_var is None:
             reject(cx, "batch norm needs running statistics outside training")
@@ -145,11 +147,9 @@ def native_batch_norm(
     return _channel_affine(_normalized(input, axes, eps), weight, bias), mean, 1 / (variance + eps).sqrt()
 
 
-@lowers("aten._native_batch_norm_legit.no_stats")
-def batch_norm_without_statistics(
-    cx: Context, input: Tensor, weight: Optional, bias: Optional, training: bool, momentum: float, eps: float
-) -> tuple[Tensor, ...]:
-    return native_batch_norm(cx, input, weight, bias, None, None, training, momentum, eps)
+@lowers("_native_batch_norm_legit")
+def batch_norm_with_optional_statistics(cx: Context, *args: Any) -> tuple[Tensor, ...]:
+    return native_batch_norm(cx, *args[:3], *(args[3:-3] or (None, None)), *args[-3:])
 
 
 @lowers("_native_batch_norm_legit_no_training")

@@ -239,3 +239,11 @@ def stride_of(cx: Context, input: Tensor, dim: int) -> Size:
 def storage_offset_of(cx: Context, input: Tensor) -> int:
     _require_plain_storage(input)
     return 0
+
+
+@lowers("sym_is_contiguous")
+def is_contiguous(cx: Context, input: Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
+    if memory_format != torch.contiguous_format:
+        raise Unsupported(f"asking whether a tensor is in {memory_format}")
+    _require_plain_storage(input)
+    return True

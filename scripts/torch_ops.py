@@ -1,0 +1,102 @@
+"""Runs PyTorch's operator database through the compiler, and writes the table of docs/torch-ops.md.
+
+Each entry runs in a process of its own, so that a crash is reported and does not end the run.
+"""
+
+import argparse
+import json
+import multiprocessing
+import sys
+import time
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT / "tests"))
+
+from lowering.op_samples import Outcome, check_entry, entries  # noqa: E402
+
+PAGE = ROOT / "docs" / "torch-ops.md"
+MARKER = "<!-- scripts/torch_ops.py writes the rest of this page -->"
+FAMILIES = ("nn.functional", "linalg", "special", "fft", "masked", "signal.windows")
+SECONDS_PER_ENTRY = 600
+
+
+def in_own_process(name, *options):
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    worker = context.Process(target=lambda: sender.send(check_entry(name, *options)))
+    worker.start()
+    sender.close()
+    try:
+        return receiver.recv() if receiver.poll(SECONDS_PER_ENTRY) else Outcome("crashed", "it took too long")
+    except EOFError:
+        return Outcome("crashed", "the process ended")
+    finally:
+        worker.kill()
+        worker.join()
+
+
+def table(statuses, most):
+    counts = Counter(statuses.values())
+    chosen = "all of its samples" if most is None else f"up to {most} of its samples, evenly spread,"
+    lines = [
+        f"**{counts['pass']} of the {len(statuses)} entries** that take float32 on a CPU pass with torch "
+        f"{torch.__version__.partition('+')[0]}.",
+        f"{counts['refused']} are refused with an error, {counts['wrong']} give a wrong result and "
+        f"{counts['crashed']} crash.",
+        f"An entry passes if {chosen} match eager.",
+        "",
+        "| Module | Pass | Do not pass |",
+        "|---|---|---|",
+    ]
+    for family in ("", *FAMILIES):
+        members = {
+            name.removeprefix(f"{family}."): status
+            for name, status in sorted(statuses.items())
+            if next((each for each in FAMILIES if name.startswith(f"{each}.")), "") == family
+        }
+        cells = (
+            " ".join(f"`{name}`" for name in members if (members[name] == "pass") == side) for side in (True, False)
+        )
+        lines.append(f"| `{'.'.join(filter(None, ['torch', family]))}` | {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="entries to run; by default all")
+    parser.add_argument("--samples", type=int, help="the most samples of each entry to run")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--graph", action="store_true", help="evaluate the graph in numpy, and compile no C")
+    parser.add_argument("--log", type=Path, help="append outcomes here, and skip entries that it already has")
+    parser.add_argument("--write", action="store_true", help=f"write the table into {PAGE.name}")
+    options = parser.parse_args()
+    dtype = getattr(torch, options.dtype)
+    supported = [name for name, entry in entries().items() if dtype in entry.supported_dtypes("cpu")]
+    logged = options.log.read_text().splitlines() if options.log and options.log.exists() else []
+    statuses = {record["name"]: record["status"] for record in map(json.loads, logged)}
+
+    torch.set_num_threads(1)
+    check_entry("add", most=1, native=False)  # so that the workers start with the compiler loaded
+    for name in options.names or [name for name in supported if name not in statuses]:
+        start = time.perf_counter()
+        outcome = in_own_process(name, dtype, options.samples, not options.graph)
+        statuses[name] = outcome.status
+        seconds = time.perf_counter() - start
+        print(f"{outcome.status:8} {name} ({seconds:.1f} s) {' '.join(outcome.detail.split())[:300]}", flush=True)
+        if options.log:
+            with options.log.open("a") as log:
+                print(json.dumps({"name": name, **asdict(outcome)}), file=log)
+    print(dict(Counter(statuses.values())))
+    if options.write:
+        introduction = PAGE.read_text().partition(MARKER)[0]
+        PAGE.write_text(f"{introduction}{MARKER}\n\n{table(statuses, options.samples)}\n")
+    return int(not {"pass", "refused"} >= set(statuses.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
