@@ -69,7 +69,7 @@ def _describe_source(text: str, shapes: Any, bounds: Any) -> tuple[Report, list[
             "born": notes["born"],
         }
         if isinstance(source.model, Path) and source.model.suffix.lower() == ".onnx":
-            from anyshape._compiler.onnx_import import recover_shapes
+            from anyshape._compiler.onnx_shapes import recover_shapes
 
             types = recover_shapes(source.model, source.shapes, source.bounds or None)
             report["tensors"] = {name: str(type) for name, type in types.items()}

@@ -17,9 +17,8 @@ _compiling = threading.RLock()
 
 
 class CompiledGraph:
-    _boxed_call = True  # takes its arguments as one list
-
     def __init__(self, module: GraphModule, fallback: bool) -> None:
+        self._boxed_call = True  # tells AOTAutograd to pass the arguments as one list
         self._module, self._fallback = module, fallback
         self._run: Callable[..., Any] | None = None
 
@@ -44,9 +43,8 @@ class FrozenGraph:
     buffer that is replaced or written to is state and not a weight, and becomes an input again.
     """
 
-    _boxed_call = True
-
     def __init__(self, module: GraphModule, fallback: bool, weights: Sequence[int]) -> None:
+        self._boxed_call = True
         self._module, self._fallback = module, fallback
         self._placeholders = module.graph.find_nodes(op="placeholder")
         self._weights = [index for index in weights if _has_fixed_shape(self._placeholders[index].meta.get("val"))]

@@ -30,7 +30,10 @@ aten = torch.ops.aten
 _FRAME = re.compile(r'File "(.*)", line (\d+).*\n(?!\s*File ")\s*(.*)')
 _TORCH_FOLDER = str(Path(torch.__file__).parent)
 # These read a tensor's memory through strides, and the graph has none.
-_STRIDED = {aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter, aten._reshape_alias}
+_STRIDED = {
+    aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter, aten._reshape_alias, aten.sym_stride,
+    aten.sym_storage_offset,
+}  # fmt: skip
 
 
 class UnsupportedNode(Unsupported):
