@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -94,7 +95,8 @@ class _KernelWriter:
         return f"{{{', '.join(map(self._size, entries))}}}"
 
     def _as_double(self, *factors: Size | int) -> str:
-        return " * ".join(["1.0", *(self._size(factor) for factor in factors if factor != 1)])
+        fixed = math.prod(int(factor) for factor in factors if size(factor).constant is not None)
+        return " * ".join([repr(float(fixed)), *(self._size(factor) for factor in factors if size(factor).symbols)])
 
     def _pointer(self, operand: Operand, *, written: bool = False) -> str:
         name = self._parameters.buffer(operand.buffer, written=written)

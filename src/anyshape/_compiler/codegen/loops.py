@@ -70,7 +70,10 @@ class _NestWriter:
     @contextmanager
     def _loop(self, loop: Loop, start: str = "0", stop: str = "", kind: str = "PLAIN") -> Iterator[str]:
         name, stop = self._writer.fresh("i"), stop or self._position(loop.extent)
-        with self._writer.block(f"ASH_{kind}_LOOP for (int64_t {name} = {start}; {name} < {stop}; {name}++)"):
+        is_short = kind == "VECTOR" and (loop.extent.constant or _NARROW) < _NARROW  # better unrolled
+        with self._writer.block(
+            f"{'' if is_short else f'ASH_{kind}_LOOP '}for (int64_t {name} = {start}; {name} < {stop}; {name}++)"
+        ):
             self._bind(loop, name)
             yield name
 

@@ -14,7 +14,8 @@ T = TypeVar("T")
 
 
 def settle_channels(graph: Graph) -> Graph:
-    return rewrite(graph, [channels_last, sink_transpose, sink_through_gather, sink_through_reshape], once=True)
+    rules = [channels_last, join_transposes, sink_transpose, sink_through_gather, sink_through_reshape]
+    return rewrite(graph, rules, once=True)
 
 
 def _turned(x: Value) -> Order | None:
@@ -36,6 +37,11 @@ def channels_last(b: Rewriter, op: ops.Conv, x: Value, weight: Value) -> Value |
     if op.channels_last:
         return None
     return b.move_axis(b.emit(dataclasses.replace(op, channels_last=True), b.move_axis(x, 1, -1), weight), -1, 1)
+
+
+@rule(ops.Transpose)
+def join_transposes(b: Rewriter, op: ops.Transpose, x: Value) -> Value:
+    return b.transpose(x, op.order)
 
 
 @rule(ops.Map, ops.Cast, ops.Concat, ops.Slice, ops.Pad, ops.Reduce, Softmax, Normalize, Pool)

@@ -27,17 +27,17 @@ def holder(output: Value) -> Value:
 
 class _Owner(Rewriter):
     def copy(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
-        earlier = set(self.copies.values())
         outputs = super().copy(graph, arguments)
         own = set(self.finish([]).nodes)
+        taken: set[Value] = set()
         for place, output in enumerate(outputs):
             if graph is self.graph and isinstance(output.op, Overwrite):
                 continue
             value = holder(output)
-            if value in earlier or value.node not in own or isinstance(value.op, _PLACED_ELSEWHERE):
+            if value in taken or value.node not in own or isinstance(value.op, _PLACED_ELSEWHERE):
                 self.source = output.node.source if output.node else None
                 value = outputs[place] = self.emit(Dense(place), output)
-            earlier.add(value)
+            taken.add(value)
         return outputs
 
     def copy_node(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anyshape._compiler.fuse.buffers import Home
-from anyshape._compiler.fuse.steps import THREADS, Assign, Branch, Reserve, Step, all_steps
+from anyshape._compiler.fuse.steps import THREADS, Assign, Branch, Direct, Reserve, Step, all_steps
+from anyshape._compiler.graph import ops
 from anyshape._compiler.memory.ceilings import Ceilings
 from anyshape._compiler.memory.placement import Segment, place
 from anyshape._compiler.sizes import Size, Symbol, product, substitute, upper_bound
@@ -42,7 +43,9 @@ def plan_memory(steps: Sequence[Step], sizes: Sequence[Symbol]) -> Plan:
         if isinstance(step, Reserve) and step.buffer.home is Home.RESIZED:
             needs += [[product(step.shape) * step.buffer.dtype.bytes]] * _WITH_DOUBLING
             exact = False
-        needs += [[buffer.bytes] for buffer in step.buffers if buffer.home is Home.HOST]
+        elif isinstance(step, Direct) and isinstance(step.node.op, ops.HostCall) and step.binds:
+            needs += [[buffer.bytes] for buffer in step.buffers if buffer.home is Home.HOST]
+            exact = False
     if unbounded := [amount for amounts in needs for amount in amounts if ceilings(amount) is None]:
         return Plan(segments, [], Memory("", False, ceilings.culprit(unbounded[0]).name), ceilings)
     terms = [list(dict.fromkeys(end for x in amounts if (end := ceilings(x)) is not None)) for amounts in needs]
