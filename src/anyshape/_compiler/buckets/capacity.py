@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
-from anyshape._compiler.graph import Graph
-from anyshape._compiler.sizes import Size, Substitution, Symbol, evaluate, size, upper_bound
+from anyshape._compiler.graph import Graph, ops
+from anyshape._compiler.graph.rewrite import symbols_of
+from anyshape._compiler.sizes import Size, Substitution, Symbol, evaluate, size, substitute, upper_bound
 from anyshape._errors import CompileError
 
 Bucket: TypeAlias = Mapping[Symbol, int]
@@ -38,22 +39,21 @@ def shaping_symbols(graph: Graph) -> set[Symbol]:
 
 
 class Capacities:
-    def __init__(self, bucket: Bucket, symbols: Iterable[Symbol]) -> None:
-        narrowed: dict[Symbol, Size] = {}
-        for symbol in sorted(with_limits(symbols), key=lambda symbol: symbol.depth):
-            if not symbol.real:
-                high = bucket.get(symbol, symbol.high)
-                limit = None if symbol.limit is None else Substitution(narrowed)(symbol.limit)
-                settled = high is not None and high == symbol.low
-                narrowed[symbol] = size(
-                    high if settled and high is not None else Symbol(symbol.name, symbol.low, high, limit)
-                )
-        self.narrow = Substitution(narrowed)
-        """An expression as it is within the bucket. Only to be reasoned about: its symbols are not the graph's."""
-        self._known: dict[Size, int | None] = {}
+    """`narrow` gives an expression as it is within the bucket, to be reasoned about: its symbols are not the graph's."""
 
-    def is_fixed(self, dim: Size) -> bool:
-        return self.narrow(dim).constant is not None
+    def __init__(self, graph: Graph, bucket: Bucket) -> None:
+        symbols = sorted(with_limits(symbols_of(graph)), key=lambda symbol: symbol.depth)
+        ranges = {symbol: (symbol.low, bucket.get(symbol, symbol.high)) for symbol in symbols if not symbol.real}
+        self.narrow = _narrowing(ranges)
+        for symbol, slope, rest in sorted(_checked_limits(graph), key=lambda limit: -limit[1]):  # lower limits first
+            most, (low, high) = upper_bound(self.narrow(rest)), ranges[symbol]
+            if isinstance(most, int) and slope > 0 and low is None:
+                ranges[symbol] = (-(most // slope), high)
+            elif isinstance(most, int) and slope < 0 and high is None:
+                ranges[symbol] = (low, most // -slope if low is None else max(most // -slope, low))
+            if ranges[symbol] != (low, high):
+                self.narrow = _narrowing(ranges)
+        self._known: dict[Size, int | None] = {}
 
     def of(self, dim: Size) -> int | None:
         """None if it has no bound. A dim that varies gets at least 1, so that index 0 can always be read."""
@@ -74,3 +74,24 @@ def _largest(dim: Size) -> int | None:
         first = next(values)
         return first if first == bound else max([first, *values])
     return bound if isinstance(bound, int) else None
+
+
+def _narrowing(ranges: Mapping[Symbol, tuple[int | None, int | None]]) -> Substitution:
+    """Each symbol comes after those in its limit."""
+    narrowed: dict[Symbol, Size] = {}
+    for symbol, (low, high) in ranges.items():
+        limit = None if symbol.limit is None else substitute(symbol.limit, narrowed)
+        narrowed[symbol] = size(low if low is not None and low == high else Symbol(symbol.name, low, high, limit))
+    return Substitution(narrowed)
+
+
+def _checked_limits(graph: Graph) -> Iterator[tuple[Symbol, int, Size]]:
+    """For sizes read from data, each `slope * symbol + rest >= 0` without which the call would fail."""
+    for region in [graph, *(region for node in graph.walk() for region in node.op.regions)]:
+        for cond in (node.op.cond for node in region.nodes if isinstance(node.op, ops.Check)):
+            for part in cond.args if cond.op == "all" else [cond]:
+                for sign in {"nonnegative": [1], "zero": [1, -1]}.get(part.op, []):
+                    for symbol in sorted(part.symbols & region.bound_symbols, key=lambda symbol: symbol.order):
+                        slope, rest = (part.args[0] * sign).split(symbol)
+                        if slope.constant and symbol not in rest.symbols:
+                            yield symbol, slope.constant, rest

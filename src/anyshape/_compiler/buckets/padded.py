@@ -9,7 +9,6 @@ from typing import Any
 
 from anyshape._compiler.buckets.capacity import Bucket, CannotPad, Capacities
 from anyshape._compiler.graph import DType, Graph, Operand, Rewriter, Shape, Value, ops
-from anyshape._compiler.graph.rewrite import symbols_of
 from anyshape._compiler.sizes import Size, Symbol, size
 
 
@@ -26,7 +25,7 @@ class PaddedBuilder(Rewriter):
 
     def __init__(self, graph: Graph, bucket: Bucket) -> None:
         super().__init__(graph)
-        self.capacities = Capacities(bucket, symbols_of(graph))
+        self.capacities = Capacities(graph, bucket)
 
     def refuse(self, reason: str) -> CannotPad:
         return CannotPad(type(self.node.op).__name__, reason, self.source)

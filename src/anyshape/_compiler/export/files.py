@@ -62,7 +62,7 @@ def _refuse_inexpressible(program: Program) -> None:
     changed += [f"its state '{state.name}'" for state in program.states]
     if changed:
         raise CompileError(
-            f"cannot export mutation: the model changes {' and '.join(changed)} in place; return the new values instead"
+            f"cannot export mutation: the model changes {', '.join(changed)} in place; return the new values instead"
         )
     if len(program.variants) > 1:
         raise CompileError(

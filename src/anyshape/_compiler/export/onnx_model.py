@@ -138,8 +138,8 @@ class _OnnxWriter(NodeWriter):
             case ops.Reshape(shape):
                 return self.reshape(inputs[0], shape)
             case ops.Slice(axis, start, length, step):
-                bounds = [[start], [start + length * step], [axis], *([[step]] if step != 1 else [])]
-                return self.emit("Slice", type, inputs[0], *map(self.vector, bounds))
+                bounds = as_shape([start, start + length * step, axis, *([step] if step != 1 else [])])
+                return self.emit("Slice", type, inputs[0], *(self.vector([bound]) for bound in bounds))
             case ops.Concat(axis):
                 return self.emit("Concat", type, *inputs, axis=axis)
             case ops.Pad(low, high):

@@ -123,7 +123,7 @@ class NodeWriter(Writer):
         sign = constant(0, DType.i64)
         if function == "shr" and x.dtype != DType.u64:
             sign = self.map("neg", self.cast(self.map("lt", wide, 0), DType.i64))
-        operands = [self.cast(self.map(*parts), DType.u64) for parts in [("xor", wide, sign), ("and", count, 63)]]
+        operands = [self.cast(part, DType.u64) for part in (self.map("xor", wide, sign), self.map("and", count, 63))]
         direction = "LEFT" if function == "shl" else "RIGHT"
         shifted = self.emit("BitShift", TensorType(DType.u64, type.shape), *operands, direction=direction)
         in_range = self.map("eq", self.map("and", count, 63), count)

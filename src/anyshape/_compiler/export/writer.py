@@ -218,8 +218,8 @@ class Writer(ABC):
                     return inputs[0]
                 return self.expand(inputs[0], shape)
             case ops.Transpose(order):
-                array = inputs[0].array
-                return self.transpose(inputs[0], order) if array is None else constant(array.transpose(order))
+                (x,) = inputs
+                return self.transpose(x, order) if x.array is None else constant(x.array.transpose(order))
             case ops.Reshape() | ops.Slice() if not op.symbols and inputs[0].shape == node.inputs[0].shape:
                 if inputs[0].array is not None:
                     return _folded(op, inputs[0].dtype, inputs[0].array)
