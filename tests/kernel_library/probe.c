@@ -61,13 +61,21 @@ EXPORT void probe_unpack(const void *data, int64_t format, int64_t depth, int64_
   }
 }
 
+EXPORT void probe_powf(const float *restrict x, const float *restrict y, float *restrict powers, int64_t count) {
+  for (int64_t i = 0; i < count; i++) powers[i] = ash_powf(x[i], y[i]);
+}
+
 #define MAP(type, name)                                                              \
   EXPORT void probe_##name(const type *restrict x, type *restrict y, int64_t count) { \
     for (int64_t i = 0; i < count; i++) y[i] = ash_##name(x[i]);                     \
   }
 
 MAP(float, expf)
+MAP(float, expm1f)
 MAP(float, logf)
+MAP(float, log1pf)
+MAP(float, sinf)
+MAP(float, cosf)
 MAP(float, tanhf)
 MAP(float, erff)
 MAP(float, sigmoidf)

@@ -42,6 +42,7 @@ DIRECT = {
     "no_images": ((0, 5, 5, 4), (3, 4, 3, 3), {}),
     "depthwise": ((2, 9, 41, 147), (147, 1, 3, 3), {"groups": 147, "pads": (1, 1)}),
     "depthwise_strided": ((1, 17, 30, 24), (24, 1, 5, 5), {"groups": 24, "pads": (1, 2), "stride": 2}),
+    "depthwise_wide": ((1, 5, 37, 144), (144, 1, 2, 7), {"groups": 144, "pads": (3, 4)}),
     "depthwise_dilated": ((2, 50, 3), (3, 1, 4), {"groups": 3, "pads": (14, 0), "dilation": 4}),
     "depthwise_volume": ((1, 4, 5, 9, 16), (16, 1, 3, 3, 3), {"groups": 16, "pads": (4, 4)}),
 }

@@ -21,6 +21,10 @@ def apply(library, name, values):
     [
         ("expf", torch.exp, 2, 2e-45),
         ("logf", torch.log, 2, 0),
+        ("expm1f", torch.expm1, 2, 0),
+        ("log1pf", torch.log1p, 2, 0),
+        ("sinf", torch.sin, 2, 0),
+        ("cosf", torch.cos, 2, 0),
         ("tanhf", torch.tanh, 2, 0),
         ("erff", torch.erf, 2, 2e-45),
         ("sigmoidf", torch.sigmoid, 3, 5e-39),
@@ -36,6 +40,21 @@ def test_accuracy(library, name, exact, ulps, absolute):
         np.testing.assert_allclose(got, want, rtol=ulps * 2.0**-23, atol=absolute)
     one_by_one = np.concatenate([apply(library, name, INPUTS[[index]]) for index in range(0, len(INPUTS), 4001)])
     np.testing.assert_array_equal(one_by_one, got[::4001])
+
+
+def test_powers(library):
+    usual = [*SPECIAL, 1, -1, 2, -2, 3, -3, 10, 1 + 2.0**-23, 1 - 2.0**-24, 2.0**24, 2.0**23 + 1, 1e-45, 127, -149]
+    bases, exponents = np.meshgrid(*(np.float32([*usual, *EVERY_MAGNITUDE[::step]]) for step in (601, 1009)))
+    got = np.empty_like(bases)
+    library.probe_powf(*(POINTER(array.ctypes.data) for array in (bases, exponents, got)), INT(got.size))
+    with np.errstate(all="ignore"):
+        bases, exponents = (np.where(np.isnan(x), np.nan, x.astype(np.float64)) for x in (bases, exponents))
+        exact = bases**exponents
+        want = exact.astype(np.float32)
+        np.testing.assert_allclose(got, want, rtol=2.0**-23, atol=2e-45)
+    np.testing.assert_array_equal(got[want == exact], want[want == exact])
+    numbers = ~np.isnan(want)
+    np.testing.assert_array_equal(np.signbit(got[numbers]), np.signbit(want[numbers]))
 
 
 @pytest.mark.parametrize("name", ["floor", "ceil", "trunc", "roundeven"])

@@ -8,7 +8,9 @@ from anyshape._compiler.graph import DType
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 _INFIX |= {"and": "&", "or": "|", "xor": "^"}
 _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}
-VECTORIZED = frozenset(["exp", "log", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh"])
+VECTORIZED = frozenset(
+    ["exp", "expm1", "log", "log1p", "pow", "sin", "cos", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh"]
+)
 """The functions that ash_math.h has for f32. The others go to the runtime's libm, one element at a time."""
 
 _IN_DOUBLES = {
@@ -70,9 +72,9 @@ def _on_floats(function: str, suffix: str) -> str:
         return "{0} / {1}"
     if function in ("abs", "sqrt"):
         return f"__builtin_{'fabs' if function == 'abs' else function}{suffix}({{0}})"
-    if function in _ROUNDINGS or (suffix and function in VECTORIZED):
-        return f"ash_{_ROUNDINGS.get(function, function)}{suffix}({{0}})"
     operands = "{0}, {1}" if function in ("pow", "atan2", "hypot") else "{0}"
+    if function in _ROUNDINGS or (suffix and function in VECTORIZED):
+        return f"ash_{_ROUNDINGS.get(function, function)}{suffix}({operands})"
     return _IN_DOUBLES.get(function, f"table->{function}({operands})")
 
 

@@ -15,7 +15,7 @@ _BLOCK_ROWS, _BLOCK_COLUMNS, _COPIED_DEPTH, _COLUMN_UNIT = 144, 256, 256, 32  # 
 _DEPTHWISE_PIXELS, _DEPTHWISE_CHANNELS = 32, 128  # depthwise.c
 _SHARED_TILES, _OWN_TILES, _TILE_COLUMNS = 72, 24, 64  # winograd.c
 _MOST_CACHED_WEIGHTS = 1 << 20  # winograd.c
-_KEY_BLOCK, _TASK_ROWS, _SCORE_ROWS = 128, 192, 24  # attention.c
+_KEY_BLOCK, _TASK_ROWS, _SCORE_ROWS = 128, 336, 24  # attention.c
 
 
 def matmul_scratch(rows: SizeLike, columns: SizeLike, depth: SizeLike, format: Format, threads: SizeLike) -> Size:

@@ -1,5 +1,5 @@
 /* Scalar maths without branches or library calls, so that loops over it vectorise. A function gives the same bits in a
- * vectorised loop and in its scalar tail. Polynomials are minimax fits on the interval named beside them. */
+ * vectorised loop and in its scalar tail. Polynomials in decimals are minimax fits. */
 #ifndef ASH_MATH_H
 #define ASH_MATH_H
 
@@ -106,17 +106,91 @@ ASH_INLINE float ash_one_plus_exp(float x) {
   return ash_fmaf(mantissa, ash_float_from_bits(ash_float_bits(shifted) << 23), 1);
 }
 
-ASH_INLINE float ash_logf(float x) {
+ASH_INLINE float ash_expm1f(float x) {
+  float clamped = ash_at_most(ash_at_least(x, -30), 89);
+  float shifted = ash_fmaf(clamped, ASH_LOG2_E, ASH_EXPONENT_SHIFTER - 1), n = shifted - (ASH_EXPONENT_SHIFTER - 1);
+  float rest = ash_fmaf(n, -ASH_LN2_LOW, ash_fmaf(n, -ASH_LN2_HIGH, clamped));
+  float curve = ASH_POLYNOMIAL(rest, 1.0f / 5040, 1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f);
+  float half_power = ash_float_from_bits(ash_float_bits(shifted) << 23); /* 2^128 itself would overflow */
+  float result = 2 * ash_fmaf(ash_fmaf(curve * rest, rest, rest), half_power, half_power - 0.5f);
+  return __builtin_fabsf(x) < 0x1p-25f ? x : result;
+}
+
+/* A positive x as 2^exponent * (1 + fraction), with 1 + fraction in [1 / sqrt 2, sqrt 2]. */
+typedef struct ash_split {
+  float exponent, fraction;
+} ash_split;
+
+ASH_INLINE ash_split ash_split_float(float x) {
   const uint32_t root_half = 0x3f3504f3;
   uint32_t offset = ash_float_bits(x * (x < 0x1p-126f ? 0x1p23f : 1)) - root_half;
-  float exponent = (float)((int32_t)offset >> 23) - (x < 0x1p-126f ? 23.0f : 0.0f);
-  float f = ash_float_from_bits((offset & 0x7fffff) + root_half) - 1; /* in [1/sqrt 2 - 1, sqrt 2 - 1] */
+  return (ash_split){(float)((int32_t)offset >> 23) - (x < 0x1p-126f ? 23.0f : 0.0f),
+                     ash_float_from_bits((offset & 0x7fffff) + root_half) - 1};
+}
+
+ASH_INLINE float ash_logf(float x) {
+  float exponent = ash_split_float(x).exponent, f = ash_split_float(x).fraction;
   float curve = ASH_POLYNOMIAL(f, -0.076218836f, 0.12904574f, -0.132430151f, 0.141818047f, -0.166090772f, 0.200019747f,
                                -0.250015825f, 0.333333254f, -0.499999881f);
   float result = ash_fmaf(exponent, ASH_LN2_HIGH, ash_fmaf(curve, f * f, exponent * ASH_LN2_LOW) + f);
   float not_positive = x == 0 ? -__builtin_inff() : __builtin_nanf("");
   result = x < __builtin_inff() ? result : x;
   return x > 0 ? result : not_positive;
+}
+
+ASH_INLINE float ash_log1pf(float x) {
+  float sum = 1 + x, lost = (x - (sum - 1)) / sum;
+  float result = ash_logf(sum) + (sum > 0 && sum < 0x1p24f ? lost : 0);
+  return x == 0 ? x : result;
+}
+
+/* Works in doubles, by Taylor series, so that a result that a float can hold is exact. */
+ASH_INLINE float ash_powf(float x, float y) {
+  const float size = __builtin_fabsf(x), infinity = __builtin_inff();
+  const ash_split split = ash_split_float(size);
+  double ratio = split.fraction / (split.fraction + 2.0), series = 0;
+  ASH_UNROLL for (int term = 13; term > 0; term -= 2) series = series * (ratio * ratio) + 2.0 / term;
+  float exponent = size == 0 ? -infinity : size < infinity ? split.exponent : size;
+  double log2 = y * (exponent + series * ratio * 1.4426950408889634);
+  log2 = log2 < -200 ? -200 : log2 > 200 ? 200 : log2;
+
+  union { double value; uint64_t bits; } scale = {log2 + (0x1.8p52 + 1023)};
+  double rest = (log2 - (scale.value - (0x1.8p52 + 1023))) * 0.6931471805599453, mantissa = 0, factorial = 362880;
+  ASH_UNROLL for (int term = 9; term >= 0; factorial /= term--) mantissa = mantissa * rest + 1 / factorial;
+  scale.bits <<= 52;
+  float result = y == 0 || size == 1 ? 1 : (float)(mantissa * scale.value);
+
+  int whole = ash_roundevenf(y) == y, odd = whole & (ash_roundevenf(y * 0.5f) != y * 0.5f);
+  result = odd ? __builtin_copysignf(result, x) : result;
+  return x < 0 && size < infinity && !whole ? __builtin_nanf("") : result;
+}
+
+/* x / 2 pi, less the nearest whole number. The pieces of 1 / 2 pi are so short that their products with a float are
+ * exact, which keeps this right however large x is. */
+ASH_INLINE double ash_turns(float x) {
+  static const double pieces[] = {0x1.45f306dp-3, 0x1.9391054p-32, 0x1.4fe13abp-61,
+                                  0x1.d1f534dp-90, 0x1.b81b6c5p-119, 0x1.5993c439041fep-150};
+  double turns = 0;
+  ASH_UNROLL for (int i = 0; i < 6; i++) turns += x * pieces[i] - ash_roundeven(x * pieces[i]);
+  return turns - ash_roundeven(turns);
+}
+
+/* For up to a quarter of a turn either way. */
+ASH_INLINE float ash_sine_of_turns(double turns) {
+  float angle = (float)(turns * 6.283185307179586), square = angle * angle;
+  float curve = ASH_POLYNOMIAL(square, 1.0f / 6227020800, -1.0f / 39916800, 1.0f / 362880, -1.0f / 5040, 1.0f / 120, -1.0f / 6);
+  return ash_at_most(ash_at_least(ash_fmaf(curve * square, angle, angle), -1), 1);
+}
+
+ASH_INLINE float ash_sinf(float x) {
+  double turns = ash_turns(x), mirrored = __builtin_copysign(0.5, turns) - turns;
+  float result = ash_sine_of_turns(__builtin_fabs(turns) > 0.25 ? mirrored : turns);
+  return x == 0 ? x : result;
+}
+
+ASH_INLINE float ash_cosf(float x) {
+  float result = ash_sine_of_turns(0.25 - __builtin_fabs(ash_turns(x)));
+  return __builtin_fabsf(x) < 0x1p-12f ? 1 : result;
 }
 
 ASH_INLINE float ash_tanhf(float x) {

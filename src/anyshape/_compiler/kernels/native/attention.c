@@ -5,7 +5,8 @@
 #include "internal.h"
 
 /* scratch.py repeats these. KEY_BLOCK decides how sums are rounded; the others change no bit. */
-enum { KEY_BLOCK = 128, TASK_ROWS = 192, SCORE_ROWS = 24 };
+enum { KEY_BLOCK = 128, TASK_ROWS = 336, SCORE_ROWS = 24 };
+enum { JOINT_ROWS = 4 };
 
 #define NEGATIVE_INFINITY (-__builtin_inff())
 
@@ -24,14 +25,21 @@ typedef struct task_state {
   float *queries, *outputs, *highest, *totals, *scores, *keys, *values;
 } task_state;
 
-/* e^x for x <= 0, flushed to 0 where it would be denormal. NaN stays NaN. */
-ASH_INLINE vec exp_of_negative(vec x) {
+/* e^x for x <= 0, flushed to 0 where it would be denormal. NaN stays NaN. Each step is taken for all `count` vectors,
+ * a constant number, since a processor does not look far enough ahead to overlap whole evaluations. */
+ASH_INLINE void exp_of_negatives(vec *x, int count) {
   static const float coefficients[] = {ASH_EXP2_COEFFICIENTS};
-  vec power = vec_max(vec_splat(-127), x * ASH_LOG2_E);
-  vec shifted = power + ASH_EXPONENT_SHIFTER, rest = power - (shifted - ASH_EXPONENT_SHIFTER);
-  vec mantissa = vec_splat(coefficients[0]);
-  ASH_UNROLL for (int i = 1; i < 6; i++) mantissa = vec_fma(mantissa, rest, vec_splat(coefficients[i]));
-  return mantissa * (vec)((vec_u32)shifted << 23);
+  vec shifted[JOINT_ROWS], rest[JOINT_ROWS];
+  ASH_UNROLL for (int i = 0; i < count; i++) {
+    const vec power = vec_max(vec_splat(-127), x[i] * ASH_LOG2_E);
+    shifted[i] = power + ASH_EXPONENT_SHIFTER;
+    rest[i] = vec_settle(power - (shifted[i] - ASH_EXPONENT_SHIFTER));
+    x[i] = vec_splat(coefficients[0]);
+  }
+  ASH_UNROLL for (int term = 1; term < 6; term++) {
+    ASH_UNROLL for (int i = 0; i < count; i++) x[i] = vec_settle(vec_fma(x[i], rest[i], vec_splat(coefficients[term])));
+  }
+  ASH_UNROLL for (int i = 0; i < count; i++) x[i] *= (vec)((vec_u32)shifted[i] << 23);
 }
 
 /* How many keys of a block this row may see. */
@@ -41,42 +49,59 @@ static int64_t visible_keys(const task_state *t, int64_t row, span keys) {
   return max(0, min(keys.length, t->first_query + row / t->heads + args->causal_offset + 1 - keys.start));
 }
 
-/* Turns scores into weights. Lanes keep their own totals, so hidden keys at the end add nothing but exact zeros. */
-static void weigh_scores(const task_state *t, span rows, span keys, int64_t width) {
-  float references[SCORE_ROWS];
-  const int64_t output_stride = t->plan->output_stride;
+static void hide_unseen_keys(const task_state *t, span rows, span keys, int64_t width) {
+  int64_t visible = 0;
   for (int64_t i = 0; i < rows.length; i++) {
+    if (i == 0 || t->plan->args->causal) visible = visible_keys(t, rows.start + i, keys);
     float *scores = t->scores + i * KEY_BLOCK;
-    const int64_t row = rows.start + i, visible = visible_keys(t, row, keys);
-    vec highest = vec_splat(t->highest[row]);
-    int64_t j = 0;
-    for (; j + LANES <= visible; j += LANES) highest = vec_max(vec_load(scores + j), highest);
-    for (; j < width; j += LANES) {
-      vec_i32 seen = LANE_NUMBERS < (int32_t)(visible - j);
-      vec kept = vec_select(seen, vec_load(scores + j), vec_splat(NEGATIVE_INFINITY));
-      vec_store(scores + j, kept);
-      highest = vec_max(kept, highest);
+    for (int64_t j = visible & -LANES; j < width; j += LANES) {
+      const vec_i32 seen = LANE_NUMBERS < (int32_t)(visible - j);
+      /* Settled, since it would otherwise become a masked store, which is slow on AMD processors. */
+      vec_store(scores + j, vec_settle(vec_select(seen, vec_load(scores + j), vec_splat(NEGATIVE_INFINITY))));
     }
-    references[i] = vec_max_of_lanes(highest);
   }
-  for (int64_t i = 0; i < rows.length; i++) {
-    const int64_t row = rows.start + i;
-    float *scores = t->scores + i * KEY_BLOCK, *output = t->outputs + row * output_stride;
-    const float reference = references[i] == NEGATIVE_INFINITY ? 0 : references[i];
-    vec total = {0};
-    if (keys.start > 0) {
-      const vec shrink = exp_of_negative(vec_splat(t->highest[row] - reference));
-      total = vec_load(t->totals + row * ASH_PANEL) * shrink;
-      for (int64_t j = 0; j < output_stride; j += LANES) vec_store(output + j, vec_load(output + j) * shrink);
-    }
-    for (int64_t j = 0; j < width; j += LANES) {
-      vec weights = exp_of_negative(vec_load(scores + j) - reference);
-      vec_store(scores + j, weights);
-      total += weights;
-    }
-    vec_store(t->totals + row * ASH_PANEL, total);
-    t->highest[row] = references[i];
+}
+
+/* Turns `count` rows of scores, a constant number, into weights. Lanes keep their own totals, so hidden keys at the end
+ * add nothing but exact zeros. */
+ASH_INLINE void weigh_rows(const task_state *t, float *scores, int64_t row, int64_t width, int continues, int count) {
+  const int64_t output_stride = t->plan->output_stride;
+  float *highest = t->highest + row, *totals = t->totals + row * ASH_PANEL, *outputs = t->outputs + row * output_stride;
+  vec references[JOINT_ROWS], sums[JOINT_ROWS] = {0}, x[JOINT_ROWS];
+  ASH_UNROLL for (int i = 0; i < count; i++) x[i] = references[i] = vec_splat(highest[i]);
+  NO_UNROLL for (int64_t j = 0; j < width; j += LANES) {
+    ASH_UNROLL for (int i = 0; i < count; i++) references[i] = vec_max(vec_load(scores + i * KEY_BLOCK + j), references[i]);
   }
+  ASH_UNROLL for (int i = 0; i < count; i++) {
+    highest[i] = vec_max_of_lanes(references[i]);
+    references[i] = vec_splat(highest[i] == NEGATIVE_INFINITY ? 0 : highest[i]);
+    x[i] -= references[i];
+  }
+  if (continues) {
+    exp_of_negatives(x, count);
+    ASH_UNROLL for (int i = 0; i < count; i++) sums[i] = vec_load(totals + i * ASH_PANEL) * x[i];
+    NO_UNROLL for (float *output = outputs; output < outputs + output_stride; output += LANES) {
+      ASH_UNROLL for (int i = 0; i < count; i++) vec_store(output + i * output_stride, vec_load(output + i * output_stride) * x[i]);
+    }
+  }
+  NO_UNROLL for (int64_t j = 0; j < width; j += LANES) {
+    ASH_UNROLL for (int i = 0; i < count; i++) x[i] = vec_load(scores + i * KEY_BLOCK + j) - references[i];
+    exp_of_negatives(x, count);
+    ASH_UNROLL for (int i = 0; i < count; i++) {
+      vec_store(scores + i * KEY_BLOCK + j, x[i]);
+      sums[i] += x[i];
+    }
+  }
+  ASH_UNROLL for (int i = 0; i < count; i++) vec_store(totals + i * ASH_PANEL, sums[i]);
+}
+
+static void weigh_scores(const task_state *t, span rows, span keys, int64_t width) {
+  hide_unseen_keys(t, rows, keys, width);
+  int64_t i = 0;
+  for (; i + JOINT_ROWS <= rows.length; i += JOINT_ROWS) {
+    weigh_rows(t, t->scores + i * KEY_BLOCK, rows.start + i, width, keys.start > 0, JOINT_ROWS);
+  }
+  for (; i < rows.length; i++) weigh_rows(t, t->scores + i * KEY_BLOCK, rows.start + i, width, keys.start > 0, 1);
 }
 
 static void add_bias(const task_state *t, span rows, span keys) {
@@ -120,8 +145,10 @@ static void attend_to_block(const task_state *t, const float *key, const float *
     outputs.b_panel_bytes = keys.length * PANEL_ROW_BYTES;
   }
 
-  for (int64_t part = 0, parts = divide_up(t->rows, SCORE_ROWS); part < parts; part++) {
-    const span rows = even_share(t->rows, parts, part);
+  for (span rows = {0}; (rows.start += rows.length) < t->rows;) {
+    /* Whole tiles, except that the last part is not left with too few rows to keep a tile busy. */
+    const int64_t left = t->rows - rows.start;
+    rows.length = left <= SCORE_ROWS ? left : left < SCORE_ROWS + SCORE_ROWS / 2 ? SCORE_ROWS / 2 : SCORE_ROWS;
     const int64_t visible = visible_keys(t, rows.start + rows.length - 1, keys);
     if (visible == 0 && keys.start > 0) continue;
     scores.a = t->queries + rows.start * p->query_stride;
@@ -140,12 +167,20 @@ static void load_queries(const task_state *t, const float *first) {
   const ash_attention_args *args = t->plan->args;
   const int64_t depth = args->depth;
   const float scale = args->scale;
-  for (int64_t row = 0; row < t->rows; row++) {
-    const float *query = first + row % t->heads * args->query.head_stride + row / t->heads * args->query.row_stride;
-    float *target = t->queries + row * t->plan->query_stride;
-    for (int64_t j = 0; j < depth; j += LANES) vec_store(target + j, vec_load_first(query + j, depth - j) * scale);
-    t->highest[row] = NEGATIVE_INFINITY;
+  const int64_t stride = t->plan->query_stride, row_stride = args->query.row_stride;
+  for (int64_t head = 0; head < t->heads; head++) {
+    const float *query = first + head * args->query.head_stride;
+    for (int64_t row = head; row < t->rows; row += t->heads, query += row_stride) {
+      float *target = t->queries + row * stride;
+      int64_t j = 0;
+      NO_UNROLL for (; j + LANES <= depth; j += LANES) {
+        __builtin_prefetch(query + ROWS_AHEAD * row_stride + j);
+        vec_store(target + j, vec_load(query + j) * scale);
+      }
+      if (j < depth) vec_store(target + j, vec_load_first(query + j, depth - j) * scale);
+    }
   }
+  fill_floats(t->highest, NEGATIVE_INFINITY, t->rows);
 }
 
 static void finish_rows(const task_state *t, int has_keys) {
@@ -155,7 +190,7 @@ static void finish_rows(const task_state *t, int has_keys) {
     float *output = t->outputs + row * stride;
     const float total = vec_sum_of_lanes(vec_load(t->totals + row * ASH_PANEL));
     const float factor = total == 0 && (args->hidden_rows_are_zero || !has_keys) ? 0 : 1 / total;
-    for (int64_t j = 0; j < stride; j += LANES) vec_store(output + j, vec_load(output + j) * factor);
+    NO_UNROLL for (int64_t j = 0; j < stride; j += LANES) vec_store(output + j, vec_load(output + j) * factor);
   }
   for (int64_t head = 0; head < t->heads; head++) {
     args->epilogue(args->context, t->outputs + head * stride, t->heads * stride, t->batch + head,

@@ -2,21 +2,18 @@
 #include "internal.h"
 
 /* scratch.py repeats the first two. */
-enum { BLOCK_PIXELS = 32, BLOCK_CHANNELS = 128, TILE_PIXELS = PANEL_VECTORS > 2 ? 2 : 4 };
+enum { BLOCK_PIXELS = 32, BLOCK_CHANNELS = 128, TILE_PIXELS = 8, MOST_TAPS = 4 };
 
-/* One panel of channels along one row of the output. */
-typedef struct strip {
-  const float *input, *weights;
-  int64_t tap_stride, lane_stride, channels;
-  int64_t z, y;     /* where the kernel starts in the input */
-  span planes, lines; /* the taps of the first two axes that fall inside it */
-} strip;
+static const float ZEROS[BLOCK_CHANNELS];
 
-static span taps_inside(const ash_convolution_args *args, int axis, int64_t start) {
-  const int64_t dilation = args->dilation[axis], room = max(args->input_size[axis] - start, 0);
-  const int64_t first = divide_up(max(-start, 0), dilation);
-  return (span){first, min(args->kernel[axis], divide_up(room, dilation)) - first};
-}
+/* Some neighbouring taps of one line of the kernel, to be added to a block of pixels and channels. */
+typedef struct sweep {
+  const float *line, *weights;
+  float *sums;
+  int64_t x, step, width, pixel_stride; /* the first tap of output pixel i meets input pixel x + i * step */
+  int64_t tap_stride, panel_stride, lane_stride;
+  int64_t pixels, channels, accumulate;
+} sweep;
 
 ASH_INLINE vec load_lanes(const float *source, int64_t stride, int64_t count) {
   if (stride == 1) return vec_load_first(source, count);
@@ -25,78 +22,95 @@ ASH_INLINE vec load_lanes(const float *source, int64_t stride, int64_t count) {
   return x;
 }
 
-/* `pixels` and `whole` are constants. A whole panel has all its channels, and their weights are adjacent. */
-ASH_INLINE void convolve_pixels(const ash_convolution_args *args, const strip *s, int64_t x, span taps, float *target,
-                                int pixels, int whole) {
-  const int64_t *in = args->input_size, step = args->stride[2] * args->pixel_stride;
-  vec sums[TILE_PIXELS][PANEL_VECTORS] = {0};
-  for (int64_t plane = s->planes.start; plane < s->planes.start + s->planes.length; plane++) {
-    for (int64_t line = s->lines.start; line < s->lines.start + s->lines.length; line++) {
-      const int64_t row = (s->z + plane * args->dilation[0]) * in[1] + s->y + line * args->dilation[1];
-      const float *source = s->input + (row * in[2] + x + taps.start * args->dilation[2]) * args->pixel_stride;
-      const float *weights = s->weights + ((plane * args->kernel[1] + line) * args->kernel[2] + taps.start) * s->tap_stride;
-      for (int64_t tap = 0; tap < taps.length; tap++) {
-        ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
-          const int64_t count = s->channels - j * LANES;
-          vec weight = whole ? vec_load(weights + j * LANES)
-                             : load_lanes(weights + j * LANES * s->lane_stride, s->lane_stride, count);
-          ASH_UNROLL for (int i = 0; i < pixels; i++) {
-            const float *at = source + i * step + j * LANES;
-            sums[i][j] = vec_fma(whole ? vec_load(at) : vec_load_first(at, count), weight, sums[i][j]);
-          }
+/* The last three arguments are constants. With a `step`, which is 0 for any, taps share the pixels that they read.
+ * A `whole` sweep has only whole vectors of channels, with adjacent weights. */
+ASH_INLINE void add_taps(const sweep *shared, int taps, int step, int whole) {
+  const sweep s = *shared;
+  const int shift = step ? step : 1, pixels = TILE_PIXELS / shift, reads = (pixels - 1) * shift + taps;
+  for (int64_t done = 0; done < s.pixels; done += pixels) {
+    const float *sources[TILE_PIXELS + MOST_TAPS], *weights = s.weights;
+    ASH_UNROLL for (int read = 0; read < reads; read++) {
+      const int64_t x = s.x + done * s.step + read * (step ? 1 : s.step);
+      sources[read] = (uint64_t)x < (uint64_t)s.width ? s.line + x * s.pixel_stride : ZEROS;
+    }
+    NO_UNROLL for (int64_t channel = 0; channel < s.channels; channel += LANES) {
+      const int64_t lane = channel % ASH_PANEL, count = s.channels - channel;
+      float *target = s.sums + done * BLOCK_CHANNELS + channel;
+      vec factors[MOST_TAPS], sums[TILE_PIXELS] = {0};
+      ASH_UNROLL for (int tap = 0; tap < taps; tap++) {
+        const float *first = weights + tap * s.tap_stride;
+        factors[tap] = whole ? vec_load(first + lane) : load_lanes(first + lane * s.lane_stride, s.lane_stride, count);
+      }
+      if (lane + LANES == ASH_PANEL) weights += s.panel_stride;
+      if (s.accumulate) {
+        ASH_UNROLL for (int i = 0; i < pixels; i++) sums[i] = vec_load(target + i * BLOCK_CHANNELS);
+      }
+      ASH_UNROLL for (int read = 0; read < reads; read++) {
+        const vec value = whole ? vec_load(sources[read] + channel) : vec_load_first(sources[read] + channel, count);
+        ASH_UNROLL for (int tap = 0; tap < taps; tap++) {
+          const int i = (read - tap) / shift;
+          if (read >= tap && (read - tap) % shift == 0 && i < pixels) sums[i] = vec_fma(value, factors[tap], sums[i]);
         }
-        source += args->dilation[2] * args->pixel_stride;
-        weights += s->tap_stride;
       }
+      ASH_UNROLL for (int i = 0; i < pixels; i++) vec_store(target + i * BLOCK_CHANNELS, sums[i]);
     }
-  }
-  ASH_UNROLL for (int i = 0; i < pixels; i++) {
-    ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++) vec_store(target + i * BLOCK_CHANNELS + j * LANES, sums[i][j]);
   }
 }
 
-ASH_INLINE void convolve_strip(const ash_convolution_args *args, const strip *s, span pixels, float *target, int whole) {
-  const int64_t reach = (TILE_PIXELS - 1) * args->stride[2] + (args->kernel[2] - 1) * args->dilation[2];
-  for (int64_t i = 0; i < pixels.length;) {
-    const int64_t x = (pixels.start + i) * args->stride[2] - args->padding[2];
-    if (i + TILE_PIXELS <= pixels.length && x >= 0 && x + reach < args->input_size[2]) {
-      convolve_pixels(args, s, x, (span){0, args->kernel[2]}, target + i * BLOCK_CHANNELS, TILE_PIXELS, whole);
-      i += TILE_PIXELS;
+#define DEFINE_SWEEP(name, taps, step, whole) \
+  static __attribute__((noinline)) void name(const sweep *s) { add_taps(s, taps, step, whole); }
+
+DEFINE_SWEEP(add_any_tap, 1, 0, 0)
+DEFINE_SWEEP(add_one_tap, 1, 0, 1)
+DEFINE_SWEEP(add_three_taps, 3, 1, 1)
+DEFINE_SWEEP(add_four_taps, 4, 1, 1)
+DEFINE_SWEEP(add_three_strided_taps, 3, 2, 1)
+
+static void add_line(sweep *s, int64_t taps, int64_t dilation) {
+  const int whole = s->channels % LANES == 0 && s->lane_stride == 1, slides = whole && dilation == 1 && s->step <= 2;
+  for (int64_t count; taps > 0; taps -= count) {
+    count = !slides || taps < 3 ? 1 : s->step == 1 && taps % 3 ? 4 : 3;
+    if (count == 1) {
+      (whole ? add_one_tap : add_any_tap)(s);
     } else {
-      convolve_pixels(args, s, x, taps_inside(args, 2, x), target + i * BLOCK_CHANNELS, 1, whole);
-      i++;
+      (count == 4 ? add_four_taps : s->step == 1 ? add_three_taps : add_three_strided_taps)(s);
     }
+    s->x += count * dilation;
+    s->weights += count * s->tap_stride;
+    s->accumulate = 1;
   }
 }
 
-static void convolve_block(const ash_convolution_args *args, int64_t row, span pixels, float *block) {
-  const int64_t *in = args->input_size, *out = args->output_size;
-  const int64_t taps = args->kernel[0] * args->kernel[1] * args->kernel[2];
+static void convolve_block(const ash_convolution_args *args, int64_t row, span pixels, span channels, float *block) {
+  const int64_t *in = args->input_size, *out = args->output_size, *kernel = args->kernel;
+  const int64_t image = row / out[1] / out[0], front = row / out[1] % out[0] * args->stride[0] - args->padding[0];
+  const int64_t top = row % out[1] * args->stride[1] - args->padding[1];
   const int packed = args->filter.format != ASH_STRIDED;
-  const float *image = args->input + row / out[1] / out[0] * in[0] * in[1] * in[2] * args->pixel_stride;
-  strip s = {
+  sweep s = {
+      .sums = block,
+      .step = args->stride[2],
+      .width = in[2],
+      .pixel_stride = args->pixel_stride,
       .tap_stride = packed ? ASH_PANEL : args->filter.depth_stride,
+      .panel_stride = ASH_PANEL * (packed ? kernel[0] * kernel[1] * kernel[2] : args->filter.column_stride),
       .lane_stride = packed ? 1 : args->filter.column_stride,
-      .z = row / out[1] % out[0] * args->stride[0] - args->padding[0],
-      .y = row % out[1] * args->stride[1] - args->padding[1],
+      .pixels = pixels.length,
+      .channels = channels.length,
   };
-  s.planes = taps_inside(args, 0, s.z);
-  s.lines = taps_inside(args, 1, s.y);
-
-  for (int64_t first = 0; first < args->channels; first += BLOCK_CHANNELS) {
-    const int64_t count = min(args->channels - first, BLOCK_CHANNELS);
-    for (int64_t channel = first; channel < first + count; channel += ASH_PANEL) {
-      s.input = image + channel;
-      s.weights = (const float *)args->filter.data + channel * (packed ? taps : s.lane_stride);
-      s.channels = args->channels - channel;
-      if (s.channels >= ASH_PANEL && s.lane_stride == 1) {
-        convolve_strip(args, &s, pixels, block + channel - first, 1);
-      } else {
-        convolve_strip(args, &s, pixels, block + channel - first, 0);
-      }
+  const float *weights = (const float *)args->filter.data + channels.start / ASH_PANEL * s.panel_stride;
+  for (int64_t plane = 0; plane < kernel[0]; plane++) {
+    for (int64_t line = 0; line < kernel[1]; line++, weights += kernel[2] * s.tap_stride) {
+      const int64_t z = front + plane * args->dilation[0], y = top + line * args->dilation[1];
+      if (z < 0 || z >= in[0] || y < 0 || y >= in[1]) continue;
+      s.line = args->input + ((image * in[0] + z) * in[1] + y) * in[2] * args->pixel_stride + channels.start;
+      s.x = pixels.start * args->stride[2] - args->padding[2];
+      s.weights = weights;
+      add_line(&s, kernel[2], args->dilation[2]);
     }
-    args->epilogue(args->context, block, BLOCK_CHANNELS, 0, row * out[2] + pixels.start, pixels.length, first, count);
   }
+  if (!s.accumulate) fill_floats(block, 0, pixels.length * BLOCK_CHANNELS);
+  args->epilogue(args->context, block, BLOCK_CHANNELS, 0, row * out[2] + pixels.start, pixels.length, channels.start,
+                 channels.length);
 }
 
 typedef struct plan {
@@ -111,7 +125,10 @@ static void depthwise_task(const void *context, int64_t task, int32_t thread) {
   for (int64_t block = blocks.start; block < blocks.start + blocks.length; block++) {
     const int64_t x = block % p->blocks_in_row * BLOCK_PIXELS;
     const span pixels = {x, min(args.output_size[2] - x, BLOCK_PIXELS)};
-    convolve_block(&args, block / p->blocks_in_row, pixels, (float *)args.scratch + thread * BLOCK_PIXELS * BLOCK_CHANNELS);
+    for (int64_t first = 0; first < args.channels; first += BLOCK_CHANNELS) {
+      convolve_block(&args, block / p->blocks_in_row, pixels, (span){first, min(args.channels - first, BLOCK_CHANNELS)},
+                     (float *)args.scratch + thread * BLOCK_PIXELS * BLOCK_CHANNELS);
+    }
   }
 }
 

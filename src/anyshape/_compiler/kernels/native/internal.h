@@ -11,6 +11,7 @@ enum {
   WIDEST_TILE = 4,  /* panels */
   BLOCK_ROWS = 144, /* scratch.py repeats it */
   CACHE_LINE = 64,
+  ROWS_AHEAD = 8, /* how far a copy of scattered rows prefetches */
   SKIPPING_COLUMNS = 8 * LANES, /* zeros are skipped for this many columns at a time */
   /* Below this many multiplications, waking other threads costs more than it saves. */
   SMALLEST_SHARED_WORK = 1 << 18,

@@ -20,7 +20,17 @@ static int64_t transpose_columns(float *target, const float *source, int64_t dep
 
 void ash_pack_panels(float *panels, const float *source, int64_t depth, int64_t columns, int64_t depth_stride,
                      int64_t column_stride) {
-  for (int64_t column = 0; column < round_up(columns, ASH_PANEL); column += LANES) {
+  const int64_t copied = column_stride == 1 ? columns / ASH_PANEL * ASH_PANEL : 0;
+  for (int64_t k = 0; k < depth && copied; k++) {
+    NO_UNROLL for (int64_t column = 0; column < copied; column += ASH_PANEL) {
+      const float *from = source + k * depth_stride + column;
+      __builtin_prefetch(from + ROWS_AHEAD * depth_stride);
+      ASH_UNROLL for (int j = 0; j < ASH_PANEL; j += LANES) {
+        vec_store(panels + column * depth + k * ASH_PANEL + j, vec_load(from + j));
+      }
+    }
+  }
+  for (int64_t column = copied; column < round_up(columns, ASH_PANEL); column += LANES) {
     float *target = panels + column / ASH_PANEL * depth * ASH_PANEL + column % ASH_PANEL;
     const float *from = source + column * column_stride;
     const int64_t count = min(columns - column, LANES);
