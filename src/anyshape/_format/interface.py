@@ -4,6 +4,7 @@ import struct
 from collections.abc import Sequence
 
 from anyshape._format.manifest import DTYPES, Dim, Manifest
+from anyshape._format.structure import leaves
 
 _NONE = -1
 _MUTATED, _NUMBER = 1, 2
@@ -28,6 +29,9 @@ def encode_interface(manifest: Manifest) -> bytes:
         items += _tensor(state.name, state.dtype, state.dims)
         items += [_optional(state.growing_axis), _optional(state.initial_offset)]
     items += [len(manifest.hosts), *(host.engine for host in manifest.hosts)]
+    for variant in manifest.variants:
+        given = {leaf.index for leaf in leaves(variant)}
+        items.append("".join("01"[index in given] for index in range(len(manifest.results))))
     return b"".join(map(_encode, items))
 
 

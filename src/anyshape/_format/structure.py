@@ -20,7 +20,7 @@ class Leaf:
 class Static:
     """A value fixed at compile time. As an argument, a call must pass an equal one."""
 
-    value: None | bool | int | float | str
+    value: bool | int | float | str | None
 
 
 @dataclass(frozen=True)

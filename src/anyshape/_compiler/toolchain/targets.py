@@ -47,7 +47,6 @@ def resolve_targets(request: str | Iterable[str] | None) -> list[Target]:
     if request is None:
         return host_targets()
     names = list(request) if isinstance(request, Iterable) and not isinstance(request, str) else [request]
-    for name in names or [names]:
-        if not isinstance(name, str) or name not in TARGETS:
-            raise CompileError(f"target: got {name!r}, expected one or more of {', '.join(TARGETS)}")
+    if not names or not all(isinstance(name, str) and name in TARGETS for name in names):
+        raise CompileError(f"target: got {request!r}, expected one or more of {', '.join(TARGETS)}")
     return [target for name, target in TARGETS.items() if name in names]

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "ash_abi.h"
 #include "blocks.h"
 
 enum {
@@ -43,14 +42,15 @@ static void *spill(ash_arena *arena, int64_t bytes) {
 
 void *ash_arena_allocate(ash_arena *arena, int64_t bytes) {
   void *memory;
-  bool fits = arena->base && bytes <= arena->capacity - arena->taken;
-  if (fits || (!arena->borrowed && arena->taken == 0 && resize(arena, bytes))) {
+  int64_t footprint = ash_arena_footprint(bytes);
+  bool fits = arena->base && footprint <= arena->capacity - arena->taken;
+  if (fits || (!arena->borrowed && arena->taken == 0 && resize(arena, footprint))) {
     memory = arena->base + arena->taken;
-    arena->taken += bytes;
+    arena->taken += footprint;
   } else {
     memory = arena->borrowed ? NULL : spill(arena, bytes);
   }
-  if (memory) arena->used += bytes;
+  if (memory) arena->used += footprint;
   return memory;
 }
 

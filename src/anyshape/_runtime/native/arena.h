@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "ash_abi.h"
+
 typedef struct ash_arena {
   uint8_t *base;
   int64_t capacity, taken;
@@ -16,7 +18,11 @@ typedef struct ash_arena {
   uint32_t calls;
 } ash_arena;
 
-/* `bytes` is a multiple of ASH_ALIGNMENT. NULL on failure, never for 0 bytes. */
+static inline int64_t ash_arena_footprint(int64_t bytes) {
+  return (bytes + ASH_ALIGNMENT - 1) / ASH_ALIGNMENT * ASH_ALIGNMENT;
+}
+
+/* NULL on failure, never for 0 bytes. */
 void *ash_arena_allocate(ash_arena *arena, int64_t bytes);
 void ash_arena_end_call(ash_arena *arena);
 /* Gives up what the arena holds, and from then on uses `memory` unless that is NULL. */

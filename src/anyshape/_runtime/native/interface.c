@@ -85,7 +85,7 @@ static void read_state(reader *from, ash_state_info *state, size_t weight_bytes)
 ash_status ash_interface_read(ash_interface *interface, ash_span section, size_t weight_bytes) {
   reader *from = &(reader){.rest = section};
   interface->signature = read_text(from);
-  interface->variant_count = (int32_t)read_number(from, 1, INT32_MAX);
+  interface->variants = start_list(from, &interface->variant_count, sizeof *interface->variants);
   interface->step_count = (int32_t)read_number(from, 0, INT32_MAX);
   interface->memory_is_exact = read_number(from, 0, 1);
   interface->unbounded_size = read_text(from);
@@ -105,12 +105,19 @@ ash_status ash_interface_read(ash_interface *interface, ash_span section, size_t
   for (int32_t index = 0; index < interface->state_count; index++)
     read_state(from, &interface->states[index], weight_bytes);
 
-  interface->host_count = read_count(from);
-  interface->first_engine = interface->host_count ? read_text(from) : "";
+  int32_t host_count = read_count(from);
+  interface->first_engine = host_count ? read_text(from) : "";
+  while (--host_count > 0) read_text(from);
+  for (int32_t index = 0; index < interface->variant_count; index++) {
+    interface->variants[index] = read_text(from);
+    from->failed |= strlen(interface->variants[index]) != (size_t)interface->result_count;
+  }
+  from->failed |= interface->variant_count == 0;
   return from->out_of_memory ? ASH_OUT_OF_MEMORY : from->failed ? ASH_BAD_FILE : ASH_OK;
 }
 
 void ash_interface_free(ash_interface *interface) {
+  free(interface->variants);
   free(interface->sizes);
   free(interface->inputs);
   free(interface->results);

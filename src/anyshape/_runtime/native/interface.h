@@ -13,7 +13,7 @@ typedef struct ash_state_info {
 
 typedef struct ash_interface {
   const char *signature;
-  int32_t variant_count, step_count, size_count, input_count, result_count, state_count, host_count;
+  int32_t variant_count, step_count, size_count, input_count, result_count, state_count;
   bool memory_is_exact;
   const char *unbounded_size;
   int64_t ceiling, ceiling_per_thread;
@@ -21,6 +21,7 @@ typedef struct ash_interface {
   ash_tensor_info *inputs, *results;
   ash_state_info *states;
   const char *first_engine;
+  const char **variants; /* each has a '1' for every result that it gives, and a '0' for the others */
 } ash_interface;
 
 /* Free the interface whether or not this fails. */

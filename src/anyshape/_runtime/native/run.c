@@ -44,11 +44,16 @@ static void finish(ash_session *session, bool succeeded) {
   session->team = NULL;
   session->last_used = session->arena.used;
   ash_arena_end_call(&session->arena);
-  for (int32_t index = 0; index < session->model->interface.result_count; index++) {
+  const ash_interface *interface = &session->model->interface;
+  for (int32_t index = 0; index < interface->result_count; index++) {
     ash_slot *slot = &session->slots[index];
     ash_block_release(succeeded ? slot->last.block : slot->next.block);
     if (succeeded) slot->last = slot->next;
     slot->next.tensor.data = slot->next.block = NULL;
+    if (succeeded && interface->variants[session->call.variant][index] != '1') {
+      ash_block_release(slot->last.block);
+      slot->last.tensor.data = slot->last.block = NULL;
+    }
   }
 }
 

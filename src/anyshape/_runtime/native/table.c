@@ -44,8 +44,7 @@ static void *allocate(ash_call *call, int64_t bytes) {
     ash_fail_call(session, ASH_OUT_OF_MEMORY, "the bytes of working memory overflow 64 bits");
     return NULL;
   }
-  bytes = (bytes + ASH_ALIGNMENT - 1) / ASH_ALIGNMENT * ASH_ALIGNMENT;
-  int64_t total = arena->used + bytes;
+  int64_t total = arena->used + ash_arena_footprint(bytes);
   bool over_limit = session->memory_limit >= 0 && total > session->memory_limit;
   void *memory = over_limit ? NULL : ash_arena_allocate(arena, bytes);
   if (memory) return memory;

@@ -1,0 +1,48 @@
+"""Compiles a model without running it here, runs it through a C program, and compares that with eager PyTorch."""
+
+import numpy as np
+
+from anyshape._compiler import api, pipeline
+from anyshape._format.image import read_file, save_image
+from anyshape._format.structure import leaves
+from anyshape._runtime.arguments import Arguments
+from anyshape._runtime.results import assembler
+from anyshape._runtime.tensors import adapt
+from models import catalog
+from runtime import samples
+from runtime.native import new_folder, run_calls
+
+EVERY_KERNEL = "every_kernel"
+
+
+def _load(name):
+    return samples.every_kernel() if name == EVERY_KERNEL else catalog.load(name)
+
+
+def build(name, target=None):
+    case, path = _load(name), new_folder() / "case.ash"
+    program, _ = api.read_model(case.model, case.inputs[0], None, case.shapes, case.bounds)
+    save_image(pipeline.build_image(program, pipeline.Options(target=target)), path)
+    return path
+
+
+def check(name, path, flavour, **options):
+    """Returns the target that ran."""
+    case, manifest = _load(name), read_file(path).manifest
+    target, outcomes = run_calls(flavour, path, [_flat(manifest, call) for call in case.inputs], **options)
+    for call, outcome in zip(case.inputs, outcomes, strict=True):
+        assert outcome.message == ""
+        catalog.assert_same(_assemble(manifest, outcome.results), case.model(*call))
+        catalog.assert_same(outcome.inputs, _flat(manifest, call))
+    return target
+
+
+def _flat(manifest, call):
+    flat = Arguments(manifest).flatten(tuple(call), {})
+    return [np.asarray(adapt(manifest.inputs, index, value)) for index, value in enumerate(flat)]
+
+
+def _assemble(manifest, results):
+    given = {index for index, result in enumerate(results) if result is not None}
+    variant = next(variant for variant in manifest.variants if {leaf.index for leaf in leaves(variant)} == given)
+    return assembler(variant)(results)

@@ -1,0 +1,68 @@
+/* run_calls MODEL CALLS THREADS CALLERS: every caller makes all the calls on a session of its own, at the same time.
+ * They must agree bit for bit. Writes the target, and then for each call its message and its results and inputs. */
+#include <pthread.h>
+#include <string.h>
+
+#include "common.h"
+
+typedef struct caller {
+  pthread_t thread;
+  char *report;
+  size_t size;
+} caller;
+
+static ash_model *model;
+static const char *calls_path;
+static int32_t threads;
+
+static void write_tensor(FILE *to, const ash_tensor *tensor) {
+  ash_tensor header = {.rank = -1};
+  if (tensor) header = (ash_tensor){.dtype = tensor->dtype, .rank = tensor->rank};
+  for (int32_t axis = 0; axis < header.rank; axis++) header.dims[axis] = tensor->dims[axis];
+  fwrite(&header, sizeof header, 1, to);
+  if (tensor) fwrite(tensor->data, 1, bytes_of(tensor), to);
+}
+
+static void *make_calls(void *argument) {
+  caller *self = argument;
+  FILE *calls = fopen(calls_path, "rb"), *report = open_memstream(&self->report, &self->size);
+  ash_session *session;
+  REQUIRE(calls && report && !ash_session_create(model, threads, &session, NULL));
+  for (call next; read_call(calls, &next); free_call(&next)) {
+    ash_error error;
+    ash_status status = ash_run(session, next.inputs, next.count, &error);
+    fprintf(report, "%s%c", status ? error.message : "", 0);
+    if (status) continue;
+    for (int32_t index = 0; ash_describe_result(model, index); index++)
+      write_tensor(report, ash_result(session, index));
+    for (int32_t index = 0; index < next.count; index++) write_tensor(report, &next.inputs[index]);
+  }
+  ash_session_free(session);
+  fclose(calls);
+  fclose(report);
+  return NULL;
+}
+
+int main(int argc, char **argv) {
+  REQUIRE(argc == 5);
+  calls_path = argv[2];
+  threads = atoi(argv[3]);
+  int count = atoi(argv[4]);
+  ash_error error;
+  if (ash_load(argv[1], &model, &error)) {
+    fprintf(stderr, "%s\n", error.message);
+    return 1;
+  }
+  caller callers[count];
+  for (caller *each = callers; each < callers + count; each++)
+    REQUIRE(!pthread_create(&each->thread, NULL, make_calls, each));
+  for (caller *each = callers; each < callers + count; each++) {
+    pthread_join(each->thread, NULL);
+    REQUIRE(each->size == callers->size && !memcmp(each->report, callers->report, each->size));
+  }
+  printf("%s%c", ash_target(model), 0);
+  fwrite(callers->report, 1, callers->size, stdout);
+  while (count--) free(callers[count].report);
+  ash_model_free(model);
+  return 0;
+}

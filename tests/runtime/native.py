@@ -1,0 +1,154 @@
+"""Builds the C programs in drivers/ against the runtime's sources, and runs compiled models through them."""
+
+import functools
+import io
+import os
+import platform
+import shutil
+import struct
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from anyshape._format.image import read_file
+from anyshape._format.manifest import DTYPES
+
+ROOT = Path(__file__).parents[2]
+SOURCES = ROOT / "src/anyshape/_runtime/native"
+DRIVERS = Path(__file__).with_name("drivers")
+ARM64_LIBC = Path("/usr/aarch64-linux-gnu")
+TENSOR = struct.Struct("<Qii12q")  # ash_tensor
+SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=1024",
+    "TSAN_OPTIONS": "halt_on_error=1",
+}
+
+
+@dataclass(frozen=True)
+class Flavour:
+    compiler: tuple[str, ...]
+    launcher: tuple[str, ...] = ()
+
+
+PLAIN = Flavour(("cc",))
+ADDRESS = Flavour(("cc", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"))
+# Older ThreadSanitizers cannot cope with the address randomisation of newer kernels.
+THREAD = Flavour(("cc", "-g", "-fsanitize=thread"), ("setarch", platform.machine(), "-R"))
+ARM64 = Flavour(
+    (sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu.2.28"),
+    ("qemu-aarch64", "-L", str(ARM64_LIBC)),
+)
+
+
+def on_cpu(name):
+    return Flavour(PLAIN.compiler, ("qemu-x86_64", "-cpu", name))
+
+
+def needs(*tools):
+    missing = [
+        str(tool) for tool in tools if not (shutil.which(tool) or (Path(tool).is_absolute() and Path(tool).exists()))
+    ]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
+
+
+needs_arm64 = needs("qemu-aarch64", ARM64_LIBC)
+
+
+def execute(*command, timeout=600, **options):
+    """The output of a command that must succeed."""
+    environment = os.environ | SANITIZER_OPTIONS | options.pop("env", {})
+    done = subprocess.run(list(map(str, command)), capture_output=True, timeout=timeout, env=environment, **options)
+    assert done.returncode == 0, (
+        f"status {done.returncode}:\n{(done.stdout[-2000:] + done.stderr).decode(errors='replace')}"
+    )
+    return done.stdout
+
+
+def python(script, *arguments, **options):
+    return execute(sys.executable, "-c", script, *arguments, **options).decode()
+
+
+@functools.cache
+def _scratch():
+    return tempfile.TemporaryDirectory(prefix="anyshape-tests-")
+
+
+def new_folder():
+    """A folder that lasts as long as the test run."""
+    return Path(tempfile.mkdtemp(dir=_scratch().name))
+
+
+_FLAGS = ("-std=gnu11", "-O1", "-D_GNU_SOURCE", "-Wall", "-Werror", f"-I{SOURCES}")
+_MOCKED = {
+    "allocations": ("malloc", "calloc", "posix_memalign", "mmap", "mremap"),
+    "count_cores": ("fopen", "sched_getaffinity"),
+}
+
+
+@functools.cache
+def _objects(compiler):
+    folder = new_folder()
+    execute(*compiler, *_FLAGS, "-c", *sorted(SOURCES.glob("*.c")), cwd=folder)
+    return sorted(folder.glob("*.o"))
+
+
+@functools.cache
+def _program(name, compiler):
+    program = new_folder() / name
+    libraries = [*(f"-Wl,--wrap={symbol}" for symbol in _MOCKED.get(name, ())), "-lm", "-ldl", "-pthread"]
+    execute(*compiler, *_FLAGS, DRIVERS / f"{name}.c", *_objects(compiler), *libraries, "-o", program)
+    return program
+
+
+def drive(name, flavour, *arguments):
+    return execute(*flavour.launcher, _program(name, flavour.compiler), *arguments)
+
+
+def encode_calls(calls):
+    """The path of a file that holds each call's flat inputs."""
+    path = new_folder() / "calls"
+    with path.open("wb") as file:
+        for call in calls:
+            file.write(struct.pack("<i", len(call)))
+            for array in map(np.asarray, call):
+                dims = [*array.shape, *[0] * (12 - array.ndim)]
+                file.write(TENSOR.pack(0, list(DTYPES.values()).index(array.dtype.name), array.ndim, *dims))
+                file.write(array.tobytes())
+    return path
+
+
+@dataclass
+class Outcome:
+    message: str
+    results: list
+    inputs: list  # as the call left them
+
+
+def run_calls(flavour, path, calls, threads=2, callers=1):
+    """The target that the C runtime chose, and an Outcome for each call."""
+    report = io.BytesIO(drive("run_calls", flavour, path, encode_calls(calls), threads, callers))
+    result_count = len(read_file(path).manifest.results)
+    target, outcomes = _read_text(report), []
+    for call in calls:
+        message = _read_text(report)
+        tensors = [] if message else [_read_tensor(report) for _ in range(result_count + len(call))]
+        outcomes.append(Outcome(message, tensors[:result_count], tensors[result_count:]))
+    return target, outcomes
+
+
+def _read_text(report):
+    return b"".join(iter(lambda: report.read(1), b"\0")).decode()
+
+
+def _read_tensor(report):
+    _, dtype, rank, *dims = TENSOR.unpack(report.read(TENSOR.size))
+    if rank < 0:
+        return None
+    array = np.empty(dims[:rank], list(DTYPES.values())[dtype])
+    report.readinto(array.reshape(-1).view(np.uint8))
+    return array

@@ -1,0 +1,159 @@
+import copy
+import multiprocessing
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import anyshape
+from anyshape import _native
+from runtime import samples
+from runtime.native import python
+from runtime.samples import tokens
+
+
+def test_many_threads_call_one_model_and_get_the_bits_of_a_lone_caller():
+    calls = [tokens(1 + seed % 7, 1 + 13 * seed % 90, seed) for seed in range(200)]
+    alone = anyshape.load(samples.encoder(), threads=1)
+    for threads in (2, 5):
+        shared = anyshape.load(samples.encoder(), threads=threads)
+        with ThreadPoolExecutor(6) as pool:
+            for call, result in zip(calls, pool.map(shared, *zip(*calls))):
+                np.testing.assert_array_equal(result, alone(*call))
+
+
+def test_each_session_has_a_state_of_its_own():
+    model = anyshape.load(samples.history())
+
+    def converse(token):
+        session = model.session()
+        return [session([token])[0] for _ in range(300)]
+
+    with ThreadPoolExecutor(4) as pool:
+        for token, sums in enumerate(pool.map(converse, range(8))):
+            assert sums == [2 * token * count for count in range(1, 301)]
+    assert model([1]).tolist() == [2, 3]
+
+
+def test_a_refused_call_leaves_the_state_and_reset_clears_it():
+    model = anyshape.load(samples.history())
+    model([1, 2])
+    with pytest.raises(anyshape.InputError):
+        model([3, 10])
+    assert model([0]).tolist() == [6, 9]
+    model.reset()
+    assert model([0]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_carries_the_state_and_then_goes_its_own_way(clone):
+    model = anyshape.load(samples.history())
+    model([1, 2])
+    twin = clone(model)
+    assert twin([3]).tolist() == [12, 15]
+    assert model([0]).tolist() == [6, 9]
+
+
+def test_a_seed_repeats_the_random_draws():
+    zeros = np.zeros(8, np.float32)
+    model = anyshape.load(samples.noise(), seed=1)
+    first, second = model(zeros).tolist(), model(zeros).tolist()
+    assert first != second
+    model.reset()
+    assert model(zeros).tolist() == anyshape.load(samples.noise(), seed=1, threads=3)(zeros).tolist() == first
+    assert anyshape.load(samples.noise())(zeros).tolist() != anyshape.load(samples.noise())(zeros).tolist()
+
+
+def test_a_model_pickles_for_multiprocessing():
+    model = anyshape.load(samples.encoder(), memory_limit=1 << 20)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        np.testing.assert_array_equal(pool.apply(model, tokens(2, 9)), model(*tokens(2, 9)))
+        with pytest.raises(anyshape.InputError, match="memory limit"):
+            pool.apply(model, tokens(64, 512))
+
+
+def test_a_model_survives_a_fork_in_the_middle_of_other_calls():
+    script = """if True:
+        import os, sys, threading
+        import numpy as np
+        import anyshape
+
+        model, ids = anyshape.load(sys.argv[1], threads=2), np.ones((16, 64), np.int64)
+        expected = model(ids, ids)
+
+        def keep_calling():
+            while True:
+                model(ids, ids)
+
+        threading.Thread(target=keep_calling, daemon=True).start()
+        for _ in range(10):
+            if os.fork() == 0:
+                right = np.array_equal(model(ids, ids), expected)
+                os._exit(len(os.listdir("/proc/self/task")) if right else 0)
+            print(os.waitstatus_to_exitcode(os.wait()[1]), end="")"""
+    assert python(script, samples.encoder(), timeout=120) == "2" * 10  # right, and with a worker of its own
+
+
+INTERRUPT = """if True:
+    import os, signal, sys, threading
+    import numpy as np
+    import anyshape
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    model = anyshape.load(sys.argv[1], threads=2)
+    endless, brief = eval(sys.argv[2])
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        model(endless)
+    except KeyboardInterrupt:
+        print(model(brief))"""
+
+
+def test_ctrl_c_stops_an_endless_loop():
+    assert python(INTERRUPT, samples.count_up(), "-1000, 4", timeout=120) == "4\n"
+
+
+def test_ctrl_c_stops_a_call_inside_one_long_kernel():
+    import torch
+
+    def attend(x):
+        x = x[None, None, :, None] * torch.ones(16)
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x).sum()
+
+    path = samples.saved(anyshape.compile(attend, (torch.zeros(5),), shapes=["n"]))
+    assert python(INTERRUPT, path, "np.ones(2_000_000, 'f'), np.ones(1, 'f')", timeout=120) == "16.0\n"
+
+
+def test_a_state_that_is_in_use_refuses_a_second_caller():
+    model, refusals = anyshape.load(samples.history()), []
+
+    class Intruder:
+        """Is read while the first call holds the state."""
+
+        def __array__(self, dtype=None, copy=None):
+            with ThreadPoolExecutor(1) as pool:
+                refusals.append(pool.submit(model, [1]).exception())
+            return np.array([2])
+
+    assert model(Intruder()).tolist() == [4, 5]
+    assert "give each caller its own model.session()" in str(refusals[0])
+
+
+def test_the_pool_follows_the_affinity_mask_and_sleeps_when_idle():
+    script = """if True:
+        import os, pathlib, sys, time
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[2])])
+        import numpy as np
+        import anyshape
+
+        ids = np.ones((16, 64), np.int64)
+        for _ in range(3):
+            anyshape.load(sys.argv[1])(ids, ids)
+        tasks = pathlib.Path("/proc/self/task").iterdir()
+        workers = [task for task in tasks if (task / "comm").read_text() == "anyshape\\n"]
+        while any("State:\\tS" not in (worker / "status").read_text() for worker in workers):
+            time.sleep(0.01)
+        print(len(workers))"""
+    for cores in {1, min(2, _native.usable_cores())}:
+        assert python(script, samples.encoder(), cores, timeout=120) == f"{cores - 1}\n"

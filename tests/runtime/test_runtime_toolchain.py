@@ -1,0 +1,79 @@
+import ctypes
+import re
+
+import numpy as np
+import pytest
+
+import anyshape
+from anyshape._compiler import toolchain
+from anyshape._format.image import read_file
+from runtime import samples
+from runtime.native import execute
+from runtime.samples import assert_close, tokens
+
+
+def test_compiling_twice_gives_the_same_file():
+    assert samples.compile_encoder().content_hash == read_file(samples.encoder()).content_hash
+
+
+@pytest.mark.slow
+def test_a_system_compiler_may_be_used(monkeypatch):
+    expected = anyshape.load(samples.encoder())(*tokens(3, 21))
+    monkeypatch.setenv("ANYSHAPE_CC", "cc")
+    assert_close(samples.compile_encoder()(*tokens(3, 21)), expected)
+
+
+@pytest.mark.parametrize("target", ["avx2", [], ["arm64", None], 5])
+def test_an_unknown_target_is_refused_with_the_known_ones(target):
+    with pytest.raises(anyshape.CompileError, match=r"target: got .*, expected one or more of x86-64-generic, "):
+        samples.compile_encoder(target=target)
+
+
+def test_a_missing_compiler_is_named(monkeypatch):
+    monkeypatch.setenv("ANYSHAPE_CC", "/absent/cc")
+    with pytest.raises(anyshape.CompileError, match="cannot run the C compiler '/absent/cc'"):
+        samples.compile_encoder()
+
+
+@pytest.mark.parametrize("target", toolchain.TARGETS)
+def test_code_imports_nothing(tmp_path, target):
+    source = '__attribute__((visibility("default"))) void copy(char *a, char *b, long n) { %s; }'
+    (tmp_path / "code.so").write_bytes(toolchain.build(source % "__builtin_memmove(a, b, n)", [], [], target))
+    assert not re.search(r"NEEDED|UND \w", execute("readelf", "-d", "--dyn-syms", tmp_path / "code.so").decode())
+    with pytest.raises(anyshape.CompileError, match="puts"):
+        toolchain.build(source % "int puts(const char *); puts(a)", [], [], target)
+
+
+def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
+    def build():
+        return toolchain.build("int unused;", [], [], "arm64")
+
+    monkeypatch.setenv("ANYSHAPE_CACHE", str(tmp_path))
+    expected = build()
+    (entry,) = (tmp_path / "objects").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert build() == expected
+    monkeypatch.setenv("ANYSHAPE_CACHE", str(entry))
+    assert build() == expected
+
+
+def test_the_memory_functions_that_code_links_are_exact(tmp_path):
+    source = """
+        #include <stddef.h>
+        #define EXPORT __attribute__((visibility("default")))
+        EXPORT void copy(char *to, char *from, size_t n) { __builtin_memcpy(to, from, n); }
+        EXPORT void move(char *to, char *from, size_t n) { __builtin_memmove(to, from, n); }
+        EXPORT void fill(char *to, size_t n) { __builtin_memset(to, 7, n); }"""
+    (tmp_path / "code.so").write_bytes(toolchain.build(source, [], [], toolchain.host_targets()[0]))
+    library, random = ctypes.CDLL(tmp_path / "code.so"), np.random.default_rng(0)
+    for count in range(200):
+        got = random.integers(0, 256, 600, np.uint8)
+        want, size = got.copy(), ctypes.c_size_t(count)
+        to, near = random.integers(0, 70, 2)
+        library.move(got[to:].ctypes, got[near:].ctypes, size)
+        want[to : to + count] = want[near : near + count].copy()
+        library.copy(got[300 + near :].ctypes, got[to:].ctypes, size)
+        want[300 + near : 300 + near + count] = want[to : to + count]
+        library.fill(got[near:].ctypes, size)
+        want[near : near + count] = 7
+        np.testing.assert_array_equal(got, want)
