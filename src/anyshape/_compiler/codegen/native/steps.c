@@ -82,6 +82,11 @@ int64_t ash_total_bytes(const int64_t *bytes, int64_t count) {
 
 int32_t ash_place(ash_call *call, ash_block *block, int doubling, const int64_t *bytes, int64_t count, void **slots) {
   const int64_t total = ash_total_bytes(bytes, count);
+#ifdef __SANITIZE_ADDRESS__ /* which sees an overrun only of a slot that has an allocation to itself */
+  for (int64_t slot = 0; total >= 0 && slot < count; slot++)
+    slots[slot] = call->table->allocate(call, ASH_GREATER(bytes[slot], 0));
+  if (total >= 0) return call->status;
+#endif
   if (total < 0 || total > block->capacity || !block->data) {
     block->capacity = doubling && total >= 0 ? ASH_GREATER(total, 2 * block->capacity) : total;
     block->data = call->table->allocate(call, block->capacity);
