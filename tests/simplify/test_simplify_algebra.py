@@ -158,6 +158,20 @@ def test_only_the_identity_folds_into_a_pool(combiner, fill, pads):
     assert census(simplified(program_of(build, "f32 n h"), {"n": 8, "h": 4}))["Pad"] == pads
 
 
+@pytest.mark.parametrize(("start", "cropped", "slices"), [(0, 1, 0), (1, 1, 0), (0, 2, 1)])
+def test_rows_cut_from_a_convolution_come_off_its_padding(start, cropped, slices):
+    def build(b, x):
+        y = b.map("add", conv(b, x, weight(b, 4, 3, 3, 3)), weight(b, 4, 1, 1))
+        return b.slice(y, 2, start, y.shape[2] - start - cropped)
+
+    assert census(simplified(program_of(build, "f32 n 3 h 5", h=(3, None)), IMAGE))["Slice"] == slices
+
+
+def test_a_function_of_a_repeated_tensor_is_computed_once():
+    after = simplified(program_of(lambda b, x: b.map("cos", b.concat([x, x], 0)), "f32 n"), {"n": 3})
+    assert isinstance(after.graph.outputs[0].op, ops.Concat)
+
+
 def random_views(b, x, rng):
     for _ in range(8):
         axis = int(rng.integers(x.rank))

@@ -81,6 +81,8 @@ def _rows_of_inputs(node: Node, rows: Rows) -> Sequence[Rows | None] | None:
             return [rows if axis < first else rows.on(axis - end + first + count), *[None] * count]
         case ops.MatMul() if axis < inputs[0].rank - 1:
             return [rows, rows if axis < inputs[1].rank - 2 else None]
+        case ops.Conv() if axis == 0:
+            return [rows, None]
         case Attention() if axis in (0, 2):
             shared = rows if axis == 0 else None
             return [rows, shared, shared, rows][: len(inputs)]

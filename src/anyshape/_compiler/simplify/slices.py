@@ -9,7 +9,7 @@ from anyshape._compiler.simplify.matching import regions_of, reshaped
 from anyshape._compiler.simplify.rows import Rows, rebuilt, rows_of_inputs
 
 # Fusion already spares the unread part of anything else.
-_COSTLY = (ops.MatMul, Attention, Normalize, Softmax, ops.Reduce, ops.Scan, ops.ArgSort)
+_COSTLY = (ops.MatMul, ops.Conv, Attention, Normalize, Softmax, ops.Reduce, ops.Scan, ops.ArgSort)
 
 
 def push_slices(program: Program) -> Program | None:
@@ -46,10 +46,24 @@ def _feeding_only(graph: Graph, local: set[Node], root: Node, cut: ops.Slice) ->
             continue
         if isinstance(node.op, Attention) and rows.axis == 2 and (cut.step != 1 or value.shape[2] != rows.length):
             continue  # A causal offset could not follow the rows.
-        if (found := rows_of_inputs(node, rows)) is not None:
+        if _trimmed(node, rows, cut) is not None:
+            plan[node] = rows
+        elif (found := rows_of_inputs(node, rows)) is not None:
             plan[node] = rows
             pending += [(x, inner) for x, inner in zip(node.inputs, found, strict=True) if inner is not None]
     return plan
+
+
+def _trimmed(node: Node, rows: Rows, cut: ops.Slice) -> ops.Conv | None:
+    """The convolution with less padding, if the rows that are cut are there only for that padding."""
+    op, space = node.op, rows.axis - 2
+    if not isinstance(op, ops.Conv) or space < 0 or cut.step != 1 or node.output.shape[rows.axis] != rows.length:
+        return None
+    low = op.low[space] - op.strides[space] * cut.start
+    high = op.high[space] - op.strides[space] * (rows.length - cut.start - cut.length)
+    if not ((low >= 0) & (high >= 0) & (cut.length >= 1)).proved:
+        return None
+    return dataclasses.replace(op, low=ops.with_dim(op.low, space, low), high=ops.with_dim(op.high, space, high))
 
 
 def _narrowed(b: Rewriter, cut: ops.Slice, plan: dict[Node, Rows]) -> Value:
@@ -66,7 +80,9 @@ def _narrowed(b: Rewriter, cut: ops.Slice, plan: dict[Node, Rows]) -> Value:
     for node, rows in reversed(plan.items()):
         b.source = node.source
         inputs = list(map(kept, node.inputs, rows_of_inputs(node, rows) or ()))
-        if isinstance(node.op, Attention) and node.op.causal is not None and rows.axis == 2:
+        if (conv := _trimmed(node, rows, cut)) is not None:
+            result = b.emit(conv, *(b.copies[x] for x in node.inputs))
+        elif isinstance(node.op, Attention) and node.op.causal is not None and rows.axis == 2:
             result = b.emit(dataclasses.replace(node.op, causal=node.op.causal + cut.start), *inputs)
         else:
             result = rebuilt(b, node, inputs, rows.resized(node.output.shape, cut.length))

@@ -186,6 +186,14 @@ def tidy_concat(b: Rewriter, op: ops.Concat, *inputs: Value) -> Value | None:
     return None if tuple(parts) == inputs else b.emit(op, *parts)
 
 
+@rule(ops.Map)
+def repeat_after_map(b: Rewriter, op: ops.Map, x: Value, *others: Value) -> Value | None:
+    """A function of `concat(y, y)`, as rotary tables take it, is computed once."""
+    if others or not isinstance(x.op, ops.Concat) or len(set(x.inputs)) > 1:
+        return None
+    return b.emit(x.op, *[b.emit(op, x.inputs[0])] * len(x.inputs))
+
+
 def _joined(b: Rewriter, first: Value, second: Value, axis: int) -> Value | None:
     head, tail = first.op, second.op
     if not (isinstance(head, ops.Slice) and isinstance(tail, ops.Slice) and first.inputs == second.inputs):
@@ -219,6 +227,7 @@ RULES = (
     merge_slices,
     slice_one_part,
     tidy_concat,
+    repeat_after_map,
     drop_empty_pad,
     drop_unit_reduction,
 )
