@@ -15,7 +15,7 @@ CACHE = Path(__file__).parent / "cache"
 RESULTS = Path(__file__).parent / "results"
 
 
-def command_line(description: str, names: Iterable[str], rounds: int) -> argparse.ArgumentParser:
+def command_line(description: str, names: Iterable[str], rounds: int | None = None) -> argparse.ArgumentParser:
     names = list(names)
 
     def known(name: str) -> str:
@@ -26,7 +26,8 @@ def command_line(description: str, names: Iterable[str], rounds: int) -> argpars
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", type=known, default=names, help=f"by default all of {', '.join(names)}")
     parser.add_argument("--save", action="store_true", help="store the figures in benchmarks/results")
-    parser.add_argument("--rounds", type=int, default=rounds)
+    if rounds:
+        parser.add_argument("--rounds", type=int, default=rounds)
     return parser
 
 

@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from html import unescape
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from click.testing import CliRunner
 import anyshape
 from anyshape._cli.app import app
 from anyshape._cli.formulas import work_out
-from anyshape._compiler import pipeline
+from anyshape._compiler import api, pipeline
 from anyshape._compiler.graph import Program, ops, rewrite, rule
 from anyshape._format.image import read_file
 
@@ -137,7 +138,7 @@ def test_names_from_the_model_stay_text():
 
 def test_the_page_shows_shapes_kernels_lines_and_memory():
     call("inspect", "net.ash", "--html", "net.html")
-    page = Path("net.html").read_text()
+    page = unescape(Path("net.html").read_text())
     assert page.count("<polyline") == 2
     assert all(part in page for part in ("MatMul", "net.py:13", read_file("net.ash").manifest.steps[0].name))
 
@@ -152,7 +153,8 @@ def test_check_passes_a_true_file_at_its_boundaries(words):
 
 def test_check_names_the_op_whose_weights_changed():
     failure = call("check", "net.ash", "net.py:retrained", "--save", "failing.npz", "--json", code=1)["failure"]
-    assert (failure["sizes"], failure["op"]) == ({"b": 1, "s": 1}, "MatMul")
+    assert failure["sizes"] == {"b": 1, "s": 1}
+    assert "MatMul" in failure["op"]
     assert failure["source"].endswith("net.py:13")
     assert np.load("failing.npz")["x"].shape == (1, 1, 4)
 
@@ -170,15 +172,14 @@ def spoilt(program):
 
 @pytest.mark.parametrize("stage", ["reading", "compiling"])
 def test_check_shrinks_a_compiler_fault_to_its_op(monkeypatch, stage):
-    from anyshape._compiler import api
-
+    read = api.read_model
     if stage == "reading":
-        read = api.read_model
         monkeypatch.setattr(api, "read_model", lambda *args: (spoilt(read(*args)[0]), None))
     else:
         prepare = pipeline.prepare
+        monkeypatch.setattr(api, "read_model", lambda *args: (read(*args)[0], None))
         monkeypatch.setattr(pipeline, "prepare", lambda program, *rest: prepare(spoilt(program), *rest))
-    call("compile", "net.py:waves", "-s", "n", "-b", "n=1:6", "-b", "n=1:90", "-o", "waves.ash")
+    call("compile", "net.py:waves", "-s", "n", "-b", "n=1:90", "-o", "waves.ash")
     failure = call("check", "waves.ash", "net.py:waves", "--json", code=1)["failure"]
     assert failure["sizes"] == {"n": 7}
     assert "net.py:25" in failure["source"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from importlib import resources
 from typing import Any
@@ -97,15 +98,14 @@ def _plot(points: Sequence[tuple[int, int]]) -> Element:
 
 def _graph(graph: Sequence[Report], kernels: Sequence[Report]) -> list[Element]:
     """A row for each op, with its edges drawn down the side. Constants appear where they are used."""
-    constants = {key: (node["op"], type) for node in graph if _is_constant(node) for key, type in node["outputs"]}
-    nodes = [node for node in graph if not _is_constant(node)]
+    constants = _constants(graph)
+    nodes = [node for node in graph if not any(key in constants for key, _ in node["outputs"])]
     numbers = {key: number for number, key in enumerate(key for node in nodes for key, _ in node["outputs"])}
 
     def operand(key: Any) -> Element:
         if key in numbers:
             return tag("a", f"%{numbers[key]}", href=f"#v{numbers[key]}")
-        op, type = constants.get(key, ("Constant", "?"))
-        return tag("i", op.removeprefix("Constant(").removesuffix(")") if "(" in op else type)
+        return tag("i", constants.get(key, "?"))
 
     rows, shown = [], set()
     for node in nodes:
@@ -113,11 +113,17 @@ def _graph(graph: Sequence[Report], kernels: Sequence[Report]) -> list[Element]:
         call = [
             *results,
             "= " if results else "",
-            node["op"],
+            _short(node["op"]),
             *(x for key in node["inputs"] for x in (" ", operand(key))),
         ]
         types, step = ", ".join(type for _, type in node["outputs"]), node.get("step")
-        kernel = "" if step is None else f"{step}" if step in shown else f"{step} {kernels[step]['name']}"
+        kernel = (
+            ""
+            if step is None
+            else f"{step}"
+            if step in shown
+            else f"{step} {kernels[step]['name'].partition(' -> ')[0]}"
+        )
         shown.add(step)
         cells = [
             tag("span", "\u2003" * int(node["depth"]), *call, title=node["op"]),
@@ -129,14 +135,26 @@ def _graph(graph: Sequence[Report], kernels: Sequence[Report]) -> list[Element]:
     header = tag(
         "div", *(tag("span", x) for x in ("op", "shape", "kernel" * bool(kernels), "source")), class_="row head"
     )
-    legend = (
-        "Ops with the same kernel number are fused. A view has no number: it becomes index arithmetic where it is read."
-    )
+    legend = "Ops with the same kernel number are fused. A view becomes index arithmetic where it is read. Constants are in italics."
     return [tag("p", legend)] * bool(kernels) + [tag("div", _edges(nodes), tag("div", header, *rows), class_="graph")]
 
 
-def _is_constant(node: Report) -> bool:
-    return bool(node["op"].startswith("Constant"))
+def _constants(graph: Sequence[Report]) -> dict[Any, str]:
+    """How to show each constant and each view of one: a number as itself, and a weight by its type."""
+    labels: dict[Any, str] = {}
+    for node in graph:
+        kind, _, detail = node["op"].partition("(")
+        for key, type in node["outputs"]:
+            if kind == "Constant":
+                labels[key] = re.sub(r"(\.\d{5})\d+", r"\1", detail.removesuffix(")")) or type
+            elif kind in ("Reshape", "Broadcast", "Transpose") and node["inputs"][0] in labels:
+                labels[key] = labels[node["inputs"][0]]
+    return labels
+
+
+def _short(op: str) -> str:
+    """Without a check's message, or a shape that the next column shows."""
+    return re.sub(r"^(Reshape|Broadcast)\(.*|^(Check\(.*?), \([\"'].*(\))$", r"\1\2\3", op)
 
 
 def _edges(nodes: Sequence[Report]) -> Element:

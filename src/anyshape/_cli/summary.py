@@ -97,7 +97,8 @@ def _memory(memory: Report) -> list[str]:
 
 
 def _verification(note: Report) -> list[str]:
-    return [f"{key}: {value}" for key, value in note.items()]
+    shapes = "; ".join(dict.fromkeys(map(spell_sizes, note["compared"])))
+    return [f"matches eager at {shapes}"] * bool(shapes) + [f"unverified: {what}" for what in note["unverified"]]
 
 
 def _weights(note: Report) -> list[str]:
