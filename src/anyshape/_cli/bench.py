@@ -45,12 +45,12 @@ def _show(report: Report) -> None:
     show_table(["sizes", ">ms", ">memory", ""], rows)
     profile = report["profile"]
     say(f"\nKernels at {spell_sizes(profile['sizes'])}")
-    rows = [
+    kernels = [
         (f"{x['ms']:.3f}", f"{x['share']:.1%}", x["count"], f"{x['gflops']:.1f}", f"{x['gigabytes_per_second']:.1f}",
          x["kernel"], short_source(x["source"]))
         for x in profile["kernels"]
     ]  # fmt: skip
-    show_table([">ms", ">share", ">count", ">GFLOP/s", ">GB/s", "kernel", "source"], rows)
+    show_table([">ms", ">share", ">count", ">GFLOP/s", ">GB/s", "kernel", "source"], kernels)
 
 
 @click.command()

@@ -32,9 +32,10 @@ def work_out(formula: str | int, sizes: Mapping[str, int]) -> int | None:
         return formula if isinstance(formula, int) else sizes[formula]
 
     def value(node: ast.expr) -> Any:
-        terms = []
+        terms: list[Any] = []
         while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):  # a long sum would overflow the stack
-            node, terms = node.left, [value(node.right), *terms]
+            terms.insert(0, value(node.right))
+            node = node.left
         return sum(terms, term(node)) if terms else term(node)
 
     def term(node: ast.expr) -> Any:

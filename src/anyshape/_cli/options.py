@@ -24,7 +24,7 @@ class ShapeFlag:
     dtype: str | None
 
 
-class Notation(click.ParamType):
+class Notation(click.ParamType):  # type: ignore[type-arg]  # generic only in newer releases of click
     """A flag's value, as a pattern and what to make of its groups."""
 
     def __init__(self, name: str, pattern: str, example: str, build: Callable[..., Any]) -> None:

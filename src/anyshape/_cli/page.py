@@ -135,7 +135,7 @@ def _graph(graph: Sequence[Report], kernels: Sequence[Report]) -> list[Element]:
     header = tag(
         "div", *(tag("span", x) for x in ("op", "shape", "kernel" * bool(kernels), "source")), class_="row head"
     )
-    legend = "Ops with the same kernel number are fused. A view becomes index arithmetic where it is read. Constants are in italics."
+    legend = "Ops with one kernel number are fused. Views become index arithmetic. Constants are in italics."
     return [tag("p", legend)] * bool(kernels) + [tag("div", _edges(nodes), tag("div", header, *rows), class_="graph")]
 
 

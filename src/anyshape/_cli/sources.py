@@ -175,7 +175,7 @@ def _invent_example(source: Source, flags: Sequence[ShapeFlag]) -> None:
         if not isinstance(entry, str):
             values[key] = entry(2)
             continue
-        like = (source.kwargs or {}).get(key)
+        like = (source.kwargs or {}).get(str(key))
         words = re.sub(r"\s*([-+*/])\s*", r"\1", entry).split()
         for axis, word in enumerate(words):
             usual = 2 + len(sizes) if axis == 0 else 32 * (1 + len(sizes))

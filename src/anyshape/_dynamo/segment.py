@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -38,7 +38,7 @@ class Segment:
         used = {symbol for node in outside for expr in integers_of(_example(node)) for symbol in expr.free_symbols}
         bare = [node for node in parts.stages if node.op == "placeholder" and isinstance(_example(node), torch.SymInt)]
         outside += [node for node in bare if as_sympy(_example(node)) in used and node not in outside]
-        self._b = Builder()
+        self._b = Builder(map(str, used))
         self._symbols = Symbols(self._b, _ranges(outside))
         self._symbols.learn(_example(node) for node in outside if node.op == "placeholder" or _is_tensor(node))
         shown = {expr for node in outside if _is_tensor(node) for expr in integers_of(_example(node))}
@@ -136,10 +136,10 @@ def _leaves(nodes: Sequence[Node]) -> tuple[Leaf, ...]:
     return tuple(Leaf(index, _KINDS.get(type(_example(node)), "tensor")) for index, node in enumerate(nodes))
 
 
-def _ranges(nodes: Sequence[Node]) -> Any:
+def _ranges(nodes: Sequence[Node]) -> Callable[[sympy.Basic], Range]:
     """Dynamo's guards keep each call inside the ranges that it has recorded."""
     numbers = [n for node in nodes for n in (_example(node).shape if _is_tensor(node) else [_example(node)])]
-    known = next((n.node.shape_env.var_to_range for n in numbers if isinstance(n, torch.SymInt)), {})
+    known: Any = next((n.node.shape_env.var_to_range for n in numbers if isinstance(n, torch.SymInt)), {})
 
     def range_of(expr: sympy.Basic) -> Range:
         return as_range(known[expr]) if expr in known else (None, None)

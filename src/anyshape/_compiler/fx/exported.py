@@ -121,14 +121,14 @@ class _Import:
         self._check_bounds_are_used()
 
         leaves: list[Structure] = []
-        by_path = {}
+        by_path: dict[str, Any] = {}
         for index, (node, name, example, dims) in enumerate(zip(self.given, names, examples, written, strict=True)):
             if isinstance(example, _SYMBOLIC):
                 kind = {torch.SymInt: "int", torch.SymFloat: "float", torch.SymBool: "bool"}.get(type(example))
                 leaves.append(Leaf(len(self.symbols.inputs), kind or "tensor"))  # type: ignore[arg-type]
                 value = self.symbols.declare(name, example, dims)
             else:
-                leaves.append(Static(value := self.specs[node].arg.value))  # type: ignore[union-attr]
+                leaves.append(Static(value := self.specs[node].arg.value))
             self.walker.values[node] = value
             by_path |= dict.fromkeys(map(plain_name, [name, node.name, f"flat_args_{index}"]), value)
         for node, name in zip(self.given, names):

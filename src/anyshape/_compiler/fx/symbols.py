@@ -43,7 +43,7 @@ class Symbols:
         for expr, is_dim in sorted(waiting, key=lambda item: (not item[0].is_Symbol, not item[1])):
             if self.can_express(expr):
                 continue
-            linear = len(expr.free_symbols) == 1 and expr.is_polynomial() and sympy.degree(expr) == 1
+            linear = is_dim and len(expr.free_symbols) == 1 and expr.is_polynomial() and sympy.degree(expr) == 1
             unknown = next(iter(expr.free_symbols)) if linear else expr
             low, high = self.range_of(unknown)
             if is_dim and unknown == expr:

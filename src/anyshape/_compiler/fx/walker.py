@@ -89,7 +89,8 @@ class Walker:
         if node.op == "get_attr":
             found = operator.attrgetter(str(node.target))(node.graph.owning_module)
             return self.cx.constant(found) if isinstance(found, torch.Tensor) else found
-        args, kwargs = map_arg((node.args, node.kwargs), self.values.__getitem__)
+        arguments: Any = map_arg((node.args, node.kwargs), self.values.__getitem__)
+        args, kwargs = arguments
         if node.op != "call_function" or not is_lowered(node.target):
             raise Unsupported(name_of(node.target))
         if handler := _handler(node.target):
