@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from anyshape._compiler.graph import Input, Program, Value, prune
+from anyshape._compiler.graph import Input, Program, TensorType, Value, prune
 from anyshape._compiler.onnx_import.files import ModelFile, ModelSource
+from anyshape._compiler.onnx_import.functions import Functions
+from anyshape._compiler.onnx_import.nodes import Item
 from anyshape._compiler.onnx_import.signature import Shapes, input_types
 from anyshape._compiler.onnx_import.walk import Importer
+from anyshape._compiler.sizes import Size
 from anyshape._errors import CompileError
 from anyshape._format.structure import Group, Leaf, Parameter
 
@@ -20,9 +23,9 @@ def import_onnx(
 ) -> Program:
     """With `every_tensor`, the results are all the named tensors of the main graph instead of its outputs."""
     file = ModelFile(source)
-    b = Importer(file)
+    Functions(file.model).refuse_unsupported()
     inputs = input_types(file.model.graph, shapes, bounds)
-    values = b.run_main({name: b.parameter(type) for name, type in inputs.items()})
+    b, values = _translate(file, inputs)
     tensors = {name: value for name, value in values.items() if isinstance(value, Value)}
     names = list(tensors) if every_tensor else [output.name for output in file.model.graph.output]
     for name in names:
@@ -36,3 +39,15 @@ def import_onnx(
         (leaves[0] if len(leaves) == 1 else Group("tuple", leaves),),
         result_names=tuple(names),
     )
+
+
+def _translate(file: ModelFile, inputs: Mapping[str, TensorType]) -> tuple[Importer, Mapping[str, Item]]:
+    """Starts again whenever the end of the model has decided a broadcast nearer its start."""
+    symbols = {symbol for type in inputs.values() for symbol in type.symbols}
+    winners: dict[tuple[Size, Size], Size] = {}
+    while True:
+        b = Importer(file, winners)
+        values = b.run_main({name: b.parameter(type) for name, type in inputs.items()})
+        if not (learnt := b.new_winners(symbols)):
+            return b, values
+        winners = winners | learnt

@@ -7,7 +7,7 @@ input in new ones takes either.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeAlias, TypeVar
@@ -17,7 +17,7 @@ import onnx
 
 from anyshape._compiler.graph import Builder, DType, Value
 from anyshape._compiler.graph.contents import Contents, read_entries
-from anyshape._compiler.sizes import Cond, Real, Size, eq, size
+from anyshape._compiler.sizes import Cond, Real, Size, Symbol, eq, size
 from anyshape._errors import CompileError
 
 MICROSOFT = "com.microsoft"
@@ -76,10 +76,34 @@ class Context:
 
 
 class NodeBuilder(Builder):
-    def __init__(self) -> None:
+    """`winners` says, of two dims that meet in a broadcast, which one the result is known to have."""
+
+    def __init__(self, winners: Mapping[tuple[Size, Size], Size]) -> None:
         super().__init__()
         self.context = Context()
         self.contents = Contents()
+        self._winners = winners
+        self._undecided: dict[tuple[Size, Size], Size] = {}
+
+    def _meet(self, a: Size, b: Size, shapes: Sequence[Sequence[Size]]) -> Size:
+        if (winner := self._winners.get((a, b))) is not None:
+            self.require(
+                eq(a, b) | eq(b if winner == a else a, 1), "cannot broadcast dims of ", a, " and ", b, " to ", winner
+            )
+            return winner
+        result = super()._meet(a, b, shapes)
+        if result not in (a, b):
+            self._undecided[a, b] = result
+        return result
+
+    def new_winners(self, inputs: Set[Symbol]) -> dict[tuple[Size, Size], Size]:
+        """The broadcasts of input sizes that later checks have decided."""
+        return {
+            pair: dim
+            for pair, result in self._undecided.items()
+            for dim in pair
+            if result.symbols <= inputs and self.facts.prove(eq(result, dim))
+        }
 
     @property
     def opset(self) -> int:

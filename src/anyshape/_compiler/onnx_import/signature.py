@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import onnx
@@ -88,7 +88,7 @@ class _Dims:
                 self._meanings.setdefault(old.dim_param, new)
         return shape
 
-    def reserve(self, names: Any) -> None:
+    def reserve(self, names: Iterable[str]) -> None:
         self._reserved.update(names)
 
     def read(self, value: onnx.ValueInfoProto) -> Shape:
@@ -113,9 +113,15 @@ class _Dims:
         if _PLACEHOLDER.fullmatch(text):
             return self._invented(fallback)
         if text not in self._meanings:
-            # Arithmetic in a name, as in `past + 1`, is a note that nothing enforces and that is often wrong.
-            self._meanings[text] = self._named(text) if text.isidentifier() else self._invented(text)
+            self._meanings[text] = self._named(text) if text.isidentifier() else self._formula(text)
         return self._meanings[text]
+
+    def _formula(self, text: str) -> Size:
+        """A sum of other dims is believed. Other arithmetic is a name: decoders say `past + 1` and take any length."""
+        terms = [term.strip() for term in text.split("+")]
+        if all(term.isidentifier() and (term in self._reserved or term in self._meanings) for term in terms):
+            return sum((self._meanings[x] if x in self._meanings else self._named(x) for x in terms), size(0))
+        return self._invented(text)
 
     def _invented(self, text: str) -> Size:
         name = re.sub(r"\W+", "_", text).strip("_")

@@ -18,6 +18,7 @@ from anyshape._compiler.onnx_import.files import ModelFile
 from anyshape._compiler.onnx_import.functions import Functions, domain_of, opsets_of
 from anyshape._compiler.onnx_import.nodes import OPERATORS, Context, Item, NodeBuilder
 from anyshape._compiler.onnx_import.survey import in_order, rank_hints
+from anyshape._compiler.sizes import Size
 from anyshape._errors import CompileError
 
 _MOST_NESTING = 48
@@ -43,11 +44,10 @@ class Scope:
 
 
 class Importer(NodeBuilder):
-    def __init__(self, file: ModelFile) -> None:
-        super().__init__()
+    def __init__(self, file: ModelFile, winners: Mapping[tuple[Size, Size], Size]) -> None:
+        super().__init__(winners)
         self._file = file
         self._functions = Functions(file.model)
-        self._functions.refuse_unsupported()
 
     def run_main(self, arguments: Mapping[str, Item]) -> Mapping[str, Item]:
         """Gives every named value of the model's graph."""

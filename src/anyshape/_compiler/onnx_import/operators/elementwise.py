@@ -7,9 +7,11 @@ import math
 
 from anyshape._compiler import recipes
 from anyshape._compiler.graph import DType, Value, ops
+from anyshape._compiler.graph.contents import from_entries
 from anyshape._compiler.onnx_import.files import computed_type, type_name
 from anyshape._compiler.onnx_import.nodes import Item, NodeBuilder, operator
 from anyshape._compiler.recipes import Formula
+from anyshape._compiler.sizes import Size
 
 _SAME_NAME = (
     "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log1p Mul Neg Not Or Round "
@@ -47,6 +49,11 @@ def divide(b: NodeBuilder, x: Value, y: Value) -> Value:
 
 @operator("Mod")
 def modulo(b: NodeBuilder, x: Value, y: Value, *, fmod: int = 0) -> Value:
+    dividends, divisors = b.contents(x), b.contents(y)
+    match divisors:
+        case [Size() as divisor] if dividends and not fmod and y.rank <= x.rank and (divisor >= 1).proved:
+            # The sign correction of the general form would hide a plain remainder of sizes.
+            return b.reshape(from_entries(b, [entry % divisor for entry in dividends], x.dtype), x.shape)  # type: ignore[operator]
     return (recipes.trunc_mod if fmod else recipes.floor_mod)(b, x, y)
 
 

@@ -21,7 +21,7 @@ class _Irregular(Exception):
 
 @dataclass(frozen=True)
 class _Body:
-    """Hides the sequences that a loop only adds to: what a turn adds becomes one more scan output, before the others."""
+    """Hides the sequences that a loop only adds to: what a turn adds is one more scan output, before the others."""
 
     b: NodeBuilder
     graph: Subgraph
