@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from anyshape._compiler.capture.python import plain_forms
 from anyshape._compiler.capture.symbolic.journal import CONTAINERS, contents, is_same, refill
 
 _RECURSION_LIMIT = 12_000
@@ -29,12 +30,29 @@ def preserved(model: Any, containers: Iterable[Any] = ()) -> Iterator[None]:
     nested = [item for home in homes for item in home.values() if isinstance(item, CONTAINERS)]
     saved = [(container, contents(container)) for container in (*homes, *nested, *containers)]
     try:
-        with torch.random.fork_rng(devices=[]), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        with (
+            _plain_control_flow(),
+            torch.random.fork_rng([]),
+            torch.no_grad(),
+            warnings.catch_warnings(action="ignore"),
+        ):
             yield
     finally:
         for container, held in saved:
             if not is_same(held, contents(container)):
                 refill(container, held)
+
+
+@contextmanager
+def _plain_control_flow() -> Iterator[None]:
+    """Torch's own would start its compiler, which takes seconds and leaves its caches behind."""
+    with _tracing:
+        saved = torch.cond, torch.while_loop
+        torch.cond, torch.while_loop = plain_forms.cond, plain_forms.while_loop  # type: ignore[assignment]
+        try:
+            yield
+        finally:
+            torch.cond, torch.while_loop = saved
 
 
 @contextmanager

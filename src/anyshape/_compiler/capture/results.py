@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from anyshape._compiler.capture.containers import parts_of
-from anyshape._compiler.capture.symbolic.merging import NUMBER_TYPES, Either
+from anyshape._compiler.capture.symbolic.merging import Either
 from anyshape._compiler.capture.symbolic.numbers import is_number, kind_of, settle, unwrap
 from anyshape._compiler.capture.symbolic.operators import Operators
 from anyshape._compiler.capture.symbolic.sequences import Run, whole
 from anyshape._compiler.capture.symbolic.tensors import Traced, fresh
+from anyshape._compiler.capture.symbolic.trees import NUMBER_TYPES
 from anyshape._compiler.graph import Builder, DType, Value
 from anyshape._compiler.lowering import as_cond
 from anyshape._compiler.sizes import Size, select, size

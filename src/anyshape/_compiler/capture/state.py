@@ -11,10 +11,11 @@ import torch
 from anyshape._compiler.capture.containers import leaves_of
 from anyshape._compiler.capture.dependence import affected
 from anyshape._compiler.capture.python.interpreter import Interpreter
-from anyshape._compiler.capture.symbolic.merging import ABSENT, NUMBER_TYPES
+from anyshape._compiler.capture.symbolic.merging import ABSENT
 from anyshape._compiler.capture.symbolic.numbers import Number, is_number, kind_of, unwrap, wrap
 from anyshape._compiler.capture.symbolic.queries import shape_of
 from anyshape._compiler.capture.symbolic.tensors import Storage, Traced, View, fresh
+from anyshape._compiler.capture.symbolic.trees import NUMBER_TYPES
 from anyshape._compiler.graph import Source, State, TensorType, Value, as_shape, ops
 from anyshape._compiler.lowering import Tensor, graph_dtype
 from anyshape._compiler.sizes import Symbol, eq, size
@@ -103,6 +104,8 @@ class Memory:
         caching = set()
         for change in rebindings:
             first, last, home = change.first, change.last, (change.owner, change.name)
+            if id(first) in self.kept and self.kept[id(first)].home is not None:
+                continue
             if isinstance(first, torch.Tensor) and isinstance(last, torch.Tensor):
                 axes = _change(py, first, last)
                 if axes == () or (
@@ -136,6 +139,7 @@ class Memory:
         if all(type(kept.first) is bool for kept in (self.kept | self.found).values()):
             self.found.clear()
         news = {key: kept for key, kept in self.found.items() if key not in self.kept}
+        news |= {key: x for key, x in self.found.items() if x.home and key in self.kept and not self.kept[key].home}
         self.kept, self.found = self.kept | news, {}
         for key in news.keys() & py.ops.written.keys():
             _check_alone(py, *py.ops.written[key])

@@ -12,11 +12,12 @@ from anyshape._compiler.capture.python.interpreter import Interpreter, training_
 from anyshape._compiler.capture.results import flatten, frozen
 from anyshape._compiler.capture.state import Memory, Rebinding, rebound
 from anyshape._compiler.capture.symbolic.joining import fails_in_eager, source_of
-from anyshape._compiler.capture.symbolic.merging import ABSENT, NUMBER_TYPES, Variables
+from anyshape._compiler.capture.symbolic.merging import ABSENT, Variables
 from anyshape._compiler.capture.symbolic.numbers import as_message, wrap
 from anyshape._compiler.capture.symbolic.operators import Operators
-from anyshape._compiler.capture.symbolic.tensors import Traced, fresh
+from anyshape._compiler.capture.symbolic.tensors import Traced, fresh, is_part
 from anyshape._compiler.capture.symbolic.trace import Fork, Trace
+from anyshape._compiler.capture.symbolic.trees import NUMBER_TYPES
 from anyshape._compiler.graph import DType, Graph, Input, Program, Rejected, TensorType, Value, prune
 from anyshape._compiler.lowering import Tensor, Unsupported, graph_dtype
 from anyshape._compiler.sizes import eq
@@ -125,7 +126,9 @@ class Tracing:
     def _leaf(self, slot: Slot, value: Value) -> Any:
         trace = self.trace
         if slot.is_tensor:
-            return fresh(trace, Tensor(trace.b, value, slot.example.dtype))
+            tensor = fresh(trace, Tensor(trace.b, value, slot.example.dtype))
+            tensor.view_of.storage.is_part = is_part(slot.example)
+            return tensor
         if slot.real is None:
             if slot.dims[0].symbol is None:
                 got = trace.b.item(value)

@@ -15,6 +15,7 @@ from anyshape._compiler.capture.arguments import Arguments
 from anyshape._compiler.capture.comparing import LooseEnds, arrays_of, difference, nudged
 from anyshape._compiler.capture.dependence import affected, arms
 from anyshape._compiler.capture.preserving import on_copies, preserved
+from anyshape._compiler.capture.python.source import is_library
 from anyshape._compiler.capture.samples import STYLES, Sampler, leaves_at
 from anyshape._compiler.capture.state import Memory
 from anyshape._compiler.capture.symbolic.solver import Point
@@ -25,7 +26,7 @@ from anyshape._format.structure import leaves as leaves_in
 
 _MOST_POINTS, _FEW_POINTS = 12, 4
 _CHEAP_WEIGHTS = 1 << 21
-_MOST_LINES = 500_000
+_MOST_LINES = 100_000
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,9 @@ class _Verifier:
         state = [kept.first for kept in captured.memory.kept.values() if isinstance(kept.first, torch.Tensor)]
         has_loops = any(isinstance(node.op, While) for node in self._nodes)
         try:
-            with preserved(captured.model, captured.touched), on_copies(state, captured.halves):
-                with _bounded() if has_loops else nullcontext():
-                    return self._calls(captured.model, arguments, point, style, change)
+            limit = _bounded() if has_loops and (style, point) != ("like", arguments.sizes) else nullcontext()
+            with preserved(captured.model, captured.touched), on_copies(state, captured.halves), limit:
+                return self._calls(captured.model, arguments, point, style, change)
         except Exception as error:
             return error
 
@@ -211,6 +212,8 @@ def _bounded() -> Iterator[None]:
     lines = itertools.count()
 
     def count(frame: Any, event: str, argument: Any) -> Any:
+        if is_library(frame.f_code.co_filename):
+            return None
         if next(lines) > _MOST_LINES:
             raise TimeoutError("the model runs on and on")
         return count

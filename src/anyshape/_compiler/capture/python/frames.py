@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 from dataclasses import dataclass, field
 from types import CellType
@@ -30,6 +31,7 @@ class Frame:
     cells: dict[str, CellType]
     parent: Frame | None = None
     is_comprehension: bool = False
+    exits: dict[ast.Return, tuple[str, int]] = field(default_factory=dict)  # see `Statements._loop`
     declared: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

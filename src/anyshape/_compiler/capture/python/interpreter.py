@@ -40,7 +40,7 @@ _LRU = type(functools.lru_cache(lambda: None))
 class Interpreter(Statements):
     def __init__(self, ops: Operators) -> None:
         super().__init__(ops)
-        ops.call_python, ops.locate = self._call_function, _native_line
+        ops.call_python, ops.collect, ops.locate = self._call_function, self.collect, _native_line
         self.frame: Frame | None = None
         self._definitions: dict[FunctionNode, Definition] = {}
 
@@ -112,6 +112,7 @@ class Interpreter(Statements):
         self.frame = frame
         try:
             if isinstance(node, ast.Lambda):
+                self.locate(node, frame)
                 result = self.joiner.join(node, lambda: self.evaluate(node.body, frame))
             else:
                 result = (self.block(node.body, frame, _RETURN_NONE) or _RETURN_NONE).value

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from anyshape._compiler.capture.python.expressions import Comprehension
 from anyshape._compiler.capture.python.objects import has_sizes
+from anyshape._compiler.capture.python.plain_forms import PLAIN_FORMS
 from anyshape._compiler.capture.symbolic.merging import Variables
 from anyshape._compiler.capture.symbolic.numbers import Int, Number, apply, as_message, is_number, settle, unwrap, wrap
 from anyshape._compiler.capture.symbolic.queries import length_of
@@ -205,8 +206,7 @@ def _sequence(py: Interpreter, function: Any, items: Any = ()) -> Any:
         return py.journal.born(items.copy())
     if not isinstance(items := py.iterable(items), Run):
         return py.journal.born(function(py.iterate(items)))
-    made = py.journal.born([])
-    py.for_each((function, py.trace.b.source), items, lambda item: py.call(made.append, (item,), {}) is None)  # type: ignore[arg-type]
+    made = py.collect(items)
     return made if splice_in(made) else py.journal.born(function(made))
 
 
@@ -288,25 +288,9 @@ def _check_is_size(py: Interpreter, function: Any, value: Any, message: Any = No
     _check(py, function, (value >= 0) & (max is None or value <= max), message)
 
 
-@_replaces(torch.cond)
-def _cond(py: Interpreter, function: Any, pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
-    flag = py.truth(pred)
-    return py.joiner.join(function, lambda: py.call(true_fn if flag else false_fn, operands, {}))
-
-
-@_replaces(torch.while_loop)
-def _while_loop(py: Interpreter, function: Any, cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
-    held = py.journal.born(Variables(carried=tuple(carried_inputs)))
-
-    def body() -> bool:
-        after = py.call(body_fn, held.read(py.trace, "carried"), {})
-        py.journal.touch(held)
-        held["carried"] = tuple(after) if isinstance(after, tuple | list) else (after,)
-        return True
-
-    site = (function, py.trace.b.source)
-    py.looper.until(site, lambda: py.truth(py.call(cond_fn, held.read(py.trace, "carried"), {})), body)
-    return held.read(py.trace, "carried")
+@_replaces(*PLAIN_FORMS)
+def _higher_order(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    return py.call(PLAIN_FORMS[function], args, kwargs)
 
 
 @_replaces(torch.utils.checkpoint.checkpoint)
@@ -320,11 +304,6 @@ def _apply(py: Interpreter, function: Any, kind: Any, *args: Any, **kwargs: Any)
     return py.call_without_gradients(kind, args, kwargs)
 
 
-@_replaces(torch.vmap)
-def _vmap(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
-    raise py.trace.refuse("torch.vmap cannot be traced", "write the batched form with broadcasting")
-
-
 @_replaces(torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor, torch.BoolTensor)  # type: ignore[attr-defined]
 def _legacy_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
     dtype = torch.get_default_dtype() if function is torch.Tensor else function.dtype
@@ -335,6 +314,6 @@ def _legacy_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) ->
     return py.ops.call(torch.tensor, args or ([],), {"dtype": dtype})
 
 
-@_replaces(torch.nn.Parameter, torch.autograd.Variable)
+@_replaces(torch.nn.Parameter, torch.autograd.Variable, torch.from_numpy)
 def _parameter(py: Interpreter, function: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
     return data if isinstance(data, Traced) else INTRINSICS

@@ -128,6 +128,8 @@ class Objects:
         if isinstance(key, Int) and isinstance(owner, list | tuple | torch.nn.ModuleList | torch.nn.Sequential):
             key = pinned(wrap(self.trace, wrap_position(self.trace.b, as_size(key.expr), size(len(owner)))))
         found = owner[key]
+        if isinstance(found, Run) and found.plain is list:
+            return self.collect(found)
         return self.journal.born(found) if isinstance(key, slice) and type(found) is list else found
 
     def set_item(self, owner: Any, key: Any, value: Any) -> None:
@@ -191,10 +193,7 @@ class Objects:
             value = self.ops.call(torch.Tensor.item, (value,), {})
         if isinstance(value, Number):
             return apply(self.trace, "bool", value)
-        if splice := splice_in(value):
-            if splice.run is None:
-                raise splice.unroll()
-            value = whole(value)
+        value = whole(value)
         return wrap(self.trace, value.length > 0) if isinstance(value, Run) else bool(value)
 
     def compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
@@ -239,6 +238,18 @@ class Objects:
     def iterable(self, value: Any) -> Any:
         """`value` as a `Run` if its length is not known."""
         return value.unbind(0) if isinstance(value, torch.Tensor) else whole(value)
+
+    def collect(self, run: Run) -> Any:
+        """A list of the items, which holds a `Splice` if a loop could be compiled to make it."""
+        made = self.journal.born([])
+
+        def append(item: Any) -> bool:
+            self.journal.touch(made)
+            made.append(item)
+            return True
+
+        self.looper.over(("collect", self.trace.b.source), run, append)
+        return made
 
     def iterate(self, value: Any) -> Iterator[Any]:
         iterator = iter(self.iterable(value))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import itertools
 import linecache
 import os
 import sys
@@ -22,7 +23,9 @@ from anyshape._compiler.graph import Source
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 
 _TORCH = str(Path(torch.__file__).parent) + os.sep
-_TRACED_IN_TORCH = tuple(_TORCH + part for part in ("nn", "functional.py", "_tensor.py", "_jit_internal.py", "distr", "masked", "signal", f"utils{os.sep}_contextlib"))  # fmt: skip
+_PARTS = ("nn", "functional.py", "_tensor.py", "_jit_internal.py", "distributions", "masked", "utils/_contextlib.py")
+_TRACED_IN_TORCH = tuple(_TORCH + part for part in _PARTS)
+_PLAIN_FORMS = str(Path(__file__).with_name("plain_forms.py"))
 _OWN = str(Path(__file__).parents[3]) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _LIBRARIES = ("numpy", "sympy", "packaging", "_pytest", "importlib_metadata")
@@ -35,7 +38,7 @@ class Definition:
     def __init__(self, node: FunctionNode, file: str) -> None:
         self.node, self.file = node, file
         self.name = getattr(node, "name", "<lambda>")
-        self.is_torch = file.startswith(_TORCH)
+        self.is_torch = not is_model_code(file)
 
     @cached_property
     def stub(self) -> CodeType:
@@ -57,6 +60,8 @@ def source_at(file: str, line: int) -> Source:
 def is_library(file: str) -> bool:
     """Whether the code in a file neither belongs to a model nor holds any of its state."""
     parts = Path(file).parts
+    if file == _PLAIN_FORMS:
+        return False
     if "site-packages" in parts or "dist-packages" in parts:
         if not file.startswith((_TORCH, _OWN)):
             return any(name in parts for name in _LIBRARIES)
@@ -66,7 +71,7 @@ def is_library(file: str) -> bool:
 
 
 def is_model_code(file: str) -> bool:
-    return not file.startswith(_TORCH) and not is_library(file)
+    return not file.startswith((_TORCH, _OWN)) and not is_library(file)
 
 
 def definition_of(function: FunctionType) -> Definition | None:
@@ -152,7 +157,7 @@ def _gist(code: CodeType) -> object:
 def _mangled(node: FunctionNode, qualified: str) -> FunctionNode:
     """Private names as Python spells them inside a class."""
     parts = qualified.split(".")
-    classes = [part for part, after in zip(parts, parts[1:]) if "<locals>" not in (part, after)]
+    classes = [part for part, after in itertools.pairwise(parts) if "<locals>" not in (part, after)]
     for inner in ast.walk(node) if classes else ():
         field = {ast.Attribute: "attr", ast.Name: "id", ast.arg: "arg", ast.FunctionDef: "name"}.get(type(inner))
         if field and inner is not node and (name := getattr(inner, field)).startswith("__") and not name.endswith("__"):

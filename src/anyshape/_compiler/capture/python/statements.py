@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -56,6 +56,9 @@ class Statements(Expressions):
         pass
 
     def _Return(self, node: ast.Return, frame: Frame) -> Jump:
+        if node in frame.exits:
+            frame.store(*frame.exits[node])
+            return Jump("loop", False)
         return Jump("return", self.evaluate(node.value, frame))
 
     def _Break(self, node: ast.Break, frame: Frame) -> Jump:
@@ -132,19 +135,32 @@ class Statements(Expressions):
     def _If(self, node: ast.If, frame: Frame) -> Jump | None:
         return self.block(node.body if self.condition(node.test, frame) else node.orelse, frame)
 
-    def _turn(self, node: ast.For | ast.While, frame: Frame, broke: str) -> Any:
+    def _turn(self, node: ast.For | ast.While, frame: Frame) -> Any:
         jump = self.block(node.body, frame, _CONTINUE)
         assert jump is not None
         if node.orelse and jump.kind == "loop":
-            frame.store(broke, self.negated(jump.value))
+            frame.store(f"break {node.lineno}", self.negated(jump.value))
         return jump.value if jump.kind == "loop" else jump
 
     def _loop(self, node: ast.For | ast.While, frame: Frame, run: Callable[[Callable[[], Any]], Any]) -> Jump | None:
-        broke = f"broke out of line {node.lineno}"
-        if node.orelse:
-            frame.store(broke, False)
-        jump = run(partial(self._turn, node, frame, broke))
-        return jump or (self.block(node.orelse, frame) if node.orelse and not frame.load(broke) else None)
+        """A region has one way out, so a `return` in the body notes its number and breaks, and is run afterwards."""
+        returns, taken, broke = list(_returns(node.body)), f"return {node.lineno}", f"break {node.lineno}"
+        for name, first in [(taken, 0)] * bool(returns) + [(broke, False)] * bool(node.orelse):
+            frame.store(name, first)
+        outer = frame.exits
+        frame.exits = outer | {statement: (taken, number) for number, statement in enumerate(returns, 1)}
+        try:
+            jump = run(partial(self._turn, node, frame))
+        finally:
+            frame.exits = outer
+
+        def leave() -> Jump | None:
+            for number, statement in enumerate(returns, 1):
+                if frame.load(taken) == number:
+                    return self._statement(statement, frame)
+            return self.block(node.orelse, frame) if node.orelse and not frame.load(broke) else None
+
+        return jump or leave()
 
     def _For(self, node: ast.For, frame: Frame) -> Jump | None:
         items = self.evaluate(node.iter, frame)
@@ -226,6 +242,15 @@ class Statements(Expressions):
             raise
         self.call(manager.__exit__, (None, None, None), {})
         return jump
+
+
+def _returns(nodes: Sequence[ast.stmt]) -> Iterator[ast.Return]:
+    """Those that can be put off until the loop has ended."""
+    for node in nodes:
+        if isinstance(node, ast.Return):
+            yield node
+        elif isinstance(node, ast.If | ast.For | ast.While):
+            yield from _returns([*node.body, *node.orelse])
 
 
 def _is_models(error: BaseException) -> bool:

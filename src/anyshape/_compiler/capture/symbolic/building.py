@@ -36,6 +36,11 @@ class TraceBuilder(Builder):
         self.example, self.guessed = example, guessed
         self._before_check = before_check
         self._contents = Contents()
+        self.made: list[Symbol] = []
+
+    def fresh(self, *args: Any, **kwargs: Any) -> Symbol:
+        self.made.append(super().fresh(*args, **kwargs))
+        return self.made[-1]
 
     @property
     def facts(self) -> Facts:
@@ -113,6 +118,11 @@ class TraceBuilder(Builder):
 
     def checked_index(self, index: Value, length: SizeLike, *, wrap: bool, what: str = "index") -> Value:
         """A run of positions is checked on sizes alone, which lets a position table narrow the bounds."""
+        table = index
+        while isinstance(table.op, ops.Slice | ops.Reshape | ops.Broadcast | ops.Transpose | ops.Gather):
+            table = table.inputs[0]
+        if (ends := _ends(table)) and self.facts.prove((ends[0] >= 0) & (ends[1] < length)):
+            return self.cast(index, DType.i64)
         ends = _ends(index)
         if ends is None or not self.facts.prove((ends[0] >= 0) & (index.type.elements >= 1)):
             return super().checked_index(index, length, wrap=wrap, what=what)

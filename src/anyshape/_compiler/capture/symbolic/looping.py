@@ -15,6 +15,7 @@ from anyshape._compiler.lowering import as_cond
 from anyshape._compiler.sizes import Size, maximum, size
 
 _SHORT = 8
+_MOST_OPEN_TURNS = 16
 
 
 class Looper:
@@ -56,7 +57,7 @@ class Looper:
                     return None
                 continue
             undecided += is_open
-            if undecided > MOST_CASES:
+            if undecided > (_MOST_OPEN_TURNS if count is None else MOST_CASES):
                 raise trace.refuse(
                     "a Python loop may run for any number of turns, and they cannot be compiled as one",
                     "keep only tensors and numbers of fixed type from turn to turn, or write it with torch.while_loop",

@@ -14,14 +14,15 @@ import torch
 
 from anyshape._compiler.capture.symbolic.journal import Contents, containers_of, contents, refill
 from anyshape._compiler.capture.symbolic.numbers import Number, is_number, kind_of, unwrap, wrap
+from anyshape._compiler.capture.symbolic.sequences import Sometimes
 from anyshape._compiler.capture.symbolic.tensors import Cell, Storage, Traced, joined
 from anyshape._compiler.capture.symbolic.trace import Fork, Position, Trace
+from anyshape._compiler.capture.symbolic.trees import NUMBER_TYPES, Kind, rebuilt
 from anyshape._compiler.graph import DType, Graph, Value, ops
 from anyshape._compiler.lowering import Tensor, as_size, graph_dtype, scalar_function
 from anyshape._compiler.sizes import Symbol, lower_bound, size
 
 Plan: TypeAlias = Callable[[], Any]
-NUMBER_TYPES = {bool: DType.bool, int: DType.i64, float: DType.f64}
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
 _DEEPEST = 12
 
@@ -71,11 +72,6 @@ class Arm:
         return frozenset(symbol for node in self.scope.nodes for symbol in node.op.binds)
 
 
-def rebuilt(original: tuple[Any, ...], items: Sequence[Any]) -> Any:
-    kind: Any = type(original)
-    return kind(*items) if hasattr(kind, "_fields") else kind(items)
-
-
 def meta(item: Any) -> Tensor:
     """Something with the dtype and rank of a traced tensor or of a storage."""
     return item.view_of.first if isinstance(item, Traced) else item.held() if isinstance(item, Storage) else item
@@ -116,9 +112,19 @@ class Merger:
             plans = {k: self._pair(*((x, b) if b is ABSENT else (a, x)), depth) for k, x in present.items()}
         elif list(a) == list(b):
             plans = {key: self._pair(a[key], b[key], depth) for key in a}
+        elif type(container) is list and self._trace.journal.birth(container) < self._trace.loop_start:
+            plans = {
+                key: self._pair(a[key], b[key]) if key in a and key in b else self._extra(a, b, key) for key in a | b
+            }
         else:
             raise Unmergeable
         return lambda: {key: plan() for key, plan in plans.items()}
+
+    def _extra(self, a: Contents, b: Contents, index: int) -> Plan:
+        """An item that only one arm has appended, to a list that a compiled loop is filling."""
+        trace, item = self._trace, self._pair(a.get(index, ABSENT), b.get(index, ABSENT))
+        flag = wrap(trace, self._fork.cond if index in a else ~self._fork.cond)
+        return lambda: trace.journal.born(Sometimes(trace, trace.loop, flag=flag, item=item()))
 
     def _cell(self, a: Contents, b: Contents) -> Plan:
         stale = [side["stale"] for side in (a, b) if side["stale"] is not None]
@@ -175,7 +181,7 @@ class Merger:
             items = self._contents(None, *(x if x is ABSENT else dict(enumerate(x)) for x in parts), depth)
             build = (lambda xs: slice(*xs)) if isinstance(first, slice) else (lambda xs: rebuilt(first, xs))
             return lambda: build(list(items().values()))
-        if isinstance(first, str | range | torch.dtype | torch.device) and (alone or a == b):
+        if isinstance(first, str | range | Kind | torch.dtype | torch.device) and (alone or a == b):
             return lambda: first
         if not isinstance(first, Either) and any(map(self._is_old, present)):
             if alone:

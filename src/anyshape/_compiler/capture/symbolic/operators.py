@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from types import FunctionType
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 from anyshape._compiler.capture.symbolic import strides
 from anyshape._compiler.capture.symbolic.numbers import Number, pinned, unwrap, wrap
@@ -18,15 +20,17 @@ from anyshape._compiler.capture.symbolic.queries import QUERIES
 from anyshape._compiler.capture.symbolic.sequences import Run, whole
 from anyshape._compiler.capture.symbolic.stand_ins import stand_in
 from anyshape._compiler.capture.symbolic.tensors import Storage, Traced, View, fresh
-from anyshape._compiler.capture.symbolic.trace import Trace
-from anyshape._compiler.graph import Source, constant_of
+from anyshape._compiler.capture.symbolic.trace import Fork, Trace
+from anyshape._compiler.graph import Rejected, Source, constant_of
 from anyshape._compiler.lowering import Lowered, Tensor, Unsupported, lookup, lower, name_of
+from anyshape._compiler.sizes import evaluate
 
 
 class Operators(TorchFunctionMode):
     """`call_python` traces a function that torch defines in Python. `locate` finds the model's line in native code."""
 
     call_python: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
+    collect: Callable[[Run], Any]
     locate: Callable[[Any], Source | None]
 
     def __init__(self, trace: Trace) -> None:
@@ -86,10 +90,34 @@ class Operators(TorchFunctionMode):
                 return self.apply(func, *args, **kwargs)
             except Unsupported as error:
                 missing = str(error)
+            if needed := self._needed_plain(func, (tuple(args), dict(kwargs))):
+                args, kwargs = _replaced((tuple(args), dict(kwargs)), {id(number): number.pin() for number in needed})
+                return self.apply(func, *args, **kwargs)
             if (known := self._on_constants(func, args, kwargs)) is not None:
                 return known[0]
             self.unsupported[missing, self.trace.b.source] = None
             return stand_in(self, func, args, kwargs)
+
+    def _needed_plain(self, func: Any, given: Any) -> list[Number]:
+        """The symbolic numbers that keep an op from being lowered, found by trying it with plain ones."""
+        numbers = list({id(x): x for x in tree_leaves(given) if isinstance(x, Number)}.values())
+        if not numbers or lookup(func) is None:
+            return []
+        point = self.trace.sample(frozenset().union(*(number.expr.symbols for number in numbers)))
+        for chosen in [*([number] for number in numbers), numbers]:
+            plain = {id(number): evaluate(number.expr, point) for number in chosen}
+            with suppress(Unsupported), self.trace.aside(), self.trace.b.region():
+                args, kwargs = _replaced(given, plain)
+                with suppress(Rejected, Fork):
+                    lower(
+                        self.trace.cx,
+                        func,
+                        self._lowered(args, {}),
+                        {k: self._lowered(x, {}) for k, x in kwargs.items()},
+                    )
+                self.trace.signal = None
+                return chosen
+        return []
 
     def apply(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Lowers one op, and gives its results the memory that they would have in eager."""
@@ -181,14 +209,14 @@ class Operators(TorchFunctionMode):
 
     def _on_constants(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any] | None:
         """PyTorch itself computes an op without a lowering, if it will always have the same result."""
-        leaves, structure = torch.utils._pytree.tree_flatten((tuple(args), dict(kwargs)))
+        leaves, structure = tree_flatten((tuple(args), dict(kwargs)))
         known = [self.concrete(x) if isinstance(x, Traced) or id(x) in self.written else x for x in leaves]
         if any(isinstance(x, Number | Run) or (y is None and x is not None) for x, y in zip(leaves, known)):
             return None
         if ((name := bare_name(func)).endswith("_") and not name.endswith("__")) or name == "__setitem__":
             return None
         state = torch.get_rng_state()
-        given, named = torch.utils._pytree.tree_unflatten(list(map(pinned, known)), structure)
+        given, named = tree_unflatten(list(map(pinned, known)), structure)
         result = func(*given, **named)
         return (result,) if torch.equal(state, torch.get_rng_state()) else None
 
@@ -213,6 +241,10 @@ def _python_body(func: Any) -> Any:
         name = func._name if isinstance(func, torch._ops.OpOverload) else func._qualified_op_name
         return getattr(torch._library.custom_ops.OPDEFS.get(name), "_init_fn", None)
     return func if isinstance(func, FunctionType) else None
+
+
+def _replaced(tree: Any, by_id: Mapping[int, Any]) -> Any:
+    return tree_map(lambda leaf: by_id.get(id(leaf), leaf), tree)
 
 
 def _named(func: Any, result: Any) -> Any:

@@ -93,6 +93,21 @@ def _is_contiguous(ops: Operators, func: Any, x: torch.Tensor, memory_format: An
     return memory_format == torch.contiguous_format and strides.is_dense(view.first.shape, view.strides)
 
 
+@_answers("as_strided")
+def _as_strided(ops: Operators, func: Any, input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """It reads the memory under a tensor, so it is applied to the whole of that."""
+    view = root = ops.lift(input).view_of
+    while root.parent is not None:
+        root = root.parent
+    if root.storage.is_part or root.storage.fork or not strides.is_dense(root.first.shape, root.strides):
+        raise ops.trace.refuse("as_strided reads memory whose layout is not known", "call .contiguous() first")
+    if view is root:
+        return QUERIES
+    if view.first.elements != root.first.elements and len(args) < 3 and "storage_offset" not in kwargs:
+        raise ops.trace.refuse("as_strided is applied to a part of a tensor", "call .clone() first")
+    return ops.call(func, (Traced(root), *args), kwargs)
+
+
 @_answers("__bool__, is_nonzero")
 def _bool(ops: Operators, func: Any, x: torch.Tensor) -> bool:
     return bool(ops.call(torch.Tensor.item, (x,), {}))
@@ -193,40 +208,51 @@ def _tolist(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     return run_of(ops.trace, shape[0], lambda index: copy[index].tolist(), list)
 
 
-def _stacked(items: list[Any]) -> Any:
-    """The tensors of a list that a compiled loop has appended to, on a new first axis."""
-    for item in items:
-        if isinstance(item, Splice) and item.stacked is None:
-            raise item.unroll()
-    parts = [item.stacked if isinstance(item, Splice) else item.unsqueeze(0) for item in items]
-    joined = torch.cat(parts)
-    joined.view_of.storage.trace.b.require(as_size(unwrap(joined.shape[0])) > 0, "expected a non-empty list of tensors")
-    return joined
+def _spliced(ops: Operators, items: Any) -> list[Any] | None:
+    """A sequence of unknown length as a list that holds a `Splice`."""
+    items = ops.collect(items) if isinstance(items, Run) else items
+    return items if splice_in(items) else None
+
+
+def _require_some(ops: Operators, items: list[Any]) -> None:
+    length = as_size(unwrap(sum(item.count if isinstance(item, Splice) else 1 for item in items)))
+    ops.trace.b.require(length > 0, "expected a non-empty list of tensors")
 
 
 @_answers("stack")
 def _stack(ops: Operators, func: Any, tensors: Any, dim: Any = 0, **kwargs: Any) -> Any:
-    if splice_in(tensors) is None or kwargs.keys() - {"axis"}:
+    if kwargs.keys() - {"axis"} or (items := _spliced(ops, tensors)) is None:
         return QUERIES
-    return _stacked(tensors).movedim(0, kwargs.get("axis", dim)).contiguous()
+    parts = [item.stacked() if isinstance(item, Splice) else item.unsqueeze(0) for item in items]
+    _require_some(ops, items)
+    return torch.cat(parts).movedim(0, kwargs.get("axis", dim)).contiguous()
 
 
 @_answers("cat, concat, concatenate")
 def _cat(ops: Operators, func: Any, tensors: Any, dim: Any = 0, **kwargs: Any) -> Any:
-    if splice_in(tensors) is None or kwargs.keys() - {"axis"}:
+    if kwargs.keys() - {"axis"} or (items := _spliced(ops, tensors)) is None:
         return QUERIES
-    dim, parts = pinned(kwargs.get("axis", dim)), []
-    total = sum(
-        (item.run.length if isinstance(item, Splice) and item.run is not None else 1 for item in tensors), size(0)
-    )
-    ops.trace.b.require(total > 0, "expected a non-empty list of tensors")
-    for item in tensors:
-        if isinstance(item, Splice) and item.joined and item.joined[0] == dim % item.joined[1].ndim:
-            item = item.joined[1]
-        elif isinstance(item, Splice):
-            if item.stacked is None:
-                raise item.unroll()
-            axis = dim % (item.stacked.ndim - 1)
-            item = item.stacked.movedim(0, axis).flatten(axis, axis + 1)
-        parts.append(item)
+    dim = pinned(kwargs.get("axis", dim))
+
+    def part(splice: Splice) -> Any:
+        if splice.axis is not None and splice.axis == dim % splice.stacks[0].ndim:
+            return splice.stacks[0]
+        axis = dim % (splice.stacked().ndim - 1)
+        return splice.stacked().movedim(0, axis).flatten(axis, axis + 1)
+
+    parts = [part(item) if isinstance(item, Splice) else item for item in items]
+    _require_some(ops, items)
     return torch.cat(parts, dim)
+
+
+@_answers("tensor, as_tensor")
+def _tensor(ops: Operators, func: Any, data: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    if (items := _spliced(ops, data)) is None:
+        return QUERIES
+
+    def part(splice: Splice) -> Any:
+        rows = splice.stacked()
+        is_float = splice.form.rank is None and rows.dtype == torch.float64
+        return rows.to(dtype or (torch.get_default_dtype() if is_float else rows.dtype))
+
+    return torch.cat([part(item) if isinstance(item, Splice) else func([item], dtype=dtype) for item in items])

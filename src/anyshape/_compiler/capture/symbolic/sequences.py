@@ -8,6 +8,7 @@ from typing import Any
 
 from anyshape._compiler.capture.symbolic.numbers import apply, pinned, unwrap, wrap
 from anyshape._compiler.capture.symbolic.trace import MOST_CASES, Retrace, Trace, describe
+from anyshape._compiler.capture.symbolic.trees import Kind, mapped
 from anyshape._compiler.lowering import as_size
 from anyshape._compiler.recipes import clamp_slice, wrap_position
 from anyshape._compiler.sizes import Size, ceil_div, maximum
@@ -89,37 +90,63 @@ def span(trace: Trace, *args: Any) -> Any:
     return run_of(trace, count, lambda index: start + index * step, range)
 
 
-@dataclass
+@dataclass(eq=False)
 class Splice:
-    """Stands in a list for all that a compiled loop appended to it.
+    """Stands in a list for the `count` items that a compiled loop has appended to it, each of one `form`.
 
-    Tensors of one shape are `stacked` on a first axis, and those that differ along one axis are `joined` along it.
-    A use of the list that cannot take this has the loop unrolled instead.
+    `stacks` has a tensor for each leaf, with the items on a new first axis, or else joined along `axis`. Inside a
+    counted loop there are none. A use of the list that cannot take this has the loop traced in another way.
     """
 
     trace: Trace
     loop: Hashable
-    run: Run | None = None
-    stacked: Any = None
-    joined: tuple[int, Any] | None = None
+    form: Any = None
+    count: Any = None
+    stacks: tuple[Any, ...] = ()
+    axis: int | None = None
+
+    def unroll(self) -> BaseException:
+        return self.trace.send(Retrace({self.loop if self.stacks else (self.loop, Splice): UNROLLED}))
+
+    def stacked(self) -> Any:
+        if not isinstance(self.form, Kind) or self.axis is not None:
+            raise self.unroll()
+        return self.stacks[0]
+
+    def run(self) -> Run:
+        def item(index: Any) -> Any:
+            if self.axis is not None:
+                raise self.unroll()
+            rows = (stack[index] for stack in self.stacks)
+            return mapped(self.form, lambda kind: next(rows).item() if kind.rank is None else next(rows))
+
+        if not self.stacks:
+            raise self.unroll()
+        return Run(self.trace, as_size(unwrap(self.count)), item, list)
+
+
+@dataclass(eq=False)
+class Sometimes(Splice):
+    """An `item` that a turn of a compiled loop has appended only if `flag` holds."""
+
+    flag: Any = None
+    item: Any = None
 
     def unroll(self) -> BaseException:
         return self.trace.send(Retrace({self.loop: UNROLLED}))
 
 
 def splice_in(value: Any) -> Splice | None:
-    return next((item for item in value if type(item) is Splice), None) if type(value) is list else None
+    return next((item for item in value if isinstance(item, Splice)), None) if type(value) is list else None
 
 
 def whole(value: Any) -> Any:
     """A list that holds a `Splice` as a `Run`. Anything else is given back."""
     if (splice := splice_in(value)) is None:
         return value
-    if splice.run is None:
-        raise splice.unroll()
     if len(value) == 1:
-        return splice.run
-    parts = [item.run if isinstance(item, Splice) else [item] for item in value]
+        return splice.run()
+    parts = [item.run() if isinstance(item, Splice) else [item] for item in value]
     lengths: list[Any] = [wrap(splice.trace, part.length) if isinstance(part, Run) else 1 for part in parts]
 
     def item(index: Any) -> Any:

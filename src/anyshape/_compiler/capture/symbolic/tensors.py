@@ -31,6 +31,7 @@ class Storage:
         self.cell = Cell(value=value, stale=None, owner=self)
         self.sources: frozenset[Storage] = frozenset()
         self.fork: Fork | Retrace | None = None
+        self.is_part = real is not None and is_part(real)
         if real is None:
             trace.journal.born(self.cell)
 
@@ -127,6 +128,12 @@ class Traced(torch.Tensor):
 
     def __format__(self, spec: str) -> str:
         return repr(self)
+
+
+def is_part(real: torch.Tensor) -> bool:
+    """Whether the memory under a tensor holds other things than its elements in order."""
+    with torch._C.DisableTorchFunction():
+        return real.layout != torch.strided or not real.is_contiguous() or real.storage_offset() > 0
 
 
 def joined(trace: Trace, value: Tensor, origins: Iterable[Traced], undo: Fork | Retrace) -> Traced:

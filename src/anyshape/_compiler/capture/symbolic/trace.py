@@ -83,6 +83,8 @@ class Trace:
         self.signal: BaseException | None = None  # kept here too, since native code may swallow what is raised
         self.handlers: list[tuple[type[BaseException], ...]] = []
         self.maybe_shared: list[Any] = self.journal.born([])
+        self.loop_start = 0  # when the present turn of a compiled loop began
+        self.loop: Hashable = None
         self.quoted: list[Any] = []
         self._forks = self._work = 0
 

@@ -1,0 +1,99 @@
+"""Torch's higher-order functions as the plain Python that they stand for. This file is interpreted like a model's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._higher_order_ops.associative_scan import associative_scan as torch_associative_scan
+from torch._higher_order_ops.map import map as torch_map
+from torch._higher_order_ops.scan import scan as torch_scan
+
+
+def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+    if pred:
+        return true_fn(*operands)
+    return false_fn(*operands)
+
+
+def while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
+    carried = tuple(carried_inputs)
+    while cond_fn(*carried):
+        after = body_fn(*carried)
+        carried = tuple(after) if isinstance(after, tuple | list) else (after,)
+    return carried
+
+
+def scan(combine_fn: Any, init: Any, xs: Any, *, dim: int = 0, reverse: bool = False) -> Any:
+    xs = _each(lambda x: x.movedim(dim, 0).flip(0) if reverse else x.movedim(dim, 0), xs)
+    carry, rows = init, []
+    for index in range(_length(xs)):
+        carry, row = combine_fn(carry, _row(xs, index))
+        rows.append(row)
+    return carry, _each(lambda y: (y.flip(0) if reverse else y).movedim(0, dim if dim < y.ndim else 0), _stacked(rows))
+
+
+def associative_scan(combine_fn: Any, xs: Any, dim: int, reverse: bool = False, combine_mode: str = "") -> Any:
+    xs = _each(lambda x: x.movedim(dim, 0).flip(0) if reverse else x.movedim(dim, 0), xs)
+    rows = [total := _row(xs, 0)]
+    for index in range(1, _length(xs)):
+        total = combine_fn(total, _row(xs, index))
+        rows.append(total)
+    return _each(lambda y: (y.flip(0) if reverse else y).movedim(0, dim), _stacked(rows))
+
+
+def map_rows(f: Any, xs: Any, *args: Any) -> Any:
+    return _stacked([f(_row(xs, index), *args) for index in range(_length(xs))])
+
+
+def vmap(func: Any, in_dims: Any = 0, out_dims: Any = 0, randomness: str = "", *, chunk_size: Any = None) -> Any:
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        dims = in_dims if isinstance(in_dims, tuple) else (in_dims,) * len(args)
+        moved = [arg if dim is None else _moved(arg, dim, 0) for arg, dim in zip(args, dims)]
+        rows = [
+            func(*[arg if dim is None else _row(arg, index) for arg, dim in zip(moved, dims)], **kwargs)
+            for index in range(_length([arg for arg, dim in zip(moved, dims) if dim is not None]))
+        ]
+        if isinstance(out_dims, tuple):
+            return tuple(_moved(part, 0, dim) for part, dim in zip(_stacked(rows), out_dims))
+        return _moved(_stacked(rows), 0, out_dims)
+
+    return mapped
+
+
+def _each(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _each(function, item) for key, item in tree.items()}
+    return type(tree)([_each(function, item) for item in tree]) if isinstance(tree, tuple | list) else function(tree)
+
+
+def _moved(tree: Any, source: int, destination: int) -> Any:
+    return _each(lambda x: x.movedim(source, destination), tree)
+
+
+def _row(tree: Any, index: int) -> Any:
+    return _each(lambda x: x[index], tree)
+
+
+def _length(tree: Any) -> int:
+    while not isinstance(tree, torch.Tensor):
+        tree = next(iter(tree.values())) if isinstance(tree, dict) else tree[0]
+    return len(tree)
+
+
+def _stacked(rows: list[Any]) -> Any:
+    like = rows[0]
+    if isinstance(like, tuple | list):
+        return type(like)([_stacked([row[place] for row in rows]) for place in range(len(like))])
+    return torch.stack(rows)
+
+
+PLAIN_FORMS: dict[Any, Any] = {
+    torch.cond: cond,
+    torch.while_loop: while_loop,
+    torch.vmap: vmap,
+    torch_scan: scan,
+    torch_associative_scan: associative_scan,
+    torch_map: map_rows,
+}

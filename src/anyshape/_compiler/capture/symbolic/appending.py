@@ -1,0 +1,107 @@
+"""Lists that a compiled loop appends to. Their items are kept as one tensor for each leaf, which grows every turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from anyshape._compiler.capture.symbolic.numbers import unwrap, wrap
+from anyshape._compiler.capture.symbolic.operators import Operators
+from anyshape._compiler.capture.symbolic.sequences import Sometimes, Splice
+from anyshape._compiler.capture.symbolic.tensors import Traced
+from anyshape._compiler.capture.symbolic.trees import Kind, form_of, leaves_of, value_of
+from anyshape._compiler.graph import DType, TensorType, Value, ops
+from anyshape._compiler.lowering import Tensor, as_cond
+from anyshape._compiler.sizes import Symbol, size
+
+
+class Irregular(Exception):  # noqa: N818
+    """The items do not fit one tensor."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The items' form, and the type of each leaf. A lone tensor may differ along one `axis`, which is 0 in its type."""
+
+    form: Any
+    types: tuple[TensorType, ...]
+    axis: int | None
+
+
+@dataclass
+class Appended:
+    ops: Operators
+    container: list[Any] = field(repr=False)
+    layout: Layout
+
+    def empty(self) -> list[Value]:
+        """The count, and then the tensors."""
+        b, is_stacked = self.ops.trace.b, self.layout.axis is None
+        return [
+            b.constant(0, DType.i64),
+            *(b.full([0] * is_stacked + [*x.shape], 0, x.dtype) for x in self.layout.types),
+        ]
+
+    def extended(self, held: Sequence[Value], items: Sequence[Any]) -> list[Value]:
+        b, held = self.ops.trace.b, list(held)
+        for count, *tensors in map(self._block, items):
+            held = [
+                b.map("add", held[0], count),
+                *(b.concat(pair, self.layout.axis or 0) for pair in zip(held[1:], tensors)),
+            ]
+        return held
+
+    def _block(self, item: Any) -> Sequence[Value]:
+        b, layout = self.ops.trace.b, self.layout
+        if isinstance(item, Sometimes):
+            return b.conditional(as_cond(unwrap(item.flag)), lambda: self._block(item.item), self.empty)
+        if isinstance(item, Splice):
+            count, tensors = unwrap(item.count), [self.ops.read(stack).value for stack in item.stacks]
+        else:
+            count, tensors = 1, [value_of(self.ops, leaf) for leaf in leaves_of(item)]
+            tensors = [b.unsqueeze(x, 0) for x in tensors] if layout.axis is None else tensors
+        if isinstance(item, Splice) and item.axis is None and layout.axis is not None:
+            raise Irregular
+        return [b.scalar(count, DType.i64), *tensors]
+
+    def splice(self, loop: Hashable, held: Sequence[Value], make: Callable[[Tensor], Traced]) -> Splice:
+        trace, layout = self.ops.trace, self.layout
+        count = held[1].shape[0] if layout.axis is None else trace.b.item(held[0])
+        kinds: list[Kind] = leaves_of(layout.form)
+        stacks = tuple(make(Tensor(trace.b, value, kind.dtype)) for value, kind in zip(held[1:], kinds, strict=True))
+        return trace.journal.born(Splice(trace, loop, layout.form, wrap(trace, count), stacks, layout.axis))  # type: ignore[no-any-return]
+
+
+def layout_of(operators: Operators, items: Sequence[Any], inner: Set[Symbol]) -> Layout:
+    """`inner` has the symbols that change from turn to turn."""
+    layouts = [_layout(operators, item, inner) for item in items]
+    if any(layout != layouts[0] for layout in layouts):
+        raise Irregular
+    return layouts[0]
+
+
+def _layout(operators: Operators, item: Any, inner: Set[Symbol]) -> Layout:
+    b = operators.trace.b
+    if isinstance(item, Sometimes):
+        with b.region(as_cond(unwrap(item.flag))):
+            return _layout(operators, item.item, inner)
+    if isinstance(item, Splice):
+        values = [operators.read(stack).value for stack in item.stacks]
+        form, types = item.form, [TensorType(x.dtype, x.shape[item.axis is None :]) for x in values]
+    else:
+        form, types = form_of(operators, item), [value_of(operators, leaf).type for leaf in leaves_of(item)]
+    varying = [axis for type in types for axis, dim in enumerate(type.shape) if dim.symbols & inner]
+    if form is None or not types or len(varying) > isinstance(form, Kind):
+        raise Irregular
+    if varying:
+        types = [TensorType(types[0].dtype, ops.with_dim(types[0].shape, varying[0], size(0)))]
+    return Layout(form, tuple(types), varying[0] if varying else None)
+
+
+def tensors_in(item: Any) -> list[torch.Tensor]:
+    if isinstance(item, Splice):
+        return tensors_in(item.item) if isinstance(item, Sometimes) else list(item.stacks)
+    return [leaf for leaf in leaves_of(item) if isinstance(leaf, torch.Tensor)]

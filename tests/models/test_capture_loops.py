@@ -1,0 +1,308 @@
+"""Python loops whose number of turns depends on a size or on data."""
+
+import pytest
+import torch
+from torch import nn
+from torch._higher_order_ops.scan import scan
+
+from anyshape import CompileError
+from anyshape._compiler.graph import For, While
+from models.evaluated import check, count, rows, traced
+
+CELL = nn.LSTMCell(3, 4)
+
+
+def recurrence(x):
+    state, outputs = x.new_zeros(3), []
+    for t in range(x.size(0)):
+        state = (state * 0.5 + x[t]).tanh()
+        outputs.append(state)
+    return torch.stack(outputs, dim=1), state, outputs[-1], len(outputs)
+
+
+def state_starts_as_none(x):
+    state, outputs = None, []
+    for row in x:
+        state = CELL(row[None], state)
+        outputs += [state[0]]
+    return torch.cat(outputs), state[1]
+
+
+def total_starts_as_number(x):
+    total = 0
+    for place, row in enumerate(x.unbind(0)):
+        total = total + row * place
+    return total / len(x)
+
+
+def writes_rows(x):
+    out = torch.zeros_like(x)
+    out[0] = x[0]
+    for t in range(1, len(x)):
+        out[t] = out[t - 1] * 0.9 + x[t]
+    return out
+
+
+def accumulates_in_place(x):
+    total = torch.zeros(3)
+    for row in x:
+        total += row
+        total.mul_(0.5)
+    return total
+
+
+def grows_by_concatenation(x):
+    out = x[:0]
+    for t in reversed(range(len(x))):
+        out = torch.cat([out, x[t : t + 1] * t])
+    return out
+
+
+def comprehension(x):
+    return torch.stack([x[: t + 1].mean(0) for t in range(len(x))]), sum(a * b for a, b in zip(x, x.flip(0)))
+
+
+def chunks(x):
+    by_slice = [x[start : start + 4].softmax(0) for start in range(0, len(x), 4)]
+    return torch.cat(by_slice), torch.cat([piece - piece.mean() for piece in x.split(3)], dim=0)
+
+
+def nested(x):
+    out = x.new_zeros(len(x), len(x))
+    for i in range(min(len(x), 6)):
+        for j in range(i):
+            out[i, j] = x[i] @ x[j]
+    return out
+
+
+def branch_inside(x):
+    total, positives = x[0] * 0, 0
+    for t in range(len(x)):
+        if t == 0:
+            continue
+        if x[t, 0] > 0:
+            total, positives = total + x[t], positives + 1
+    return total, positives
+
+
+def breaks_on_data(x):
+    found = -1
+    for t in range(len(x)):
+        if x[t, 0] > 0.5:
+            found = t
+            break
+    else:
+        x = -x
+    return x, found
+
+
+def variable_used_after(x):
+    for t in range(len(x)):
+        y = x[t] * 2
+    return y + t
+
+
+def halves_until_small(x):
+    steps = 0
+    while x.abs().max() > 0.1:
+        x, steps = x / 2, steps + 1
+    return x, steps
+
+
+def pools_until_short(x):
+    while x.shape[0] > 2:
+        x = x[: len(x) // 2 * 2].reshape(-1, 2, 3).mean(1)
+    return x
+
+
+def forever_with_break(x):
+    guess = x.abs() + 1
+    while True:
+        guess = (guess + x.abs() / guess) / 2
+        if (guess * guess - x.abs()).abs().max() < 1e-2:
+            break
+    return guess
+
+
+def long_range_with_break(x):
+    for _ in range(1000):
+        x = x * 0.7
+        if x.norm() < 0.5:
+            break
+    return x
+
+
+def greedy_suppression(x):
+    order, kept = x[:, 0].argsort(descending=True), []
+    while order.numel() > 0:
+        best = order[0]
+        kept.append(best.item())
+        order = order[1:][(x[order[1:], 1] - x[best, 1]).abs() > 0.5]
+    return torch.tensor(kept)
+
+
+def count_from_data(x):
+    for _ in range(int((x > 0).sum()) % 5):
+        x = x.roll(1, 0) + 1
+    return x
+
+
+def list_from_data(x):
+    lengths = ((x[:, 0] > 0) + 1).tolist()
+    return torch.stack([x[t, :length].sum() for t, length in enumerate(lengths)]), max(lengths), sum(lengths)
+
+
+def appends_pairs(x):
+    pairs = [(row.sum(), row * 2) for row in x]
+    return torch.stack([second * first for first, second in pairs])
+
+
+def appends_some(x):
+    kept = [x[0]]
+    for row in x:
+        if row[0] > 0:
+            kept.append(row)
+    return torch.stack(kept)
+
+
+def reads_its_list(x):
+    outputs = [x[0]]
+    for t in range(1, len(x)):
+        outputs.append(outputs[-1] * 0.5 + x[t])
+    return torch.stack(outputs)
+
+
+def backwards(x):
+    state, outputs = x[0] * 0, []
+    for t in range(len(x) - 1, -1, -1):
+        state = state * 0.5 + x[t]
+        outputs.append(state)
+    return torch.stack(outputs[::-1])
+
+
+def returns_from_inside(x):
+    for t in range(len(x)):
+        if x[t, 0] > 1:
+            return x[t]
+    return x.sum(0)
+
+
+def returns_when_settled(x):
+    while True:
+        smaller = x * 0.5
+        if smaller.abs().max() < 0.1:
+            return smaller + x
+        x = smaller
+
+
+def nested_loops_fill_one_list(x):
+    sums = []
+    for i in range(min(len(x), 5)):
+        sums.append(x[i])
+        for j in range(i):
+            if x[j, 0] > 0:
+                sums.append(x[i] + x[j])
+    return torch.stack(sums), len(sums)
+
+
+def mapped(x):
+    return torch.vmap(lambda row, other: row.outer(other), in_dims=(0, None))(x, x[0])
+
+
+def scanned(x):
+    return scan(lambda carry, row: (carry * 0.5 + row, carry.sum()), torch.zeros(3), x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        recurrence,
+        state_starts_as_none,
+        total_starts_as_number,
+        writes_rows,
+        accumulates_in_place,
+        grows_by_concatenation,
+        comprehension,
+        chunks,
+        nested,
+        branch_inside,
+        breaks_on_data,
+        variable_used_after,
+        halves_until_small,
+        pools_until_short,
+        forever_with_break,
+        long_range_with_break,
+        greedy_suppression,
+        count_from_data,
+        list_from_data,
+        appends_pairs,
+        appends_some,
+        reads_its_list,
+        backwards,
+        returns_from_inside,
+        returns_when_settled,
+        nested_loops_fill_one_list,
+        mapped,
+        pytest.param(scanned, marks=pytest.mark.slow),
+    ],
+)
+def test_loop_becomes_a_region(function):
+    compiled = check(function, rows(5, 1, 2, 3, 4, 9, 70), ["n 3"])
+    assert count(compiled, For | While)
+
+
+def returns_a_list(x):
+    return [row * 2 for row in x]
+
+
+def inserts_in_front(x):
+    outputs = []
+    for row in x:
+        outputs.insert(0, row)
+    return torch.stack(outputs)
+
+
+def rank_grows(x):
+    for _ in range(len(x) % 3):
+        x = x[None]
+    return x
+
+
+def keeps_a_view_of_what_it_writes(x):
+    state, outputs = torch.zeros(3), []
+    for row in x:
+        state += row
+        outputs.append(state)
+    return torch.stack(outputs)
+
+
+def sorts_numbers(x):
+    return x * sorted(x[:3, 0].tolist())[0]
+
+
+@pytest.mark.parametrize(
+    "function", [returns_a_list, inserts_in_front, rank_grows, keeps_a_view_of_what_it_writes, sorts_numbers]
+)
+def test_other_loops_cover_a_short_range(function):
+    check(function, rows(5, 1, 2, 3, 4, 9), ["n 3"], {"n": (1, 9)})
+
+
+def test_loop_may_have_no_turns():
+    check(accumulates_in_place, rows(2, 0, 1), ["n 3"], {"n": (0, None)})
+    check(grows_by_concatenation, rows(2, 0, 1), ["n 3"], {"n": (0, None)})
+    check(total_starts_as_number, rows(2, 1), ["n 3"], {"n": (0, None)})
+
+
+def test_other_loops_over_a_long_range_are_refused():
+    with pytest.raises(CompileError, match=r"(?s)test_capture_loops.py:\d+: for row in x:.*give bounds"):
+        traced(inserts_in_front, (torch.randn(4, 3),), ["n 3"], {"n": (1, 1000)})
+
+
+def test_endless_change_of_rank_is_refused():
+    def model(x):
+        while x.sum() < 100:
+            x = x[None].abs() * 2
+        return x
+
+    with pytest.raises(CompileError, match=r"while x.sum\(\) < 100"):
+        traced(model, (torch.ones(4, 3),), ["n 3"])
