@@ -31,6 +31,8 @@ _COMPILE_FLAGS = (
     "-fdata-sections",
     "-Werror=implicit-function-declaration",
 )
+# Checking every copy of an inlined and unrolled tile would take minutes to compile, and find nothing more.
+_SANITIZER_FLAGS = ("-fno-sanitize-recover=all", "-g", "-O0", "-Dalways_inline=unused")
 _LINK_FLAGS = ("--gc-sections", "--build-id=none", "-znoexecstack")
 _NO_IMPORTS = "--no-undefined"
 
@@ -86,7 +88,7 @@ def _system_compiler(command: str, target: Target, sanitizers: str) -> Compiler:
     elif not run_tool([*words, "-dumpmachine"]).startswith(target.machine):
         raise CompileError(f"ANYSHAPE_CC='{command}' on {platform.machine()} does not build for target '{target.name}'")
     # A sanitizer's calls stay undefined, and the process that loads the code supplies them.
-    checks = (f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-g") if sanitizers else ()
+    checks = (f"-fsanitize={sanitizers}", *_SANITIZER_FLAGS) if sanitizers else ()
     link_flags = _LINK_FLAGS if sanitizers else (*_LINK_FLAGS, _NO_IMPORTS)
     return Compiler(
         version=version,

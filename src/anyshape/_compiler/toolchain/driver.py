@@ -1,12 +1,15 @@
 """Compiles and links, keeping the objects of the fixed library sources in a cache on disk."""
 
+import fcntl
 import hashlib
+import io
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from anyshape import _native
 from anyshape._compiler.toolchain.compilers import Compiler, find_compiler, run_tool
@@ -47,12 +50,18 @@ def _compile_file(compiler: Compiler, source: Path, flags: list[str], headers: b
     command = [*compiler.compile, *flags]
     key = hashlib.sha256(repr((compiler.version, command)).encode() + headers + source.read_bytes()).hexdigest()
     output = scratch / f"{source.stem}-{key[:32]}.o"
-    cached = _read_cache(output.name)
-    if cached is None:
+    # An entry starts with its own digest, so one that is damaged or half written counts as missing.
+    with _locked_entry(output.name) as entry:
+        digest, data = entry.read(32), entry.read()
+        if hashlib.sha256(data).digest() == digest:
+            output.write_bytes(data)
+            return output
         run_tool([*command, "-c", str(source), "-o", str(output)])
-        _write_cache(output.name, output.read_bytes())
-    else:
-        output.write_bytes(cached)
+        data = output.read_bytes()
+        with suppress(OSError):
+            entry.seek(0)
+            entry.write(hashlib.sha256(data).digest() + data)
+            entry.truncate()
     return output
 
 
@@ -69,17 +78,18 @@ def cache_folder(kind: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "anyshape" / kind
 
 
-def _read_cache(name: str) -> bytes | None:
-    """An entry starts with its own digest, so one that is damaged or still being written counts as missing."""
-    try:
-        entry = (cache_folder("objects") / name).read_bytes()
-    except (OSError, RuntimeError):
-        return None
-    digest, data = entry[:32], entry[32:]
-    return data if hashlib.sha256(data).digest() == digest else None
-
-
-def _write_cache(name: str, data: bytes) -> None:
-    with suppress(OSError, RuntimeError):  # without a writable cache, or a home for it, builds are only slower
-        cache_folder("objects").mkdir(parents=True, exist_ok=True)
-        (cache_folder("objects") / name).write_bytes(hashlib.sha256(data).digest() + data)
+@contextmanager
+def _locked_entry(name: str) -> Iterator[BinaryIO]:
+    """Processes that need the same object wait for the first. Without a writable cache, builds are only slower."""
+    with ExitStack() as stack:
+        entry: BinaryIO
+        try:
+            path = cache_folder("objects") / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+            entry = stack.enter_context(path.open("r+b", buffering=0))
+            fcntl.flock(entry, fcntl.LOCK_EX)
+            stack.callback(fcntl.flock, entry, fcntl.LOCK_UN)  # closing would not unlock it if a fork shares it
+        except (OSError, RuntimeError):
+            entry = io.BytesIO()
+        yield entry
