@@ -22,7 +22,7 @@ from lowering.op_samples import Outcome, check_entry, entries  # noqa: E402
 PAGE = ROOT / "docs" / "torch-ops.md"
 MARKER = "<!-- scripts/torch_ops.py writes the rest of this page -->"
 FAMILIES = ("nn.functional", "linalg", "special", "fft", "masked", "signal.windows")
-SECONDS_PER_ENTRY = 600
+SECONDS_PER_ENTRY = 120
 
 
 def in_own_process(name, *options):
@@ -43,11 +43,10 @@ def in_own_process(name, *options):
 def table(statuses, most):
     counts = Counter(statuses.values())
     chosen = "all of its samples" if most is None else f"up to {most} of its samples, evenly spread,"
+    version = torch.__version__.partition("+")[0]
     lines = [
-        f"**{counts['pass']} of the {len(statuses)} entries** that take float32 on a CPU pass with torch "
-        f"{torch.__version__.partition('+')[0]}.",
-        f"{counts['refused']} are refused with an error, {counts['wrong']} give a wrong result and "
-        f"{counts['crashed']} crash.",
+        f"With torch {version}, **{counts['pass']} of the {len(statuses)} entries** that take float32 on a CPU pass.",
+        f"Refused with an error: {counts['refused']}. Wrong: {counts['wrong']}. Crashed: {counts['crashed']}.",
         f"An entry passes if {chosen} match eager.",
         "",
         "| Module | Pass | Do not pass |",
@@ -77,6 +76,7 @@ def main():
     options = parser.parse_args()
     dtype = getattr(torch, options.dtype)
     supported = [name for name, entry in entries().items() if dtype in entry.supported_dtypes("cpu")]
+    supported = [name for name in supported if not name.startswith("jiterator")]  # listed, but they need a GPU
     logged = options.log.read_text().splitlines() if options.log and options.log.exists() else []
     statuses = {record["name"]: record["status"] for record in map(json.loads, logged)}
 

@@ -11,7 +11,8 @@ from torch.utils._pytree import tree_leaves
 
 import anyshape
 from anyshape._compiler.capture import capture
-from anyshape._compiler.graph import evaluate_program
+from anyshape._compiler.graph import If
+from lowering.graph_model import graph_model, is_half
 
 _SAMPLES_PER_MODEL = 6
 
@@ -41,11 +42,26 @@ def check_entry(name, dtype=torch.float32, most=None, native=True):
         samples = list(entry.sample_inputs("cpu", dtype))
         if most is not None and len(samples) > most:
             samples = [samples[round(place)] for place in np.linspace(0, len(samples) - 1, most)]
-        together = _SAMPLES_PER_MODEL if native else 1
-        for start in range(0, len(samples), together):
-            if (outcome := _check(entry, samples[start : start + together], native)).status != "pass":
-                return outcome
+        try:
+            for group in _groups(entry, samples) if native else ([sample] for sample in samples):
+                _check(*_as_model(entry, group), "empty" in name, anyshape.compile if native else graph_model)
+        except anyshape.Error as error:
+            return Outcome("refused", str(error))
+        except AssertionError as error:
+            return Outcome("wrong", str(error))
     return Outcome("pass")
+
+
+def _groups(entry, samples):
+    """Samples share a model, to save the C compiler's time, unless they branch: their paths would multiply."""
+    plain = []
+    for sample in samples:
+        model, example = _as_model(entry, [sample])
+        if any(isinstance(node.op, If) for node in capture(model, tuple(map(_copy, example))).program.graph.walk()):
+            yield [sample]
+        else:
+            plain.append(sample)
+    yield from (plain[start : start + _SAMPLES_PER_MODEL] for start in range(0, len(plain), _SAMPLES_PER_MODEL))
 
 
 def _call(op, *args, **kwargs):
@@ -63,31 +79,25 @@ def _with_tensors(item, tensors):
     return item
 
 
-def _check(entry, samples, native):
+def _as_model(entry, samples):
     calls = [((sample.input, *sample.args), sample.kwargs) for sample in samples]
-    example = [leaf for leaf in tree_leaves(calls) if isinstance(leaf, torch.Tensor)]
 
     def model(*tensors):
         return [entry.op(*args, **kwargs) for args, kwargs in _with_tensors(calls, list(tensors))]
 
+    return model, [leaf for leaf in tree_leaves(calls) if isinstance(leaf, torch.Tensor)]
+
+
+def _check(model, example, is_unset, compile):
     def eager(seed):
         torch.manual_seed(seed)
         return tree_leaves(model(*map(_copy, example)))
 
-    try:
-        wanted, again = eager(1), eager(2)
-    except (RuntimeError, AssertionError) as error:
-        return Outcome("refused", f"eager fails: {error}")
-    try:
-        got = (_run_native if native else _run_graph)(model, example, wanted)
-    except anyshape.Error as error:
-        return Outcome("refused", str(error))
-    try:
-        for ours, theirs, other in zip(got, wanted, again, strict=True):
-            _compare(ours, theirs, is_settled="empty" not in entry.name and _same(theirs, other))
-    except (AssertionError, ValueError) as error:
-        return Outcome("wrong", str(error))
-    return Outcome("pass")
+    got = tree_leaves(compile(model, tuple(map(_copy, example)))(*map(_copy, example)))
+    wanted, again = eager(1), eager(2)
+    assert len(got) == len(wanted), f"got {len(got)} results, expected {len(wanted)}"
+    for ours, theirs, other in zip(got, wanted, again):
+        _compare(ours, theirs, is_settled=not is_unset and _same(theirs, other))
 
 
 def _copy(tensor):
@@ -96,34 +106,6 @@ def _copy(tensor):
         return tensor.clone()
     storage = tensor.untyped_storage().clone()
     return torch.empty(0, dtype=tensor.dtype).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
-
-
-def _run_native(model, example, wanted):
-    compiled = anyshape.compile(model, tuple(map(_copy, example)))
-    return tree_leaves(compiled(*map(_copy, example)))
-
-
-def _run_graph(model, example, wanted):
-    program = capture(model, tuple(map(_copy, example))).program
-    arrays = [(x.float() if x.is_floating_point() and x.itemsize < 4 else x).numpy() for x in example]
-    results = evaluate_program(program, arrays + [state.initial for state in program.states])
-    variant = program.variants[int(results[0]) if len(program.variants) > 1 else 0]
-    return [_typed(leaf, results, like) for leaf, like in zip(_structure_leaves(variant), wanted, strict=True)]
-
-
-def _structure_leaves(structure):
-    if not hasattr(structure, "items"):
-        return [structure]
-    return [leaf for item in structure.items for leaf in _structure_leaves(item)]
-
-
-def _typed(leaf, results, like):
-    if not hasattr(leaf, "index"):
-        return leaf.value
-    result = torch.from_numpy(np.array(results[leaf.index]))
-    if not isinstance(like, torch.Tensor):
-        return result.item()
-    return result.to(like.dtype) if like.is_floating_point() and like.itemsize < 4 else result
 
 
 def _same(first, second):
@@ -138,8 +120,10 @@ def _compare(ours, theirs, is_settled):
         assert ours == theirs, f"got {ours}, expected {theirs}"
         return
     ours = torch.as_tensor(ours)
+    if is_half(theirs) and ours.dtype == torch.float32:  # half precision is computed in float32
+        ours = ours.to(theirs.dtype)
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), f"got {ours.dtype}{list(ours.shape)}"
     if is_settled:
-        is_wide = theirs.is_floating_point() and theirs.itemsize >= 4
+        is_wide = theirs.is_floating_point() and not is_half(theirs)
         tolerance = {"rtol": 1e-4, "atol": 1e-4} if is_wide else {}
         torch.testing.assert_close(ours, theirs, equal_nan=True, **tolerance)

@@ -1,6 +1,7 @@
 """Ops without an entry: PyTorch decomposes them, on tensors with symbolic sizes, into ops that have one.
 
-A decomposition may branch on sizes. PyTorch records each such guard, and the front end must accept them all.
+A decomposition may branch on sizes. PyTorch records each such guard, and nothing is lowered until the front end has
+accepted them all.
 """
 
 from __future__ import annotations
@@ -21,21 +22,25 @@ from torch.utils._pytree import tree_leaves, tree_map
 from anyshape._compiler.lowering.context import Context
 from anyshape._compiler.lowering.from_sympy import as_sympy, from_sympy
 from anyshape._compiler.lowering.scalars import as_cond
-from anyshape._compiler.lowering.table import Lowered, lookup, name_of
+from anyshape._compiler.lowering.table import Lowered, Lowering, lookup, name_of
 from anyshape._compiler.lowering.tensor import Tensor, Unsupported
-from anyshape._compiler.sizes import Cond, Real, Size
+from anyshape._compiler.sizes import Cond, Real, Size, all_of, eq
+
+_MOST_ATTEMPTS = 32
+_FAILURES = (RuntimeError, TypeError, ValueError, LookupError, AssertionError, Unsupported)
 
 
 def lower_by_decomposition(cx: Context, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lowered:
-    tracer = _Decomposer(cx)
     try:
-        with torch._C.DisableTorchFunction(), torch.no_grad(), FakeTensorMode(shape_env=tracer.sizes):
-            given, named = tree_map(tracer.stand_in, (tuple(args), dict(kwargs)))
-            with enable_python_dispatcher(), tracer:
-                result = target(*given, **named)
-            return Lowered(tracer.finish(result))
-    except (RuntimeError, TypeError, ValueError, IndexError, KeyError, AssertionError, Unsupported) as error:
+        # A front end that turns the guards down goes on with other sizes, so the next attempt has other examples.
+        for _ in range(_MOST_ATTEMPTS):
+            recording = _Recording(cx)
+            result = recording.call(target, args, kwargs)
+            if cx.decide(recording.guards()):
+                return Lowered(recording.replay(result))
+    except _FAILURES as error:
         raise Unsupported(name_of(target)) from error
+    raise Unsupported(f"{name_of(target)} of sizes that vary")
 
 
 @cache
@@ -47,18 +52,31 @@ def _memory(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
-class _Decomposer(TorchDispatchMode):
+class _Recording(TorchDispatchMode):
+    """The ops with entries that one call comes down to, at the front end's example sizes."""
+
     def __init__(self, cx: Context) -> None:
         super().__init__()
-        self.cx, self.sizes = cx, ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
+        self._cx = cx
+        self._sizes = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
         self._numbers: dict[Size, Any] = {}
         self._symbols: dict[Any, Size] = {}
         self._values: dict[int, tuple[torch.Tensor, Tensor]] = {}
         self._arguments: set[int] = set()
+        self._steps: list[tuple[Lowering, Any, Any, Any]] = []
 
-    def stand_in(self, arg: Any) -> Any:
+    def call(self, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        with torch._C.DisableTorchFunction(), torch.no_grad(), FakeTensorMode(shape_env=self._sizes):
+            given, named = tree_map(self._stand_in, (tuple(args), dict(kwargs)))
+            with enable_python_dispatcher(), self:
+                result = target(*given, **named)
+            if any(isinstance(x, torch.Tensor) and _memory(x) in self._arguments for x in tree_leaves(result)):
+                raise Unsupported("a decomposition that gives back the memory of its argument")
+        return tuple(result) if isinstance(result, tuple) else result
+
+    def _stand_in(self, arg: Any) -> Any:
         if isinstance(arg, Tensor):
-            fake = torch.empty([self.stand_in(dim) for dim in arg.shape], dtype=arg.dtype)
+            fake = torch.empty([self._number(dim) for dim in arg.shape], dtype=arg.dtype)
             self._values[id(fake)] = fake, arg
             self._arguments.add(_memory(fake))
             return fake
@@ -66,43 +84,24 @@ class _Decomposer(TorchDispatchMode):
             if arg.constant is None:
                 raise Unsupported("a float that is known only at run time")
             return arg.constant
-        return self.cx.decide(arg) if isinstance(arg, Cond) else self._number(arg) if isinstance(arg, Size) else arg
+        return self._cx.decide(arg) if isinstance(arg, Cond) else self._number(arg) if isinstance(arg, Size) else arg
 
     def _number(self, length: Size) -> Any:
         """PyTorch takes a symbolic size to be at least 2."""
-        if length.constant is not None or not self.cx.decide(length >= 2):
-            return self.cx.count(length)
         if length not in self._numbers:
-            example, source = self.cx.example(length), ConstantSource(f"size{len(self._numbers)}")
-            symbol = self.sizes.create_symbol(example, source, DimDynamic.DYNAMIC)
-            self._symbols[symbol] = length
-            self._numbers[length] = self.sizes.create_symintnode(symbol, hint=example, source=source)
+            example = self._numbers[length] = self._cx.example(length)
+            if length.constant is None and example >= 2:
+                source = ConstantSource(f"size{len(self._numbers)}")
+                symbol = self._sizes.create_symbol(example, source, DimDynamic.DYNAMIC)
+                self._symbols[symbol] = length
+                self._numbers[length] = self._sizes.create_symintnode(symbol, hint=example, source=source)
         return self._numbers[length]
-
-    def _lowered(self, arg: Any) -> Any:
-        if isinstance(arg, torch.SymInt | torch.SymFloat | torch.SymBool):
-            return from_sympy(self.cx.b, as_sympy(arg), self._symbols)
-        return self._values[id(arg)][1] if isinstance(arg, torch.Tensor) else arg
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if (lowering := lookup(op)) is None:
-            return self._decompose(op, args, kwargs)
-        is_literal = op is torch.ops.aten.lift_fresh.default and id(args[0]) not in self._values
-        if not is_literal:
-            lowered = lowering(self.cx, *tree_map(self._lowered, (args, kwargs)))
-        else:
-            with torch.utils._python_dispatch._disable_current_modes():
-                lowered = Lowered(self.cx.constant(args[0].clone()))
-        result = op(*args, **kwargs)
-        for target, new in lowered.writes:
-            self._overwrite(target, new)
-        for fake, value in zip(tree_leaves(result), tree_leaves(lowered.result)):
-            if isinstance(fake, torch.Tensor):
-                self._values[id(fake)] = fake, value.like(value.value)
-        return result
-
-    def _decompose(self, op: Any, args: Any, kwargs: Any) -> Any:
+        if (lowering := lookup(op)) is not None:
+            self._steps.append((lowering, args, kwargs, op(*args, **kwargs)))
+            return self._steps[-1][-1]
         if op.namespace == "prim":  # queries, such as a tensor's device
             return op(*args, **kwargs)
         with self:
@@ -111,6 +110,29 @@ class _Decomposer(TorchDispatchMode):
             raise Unsupported(str(op))
         return result
 
+    def guards(self) -> Cond:
+        assumed = [eq(length, n) if isinstance(n, int) else length >= 2 for length, n in self._numbers.items()]
+        recorded = [as_cond(from_sympy(self._cx.b, guard.expr, self._symbols)) for guard in self._sizes.guards]
+        return all_of(assumed + recorded)
+
+    def replay(self, result: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            for lowering, args, kwargs, fakes in self._steps:
+                lowered = lowering(self._cx, *tree_map(self._lowered, (args, kwargs)))
+                for target, new in lowered.writes:
+                    self._overwrite(target, new)
+                for fake, value in zip(tree_leaves(fakes), tree_leaves(lowered.result)):
+                    if isinstance(fake, torch.Tensor):
+                        self._values[id(fake)] = fake, value.like(value.value)
+            return tree_map(self._lowered, result)
+
+    def _lowered(self, arg: Any) -> Any:
+        if isinstance(arg, torch.SymInt | torch.SymFloat | torch.SymBool):
+            return from_sympy(self._cx.b, as_sympy(arg), self._symbols)
+        if type(arg) is torch.Tensor:  # a literal in the decomposition
+            return self._cx.constant(arg)
+        return self._values[id(arg)][1] if isinstance(arg, torch.Tensor) else arg
+
     def _overwrite(self, target: Tensor, new: Tensor) -> None:
         """Other views of the same memory become unreadable, since nothing here replays views."""
         written = next(fake for fake, value in self._values.values() if value is target)
@@ -118,12 +140,3 @@ class _Decomposer(TorchDispatchMode):
             raise Unsupported("a decomposition that writes to its argument")
         self._values = {key: pair for key, pair in self._values.items() if _memory(pair[0]) != _memory(written)}
         self._values[id(written)] = written, new
-
-    def finish(self, result: Any) -> Any:
-        if any(isinstance(leaf, torch.Tensor) and _memory(leaf) in self._arguments for leaf in tree_leaves(result)):
-            raise Unsupported("a decomposition that gives a view of its argument")
-        lowered = tree_map(self._lowered, tuple(result) if isinstance(result, tuple) else result)
-        for guard in self.sizes.guards:
-            if not self.cx.decide(as_cond(from_sympy(self.cx.b, guard.expr, self._symbols))):
-                raise Unsupported("a decomposition whose guards do not hold")
-        return lowered

@@ -79,23 +79,21 @@ def _require_integral(b: Builder, x: Real) -> None:
 
 
 def _on_reals(b: Builder, name: str, x: Real, *rest: Real) -> Real | Cond:
-    match name, *rest:
-        case (("float" | "pos"),):
-            return x
-        case ("neg",):
-            return -x
-        case (("lt" | "le" | "eq") as relation, y):
-            return real_compare(relation, x, y)  # type: ignore[arg-type]
-        case ("truediv", y):
-            return x / y
-        case ("log", base):
-            return real_function("log", x) / real_function("log", base)
-        case (("mod" | "floordiv"), y):
-            left = real_function("fmod", x, y)
-            wraps = real_compare("lt", left * y, 0)
-            if name == "mod":
-                return real_select(wraps, left + y, left)
-            return real_function("round", (x - left) / y) - real_select(wraps, 1, 0)
+    if name in ("float", "pos", "neg"):
+        return -x if name == "neg" else x
+    if name in ("lt", "le", "eq"):
+        return real_compare(name, x, *rest)  # type: ignore[arg-type]
+    if name in ("mod", "floordiv"):
+        (y,) = rest
+        left = real_function("fmod", x, y)
+        wraps = real_compare("lt", left * y, 0)
+        if name == "mod":
+            return real_select(wraps, left + y, left)
+        return real_function("round", (x - left) / y) - real_select(wraps, 1, 0)
+    if name == "truediv":
+        return x / rest[0]
+    if name == "log" and rest:
+        return as_real(_on_reals(b, name, x)) / as_real(_on_reals(b, name, *rest))
     if name == "sqrt":
         b.require(~real_compare("lt", x, 0), "math domain error")
     elif name.startswith("log"):

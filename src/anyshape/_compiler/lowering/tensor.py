@@ -21,7 +21,7 @@ _GRAPH_DTYPES |= {torch.float16: DType.f32, torch.bfloat16: DType.f32}
 _LOGICAL = {"add": "or", "mul": "and"}
 
 
-class Unsupported(CompileError):  # noqa: N818
+class Unsupported(CompileError):
     """An op, or this way of calling it, has no lowering."""
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from anyshape._compiler.graph import Builder, Value, as_shape, ops, spell
 from anyshape._compiler.recipes.slicing import flip, spread
-from anyshape._compiler.sizes import SizeLike, ceil_div, eq, product
+from anyshape._compiler.sizes import SizeLike, ceil_div, eq, maximum, product
 
 
 def convolution(
@@ -65,7 +65,7 @@ def transposed_convolution(
     growth = [span + extra - cropped - step for span, extra, cropped, step in extras]
     lengths = [n * step + more - cropped for n, step, more, cropped in zip(x.shape[2:], strides, growth, low)]
     for length in lengths:
-        b.require(length >= 1, *message)
+        b.require(length >= 0, *message)
 
     kept = [dilation if step == 1 else 1 for dilation, step in zip(dilations, strides)]
     for axis, (dilation, left, span) in enumerate(zip(dilations, kept, spans), 2):
@@ -74,11 +74,14 @@ def transposed_convolution(
     phases = _phase_filters(b, weight, strides, groups)
     crops = as_shape(low)
     before = [d * (taps - 1) - crop // step for d, taps, crop, step in zip(kept, phases.shape[2:], crops, strides)]
-    y = convolution(b, x, phases, None, [1] * rank, kept, before, list(map(ceil_div, growth, strides)), groups)
+    # The second bound only matters for an empty result, which is cut from one whole window.
+    sides = zip(growth, crops, strides, x.shape[2:])
+    after = [b.facts.simplify(maximum(ceil_div(more, step), crop // step + 1 - n)) for more, crop, step, n in sides]
+    y = convolution(b, x, phases, None, [1] * rank, kept, before, after, groups)
 
     batch, channels, space = y.shape[0], weight.shape[1] * groups, y.shape[2:]
-    y = b.reshape(y, [batch, channels, *strides, *space])
-    y = b.transpose(y, [0, 1, *(axis + half for axis in range(2, 2 + rank) for half in (rank, 0))])
+    y = b.reshape(y, [batch, groups, *strides, weight.shape[1], *space])
+    y = b.transpose(y, [0, 1, 2 + rank, *(axis + half for axis in range(2, 2 + rank) for half in (rank + 1, 0))])
     y = b.reshape(y, [batch, channels, *(n * step for n, step in zip(space, strides))])
     for axis, (crop, step, length) in enumerate(zip(crops, strides, lengths), 2):
         y = b.slice(y, axis, crop % step, length)
@@ -86,10 +89,10 @@ def transposed_convolution(
 
 
 def _phase_filters(b: Builder, weight: Value, strides: Sequence[int], groups: int) -> Value:
-    """`[groups * outputs * phases, inputs, *taps]`."""
+    """`[groups * phases * outputs, inputs, *taps]`. In this order, interleaving is free in channels-last."""
     inputs, outputs, window, rank = weight.shape[0] // groups, weight.shape[1], weight.shape[2:], len(strides)
     taps = list(map(ceil_div, window, strides))
     weight = b.pad(weight, [0] * weight.rank, [0, 0, *(n * step - k for n, step, k in zip(taps, strides, window))])
     weight = b.reshape(weight, [groups, inputs, outputs, *(n for pair in zip(taps, strides) for n in pair)])
-    weight = b.transpose(weight, [0, 2, *range(4, 4 + 2 * rank, 2), 1, *range(3, 3 + 2 * rank, 2)])
+    weight = b.transpose(weight, [0, *range(4, 4 + 2 * rank, 2), 2, 1, *range(3, 3 + 2 * rank, 2)])
     return flip(b, b.reshape(weight, [groups * outputs * product(strides), inputs, *taps]), range(2, 2 + rank))

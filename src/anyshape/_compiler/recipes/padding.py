@@ -24,7 +24,7 @@ def pad(
     if mode == "constant":
         return b.pad(x, low, high, fill)
     for axis, (before, after) in enumerate(zip(as_shape(low), as_shape(high), strict=True)):
-        if (before, after) != (0, 0):
+        if before != 0 or after != 0:
             x = b.gather(x, axis, pad_sources(b, x.shape[axis], before, after, mode).value)
     return x
 

@@ -24,6 +24,11 @@ def log_sigmoid(x: Tensor) -> Tensor:
     return -soft_plus(-x)
 
 
+@lowers("elu")
+def elu(cx: Context, input: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
+    return (input > 0).choose(scaled(input, scale), scaled(scaled(input, input_scale).map("expm1"), alpha * scale))
+
+
 lowers("relu F.relu")(lambda cx, input, inplace=False: input.clamp(0))
 lowers("relu6 F.relu6")(lambda cx, input, inplace=False: input.clamp(0, 6))
 lowers("silu F.silu")(lambda cx, input, inplace=False: input.map("silu"))
@@ -44,11 +49,6 @@ lowers("softshrink")(lambda cx, input, lambd=0.5: input - input.clamp(-lambd, la
 @lowers("gelu")
 def gelu(cx: Context, input: Tensor, *, approximate: str = "none") -> Tensor:
     return input.map({"none": "gelu", "tanh": "gelu_tanh"}[approximate])
-
-
-@lowers("elu")
-def elu(cx: Context, input: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
-    return (input > 0).choose(scaled(input, scale), scaled(scaled(input, input_scale).map("expm1"), alpha * scale))
 
 
 @lowers("leaky_relu F.leaky_relu")

@@ -72,7 +72,7 @@ def attention(
             @ value
         )
 
-    shared = enable_gqa or all(x.shape[-3:-2] == (1,) for x in (key, value))
+    shared = enable_gqa or all(x.shape[-3:-2] == (size(1),) for x in (key, value))
     lead = b.broadcast_shape(
         query.shape[:-2], *((*x.shape[:-3], size(1)) if shared else x.shape[:-2] for x in (key, value))
     )

@@ -10,7 +10,7 @@ from anyshape._compiler.lowering.arguments import Number, OptionalDType, axis_of
 from anyshape._compiler.lowering.context import Context
 from anyshape._compiler.lowering.scalars import as_cond, as_real, scalar_function
 from anyshape._compiler.lowering.table import Sharing, lowers
-from anyshape._compiler.lowering.tensor import Tensor
+from anyshape._compiler.lowering.tensor import Tensor, as_tensor
 
 _METHODS = {
     "float": torch.float32, "double": torch.float64, "half": torch.float16, "bfloat16": torch.bfloat16,
@@ -103,3 +103,20 @@ def contains(cx: Context, input: Tensor, element: Number) -> Any:
 @lowers("_assert_async")
 def assert_true(cx: Context, input: Tensor, assert_msg: str = "an assertion in the model failed") -> None:
     cx.b.require(as_cond(number(input)), assert_msg)
+
+
+@lowers("fake_quantize_per_tensor_affine")
+def fake_quantize(
+    cx: Context, input: Tensor, scale: Number, zero_point: Number, quant_min: int, quant_max: int
+) -> Tensor:
+    step, zero = (as_tensor(cx.b, x, input.dtype) for x in (scale, zero_point))
+    return (((input * (1 / step)).map("round") + zero).clamp(quant_min, quant_max) - zero) * step
+
+
+@lowers("fake_quantize_per_channel_affine")
+def fake_quantize_channels(
+    cx: Context, input: Tensor, scale: Tensor, zero_point: Tensor, axis: int, quant_min: int, quant_max: int
+) -> Tensor:
+    return fake_quantize(
+        cx, input, scale.along(axis, input.rank), zero_point.along(axis, input.rank), quant_min, quant_max
+    )

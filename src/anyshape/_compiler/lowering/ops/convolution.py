@@ -40,7 +40,8 @@ def convolution(
         low, high = [total // 2 for total in totals], [total - total // 2 for total in totals]
     else:
         low = high = per_axis(0 if isinstance(padding, str) else padding, rank)
-    for amount in low:
+    for amount, length in zip(low, input.shape[2:], strict=True):
+        cx.b.require((length >= 1) | eq(product(input.shape[:2]), 0), "cannot convolve a dim of size 0")
         cx.b.require(amount >= 0, "a convolution cannot be padded by ", amount)
     operands = (cx.b, input.value, weight.value, optional(bias), strides, dilations, low, high, cx.count(groups))
     if transposed:

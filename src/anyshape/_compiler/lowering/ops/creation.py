@@ -23,7 +23,7 @@ from anyshape._compiler.lowering.arguments import (
 from anyshape._compiler.lowering.context import Context
 from anyshape._compiler.lowering.scalars import as_real, as_size
 from anyshape._compiler.lowering.table import lowers
-from anyshape._compiler.lowering.tensor import Scalar, Tensor, as_tensor, graph_dtype, result_type
+from anyshape._compiler.lowering.tensor import Scalar, Tensor, Unsupported, as_tensor, graph_dtype, result_type
 from anyshape._compiler.sizes import Real, ceil_div, eq, maximum, real_compare, select, to_int
 
 
@@ -227,3 +227,13 @@ def blackman_window(cx: Context, window_length: Int, periodic: bool = True, *, d
 @lowers("bartlett_window")
 def bartlett_window(cx: Context, window_length: Int, periodic: bool = True, *, dtype: OptionalDType = None) -> Tensor:
     return _window(cx, window_length, periodic, lambda t: 1 - abs(t * 2 - 1), dtype)
+
+
+@lowers("Tensor.new")
+def new(cx: Context, input: Tensor, *args: Any) -> Tensor:
+    """Takes sizes, or a list of entries. A tuple would be either, as it is a `torch.Size` or not."""
+    if any(isinstance(arg, tuple | Tensor) for arg in args):
+        raise Unsupported("new() of a tuple or a tensor; write new_empty() or new_tensor()")
+    return (
+        tensor(cx, args[0], input.dtype) if args and isinstance(args[0], list) else new_full(cx, input, args or [0], 0)
+    )

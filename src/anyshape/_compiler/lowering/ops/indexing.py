@@ -41,15 +41,14 @@ def _items(index: Any) -> list[Any]:
     return index if is_nested else [index]
 
 
+def _as_index(cx: Context, item: Any) -> Tensor:
+    """An empty list has no type of its own."""
+    return tensor(cx, item, torch.int64 if isinstance(item, list | tuple | range) and not item else None)
+
+
 def _apply_basic(cx: Context, x: Tensor, index: Any) -> tuple[Tensor, list[Tensor | None]]:
     """The view that ints, slices and `None` give, and the tensors that index its dims."""
-    items = [item if _is_basic(item) else tensor(cx, item) for item in _items(index)]
-    items = [
-        item.to(torch.int64)
-        if isinstance(item, Tensor) and item.shape == (0,) and item.dtype.is_floating_point
-        else item
-        for item in items
-    ]
+    items = [item if _is_basic(item) else _as_index(cx, item) for item in _items(index)]
     spans = [item.rank if _is_mask(item) else int(item is not None and item is not ...) for item in items]
     if sum(spans) > x.rank:
         reject(cx, f"too many indices for a tensor of rank {x.rank}")

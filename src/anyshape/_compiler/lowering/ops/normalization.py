@@ -8,19 +8,20 @@ from typing import Any
 import torch
 
 from anyshape._compiler.graph import Normalize
-from anyshape._compiler.lowering.arguments import Dims, Int, Ints, axis_of, reject, size_of, sizes_of
+from anyshape._compiler.lowering.arguments import Dims, Int, Ints, Number, axis_of, reject, size_of, sizes_of
 from anyshape._compiler.lowering.context import Context
 from anyshape._compiler.lowering.ops.reductions import vector_norm
 from anyshape._compiler.lowering.table import lowers
-from anyshape._compiler.lowering.tensor import Tensor, Unsupported
+from anyshape._compiler.lowering.tensor import Tensor
 from anyshape._compiler.sizes import eq, product
 
 Optional = Tensor | None
 
 
-def _normalized(x: Tensor, axes: Sequence[int], eps: float, centered: bool = True) -> Tensor:
+def _normalized(x: Tensor, axes: Sequence[int], eps: Number, centered: bool = True) -> Tensor:
     if not isinstance(eps, int | float):
-        raise Unsupported("a norm whose eps is known only at run time")
+        x = x - x.mean(*axes, keep=True) if centered else x
+        return x / (x.square().mean(*axes, keep=True) + eps).sqrt()
     return x.like(x.b.emit(Normalize(tuple(axes), float(eps), centered), x.value))
 
 

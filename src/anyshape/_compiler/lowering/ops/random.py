@@ -88,6 +88,11 @@ def randint_like(
     return _integers(cx, low, high, input.shape, dtype_of(dtype, input.dtype), generator)
 
 
+@lowers("random")
+def random_integers(cx: Context, input: Tensor, first: Int, to: Int | None = None, *, generator: Any = None) -> Tensor:
+    return randint_like(cx, input, first, *([] if to is None else [to]), generator=generator)
+
+
 @lowers("randperm")
 def randperm(cx: Context, n: Int, *, generator: Any = None, dtype: OptionalDType = None) -> Tensor:
     return cx.tensor(recipes.sort_order(cx.b, _uniform(cx, (size_of(n),), torch.float64, generator).value, 0)).to(dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from operator import and_
 from typing import Any
 
 import torch
@@ -24,11 +25,11 @@ from anyshape._compiler.lowering.arguments import (
     with_a_dim,
 )
 from anyshape._compiler.lowering.context import Context
-from anyshape._compiler.lowering.ops.views import diagonal
+from anyshape._compiler.lowering.ops.views import diagonal, require_plain_storage
 from anyshape._compiler.lowering.table import lowers
 from anyshape._compiler.lowering.tensor import Tensor, as_tensor
 from anyshape._compiler.recipes.padding import PadMode
-from anyshape._compiler.sizes import eq, maximum, size
+from anyshape._compiler.sizes import eq, maximum, product, size
 
 _PAD_MODES: dict[str, PadMode] = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -44,7 +45,7 @@ def cat(cx: Context, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         if x.rank == 1 < rank:
             cx.b.require(eq(x.shape[0], 0), f"cannot concatenate a vector with a tensor of rank {rank}")
     kept = [x.to(dtype) for x in tensors if x.rank != 1 or rank == 1]
-    if all(x.shape == (0,) for x in kept):
+    if all(x.shape == (size(0),) for x in kept):
         return kept[0]
     return kept[0].like(cx.b.concat([x.value for x in kept], axis_of(kept[0], dim)))
 
@@ -189,7 +190,7 @@ def pad(cx: Context, input: Tensor, pad: Ints, mode: str = "constant", value: Nu
         message = (f"cannot {mode}-pad a dim of size ", length, " by ", before, " and ", after)
         if mode == "constant":
             cx.b.require(length >= maximum(-before, 0) + maximum(-after, 0), *message)
-        elif (before, after) != (0, 0) and mode != "replicate":
+        elif (before != 0 or after != 0) and mode != "replicate":
             cx.b.require(maximum(before, after) <= (length - 1 if mode == "reflect" else length), *message)
     if mode == "circular":  # which crops first
         input = constant_pad(cx, input, [-maximum(-amount, 0) for amount in amounts])
@@ -266,3 +267,22 @@ def pixel_unshuffle(cx: Context, input: Tensor, downscale_factor: int) -> Tensor
 def channel_shuffle(cx: Context, input: Tensor, groups: int) -> Tensor:
     grouped = input.reshape(input.shape[0], groups, _divided(cx, input, 1, groups), *input.shape[2:])
     return grouped.swap_axes(1, 2).reshape(*input.shape)
+
+
+@lowers("resize")
+def resize(cx: Context, input: Tensor, *dims: Ints, size: Ints | None = None) -> Tensor:
+    require_plain_storage(input)
+    shape = cx.full(sizes_of(spread_out(dims, size)), 0).shape
+    return constant_pad(cx, flat(input), [0, product(shape) - input.elements]).reshape(*shape)
+
+
+lowers("resize_")(lambda cx, input, *dims, **named: cx.write(input, resize(cx, input, *dims, **named)))
+lowers("resize_as_")(lambda cx, input, the_template: cx.write(input, resize(cx, input, the_template.shape)))
+
+
+@lowers("fill_diagonal")
+def fill_diagonal(cx: Context, input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+    row, *others = (cx.iota(length, axis, input.rank) for axis, length in enumerate(input.shape))
+    if wrap and input.rank == 2:
+        row = row.apply("rem", row, input.shape[1] + 1)
+    return reduce(and_, map(row.eq, others)).choose(as_tensor(cx.b, fill_value, input.dtype), input)

@@ -14,7 +14,7 @@ from anyshape._compiler.lowering.scalars import as_real
 from anyshape._compiler.lowering.table import lowers
 from anyshape._compiler.lowering.tensor import Tensor, Unsupported, as_tensor
 from anyshape._compiler.recipes.resampling import Border, Kernel
-from anyshape._compiler.sizes import FALSE, Cond, Real, Size, eq, maximum, real, to_int
+from anyshape._compiler.sizes import FALSE, Cond, Real, Size, eq, real, real_select, to_int
 
 _KERNELS: dict[str, Kernel] = {
     "linear": "linear",
@@ -32,7 +32,7 @@ _SMALL_IMAGE = 128
 def _step(length: Size, count: Size, scale: Real | None, align_corners: bool) -> Real:
     """Inputs per output."""
     if align_corners:
-        return real(length - 1) / maximum(count - 1, 1)
+        return real_select(count > 1, real(length - 1) / (count - 1), 0)
     return real(length) / count if scale is None else 1 / scale
 
 

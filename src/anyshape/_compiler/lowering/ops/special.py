@@ -66,7 +66,7 @@ def _digamma(x: Tensor) -> Tensor:
     positive = (x < 0).choose(1 - x, x)
     far = positive + _FAR
     series = _polynomial(1 / (far * far), [0, *(number / (2 * n) for n, number in enumerate(_BERNOULLI, 1))])
-    value = far.log() - 0.5 / far - series - reduce(add, (1 / (positive + n) for n in range(_FAR)))
+    value = far.log() - 0.5 / far - series - reduce(add, (1 / (positive + n) for n in range(1, _FAR)), 1 / positive)
     part = x - x.map("trunc")
     return (x < 0).choose(part.eq(0).choose(math.nan, value - math.pi / (part * math.pi).map("tan")), value)
 

@@ -181,7 +181,7 @@ def diagonal(cx: Context, input: Tensor, offset: Int = 0, dim1: int = 0, dim2: i
 lowers("linalg_diagonal", "view")(lambda cx, A, *, offset=0, dim1=-2, dim2=-1: diagonal(cx, A, offset, dim1, dim2))
 
 
-def _require_plain_storage(input: Tensor) -> None:
+def require_plain_storage(input: Tensor) -> None:
     """The graph has no strides, so ops that expose them take only tensors that PyTorch lays out in row-major order."""
     value = input.value
     while isinstance(value.op, ops.Reshape):
@@ -211,7 +211,7 @@ def _may_be_permuted(value: Value) -> bool:
 def as_strided(
     cx: Context, input: Tensor, size: Sequence[Int], stride: Sequence[Int], storage_offset: Int | None = None
 ) -> Tensor:
-    _require_plain_storage(input)
+    require_plain_storage(input)
     shape, steps = sizes_of(size), sizes_of(stride)
     first = size_of(0 if storage_offset is None else storage_offset)
     last = sum(((dim - 1) * step for dim, step in zip(shape, steps, strict=True)), first)
@@ -231,13 +231,13 @@ def as_strided(
 
 @lowers("sym_stride")
 def stride_of(cx: Context, input: Tensor, dim: int) -> Size:
-    _require_plain_storage(input)
+    require_plain_storage(input)
     return product(maximum(n, 1) for n in input.shape[axis_of(input, dim) + 1 :])
 
 
 @lowers("sym_storage_offset")
 def storage_offset_of(cx: Context, input: Tensor) -> int:
-    _require_plain_storage(input)
+    require_plain_storage(input)
     return 0
 
 
@@ -245,5 +245,5 @@ def storage_offset_of(cx: Context, input: Tensor) -> int:
 def is_contiguous(cx: Context, input: Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
     if memory_format != torch.contiguous_format:
         raise Unsupported(f"asking whether a tensor is in {memory_format}")
-    _require_plain_storage(input)
+    require_plain_storage(input)
     return True
