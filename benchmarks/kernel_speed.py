@@ -23,8 +23,9 @@ COLD_BYTES = 64 << 20
 
 def matmul(rows, columns, depth, weights="f32"):
     a, b = harness.noise(rows, depth), harness.noise(depth, columns, seed=1)
-    if weights == "exact":
-        a, packed = harness.fenced((a * 30).astype(np.int16)), kernels.pack_integer_matrix((b * 20).astype(np.int8))
+    if weights in ("exact", "exact7"):
+        a, limit = harness.fenced((a * 20).astype(np.int16)), 127 if weights == "exact" else 64
+        packed = kernels.pack_integer_matrix((b * 20).clip(-limit, limit).astype(np.int8))
     elif weights == "bf16":
         packed = kernels.pack_matrix((b.view(np.uint32) & 0xFFFF0000).view(np.float32))
     elif weights == "f16":
@@ -60,7 +61,7 @@ CASES = [
     *((matmul, rows, 384, 1536) for rows in (8, 26, 290, 700)),
     (matmul, 150, 3072, 768),
     (matmul, 150, 768, 3072),
-    *((matmul, rows, 3072, 576, kind) for kind in ("bf16", "int8", "exact", "run-time") for rows in (1, 80)),
+    *((matmul, rows, 3072, 576, kind) for kind in ("bf16", "int8", "exact", "exact7", "run-time") for rows in (1, 80)),
     (matmul, 1, 49152, 576, "bf16"),
     (convolution, (224, 224), 3, 64, 7, 2),
     (convolution, (138, 200), 3, 64, 3),

@@ -88,7 +88,7 @@ def launches():
         for packed in packings:
             yield matmul(noise(rows, 129 if packed.format is kernels.Format.BF16 else 130), packed, 531, threads=2)
         yield matmul(noise(rows, 70), noise(37, 70).T)
-        for scale, dtype in [(20, np.int8), (45, np.int16)]:
+        for scale, dtype in [(10, np.int8), (20, np.int8), (45, np.int16)]:
             integers = kernels.pack_integer_matrix((wide * scale).astype(dtype))
             yield matmul(fenced((noise(rows, 130) * 40).astype(np.int16)), integers, 531)
     yield matmul(fenced(np.maximum(noise(20, 130) - 1.5, 0)), packings[0], 531)

@@ -22,6 +22,9 @@ _WIDEST_DILATION = 12
 # Networks stack dozens of layers with small kernels, but only a few with large ones.
 _MOST_ERROR_GROWTH_PER_TAP = 1.3
 _LEAST_ERROR_GROWTH = 45
+# Along one axis a larger tile saves little, and speech models are sensitive.
+_MOST_1D_ERROR_GROWTH_PER_TAP = 0.75
+_LEAST_1D_ERROR_GROWTH = 2.8
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,8 @@ def choose_winograd(form: ConvolutionForm) -> tuple[Algorithm, Algorithm] | None
     if min(form.channels, form.output_channels) < PANEL:
         return None
     most_growth = max(_LEAST_ERROR_GROWTH, _MOST_ERROR_GROWTH_PER_TAP * math.prod(form.kernel))
+    if len(form.kernel) == 1:
+        most_growth = max(_LEAST_1D_ERROR_GROWTH, _MOST_1D_ERROR_GROWTH_PER_TAP * form.kernel[0])
     choices = map(algorithms, _last_two(form.kernel), _last_two(form.strides))
     accurate = [
         (down, across)

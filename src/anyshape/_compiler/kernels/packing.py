@@ -30,6 +30,7 @@ class Format(enum.IntEnum):
     SCALED_I8 = 7
     I16_PAIRS = 8
     I8_PAIRS = 9
+    I7_QUADS = 10
 
     @property
     def c_name(self) -> str:
@@ -68,6 +69,11 @@ def pack_integer_matrix(matrix: NDArray[np.integer[Any]]) -> PackedMatrix:
     low, high = int(matrix.min(initial=0)), int(matrix.max(initial=0))
     if low < -255 or high > 255:
         raise ValueError(f"quantised weights must lie in [-255, 255], not [{low}, {high}]")
+    if low >= -64 and high <= 64:  # so that two products with unsigned bytes sum within an int16
+        panels = _panels(matrix.astype(np.int8))
+        sums = panels.sum(-2, np.int32).view(np.int8).reshape(*panels.shape[:-2], 1, PANEL, 4)
+        quads = _split_depth(panels, 4).swapaxes(-1, -2)
+        return PackedMatrix(_as_bytes(np.concatenate([quads, sums], -3)), Format.I7_QUADS)
     narrow = low >= -128 and high <= 127
     panels = _split_depth(_panels(matrix.astype(np.int8 if narrow else np.int16)), 2)
     return PackedMatrix(_as_bytes(panels.swapaxes(-1, -2)), Format.I8_PAIRS if narrow else Format.I16_PAIRS)

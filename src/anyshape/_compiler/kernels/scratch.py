@@ -11,7 +11,7 @@ from anyshape._compiler.kernels.winograd import Algorithm
 from anyshape._compiler.sizes import Size, SizeLike, ceil_div, minimum, product
 
 _FLOAT = 4
-_BLOCK_ROWS, _BLOCK_COLUMNS, _COPIED_DEPTH, _COLUMN_UNIT = 144, 256, 256, 32  # matmul.c
+_BLOCK_ROWS, _BLOCK_COLUMNS, _COPIED_DEPTH, _COLUMN_UNIT = 144, 256, 256, 32  # internal.h, matmul.c
 _DEPTHWISE_PIXELS, _DEPTHWISE_CHANNELS = 32, 128  # depthwise.c
 _SHARED_TILES, _OWN_TILES, _TILE_COLUMNS = 72, 24, 64  # winograd.c
 _MOST_CACHED_WEIGHTS = 1 << 20  # winograd.c
@@ -22,6 +22,8 @@ def matmul_scratch(rows: SizeLike, columns: SizeLike, depth: SizeLike, format: F
     floats = minimum(rows, _BLOCK_ROWS) * minimum(_padded(columns), _BLOCK_COLUMNS)
     if format is Format.STRIDED:
         floats += minimum(_padded(depth), _COPIED_DEPTH) * _COLUMN_UNIT
+    if format is Format.I7_QUADS:
+        floats += minimum(rows, _BLOCK_ROWS) * minimum(_padded(ceil_div(depth, 4)), _COPIED_DEPTH)
     return _FLOAT * threads * floats
 
 

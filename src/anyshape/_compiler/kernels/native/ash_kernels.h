@@ -28,6 +28,7 @@ enum {
   ASH_SCALED_I8,   /* each ASH_SCALE_GROUP rows of a panel follow a row of float scales */
   ASH_I16_PAIRS,   /* exact integers: [panel][k / 2][ASH_PANEL][2] */
   ASH_I8_PAIRS,
+  ASH_I7_QUADS,    /* [panel][k / 4][ASH_PANEL][4], then the panel's column sums as int32_t */
 };
 enum { ASH_PANEL = 16, ASH_SCALE_GROUP = 64, ASH_CODED_BLOCK = 48 };
 #define ASH_ESCAPE 0xffffffffu
@@ -60,8 +61,8 @@ ASH_INLINE float ash_packed_element(const void *data, int64_t format, int64_t de
 /* a[rows, depth] times b[depth, columns], for each of batch[0] * batch[1] pairs: set both to 1 for a single product.
  * A block starts at a multiple of 32 columns, and ends at one or at the last column.
  *
- * With b in a PAIRS format the product is exact: `a` points to int16_t, `a_stride` and `a_batch_stride` are even, each
- * row is readable up to an even length, and blocks hold int32_t. */
+ * With b in a PAIRS or QUADS format the product is exact: `a` points to int16_t in [-255, 255],
+ * `a_stride` and `a_batch_stride` are even, each row is readable up to an even length, and blocks hold int32_t. */
 typedef struct ash_matmul_args {
   const void *a;
   int64_t a_stride;

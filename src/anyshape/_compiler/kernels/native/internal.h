@@ -9,7 +9,10 @@ enum {
   PANEL_VECTORS = ASH_PANEL / LANES,
   PANEL_ROW_BYTES = ASH_PANEL * sizeof(float),
   WIDEST_TILE = 4,  /* panels */
-  BLOCK_ROWS = 144, /* scratch.py repeats it */
+  /* scratch.py repeats these two. The second is the depth of a block when either side is copied first. */
+  BLOCK_ROWS = 144,
+  COPIED_DEPTH = 256,
+  MOST_NARROW_COLUMNS = LANES == 16 ? 2 : 5,
   CACHE_LINE = 64,
   ROWS_AHEAD = 8, /* how far a copy of scattered rows prefetches */
   SKIPPING_COLUMNS = 8 * LANES, /* zeros are skipped for this many columns at a time */
@@ -66,7 +69,7 @@ ASH_INLINE void fill_floats(float *target, float value, int64_t count) {
 /* A sum that has underflowed to -0 is the only one that adding a zero can change. */
 ASH_INLINE vec without_negative_zero(vec sums) { return sums + 0.0f; }
 
-/* In the PAIRS formats a row is a pair. */
+/* In the exact formats a row is a pair or a quad. */
 ASH_INLINE int64_t row_bytes(int64_t format) {
   switch (format) {
     case ASH_SCALED_I8: return ASH_PANEL;
@@ -105,6 +108,15 @@ void ash_multiply_block(const block_product *product);
 
 /* The same, for at most BLOCK_ROWS rows and finite ASH_F32 weights. */
 void ash_multiply_skipping_zeros(const block_product *product);
+
+/* Whether, by a sample, that is worth trying. */
+int ash_has_many_zeros(const float *a, int64_t stride, int64_t rows, int64_t depth);
+
+/* ash_multiply_block, for at most BLOCK_ROWS rows and the first few columns of an ASH_F32 panel. */
+void ash_multiply_narrow(const block_product *product, int64_t columns);
+
+/* A whole product with ASH_I7_QUADS weights, of at most BLOCK_ROWS rows. `copy` holds COPIED_DEPTH floats for each. */
+void ash_multiply_quads(const block_product *product, const int16_t *a, int64_t a_stride, int64_t depth, float *copy);
 
 /* Copies source[depth, columns] into ASH_F32 panels, with zeros after the last column. */
 void ash_pack_panels(float *panels, const float *source, int64_t depth, int64_t columns, int64_t depth_stride,

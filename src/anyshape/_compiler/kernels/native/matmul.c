@@ -1,10 +1,15 @@
 /* Cuts a product into blocks that fit the cache, and shares them among threads. */
 #include "internal.h"
 
-/* scratch.py repeats the first three. */
+#ifdef TUNE
+extern int64_t T[];
+#define TT(i, d) (T[i] ? T[i] : (d))
+#else
+#define TT(i, d) (d)
+#endif
+/* scratch.py repeats the first two. */
 enum {
   BLOCK_COLUMNS = 256,
-  COPIED_DEPTH = 256, /* the depth of a block when either side is copied first */
   COLUMN_UNIT = 32,
   CACHED_FLOATS = 36864, /* of either side, in L2 */
   SHORT_BLOCK_ROWS = 48,
@@ -14,8 +19,9 @@ typedef struct plan {
   const ash_matmul_args *args;
   row_gatherer gather;
   int64_t format;        /* as the tiles know it */
-  int64_t depth, a_unit; /* the exact formats count pairs of int16 */
-  int64_t column_unit;
+  int64_t depth, a_unit; /* the exact formats count pairs or quads */
+  int64_t copies_rows;
+  int64_t skips_zeros, column_unit;
   int64_t row_blocks, column_blocks, block_depth;
   int64_t b_panel_bytes;
   int64_t sums_floats, gathered_floats, thread_floats;
@@ -27,8 +33,17 @@ static span columns_of(const plan *p, int64_t block) {
   return (span){start, min(units.length * p->column_unit, p->args->columns - start)};
 }
 
+static void multiply_floats(const block_product *part, int64_t columns, int64_t may_skip_zeros) {
+  if (columns <= MOST_NARROW_COLUMNS && part->rows >= ASH_PANEL) {
+    ash_multiply_narrow(part, columns);
+  } else {
+    (may_skip_zeros ? ash_multiply_skipping_zeros : ash_multiply_block)(part);
+  }
+}
+
 static void multiply_strided(block_product part, const ash_matrix *b, const float *source, int64_t columns,
                              float *panels) {
+  part.next_b = 0;
   if (b->column_stride == 1 && part.rows <= TILE_ROWS && columns >= ASH_PANEL) {
     /* A copy that is read only once would not pay. */
     part.b = (const char *)source;
@@ -47,7 +62,7 @@ static void multiply_strided(block_product part, const ash_matrix *b, const floa
     int64_t count = min(columns - column, COLUMN_UNIT);
     ash_pack_panels(panels, source + column * b->column_stride, part.depth, count, b->depth_stride, b->column_stride);
     part.panels = divide_up(count, ASH_PANEL);
-    ash_multiply_block(&part);
+    multiply_floats(&part, count, 0);
   }
 }
 
@@ -72,49 +87,58 @@ static void multiply_task(const void *context, int64_t task, int32_t thread) {
       .rows = rows.length,
       .panels = divide_up(columns.length, ASH_PANEL),
   };
-  int64_t k = 0;
-  do {
+  const char *panels = (const char *)b->data + (b->format == ASH_CODED_BF16 ? ASH_ALIGNMENT : 0);
+  const char *matrix = panels + b_offset * divide_up(args->columns, ASH_PANEL) * p->b_panel_bytes;
+  const char *first = matrix + columns.start / ASH_PANEL * p->b_panel_bytes;
+  /* A thread's tasks are mostly consecutive. */
+  const int wraps = column_block + 1 == p->column_blocks && p->row_blocks > 1;
+  const char *next_task = wraps ? matrix : first + part.panels * p->b_panel_bytes;
+  const int64_t a_start = a_offset + rows.start * args->a_stride;
+
+  for (int64_t k = 0; k == 0 || k < p->depth; k += p->block_depth) {
     part.depth = min(p->block_depth, p->depth - k);
     part.accumulate = k > 0;
+    part.b = first + panel_bytes(p->format, k);
+    part.next_b = k + part.depth < p->depth ? part.b + panel_bytes(p->format, part.depth) : next_task;
+    if (b->format == ASH_I7_QUADS) {
+      ash_multiply_quads(&part, (const int16_t *)args->a + a_start, args->a_stride, args->depth, gathered);
+      continue;
+    }
     if (p->gather) {
       part.a = gathered;
       part.a_stride = round_up(part.depth, ASH_PANEL);
       p->gather(args->a, batch, rows, (span){k, part.depth}, gathered, part.a_stride);
     } else {
-      part.a = (const float *)args->a + (a_offset + rows.start * args->a_stride) / p->a_unit + k;
+      part.a = (const float *)args->a + a_start / p->a_unit + k;
       part.a_stride = args->a_stride / p->a_unit;
     }
     if (b->format == ASH_STRIDED) {
       const float *source = (const float *)b->data + b_offset + k * b->depth_stride + columns.start * b->column_stride;
       multiply_strided(part, b, source, columns.length, gathered + p->gathered_floats);
+    } else if (p->format == ASH_F32) {
+      multiply_floats(&part, columns.length, p->skips_zeros);
     } else {
-      const char *panels = (const char *)b->data + (b->format == ASH_CODED_BF16 ? ASH_ALIGNMENT : 0);
-      const char *matrix = panels + b_offset * divide_up(args->columns, ASH_PANEL) * p->b_panel_bytes;
-      const char *first = matrix + columns.start / ASH_PANEL * p->b_panel_bytes;
-      part.b = first + panel_bytes(p->format, k);
-      /* A thread's tasks are mostly consecutive. */
-      int wraps = column_block + 1 == p->column_blocks && p->row_blocks > 1;
-      const char *next_task = wraps ? matrix : first + part.panels * p->b_panel_bytes;
-      part.next_b = k + part.depth < p->depth ? part.b + panel_bytes(p->format, part.depth) : next_task;
-      (b->format == ASH_F32 ? ash_multiply_skipping_zeros : ash_multiply_block)(&part);
+      ash_multiply_block(&part);
     }
-    k += part.depth;
-  } while (k < p->depth);
+  }
   args->epilogue(args->context, sums, part.c_stride, batch, rows.start, rows.length, columns.start, columns.length);
 }
 
-/* Wants a few tasks for each thread, and the same number for all. */
+/* Wants a few tasks for each thread, and the same number for all. Each block of rows reads the weights anew, and each
+ * block of columns copies its rows anew. */
 static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
   const int64_t rows = p->args->rows, units = divide_up(p->args->columns, p->column_unit);
   for (;;) {
-    int64_t tasks = batches * p->row_blocks * p->column_blocks;
-    if (tasks >= 16 * threads || (tasks >= 4 * threads && tasks % threads == 0)) return;
-    /* Each block of columns gathers its rows anew, and each block of rows reads the weights anew. */
-    int prefers_rows = p->gather && rows / p->row_blocks >= 8 * TILE_ROWS;
-    if (p->column_blocks < units && !prefers_rows) {
-      if (p->gather && tasks % threads == 0) return;
+    const int64_t tasks = batches * p->row_blocks * p->column_blocks, even = tasks % threads == 0;
+    if (tasks >= TT(0, 16) * threads || (even && tasks >= TT(1, 4) * threads)) return;
+    const int64_t shorter = rows / (p->row_blocks + 1), narrow = p->column_blocks == units;
+    if (shorter >= SHORT_BLOCK_ROWS && (p->copies_rows || narrow)) {
+      p->row_blocks++;
+    } else if (even && (p->copies_rows || narrow)) {
+      return;
+    } else if (!narrow) {
       p->column_blocks++;
-    } else if (rows / p->row_blocks >= 2 * TILE_ROWS) {
+    } else if (shorter >= TILE_ROWS && tasks < 4 * threads) {
       p->row_blocks++;
     } else {
       return;
@@ -125,28 +149,32 @@ static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
 void ash_gathered_matmul(ash_call *call, const ash_matmul_args *args, row_gatherer gather) {
   const int64_t batches = args->batch[0] * args->batch[1], rows = args->rows, columns = args->columns;
   if (batches == 0 || rows == 0 || columns == 0) return;
-  const int strided = args->b.format == ASH_STRIDED;
+  const int strided = args->b.format == ASH_STRIDED, quads = args->b.format == ASH_I7_QUADS;
 
-  plan p = {.args = args, .gather = gather, .a_unit = args->b.format >= ASH_I16_PAIRS ? 2 : 1};
+  plan p = {.args = args, .gather = gather, .copies_rows = gather || quads};
+  p.a_unit = quads ? 4 : args->b.format >= ASH_I16_PAIRS ? 2 : 1;
   p.depth = divide_up(args->depth, p.a_unit);
   p.format = args->b.format == ASH_NONFINITE_F32 ? ASH_F32 : args->b.format;
-  p.b_panel_bytes = panel_bytes(p.format, p.depth);
-  p.column_unit = args->b.format == ASH_F32 && columns % SKIPPING_COLUMNS == 0 ? SKIPPING_COLUMNS : COLUMN_UNIT;
+  p.b_panel_bytes = panel_bytes(p.format, p.depth + quads);
+  p.skips_zeros = args->b.format == ASH_F32 && columns >= SKIPPING_COLUMNS &&
+                  (gather || ash_has_many_zeros(args->a, args->a_stride, rows, p.depth));
+  p.column_unit = p.skips_zeros ? SKIPPING_COLUMNS : COLUMN_UNIT;
 
   const int64_t copied_depth = min(round_up(p.depth, ASH_PANEL), COPIED_DEPTH);
   p.sums_floats = min(rows, BLOCK_ROWS) * min(round_up(columns, ASH_PANEL), BLOCK_COLUMNS);
-  p.gathered_floats = gather ? min(rows, BLOCK_ROWS) * copied_depth : 0;
+  p.gathered_floats = p.copies_rows ? min(rows, BLOCK_ROWS) * copied_depth : 0;
   p.thread_floats = p.sums_floats + p.gathered_floats + (strided ? copied_depth * COLUMN_UNIT : 0);
 
   /* Weights that stay in the cache cost little to read again, and short blocks reach the epilogue from L1. */
-  p.row_blocks = divide_up(rows, !strided && p.depth * columns <= CACHED_FLOATS ? SHORT_BLOCK_ROWS : BLOCK_ROWS);
-  p.column_blocks = divide_up(columns, BLOCK_COLUMNS);
+  p.row_blocks = divide_up(rows, !strided && p.depth * columns <= CACHED_FLOATS ? TT(5, SHORT_BLOCK_ROWS) : TT(2, BLOCK_ROWS));
+  p.column_blocks = divide_up(columns, TT(3, BLOCK_COLUMNS));
   /* Reading a weight costs about as much as using it for four rows. */
   const int64_t threads = useful_threads(call, (double)batches * (rows + 4) * columns * (p.depth + 8));
   if (threads > 1) split_for_threads(&p, batches, threads);
 
-  const int64_t deepest = gather || strided ? COPIED_DEPTH : CACHED_FLOATS / divide_up(rows, p.row_blocks);
-  p.block_depth = round_up(divide_up(p.depth, max(divide_up(p.depth, deepest), 1)), ASH_SCALE_GROUP);
+  const int64_t deepest = gather || strided ? COPIED_DEPTH : TT(4, CACHED_FLOATS) / divide_up(rows, p.row_blocks);
+  const int64_t depth = max(p.depth, 1);
+  p.block_depth = quads ? depth : round_up(divide_up(depth, divide_up(depth, deepest)), ASH_SCALE_GROUP);
   run_tasks(call, threads, multiply_task, &p, batches * p.row_blocks * p.column_blocks);
 }
 

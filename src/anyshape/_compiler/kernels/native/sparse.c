@@ -24,12 +24,12 @@ ASH_INLINE uint64_t nonzero_bits(const float *values, int64_t count) {
   return bits;
 }
 
-static int is_sparse_enough(const block_product *p) {
-  if (p->rows < FEWEST_ROWS || p->panels < PATCH_PANELS || p->depth < PATCH_DEPTH) return 0;
+int ash_has_many_zeros(const float *a, int64_t stride, int64_t rows, int64_t depth) {
+  if (rows < FEWEST_ROWS || depth < PATCH_DEPTH) return 0;
   int64_t nonzero = 0;
   for (int64_t i = 0; i < FEWEST_ROWS; i++) {
-    const float *row = p->a + (2 * i + 1) * p->rows / (2 * FEWEST_ROWS) * p->a_stride;
-    nonzero += __builtin_popcountll(nonzero_bits(row + i * (p->depth - PATCH_DEPTH) / FEWEST_ROWS, PATCH_DEPTH));
+    const float *row = a + (2 * i + 1) * rows / (2 * FEWEST_ROWS) * stride;
+    nonzero += __builtin_popcountll(nonzero_bits(row + i * (depth - PATCH_DEPTH) / FEWEST_ROWS, PATCH_DEPTH));
   }
   return 100 * nonzero < DENSEST_SKIPPED_PERCENT * FEWEST_ROWS * PATCH_DEPTH;
 }
@@ -93,7 +93,7 @@ static void multiply_stack(const block_product *p, span depth, int64_t panels) {
 
 void ash_multiply_skipping_zeros(const block_product *p) {
   block_product rest = *p;
-  if (is_sparse_enough(p)) {
+  if (p->panels >= PATCH_PANELS && ash_has_many_zeros(p->a, p->a_stride, p->rows, p->depth)) {
     const int64_t panels = p->panels / PATCH_PANELS * PATCH_PANELS, deepest = STACKED_PATCHES * PATCH_DEPTH;
     for (int64_t k = 0; k < p->depth; k += deepest) multiply_stack(p, (span){k, min(deepest, p->depth - k)}, panels);
     rest.b += panels * p->b_panel_bytes;

@@ -32,7 +32,9 @@ ASH_INLINE void add_products(tile_sums sums, const cursor *at, const vec *weight
     const vec x = exact ? vec_splat_word(element) : vec_splat(*element);
     ASH_UNROLL for (int j = 0; j < vectors.length; j++) {
       vec *sum = &sums[i][vectors.start + j];
-      *sum = exact ? vec_add_pair_products(x, weights[j], *sum) : vec_fma(x, weights[j], *sum);
+      *sum = format == ASH_I7_QUADS ? vec_add_quad_products(x, weights[j], *sum)
+             : exact                ? vec_add_pair_products(x, weights[j], *sum)
+                                    : vec_fma(x, weights[j], *sum);
       if (format == ASH_CODED_BF16 || format == ASH_SCALED_I8) *sum = vec_settle(*sum);
     }
   }
@@ -123,7 +125,7 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
 
 /* Converting halves is nearly free, except under AVX-512, where it takes the units that multiply. */
 #define DECODES_FREELY(format)                                                   \
-  ((format) == ASH_STRIDED || (format) == ASH_F32 || (format) == ASH_I16_PAIRS || \
+  ((format) == ASH_STRIDED || (format) == ASH_F32 || (format) == ASH_I16_PAIRS || (format) == ASH_I7_QUADS || \
    (LANES < 16 && ((format) == ASH_BF16 || (format) == ASH_F16)))
 #define IS_WIDENED(format, rows) ((rows) > MOST_DECODING_ROWS && !DECODES_FREELY(format))
 
@@ -139,7 +141,8 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
   EACH_WIDTH(DO, format, 4) EACH_WIDTH(DO, format, 5) EACH_WIDTH(DO, format, 6)
 #define EACH_TILE(DO)                                                                                  \
   EACH_SHAPE(DO, ASH_STRIDED) EACH_SHAPE(DO, ASH_F32) EACH_SHAPE(DO, ASH_BF16) EACH_SHAPE(DO, ASH_F16) \
-  EACH_SHAPE(DO, ASH_CODED_BF16) EACH_SHAPE(DO, ASH_SCALED_I8) EACH_SHAPE(DO, ASH_I16_PAIRS) EACH_SHAPE(DO, ASH_I8_PAIRS)
+  EACH_SHAPE(DO, ASH_CODED_BF16) EACH_SHAPE(DO, ASH_SCALED_I8)                                         \
+  EACH_SHAPE(DO, ASH_I16_PAIRS) EACH_SHAPE(DO, ASH_I8_PAIRS) EACH_SHAPE(DO, ASH_I7_QUADS)
 
 EACH_TILE(DEFINE_TILE)
 

@@ -165,6 +165,19 @@ ASH_INLINE vec vec_add_pair_products(vec a, vec b, vec sums) {
   return vec_settle((vec)((vec_u32)sums + products));
 }
 
+/* Each lane of `a` holds four unsigned bytes, and of `b` four signed ones. Two products must sum within an int16. */
+ASH_INLINE vec vec_add_quad_products(vec a, vec b, vec sums) {
+#if defined(FORM_AVX512)
+  vec pairs = (vec)_mm512_maddubs_epi16((__m512i)a, (__m512i)b);
+#elif defined(FORM_AVX2)
+  vec pairs = (vec)_mm256_maddubs_epi16((__m256i)a, (__m256i)b);
+#else
+  const vec_i16 x = (vec_i16)a, y = (vec_i16)b;
+  vec pairs = (vec)((x & 0xff) * (((y & 0xff) ^ 0x80) - 0x80) + (x >> 8 & 0xff) * (y >> 8));
+#endif
+  return vec_add_pair_products(pairs, (vec)((vec_i16){0} + 1), sums);
+}
+
 /* Bytes, for unpacking. Operations stay within groups of 16. */
 #if LANES == 4
 #define BYTE_LANES 16
