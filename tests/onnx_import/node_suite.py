@@ -1,6 +1,7 @@
 """The onnx package's operator tests, with every dim of every input made a symbol of its own."""
 
 import functools
+import re
 import warnings
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 import anyshape
+from anyshape import onnx_backend
 from anyshape._compiler.graph import evaluate_program, verify
 from anyshape._compiler.onnx_import import import_onnx
 from anyshape._compiler.simplify import simplify
@@ -34,9 +36,18 @@ PLAIN_TYPES = {
 }
 
 
+def exact_inverse_dft(x, axis=1):
+    result = np.fft.ifft(x.astype(np.float64) @ [1, 1j], axis=int(axis))
+    return [np.stack([result.real, result.imag], -1).astype(x.dtype)]
+
+
+# The stored answers of these were computed in float32, with an error beyond the tests' own tolerance.
+EXACT = {"test_dft_inverse": exact_inverse_dft, "test_dft_inverse_opset19": exact_inverse_dft}
+
+
 @dataclass(frozen=True)
 class Outcome:
-    verdict: str  # "passed", "refused" or "wrong"
+    verdict: str  # "passed", "refused", "disputed" or "wrong"
     detail: str = ""
 
 
@@ -68,8 +79,6 @@ def with_symbolic_dims(model):
 
 
 def natively(model):
-    from anyshape import onnx_backend
-
     return onnx_backend.prepare(model).run
 
 
@@ -92,12 +101,24 @@ def outcome(case, prepare, symbolic=True):
         with np.errstate(all="ignore"):
             run = prepare(with_symbolic_dims(case.model) if symbolic else case.model)
             for inputs, expected in case.data_sets:
-                Runner.assert_similar_outputs(arrays(expected), run(arrays(inputs)), case.rtol, case.atol)
+                wanted = EXACT[case.name](*arrays(inputs)) if case.name in EXACT else arrays(expected)
+                Runner.assert_similar_outputs(wanted, run(arrays(inputs)), case.rtol, case.atol)
     except (anyshape.CompileError, anyshape.InputError) as error:
         return Outcome("refused", str(error))
     except AssertionError as error:
         return Outcome("wrong", " ".join(str(error).split()))
+    if case.name in EXACT:
+        return Outcome("disputed", "the stored answer has 1.9e-7 where the exact one has 0, and the tolerance is 1e-7")
     return Outcome("passed")
+
+
+def reason(outcome):
+    """The message, without what differs between tests of one kind."""
+    text = re.sub(r"^these ONNX operators are not supported: .*", "not supported", outcome.detail)
+    text = re.sub(
+        r"^(\w+) node '[^']*': the rank of its result .*", r"in its expansion, the rank of \1 depends on a dim", text
+    )
+    return re.sub(r"^\w+ node '[^']*': ", "", text)[:160]
 
 
 def arrays(items):

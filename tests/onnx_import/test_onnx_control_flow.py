@@ -50,7 +50,8 @@ def test_a_counted_loop_keeps_its_sizes():
     source = model(
         """(float[t, n] x, float[n] start) => (float[] total, float[] running) {
             shape = Shape(x)  first = Constant<value_int=0>()  count = Gather(shape, first)
-            total, running = Loop(count, yes, start) <body = step(int64 i, bool go, float[n] sum) => (bool on, float[n] new, float[n] seen) {
+            total, running = Loop(count, yes, start) <body = step(int64 i, bool go, float[n] sum)
+                    => (bool on, float[n] new, float[n] seen) {
                 on = Identity(go)  row = Gather(x, i)  new = Add(sum, row)  seen = Identity(new)
             }>
         }""",
@@ -64,7 +65,8 @@ def test_a_counted_loop_keeps_its_sizes():
 def test_a_loop_may_stop_early_and_grow_what_it_carries():
     source = model(
         """(int64 most, float[n] x) => (float[] grown, float[] sums) {
-            grown, sums = Loop(most, yes, x) <body = step(int64 i, bool go, float[] old) => (bool on, float[] new, float[] sum) {
+            grown, sums = Loop(most, yes, x) <body = step(int64 i, bool go, float[] old)
+                    => (bool on, float[] new, float[] sum) {
                 new = Concat<axis=0>(old, old)  sum = ReduceSum(new)
                 count = Size(new)  limit = Constant<value_int=20>()  on = Less(count, limit)
             }>
@@ -87,6 +89,22 @@ def test_a_loop_may_collect_a_sequence_of_any_length():
         **INTS,
     )
     assert_matches(source, [floats(3, 2), [2, 0, 3]], [floats(1, 2), [1]])
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "i = Constant<value_int=-1>()  y = SequenceAt(parts, i)",
+        "y = ConcatFromSequence<axis=0>(parts)",
+        "y = ConcatFromSequence<axis=1>(parts)",
+        "y = ConcatFromSequence<axis=-1, new_axis=1>(parts)",
+        "n = SequenceLength(parts)  y = Cast<to=1>(n)",
+    ],
+)
+@pytest.mark.parametrize("split", ["<axis=1, keepdims=0>(x)", "<axis=1>(x)", "<axis=1>(x, lengths)"])
+def test_a_split_may_give_any_number_of_parts(split, rest):
+    source = model(f"(float[2, n, 3] x, int64[k] lengths) => (float[] y) {{ parts = SplitToSequence{split}  {rest} }}")
+    assert_matches(source, [floats(2, 6, 3), [2, 2, 2]], [floats(2, 1, 3), [1]])
 
 
 def test_scan_follows_its_axes_and_directions():

@@ -64,8 +64,8 @@ def padding(b, s):
         "y = ms.MatMulNBits<K=16, N=6, bits=4, block_size=16>(x, nibbles, nibble_steps)",
         "y = ms.MatMulNBits<K=16, N=6, bits=4, block_size=16>(x, nibbles, nibble_steps, nibble_origins)",
         (
-            "q = QuantizeLinear(x, scale, zero) y = ms.QAttention<num_heads=2>(q, packed_bytes, wide_bias, scale, small,"
-            ' "", zero, origin)'
+            "q = QuantizeLinear(x, scale, zero) y = ms.QAttention<num_heads=2>("
+            'q, packed_bytes, wide_bias, scale, small, "", zero, origin)'
         ),
     ],
 )
@@ -102,6 +102,20 @@ def test_a_quantised_product_stays_in_integers(body):
     (product,) = (node for node in program.graph.nodes if isinstance(node.op, ops.MatMul))
     assert product.output.dtype == DType.i32
     assert product.inputs[1].constant is not None
+
+
+def test_an_integer_convolution_that_becomes_floats_is_computed_in_them():
+    source = model(
+        """(float[b, 3, n] x) => (float[] y) {
+            q, step, zero = DynamicQuantizeLinear(x)  sums = ConvInteger<pads=[1, 1]>(q, filters, zero, origin)
+            biased = Add(sums, bias)  y = Cast<to=1>(biased)
+        }""",
+        filters=integers(np.uint8, 4, 3, 3),
+        origin=ZERO,
+        bias=integers(np.int32, 4, 1, low=-999, high=999),
+    )
+    program = assert_matches(source, [floats(2, 3, 7)])
+    assert [node.output.dtype for node in program.graph.nodes if isinstance(node.op, ops.Conv)] == [DType.f32]
 
 
 def test_scales_along_the_summed_axis_keep_a_product_in_floats():

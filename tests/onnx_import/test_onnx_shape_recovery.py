@@ -90,6 +90,23 @@ def test_dims_that_meet_in_a_broadcast_may_each_be_1(dims):
         evaluate_program(program, [floats(2), floats(3)])
 
 
+def test_a_later_check_decides_an_earlier_broadcast():
+    source = model(
+        """(float[s, t] scores, float[m] mask, float[t, 4] values) => (float[] masked, float[] y) {
+            masked = Add(scores, mask)  y = MatMul(masked, values)
+        }"""
+    )
+    program = assert_matches(source, *([floats(2, t), floats(m), floats(t, 4)] for t, m in [(3, 3), (3, 1), (1, 1)]))
+    assert str(program.results[0].type) == "f32[s, t]"
+
+
+def test_a_remainder_of_sizes_stays_plain():
+    source = model(
+        "(float[n] x) => (float[] y) { n = Shape(x)  m = Neg(n)  odd = Mod(m, two)  y = ConstantOfShape(odd) }", **INTS
+    )
+    assert "select" not in str(assert_matches(source, [floats(3)], [floats(4)]).results[0].type)
+
+
 def test_a_position_table_bounds_the_length():
     source = model(
         """(float[s, 4] x) => (float[] y) {
@@ -175,3 +192,8 @@ class TestShapesAndBounds:
             onnx.TensorShapeProto.Dimension(dim_param="past + 1")
         )
         assert_matches(source, [floats(2), floats(7)])
+
+    def test_a_sum_of_other_dims_is_believed(self):
+        source = model("(float[both] a, float[p] b, float[s] c) => (float[] y) { y = Relu(a) }")
+        source.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "p + s"
+        assert result_types(source) == ["f32[p + s]"]

@@ -10,6 +10,7 @@ from anyshape._compiler.graph import DType, Value, ops
 from anyshape._compiler.graph.contents import from_entries
 from anyshape._compiler.onnx_import.files import computed_type, type_name
 from anyshape._compiler.onnx_import.nodes import Item, NodeBuilder, operator
+from anyshape._compiler.onnx_import.operators.quantized import convolved_in_floats
 from anyshape._compiler.recipes import Formula
 from anyshape._compiler.sizes import Size
 
@@ -150,7 +151,8 @@ def dropout(
 
 @operator("Cast")
 def cast(b: NodeBuilder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    return b.cast(x, computed_type(to))
+    dtype = computed_type(to)
+    return (dtype == DType.f32 and convolved_in_floats(b, x)) or b.cast(x, dtype)
 
 
 @operator("CastLike")

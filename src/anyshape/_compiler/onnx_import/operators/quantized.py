@@ -186,6 +186,19 @@ def integer_convolution(
     return convolution(b, centered(b, x, x_zero and b.only(x_zero)), weight, **geometry)
 
 
+def convolved_in_floats(b: NodeBuilder, x: Value) -> Value | None:
+    """`x` as floats, if it is an integer convolution, perhaps with a bias. Only floats have a convolution kernel."""
+    if x.dtype == DType.i32 and isinstance(x.op, ops.Conv):
+        return b.emit(x.op, *(b.cast(operand, DType.f32) for operand in x.inputs))
+    if (
+        x.op == ops.Map("add")
+        and isinstance(x.inputs[0].op, ops.Conv)
+        and (sums := convolved_in_floats(b, x.inputs[0]))
+    ):
+        return b.map("add", sums, b.cast(x.inputs[1], DType.f32))
+    return None
+
+
 @operator("QLinearConv")
 def quantized_convolution(
     b: NodeBuilder,
