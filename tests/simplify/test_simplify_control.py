@@ -13,7 +13,7 @@ def test_identical_branches_become_one():
     def build(b, x):
         def branch():
             positive = b.nonzero(b.map("lt", 0, b.matmul(x, weight(b, 3, 3))))
-            inner = b.conditional(positive.shape[0] > 2, lambda: [b.slice(positive, 0, 0, 2)], lambda: [positive])
+            inner = b.conditional(positive.shape[0] > 2, lambda: [b.slice(positive, 0, 0, 2, 2)], lambda: [positive])
             return [positive, *inner]
 
         return b.conditional(x.shape[0] > 1, branch, branch)
@@ -64,9 +64,20 @@ def test_a_cheap_branch_becomes_a_where():
 
 def test_a_branch_that_is_valid_only_when_taken_stays_a_branch():
     def build(b, x):
-        return b.conditional(x.shape[0] > 2, lambda: [b.slice(x, 0, 2, 1)], lambda: [b.slice(x, 0, 0, 1)])
+        return b.conditional(x.shape[0] > 2, lambda: [b.map("neg", b.slice(x, 0, 2, 1))], lambda: [b.slice(x, 0, 0, 1)])
 
     assert census(simplified(program_of(build, "f32 n"), *SIZES))["If"] == 1
+
+
+def test_a_conditional_pad_and_crop_need_no_branch():
+    def build(b, x):
+        (n,) = x.shape
+        (padded,) = b.conditional(eq(n % 4, 0), lambda: [x], lambda: [b.pad(x, [1], [3 - n % 4], 7)])
+        total = b.emit(ops.Scan("add", 0), padded)
+        return b.conditional(n % 4 > 0, lambda: [b.slice(total, 0, 1, n)], lambda: [total])
+
+    after = simplified(program_of(build, "f32 n"), *({"n": n} for n in range(1, 10)))
+    assert work(after) == {"Pad": 1, "Scan": 1, "Slice": 1}
 
 
 def test_sibling_branches_may_bind_the_same_symbol():

@@ -41,6 +41,8 @@ i = size(Symbol("i", 0, None, s - 1))
         (to_int(real(s) * 2.0), "2*s"),
         (to_int(real(s) / 4, "ceil"), "(s + 3)//4"),
         (p % 3, "p%3"),
+        (select(eq(p % 4, 0), p, p + 4 - p % 4), "4*((p + 3)//4)"),
+        ((p + select(eq(p % 2, 0), 1, 2) - 3) // 2 + 1, "(p + 1)//2"),
     ],
 )
 def test_normal_forms(expr, form):

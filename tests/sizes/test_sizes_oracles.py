@@ -106,6 +106,17 @@ def test_unbounded_sizes_against_z3(seed):
     assert answers.count(z3.unsat) >= 25
 
 
+@pytest.mark.parametrize("divisor", [2, 3, 8])
+def test_a_select_on_a_remainder_at_every_point(divisor):
+    trees = Trees(divisor)
+    for slope, jump in itertools.product([-2, -1, 0, 1], [0, 1, divisor]):
+        base, remainder = trees.integer(1), ("%", trees.integer(1), divisor)
+        tree = "if", ("==", remainder, 0), base, ("+", base, ("+", ("*", remainder, slope), jump))
+        symbols, points = small_symbols(trees.rng)
+        for values, expected in defined([tree], symbols, points):
+            assert evaluate(as_size(tree, symbols), values) == expected, (tree, values)
+
+
 REAL_STEPS = [
     (lambda x, c: x + c,) * 2,
     (lambda x, c: c - x,) * 2,

@@ -7,7 +7,8 @@ from collections.abc import Hashable, Sequence
 
 from anyshape._compiler.graph import For, Graph, If, Node, Op, Rewriter, Value, ops, rule
 from anyshape._compiler.simplify.loops import is_read, stand_in
-from anyshape._compiler.sizes import Real, Size, Substitution, Symbol, real, size
+from anyshape._compiler.simplify.matching import reshaped
+from anyshape._compiler.sizes import Real, Size, Substitution, Symbol, real, select, size
 
 _MOST_SPECULATED_NODES = 12
 
@@ -167,4 +168,44 @@ def select_between_cheap_branches(b: Rewriter, op: If) -> Sequence[Value] | None
     return [b.map("where", op.cond, x, y) for x, y in pairs]
 
 
-RULES = (hoist_shared_work, select_between_cheap_branches)
+@rule(If)
+def pad_or_crop_by_nothing(b: Rewriter, op: If) -> Value | None:
+    """`if amount: x = pad(x, amount)` and its like need no branch, which would copy `x` either way."""
+    if len(b.node.outputs) != 1 or op.escapes:
+        return None
+    first, second = (_resizings(branch) for branch in op.regions)
+    if first is None or second is None or first[0] is not second[0]:
+        return None
+    shape, x = b.updated_type(b.node.output.type).shape, b.copies[first[0]]
+    for cond, (_, steps) in ((op.cond, first), (~op.cond, second)):
+        for node in steps:
+            step = node.op.map_expressions(b.updated)
+            if isinstance(step, ops.Pad):
+                low, high = (tuple(select(cond, amount, 0) for amount in side) for side in (step.low, step.high))
+                x = b.emit(ops.Pad(low, high), x, b.constant(node.inputs[1].constant))
+            elif isinstance(step, ops.Slice):
+                x = b.slice(x, step.axis, select(cond, step.start, 0), select(cond, step.length, x.shape[step.axis]))
+    return reshaped(b, x, shape)
+
+
+def _resizings(branch: Graph) -> tuple[Value, list[Node]] | None:
+    """The outer value and the pads and crops of it, if a branch does nothing else but respell the result's shape."""
+    nodes = [node for node in branch.nodes if not isinstance(node.op, ops.Constant)]
+    (value,), steps = branch.outputs, []
+    for node in reversed(nodes):
+        if value.node is not node:
+            return None
+        match node.op:
+            case ops.Reshape() if node is nodes[-1]:
+                pass
+            case ops.Pad() if node.inputs[1].constant is not None:
+                steps.append(node)
+            case ops.Slice(step=step) if step == 1:
+                steps.append(node)
+            case _:
+                return None
+        value = node.inputs[0]
+    return None if value.node in branch.nodes else (value, steps[::-1])
+
+
+RULES = (hoist_shared_work, select_between_cheap_branches, pad_or_crop_by_nothing)

@@ -312,4 +312,21 @@ def select(cond: Cond, then: SizeLike, otherwise: SizeLike) -> Size:
         return maximum(then, otherwise)
     if cond in (then <= otherwise, then < otherwise):
         return minimum(then, otherwise)
+    if cond.op == "zero" and (extra := _unless_divisible(cond.args[0], otherwise - then)) is not None:
+        return then + extra
     return size(Atom("select", cond, then, otherwise))
+
+
+def _unless_divisible(tested: Size, extra: Size) -> Size | None:
+    """`extra` where the remainder `tested` is not 0, and 0 where it is. So padding to a multiple needs no select."""
+    for remainder in (tested, -tested):
+        divisor = upper_bound(remainder) + 1
+        if not isinstance(divisor, int) or lower_bound(remainder) < 0 or -divisor not in dict(remainder.terms).values():
+            continue
+        slope = _multiples(Size(dict(extra.terms[:1])), remainder)
+        if slope.constant is None or (jump := (extra - slope * remainder).constant) is None:
+            continue
+        shortfall = divisor * ceil_div(remainder, divisor) - remainder
+        if divisor == 2 or slope * divisor + jump == 0:
+            return (slope * (divisor - 1) + jump) * shortfall
+    return None
