@@ -116,3 +116,14 @@ def test_int8_weights_report_their_error():
     error = np.linalg.norm(quantised(x)[0] - exact(x)[0]) / np.linalg.norm(exact(x)[0])
     assert error == pytest.approx(quantised._manifest.notes["weights"]["worst_relative_error"], rel=0.2)
     assert 0 < error < 0.01
+
+
+def test_residuals_are_updated_in_place():
+    def build(b, x):
+        x = b.matmul(x, weight(b, 8, 512))
+        for seed in range(3):
+            x = b.map("add", x, b.matmul(b.matmul(x, weight(b, 512, 8, seed=seed)), weight(b, 8, 512)))
+        return b.matmul(x, weight(b, 512, 8))
+
+    model = check(program_of(build, tensor(N, 8)))
+    assert model.memory(n=4000) < 1.1 * 4000 * 512 * 4

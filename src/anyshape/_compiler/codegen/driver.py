@@ -59,7 +59,7 @@ class RunWriter(EntryWriter):
             case Home.WEIGHT:
                 assert buffer.array is not None
                 return f"(const void *)(call->weights + {self._catalog.weight(buffer.array)})"
-        return self._pointers[buffer]
+        return self._pointers[buffer.storage]
 
     def _address(self, buffer: Buffer, position: Size) -> str:
         return f"({c_type(buffer.dtype)} *){self._pointer(buffer)} + {self.sizes.text(position)}".removesuffix(" + 0")

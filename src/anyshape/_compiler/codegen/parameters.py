@@ -20,8 +20,8 @@ class Parameters:
 
     def buffer(self, buffer: Buffer, *, written: bool = False) -> str:
         if written:
-            self._written.add(buffer)
-        return self.buffers.setdefault(buffer, f"x{len(self.buffers)}")
+            self._written.add(buffer.storage)
+        return self.buffers.setdefault(buffer.storage, f"x{len(self.buffers)}")
 
     def size(self, expr: Expr) -> str:
         if isinstance(expr, Size) and expr.constant is not None and abs(expr.constant) < 2**63:

@@ -28,6 +28,12 @@ class Buffer:
     elements: Size
     number: int = 0
     array: Array | None = None
+    reuses: Buffer | None = None
+
+    @property
+    def storage(self) -> Buffer:
+        """The buffer whose memory this one is in."""
+        return self.reuses or self
 
     @property
     def bytes(self) -> Size:

@@ -1,4 +1,4 @@
-"""Plans working memory: liveness, then placement, then the formula that `memory()` evaluates."""
+"""Plans working memory: reuse in place, liveness, then placement, then the formula that `memory()` evaluates."""
 
 from anyshape._compiler.memory.formula import Plan, plan_memory
 

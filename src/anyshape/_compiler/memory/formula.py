@@ -12,6 +12,7 @@ from anyshape._compiler.fuse.steps import THREADS, Assign, Branch, Direct, Reser
 from anyshape._compiler.graph import ops
 from anyshape._compiler.memory.ceilings import Ceilings
 from anyshape._compiler.memory.placement import Segment, place
+from anyshape._compiler.memory.reuse import reuse_inputs
 from anyshape._compiler.sizes import Size, Symbol, product, substitute, upper_bound
 from anyshape._format.manifest import Memory
 
@@ -30,6 +31,7 @@ class Plan:
 
 
 def plan_memory(steps: Sequence[Step], sizes: Sequence[Symbol]) -> Plan:
+    reuse_inputs(steps)
     segments = place(steps)
     ceilings = Ceilings([*sizes, THREADS], _choices(steps))
     needs = [

@@ -68,7 +68,7 @@ class _Tracer:
             self._time = start = self._time + 1
             for buffer in step.buffers:
                 if buffer.home is Home.PLANNED:
-                    self._use(buffer, (*within, step), taken)
+                    self._use(buffer.storage, (*within, step), taken)
             if isinstance(step, Branch):
                 for block, cond in ((step.then, step.cond), (step.otherwise, ~step.cond)):
                     # Memory for a branch in a loop is set aside once, whichever way the turns go.
