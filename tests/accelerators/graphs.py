@@ -257,6 +257,9 @@ def branches(b, x):
     yield from b.conditional(n > 3, lambda: [b.slice(x, 0, 3, n - 3)], lambda: [b.matmul(x, weights(b, 2, 2))])
     positive = b.item(b.map("lt", 0, b.reduce("add", x, [0, 1])))
     yield from b.conditional(positive, lambda: [x], lambda: [b.map("neg", x)])
+    (kept,) = b.conditional(positive, lambda: [b.nonzero(b.map("lt", 0, x))], lambda: [b.iota(n + 1)])
+    yield kept
+    yield b.reduce("add", kept, [0])
 
 
 @sample("t b 2", t=(0, 5), b=(1, 2))

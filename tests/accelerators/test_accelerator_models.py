@@ -156,6 +156,19 @@ def test_a_real_model_goes_to_onnx_runtime_whole(build, buckets, tmp_path):
         assert (model(*arguments) - wanted).abs().max() <= 1e-4 * wanted.abs().max()
 
 
+@pytest.mark.parametrize("buckets", [None, {"p": [4, 16]}])
+def test_a_delegated_model_keeps_its_state(buckets):
+    def step(x, past):
+        seen = torch.cat([past, x.tanh()])
+        return (x @ seen.T).softmax(-1) @ seen, seen
+
+    past, described = torch.zeros(0, 4), {"shapes": ["1 4", "p 4"], "bounds": {"p": (0, 16)}, "state": {"past": 1}}
+    model = anyshape.compile(step, (torch.ones(1, 4), past), **described, delegate="onnxruntime", buckets=buckets)
+    for x in torch.randn(7, 1, 4):
+        wanted, past = step(x, past)
+        assert_same(model(x), wanted)
+
+
 @pytest.mark.parametrize("buckets", [None, 2])
 @pytest.mark.parametrize("name", every(CASES, {"boolean_mask_read_and_write"}))
 def test_a_delegated_case_matches_eager(name, buckets):

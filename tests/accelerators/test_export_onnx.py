@@ -47,10 +47,10 @@ def test_every_value_has_a_shape_in_the_users_names(tmp_path):
 def test_a_layer_is_written_as_a_person_would(tmp_path):
     def layer(b, x):
         y = b.map("max", b.map("add", b.matmul(x, b.transpose(weights(b, 6, 4), [1, 0])), weights(b, 6)), 0)
-        return [b.reduce("add", b.reshape(y, [*x.shape[:2], 2, 3]), [1])]
+        return [b.mean(b.reshape(y, [*x.shape[:2], 2, 3]), [1])]
 
     model = exported(program_of(layer, "b s 4", b=(1, 4), s=(1, None)), tmp_path)
-    assert op_types(model) == ["MatMul", "Add", "Relu", "Reshape", "ReduceSum"]
+    assert op_types(model) == ["MatMul", "Add", "Relu", "Reshape", "ReduceMean"]
     assert {x.key: x.value for x in model.metadata_props} == {"anyshape.bounds": "1 <= b <= 4, 1 <= s"}
 
 
@@ -75,7 +75,7 @@ def test_negative_indices_are_left_to_onnx(tmp_path):
 
 
 def test_control_flow_is_kept(tmp_path):
-    assert op_types(exported(SAMPLES["branches"].program, tmp_path)).count("If") == 2
+    assert op_types(exported(SAMPLES["branches"].program, tmp_path)).count("If") == 3
     assert op_types(exported(SAMPLES["loops"].program, tmp_path)).count("Loop") == 2
 
 

@@ -7,7 +7,7 @@ from anyshape._compiler.buckets import fix_shapes
 from anyshape._compiler.export import export_program
 
 # IREE compiles no sort, convolution or update of a slice over dims that vary, and no f64 on its host side.
-FIXED_ONLY = {"sorts", "quantized", "windows", "data_dependent_middle", "loops", "size_arithmetic"}
+FIXED_ONLY = {"sorts", "branches", "quantized", "windows", "data_dependent_middle", "loops", "size_arithmetic"}
 
 
 def names(chosen, quick):

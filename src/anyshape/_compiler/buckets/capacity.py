@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
-from anyshape._compiler.graph import Graph, ops
+from anyshape._compiler.graph import Graph, If, ops
 from anyshape._compiler.graph.rewrite import symbols_of
 from anyshape._compiler.sizes import Size, Substitution, Symbol, evaluate, size, substitute, upper_bound
 from anyshape._errors import CompileError
@@ -39,7 +39,7 @@ def shaping_symbols(graph: Graph) -> set[Symbol]:
 
 
 class Capacities:
-    """`narrow` gives an expression as it is within the bucket, to be reasoned about: its symbols are not the graph's."""
+    """`narrow` gives an expression as it is within the bucket, only to reason about: its symbols are its own."""
 
     def __init__(self, graph: Graph, bucket: Bucket) -> None:
         symbols = sorted(with_limits(symbols_of(graph)), key=lambda symbol: symbol.depth)
@@ -52,6 +52,11 @@ class Capacities:
             elif isinstance(most, int) and slope < 0 and high is None:
                 ranges[symbol] = (low, most // -slope if low is None else max(most // -slope, low))
             if ranges[symbol] != (low, high):
+                self.narrow = _narrowing(ranges)
+        for op in (node.op for node in graph.walk() if isinstance(node.op, If)):
+            for index, axis, symbol in op.escapes:
+                most = max(upper_bound(self.narrow(branch.outputs[index].shape[axis])) for branch in op.regions)
+                ranges[symbol] = (symbol.low, most if isinstance(most, int) else symbol.high)
                 self.narrow = _narrowing(ranges)
         self._known: dict[Size, int | None] = {}
 
@@ -88,10 +93,11 @@ def _narrowing(ranges: Mapping[Symbol, tuple[int | None, int | None]]) -> Substi
 def _checked_limits(graph: Graph) -> Iterator[tuple[Symbol, int, Size]]:
     """For sizes read from data, each `slope * symbol + rest >= 0` without which the call would fail."""
     for region in [graph, *(region for node in graph.walk() for region in node.op.regions)]:
+        read = {node.op.symbol for node in region.nodes if isinstance(node.op, ops.Item)}
         for cond in (node.op.cond for node in region.nodes if isinstance(node.op, ops.Check)):
             for part in cond.args if cond.op == "all" else [cond]:
                 for sign in {"nonnegative": [1], "zero": [1, -1]}.get(part.op, []):
-                    for symbol in sorted(part.symbols & region.bound_symbols, key=lambda symbol: symbol.order):
+                    for symbol in sorted(part.symbols & read, key=lambda symbol: symbol.order):
                         slope, rest = (part.args[0] * sign).split(symbol)
                         if slope.constant and symbol not in rest.symbols:
                             yield symbol, slope.constant, rest

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from anyshape._compiler.buckets import masking, movement
 from anyshape._compiler.buckets.capacity import Bucket, CannotPad
@@ -13,6 +12,7 @@ from anyshape._compiler.graph import (
     Builder,
     DType,
     For,
+    Graph,
     If,
     Input,
     Node,
@@ -117,12 +117,8 @@ class _Padder(PaddedBuilder):
                 return [self.emit(op.map_expressions(lambda dim: size(self.room(dim))))]
             case ops.Check() | ops.Item():
                 return super().copy_node(node, inputs)
-            case If(cond, then, otherwise):
-
-                def branch(region: Any) -> Callable[[], list[Value]]:
-                    return lambda: self._fitted(self.copy(region, ()), node.outputs)
-
-                return self.conditional(self.actual(cond), branch(then), branch(otherwise))
+            case If():
+                return self._branches(op, node.outputs)
             case For():
                 return self._for_loop(op, inputs)
             case While(body):
@@ -147,6 +143,20 @@ class _Padder(PaddedBuilder):
         result = decompose(b, node.op, *(b.parameter(value.type) for value in node.inputs))
         assert result is not None
         return self.copy(b.finish([result]), inputs)
+
+    def _branches(self, op: If, results: Sequence[Value]) -> Sequence[Value]:
+        """A size that is born in a branch leaves it as a further result."""
+        places = {symbol: (index, axis) for index, axis, symbol in op.escapes}
+
+        def branch(region: Graph) -> list[Value]:
+            outputs = self._fitted(self.copy(region, ()), results)
+            dims = (region.outputs[index].shape[axis] for index, axis in places.values())
+            return outputs + [self.scalar(self.actual(dim), DType.i64) for dim in dims]
+
+        outputs = self.conditional(self.actual(op.cond), lambda: branch(op.then), lambda: branch(op.otherwise))
+        for symbol, value in zip(places, outputs[len(results) :], strict=True):
+            self.bind(symbol, value)
+        return outputs[: len(results)]
 
     def _for_loop(self, op: For, inputs: Sequence[Value]) -> Sequence[Value]:
         """Takes every turn that the bucket has room for, and does nothing in those past the real count."""

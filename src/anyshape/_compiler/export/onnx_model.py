@@ -79,6 +79,7 @@ def to_onnx(program: Program) -> ir.Model:
 
 
 def _has_op(op: Op, x: Value, *others: Value) -> bool:
+    """ONNX Runtime's pools and instance norm fail if any dim but the batch is 0, so those cases are written out."""
     if isinstance(op, Softmax):
         return True
     if x.dtype != DType.f32:
@@ -86,11 +87,14 @@ def _has_op(op: Op, x: Value, *others: Value) -> bool:
     match op:
         case Normalize(axes, _, centered):
             is_trailing = centered and bool(axes) and axes == tuple(range(axes[0], x.rank))
-            return is_trailing and (_is_fixed(x, axes) or (axes[0] == 2 and _is_fixed(x, [1])))
+            is_filled = all((dim > 0).proved for dim in x.shape[1:])
+            return is_trailing and (_is_fixed(x, axes) or (axes[0] == 2 and _is_fixed(x, [1]) and is_filled))
         case Pool(_, window, strides, dilations, low, high):
             is_spatial = 3 <= x.rank <= 5 and window[:2] == strides[:2] == (1, 1)
             pads_fit = all(int(a) < n and int(b) < n for a, b, n in zip(low, high, window, strict=True))
-            return is_spatial and pads_fit and set(dilations) == {1}
+            spans = zip(x.shape[1:], low[1:], high[1:], window[1:], strict=True)
+            may_be_empty = any(not (dim > 0).proved and (n == 1 or int(a + b) >= n) for dim, a, b, n in spans)
+            return is_spatial and pads_fit and not may_be_empty and set(dilations) == {1}
     return isinstance(op, ops.Conv)
 
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from anyshape._compiler.export.onnx_nodes import REDUCTIONS, NodeWriter
 from anyshape._compiler.export.writer import Tensor, constant
 from anyshape._compiler.graph import Array, DType, Node, Value, ops
-from anyshape._compiler.sizes import Size
+from anyshape._compiler.sizes import Size, product, size
 
 
 def merged(writer: NodeWriter, node: Node, users: Mapping[Value, Sized]) -> Tensor | None:
@@ -22,12 +22,14 @@ def merged(writer: NodeWriter, node: Node, users: Mapping[Value, Sized]) -> Tens
         before = x.handle and x.handle.producer()
         if not before or len(users[value]) != 1 or x.shape != value.shape:
             continue
-        inputs, attributes = list(before.inputs), dict(before.attributes)
+        op_type, inputs, attributes = before.op_type, list(before.inputs), dict(before.attributes)
         if isinstance(node.op, ops.Reshape) and isinstance(value.op, ops.Reduce):
             dropped = tuple(dim for axis, dim in enumerate(value.shape) if axis not in value.op.axes)
-            if before.op_type not in REDUCTIONS.values() or node.op.shape != dropped or attributes:
+            if op_type not in REDUCTIONS.values() or node.op.shape != dropped or attributes:
                 continue
             attributes["keepdims"] = 0
+        elif node.op == ops.Map("div") and op_type == "ReduceSum" and position == 0 and _is_mean(*node.inputs):
+            op_type = "ReduceMean"
         elif isinstance(node.op, ops.Map) and node.op.function in ("add", "mul"):
             slot = _parameter_slot(before, node.op.function, x)
             if slot is None or (array := _along(writer.compact(node.inputs[1 - position]), x, slot[1])) is None:
@@ -35,8 +37,19 @@ def merged(writer: NodeWriter, node: Node, users: Mapping[Value, Sized]) -> Tens
             inputs[slot[0] :] = [writer.value(constant(array))]
         else:
             continue
-        return writer.append(before.op_type, [node.output.type], inputs, attributes)[0]
+        return writer.append(op_type, [node.output.type], inputs, attributes)[0]
     return None
+
+
+def _is_mean(total: Value, divisor: Value) -> bool:
+    """Not of what may be empty, where ONNX leaves the mean undefined."""
+    total, divisor = _unstretched(total), _unstretched(divisor)
+    if not isinstance(total.op, ops.Reduce) or not total.dtype.is_float:
+        return False
+    count = product(total.inputs[0].shape[axis] for axis in total.op.axes)
+    return (count > 0).proved and _is_filled_with(
+        divisor.inputs[0] if divisor.op == ops.Cast(total.dtype) else divisor, count
+    )
 
 
 def _parameter_slot(node: ir.Node, function: str, x: Tensor) -> tuple[int, Sequence[int]] | None:
@@ -71,7 +84,7 @@ def unwrapped(index: Value, length: Size) -> Value:
 def _is_filled_with(value: Value, number: Size | int) -> bool:
     source = _unstretched(value)
     if source.constant is not None:
-        return source.constant.size == 1 and number == source.constant.item()
+        return source.constant.size == 1 and size(number).constant == source.constant.item()
     return isinstance(source.op, ops.Scalar) and source.op.expr == number
 
 

@@ -1,7 +1,7 @@
 """A program as a StableHLO module.
 
-Where dims vary, it keeps to the ops that IREE compiles: there is no `dynamic_reshape`, `dynamic_pad` or
-`dynamic_gather`, and a `gather` that indexes every varying axis does their work.
+Where dims vary, it keeps to the ops that IREE compiles: there is no `dynamic_reshape`, `dynamic_pad`,
+`dynamic_gather` or `reduce_window`, and a `gather` that indexes every varying axis does most of their work.
 """
 
 from __future__ import annotations
@@ -56,8 +56,8 @@ def save_stablehlo(program: Program, path: Path) -> None:
         file.write("  }\n}\n")
 
 
-def _has_op(op: Op, *inputs: Value) -> bool:
-    return isinstance(op, ops.Conv | Pool)
+def _has_op(op: Op, x: Value, *others: Value) -> bool:
+    return isinstance(op, ops.Conv) or (isinstance(op, Pool) and is_fixed(x.shape))
 
 
 @rule(ops.Nonzero)

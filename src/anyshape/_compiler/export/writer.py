@@ -79,11 +79,13 @@ def interface_names(program: Program) -> tuple[list[str], list[str]]:
 
 
 def ranges(program: Program) -> str:
-    """The range of each size, outside which the exported model's results mean nothing."""
-    return ", ".join(
+    """What the sizes must satisfy for the exported model's results to mean anything."""
+    bounds = [
         ("" if x.low is None else f"{x.low} <= ") + x.name + ("" if x.high is None else f" <= {x.high}")
         for x in program.sizes
-    )
+    ]
+    checks = [node.op.cond for node in program.graph.nodes if isinstance(node.op, ops.Check)]
+    return ", ".join([*bounds, *(str(cond) for cond in checks if cond.symbols.issubset(program.sizes))])
 
 
 class Writer(ABC):
