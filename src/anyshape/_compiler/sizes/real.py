@@ -159,7 +159,8 @@ def _exact(value: Real) -> tuple[Size, int] | None:
     This takes a size that is never negative to be a count of things in memory, and so far below 2**53.
     """
     if value.op == "to_real":
-        return (value.args[0], 1) if all(symbol.low is not None for symbol in value.symbols) else None
+        counts = all(symbol.low is not None for symbol in value.symbols) or lower_bound(value.args[0]) >= 0
+        return (value.args[0], 1) if counts else None
     if value.constant is not None and np.isfinite(value.constant):
         numerator, divisor = value.constant.as_integer_ratio()
         return (size(numerator), divisor) if abs(numerator) <= _SMALL and divisor <= _SMALL else None
