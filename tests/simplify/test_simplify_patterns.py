@@ -278,6 +278,16 @@ def test_a_product_is_not_moved_into_a_loop():
     assert product_shapes(simplified(program_of(build, "f32 n 8"), {"n": 3})) == ["f32[n, 8]"]
 
 
+def test_a_slice_is_pushed_within_a_loop():
+    def build(b, x):
+        def turn(index, _):
+            return [b.slice(block(b, b.slice(x, 1, 0, index + 1)), 1, index, 1)]
+
+        return b.for_loop(x.shape[1], [], turn)
+
+    assert "f32[n, 1, 8]" in product_shapes(simplified(program_of(build, "f32 n s 8"), *CALLS))
+
+
 def test_projections_merge_but_gate_and_up_do_not():
     program = simplified(program_of(block, "f32 n s 8"))
     merged = merge_projections(program)

@@ -224,6 +224,22 @@ def test_padded_results_are_zero_on_request():
     assert rows_multiplied(after, call(REGULAR)) == 9
 
 
+def test_a_length_read_from_data():
+    def build(b, ids, mask):
+        def trimmed():
+            longest = b.item(b.reduce("max", b.reduce("add", b.cast(b.cast(mask, DType.bool), DType.i64), [1]), [0]))
+            b.require((longest >= 1) & (longest <= ids.shape[1]), "no tokens")
+            kept = b.nonzero(b.map("lt", b.iota(ids.shape[1]), longest))
+            return [b.gather(x, 1, kept) for x in (ids, mask)]
+
+        return embed(b, *b.conditional(ids.shape[1] > 2, trimmed, lambda: [ids, mask]))
+
+    program, after = unpadded(build)
+    assert census(after)["PackedAttention"] == 2
+    for mask in MASKS:
+        assert_same(program, after, call(mask))
+
+
 def test_attention_within_a_branch():
     def build(b, ids, mask):
         return b.conditional(

@@ -20,6 +20,9 @@ from anyshape._compiler.simplify import (
 from anyshape._compiler.simplify.constraints import propagate_checks
 from anyshape._compiler.simplify.slices import push_slices
 
+# Checks that contradict each other, such as a < b < c < a, could narrow unbounded sizes for ever.
+_MOST_TURNS = 16
+
 RULES = (
     *constants.RULES,
     *views.RULES,
@@ -37,9 +40,10 @@ RULES = (
 def simplify(program: Program) -> Program:
     program = dataclasses.replace(program, graph=branches.with_distinct_symbols(prune(program.graph)))
     program = propagate_checks(program) or program
-    while True:
+    for _ in range(_MOST_TURNS):
         program = dataclasses.replace(program, graph=rewrite(program.graph, RULES))
         changed = propagate_checks(program) or push_slices(program)
         if changed is None:
-            return dataclasses.replace(program, graph=constants.share_constants(program.graph))
+            break
         program = changed
+    return dataclasses.replace(program, graph=constants.share_constants(program.graph))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from anyshape._compiler.graph import Attention, Builder, Node, Normalize, Shape, Softmax, Value, ops
+from anyshape._compiler.graph import Attention, Node, Normalize, Op, Rewriter, Shape, Softmax, Value, ops
 from anyshape._compiler.simplify.matching import reshaped, stretched
 from anyshape._compiler.sizes import Size, product, size
 
@@ -19,6 +19,10 @@ class Rows(NamedTuple):
 
     def on(self, axis: int) -> Rows:
         return self._replace(axis=axis)
+
+    def copied(self, b: Rewriter) -> Rows:
+        """The same rows in the rewriter's copy, which may spell its sizes otherwise."""
+        return Rows(self.axis, b.updated(self.length), b.updated(self.inner))
 
     def resized(self, shape: Shape, length: Size) -> Shape:
         """The shape with another number of rows."""
@@ -89,8 +93,10 @@ def _rows_of_inputs(node: Node, rows: Rows) -> Sequence[Rows | None] | None:
     return None
 
 
-def rebuilt(b: Builder, node: Node, inputs: Sequence[Value], shape: Shape) -> Value:
-    """The node on inputs with other numbers of rows, which give its result this shape."""
-    if isinstance(node.op, ops.Reshape):
+def rebuilt(b: Rewriter, op: Op, inputs: Sequence[Value], shape: Shape) -> Value:
+    """An op of the original graph, on inputs with other numbers of rows, which give its result this shape."""
+    if isinstance(op, ops.Reshape):
         return reshaped(b, inputs[0], shape)
-    return stretched(b, inputs[0], shape) if isinstance(node.op, ops.Broadcast) else b.emit(node.op, *inputs)
+    if isinstance(op, ops.Broadcast):
+        return stretched(b, inputs[0], shape)
+    return b.emit(op.map_expressions(b.updated), *inputs)

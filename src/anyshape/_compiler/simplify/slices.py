@@ -27,7 +27,7 @@ def push_slices(program: Program) -> Program | None:
 
     @rule(ops.Slice)
     def slice_first(b: Rewriter, op: ops.Slice, x: Value) -> Value | None:
-        return _narrowed(b, op, plans[b.node]) if b.node in plans else None
+        return _narrowed(b, plans[b.node]) if b.node in plans else None
 
     return dataclasses.replace(program, graph=Rewriter(graph, [slice_first]).run()) if plans else None
 
@@ -66,25 +66,27 @@ def _trimmed(node: Node, rows: Rows, cut: ops.Slice) -> ops.Conv | None:
     return dataclasses.replace(op, low=ops.with_dim(op.low, space, low), high=ops.with_dim(op.high, space, high))
 
 
-def _narrowed(b: Rewriter, cut: ops.Slice, plan: dict[Node, Rows]) -> Value:
-    """The work moves down to the slice, since the slice may not move up past a check."""
+def _narrowed(b: Rewriter, plan: dict[Node, Rows]) -> Value:
+    """The work moves down to the slice being copied, since the slice may not move up past a check."""
+    cut = b.node.op
+    assert isinstance(cut, ops.Slice)
+    start, length, step = map(b.updated, (cut.start, cut.length, cut.step))
     done: dict[Value, Value] = {}
 
     def kept(value: Value, rows: Rows | None) -> Value:
         if rows is None or value in done:
             return done.get(value) or b.copies[value]
-        shape, axis = rows.apart(value.shape)
-        part = b.slice(reshaped(b, b.copies[value], shape), axis, cut.start, cut.length, cut.step)
-        return reshaped(b, part, rows.resized(value.shape, cut.length))
+        whole, rows = b.updated_type(value.type).shape, rows.copied(b)
+        shape, axis = rows.apart(whole)
+        part = b.slice(reshaped(b, b.copies[value], shape), axis, start, length, step)
+        return reshaped(b, part, rows.resized(whole, length))
 
     for node, rows in reversed(plan.items()):
         b.source = node.source
-        inputs = list(map(kept, node.inputs, rows_of_inputs(node, rows) or ()))
-        if (conv := _trimmed(node, rows, cut)) is not None:
-            result = b.emit(conv, *(b.copies[x] for x in node.inputs))
-        elif isinstance(node.op, Attention) and node.op.causal is not None and rows.axis == 2:
-            result = b.emit(dataclasses.replace(node.op, causal=node.op.causal + cut.start), *inputs)
-        else:
-            result = rebuilt(b, node, inputs, rows.resized(node.output.shape, cut.length))
-        done[node.output] = result
-    return result
+        op = _trimmed(node, rows, cut) or node.op
+        if isinstance(op, Attention) and op.causal is not None and rows.axis == 2:
+            op = dataclasses.replace(op, causal=op.causal + cut.start)
+        inputs = list(map(kept, node.inputs, rows_of_inputs(node, rows) or [None] * len(node.inputs)))
+        shape = tuple(map(b.updated, rows.resized(node.output.shape, cut.length)))
+        done[node.output] = rebuilt(b, op, inputs, shape)
+    return done[b.node.inputs[0]]

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from anyshape._compiler.graph import Attention, Graph, Node, Value, ops
-from anyshape._compiler.simplify.formulas import literal
 from anyshape._compiler.simplify.rows import rows_of_inputs
-from anyshape._compiler.sizes import truth
-from anyshape._compiler.unpad.proofs import Layout, Mask, at_token, hides_padding, reads_real_tokens
+from anyshape._compiler.unpad.proofs import Layout, Mask, hides_padding, ignores
 
 Tokens: TypeAlias = tuple[Value, Layout]
 
@@ -81,7 +80,7 @@ def plan_region(region: Graph, mask: Mask, free_outputs: Sequence[int]) -> Plan 
 
     for node in region.nodes:
         if not attended.isdisjoint(node.inputs):
-            for position, layout in _ignored_inputs(node, plan, attended):
+            for position, layout in _ignored_inputs(node, plan):
                 if (node, position) not in plan.ignored and is_worthwhile(node.inputs[position], layout):
                     plan.ignored[node, position] = layout
         if node in plan.self_attentions or not attended.isdisjoint(node.inputs):
@@ -93,66 +92,44 @@ def plan_region(region: Graph, mask: Mask, free_outputs: Sequence[int]) -> Plan 
     return plan if _keep_what_runs(plan) else None
 
 
-def _ignored_inputs(node: Node, plan: Plan, attended: set[Value]) -> Iterator[tuple[int, Layout]]:
+def _ignored_inputs(node: Node, plan: Plan) -> Iterator[tuple[int, Layout]]:
     mask, inputs = plan.mask, node.inputs
-    match node.op:
-        case ops.Slice(axis, start, length) if start == 0 and length == 1:
-            yield from ((0, layout) for layout in mask.layouts(inputs[0].shape) if layout.tokens.axis == axis)
-        case ops.Gather():
-            yield from (
-                (0, layout) for layout in mask.layouts(inputs[0].shape) if reads_real_tokens(node, layout, mask)
-            )
-        case Attention() if hides_padding(node, mask, real_query=False):
-            yield from [(1, plan.heads), (2, plan.heads)]
-        case ops.Map("mul"):
-            for position in (position for position in (0, 1) if inputs[1 - position] not in attended):
-                zero, weight = literal(0, inputs[0].dtype), inputs[1 - position]
-                layouts = mask.layouts(weight.shape)
-                yield from ((position, layout) for layout in layouts if at_token(weight, layout, mask) == zero)
-        case ops.Map("where") if inputs[0] not in attended:
-            for layout in mask.layouts(inputs[0].shape):
-                condition = at_token(inputs[0], layout, mask)
-                yield from ((position, layout) for position in (1, 2) if condition is truth(position == 2))
-        case ops.MatMul() if inputs[0] not in attended and inputs[1].rank > 2:
-            weights, last = inputs[0], inputs[0].rank - 1
-            for layout in mask.layouts(weights.shape):
-                batched = layout.sequences is None or layout.sequences.axis < last - 1
-                if (
-                    batched
-                    and layout.tokens.axis == last
-                    and at_token(weights, layout, mask) == literal(0, weights.dtype)
-                ):
-                    yield 1, layout._replace(tokens=layout.tokens.on(last - 1))
+    if isinstance(node.op, Attention):
+        yield from [(1, plan.heads), (2, plan.heads)] if hides_padding(node, mask, real_query=False) else ()
+        return
+    for position, x in enumerate(inputs):
+        yield from ((position, layout) for layout in mask.layouts(x.shape) if ignores(node, position, layout, mask))
 
 
 def _keep_what_runs(plan: Plan) -> bool:
-    """Forgets the nodes that will run packed only, and tells whether the plan saves work."""
-    region = plan.region
-    padded: set[Value] = {x for position, x in enumerate(region.outputs) if (None, position) not in plan.ignored}
-    candidates, plan.ignored = plan.ignored, {key: layout for key, layout in plan.ignored.items() if key[0] is None}
-    packed: dict[Value, set[Layout]] = {}
-    for value, layout in plan.wanted():
-        packed.setdefault(value, set()).add(layout)
+    """Drops from the plan the nodes that will not run padded, and tells whether it saves work."""
+    candidates, plan.ignored = plan.ignored, {}
+    padded: set[Value] = set()
+    packed: dict[Value, set[Layout]] = defaultdict(set)
+
+    def want(value: Value, layout: Layout | None) -> None:
+        if layout is None:
+            padded.add(value)
+        else:
+            packed[value].add(layout)
+
+    def run_padded(node: Node | None, inputs: Sequence[Value]) -> None:
+        for position, x in enumerate(inputs):
+            want(x, candidates.get((node, position)))
+            if (node, position) in candidates:
+                plan.ignored[node, position] = candidates[node, position]
+
+    run_padded(None, plan.region.outputs)
     saves = False
-    for node in reversed(region.nodes):
-        runs_packed = False
-        for value in node.outputs:
-            for layout in packed.get(value, ()):
-                if (sources := plan.sources(value, layout)) is None:
-                    padded.add(value)
-                    continue
-                runs_packed = True
-                for x, inner in zip(node.inputs, sources, strict=True):
-                    padded.add(x) if inner is None else packed.setdefault(x, set()).add(inner)
-        saves = saves or (runs_packed and node in plan.self_attentions)
-        if node.op.has_effect or node.op.binds or not padded.isdisjoint(node.outputs):
-            if runs_packed and isinstance(node.op, Attention | ops.MatMul):
+    for node in reversed(plan.region.nodes):
+        ways = [plan.sources(value, layout) for value in node.outputs for layout in packed[value]]
+        for sources in filter(None, ways):
+            for x, layout in zip(node.inputs, sources, strict=True):
+                want(x, layout)
+        saves = saves or (any(ways) and node in plan.self_attentions)
+        if node.op.has_effect or node.op.binds or None in ways or not padded.isdisjoint(node.outputs):
+            if any(ways) and isinstance(node.op, Attention | ops.MatMul):
                 return False
-            for position, x in enumerate(node.inputs):
-                if (node, position) in candidates:
-                    plan.ignored[node, position] = candidates[node, position]
-                    packed.setdefault(x, set()).add(candidates[node, position])
-                else:
-                    padded.add(x)
+            run_padded(node, node.inputs)
             padded.update(value for inner in node.op.regions for value in inner.users)
     return saves

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from anyshape._compiler.graph import Attention, Node, Shape, Value, ops
+from anyshape._compiler.graph import Attention, Node, Rewriter, Shape, Value, ops
 from anyshape._compiler.simplify.formulas import Formulas, Index, any_index, literal
 from anyshape._compiler.simplify.masks import HIDDEN, VISIBLE, Bias
 from anyshape._compiler.simplify.matching import VIEWS
 from anyshape._compiler.simplify.rows import Rows
-from anyshape._compiler.sizes import TRUE, Expr, Size, Symbol, size
+from anyshape._compiler.sizes import TRUE, Expr, Size, Symbol, size, truth
 
 
 class Layout(NamedTuple):
@@ -23,6 +23,9 @@ class Layout(NamedTuple):
 
     tokens: Rows
     sequences: Rows | None
+
+    def copied(self, b: Rewriter) -> Layout:
+        return Layout(self.tokens.copied(b), self.sequences and self.sequences.copied(b))
 
 
 @dataclass(frozen=True)
@@ -117,14 +120,38 @@ def plain_causality(attention: Node, mask: Mask) -> bool | None:
     return True if causal is not None or entry.range_where(key > query)[1] <= HIDDEN else None
 
 
-def at_token(value: Value, layout: Layout, mask: Mask, real: bool = False) -> Expr:
+def _at_token(value: Value, layout: Layout, mask: Mask, real: bool = False) -> Expr:
     """The formula of a tensor at a padded token, or at a real one."""
     index = any_index(value.shape)
     sequence = size(0) if layout.sequences is None else index[layout.sequences.axis]
     return Formulas(_Supposing(mask, sequence, {index[layout.tokens.axis]: real})).at(value, index)
 
 
-def reads_real_tokens(gather: Node, layout: Layout, mask: Mask) -> bool:
+def ignores(node: Node, position: int, layout: Layout, mask: Mask) -> bool:
+    """Whether the node's result is the same for any finite values at the padded tokens of one input."""
+    inputs = node.inputs
+    match node.op, position:
+        case ops.Slice(axis, start, length), _:
+            return layout.tokens.axis == axis and start == 0 and length == 1
+        case ops.Gather(), 0:
+            return _reads_real_tokens(node, layout, mask)
+        case ops.Map("mul"), _:
+            return _is_zero_at_padding(inputs[1 - position], layout, mask)
+        case ops.Map("where"), 1 | 2:
+            return _at_token(inputs[0], layout, mask) is truth(position == 2)
+        case ops.MatMul(), 1:
+            last = inputs[1].rank - 1
+            is_batched = layout.sequences is None or layout.sequences.axis < last - 1
+            columns = layout._replace(tokens=layout.tokens.on(inputs[0].rank - 1))
+            return is_batched and layout.tokens.axis == last - 1 and _is_zero_at_padding(inputs[0], columns, mask)
+    return False
+
+
+def _is_zero_at_padding(value: Value, layout: Layout, mask: Mask) -> bool:
+    return _at_token(value, layout, mask) == literal(0, value.dtype)
+
+
+def _reads_real_tokens(gather: Node, layout: Layout, mask: Mask) -> bool:
     """Whether a gather takes a sequence's tokens from below the sum of its mask, as pooling by the last one does."""
     assert isinstance(gather.op, ops.Gather)
     indices = dict(enumerate(gather.inputs[1:], gather.op.axis))
@@ -154,7 +181,7 @@ def _counted_sequence(value: Value, index: Index, mask: Mask) -> Size | None:
         return None
     (x,) = value.inputs
     for layout in mask.layouts(x.shape):
-        if value.op.axes == (layout.tokens.axis,) and [at_token(x, layout, mask, real) for real in (False, True)] == [
+        if value.op.axes == (layout.tokens.axis,) and [_at_token(x, layout, mask, real) for real in (False, True)] == [
             0,
             1,
         ]:

@@ -46,7 +46,7 @@ class _Packer(Rewriter):
     def __init__(self, graph: Graph, plan: Plan) -> None:
         super().__init__(graph)
         self._plan = plan
-        self._order = {node: position for position, node in enumerate(plan.region.nodes)}
+        self._order = {x: position for position, node in enumerate(plan.region.nodes) for x in node.outputs}
         self._packed: dict[Tokens, Value] = {}
         self._packing: Packing | None = None
 
@@ -66,31 +66,23 @@ class _Packer(Rewriter):
         ]
 
     def _start(self) -> Packing:
-        plan = self._plan
-        mask = dataclasses.replace(
-            plan.mask, batch=self.updated(plan.mask.batch), length=self.updated(plan.mask.length)
-        )
-        watched = [
-            (self.copies[value], None if layout.sequences is None else layout.sequences.axis)
-            for value, layout in plan.behind(*plan.wanted())
-            if value.dtype.is_float and value in self.graph.parameters
-            if layout.sequences is None or value.shape[layout.sequences.axis] == mask.batch
-        ]
-        return Packing(self, mask, self.copies[mask.value], watched)
+        sources = self._plan.behind(*self._plan.wanted())
+        watched = [(x, layout) for x, layout in sources if x.dtype.is_float and x in self.graph.parameters]
+        return Packing(self, self._plan.mask, watched)
 
     def _unpacked(self, wanted: Value, wanted_layout: Layout) -> Value:
         packing = self._packing = self._packing or self._start()
         source = self.source
         needed = [tokens for tokens in self._plan.behind((wanted, wanted_layout)) if tokens not in self._packed]
-        for value, layout in sorted(needed, key=lambda tokens: self._order.get(tokens[0].node, -1)):  # type: ignore[arg-type]
+        for value, layout in sorted(needed, key=lambda tokens: self._order.get(tokens[0], -1)):
             self._packed[value, layout] = self._pack(packing, value, layout)
         self.source = source
-        return packing.unpack(self._packed[wanted, wanted_layout], self.copies[wanted].shape, wanted_layout)
+        return packing.unpack(self._packed[wanted, wanted_layout], wanted.shape, wanted_layout)
 
     def _pack(self, packing: Packing, value: Value, layout: Layout) -> Value:
         node, sources = value.node, self._plan.sources(value, layout)
         if node is None or sources is None:
-            return packing.pack(self.copies[value], layout)
+            return packing.pack(self.copies[value], value.shape, layout)
         self.source = node.source
         inputs = [
             self.copies[x] if inner is None else self._packed[x, inner]
@@ -98,7 +90,7 @@ class _Packer(Rewriter):
         ]
         if node in self._plan.self_attentions:
             return self._attend(packing, node, inputs)
-        return rebuilt(self, node, inputs, packing.shape(self.copies[value].shape, layout))
+        return rebuilt(self, node.op, inputs, packing.shape(value.shape, layout))
 
     def _attend(self, packing: Packing, node: Node, inputs: Sequence[Value]) -> Value:
         """The attention as written, between an unpack and a pack, is right for any mask and any bias."""
@@ -112,8 +104,9 @@ class _Packer(Rewriter):
             return [self.transpose(result, _TOKENS_FIRST)]
 
         def padded() -> list[Value]:
-            spread = (packing.unpack(x, self.copies[old].shape, heads) for x, old in zip(packed, node.inputs))
-            return [self.transpose(packing.pack(self.emit(op, *spread, bias), heads), _TOKENS_FIRST)]
+            spread = (packing.unpack(x, old.shape, heads) for x, old in zip(packed, node.inputs))
+            result = packing.pack(self.emit(op, *spread, bias), node.output.shape, heads)
+            return [self.transpose(result, _TOKENS_FIRST)]
 
         (result,) = padded() if causal is None else self.conditional(packing.all_regular, end_to_end, padded)
         return self.transpose(result, _TOKENS_FIRST)
