@@ -77,14 +77,12 @@ class Contents:
                 return [self._math.map(function, dtype, *entries) for entries in zip(*operands, strict=True)]
             case ops.Cast(target, bitwise=False):
                 return [self._math.cast(entry, dtype, target) for entry in operands[0]]
-            case ops.Reduce(combiner, axes) if operands[0] and not dtype.is_float:
-                combine = functools.partial(self._math.map, combiner, dtype)
-                return np.frompyfunc(combine, 2, 1, identity=None).reduce(  # type: ignore[no-any-return]
-                    _grid(node.inputs[0], operands[0]), axes, keepdims=True
-                ).ravel().tolist()  # fmt: skip
-            case ops.Scan(combiner, axis) if operands[0] and not dtype.is_float:
-                combine = functools.partial(self._math.map, combiner, dtype)
-                return np.frompyfunc(combine, 2, 1).accumulate(_grid(result, operands[0]), axis).ravel().tolist()  # type: ignore[no-any-return]
+            case ops.Reduce(combiner) | ops.Scan(combiner) if operands[0] and not dtype.is_float:
+                combine = np.frompyfunc(functools.partial(self._math.map, combiner, dtype), 2, 1, identity=None)
+                grid = np.fromiter(operands[0], object).reshape(_dims(node.inputs[0]))
+                if isinstance(op, ops.Scan):
+                    return combine.accumulate(grid, op.axis).ravel().tolist()
+                return combine.reduce(grid, op.axes, keepdims=True).ravel().tolist()
         return _unknown(result)
 
 
@@ -146,10 +144,6 @@ def _dims(value: Value) -> tuple[int, ...]:
 
 def _unknown(value: Value) -> _Entries:
     return [None] * int(value.type.elements)
-
-
-def _grid(value: Value, entries: _Entries) -> Array:
-    return np.fromiter(entries, object, len(entries)).reshape(_dims(value))
 
 
 def _as_array(value: Value, entries: _Entries) -> Array | None:

@@ -18,7 +18,7 @@ from anyshape._errors import CompileError
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
 
 _LFS_POINTER = b"version https://git-lfs"
-_NATIVE = {helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
+_NATIVE: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _WIDENED = {"FLOAT": DType.f32, "BFLOAT": DType.f32, "INT": DType.i8, "UINT": DType.u8}
 

@@ -83,7 +83,7 @@ def roi_align(
         width = (end - start if shift else (end - start).clamp(1)) / bins
         count = width.like(b.scalar(sampling_ratio, x.dtype)) if sampling_ratio > 0 else width.map("ceil")
         most = size(sampling_ratio) if sampling_ratio > 0 else maximum(b.size(count.reduce("max", 0).clamp(0).value), 0)
-        bin_, sample = (positions(b, *along, 5).cast(x.dtype) for along in ((bins, 1 + 2 * n), (most, 2 + 2 * n)))
+        bin_, sample = positions(b, bins, 1 + 2 * n, 5).cast(x.dtype), positions(b, most, 2 + 2 * n, 5).cast(x.dtype)
         point = start + bin_ * width + (sample + 0.5) * width / count.clamp(1)
         inside, point = (point >= -1) & (point <= length), point.clamp(0, length - 1)
         whole = point.map("floor")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from anyshape._compiler.graph import DType, Value
+from anyshape._compiler.graph import DType, Value, as_shape
 from anyshape._compiler.onnx_import.nodes import MICROSOFT, NodeBuilder, operator
 from anyshape._compiler.onnx_import.operators.attention import (
     Attending,
@@ -17,7 +17,7 @@ from anyshape._compiler.onnx_import.operators.attention import (
 from anyshape._compiler.onnx_import.operators.quantized import integer_product, scaled_product
 from anyshape._compiler.onnx_import.operators.shapes import split_by
 from anyshape._compiler.recipes import Formula, positions
-from anyshape._compiler.sizes import Size, eq, maximum, size
+from anyshape._compiler.sizes import Size, eq, maximum
 
 
 def _refuse_set(b: NodeBuilder, **options: object) -> None:
@@ -70,7 +70,7 @@ def _self_attention(
 ) -> tuple[Value, Value | None]:
     _refuse_set(b, do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = projected if bias is None else b.map("add", projected, bias)
-    widths = list(map(size, qkv_hidden_sizes or [projected.shape[2] // 3] * 3))
+    widths = as_shape(qkv_hidden_sizes) if qkv_hidden_sizes else [projected.shape[2] // 3] * 3
     q, k, v = (split_heads(b, part, num_heads) for part in split_by(b, projected, 2, widths))
     if past is not None:
         stacked = Formula(b, b.conform(past, [2, *past.shape[1:]], "the past"))
@@ -174,7 +174,7 @@ def group_query_attention(
     own = filled.apply("where", eq(longest, new), 0, filled - new) + positions(b, new)
     if do_rotary and cos and sin:
         tables = [at_positions(b, table, places or own.value) for table in (cos, sin)]
-        q, k = (rotated(b, x, *tables, interleaved=bool(rotary_interleaved)) for x in (q, k))  # type: ignore[misc]
+        q, k = (rotated(b, x, *tables, interleaved=bool(rotary_interleaved)) for x in (q, k))
 
     def cache(past: Value | None, x: Value) -> Value:
         past = (

@@ -136,7 +136,7 @@ def recurrent(
             functions[n * each : (n + 1) * each],
             clip,
             late_bias,
-            peepholes and of_direction(n, peepholes, 3 * hidden),
+            None if peepholes is None else of_direction(n, peepholes, 3 * hidden),
             bool(input_forget),
         )
         states = [

@@ -213,7 +213,7 @@ def pad(
     low, high = (b.sizes(by_axis(b, b.slice(amounts, 0, n * count, count), axes, [0] * x.rank), x.rank) for n in (0, 1))
     fill = b.only(value) if isinstance(value, Value) else value or 0
     if mode != "constant":  # Cropping comes first, so what is cropped is not copied.
-        x = b.pad(x, *([minimum(amount, 0) for amount in side] for side in (low, high)))
+        x = b.pad(x, [minimum(amount, 0) for amount in low], [minimum(amount, 0) for amount in high])
         low, high = ([b.facts.simplify(maximum(amount, 0)) for amount in side] for side in (low, high))
     return recipes.pad(b, x, low, high, mode, fill)
 

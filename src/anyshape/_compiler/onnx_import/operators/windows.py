@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anyshape._compiler import recipes
-from anyshape._compiler.graph import Value, ops
+from anyshape._compiler.graph import Value, as_shape, ops
 from anyshape._compiler.onnx_import.nodes import NodeBuilder, operator
 from anyshape._compiler.onnx_import.operators.shapes import dims_from
 from anyshape._compiler.recipes import Formula, Window, positions
@@ -112,7 +112,7 @@ def transposed_convolution(
     extra = output_padding or [0] * len(space)
     low, high = geometry.given_pads()
     if output_shape or geometry.odd_goes_first is not None:
-        wanted = output_shape[-len(space) :] if output_shape else [n * step for n, step in zip(space, steps)]
+        wanted = as_shape(output_shape[-len(space) :]) if output_shape else [n * step for n, step in zip(space, steps)]
         parts = zip(space, steps, geometry.spans(weight.shape[2:]), extra, wanted, strict=True)
         totals = [(n - 1) * step + span + more - length for n, step, span, more, length in parts]
         low, _ = _halves([maximum(total, 0) for total in totals], int(auto_pad != "SAME_UPPER"))
