@@ -4,8 +4,10 @@ Each entry runs in a process of its own, so that a crash is reported and does no
 """
 
 import argparse
+import gc
 import json
 import multiprocessing
+import resource
 import sys
 import time
 from collections import Counter
@@ -13,6 +15,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
+
+import anyshape._compiler.api  # noqa: F401
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
@@ -28,13 +32,18 @@ SECONDS_PER_ENTRY = 120
 def in_own_process(name, *options):
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    worker = context.Process(target=lambda: sender.send(check_entry(name, *options)))
+
+    def work():
+        resource.setrlimit(resource.RLIMIT_CPU, (SECONDS_PER_ENTRY, SECONDS_PER_ENTRY))
+        sender.send(check_entry(name, *options))
+
+    worker = context.Process(target=work)
     worker.start()
     sender.close()
     try:
-        return receiver.recv() if receiver.poll(SECONDS_PER_ENTRY) else Outcome("crashed", "it took too long")
+        return receiver.recv()
     except EOFError:
-        return Outcome("crashed", "the process ended")
+        return Outcome("crashed", "the process ended, or ran out of time")
     finally:
         worker.kill()
         worker.join()
@@ -81,7 +90,10 @@ def main():
     statuses = {record["name"]: record["status"] for record in map(json.loads, logged)}
 
     torch.set_num_threads(1)
-    check_entry("add", most=1, native=False)  # so that the workers start with the compiler loaded
+    # The workers then start with the compiler loaded, and with what decompositions and failures need.
+    for name in ("add", "linalg.vander", "linalg.eigh"):
+        check_entry(name, most=1, native=False)
+    gc.freeze()
     for name in options.names or [name for name in supported if name not in statuses]:
         start = time.perf_counter()
         outcome = in_own_process(name, dtype, options.samples, not options.graph)

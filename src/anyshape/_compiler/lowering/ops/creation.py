@@ -117,7 +117,10 @@ def arange(
             real_compare("le", 0, steps) & real_compare("lt", steps, 2.0**63),
             "arange's step does not lead from its start to its end",
         )
-        return (cx.iota(maximum(to_int(steps, "ceil"), 0)).to(torch.float64) * stride + first).to(dtype)
+        places = cx.iota(maximum(to_int(steps, "ceil"), 0))
+        if dtype.is_floating_point:
+            return (places.to(torch.float64) * stride + first).to(dtype)
+        return _progression(places, to_int(as_real(first)), to_int(as_real(stride))).to(dtype)
     span, gap = as_size(last) - as_size(first), as_size(stride)
     message = ("arange cannot go from ", as_size(first), " to ", as_size(last), " in steps of ", gap)
     cx.b.require(((gap > 0) & (span >= 0)) | ((gap < 0) & (span <= 0)), *message)
@@ -157,6 +160,8 @@ def linspace(cx: Context, start: Number, end: Number, steps: Int, *, dtype: Opti
 def logspace(
     cx: Context, start: Number, end: Number, steps: Int, base: float = 10, *, dtype: OptionalDType = None
 ) -> Tensor:
+    if not dtype_of(dtype).is_floating_point:
+        raise Unsupported(f"logspace of {dtype}")
     exponents = _evenly_spaced(cx, start, end, steps)
     return exponents.apply("pow", base, exponents).to(dtype_of(dtype))
 

@@ -7,6 +7,8 @@ from functools import reduce
 from operator import matmul as multiply
 from typing import Any
 
+import torch
+
 from anyshape._compiler import recipes
 from anyshape._compiler.lowering.arguments import Number, OptionalDType, entries, reject, spread_out
 from anyshape._compiler.lowering.context import Context
@@ -79,6 +81,11 @@ def einsum(cx: Context, equation: str, *operands: Any, path: Any = None) -> Tens
     if not isinstance(equation, str):
         raise Unsupported("einsum with lists of subscripts")
     tensors = promoted(cx.b, *spread_out(operands))
+    terms, arrow, kept = equation.partition("->")
+    if len(tensors) == 1 and any(
+        label not in kept if arrow else terms.count(label) > 1 for label in terms if label.isalpha()
+    ):
+        tensors = [x.to(None if x.dtype.is_floating_point else torch.int64) for x in tensors]  # a plain sum
     return tensors[0].like(recipes.einsum(cx.b, equation, [x.value for x in tensors]))
 
 

@@ -78,12 +78,11 @@ lowers("count_nonzero")(lambda cx, input, dim=None: total(cx, input.to(torch.boo
 @lowers("sum_to_size")
 def sum_to_size(cx: Context, input: Tensor, *dims: Ints, size: Ints | None = None) -> Tensor:
     target = sizes_of(spread_out(dims, size))
-    x = input.to(None if input.dtype.is_floating_point else torch.int64)
-    x = x.sum(*range(input.rank - len(target)))
+    x = total(cx, input, list(range(input.rank - len(target)))) if input.rank > len(target) or not target else input
     summed = [
         axis for axis, (dim, wanted) in enumerate(zip(x.shape, target)) if dim != wanted and cx.decide(eq(wanted, 1))
     ]
-    return x.like(cx.b.conform(x.sum(*summed, keep=True).value, target, "sum_to_size"))
+    return x.like(cx.b.conform((total(cx, x, summed, True) if summed else x).value, target, "sum_to_size"))
 
 
 def _truth(name: str, combiner: ops.Combiner) -> None:
