@@ -9,6 +9,7 @@ import torch
 
 from benchmarks import THREADS, files, results, timing
 from benchmarks.runners import OPENERS
+from benchmarks.workloads import Workload
 
 Calls = Sequence[tuple]
 
@@ -17,16 +18,22 @@ def as_arrays(calls: Calls) -> list[tuple[np.ndarray, ...]]:
     return [tuple(tensor.numpy() for tensor in call) for call in calls]
 
 
-def eager(model: torch.nn.Module) -> Callable:
-    torch.set_num_threads(THREADS)
+def eager(model: torch.nn.Module, threads: int = THREADS) -> Callable:
+    torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
     return model
 
 
-def error(run: Callable, calls: Calls, expected: Sequence) -> float:
+def expected(work: Workload) -> list:
+    """On one thread, since PyTorch's pool is slower by orders of magnitude while another process has a core."""
+    run = eager(work.model, threads=1)
+    return [run(*call) for call in work.calls]
+
+
+def error(run: Callable, calls: Calls, truths: Sequence) -> float:
     """The worst difference, as a share of the output's largest magnitude. Doubles as the warm-up."""
     errors = []
-    for call, wanted in zip(calls, expected, strict=True):
+    for call, wanted in zip(calls, truths, strict=True):
         for got, want in zip(_outputs(run(*call)), _outputs(wanted), strict=True):
             if got.shape != want.shape:
                 raise ValueError(f"got an output of shape {got.shape}, expected {want.shape}")

@@ -32,10 +32,14 @@ def main(runtime: str, model: str, first: str, *later: str) -> dict:
     run(*arrays(first))
     first_result_at = time.monotonic()
 
-    ratios = []
+    ratios, quick_call = [], None
     for path in later:
         call = arrays(path)
-        ratios.append(seconds(run, *call) / seconds(run, *call))
+        if quick_call:
+            run(*quick_call)  # reading the file has emptied the CPU's caches, which a call of microseconds would feel
+        unseen, repeated = seconds(run, *call), seconds(run, *call)
+        ratios.append(unseen / repeated)
+        quick_call = call if repeated < 1e-3 else None
     return {
         "first_result_at": first_result_at,
         "unseen_shape": statistics.median(ratios),

@@ -6,15 +6,15 @@ import tempfile
 
 import torch
 
-from benchmarks import contest, files, results, timing
+from benchmarks import THREADS, contest, files, results, timing
 
 BACKENDS = {"anyshape": {"freeze": True}, "inductor": {"freezing": True}}
 
 
 def measure(name: str, rounds: int) -> dict:
     work = files.workload(name)
-    eager = contest.eager(work.model)
-    expected = [eager(*call) for call in work.calls]
+    expected = contest.expected(work)
+    torch.set_num_threads(THREADS)
     torch.compiler.reset()
     passes, first, errors = {}, {}, {}
     for backend, options in BACKENDS.items():  # anyshape goes first, and so pays for starting Dynamo

@@ -9,8 +9,7 @@ def measure(name: str, rounds: int) -> dict:
     arrays = contest.as_arrays(work.calls)
     paths = {"anyshape": files.anyshape_file(name, weights="int8"), "onnxruntime": files.quantised_file(name)}
     runs = {"anyshape": open_anyshape(paths["anyshape"]), "onnxruntime": open_onnxruntime(paths["onnxruntime"])}
-    eager = contest.eager(work.model)
-    expected = [eager(*call) for call in work.calls]
+    expected = contest.expected(work)
     errors = {contender: contest.error(run, arrays, expected) for contender, run in runs.items()}
     times = timing.alternate({contender: timing.stream(run, arrays) for contender, run in runs.items()}, rounds)
     megabytes = {contender: path.stat().st_size / 1e6 for contender, path in paths.items()}

@@ -1,5 +1,6 @@
 """Writes docs/models.md: each architecture of tests/models/zoo through `anyshape.compile` and `torch.compile`."""
 
+import functools
 import logging
 import os
 import sys
@@ -25,13 +26,13 @@ def as_a_file(name: str) -> dict:
     results.CACHE.mkdir(exist_ok=True)
     compiled.save(results.CACHE / "zoo.ash")
     model = anyshape.load(results.CACHE / "zoo.ash", threads=1)
-    row = {"compile_seconds": seconds, "error": _error(model, name)}
+    row = {"compile_seconds": seconds, **_compare(model, name)}
     passes = {"anyshape": timing.stream(model, case.inputs), "eager": timing.stream(case.model, case.inputs)}
     times = timing.alternate(passes, ROUNDS)
     return row | {"speed_up": min(times["eager"]) / min(times["anyshape"])}
 
 
-def through_dynamo(name: str) -> dict:
+def through_dynamo(name: str, retrace: bool = True) -> dict:
     counts = []
     handler = logging.Handler()
     handler.emit = lambda record: counts.append(record.args)
@@ -43,20 +44,27 @@ def through_dynamo(name: str) -> dict:
     model = torch.compile(case.model, backend="anyshape", dynamic=True)
     model(*case.inputs[0])
     row = {"graphs": len(counts), "native": sum(x for x, _ in counts), "in_pytorch": sum(x for _, x in counts)}
-    return row | {"error": _error(model, name)}
+    with torch.compiler.set_stance("default" if retrace else "fail_on_recompile"):
+        return row | _compare(model, name)
 
 
 PARTS = {"zoo_files": as_a_file, "zoo_dynamo": through_dynamo}
 
 
-def _error(model: Callable, name: str) -> float:
-    case, errors = load(name), []
+def _compare(model: Callable, name: str) -> dict:
+    case, errors, compared = load(name), [], 0
     for arguments in case.inputs:
-        got, wanted = (pytree.tree_leaves(run(*arguments)) for run in (model, case.model))
+        try:
+            got, wanted = (pytree.tree_leaves(run(*arguments)) for run in (model, case.model))
+        except RuntimeError as error:
+            if "fail_on_recompile" not in str(error):
+                raise
+            continue
         assert_same(got, wanted)
+        compared += 1
         pairs = [(x, y) for x, y in zip(got, wanted) if torch.is_tensor(y) and y.is_floating_point() and y.any()]
         errors += [contest.error(lambda x: x, [(x,)], [y]) for x, y in pairs]
-    return max(errors)
+    return {"error": max(errors), "inputs": f"{compared} of {len(case.inputs)}"}
 
 
 def _cpu_seconds() -> float:
@@ -69,8 +77,8 @@ def write_page() -> None:
 
     def cells(row: dict | None, *figures: Callable[[dict], object]) -> list[object]:
         if row is None or "failure" in row:
-            return [row["failure"] if row else "not run", *[""] * (1 + len(figures))]
-        return ["matches", report.spell_error(row["error"]), *(figure(row) for figure in figures)]
+            return [row["failure"] if row else "not run", *[""] * (2 + len(figures))]
+        return ["matches", row["inputs"], report.spell_error(row["error"]), *(figure(row) for figure in figures)]
 
     first = [
         (name, *cells(files.get(name), lambda x: f"{x['compile_seconds']:.1f}", lambda x: f"{x['speed_up']:.1f}x"))
@@ -81,8 +89,12 @@ def write_page() -> None:
         for name in ZOO
     ]
     tables = {
-        "files": report.table(["model", "status", "error", "compile time, s", "speed against eager"], first, left=2),
-        "dynamo": report.table(["model", "status", "error", "graphs", "ops native", "ops in PyTorch"], second, left=2),
+        "files": report.table(
+            ["model", "status", "inputs", "error", "compile time, s", "speed against eager"], first, left=2
+        ),
+        "dynamo": report.table(
+            ["model", "status", "inputs", "error", "graphs", "ops native", "ops in PyTorch"], second, left=2
+        ),
     }
     report.fill(report.DOCS / "models.md", tables)
 
@@ -90,13 +102,15 @@ def write_page() -> None:
 def main() -> None:
     parser = results.command_line(__doc__, ZOO)
     parser.add_argument("--only", choices=PARTS)
+    parser.add_argument("--quick", action="store_true", help="skip the inputs for which Dynamo would trace again")
     options = parser.parse_args()
+    parts = PARTS | {"zoo_dynamo": functools.partial(through_dynamo, retrace=not options.quick)}
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     for part in [options.only] if options.only else PARTS:
         for name in options.names:
             try:
-                row = PARTS[part](name)
+                row = parts[part](name)
             except Exception as error:  # a failure is a finding too
                 row = {"failure": f"{type(error).__name__}: {' '.join(str(error).split()):.150}"}
             print(part, name, row, flush=True)

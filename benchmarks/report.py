@@ -118,6 +118,21 @@ def int8(rows: dict) -> str:
     return table(["workload", *both, "speed-up", "error of each", "MB of each file"], lines)
 
 
+def onnx_models(rows: dict) -> str:
+    both = RUNTIMES[:2]
+    lines = [
+        (
+            name,
+            *(row["ms"][who] for who in both),
+            _ratio(row),
+            " / ".join(map(spell_error, row["error"].values())),
+            f"{row['compile_seconds']:.1f}",
+        )
+        for name, row in rows.items()
+    ]
+    return table(["file", *both, "speed-up", "error", "compile time, s"], lines)
+
+
 def overhead(rows: dict) -> str:
     (row,) = rows.values()
     return table(["runtime", "microseconds"], [(NAMES.get(who, who), 1e3 * ms) for who, ms in row["ms"].items()])
@@ -155,6 +170,7 @@ SECTIONS: dict[str, list[Callable[[dict], str]]] = {
     "sorted_batches": [sorted_batches],
     "state": [state],
     "int8": [int8],
+    "onnx_models": [onnx_models],
     "overhead": [overhead],
     "startup": [startup, memory],
     "inductor": [inductor],

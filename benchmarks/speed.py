@@ -22,13 +22,12 @@ def measure(name: str, contenders: Sequence[str], rounds: int) -> dict:
     for peer in PEERS:
         if peer in contenders:
             forms[peer], runs[peer] = contest.fastest_form(peer, files.peer_files(name, peer), arrays)
-    eager = contest.eager(work.model)
-    expected = [eager(*call) for call in work.calls]
+    expected = contest.expected(work)
     errors = {contender: contest.error(run, arrays, expected) for contender, run in runs.items()}
 
     passes = {contender: timing.stream(run, arrays) for contender, run in runs.items()}
     if "eager" in contenders:
-        passes["eager"] = timing.stream(eager, work.calls)
+        passes["eager"] = timing.stream(contest.eager(work.model), work.calls)
     return contest.summary(timing.alternate(passes, rounds), len(arrays), PEERS) | {"error": errors, "form": forms}
 
 

@@ -17,7 +17,7 @@ def measure(name: str, rounds: int) -> dict:
         stateful.reset()
         stateful(prompt.numpy())
 
-    eager, expected = contest.eager(work.model), []
+    eager, expected = contest.eager(work.model, threads=1), []
     _, *past = eager(prompt, *(cache[:, :, :0] for cache in caches))
     for ids, *_ in work.calls:
         logits, *past = eager(ids, *past)
