@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from anyshape._compiler.graph import Builder, Value, as_shape, ops, spell
 from anyshape._compiler.recipes.slicing import flip, spread
-from anyshape._compiler.sizes import SizeLike, ceil_div, eq, maximum, product
+from anyshape._compiler.sizes import SizeLike, ceil_div, eq, maximum, minimum, product
 
 
 def convolution(
@@ -72,19 +72,24 @@ def transposed_convolution(
         if dilation != left:
             weight = b.slice(spread(b, weight, axis, dilation), axis, 0, span)
     phases = _phase_filters(b, weight, strides, groups)
-    crops = as_shape(low)
-    before = [d * (taps - 1) - crop // step for d, taps, crop, step in zip(kept, phases.shape[2:], crops, strides)]
-    # The second bound only matters for an empty result, which is cut from one whole window.
-    sides = zip(growth, crops, strides, x.shape[2:])
-    after = [b.facts.simplify(maximum(ceil_div(more, step), crop // step + 1 - n)) for more, crop, step, n in sides]
+    before, after, starts = [], [], []
+    for axis, (crop, step) in enumerate(zip(as_shape(low), strides)):
+        reach = kept[axis] * (phases.shape[2 + axis] - 1)
+        skipped, added = crop // step, ceil_div(growth[axis], step)
+        # Less padding computes only what is kept. Where that might need a negative padding, the slice does the cropping.
+        if not b.facts.prove((skipped <= reach) & (added >= 0) & (x.shape[2 + axis] + added > skipped)):
+            skipped, added = minimum(skipped, 0), reach + maximum(ceil_div(growth[axis] - spans[axis], step) + 1, 0)
+        before.append(reach - skipped)
+        after.append(added)
+        starts.append(crop - skipped * step)
     y = convolution(b, x, phases, None, [1] * rank, kept, before, after, groups)
 
     batch, channels, space = y.shape[0], weight.shape[1] * groups, y.shape[2:]
     y = b.reshape(y, [batch, groups, *strides, weight.shape[1], *space])
     y = b.transpose(y, [0, 1, 2 + rank, *(axis + half for axis in range(2, 2 + rank) for half in (rank + 1, 0))])
     y = b.reshape(y, [batch, channels, *(n * step for n, step in zip(space, strides))])
-    for axis, (crop, step, length) in enumerate(zip(crops, strides, lengths), 2):
-        y = b.slice(y, axis, crop % step, length)
+    for axis, (start, length) in enumerate(zip(starts, lengths), 2):
+        y = b.slice(y, axis, start, length)
     return _biased(b, y, bias)
 
 
