@@ -149,8 +149,8 @@ def test_dims_are_inferred_from_a_batch_of_one():
         return torch.randn(b, 4, t), torch.ones(b, t), torch.randn(b, 1, 6)
 
     compiled = check(Model(), [call(1, 9), call(3, 5), call(2, 24)])
-    assert shapes_of(compiled) == ["x_0 4 x_2", "x_0 x_2", "x_0 1 6"]
-    assert bounds_of(compiled) == {"x_0": (1, None), "x_2": (5, 24)}
+    assert shapes_of(compiled) == ["x_0 4 x_2", "x_0 x_2", "x_0 gain_1 6"]
+    assert bounds_of(compiled) == {"x_0": (1, None), "x_2": (5, 24), "gain_1": (1, 20)}
 
 
 def test_sums_and_multiples_are_inferred():
@@ -162,6 +162,13 @@ def test_sums_and_multiples_are_inferred():
         return torch.randn(p), torch.randn(s), torch.randn(p + s), torch.randn(2 * p)
 
     assert shapes_of(check(model, [call(2, 3), call(5, 1)])) == ["a_0", "b_0", "a_0 + b_0", "2*a_0"]
+
+
+def test_a_dim_that_must_be_one_does_not_fix_those_it_meets():
+    assert shapes_of(check(lambda x, y: x + y * y.item(), [(torch.ones(n), torch.ones(1)) for n in (1, 3)])) == [
+        "x_0",
+        "1",
+    ]
 
 
 def test_unpacking_fixes_a_dim():

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from anyshape import InputError
+from anyshape import CompileError, InputError
 from anyshape._compiler.graph import If, ops
 from models.evaluated import check, count, rows, traced
 
@@ -199,6 +199,10 @@ def generator_with_branch(x):
     return torch.cat(list(halves()))
 
 
+def sizes_go_to_numpy(x):
+    return x * torch.from_numpy(np.hanning(len(x))).float()[:, None] + torch.tensor(np.arange(len(x)))[:, None]
+
+
 def matched(x):
     match len(x) % 3:
         case 0:
@@ -256,6 +260,7 @@ def any_and_all(x):
         closures_made_in_arms,
         iterator_shared_by_arms,
         generator_with_branch,
+        sizes_go_to_numpy,
         matched,
         squeezed_twice,
         recursive,
@@ -348,6 +353,12 @@ def test_a_path_that_raises_becomes_a_check():
         compiled(torch.ones(6, 3))
     with pytest.raises(InputError, match="too large"):
         compiled(torch.full((4, 3), 200.0))
+
+
+def test_a_large_table_by_size_is_refused_with_its_line():
+    gains = {n: 1 / n for n in range(1, 1000)}
+    with pytest.raises(CompileError, match=r"(?s)too many values.*gains\[len\(x\)\]"):
+        traced(lambda x: x * gains[len(x)], (torch.ones(2),), ["n"])
 
 
 def test_function_without_source():

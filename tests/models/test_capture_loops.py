@@ -1,5 +1,7 @@
 """Python loops whose number of turns depends on a size or on data."""
 
+import itertools
+
 import pytest
 import torch
 from torch import nn
@@ -132,6 +134,13 @@ def long_range_with_break(x):
     return x
 
 
+def counts_without_end(x):
+    for step in itertools.count(1):
+        x = x * 0.7
+        if x.norm() < 0.5:
+            return x, step
+
+
 def greedy_suppression(x):
     order, kept = x[:, 0].argsort(descending=True), []
     while order.numel() > 0:
@@ -150,6 +159,11 @@ def count_from_data(x):
 def list_from_data(x):
     lengths = ((x[:, 0] > 0) + 1).tolist()
     return torch.stack([x[t, :length].sum() for t, length in enumerate(lengths)]), max(lengths), sum(lengths)
+
+
+def split_by_data(x):
+    lengths = torch.unique_consecutive(x[:, 0] > 0, return_counts=True)[1]
+    return torch.stack([part.mean(0) for part in x.split(lengths.tolist())])
 
 
 def appends_pairs(x):
@@ -232,9 +246,11 @@ def scanned(x):
         pools_until_short,
         forever_with_break,
         long_range_with_break,
+        counts_without_end,
         greedy_suppression,
         count_from_data,
         list_from_data,
+        split_by_data,
         appends_pairs,
         appends_some,
         reads_its_list,

@@ -57,13 +57,14 @@ def _layers(cache: Any) -> list[tuple[Any, ...]]:
     if hasattr(cache, "self_attention_cache"):
         own, cross = _layers(cache.self_attention_cache), _layers(cache.cross_attention_cache)
         return [(*a, *b) for a, b in zip(own, cross or [(None, None)] * len(own))]
-    for layer in cache.layers:
-        if not hasattr(layer, "keys"):
-            raise CompileError(
-                f"a cache with a {type(layer).__name__} cannot be an argument or a result; "
-                "pass use_cache=False, or pass and return its tensors"
-            )
-    return [(layer.keys, layer.values) for layer in cache.layers]
+    return [_tensors_of(layer) for layer in cache.layers]
+
+
+def _tensors_of(layer: Any) -> tuple[Any, ...]:
+    """Keys and values, and then the states of a recurrent layer."""
+    states = (getattr(layer, name, {}) for name in ("conv_states", "recurrent_states"))
+    own = (layer.keys, layer.values) if hasattr(layer, "keys") else ()
+    return (*own, *(x for state in states for x in (state.values() if isinstance(state, dict) else [state])))
 
 
 def _with_layers(cache: Any, layers: Sequence[Sequence[Any]]) -> Any:
@@ -74,13 +75,17 @@ def _with_layers(cache: Any, layers: Sequence[Sequence[Any]]) -> Any:
         made.is_updated = dict(cache.is_updated)
         return made
     made.layers = [copy.copy(layer) for layer in cache.layers]
-    for layer, (keys, values) in zip(made.layers, layers):
-        if keys is not None and type(layer).__name__ != "DynamicLayer":
+    for layer, tensors in zip(made.layers, layers):
+        if (
+            len(tensors) != 2
+            or (tensors[0] is not None and type(layer).__name__ != "DynamicLayer")
+            or not hasattr(layer, "keys")
+        ):
             raise CompileError(
                 f"a cache with a {type(layer).__name__} holds more than its keys and values, so it cannot be an "
                 "argument; pass a DynamicCache made without a config"
             )
-        layer.keys, layer.values = keys, values
+        layer.keys, layer.values = tensors
     return made
 
 

@@ -6,6 +6,7 @@ import itertools
 
 from anyshape._compiler.capture.arguments import Arguments
 from anyshape._compiler.capture.dependence import requirements
+from anyshape._compiler.capture.symbolic.building import GUESS
 from anyshape._compiler.capture.symbolic.solver import extent, possible
 from anyshape._compiler.graph import Graph, Node, ops
 from anyshape._compiler.sizes import Cond, Size, Symbol, bounded, evaluate, lower_bound, ne, size, substitute
@@ -26,8 +27,11 @@ def narrowed(arguments: Arguments, graph: Graph) -> Arguments | None:
             raise CompileError(f"the model fails on the example: {''.join(map(str, parts))}\n  {node.source}")
     involved = [symbol for symbol in symbols if any(symbol in cond.symbols for cond in checks)]
     guessed = [symbol for symbol in involved if symbol in arguments.guessed]
+    # What the model needs comes first: a dim that must be 1 need not equal those that it meets.
+    needed = [cond for cond, node in checks.items() if getattr(node.op, "message", ())[:1] != (GUESS,)]
     replacements = (
-        _solved(list(checks), guessed)
+        _solved(needed, guessed)
+        or _solved(list(checks), guessed)
         or _equal(list(checks), involved, arguments)
         or _bounded(checks, involved, arguments)
     )

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from types import FunctionType
 from typing import Any
 
 from anyshape._compiler.capture.python.frames import Frame
-from anyshape._compiler.capture.python.objects import Objects, has_sizes
+from anyshape._compiler.capture.python.objects import Counter, Objects, has_sizes
 from anyshape._compiler.capture.python.source import FunctionNode, source_at
 from anyshape._compiler.capture.symbolic.numbers import Bool, settle
 from anyshape._compiler.capture.symbolic.sequences import Run
@@ -96,14 +96,15 @@ class Expressions(Objects):
     def for_each(self, site: ast.AST, iterable: Any, body: Callable[[Any], Any]) -> Any:
         """`body` and the result are as for a `Looper`."""
         items = self.iterable(iterable)
+        if isinstance(items, Counter) and isinstance(getattr(site, "iter", None), ast.Call):
+            items = items.rest
         if isinstance(items, Run | range):
             return self.looper.over(site, items, body)
-        for item in self.iterate(items):
-            if not isinstance(going := body(item), bool | Bool):
-                return going
-            if not going:
-                break
-        return None
+        # Items may be drawn past a `break` only where nothing else can tell.
+        is_private = isinstance(items, Sized) or (
+            type(items) in (enumerate, zip, reversed) and isinstance(getattr(site, "iter", None), ast.Call)
+        )
+        return self.looper.through(site, self.iterate(items), body, may_run_ahead=is_private)
 
     def _spread(self, nodes: Sequence[ast.expr], frame: Frame) -> list[Any]:
         items: list[Any] = []

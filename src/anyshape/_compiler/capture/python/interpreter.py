@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, MethodWrapperType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 
 from anyshape._compiler.capture.python.frames import Frame, Jump
@@ -23,9 +24,10 @@ from anyshape._compiler.capture.python.source import (
 from anyshape._compiler.capture.python.statements import Statements
 from anyshape._compiler.capture.symbolic.journal import CONTAINERS
 from anyshape._compiler.capture.symbolic.merging import Variables
-from anyshape._compiler.capture.symbolic.numbers import is_quoted, settle
+from anyshape._compiler.capture.symbolic.numbers import is_quoted, pinned, settle
 from anyshape._compiler.capture.symbolic.operators import Operators
 from anyshape._compiler.capture.symbolic.sequences import splice_in
+from anyshape._compiler.capture.symbolic.trees import mapped
 from anyshape._compiler.graph import Source
 from anyshape._errors import CompileError
 
@@ -40,7 +42,7 @@ _LRU = type(functools.lru_cache(lambda: None))
 class Interpreter(Statements):
     def __init__(self, ops: Operators) -> None:
         super().__init__(ops)
-        ops.call_python, ops.collect, ops.locate = self._call_function, self.collect, _native_line
+        ops.call_python, ops.collect, ops.locate = self.call_function, self.collect, _native_line
         self.frame: Frame | None = None
         self._definitions: dict[FunctionNode, Definition] = {}
 
@@ -54,7 +56,7 @@ class Interpreter(Statements):
         if kind is FunctionType:
             if (function.__module__ or "").partition(".")[0] == "torch" and self._is_op(function, args):
                 return self.ops.call(function, args, kwargs)
-            return self._call_function(function, args, kwargs)
+            return self.call_function(function, args, kwargs)
         if kind is BuiltinFunctionType:
             return self._call_builtin(function, args, kwargs)
         if kind is functools.partial:
@@ -91,7 +93,7 @@ class Interpreter(Statements):
             return result
         return self.native(function, args, kwargs)
 
-    def _call_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def call_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if function is torch.nn.Module._wrapped_call_impl:
             module, hooks = args[0], torch.nn.modules.module
             check_mode(module)
@@ -166,6 +168,11 @@ class Interpreter(Statements):
         if any(map(is_quoted, given)) and not is_own and not _is_for_messages(function, owner):
             args = [settle(self.trace, arg) for arg in args]
             function = getattr(settle(self.trace, owner), name) if is_quoted(owner) else function
+        if (getattr(function, "__module__", None) or "").startswith(("numpy", "scipy")) or isinstance(
+            owner, np.ndarray
+        ):
+            if not isinstance(function, np.ufunc):  # numpy would take a symbolic number for an object
+                args, kwargs = mapped(tuple(args), pinned), {key: mapped(x, pinned) for key, x in kwargs.items()}
         result = self.guarded(function, *args, **kwargs)
         return self.journal.born(result) if hasattr(type(result), "__next__") or name in _MAKE_ANEW else result
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -14,8 +15,8 @@ import torch.utils.checkpoint
 from torch.utils._pytree import tree_leaves
 
 from anyshape._compiler.capture.python.expressions import Comprehension
-from anyshape._compiler.capture.python.objects import has_sizes
-from anyshape._compiler.capture.python.plain_forms import PLAIN_FORMS
+from anyshape._compiler.capture.python.objects import Counter, has_sizes
+from anyshape._compiler.capture.python.plain_forms import PLAIN_FORMS, as_if_nested
 from anyshape._compiler.capture.symbolic.merging import Variables
 from anyshape._compiler.capture.symbolic.numbers import Int, Number, apply, as_message, is_number, settle, unwrap, wrap
 from anyshape._compiler.capture.symbolic.queries import length_of
@@ -139,6 +140,11 @@ def _classify(py: Interpreter, function: Any, value: Any) -> Any:
 def _range(py: Interpreter, function: Any, *args: Any) -> Any:
     numbers = tuple(map(_as_number, args))
     return span(py.trace, *numbers) if has_sizes(numbers) else range(*numbers)
+
+
+@_replaces(itertools.count)
+def _count(py: Interpreter, function: Any, start: Any = 0, step: Any = 1) -> Any:
+    return Counter(start, step) if type(start) is int and type(step) is int and step > 0 else INTRINSICS
 
 
 def _taken(py: Interpreter, items: Any) -> Any:
@@ -291,6 +297,11 @@ def _check_is_size(py: Interpreter, function: Any, value: Any, message: Any = No
 @_replaces(*PLAIN_FORMS)
 def _higher_order(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
     return py.call(PLAIN_FORMS[function], args, kwargs)
+
+
+@_replaces(torch.nn.TransformerEncoder.forward)
+def _encode(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    return py.call(as_if_nested, (py.call_function(function, args, kwargs), *args), kwargs)
 
 
 @_replaces(torch.utils.checkpoint.checkpoint)

@@ -31,6 +31,8 @@ from anyshape._compiler.capture.symbolic.numbers import (
 from anyshape._compiler.capture.symbolic.operators import Operators
 from anyshape._compiler.capture.symbolic.sequences import Run, splice_in, whole
 from anyshape._compiler.capture.symbolic.tensors import Traced
+from anyshape._compiler.capture.symbolic.trace import MOST_CASES
+from anyshape._compiler.capture.symbolic.trees import mapped
 from anyshape._compiler.lowering import as_size
 from anyshape._compiler.recipes import wrap_position
 from anyshape._compiler.sizes import size
@@ -51,6 +53,20 @@ class SymbolicKey:
 
     def __init__(self, key: Any) -> None:
         self.key = key
+
+
+class Counter:
+    """As `itertools.count`, but a loop over it can be compiled."""
+
+    def __init__(self, start: int, step: int) -> None:
+        self.rest = range(start, 1 << 60, step)
+
+    def __iter__(self) -> Counter:
+        return self
+
+    def __next__(self) -> int:
+        self.rest, first = self.rest[1:], self.rest.start
+        return first
 
 
 def has_sizes(key: Any) -> bool:
@@ -150,8 +166,12 @@ class Objects:
         """The key of `table` that equals `key`, or else one to store it under. Hashing a size would pin it."""
         if not has_sizes(key) and id(table) not in self._keyed:
             return key
-        for stored in list(table):
-            if self.equal(stored.key if isinstance(stored, SymbolicKey) else stored, key):
+        matches = ((self.equal(x.key if isinstance(x, SymbolicKey) else x, key), x) for x in table)
+        candidates = [(same, stored) for same, stored in matches if same is not False]
+        if len(candidates) > MOST_CASES and id(table) not in self._keyed:
+            return mapped(key, pinned)
+        for same, stored in candidates:
+            if same:
                 return stored
         return SymbolicKey(key) if has_sizes(key) else key
 

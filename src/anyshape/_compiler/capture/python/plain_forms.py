@@ -62,6 +62,19 @@ def vmap(func: Any, in_dims: Any = 0, out_dims: Any = 0, randomness: str = "", *
     return mapped
 
 
+def as_if_nested(
+    encoded: Any, self: Any, src: Any, mask: Any = None, src_key_padding_mask: Any = None, *_: Any, **__: Any
+) -> Any:
+    """At inference, `nn.TransformerEncoder` drops padding that is all on the right, and leaves zeros in its place."""
+    is_fast = getattr(self, "use_nested_tensor", False) and torch.backends.mha.get_fastpath_enabled()
+    if not is_fast or self.layers[0].training or src.dim() != 3 or mask is not None or src_key_padding_mask is None:
+        return encoded
+    padded = src_key_padding_mask.bool()
+    is_on_the_right = ~(padded[:, :-1] & ~padded[:, 1:]).any()
+    zeros = encoded.new_zeros(1, 1, encoded.shape[-1])
+    return torch.where((padded & is_on_the_right)[..., None], zeros if self.norm is None else self.norm(zeros), encoded)
+
+
 def _each(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, dict):
         return {key: _each(function, item) for key, item in tree.items()}

@@ -28,6 +28,9 @@ from anyshape._compiler.sizes import (
 )
 
 
+GUESS = "dims that are equal in the example must be equal, but got "
+
+
 class TraceBuilder(Builder):
     def __init__(
         self, example: Point, guessed: frozenset[Symbol], before_check: Callable[[Cond, Rejected], None]
@@ -93,12 +96,11 @@ class TraceBuilder(Builder):
         for value, elsewhere in sorted([(then, ~cond), (otherwise, cond)], key=lambda pair: pair[0].depth):
             if not possible(elsewhere & ~eq(then, otherwise), facts):
                 return value
-        # A test of parity between two constants is linear, which the size algebra can go on simplifying.
+        # The size algebra has plain forms for a choice by parity between two constants.
         if cond.op in ("zero", "nonzero") and upper_bound(cond.args[0]) - lower_bound(cond.args[0]) == 1:
             sides = [self._only_value(value, side) for value, side in ((then, cond), (otherwise, ~cond))]
-            at_zero, at_one = sides if cond.op == "zero" else reversed(sides)
-            if at_zero is not None and at_one is not None:
-                return abs(cond.args[0]) * (at_one - at_zero) + at_zero
+            if sides[0] is not None and sides[1] is not None:
+                return select(cond, sides[0], sides[1])
         return select(cond, then, otherwise)
 
     def _only_value(self, value: Size, where: Cond) -> int | None:
@@ -140,7 +142,7 @@ class TraceBuilder(Builder):
         return super().broadcast(x, shape)
 
     def _guess(self, a: Size, b: Size) -> Size | None:
-        """Where the user has not described two dims that meet, they broadcast only as they do in the example."""
+        """Where the user has not described two dims that meet, the example says which of them may be broadcast."""
         symbols = a.symbols | b.symbols
         if a == b or 1 in (a, b) or not symbols & self.guessed or not symbols <= self.example.keys():
             return None
@@ -148,12 +150,12 @@ class TraceBuilder(Builder):
             return None
         first, second = evaluate(a, self.example), evaluate(b, self.example)
         if first == second:
-            self.require(eq(a, b), "dims of ", a, " and ", b, " must be equal")
+            self.require(eq(a, b), GUESS, a, " and ", b)
             return min(a, b, key=lambda dim: (dim.depth, len(dim.symbols)))
         if 1 not in (first, second):
             return None
         one, other = (a, b) if first == 1 else (b, a)
-        self.require(eq(one, 1), "a dim that is broadcast must be 1, not ", one)
+        self.require(eq(one, 1) | eq(one, other), "cannot broadcast a dim of ", one, " to ", other)
         return other
 
 

@@ -79,6 +79,12 @@ class Joiner:
 
     def _split(self, start: Position, fork: Fork, run: Callable[[], T], key: _Join) -> T:
         trace, log = self._trace, self._trace.log
+        if self._depth > _DEEPEST:
+            trace.b.source = fork.source
+            raise trace.refuse(
+                "the model goes on branching here without end",
+                "bound the sizes that the loop or recursion runs over, or write it with torch.while_loop",
+            )
         arms = []
         for answer in (True, False):
             trace.go_back(start, _answered(fork, answer))
@@ -119,11 +125,6 @@ class Joiner:
     def _nested(self, key: _Join, run: Callable[[], T]) -> T:
         self._depth += 1
         try:
-            if self._depth > _DEEPEST:
-                raise self._trace.refuse(
-                    "the model goes on branching here without end",
-                    "bound the sizes that the loop or recursion runs over, or write it with torch.while_loop",
-                )
             return self.join((key.site, key.is_wider), run)
         finally:
             self._depth -= 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from anyshape._compiler.capture.symbolic.joining import Joiner, fails_in_eager
@@ -10,11 +10,12 @@ from anyshape._compiler.capture.symbolic.numbers import Bool, unwrap, wrap
 from anyshape._compiler.capture.symbolic.operators import Operators
 from anyshape._compiler.capture.symbolic.rolling import RolledLoop
 from anyshape._compiler.capture.symbolic.sequences import ROLLED, UNROLLED, Run, check_turns
-from anyshape._compiler.capture.symbolic.trace import MOST_CASES, Fork, Retrace
+from anyshape._compiler.capture.symbolic.trace import MOST_CASES, Fork, Refusal, Retrace
 from anyshape._compiler.lowering import as_cond
 from anyshape._compiler.sizes import Size, maximum, size
 
 _SHORT = 8
+_MOST_TURNS_AHEAD = 256
 _MOST_OPEN_TURNS = 16
 
 
@@ -29,9 +30,32 @@ class Looper:
             count, item = items.length, items.item
         else:
             count, item = size(len(items)), lambda index: items.start + index * items.step
+        if isinstance(items, range) and len(items) <= _SHORT:
+            return self.through(site, items, body, may_run_ahead=True)
         if count.constant is None and self._trace.loop_styles.get(site) == UNROLLED:
             check_turns(self._trace, count)
         return self._repeat(site, count, lambda index: index < wrap(self._trace, count), lambda i: body(item(i)))
+
+    def through(self, site: Hashable, items: Iterable[Any], body: Callable[[Any], Any], *, may_run_ahead: bool) -> Any:
+        """After a turn that may have been the last, each further one is a branch of its own, which joins at once."""
+        going, open_turns = True, 0
+        for item in items:
+            open_turns += isinstance(going, Bool)
+            if open_turns > _MOST_TURNS_AHEAD:
+                raise self._endless()
+            going = self._both((site, "turn"), going, body, item)
+            if not isinstance(going, bool | Bool):
+                return going
+            if going is False or not (may_run_ahead or going):
+                break
+            going = going if may_run_ahead else True
+        return None
+
+    def _endless(self) -> Refusal:
+        return self._trace.refuse(
+            "a Python loop may run for any number of turns, and they cannot be compiled as one",
+            "keep only tensors and numbers of fixed type from turn to turn, or write it with torch.while_loop",
+        )
 
     def until(self, site: Hashable, test: Callable[[], Any], body: Callable[[], Any]) -> Any:
         return self._repeat(site, None, lambda _: test(), lambda _: body())
@@ -58,10 +82,7 @@ class Looper:
                 continue
             undecided += is_open
             if undecided > (_MOST_OPEN_TURNS if count is None else MOST_CASES):
-                raise trace.refuse(
-                    "a Python loop may run for any number of turns, and they cannot be compiled as one",
-                    "keep only tensors and numbers of fixed type from turn to turn, or write it with torch.while_loop",
-                )
+                raise self._endless()
             if not going:
                 return None
             going, index = body(index), index + 1

@@ -177,12 +177,14 @@ def settle(trace: Trace, text: Any) -> Any:
         number, spec = trace.quoted[int(found[1])]
         return format(number.pin(), spec)
 
-    return _QUOTED.sub(digits, text)
+    if is_quoted(text := _QUOTED.sub(digits, text)):
+        raise trace.refuse("the model depends on the text of a tensor", "use the tensor's values instead")
+    return text
 
 
 def as_message(trace: Trace, text: str) -> ops.Message:
     """Text whose placeholders are filled in when a check fails."""
-    parts: list[Any] = _QUOTED.split(text)
+    parts: list[Any] = _QUOTED.split(re.sub("\u27e6(\\D.*?)\u27e7", r"\1", text))
     exprs = (trace.quoted[int(index)][0].expr for index in parts[1::2])
     parts[1::2] = [expr if isinstance(expr, Size) else str(expr) for expr in exprs]
     return tuple(parts)

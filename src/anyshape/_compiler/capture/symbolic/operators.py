@@ -150,7 +150,7 @@ class Operators(TorchFunctionMode):
             if not isinstance(result, Tensor):
                 return wrap(self.trace, result)
             if id(result) in same and (lowered.sharing != "if_possible" or tensors[0].view_of.layout is None):
-                return same[id(result)]
+                return self._as_given(same[id(result)])
             return self._result(func, result, tensors) if lowered.sharing == "never" else Traced(view(path, result))
 
         for target, new in lowered.writes:
@@ -161,6 +161,11 @@ class Operators(TorchFunctionMode):
                 self.trace.journal.touch(tensor)
                 tensor.view_of = fresh(self.trace, new).view_of if lowered.sharing == "never" else view((), new)
         return _named(func, wrapped(lowered.result, ()))
+
+    def _as_given(self, tensor: Traced) -> torch.Tensor:
+        """An op that gives back its argument gives back a real tensor itself."""
+        real = tensor.view_of.storage.real
+        return real if real is not None and self.lifted[id(real)][1] is tensor else tensor
 
     def _lowered(self, arg: Any, operands: dict[int, tuple[Traced, Tensor]]) -> Any:
         if isinstance(arg, np.ndarray):

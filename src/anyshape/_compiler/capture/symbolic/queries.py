@@ -13,7 +13,7 @@ from anyshape._compiler.capture.symbolic.sequences import Run, Splice, run_of, s
 from anyshape._compiler.capture.symbolic.tensors import Traced
 from anyshape._compiler.graph import Shape
 from anyshape._compiler.lowering import as_size
-from anyshape._compiler.sizes import ceil_div, maximum, product, size
+from anyshape._compiler.sizes import ceil_div, eq, maximum, product, size
 
 if TYPE_CHECKING:
     from anyshape._compiler.capture.symbolic.operators import Operators
@@ -130,6 +130,8 @@ def _contains(ops: Operators, func: Any, x: torch.Tensor, element: Any) -> Any:
 
 @_answers("__repr__, __format__")
 def _text(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> str:
+    if func.__name__ == "__format__" and not shape_of(ops, x):
+        return format(x.item(), *args)
     return repr(ops.lift(x))
 
 
@@ -180,9 +182,14 @@ def _unbind(ops: Operators, func: Any, input: torch.Tensor, dim: Any = 0) -> Any
     return Run(ops.trace, shape[dim], lambda index: input.select(dim, index))
 
 
-@_answers("split")
+@_answers("split, split_with_sizes")
 def _split(ops: Operators, func: Any, *args: Any, **kwargs: Any) -> Any:
     x, piece, dim = (*args, *(kwargs[key] for key in sorted(kwargs, reverse=True)), 0)[:3]
+    if (listed := _spliced(ops, piece)) is not None:
+        lengths = torch.tensor(listed)
+        starts, total = lengths.cumsum(0) - lengths, as_size(unwrap(lengths.sum().item()))
+        ops.trace.b.require(eq(total, shape_of(ops, x)[dim]), "cannot split ", shape_of(ops, x)[dim], " into ", total)
+        return Run(ops.trace, shape_of(ops, lengths)[0], lambda n: x.narrow(dim, starts[n].item(), lengths[n].item()))
     if not is_number(piece):
         return QUERIES
     length = shape_of(ops, x)[dim := pinned(dim)]

@@ -124,10 +124,7 @@ class Traced(torch.Tensor):
         raise Unsupported(f"{func}, called from compiled code such as TorchScript or a C++ extension")
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return f"tensor({self.view_of.first.value.type})"
-
-    def __format__(self, spec: str) -> str:
-        return repr(self)
+        return f"tensor(\u27e6{self.view_of.first.value.type}\u27e7)"  # marked as a placeholder
 
 
 def is_part(real: torch.Tensor) -> bool:

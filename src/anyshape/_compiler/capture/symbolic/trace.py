@@ -216,6 +216,8 @@ class Trace:
 
 
 class _Context(Context):
+    checks_strides = True
+
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace.b, trace.decide, lambda value: evaluate(value, trace.sample(value.symbols)))
         self._trace = trace
