@@ -123,7 +123,7 @@ def test_every_unsupported_operator_is_listed_at_once():
     [
         ("y = Relu<leak=1>(x)", "Relu node 'y': the attribute 'leak' is not supported"),
         ("y = Softmax<axis=5>(x)", "Softmax node 'y': axis 5 is out of range for 2 dims"),
-        ("y = Concat(x, x)", "Concat node 'y': its inputs or attributes are not valid.*'axis'"),
+        ("y = Concat(x, x)", "Concat node 'y': these inputs and attributes do not fit it.*'axis'"),
         ("y = Add(x)", "Add node 'y'"),
         ("y = Relu(nothing)", "no node computes its input 'nothing'"),
         ("z = Relu(x)", "no node computes the output 'y'"),

@@ -1,10 +1,11 @@
 """ONNX Runtime's own operators and the quantised ones, against ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 
-from anyshape._compiler.graph import Attention, DType, ops
-from onnx_import.small_models import assert_matches, floats, integers, model
+from anyshape._compiler.graph import Attention, DType, evaluate_program, ops
+from onnx_import.small_models import assert_matches, floats, integers, model, simplified
 
 SIZES = [(1, 1), (2, 5), (3, 2)]
 SCALE, ZERO = np.float32(0.05), np.uint8(120)
@@ -178,6 +179,32 @@ def test_group_query_attention_prefills_and_decodes(options):
             for b, s, p in [(2, 5, 0), (2, 1, 5), (1, 3, 4)]
         ),
     )
+
+
+@pytest.mark.parametrize("zeros", ["", ", origins"])
+def test_a_table_of_four_bits_matches(zeros):
+    source = model(
+        f"""(int64[b, s] ids) => (float[] y) {{
+            y = com.microsoft.GatherBlockQuantized<bits=4, block_size=16>(table, ids, steps{zeros})
+        }}""",
+        table=integers(np.uint8, 9, 16),
+        steps=floats(9, 2),
+        origins=integers(np.uint8, 9, 1),
+    )
+    assert_matches(source, [integers(np.int64, 2, 3, low=-9, high=9)])
+
+
+def test_four_bits_saturate_wherever_the_zero_point_comes_from():
+    source = model(
+        """(float[n] x) => (float[] y) {
+            stored = Constant<value=int8 {1}>()  zero = Identity(stored)
+            q = QuantizeLinear(x, scale, zero)  y = DequantizeLinear(q, scale, zero)
+        }""",
+        21,
+        scale=np.float32(1),
+    )
+    source.graph.node[0].attribute[0].t.data_type = onnx.TensorProto.INT4
+    assert evaluate_program(simplified(source), [np.float32([-50, 2, 50])])[0].tolist() == [-9, 2, 6]
 
 
 def test_embed_layer_norm_matches():

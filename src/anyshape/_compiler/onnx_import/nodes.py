@@ -67,7 +67,7 @@ class Refused(CompileError):
 
 @dataclass(frozen=True)
 class Context:
-    """What the file says around a node. `ranks` are hints by tensor name; `stored` gives initializers' own types."""
+    """What the file says around a node. `ranks` are hints by tensor name; `stored` gives constants' own types."""
 
     node: onnx.NodeProto = field(default_factory=onnx.NodeProto)
     opset: int = 0
@@ -131,7 +131,7 @@ class NodeBuilder(Builder):
         return output < self.output_count and bool(self.context.node.output[output])
 
     def stored_type(self, input: int) -> int | None:
-        """The ONNX element type of an input that is an initializer, which may have been widened since."""
+        """The ONNX element type of an input that is a constant, which may have been widened since."""
         names = self.context.node.input
         return self.context.stored.get(names[input]) if input < len(names) else None
 

@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 
 from anyshape._errors import CompileError
 
 _KEEP_RANK = frozenset(["Identity", "Cast", "CastLike", "Abs", "Neg", "Exp", "Log", "Sqrt", "Relu", "Sigmoid", "Tanh"])
+_KEEP_TYPE = frozenset(
+    [
+        "Identity",
+        "Reshape",
+        "Flatten",
+        "Squeeze",
+        "Unsqueeze",
+        "Transpose",
+        "Expand",
+        "Slice",
+        "Split",
+        "Concat",
+        "Gather",
+    ]
+)
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -46,6 +61,16 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
         own = {x.name for x in (*graph.input, *graph.initializer)} | {x for inner in graph.node for x in inner.output}
         read = [name for inner in graph.node for name in _reads(inner)] + [output.name for output in graph.output]
         yield from (name for name in read if name not in own)
+
+
+def stored_types(nodes: Sequence[onnx.NodeProto], known: Mapping[str, int]) -> dict[str, int]:
+    """The element types of constants as the file has them, by name. `known` has those of the initializers."""
+    types = dict(known)
+    for node in in_order(nodes):
+        tensors = [attribute.t for attribute in node.attribute if attribute.HasField("t")]
+        if tensors or (node.op_type in _KEEP_TYPE and node.input and node.input[0] in types):
+            types.update(dict.fromkeys(node.output, tensors[0].data_type if tensors else types[node.input[0]]))
+    return types
 
 
 def rank_hints(graph: onnx.GraphProto) -> dict[str, int]:

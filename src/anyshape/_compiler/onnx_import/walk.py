@@ -17,7 +17,7 @@ from anyshape._compiler.onnx_import import operators  # noqa: F401 (fills the ta
 from anyshape._compiler.onnx_import.files import ModelFile
 from anyshape._compiler.onnx_import.functions import Functions, domain_of, opsets_of
 from anyshape._compiler.onnx_import.nodes import OPERATORS, Context, Item, NodeBuilder
-from anyshape._compiler.onnx_import.survey import in_order, rank_hints
+from anyshape._compiler.onnx_import.survey import in_order, rank_hints, stored_types
 from anyshape._compiler.sizes import Size
 from anyshape._errors import CompileError
 
@@ -78,6 +78,7 @@ class Importer(NodeBuilder):
 
     def _run_nodes(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> None:
         outer = self.context, self.source
+        scope = replace(scope, stored=stored_types(nodes, scope.stored))
         try:
             for node in in_order(nodes):
                 self.context = Context(node, scope.opsets.get(domain_of(node), 0), scope.ranks, scope.stored)
@@ -94,7 +95,9 @@ class Importer(NodeBuilder):
         except (Rejected, _NodeError):
             raise
         except (CompileError, *_MALFORMED) as error:
-            reason = error if isinstance(error, CompileError) else f"its inputs or attributes are not valid ({error})"
+            reason = (
+                error if isinstance(error, CompileError) else f"these inputs and attributes do not fit it ({error})"
+            )
             raise _NodeError(f"{source.text} node {source.place!r}: {reason}") from error
         scope.values.update((name, value) for name, value in zip(node.output, outputs) if name)
 
@@ -127,6 +130,7 @@ class Importer(NodeBuilder):
             {**outer.opsets, **opsets_of(function)},
             ChainMap(dict.fromkeys(function.input) | dict(zip(function.input, inputs))),
             {name: rank for name, rank in ranks.items() if rank is not None},
+            {name: stored for n, name in enumerate(function.input) if (stored := self.stored_type(n))},
             attributes=self._attributes(function.attribute_proto, outer) | attributes,
             caller=None if self._functions.defines(self.context.node) else self.source,
             depth=outer.depth + 1,

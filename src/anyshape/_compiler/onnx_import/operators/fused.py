@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from anyshape._compiler.graph import Array, DType, Value
 from anyshape._compiler.onnx_import.nodes import MICROSOFT, OPERATORS, NodeBuilder, operator
 from anyshape._compiler.onnx_import.operators.attention import at_positions
+from anyshape._compiler.onnx_import.operators.indexing import gather
 from anyshape._compiler.onnx_import.operators.linear import gemm, swapped
 from anyshape._compiler.onnx_import.operators.norms import layer_norm, rms_norm
 from anyshape._compiler.onnx_import.operators.quantized import (
+    dequantize,
     dequantized,
     integer_product,
     quantize_dynamically,
@@ -264,3 +267,31 @@ def few_bit_product(
     weights -= origin
     weights *= scales.constant.reshape(N, blocks, 1)
     return _plus(b, b.matmul(x, b.transpose(b.constant(weights.reshape(N, -1)[:, :K]), [1, 0])), bias)
+
+
+@operator("GatherBlockQuantized", domain=MICROSOFT)
+def gather_few_bits(
+    b: NodeBuilder,
+    table: Value,
+    indices: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Value:
+    def unpacked(x: Value) -> Value:
+        if x.constant is None or x.rank != 2:
+            b.refuse("a packed table must be a constant matrix")
+        return b.constant(_unpacked(x.constant, bits))
+
+    if b.stored_type(0) == TensorProto.UINT8:
+        b.choice("bits", bits, dict.fromkeys([2, 4, 8]))
+        middle = b.full(scales.shape, 1 << bits - 1, DType.u8)
+        table, zeros = unpacked(table), b.slice(unpacked(zeros), 1, 0, scales.shape[1]) if zeros else middle
+    if b.axis(gather_axis, table.rank) != 0 or b.axis(quantize_axis, table.rank) == 0:
+        b.refuse("it must gather along axis 0, and be quantised along another")
+    rows = [x and gather(b, x, indices) for x in (table, scales, zeros)]
+    return dequantize(b, *rows, axis=quantize_axis % table.rank - table.rank, block_size=block_size)  # type: ignore[arg-type]

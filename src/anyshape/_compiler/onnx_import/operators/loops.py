@@ -25,7 +25,6 @@ class _Body:
 
     b: NodeBuilder
     graph: Subgraph
-    heeds_flag: bool
     collects: Sequence[bool]  # for each carried item
 
     def __call__(self, index: Value, state: Sequence[Item]) -> tuple[Value, list[Item], list[Value]]:
@@ -36,7 +35,7 @@ class _Body:
         pairs = list(zip(results, self.collects))
         added = [item.added if isinstance(item, Tail) else None for item, collects in pairs if collects]
         return (
-            b.only(again) if self.heeds_flag else b.constant(True),
+            b.only(again),
             [item for item, collects in pairs if not collects],
             tensors(b, added + results[len(pairs) :]),
         )
@@ -46,16 +45,14 @@ class _Body:
 def loop(
     b: NodeBuilder, limit: Value | None = None, flag: Value | None = None, *carried: Item, body: Subgraph
 ) -> tuple[Item, ...]:
-    if limit is None and flag is None:
-        b.refuse("it has neither a trip count nor a condition")
     starts = TRUE if flag is None else b.truth(flag)
     count = None if limit is None else b.facts.simplify(select(starts, maximum(b.size(limit), 0), 0))
     turns = None if count is None else count.constant
     if turns and turns <= _MOST_UNROLLED and not all(isinstance(item, Value) for item in carried):
-        return _unrolled(_Body(b, body, flag is not None, [False] * len(carried)), turns, carried)
+        return _unrolled(_Body(b, body, [False] * len(carried)), turns, carried)
 
     collects = [item == [] for item in carried]
-    turn, state = _Body(b, body, flag is not None, collects), tensors(b, [item for item in carried if item != []])
+    turn, state = _Body(b, body, collects), tensors(b, [item for item in carried if item != []])
     finals, gathered = _counted(turn, count, state) or _open(turn, starts if count is None else count > 0, count, state)
     results: list[Item] = [gathered.pop(0) if collected else finals.pop(0) for collected in collects]
     return *results, *(joined.data for joined in gathered)

@@ -73,20 +73,23 @@ def drop_dims(b: NodeBuilder, x: Value, dropped: Sequence[Cond], count: Size) ->
     return b.reshape(x, dims)
 
 
+def _is_datum(entry: Size) -> bool:
+    """Whether it was read from a tensor, rather than computed from dims."""
+    return any(symbol.low is None for symbol in entry.symbols) and not (entry >= 0).proved
+
+
 @operator("Reshape")
 def reshape(b: NodeBuilder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     wanted = b.sizes(shape, b.output_rank(shape.type.elements))
     message = ("cannot reshape ", *spell(x.shape), " to ", *spell(wanted))
-    from_data = any(symbol.low is None for entry in wanted for symbol in entry.symbols)
     dims = list(wanted)
-    for axis, entry in enumerate(wanted):
-        if not allowzero and axis < x.rank:
-            dims[axis] = b.facts.simplify(select(eq(entry, 0), x.shape[axis], entry))
-            if entry.symbols and not from_data and dims[axis] != entry:
-                # The exporter meant the size itself, and a 0 that copied some other dim would be an accident.
-                b.require(ne(entry, 0) | eq(x.shape[axis], 0), *message)
-                dims[axis] = entry
-    inferred = [b.facts.simplify(eq(entry, -1)) if from_data else FALSE for entry in wanted]
+    for axis, (entry, copied) in enumerate(zip(wanted, () if allowzero else x.shape)):
+        dims[axis] = b.facts.simplify(select(eq(entry, 0), copied, entry))
+        if entry.symbols and not _is_datum(entry) and dims[axis] != entry:
+            # The exporter meant the size itself, and a 0 that copied some other dim would be an accident.
+            b.require(ne(entry, 0) | eq(copied, 0), *message)
+            dims[axis] = entry
+    inferred = [b.facts.simplify(eq(entry, -1)) if _is_datum(entry) else FALSE for entry in wanted]
     if -1 not in wanted and not any_of(inferred).refuted:
         rest = product(select(flag, 1, dim) for flag, dim in zip(inferred, dims, strict=True))
         b.require(sum(select(flag, 1, 0) for flag in inferred) <= select(rest > 0, 1, 0), *message)
