@@ -65,9 +65,9 @@ EXPORT void probe_powf(const float *restrict x, const float *restrict y, float *
   for (int64_t i = 0; i < count; i++) powers[i] = ash_powf(x[i], y[i]);
 }
 
-#define MAP(type, name)                                                              \
+#define MAP(type, name)                                                               \
   EXPORT void probe_##name(const type *restrict x, type *restrict y, int64_t count) { \
-    for (int64_t i = 0; i < count; i++) y[i] = ash_##name(x[i]);                     \
+    for (int64_t i = 0; i < count; i++) y[i] = ash_##name(x[i]);                      \
   }
 
 MAP(float, expf)

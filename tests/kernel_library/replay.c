@@ -1,4 +1,5 @@
-/* A program for arm64 Linux that reads an image of memory, makes the kernel call that it describes, and writes it back. */
+/* A program for arm64 Linux that reads an image of memory, makes the kernel call that it describes, and writes it back.
+ */
 #include "probe.c"
 
 enum { READ = 63, WRITE = 64, EXIT = 93 };

@@ -12,10 +12,10 @@ from anyshape._compiler.kernels.packing import PANEL, Format, PackedMatrix, pack
 from anyshape._compiler.kernels.winograd import Algorithm, algorithms, transform_filter
 
 # Costs, in multiplications that take as long.
-_WEIGHT_COST = 14  # reading one float from memory
+_WEIGHT_COST = 10  # reading one float from memory
 _POINT_COST = 12  # transforming one point of one channel
 _GATHER_COST = 3  # copying one value of a patch
-_RECTIFIED_COST = 0.7  # one product whose input comes from a ReLU, and so may be skipped
+_RECTIFIED_COST = 0.6  # one product whose input comes from a ReLU, and so may be skipped
 
 _WIDEST_DILATION = 12
 
@@ -90,8 +90,13 @@ def choose_winograd(form: ConvolutionForm) -> tuple[Algorithm, Algorithm] | None
         for down, across in itertools.product(*choices)
         if down.error_growth * across.error_growth <= most_growth and across.points > 1
     ]
-    best = min(accurate, key=lambda axes: _winograd_cost(form, *axes), default=None)
-    return best if best and _winograd_cost(form, *best) < 0.9 * _direct_cost(form) else None
+    costs = {axes: _winograd_cost(form, *axes) for axes in accurate}
+    least = min(costs.values(), default=math.inf)
+    if least >= 0.9 * _direct_cost(form):
+        return None
+    # Of those that are about as fast, the smallest makes the smallest file and rounds least.
+    nearly_best = [axes for axes, cost in costs.items() if cost <= 1.04 * least]
+    return min(nearly_best, key=lambda axes: axes[0].points * axes[1].points)
 
 
 def _last_two(values: tuple[int, ...]) -> tuple[int, ...]:

@@ -18,17 +18,17 @@ typedef void (*ash_epilogue)(const void *context, const float *block, int64_t st
 
 /* All but the first two are written by packing.py, as panels of ASH_PANEL columns: [panel][k][ASH_PANEL]. */
 enum {
-  ASH_STRIDED,     /* float, with any strides */
-  ASH_WINOGRAD,    /* a transformed filter, written by winograd.py */
+  ASH_STRIDED,  /* float, with any strides */
+  ASH_WINOGRAD, /* a transformed filter, written by winograd.py */
   ASH_F32,
   ASH_NONFINITE_F32, /* the same, with an infinity or a NaN somewhere */
   ASH_BF16,
   ASH_F16,
-  ASH_CODED_BF16,  /* 12 bits for each weight; packing.py describes it */
-  ASH_SCALED_I8,   /* each ASH_SCALE_GROUP rows of a panel follow a row of float scales */
-  ASH_I16_PAIRS,   /* exact integers: [panel][k / 2][ASH_PANEL][2] */
+  ASH_CODED_BF16, /* 12 bits for each weight; packing.py describes it */
+  ASH_SCALED_I8,  /* each ASH_SCALE_GROUP rows of a panel follow a row of float scales */
+  ASH_I16_PAIRS,  /* exact integers: [panel][k / 2][ASH_PANEL][2] */
   ASH_I8_PAIRS,
-  ASH_I7_QUADS,    /* [panel][k / 4][ASH_PANEL][4], then the panel's column sums as int32_t */
+  ASH_I7_QUADS, /* [panel][k / 4][ASH_PANEL][4], then the panel's column sums as int32_t */
 };
 enum { ASH_PANEL = 16, ASH_SCALE_GROUP = 64, ASH_CODED_BLOCK = 48 };
 #define ASH_ESCAPE 0xffffffffu
@@ -50,7 +50,8 @@ ASH_INLINE float ash_packed_element(const void *data, int64_t format, int64_t de
     const uint8_t *codes = data, *block = codes + ASH_ALIGNMENT + (panel * depth + k) / 2 * ASH_CODED_BLOCK;
     const uint32_t *words = (const uint32_t *)(block + 32);
     int64_t half = lane / 4 % 2, place = k % 2 * 8 + lane % 4 * 2 + lane / 8;
-    uint32_t high = words[0] == ASH_ESCAPE ? block[words[1] + half * 16 + place] : codes[block[32 + place] >> 4 * half & 15];
+    uint32_t high =
+        words[0] == ASH_ESCAPE ? block[words[1] + half * 16 + place] : codes[block[32 + place] >> 4 * half & 15];
     return ash_float_from_bits(high << 24 | (uint32_t)block[half * 16 + place] << 16);
   }
   int64_t group = panel * ((depth + ASH_SCALE_GROUP - 1) / ASH_SCALE_GROUP) + k / ASH_SCALE_GROUP;
@@ -79,11 +80,11 @@ void ash_matmul(ash_call *call, const ash_matmul_args *args);
 
 /* Convolves input[batch, *input_size, channels], whose pixels are `pixel_stride` apart. With fewer than three spatial
  * axes, use the last ones and give the others size, kernel, stride and dilation 1. `padding` is what comes before each
- * axis; what comes after follows from `output_size`. The epilogue gets batch 0, the flat output pixel as its row and the
- * output channel as its column.
+ * axis; what comes after follows from `output_size`. The epilogue gets batch 0, the flat output pixel as its row and
+ * the output channel as its column.
  *
- * `filter` comes from pack_filter, or is an ASH_STRIDED view of weight[*kernel, channels / groups, output_channels] with
- * all axes but the last merged into its depth. */
+ * `filter` comes from pack_filter, or is an ASH_STRIDED view of weight[*kernel, channels / groups, output_channels]
+ * with all axes but the last merged into its depth. */
 typedef struct ash_convolution_args {
   const float *input;
   int64_t pixel_stride;

@@ -8,13 +8,13 @@
 #define ASH_INLINE static inline __attribute__((always_inline))
 #define ASH_UNROLL _Pragma("GCC unroll 16")
 
-ASH_INLINE uint32_t ash_float_bits(float x) {
-  return (union { float value; uint32_t bits; }){.value = x}.bits;
-}
+typedef union ash_word {
+  float value;
+  uint32_t bits;
+} ash_word;
 
-ASH_INLINE float ash_float_from_bits(uint32_t bits) {
-  return (union { float value; uint32_t bits; }){.bits = bits}.value;
-}
+ASH_INLINE uint32_t ash_float_bits(float x) { return (ash_word){.value = x}.bits; }
+ASH_INLINE float ash_float_from_bits(uint32_t bits) { return (ash_word){.bits = bits}.value; }
 
 ASH_INLINE float ash_float_from_half(uint16_t half) {
   uint32_t magnitude = half & 0x7fff, shifted = magnitude << 13;
@@ -47,23 +47,23 @@ ASH_INLINE float ash_horner(float x, const float *coefficients, int count) {
   ash_horner(x, (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
 
 #if defined(__SSE4_1__) || defined(__aarch64__)
-#define ASH_ROUNDING(type, f, integral)                                       \
-  ASH_INLINE type ash_roundeven##f(type x) { return __builtin_rint##f(x); }   \
-  ASH_INLINE type ash_floor##f(type x) { return __builtin_floor##f(x); }      \
-  ASH_INLINE type ash_ceil##f(type x) { return __builtin_ceil##f(x); }        \
+#define ASH_ROUNDING(type, f, integral)                                     \
+  ASH_INLINE type ash_roundeven##f(type x) { return __builtin_rint##f(x); } \
+  ASH_INLINE type ash_floor##f(type x) { return __builtin_floor##f(x); }    \
+  ASH_INLINE type ash_ceil##f(type x) { return __builtin_ceil##f(x); }      \
   ASH_INLINE type ash_trunc##f(type x) { return __builtin_trunc##f(x); }
 #else
 /* Every number from `integral` up is whole, so adding it rounds. */
-#define ASH_ROUNDING(type, f, integral)                                                        \
-  ASH_INLINE type ash_roundeven##f(type x) {                                                   \
-    type size = __builtin_fabs##f(x);                                                          \
-    return __builtin_copysign##f(size < integral ? size + integral - integral : size, x);      \
-  }                                                                                            \
-  ASH_INLINE type ash_floor##f(type x) {                                                       \
-    type nearest = ash_roundeven##f(x);                                                        \
-    return nearest > x ? nearest - 1 : nearest;                                                \
-  }                                                                                            \
-  ASH_INLINE type ash_ceil##f(type x) { return -ash_floor##f(-x); }                            \
+#define ASH_ROUNDING(type, f, integral)                                                   \
+  ASH_INLINE type ash_roundeven##f(type x) {                                              \
+    type size = __builtin_fabs##f(x);                                                     \
+    return __builtin_copysign##f(size < integral ? size + integral - integral : size, x); \
+  }                                                                                       \
+  ASH_INLINE type ash_floor##f(type x) {                                                  \
+    type nearest = ash_roundeven##f(x);                                                   \
+    return nearest > x ? nearest - 1 : nearest;                                           \
+  }                                                                                       \
+  ASH_INLINE type ash_ceil##f(type x) { return -ash_floor##f(-x); }                       \
   ASH_INLINE type ash_trunc##f(type x) { return __builtin_copysign##f(ash_floor##f(__builtin_fabs##f(x)), x); }
 #endif
 ASH_ROUNDING(float, f, 0x1p23f)
@@ -154,7 +154,10 @@ ASH_INLINE float ash_powf(float x, float y) {
   double log2 = y * (exponent + series * ratio * 1.4426950408889634);
   log2 = log2 < -200 ? -200 : log2 > 200 ? 200 : log2;
 
-  union { double value; uint64_t bits; } scale = {log2 + (0x1.8p52 + 1023)};
+  union {
+    double value;
+    uint64_t bits;
+  } scale = {log2 + (0x1.8p52 + 1023)};
   double rest = (log2 - (scale.value - (0x1.8p52 + 1023))) * 0.6931471805599453, mantissa = 0, factorial = 362880;
   ASH_UNROLL for (int term = 9; term >= 0; factorial /= term--) mantissa = mantissa * rest + 1 / factorial;
   scale.bits <<= 52;
@@ -168,7 +171,7 @@ ASH_INLINE float ash_powf(float x, float y) {
 /* x / 2 pi, less the nearest whole number. The pieces of 1 / 2 pi are so short that their products with a float are
  * exact, which keeps this right however large x is. */
 ASH_INLINE double ash_turns(float x) {
-  static const double pieces[] = {0x1.45f306dp-3, 0x1.9391054p-32, 0x1.4fe13abp-61,
+  static const double pieces[] = {0x1.45f306dp-3,  0x1.9391054p-32,  0x1.4fe13abp-61,
                                   0x1.d1f534dp-90, 0x1.b81b6c5p-119, 0x1.5993c439041fep-150};
   double turns = 0;
   ASH_UNROLL for (int i = 0; i < 6; i++) turns += x * pieces[i] - ash_roundeven(x * pieces[i]);
@@ -178,7 +181,8 @@ ASH_INLINE double ash_turns(float x) {
 /* For up to a quarter of a turn either way. */
 ASH_INLINE float ash_sine_of_turns(double turns) {
   float angle = (float)(turns * 6.283185307179586), square = angle * angle;
-  float curve = ASH_POLYNOMIAL(square, 1.0f / 6227020800, -1.0f / 39916800, 1.0f / 362880, -1.0f / 5040, 1.0f / 120, -1.0f / 6);
+  float curve =
+      ASH_POLYNOMIAL(square, 1.0f / 6227020800, -1.0f / 39916800, 1.0f / 362880, -1.0f / 5040, 1.0f / 120, -1.0f / 6);
   return ash_at_most(ash_at_least(ash_fmaf(curve * square, angle, angle), -1), 1);
 }
 

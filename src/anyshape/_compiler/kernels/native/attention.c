@@ -18,7 +18,7 @@ typedef struct plan {
 
 typedef struct task_state {
   const plan *plan;
-  int64_t batch;       /* the callbacks' number for the first head */
+  int64_t batch; /* the callbacks' number for the first head */
   int64_t heads, rows;
   int64_t first_query; /* counted from the start of the sequence */
   int64_t origin;      /* where the sequence starts among packed rows */
@@ -70,7 +70,9 @@ ASH_INLINE void weigh_rows(const task_state *t, float *scores, int64_t row, int6
   vec references[JOINT_ROWS], sums[JOINT_ROWS] = {0}, x[JOINT_ROWS];
   ASH_UNROLL for (int i = 0; i < count; i++) x[i] = references[i] = vec_splat(highest[i]);
   NO_UNROLL for (int64_t j = 0; j < width; j += LANES) {
-    ASH_UNROLL for (int i = 0; i < count; i++) references[i] = vec_max(vec_load(scores + i * KEY_BLOCK + j), references[i]);
+    ASH_UNROLL for (int i = 0; i < count; i++) {
+      references[i] = vec_max(vec_load(scores + i * KEY_BLOCK + j), references[i]);
+    }
   }
   ASH_UNROLL for (int i = 0; i < count; i++) {
     highest[i] = vec_max_of_lanes(references[i]);
@@ -81,7 +83,9 @@ ASH_INLINE void weigh_rows(const task_state *t, float *scores, int64_t row, int6
     exp_of_negatives(x, count);
     ASH_UNROLL for (int i = 0; i < count; i++) sums[i] = vec_load(totals + i * ASH_PANEL) * x[i];
     NO_UNROLL for (float *output = outputs; output < outputs + output_stride; output += LANES) {
-      ASH_UNROLL for (int i = 0; i < count; i++) vec_store(output + i * output_stride, vec_load(output + i * output_stride) * x[i]);
+      ASH_UNROLL for (int i = 0; i < count; i++) {
+        vec_store(output + i * output_stride, vec_load(output + i * output_stride) * x[i]);
+      }
     }
   }
   NO_UNROLL for (int64_t j = 0; j < width; j += LANES) {
@@ -275,7 +279,7 @@ void ash_attention(ash_call *call, const ash_attention_args *args) {
     if (tasks >= 4 * threads || tasks % threads == 0) break;
     if (longest * p.group / p.query_blocks >= SCORE_ROWS && p.query_blocks < longest) {
       p.query_blocks++;
-    } else if (p.head_blocks < p.group) {
+    } else if (p.head_blocks < p.group && tasks < threads) { /* each block of heads copies the keys anew */
       p.head_blocks++;
     } else {
       break;

@@ -1,4 +1,4 @@
-/* Convolution as a product whose left-hand side, one row of patch values for each output pixel, is never built whole. */
+/* Convolution as a product whose left-hand side, one row of patch values for each output pixel, is built in parts. */
 #include "internal.h"
 
 typedef struct position {
@@ -37,7 +37,8 @@ static void gather_patches(const void *source, int64_t group, span rows, span de
 
     for (int64_t k = 0, count; k < depth.length; k += count) {
       const int64_t first_tap = (depth.start + k) / stretch * adjacent_taps, from = (depth.start + k) % stretch;
-      const position tap = {first_tap / kernel[2] / kernel[1], first_tap / kernel[2] % kernel[1], first_tap % kernel[2]};
+      const position tap = {first_tap / kernel[2] / kernel[1], first_tap / kernel[2] % kernel[1],
+                            first_tap % kernel[2]};
       const int64_t z = at.z * args->stride[0] - args->padding[0] + tap.z * args->dilation[0];
       const int64_t y = at.y * args->stride[1] - args->padding[1] + tap.y * args->dilation[1];
       const int64_t x = at.x * args->stride[2] - args->padding[2] + tap.x * args->dilation[2];

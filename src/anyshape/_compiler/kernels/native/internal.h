@@ -8,14 +8,14 @@
 enum {
   PANEL_VECTORS = ASH_PANEL / LANES,
   PANEL_ROW_BYTES = ASH_PANEL * sizeof(float),
-  WIDEST_TILE = 4,  /* panels */
+  WIDEST_TILE = 4, /* panels */
   /* scratch.py repeats these two. The second is the depth of a block when either side is copied first. */
   BLOCK_ROWS = 144,
   COPIED_DEPTH = 256,
   MOST_NARROW_COLUMNS = LANES == 16 ? 2 : 5,
   CACHE_LINE = 64,
-  ROWS_AHEAD = 8, /* how far a copy of scattered rows prefetches */
-  SKIPPING_COLUMNS = 8 * LANES, /* zeros are skipped for this many columns at a time */
+  ROWS_AHEAD = 8,               /* how far a copy of scattered rows prefetches */
+  SKIPPING_COLUMNS = 4 * LANES, /* zeros are skipped for this many columns at a time */
   /* Below this many multiplications, waking other threads costs more than it saves. */
   SMALLEST_SHARED_WORK = 1 << 18,
 };
@@ -72,12 +72,16 @@ ASH_INLINE vec without_negative_zero(vec sums) { return sums + 0.0f; }
 /* In the exact formats a row is a pair or a quad. */
 ASH_INLINE int64_t row_bytes(int64_t format) {
   switch (format) {
-    case ASH_SCALED_I8: return ASH_PANEL;
-    case ASH_CODED_BF16: return ASH_CODED_BLOCK / 2;
+    case ASH_SCALED_I8:
+      return ASH_PANEL;
+    case ASH_CODED_BF16:
+      return ASH_CODED_BLOCK / 2;
     case ASH_BF16:
     case ASH_F16:
-    case ASH_I8_PAIRS: return PANEL_ROW_BYTES / 2;
-    default: return PANEL_ROW_BYTES;
+    case ASH_I8_PAIRS:
+      return PANEL_ROW_BYTES / 2;
+    default:
+      return PANEL_ROW_BYTES;
   }
 }
 
@@ -97,7 +101,7 @@ typedef struct block_product {
   int64_t b_row_bytes; /* ASH_STRIDED only, which here means that columns are adjacent */
   int64_t b_panel_bytes;
   const uint8_t *codes; /* ASH_CODED_BF16 only */
-  const char *next_b; /* the panel that the caller will need next, or NULL if b is in cache already */
+  const char *next_b;   /* the panel that the caller will need next, or NULL if b is in cache already */
   float *c;
   int64_t c_stride;
   int64_t rows, panels, depth;
@@ -118,7 +122,7 @@ void ash_multiply_narrow(const block_product *product, int64_t columns);
 /* A whole product with ASH_I7_QUADS weights, of at most BLOCK_ROWS rows. `copy` holds COPIED_DEPTH floats for each. */
 void ash_multiply_quads(const block_product *product, const int16_t *a, int64_t a_stride, int64_t depth, float *copy);
 
-/* Copies source[depth, columns] into ASH_F32 panels, with zeros after the last column. */
+/* Copies source[depth, columns] into ASH_F32 panels. Columns after the last hold zeros or copies of it. */
 void ash_pack_panels(float *panels, const float *source, int64_t depth, int64_t columns, int64_t depth_stride,
                      int64_t column_stride);
 

@@ -1,12 +1,6 @@
 /* Cuts a product into blocks that fit the cache, and shares them among threads. */
 #include "internal.h"
 
-#ifdef TUNE
-extern int64_t T[];
-#define TT(i, d) (T[i] ? T[i] : (d))
-#else
-#define TT(i, d) (d)
-#endif
 /* scratch.py repeats the first two. */
 enum {
   BLOCK_COLUMNS = 256,
@@ -130,7 +124,7 @@ static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
   const int64_t rows = p->args->rows, units = divide_up(p->args->columns, p->column_unit);
   for (;;) {
     const int64_t tasks = batches * p->row_blocks * p->column_blocks, even = tasks % threads == 0;
-    if (tasks >= TT(0, 16) * threads || (even && tasks >= TT(1, 4) * threads)) return;
+    if (tasks >= 16 * threads || (even && tasks >= 4 * threads)) return;
     const int64_t shorter = rows / (p->row_blocks + 1), narrow = p->column_blocks == units;
     if (shorter >= SHORT_BLOCK_ROWS && (p->copies_rows || narrow)) {
       p->row_blocks++;
@@ -158,21 +152,23 @@ void ash_gathered_matmul(ash_call *call, const ash_matmul_args *args, row_gather
   p.b_panel_bytes = panel_bytes(p.format, p.depth + quads);
   p.skips_zeros = args->b.format == ASH_F32 && columns >= SKIPPING_COLUMNS &&
                   (gather || ash_has_many_zeros(args->a, args->a_stride, rows, p.depth));
-  p.column_unit = p.skips_zeros ? SKIPPING_COLUMNS : COLUMN_UNIT;
+  p.column_unit = p.skips_zeros ? max(SKIPPING_COLUMNS, COLUMN_UNIT) : COLUMN_UNIT;
 
   const int64_t copied_depth = min(round_up(p.depth, ASH_PANEL), COPIED_DEPTH);
   p.sums_floats = min(rows, BLOCK_ROWS) * min(round_up(columns, ASH_PANEL), BLOCK_COLUMNS);
   p.gathered_floats = p.copies_rows ? min(rows, BLOCK_ROWS) * copied_depth : 0;
   p.thread_floats = p.sums_floats + p.gathered_floats + (strided ? copied_depth * COLUMN_UNIT : 0);
 
-  /* Weights that stay in the cache cost little to read again, and short blocks reach the epilogue from L1. */
-  p.row_blocks = divide_up(rows, !strided && p.depth * columns <= CACHED_FLOATS ? TT(5, SHORT_BLOCK_ROWS) : TT(2, BLOCK_ROWS));
-  p.column_blocks = divide_up(columns, TT(3, BLOCK_COLUMNS));
+  /* Short blocks reach the epilogue from a nearer cache, which pays unless reading the weights again costs much. */
+  const int plain = p.format == ASH_F32 && !p.skips_zeros && rows > BLOCK_ROWS;
+  const int cached = !strided && p.depth * columns <= CACHED_FLOATS;
+  p.row_blocks = divide_up(rows, cached ? SHORT_BLOCK_ROWS : plain ? BLOCK_ROWS / 2 : BLOCK_ROWS);
+  p.column_blocks = divide_up(columns, BLOCK_COLUMNS);
   /* Reading a weight costs about as much as using it for four rows. */
   const int64_t threads = useful_threads(call, (double)batches * (rows + 4) * columns * (p.depth + 8));
   if (threads > 1) split_for_threads(&p, batches, threads);
 
-  const int64_t deepest = gather || strided ? COPIED_DEPTH : TT(4, CACHED_FLOATS) / divide_up(rows, p.row_blocks);
+  const int64_t deepest = gather || strided ? COPIED_DEPTH : CACHED_FLOATS / divide_up(rows, p.row_blocks);
   const int64_t depth = max(p.depth, 1);
   p.block_depth = quads ? depth : round_up(divide_up(depth, divide_up(depth, deepest)), ASH_SCALE_GROUP);
   run_tasks(call, threads, multiply_task, &p, batches * p.row_blocks * p.column_blocks);

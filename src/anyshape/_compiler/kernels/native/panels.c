@@ -3,17 +3,16 @@
 
 /* For `count` columns whose elements are adjacent. Returns how many rows it has filled. */
 static int64_t transpose_columns(float *target, const float *source, int64_t depth, int64_t count, int64_t stride) {
+  const float *columns[LANES];
+  ASH_UNROLL for (int j = 0; j < LANES; j++) columns[j] = source + min(j, count - 1) * stride;
   int64_t k = 0;
-  for (; k + LANES <= depth; k += LANES) {
-    vec square[LANES];
-    if (count >= LANES) {
-      ASH_UNROLL for (int j = 0; j < LANES; j++) square[j] = vec_load(source + j * stride + k);
-    } else {
-      ASH_UNROLL for (int j = 0; j < LANES; j++) square[j] = j < count ? vec_load(source + j * stride + k) : (vec){0};
+  NO_UNROLL for (; k + 4 <= depth; k += 4) {
+    if (k % ASH_PANEL == 0) {
+      ASH_UNROLL for (int j = 0; j < LANES; j++) __builtin_prefetch(columns[j] + LANES * stride + k);
     }
-    ASH_UNROLL for (int j = 0; j < LANES; j++) __builtin_prefetch(source + (LANES + j) * stride + k);
-    vec_transpose(square);
-    ASH_UNROLL for (int i = 0; i < LANES; i++) vec_store(target + (k + i) * ASH_PANEL, square[i]);
+    vec rows[4];
+    vec_load_transposed(rows, columns, k);
+    ASH_UNROLL for (int i = 0; i < 4; i++) vec_store(target + (k + i) * ASH_PANEL, rows[i]);
   }
   return k;
 }
@@ -37,7 +36,7 @@ void ash_pack_panels(float *panels, const float *source, int64_t depth, int64_t 
     int64_t k = 0;
     if (column_stride == 1) {
       for (; k < depth; k++) vec_store(target + k * ASH_PANEL, vec_load_first(from + k * depth_stride, count));
-    } else if (depth_stride == 1) {
+    } else if (depth_stride == 1 && count > 0) {
       k = transpose_columns(target, from, depth, count, column_stride);
     }
     for (; k < depth; k++) {
@@ -66,7 +65,8 @@ void ash_widen_panel(float *target, const char *panel, int64_t depth, int64_t fo
   } else if (format == ASH_SCALED_I8) {
     for (int64_t k = 0; k < depth; k += ASH_SCALE_GROUP) {
       const char *scales = panel + panel_bytes(ASH_SCALED_I8, k);
-      widen_rows(target + k * ASH_PANEL, scales + PANEL_ROW_BYTES, scales, min(depth - k, ASH_SCALE_GROUP), ASH_SCALED_I8);
+      widen_rows(target + k * ASH_PANEL, scales + PANEL_ROW_BYTES, scales, min(depth - k, ASH_SCALE_GROUP),
+                 ASH_SCALED_I8);
     }
   } else {
     const vec_u8 table = vec_load_table(codes);

@@ -38,7 +38,7 @@ void ash_multiply_narrow(const block_product *p, int64_t columns) {
   }
 }
 
-/* Each row is its least value plus unsigned bytes. One layer of bytes is enough for a row that was quantised to 8 bits. */
+/* Each row is its least value plus unsigned bytes. One layer of them is enough for a row quantised to 8 bits. */
 void ash_multiply_quads(const block_product *p, const int16_t *a, int64_t a_stride, int64_t depth, float *copy) {
   int16_t least[BLOCK_ROWS];
   int32_t widest = 0;

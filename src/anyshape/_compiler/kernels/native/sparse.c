@@ -1,91 +1,151 @@
 /* A product that skips the zeros of its left-hand side, such as a ReLU leaves.
  *
  * A zero times a finite weight changes no sum, so the bits are those of the dense tiles, and the data may choose.
- * One row at a time passes over a patch of the weights that stays in L1, loading a weight for each multiplication.
+ * Neighbouring pixels have much the same zeros, so a tile takes a group of rows and visits each k that they need.
  */
 #include "internal.h"
 
 enum {
-  ROW_VECTORS = SKIPPING_COLUMNS / LANES,
-  PATCH_PANELS = ROW_VECTORS / PANEL_VECTORS,
-  PATCH_DEPTH = LANES == 16 ? 32 : 64,
-  STACKED_PATCHES = 8,
-  FEWEST_ROWS = 8,
+  PATCH_PANELS = SKIPPING_COLUMNS / ASH_PANEL,
+  PATCH_VECTORS = SKIPPING_COLUMNS / LANES,
+  GROUP_ROWS = ACCUMULATORS / PATCH_VECTORS,
+  PATCH_DEPTH = LANES == 16 ? 64 : 128, /* a patch of the weights stays in L1 while all groups pass over it */
+  STACKED_PATCHES = 512 / PATCH_DEPTH,
+  SAMPLES = 6,
+  SAMPLE_DEPTH = 64,
+  DENSEST_PERCENT = 75,
 };
 
-/* Bit k says whether values[k] is not zero. */
-ASH_INLINE uint64_t nonzero_bits(const float *values, int64_t count) {
-  uint64_t bits = 0;
-  if (count >= PATCH_DEPTH) {
-    ASH_UNROLL for (int k = 0; k < PATCH_DEPTH; k += LANES) bits |= vec_nonzero_bits(vec_load(values + k)) << k;
-  } else {
-    for (int k = 0; k < count; k += LANES) bits |= vec_nonzero_bits(vec_load_first(values + k, count - k)) << k;
+/* The rows of a patch that something needs. */
+typedef struct needed {
+  int32_t count;
+  uint8_t k[PATCH_DEPTH + 4];
+} needed;
+
+/* Zero where all the rows are. Here and below, a short last group repeats its last row. */
+ASH_INLINE vec combine_rows(const float *a, int64_t stride, int64_t rows, int64_t count) {
+  vec_u32 bits = {0};
+  ASH_UNROLL for (int i = 0; i < GROUP_ROWS; i++) bits |= (vec_u32)vec_load_first(a + min(i, rows - 1) * stride, count);
+  return (vec)bits;
+}
+
+/* Appends the places of the lanes that are not zero, four at a time. */
+ASH_INLINE int64_t list_lanes(uint8_t *list, int64_t count, vec values, int64_t first) {
+  static const uint32_t PLACES[16] = {0,   0,     0x1,   0x100,   0x2,   0x200,   0x201,   0x20100,
+                                      0x3, 0x300, 0x301, 0x30100, 0x302, 0x30200, 0x30201, 0x3020100};
+  const uint64_t bits = vec_nonzero_bits(values);
+  ASH_UNROLL for (int lane = 0; lane < LANES; lane += 4) {
+    *(stored_word *)(list + count) = PLACES[bits >> lane & 15] + (uint32_t)(first + lane) * 0x01010101;
+    count += __builtin_popcount(bits >> lane & 15);
   }
-  return bits;
+  return count;
+}
+
+/* Also adds what it finds to `seen`. */
+static void list_needed(needed *list, const float *a, int64_t stride, int64_t rows, int64_t depth, vec_u32 *seen) {
+  int64_t count = 0, k = 0;
+  NO_UNROLL for (; k + LANES <= depth; k += LANES) {
+    const vec values = combine_rows(a + k, stride, rows, LANES);
+    seen[k / LANES] |= (vec_u32)values;
+    count = list_lanes(list->k, count, values, k);
+  }
+  if (k < depth) count = list_lanes(list->k, count, combine_rows(a + k, stride, rows, depth - k), k);
+  list->count = count;
 }
 
 int ash_has_many_zeros(const float *a, int64_t stride, int64_t rows, int64_t depth) {
-  if (rows < FEWEST_ROWS || depth < PATCH_DEPTH) return 0;
-  int64_t nonzero = 0;
-  for (int64_t i = 0; i < FEWEST_ROWS; i++) {
-    const float *row = a + (2 * i + 1) * rows / (2 * FEWEST_ROWS) * stride;
-    nonzero += __builtin_popcountll(nonzero_bits(row + i * (depth - PATCH_DEPTH) / FEWEST_ROWS, PATCH_DEPTH));
+  if (rows < 2 * GROUP_ROWS || depth < SAMPLE_DEPTH) return 0;
+  int64_t count = 0;
+  for (int64_t i = 0; i < SAMPLES; i++) {
+    const float *group =
+        a + (2 * i + 1) * (rows - GROUP_ROWS) / (2 * SAMPLES) * stride + i * (depth - SAMPLE_DEPTH) / SAMPLES;
+    NO_UNROLL for (int k = 0; k < SAMPLE_DEPTH; k += LANES) {
+      count += __builtin_popcountll(vec_nonzero_bits(combine_rows(group + k, stride, GROUP_ROWS, LANES)));
+    }
   }
-  return 100 * nonzero < DENSEST_SKIPPED_PERCENT * FEWEST_ROWS * PATCH_DEPTH;
+  return 100 * count < DENSEST_PERCENT * SAMPLES * SAMPLE_DEPTH;
+}
+
+ASH_INLINE void multiply_group(const block_product *p, const float *a, const needed *list, const char *b, float *c,
+                               int64_t rows, int accumulate) {
+  const float *values[GROUP_ROWS];
+  const char *panels[PATCH_PANELS];
+  vec sums[GROUP_ROWS][PATCH_VECTORS] = {0};
+  ASH_UNROLL for (int i = 0; i < GROUP_ROWS; i++) {
+    values[i] = a + min(i, rows - 1) * p->a_stride;
+    KEEP_IN_REGISTER(values[i]);
+  }
+  ASH_UNROLL for (int panel = 0; panel < PATCH_PANELS; panel++) {
+    panels[panel] = b + panel * p->b_panel_bytes;
+    KEEP_IN_REGISTER(panels[panel]);
+  }
+  if (accumulate) {
+    ASH_UNROLL for (int i = 0; i < GROUP_ROWS; i++) {
+      ASH_UNROLL for (int j = 0; j < PATCH_VECTORS; j++) {
+        sums[i][j] = vec_load(c + min(i, rows - 1) * p->c_stride + j * LANES);
+      }
+    }
+  }
+  NO_UNROLL for (const uint8_t *k = list->k, *end = k + list->count; k < end; k++) {
+    vec x[GROUP_ROWS];
+    ASH_UNROLL for (int i = 0; i < GROUP_ROWS; i++) x[i] = vec_splat(values[i][*k]);
+    ASH_UNROLL for (int j = 0; j < PATCH_VECTORS; j++) {
+      const vec weight = vec_load(panels[j / PANEL_VECTORS] + *k * PANEL_ROW_BYTES + j % PANEL_VECTORS * sizeof(vec));
+      ASH_UNROLL for (int i = 0; i < GROUP_ROWS; i++) sums[i][j] = vec_fma(x[i], weight, sums[i][j]);
+    }
+  }
+  const int64_t c_stride = p->c_stride;
+  ASH_UNROLL for (int i = 0; i < GROUP_ROWS; i++) {
+    ASH_UNROLL for (int j = 0; j < PATCH_VECTORS; j++) {
+      vec_store(c + min(i, rows - 1) * c_stride + j * LANES, without_negative_zero(sums[i][j]));
+    }
+  }
 }
 
 typedef struct patch {
   const char *b;
-  uint64_t used; /* its rows that any row of the left-hand side needs */
+  const needed *rows;
 } patch;
 
-static void multiply_patch(const block_product *p, const float *a, const uint64_t *masks, const char *b, patch next,
+/* Each group fetches its share of the next patch. */
+static void multiply_patch(const block_product *shared, const float *a, const needed *lists, const char *b, patch next,
                            float *c, int accumulate) {
-  const int64_t rows = p->rows, a_stride = p->a_stride, c_stride = p->c_stride, panel_bytes = p->b_panel_bytes;
-  const int64_t fetches = divide_up(__builtin_popcountll(next.used), rows);
-  for (int64_t i = 0; i < rows; i++, a += a_stride, c += c_stride) {
-    vec sums[ROW_VECTORS] = {0};
-    if (accumulate) {
-      ASH_UNROLL for (int j = 0; j < ROW_VECTORS; j++) sums[j] = vec_load(c + j * LANES);
-    }
-    ASH_UNROLL for (int k = 0; k < PATCH_DEPTH; k += ASH_PANEL) __builtin_prefetch(a + 2 * a_stride + k);
-    ASH_UNROLL for (int panel = 0; panel < PATCH_PANELS; panel++) __builtin_prefetch(c + 2 * c_stride + panel * ASH_PANEL);
-    NO_UNROLL for (int64_t n = 0; n < fetches && next.used; n++, next.used &= next.used - 1) {
-      const char *row = next.b + __builtin_ctzll(next.used) * PANEL_ROW_BYTES;
-      ASH_UNROLL for (int panel = 0; panel < PATCH_PANELS; panel++) __builtin_prefetch(row + panel * panel_bytes);
-    }
-    NO_UNROLL for (uint64_t left = masks[i]; left; left &= left - 1) {
-      const int64_t k = __builtin_ctzll(left);
-      const vec x = vec_splat(a[k]);
-      const char *row = b + k * PANEL_ROW_BYTES;
-      KEEP_IN_REGISTER(row);
-      ASH_UNROLL for (int j = 0; j < ROW_VECTORS; j++) {
-        sums[j] = vec_fma(x, vec_load(row + j / PANEL_VECTORS * panel_bytes + j % PANEL_VECTORS * sizeof(vec)), sums[j]);
+  const block_product p = *shared;
+  const int64_t share = divide_up(next.rows->count, divide_up(p.rows, GROUP_ROWS));
+  const uint8_t *k = next.rows->k, *last = k + next.rows->count;
+  for (int64_t row = 0; row < p.rows; row += GROUP_ROWS, lists++) {
+    NO_UNROLL for (const uint8_t *end = k + min(share, last - k); k < end; k++) {
+      ASH_UNROLL for (int panel = 0; panel < PATCH_PANELS; panel++) {
+        __builtin_prefetch(next.b + panel * p.b_panel_bytes + *k * PANEL_ROW_BYTES);
       }
     }
-    ASH_UNROLL for (int j = 0; j < ROW_VECTORS; j++) vec_store(c + j * LANES, without_negative_zero(sums[j]));
+    multiply_group(&p, a + row * p.a_stride, lists, b, c + row * p.c_stride, p.rows - row, accumulate);
   }
 }
 
 static void multiply_stack(const block_product *p, span depth, int64_t panels) {
-  uint64_t masks[STACKED_PATCHES][BLOCK_ROWS], used[STACKED_PATCHES] = {0};
+  needed lists[STACKED_PATCHES][BLOCK_ROWS / GROUP_ROWS], used[STACKED_PATCHES];
+  vec_u32 seen[STACKED_PATCHES][PATCH_DEPTH / LANES] = {0};
   const int64_t patches = divide_up(depth.length, PATCH_DEPTH);
   const float *a = p->a + depth.start;
-  for (int64_t i = 0; i < p->rows; i++) {
+  for (int64_t row = 0; row < p->rows; row += GROUP_ROWS) {
     for (int64_t n = 0; n < patches; n++) {
-      used[n] |= masks[n][i] = nonzero_bits(a + i * p->a_stride + n * PATCH_DEPTH, depth.length - n * PATCH_DEPTH);
+      list_needed(&lists[n][row / GROUP_ROWS], a + row * p->a_stride + n * PATCH_DEPTH, p->a_stride, p->rows - row,
+                  min(PATCH_DEPTH, depth.length - n * PATCH_DEPTH), seen[n]);
     }
   }
+  for (int64_t n = 0; n < patches; n++) list_needed(&used[n], (const float *)seen[n], 0, 1, PATCH_DEPTH, seen[n]);
+
   const char *first = p->b + depth.start * PANEL_ROW_BYTES;
   const char *after = depth.start + depth.length < p->depth ? first + depth.length * PANEL_ROW_BYTES : p->next_b;
   for (int64_t panel = 0; panel < panels; panel += PATCH_PANELS) {
     const char *top = first + panel * p->b_panel_bytes;
+    const char *next_top = panel + PATCH_PANELS < panels ? top + PATCH_PANELS * p->b_panel_bytes : after;
     for (int64_t n = 0; n < patches; n++) {
       const char *b = top + n * PATCH_DEPTH * PANEL_ROW_BYTES;
-      const patch next = n + 1 < patches                 ? (patch){b + PATCH_DEPTH * PANEL_ROW_BYTES, used[n + 1]}
-                         : panel + PATCH_PANELS < panels ? (patch){top + PATCH_PANELS * p->b_panel_bytes, used[0]}
-                                                         : (patch){after, UINT64_MAX >> (64 - PATCH_DEPTH)};
-      multiply_patch(p, a + n * PATCH_DEPTH, masks[n], b, next, p->c + panel * ASH_PANEL,
+      const patch next =
+          n + 1 < patches ? (patch){b + PATCH_DEPTH * PANEL_ROW_BYTES, &used[n + 1]} : (patch){next_top, used};
+      multiply_patch(p, a + n * PATCH_DEPTH, lists[n], b, next, p->c + panel * ASH_PANEL,
                      p->accumulate || depth.start + n > 0);
     }
   }

@@ -87,9 +87,7 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
   if (format == ASH_CODED_BF16) at.codes = vec_load_table(p->codes);
 
   tile_sums sums;
-  ASH_UNROLL for (int i = 0; i < rows; i++) {
-    ASH_UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = (vec){0};
-  }
+  ASH_UNROLL for (int i = 0; i < rows; i++) { ASH_UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = (vec){0}; }
   if (p->accumulate) {
     ASH_UNROLL for (int i = 0; i < rows; i++) {
       ASH_UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = vec_load(c + i * c_stride + j * LANES);
@@ -101,7 +99,9 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
     at.scales = at.b;
     if (scaled) at.b += PANEL_ROW_BYTES;
     NO_UNROLL for (; count >= STEPS; count -= STEPS, prefetch += prefetch_step) {
-      ASH_UNROLL for (int panel = 0; panel < panels; panel++) __builtin_prefetch(prefetch + panel * prefetch_panel_bytes);
+      ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
+        __builtin_prefetch(prefetch + panel * prefetch_panel_bytes);
+      }
       if (__builtin_expect(prefetch_step > CACHE_LINE, rows < 4)) {
         ASH_UNROLL for (int line = 1; line < lines; line++) {
           ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
@@ -124,17 +124,18 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
 #define FITS(rows, panels) ((rows) <= TILE_ROWS && (rows) * (panels) * PANEL_VECTORS <= ACCUMULATORS)
 
 /* Converting halves is nearly free, except under AVX-512, where it takes the units that multiply. */
-#define DECODES_FREELY(format)                                                   \
+#define DECODES_FREELY(format)                                                                                \
   ((format) == ASH_STRIDED || (format) == ASH_F32 || (format) == ASH_I16_PAIRS || (format) == ASH_I7_QUADS || \
    (LANES < 16 && ((format) == ASH_BF16 || (format) == ASH_F16)))
 #define IS_WIDENED(format, rows) ((rows) > MOST_DECODING_ROWS && !DECODES_FREELY(format))
 
-#define DEFINE_TILE(format, rows, panels)                                                         \
-  static void tile_##format##_##rows##x##panels(const tile *t) {                                  \
+#define DEFINE_TILE(format, rows, panels)                                                        \
+  static void tile_##format##_##rows##x##panels(const tile *t) {                                 \
     if (FITS(rows, panels) && !IS_WIDENED(format, rows)) multiply_tile(t, format, rows, panels); \
   }
 #define NAME_TILE(format, rows, panels) [format][rows - 1][panels / 2] = tile_##format##_##rows##x##panels,
 
+/* clang-format off */
 #define EACH_WIDTH(DO, format, rows) DO(format, rows, 1) DO(format, rows, 2) DO(format, rows, 4)
 #define EACH_SHAPE(DO, format)                                                  \
   EACH_WIDTH(DO, format, 1) EACH_WIDTH(DO, format, 2) EACH_WIDTH(DO, format, 3) \
@@ -143,6 +144,7 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
   EACH_SHAPE(DO, ASH_STRIDED) EACH_SHAPE(DO, ASH_F32) EACH_SHAPE(DO, ASH_BF16) EACH_SHAPE(DO, ASH_F16) \
   EACH_SHAPE(DO, ASH_CODED_BF16) EACH_SHAPE(DO, ASH_SCALED_I8)                                         \
   EACH_SHAPE(DO, ASH_I16_PAIRS) EACH_SHAPE(DO, ASH_I8_PAIRS) EACH_SHAPE(DO, ASH_I7_QUADS)
+/* clang-format on */
 
 EACH_TILE(DEFINE_TILE)
 

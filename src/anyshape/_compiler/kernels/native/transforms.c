@@ -28,7 +28,9 @@ ASH_INLINE void pixels_to_points(const job *shared, int n) {
   for (int64_t line = 0; line < j.count; line++) {
     const float *sources[MOST_POINTS];
     float *restrict target = j.to.data + line * j.to.line_stride;
-    ASH_UNROLL for (int i = 0; i < n; i++) sources[i] = j.from.data + line * j.from.line_stride + i * j.from.value_stride;
+    ASH_UNROLL for (int i = 0; i < n; i++) {
+      sources[i] = j.from.data + line * j.from.line_stride + i * j.from.value_stride;
+    }
     if (j.inside) {
       ASH_UNROLL for (int i = 0; i < n; i++) {
         const span inside = j.inside[i * j.inside_stride];

@@ -1,4 +1,4 @@
-/* The one-axis transforms of Winograd convolution. winograd.py derives their coefficients and writes these structures. */
+/* The one-axis transforms of Winograd convolution. winograd.py derives and writes their coefficients. */
 #ifndef ASH_TRANSFORMS_H
 #define ASH_TRANSFORMS_H
 
@@ -9,7 +9,7 @@ enum { MOST_POINTS = 12, MOST_PHASES = 3, MOST_PAIRS = 4, MOST_OUTPUTS = 8, WIDE
 /* A Toom-Cook algorithm. Its points are 0 if their number is even, then pairs of +p and -p, then infinity. Polynomials
  * are in x^2, start with the constant, and leave out the leading 1. */
 typedef struct phase {
-  int32_t points, taps; /* with one tap there is nothing to transform */
+  int32_t points, taps;                      /* with one tap there is nothing to transform */
   float all_pairs[MOST_PAIRS];               /* the polynomial that is 0 at every pair */
   float other_pairs[MOST_PAIRS][MOST_PAIRS]; /* and at every pair but one */
   float powers[MOST_OUTPUTS][MOST_PAIRS];    /* of each p */

@@ -7,29 +7,28 @@
 
 #include "ash_math.h"
 
-/* A tile has at most TILE_ROWS rows and keeps at most ACCUMULATORS vectors of sums in registers. Skipping zeros pays
- * where under DENSEST_SKIPPED_PERCENT of the values are not zero, which depends on how many loads a cycle allows. */
+/* A tile has at most TILE_ROWS rows and keeps at most ACCUMULATORS vectors of sums in registers. */
 #if defined(ASH_GENERIC_AS_AVX512)
 #define LANES 16
-enum { TILE_ROWS = 6, ACCUMULATORS = 24, DENSEST_SKIPPED_PERCENT = 35 };
+enum { TILE_ROWS = 6, ACCUMULATORS = 24 };
 #elif defined(__AVX512F__) && defined(__AVX512BW__)
 #include <immintrin.h>
 #define FORM_AVX512
 #define LANES 16
-enum { TILE_ROWS = 6, ACCUMULATORS = 24, DENSEST_SKIPPED_PERCENT = 35 };
+enum { TILE_ROWS = 6, ACCUMULATORS = 24 };
 #elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
 #include <immintrin.h>
 #define FORM_AVX2
 #define LANES 8
-enum { TILE_ROWS = 6, ACCUMULATORS = 12, DENSEST_SKIPPED_PERCENT = 58 };
+enum { TILE_ROWS = 6, ACCUMULATORS = 12 };
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #define FORM_NEON
 #define LANES 4
-enum { TILE_ROWS = 6, ACCUMULATORS = 24, DENSEST_SKIPPED_PERCENT = 25 };
+enum { TILE_ROWS = 6, ACCUMULATORS = 24 };
 #else
 #define LANES 4
-enum { TILE_ROWS = 3, ACCUMULATORS = 12, DENSEST_SKIPPED_PERCENT = 45 };
+enum { TILE_ROWS = 3, ACCUMULATORS = 12 };
 #endif
 
 #define VECTOR_OF(type, count) type __attribute__((vector_size(sizeof(type) * (count))))
@@ -118,7 +117,8 @@ ASH_INLINE vec vec_load_first(const float *source, int64_t count) {
 ASH_INLINE vec vec_load_bf16(const void *source) {
 #if defined(FORM_AVX2)
   /* One shuffle, where widening and shifting would take two operations. */
-  const __m256i spread = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908, -1, 0xb0a, -1, 0xd0c, -1, 0xf0e);
+  const __m256i spread =
+      _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908, -1, 0xb0a, -1, 0xd0c, -1, 0xf0e);
   __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128(source));
   __asm__("" : "+x"(twice)); /* or clang turns it back into those two */
   return (vec)_mm256_shuffle_epi8(twice, spread);
@@ -224,7 +224,8 @@ ASH_INLINE vec_u8 vec_look_up(vec_u8 table, vec_u8 nibbles) {
 }
 
 #define PAIR(lane) (lane), BYTE_LANES + (lane)
-#define EIGHT_PAIRS(x) PAIR(x), PAIR(x + 1), PAIR(x + 2), PAIR(x + 3), PAIR(x + 4), PAIR(x + 5), PAIR(x + 6), PAIR(x + 7)
+#define EIGHT_PAIRS(x) \
+  PAIR(x), PAIR(x + 1), PAIR(x + 2), PAIR(x + 3), PAIR(x + 4), PAIR(x + 5), PAIR(x + 6), PAIR(x + 7)
 #if BYTE_LANES == 32
 #define INTERLEAVED(first) EIGHT_PAIRS(first), EIGHT_PAIRS(first + 16)
 #else
@@ -233,7 +234,8 @@ ASH_INLINE vec_u8 vec_look_up(vec_u8 table, vec_u8 nibbles) {
 
 /* Alternates bytes of `a` and `b`, from the first or the second half of each group. */
 ASH_INLINE vec_words vec_interleave(vec_u8 a, vec_u8 b, int half) {
-  return (vec_words)(half ? __builtin_shufflevector(a, b, INTERLEAVED(8)) : __builtin_shufflevector(a, b, INTERLEAVED(0)));
+  return (vec_words)(half ? __builtin_shufflevector(a, b, INTERLEAVED(8))
+                          : __builtin_shufflevector(a, b, INTERLEAVED(0)));
 }
 
 /* Index lists for shuffles: INDEX(lane, argument) for each lane. */
@@ -248,8 +250,6 @@ ASH_INLINE vec_words vec_interleave(vec_u8 a, vec_u8 b, int half) {
 #endif
 #define PARTNER(lane, bit) (((lane) ^ (bit)) % LANES)
 #define LANE_NUMBERS ((vec_i32){EACH_LANE(PARTNER, 0)})
-#define FIRST_OF_SWAP(lane, bit) ((lane) & (bit) ? LANES + PARTNER(lane, bit) : (lane))
-#define SECOND_OF_SWAP(lane, bit) ((lane) & (bit) ? LANES + (lane) : PARTNER(lane, bit))
 
 /* Folds the lanes in a fixed tree, leaving the result in each. */
 #define FOLD_LANES(x, combine, bit) \
@@ -273,20 +273,35 @@ ASH_INLINE float vec_max_of_lanes(vec x) {
   return x[0];
 }
 
-/* Exchanges one bit of the row number with the same bit of the lane number. */
-#define SWAP_BIT(rows, bit)                                                                  \
-  ASH_UNROLL for (int i = 0; i + (bit) < LANES; i++) {                                       \
-    if (i & (bit)) continue;                                                                 \
-    vec first = rows[i], second = rows[i + (bit)];                                           \
-    rows[i] = __builtin_shufflevector(first, second, EACH_LANE(FIRST_OF_SWAP, bit));         \
-    rows[i + (bit)] = __builtin_shufflevector(first, second, EACH_LANE(SECOND_OF_SWAP, bit)); \
-  }
+typedef STORED(float, 4) stored_four;
 
-ASH_INLINE void vec_transpose(vec rows[LANES]) {
-  SWAP_BIT(rows, 8)
-  SWAP_BIT(rows, 4)
-  SWAP_BIT(rows, 2)
-  SWAP_BIT(rows, 1)
+/* Four floats from each of LANES / 4 sources, which are every fourth of `sources`. */
+ASH_INLINE vec vec_load_fours(const float *const *sources, int64_t offset) {
+#define FOUR(index) (*(const stored_four *)(sources[4 * (index)] + offset))
+#define EIGHT(index) __builtin_shufflevector(FOUR(index), FOUR(index + 1), 0, 1, 2, 3, 4, 5, 6, 7)
+#if LANES == 4
+  return FOUR(0);
+#elif LANES == 8
+  return vec_settle(EIGHT(0));
+#else
+  return vec_settle(__builtin_shufflevector(EIGHT(0), EIGHT(2), EACH_LANE(PARTNER, 0)));
+#endif
+}
+
+#define ZIPPED_ONES(lane, half) ((lane) % 2 * LANES + (lane) / 4 * 4 + 2 * (half) + (lane) % 4 / 2)
+#define ZIPPED_TWOS(lane, half) ((lane) % 4 / 2 * LANES + (lane) / 4 * 4 + 2 * (half) + (lane) % 2)
+#define ZIP(a, b, INDEX, half) __builtin_shufflevector(a, b, EACH_LANE(INDEX, half))
+
+/* Lane j of rows[i] gets sources[j][offset + i]. */
+ASH_INLINE void vec_load_transposed(vec rows[4], const float *const sources[LANES], int64_t offset) {
+  vec x[4];
+  ASH_UNROLL for (int i = 0; i < 4; i++) x[i] = vec_load_fours(sources + i, offset);
+  const vec low[2] = {ZIP(x[0], x[1], ZIPPED_ONES, 0), ZIP(x[2], x[3], ZIPPED_ONES, 0)};
+  const vec high[2] = {ZIP(x[0], x[1], ZIPPED_ONES, 1), ZIP(x[2], x[3], ZIPPED_ONES, 1)};
+  rows[0] = ZIP(low[0], low[1], ZIPPED_TWOS, 0);
+  rows[1] = ZIP(low[0], low[1], ZIPPED_TWOS, 1);
+  rows[2] = ZIP(high[0], high[1], ZIPPED_TWOS, 0);
+  rows[3] = ZIP(high[0], high[1], ZIPPED_TWOS, 1);
 }
 
 #endif

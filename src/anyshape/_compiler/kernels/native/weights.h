@@ -7,11 +7,16 @@
 /* One vector of a row of a panel. `format` is a constant. */
 ASH_INLINE vec load_weights(const char *row, const char *scales, int vector, int format) {
   switch (format) {
-    case ASH_BF16: return vec_load_bf16(row + vector * LANES * 2);
-    case ASH_F16: return vec_load_f16(row + vector * LANES * 2);
-    case ASH_SCALED_I8: return vec_load_i8(row + vector * LANES) * vec_load(scales + vector * sizeof(vec));
-    case ASH_I8_PAIRS: return vec_load_i8_pairs(row + vector * LANES * 2);
-    default: return vec_load(row + vector * sizeof(vec));
+    case ASH_BF16:
+      return vec_load_bf16(row + vector * LANES * 2);
+    case ASH_F16:
+      return vec_load_f16(row + vector * LANES * 2);
+    case ASH_SCALED_I8:
+      return vec_load_i8(row + vector * LANES) * vec_load(scales + vector * sizeof(vec));
+    case ASH_I8_PAIRS:
+      return vec_load_i8_pairs(row + vector * LANES * 2);
+    default:
+      return vec_load(row + vector * sizeof(vec));
   }
 }
 
@@ -19,7 +24,9 @@ ASH_INLINE vec load_weights(const char *row, const char *scales, int vector, int
 ASH_INLINE void decode_rows(vec rows[2][PANEL_VECTORS], const char *block, vec_u8 codes) {
   enum { PARTS = 2 * ASH_PANEL / BYTE_LANES };
   vec_u8 high[PARTS];
-  ASH_UNROLL for (int part = 0; part < PARTS; part++) high[part] = vec_look_up(codes, vec_load_nibbles(block + 32, part));
+  ASH_UNROLL for (int part = 0; part < PARTS; part++) {
+    high[part] = vec_look_up(codes, vec_load_nibbles(block + 32, part));
+  }
   /* Volatile, since taking these words out of the vector is slower than reading them again. */
   if (__builtin_expect(*(const volatile stored_word *)(block + 32) == ASH_ESCAPE, 0)) {
     const char *plain = block + *(const volatile stored_word *)(block + 36);

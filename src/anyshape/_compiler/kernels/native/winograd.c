@@ -73,8 +73,8 @@ static void transform_inputs(const plan *p, span groups, float *inputs, int64_t 
       for (int64_t i = 0; i < down->points; i++) {
         for (int64_t tile = 0; tile < spread; tile++) {
           float *target = inputs + i * across->points * stride + (done * spread + tile) * p->channel_stride + channel;
-          ash_transform_pixels(across, &(lines){halfway + (i * columns + tile) * count, step * count, spread * count}, 0,
-                               &(lines){target, spread * p->channel_stride, stride}, r.groups, count);
+          ash_transform_pixels(across, &(lines){halfway + (i * columns + tile) * count, step * count, spread * count},
+                               0, &(lines){target, spread * p->channel_stride, stride}, r.groups, count);
         }
       }
     }
@@ -172,7 +172,8 @@ static void shared_output_task(const void *context, int64_t task, int32_t thread
   const plan *p = context;
   const span groups = groups_of(p, p->row_blocks, task % p->row_blocks);
   multiply_and_finish(p, groups, task / p->row_blocks * p->block_columns, shared_inputs_of(p, groups),
-                      point_stride(p, p->groups.length, p->channel_stride), p->thread_scratch + thread * p->thread_floats);
+                      point_stride(p, p->groups.length, p->channel_stride),
+                      p->thread_scratch + thread * p->thread_floats);
 }
 
 static void reserve_blocks(plan *p, int64_t groups) {
