@@ -36,13 +36,13 @@ def checkout(tmp_path):
 
 
 def environment_with(requirement, folder):
-    execute(sys.executable, "-m", "venv", folder)
-    execute(folder / "bin/python", "-m", "pip", "install", requirement)
+    execute(sys.executable, "-m", "venv", "--without-pip", folder)
+    execute(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-compile", requirement)
     return lambda *arguments: execute(folder / "bin/python", "-I", *arguments, cwd=folder).decode()
 
 
 def test_a_wheel_built_from_the_sdist_runs_and_compiles(checkout, tmp_path):
-    execute(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", checkout)
+    execute(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", checkout)
     shutil.rmtree(checkout)
     (wheel,) = (tmp_path / "dist").glob("*-abi3-*.whl")
     python = environment_with(f"{wheel}[onnx]", tmp_path / "venv")
@@ -55,5 +55,5 @@ def test_a_git_url_installs_a_runtime_that_needs_numpy_only(checkout, tmp_path):
     python = environment_with(f"git+{checkout.as_uri()}", tmp_path / "venv")
     shutil.rmtree(checkout)
     assert python("-c", RUN, samples.scale()) == "2.0\n"
-    packages = {line.partition("==")[0] for line in python("-m", "pip", "list", "--format=freeze").split()}
-    assert packages - {"pip", "setuptools"} == {"anyshape", "numpy"}
+    packages = {path.name.partition("-")[0] for path in (tmp_path / "venv").glob("lib/*/site-packages/*.dist-info")}
+    assert packages == {"anyshape", "numpy"}

@@ -6,6 +6,7 @@ import tempfile
 import numpy as np
 import pytest
 
+from anyshape._compiler.toolchain import cache_folder
 from runtime.native import ROOT, execute
 from runtime.samples import assert_close, eager
 
@@ -20,6 +21,7 @@ def test_the_ray_data_example_on_a_local_cluster(tmp_path):
     with tempfile.TemporaryDirectory() as short_path:  # for Ray's sockets
         loopback_only = {
             "HOME": str(tmp_path),
+            "ANYSHAPE_CACHE": str(cache_folder("")),
             "RAY_ADDRESS": "local",
             "RAY_TMPDIR": short_path,
             "RAY_USAGE_STATS_ENABLED": "0",
