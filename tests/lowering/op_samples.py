@@ -94,10 +94,11 @@ def _check(model, example, is_unset, compile):
         return tree_leaves(model(*map(_copy, example)))
 
     got = tree_leaves(compile(model, tuple(map(_copy, example)))(*map(_copy, example)))
-    wanted, again = eager(1), eager(2)
+    wanted, state = eager(0), torch.get_rng_state()
+    redrawn = [] if torch.equal(state, torch.manual_seed(0).get_state()) else [eager(seed) for seed in range(1, 64)]
     assert len(got) == len(wanted), f"got {len(got)} results, expected {len(wanted)}"
-    for ours, theirs, other in zip(got, wanted, again):
-        _compare(ours, theirs, is_settled=not is_unset and _same(theirs, other))
+    for ours, theirs, *others in zip(got, wanted, *redrawn):
+        _compare(ours, theirs, is_settled=not is_unset and all(_same(theirs, other) for other in others))
 
 
 def _copy(tensor):

@@ -125,6 +125,7 @@ CASES = {
     "rnn": (RECURRENT["rnn"], ["n 3"], {"n": (0, 4)}),
     "packed_lstm": (packed, ["n m 3"], {"n": (1, 3), "m": (1, 3)}),
     "decomposed": (lambda x: torch.linalg.vander(x, N=3), ["n"], N),
+    "decomposed_pair": (lambda x, y: torch.ops.aten.threshold_backward(x, y, 0.5), ["n", "m"], PAIR),
 }
 
 

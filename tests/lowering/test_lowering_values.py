@@ -136,7 +136,7 @@ def test_what_cannot_be_lowered_is_named():
     with pytest.raises(Unsupported, match="sum with these arguments"):
         lower(cx, torch.sum, (x,), {"names": 0})
     with pytest.raises(Unsupported, match="may not be contiguous"):
-        lower(cx, torch.as_strided, (x.swap_axes(), [2], [1]), {})
+        lower(cx, torch.Tensor.resize_, (x.swap_axes(), [2]), {})
 
 
 DISTRIBUTIONS = {

@@ -6,7 +6,10 @@ accepted them all.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import logging
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -19,6 +22,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+from anyshape._compiler.graph import Rejected
 from anyshape._compiler.lowering.context import Context
 from anyshape._compiler.lowering.from_sympy import as_sympy, from_sympy
 from anyshape._compiler.lowering.scalars import as_cond
@@ -37,6 +41,8 @@ def lower_by_decomposition(cx: Context, target: Any, args: Sequence[Any], kwargs
             recording = _Recording(cx)
             result = recording.call(target, args, kwargs)
             if cx.decide(recording.guards()):
+                if isinstance(result, _Refusal):
+                    raise Rejected((f"{name_of(target)} does not take these shapes",), cx.b.source)
                 return Lowered(recording.replay(result))
     except _FAILURES as error:
         raise Unsupported(name_of(target)) from error
@@ -46,6 +52,27 @@ def lower_by_decomposition(cx: Context, target: Any, args: Sequence[Any], kwargs
 @cache
 def _decompositions() -> dict[Any, Any]:
     return {**decomposition_table, **core_aten_decompositions()}
+
+
+class _Refusal:
+    """PyTorch does not accept the sizes for which the guards hold."""
+
+
+def _is_failed_check(error: RuntimeError) -> bool:
+    """`torch._check` states what the op needs. Any other error may be a limit of the decomposition."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_code is torch._check_with.__code__ and not isinstance(error, NotImplementedError)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Fake tensors log each error that they raise."""
+    log = logging.getLogger(FakeTensorMode.__module__)
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled
 
 
 def _memory(tensor: torch.Tensor) -> int:
@@ -66,10 +93,15 @@ class _Recording(TorchDispatchMode):
         self._steps: list[tuple[Lowering, Any, Any, Any]] = []
 
     def call(self, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        with torch._C.DisableTorchFunction(), torch.no_grad(), FakeTensorMode(shape_env=self._sizes):
+        with torch._C.DisableTorchFunction(), torch.no_grad(), _quiet(), FakeTensorMode(shape_env=self._sizes):
             given, named = tree_map(self._stand_in, (tuple(args), dict(kwargs)))
             with enable_python_dispatcher(), self:
-                result = target(*given, **named)
+                try:
+                    result = target(*given, **named)
+                except RuntimeError as error:
+                    if not _is_failed_check(error):
+                        raise
+                    return _Refusal()
             if any(isinstance(x, torch.Tensor) and _memory(x) in self._arguments for x in tree_leaves(result)):
                 raise Unsupported("a decomposition that gives back the memory of its argument")
         return tuple(result) if isinstance(result, tuple) else result
@@ -99,6 +131,8 @@ class _Recording(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if op.name().startswith("aten::as_strided") and (args[0]._base is not None or not args[0].is_contiguous()):
+            raise Unsupported("a decomposition that reads a view through its strides")
         if (lowering := lookup(op)) is not None:
             self._steps.append((lowering, args, kwargs, op(*args, **kwargs)))
             return self._steps[-1][-1]

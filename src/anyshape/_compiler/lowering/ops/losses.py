@@ -60,6 +60,22 @@ def binary_cross_entropy(
     return _reduced(_weighted(losses, weight), reduction)
 
 
+@lowers("F.binary_cross_entropy")
+def functional_binary_cross_entropy(
+    cx: Context,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    if size_average is not None or reduce is not None:
+        reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+    target = target.like(cx.b.conform(target.value, input.shape, "the target"))
+    return binary_cross_entropy(cx, input, target, weight, ("none", "mean", "sum").index(reduction))
+
+
 @lowers("binary_cross_entropy_with_logits")
 def binary_cross_entropy_with_logits(
     cx: Context,

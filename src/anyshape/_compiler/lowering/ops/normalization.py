@@ -134,7 +134,8 @@ def native_batch_norm(
     eps: float,
 ) -> tuple[Tensor, ...]:
     if input.rank < 2:
-        reject(cx, "batch norm needs a batch dim and a channel dim")
+        cx.b.require(eq(input.elements, 0), "batch norm needs a batch dim and a channel dim")
+        return input, input, input
     if not training:
         if running_mean is None or running_var is None:
             reject(cx, "batch norm needs running statistics outside training")

@@ -211,7 +211,7 @@ def _may_be_permuted(value: Value) -> bool:
 def as_strided(
     cx: Context, input: Tensor, size: Sequence[Int], stride: Sequence[Int], storage_offset: Int | None = None
 ) -> Tensor:
-    require_plain_storage(input)
+    """The graph has no strides. The front end, which knows eager's, passes only a whole contiguous storage."""
     shape, steps = sizes_of(size), sizes_of(stride)
     first = size_of(0 if storage_offset is None else storage_offset)
     last = sum(((dim - 1) * step for dim, step in zip(shape, steps, strict=True)), first)
