@@ -203,6 +203,11 @@ def sizes_go_to_numpy(x):
     return x * torch.from_numpy(np.hanning(len(x))).float()[:, None] + torch.tensor(np.arange(len(x)))[:, None]
 
 
+def identity_after_a_join(x):
+    y = x if len(x) > 3 else x * 2
+    return y + (1 if y is x else 5)
+
+
 def matched(x):
     match len(x) % 3:
         case 0:
@@ -261,6 +266,7 @@ def any_and_all(x):
         iterator_shared_by_arms,
         generator_with_branch,
         sizes_go_to_numpy,
+        identity_after_a_join,
         matched,
         squeezed_twice,
         recursive,
@@ -361,10 +367,29 @@ def test_a_large_table_by_size_is_refused_with_its_line():
         traced(lambda x: x * gains[len(x)], (torch.ones(2),), ["n"])
 
 
-def test_function_without_source():
-    names = {"torch": torch}
-    exec("def model(x):\n return x[: int(len(x) * 0.5)] if x.shape[0] > 3 and x.sum() > 0 else x * 2", names)
-    check(names["model"], rows(5, 1, 2, 4, 6, 7, 8), ["n 3"], {"n": (1, 8)})
+WITHOUT_SOURCE = """
+def positives(x):
+    return int((x[:, 0] > 0).sum())
+
+class Model(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x):
+        if x.shape[0] > 3 and x.sum() > 0:
+            x = x[: max(positives(x), 1)] / math.sqrt(len(x))
+        return self.inner(x) * float(x.max())
+"""
+
+
+def test_code_without_source_stays_symbolic():
+    names = {"nn": nn, "math": math}
+    exec(WITHOUT_SOURCE, names)
+    model = names["Model"](Chain(by_data))
+    compiled = check(model, rows(5, 1, 4, 6, 7, 8, 500), ["n 3"])
+    assert count(compiled, ops.MatMul) <= 36
+    assert "_compiled_call_impl" not in vars(model.inner) and "len" not in names
 
 
 def test_paths_that_no_sample_reaches_are_reported():

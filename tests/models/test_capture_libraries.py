@@ -54,7 +54,7 @@ def test_rows_of_different_lengths():
         means = torch.stack([x[row, :length].mean(0) for row, length in enumerate(lengths)])
         return means, rnn.pad_sequence([row[:length] for row, length in zip(x, lengths.tolist())], batch_first=True)
 
-    check(model, BATCHES, ["b t 8", "b"], {"b": (1, 4)})
+    check(model, BATCHES, ["b t 8", "b"])
 
 
 def test_distributions():

@@ -135,10 +135,11 @@ def long_range_with_break(x):
 
 
 def counts_without_end(x):
-    for step in itertools.count(1):
+    for step in itertools.count(1):  # noqa: B007
         x = x * 0.7
         if x.norm() < 0.5:
-            return x, step
+            break
+    return x, step
 
 
 def greedy_suppression(x):

@@ -1,4 +1,4 @@
-"""A slice keeps an outer 1, which an unflatten then reads back from the size: the result is (1, s, 8), not (?, ?, 8)."""
+"""A slice keeps an outer 1, which an unflatten reads back from the size: the result is (1, s, 8)."""
 
 import torch
 from torch import nn

@@ -1,4 +1,4 @@
-"""Writes a dynamic prefix of a buffer (state carries across calls) and updates the input in place; the example fills the buffer."""
+"""Writes a dynamic prefix of a buffer, which the example fills, and updates the input in place."""
 
 import torch
 from torch import nn

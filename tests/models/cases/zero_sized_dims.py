@@ -1,4 +1,4 @@
-"""Any dim may be 0: indexed write, reshape to a shape holding 0, empty reductions, and a matmul with an empty inner dim."""
+"""Any dim may be 0: indexed write, reshape, empty reductions, and a matmul with an empty inner dim."""
 
 import torch
 from torch import nn

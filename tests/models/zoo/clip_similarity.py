@@ -8,24 +8,24 @@ from transformers import CLIPConfig, CLIPModel
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
-        text = dict(
-            vocab_size=99,
-            hidden_size=32,
-            num_hidden_layers=2,
-            num_attention_heads=4,
-            intermediate_size=50,
-            max_position_embeddings=24,
-            bos_token_id=0,
-            eos_token_id=98,
-        )
-        vision = dict(
-            hidden_size=36,
-            num_hidden_layers=2,
-            num_attention_heads=3,
-            intermediate_size=44,
-            image_size=32,
-            patch_size=8,
-        )
+        text = {
+            "vocab_size": 99,
+            "hidden_size": 32,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 4,
+            "intermediate_size": 50,
+            "max_position_embeddings": 24,
+            "bos_token_id": 0,
+            "eos_token_id": 98,
+        }
+        vision = {
+            "hidden_size": 36,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 3,
+            "intermediate_size": 44,
+            "image_size": 32,
+            "patch_size": 8,
+        }
         config = CLIPConfig(text_config=text, vision_config=vision, projection_dim=20, logit_scale_init_value=1.5)
         self.net = CLIPModel(config)
         for p in self.parameters():  # lifts the outputs, and moves biases and norm scales off 0 and 1

@@ -177,7 +177,7 @@ class _Reader:
         if (spec is float and type(value) in (int, float)) or (spec is bool and type(value) is bool):
             return Slot(name, spec(value), real=Symbol(word, real=True))
         if type(value) is int and (spec is int or isinstance(spec, str)):
-            dims = (_loose(word),) if spec is int else parse_dims(spec, _loose)
+            dims = (_loose(word),) if spec is int else parse_dims(str(spec), _loose)
             if len(dims) == 1:
                 return Slot(name, value, dims)
         raise CompileError(f"shapes: input '{name}' is {value!r} in the example, which {_show(spec)} does not describe")
@@ -194,7 +194,7 @@ class _Reader:
             )
         if len(dims := parse_dims(spec, _loose)) != value.ndim:
             raise CompileError(
-                f"shapes: {spec!r} has {len(dims)} dims, but input '{name}' has shape {list(value.shape)} in the example"
+                f"shapes: {spec!r} has {len(dims)} dims, but input '{name}' has shape {list(value.shape)}"
             )
         return dims
 

@@ -60,7 +60,7 @@ def nudged(leaf: Any) -> Any:
 
 
 class LooseEnds(TorchFunctionMode):
-    """Notices where PyTorch leaves a result open: the order of ties, memory that nothing has set, and half precision."""
+    """Notices ties, whose order PyTorch leaves open, and half precision. Zeroes memory that nothing has set."""
 
     def __init__(self) -> None:
         super().__init__()

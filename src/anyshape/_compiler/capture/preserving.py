@@ -48,7 +48,7 @@ def _plain_control_flow() -> Iterator[None]:
     """Torch's own would start its compiler, which takes seconds and leaves its caches behind."""
     with _tracing:
         saved = torch.cond, torch.while_loop
-        torch.cond, torch.while_loop = plain_forms.cond, plain_forms.while_loop  # type: ignore[assignment]
+        torch.cond, torch.while_loop = plain_forms.cond, plain_forms.while_loop
         try:
             yield
         finally:

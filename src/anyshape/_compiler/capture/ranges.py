@@ -92,5 +92,6 @@ def _forced(symbol: Symbol, value: int, checks: dict[Cond, Node]) -> CompileErro
     assert isinstance(op, ops.Check)
     return CompileError(
         f"'{symbol}' is declared dynamic, but the model accepts only {symbol} = {value}:\n  {checks[last].source}\n"
-        f"Otherwise: {''.join(map(str, op.message))}\nWrite {value} in place of '{symbol}' in shapes, or change that line."
+        f"Otherwise: {''.join(map(str, op.message))}\n"
+        f"Write {value} in place of '{symbol}' in shapes, or change that line."
     )

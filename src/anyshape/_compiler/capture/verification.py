@@ -92,7 +92,7 @@ class _Verifier:
             results = arrays_of(model(*args, **kwargs))
             found += [(f"result {index}", array) for index, array in enumerate(results)]
             tensors = [(slot.name, leaf) for slot, leaf in zip(arguments.slots, leaves) if slot.is_tensor]
-            found += [(f"input '{name}', after the call,", *arrays_of(leaf)) for name, leaf in tensors]
+            found += [(f"input '{name}', after the call,", arrays_of(leaf)[0]) for name, leaf in tensors]
         return found
 
     def _compare(self, point: Point, style: str) -> None:
@@ -113,8 +113,8 @@ class _Verifier:
             self._unverified.append(f"at {_show(point)}, {excuse}")
         else:
             raise CompileError(
-                f"the compiled model differs from eager at {_show(point)}: {problem}. The model may depend on something "
-                "that tracing does not see, such as Python's own random numbers or a list that grows from call to call."
+                f"the compiled model differs from eager at {_show(point)}: {problem}. The model may depend on "
+                "something that tracing does not see, such as Python's random numbers or a list that keeps growing."
             )
 
     def _difference(self, got: list[Any], wanted: list[Any], slack: float = 1) -> str | None:
@@ -162,7 +162,7 @@ class _Verifier:
         leaves = [
             x for slot, x in zip(self._arguments.slots, leaves_at(self._arguments, point, style)) if slot.is_input
         ]
-        arrays = [*arrays_of(leaves), *(state.initial for state in self._program.states)]
+        arrays: list[Any] = [*arrays_of(leaves), *(state.initial for state in self._program.states)]
         evaluator = Evaluator(bind_sizes(self._program, arrays), watch)
         evaluator.run(self._program.graph, arrays)
 

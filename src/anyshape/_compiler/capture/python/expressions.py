@@ -195,7 +195,8 @@ class Expressions(Objects):
 
     def _Call(self, node: ast.Call, frame: Frame) -> Any:
         function = self.evaluate(node.func, frame)
-        args, kwargs = self._spread(node.args, frame), {}
+        args = self._spread(node.args, frame)
+        kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value, frame)
             more = dict(value) if keyword.arg is None else {keyword.arg: value}
@@ -229,7 +230,7 @@ class Expressions(Objects):
             return True
 
         level(0)
-        return made  # type: ignore[no-any-return]
+        return made
 
     def _ListComp(self, node: ast.ListComp | ast.SetComp, frame: Frame) -> Any:
         first = self.evaluate(node.generators[0].iter, frame)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, MethodWrapperType, SimpleNamespace
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 
 from anyshape._compiler.capture.python.frames import Frame, Jump
 from anyshape._compiler.capture.python.intrinsics import INTRINSICS, METHODS
+from anyshape._compiler.capture.python.native import calls_redirected, redirected
 from anyshape._compiler.capture.python.source import (
     Definition,
     FunctionNode,
@@ -35,6 +37,7 @@ _RETURN_NONE = Jump("return")
 _BIND = {"__run": Variables, "__locals": locals}
 _READS = frozenset(["get", "keys", "values", "items", "index", "count", "copy", "__getitem__", "__contains__"])
 _MAKE_ANEW = frozenset(["copy", "deepcopy", "sorted", "split", "replace", "from_numpy"])
+_WRITES = frozenset(["delattr", "setitem", "update", "pop", "shuffle", "heappush", "heappop", "insort"])
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _LRU = type(functools.lru_cache(lambda: None))
 
@@ -48,15 +51,21 @@ class Interpreter(Statements):
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         kind = type(function)
-        if (intrinsic := INTRINSICS.get(id(function))) is not None:
-            if (result := intrinsic(self, function, *args, **kwargs)) is not INTRINSICS:
-                return result
+        intrinsic = INTRINSICS.get(id(function))
+        if intrinsic and (result := intrinsic(self, function, *args, **kwargs)) is not INTRINSICS:
+            return result
         if kind is MethodType:
             return self.call(function.__func__, (function.__self__, *args), kwargs)
         if kind is FunctionType:
-            if (function.__module__ or "").partition(".")[0] == "torch" and self._is_op(function, args):
+            if self._is_op(function):
                 return self.ops.call(function, args, kwargs)
+            if f"{os.sep}_dynamo{os.sep}" in function.__code__.co_filename and hasattr(function, "__wrapped__"):
+                return self.call(function.__wrapped__, args, kwargs)  # under `torch.compile`
             return self.call_function(function, args, kwargs)
+        if isinstance(function, torch.jit.ScriptModule):
+            raise self.trace.refuse("a TorchScript module cannot be traced", "give the Python module that it came from")
+        if kind.__name__ == "OptimizedModule":
+            return self.call(function._orig_mod, args, kwargs)
         if kind is BuiltinFunctionType:
             return self._call_builtin(function, args, kwargs)
         if kind is functools.partial:
@@ -73,14 +82,10 @@ class Interpreter(Statements):
             return self.call(method, (function, *args), kwargs)
         return self.native(function, args, kwargs)
 
-    def _is_op(self, function: FunctionType, args: Sequence[Any]) -> bool:
+    def _is_op(self, function: FunctionType) -> bool:
         if function.__module__ == "torch._tensor":
             return self.ops.handles(function)
-        return (
-            function.__module__ != "torch.nn.modules.module"
-            and "." not in function.__qualname__.replace(".<locals>.", "")
-            and self.ops.lowers(function)
-        )
+        return (function.__module__ or "").partition(".")[0] == "torch" and self.ops.lowers(function)
 
     def _call_builtin(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Torch's own argument parser is left out where it can be, since it takes no symbolic bools."""
@@ -134,7 +139,7 @@ class Interpreter(Statements):
         function = FunctionType(definition.stub, _BIND | {"__run": run}, None, defaults)
         keywords = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
         function.__kwdefaults__ = {name.arg: self.evaluate(value, frame) for name, value in keywords if value}
-        return self.journal.born(function)  # type: ignore[no-any-return]
+        return self.journal.born(function)
 
     def _instantiate(self, kind: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         is_plain = type(kind).__call__ is type.__call__ and type(kind.__new__) is not FunctionType
@@ -147,33 +152,33 @@ class Interpreter(Statements):
 
     def native(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Whatever the call may change is journalled first."""
+        if type(function) is FunctionType and "__run" in function.__globals__:
+            return function(*args, **kwargs)  # made by `define`
         name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
-        is_python = type(function) is FunctionType
-        is_own = is_python and "__run" in function.__globals__
-        is_opaque = is_python and not is_own and not is_library(function.__code__.co_filename)
         given = [owner, *args, *kwargs.values()]
-        for item in given if not is_own else ():
+        for item in given:
             if (splice := splice_in(item)) and not (name == "append" and item is owner):
                 raise splice.unroll()
             if hasattr(type(item), "__next__"):
                 self.journal.spend(item)
-        if is_opaque:
-            for item in given:
-                for part in item.modules() if isinstance(item, torch.nn.Module) and _is_step(function) else [item]:
-                    self.journal.touch(part)
-        elif isinstance(function, MethodWrapperType) or (isinstance(owner, CONTAINERS) and name not in _READS):
-            self.changing(owner)
-        elif args and (name.startswith(("__set", "__del")) or name in ("delattr", "setitem", "update", "pop")):
-            self.changing(args[0])
-        if any(map(is_quoted, given)) and not is_own and not _is_for_messages(function, owner):
+        if any(map(is_quoted, given)) and not _is_for_messages(function):
             args = [settle(self.trace, arg) for arg in args]
             function = getattr(settle(self.trace, owner), name) if is_quoted(owner) else function
-        if (getattr(function, "__module__", None) or "").startswith(("numpy", "scipy")) or isinstance(
-            owner, np.ndarray
-        ):
-            if not isinstance(function, np.ufunc):  # numpy would take a symbolic number for an object
-                args, kwargs = mapped(tuple(args), pinned), {key: mapped(x, pinned) for key, x in kwargs.items()}
-        result = self.guarded(function, *args, **kwargs)
+        if _is_numpy(function, owner):
+            args, kwargs = mapped(tuple(args), pinned), {key: mapped(x, pinned) for key, x in kwargs.items()}
+        modules: list[torch.nn.Module] = []
+        if type(function) is FunctionType and not is_library(function.__code__.co_filename):
+            if is_model_code(function.__code__.co_filename):
+                modules = [part for item in given if isinstance(item, torch.nn.Module) for part in item.modules()]
+                function = redirected(function, self.call)
+            for item in [*given, *modules]:
+                self.journal.touch(item)
+        elif isinstance(function, MethodWrapperType) or (isinstance(owner, CONTAINERS) and name not in _READS):
+            self.changing(owner)
+        elif args and (name.startswith(("__set", "__del")) or name in _WRITES):
+            self.changing(args[0])
+        with calls_redirected(modules, self.call):
+            result = self.guarded(function, *args, **kwargs)
         return self.journal.born(result) if hasattr(type(result), "__next__") or name in _MAKE_ANEW else result
 
     def call_without_gradients(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -207,12 +212,13 @@ def training_mode(culprit: str) -> CompileError:
     )
 
 
-def _is_step(function: FunctionType) -> bool:
-    """Whether this may be a part of the model's computation, and not one of `Module`'s own generators."""
-    return is_model_code(function.__code__.co_filename)
+def _is_numpy(function: Any, owner: Any) -> bool:
+    """Apart from its ufuncs, numpy would take a symbolic number for an object."""
+    module = getattr(function, "__module__", None) or ""
+    return (module.startswith(("numpy", "scipy")) or isinstance(owner, np.ndarray)) and type(function) is not np.ufunc
 
 
-def _is_for_messages(function: Any, owner: Any) -> bool:
+def _is_for_messages(function: Any) -> bool:
     module = getattr(function, "__module__", None) or ""
     return (
         function is print

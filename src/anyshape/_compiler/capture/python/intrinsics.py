@@ -74,7 +74,7 @@ def _isinstance(py: Interpreter, function: Any, value: Any, kinds: Any) -> bool:
 @_replaces(getattr, hasattr)
 def _getattr(py: Interpreter, function: Any, owner: Any, name: str, *default: Any) -> Any:
     if function is hasattr and isinstance(owner, Number):
-        return hasattr(owner.plain, name)  # type: ignore[attr-defined]
+        return hasattr(owner.plain, name)
     try:
         found = py.attribute(owner, settle(py.trace, name))
     except AttributeError:
@@ -110,8 +110,10 @@ def _len(py: Interpreter, function: Any, value: Any) -> Any:
     return py.call(method, (value,), {}) if method else len(settle(py.trace, value))
 
 
-_RENAMED = {torch.sym_int: "int", torch.sym_float: "float", torch.sym_not: "not", torch.sym_ite: "ite", math.fabs: "abs",
-            torch.sym_min: "min", torch.sym_max: "max", np.float64: "float", np.int64: "int"}  # fmt: skip
+_RENAMED: dict[Any, str] = {
+    torch.sym_int: "int", torch.sym_float: "float", torch.sym_not: "not", torch.sym_ite: "ite", torch.sym_min: "min",
+    torch.sym_max: "max", math.fabs: "abs", np.float64: "float", np.int64: "int",
+}  # fmt: skip
 _MATH = ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "tanh", "fmod", "floor", "ceil", "trunc", "pow")
 
 
@@ -315,7 +317,7 @@ def _apply(py: Interpreter, function: Any, kind: Any, *args: Any, **kwargs: Any)
     return py.call_without_gradients(kind, args, kwargs)
 
 
-@_replaces(torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor, torch.BoolTensor)  # type: ignore[attr-defined]
+@_replaces(torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor, torch.BoolTensor)
 def _legacy_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
     dtype = torch.get_default_dtype() if function is torch.Tensor else function.dtype
     if args and (isinstance(args[0], torch.Size) or all(isinstance(arg, Int | int) for arg in args)):

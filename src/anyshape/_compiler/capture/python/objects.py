@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -101,6 +102,8 @@ class Objects:
                 if not hasattr(type(owner), "__getattr__"):
                     raise
                 return type(owner).__getattr__(owner, name)
+        if type(getattr(type(owner), name, None)) is functools.cached_property:
+            self.journal.touch(owner)
         found = ABSENT
         try:
             return (found := getattr(owner, name))
@@ -138,7 +141,7 @@ class Objects:
         if isinstance(owner, dict):
             key = self.stored_key(owner, key)
             if isinstance(owner, defaultdict) and key not in owner:
-                return self.set_item(owner, key, self.call(owner.default_factory, (), {})) or owner[key]
+                self.set_item(owner, key, self.call(owner.default_factory, (), {}))
         elif isinstance(key, Traced) and not isinstance(owner, np.ndarray):
             key = key.item()
         if isinstance(key, Int) and isinstance(owner, list | tuple | torch.nn.ModuleList | torch.nn.Sequential):
@@ -183,9 +186,9 @@ class Objects:
         elif isinstance(left, str) and name == "mod" and has_sizes(right):
             return f"{left} % {right}"
         for method_name in [f"__i{name}__"] * in_place + [f"__{name}__"]:
-            if not isinstance(left, Traced | Number | int) and (method := self.special(left, method_name)):
-                if (result := self.call(method, (left, right), {})) is not NotImplemented:
-                    return result
+            method = None if isinstance(left, Traced | Number | int) else self.special(left, method_name)
+            if method and (result := self.call(method, (left, right), {})) is not NotImplemented:
+                return result
         if in_place and not isinstance(left, torch.Tensor | Number | int | float | tuple | str):
             self.changing(left)
         if isinstance(left, np.ndarray) and isinstance(right, torch.Tensor):
@@ -218,6 +221,9 @@ class Objects:
 
     def compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
         if isinstance(op, ast.Is | ast.IsNot):
+            for one, other in ((left, right), (right, left)):
+                if isinstance(one, Traced) and isinstance(other, torch.Tensor) and one is not other:
+                    one.view_of.storage.tell_apart(self.ops.lift(other).view_of.storage)
             flags = isinstance(left, Bool | bool) and isinstance(right, Bool | bool)
             same = left == right if flags else left is right
             return same if isinstance(op, ast.Is) else self.negated(same)

@@ -1,4 +1,4 @@
-"""Torch's higher-order functions as the plain Python that they stand for. This file is interpreted like a model's."""
+"""Functions of torch as the plain Python that they stand for. This file is interpreted, as a model's is."""
 
 from __future__ import annotations
 
@@ -62,6 +62,16 @@ def vmap(func: Any, in_dims: Any = 0, out_dims: Any = 0, randomness: str = "", *
     return mapped
 
 
+def pad_sequence(
+    sequences: Any, batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
+) -> Any:
+    longest, rows = max(len(sequence) for sequence in sequences), []
+    for sequence in sequences:
+        filler = sequence.new_full((longest - len(sequence), *sequence.shape[1:]), padding_value)
+        rows.append(torch.cat([sequence, filler] if padding_side == "right" else [filler, sequence]))
+    return torch.stack(rows, dim=0 if batch_first else 1)
+
+
 def as_if_nested(
     encoded: Any, self: Any, src: Any, mask: Any = None, src_key_padding_mask: Any = None, *_: Any, **__: Any
 ) -> Any:
@@ -106,6 +116,7 @@ PLAIN_FORMS: dict[Any, Any] = {
     torch.cond: cond,
     torch.while_loop: while_loop,
     torch.vmap: vmap,
+    torch.nn.utils.rnn.pad_sequence: pad_sequence,
     torch_scan: scan,
     torch_associative_scan: associative_scan,
     torch_map: map_rows,

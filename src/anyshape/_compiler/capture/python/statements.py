@@ -44,7 +44,7 @@ class Statements(Expressions):
         self.trace.tick()
         self.locate(node, frame)
         try:
-            return getattr(self, f"_{type(node).__name__}")(node, frame)  # type: ignore[no-any-return]
+            return getattr(self, f"_{type(node).__name__}")(node, frame)
         except Exception as error:
             blame(error, self.trace.b.source)
             raise
@@ -206,7 +206,7 @@ class Statements(Expressions):
         return self.block(node.finalbody, frame) or jump
 
     def _with_handlers(self, node: ast.Try, frame: Frame) -> Jump | None:
-        kinds = [self.evaluate(handler.type, frame) or Exception for handler in node.handlers]
+        kinds: list[Any] = [self.evaluate(handler.type, frame) or Exception for handler in node.handlers]
         recovers = [kind for kind, handler in zip(kinds, node.handlers) if not isinstance(handler.body[-1], ast.Raise)]
         outer, self.trace.handlers = self.trace.handlers, [*self.trace.handlers, *recovers]
         try:

@@ -18,7 +18,7 @@ from anyshape._compiler.lowering import Tensor, as_cond
 from anyshape._compiler.sizes import Symbol, size
 
 
-class Irregular(Exception):  # noqa: N818
+class Irregular(Exception):
     """The items do not fit one tensor."""
 
 
@@ -38,41 +38,40 @@ class Appended:
     layout: Layout
 
     def empty(self) -> list[Value]:
-        """The count, and then the tensors."""
-        b, is_stacked = self.ops.trace.b, self.layout.axis is None
-        return [
-            b.constant(0, DType.i64),
-            *(b.full([0] * is_stacked + [*x.shape], 0, x.dtype) for x in self.layout.types),
-        ]
+        """A tensor for each leaf. Joined items also have one of their lengths."""
+        b, types = self.ops.trace.b, self.layout.types
+        if self.layout.axis is None:
+            return [b.full((0, *type.shape), 0, type.dtype) for type in types]
+        return [b.full(types[0].shape, 0, types[0].dtype), b.full([0], 0, DType.i64)]
+
+    @property
+    def width(self) -> int:
+        return len(self.layout.types) + (self.layout.axis is not None)
 
     def extended(self, held: Sequence[Value], items: Sequence[Any]) -> list[Value]:
-        b, held = self.ops.trace.b, list(held)
-        for count, *tensors in map(self._block, items):
-            held = [
-                b.map("add", held[0], count),
-                *(b.concat(pair, self.layout.axis or 0) for pair in zip(held[1:], tensors)),
-            ]
-        return held
+        b, axes = self.ops.trace.b, [self.layout.axis or 0, *[0] * (self.width - 1)]
+        return [b.concat(parts, axis) for axis, *parts in zip(axes, held, *map(self._block, items))]
 
     def _block(self, item: Any) -> Sequence[Value]:
-        b, layout = self.ops.trace.b, self.layout
+        b, axis = self.ops.trace.b, self.layout.axis
         if isinstance(item, Sometimes):
             return b.conditional(as_cond(unwrap(item.flag)), lambda: self._block(item.item), self.empty)
         if isinstance(item, Splice):
-            count, tensors = unwrap(item.count), [self.ops.read(stack).value for stack in item.stacks]
-        else:
-            count, tensors = 1, [value_of(self.ops, leaf) for leaf in leaves_of(item)]
-            tensors = [b.unsqueeze(x, 0) for x in tensors] if layout.axis is None else tensors
-        if isinstance(item, Splice) and item.axis is None and layout.axis is not None:
-            raise Irregular
-        return [b.scalar(count, DType.i64), *tensors]
+            if item.axis != axis:
+                raise Irregular
+            return [self.ops.read(stack).value for stack in item.stacks]
+        values = [value_of(self.ops, leaf) for leaf in leaves_of(item)]
+        if axis is None:
+            return [b.unsqueeze(value, 0) for value in values]
+        return [values[0], b.full([1], values[0].shape[axis], DType.i64)]
 
     def splice(self, loop: Hashable, held: Sequence[Value], make: Callable[[Tensor], Traced]) -> Splice:
         trace, layout = self.ops.trace, self.layout
-        count = held[1].shape[0] if layout.axis is None else trace.b.item(held[0])
-        kinds: list[Kind] = leaves_of(layout.form)
-        stacks = tuple(make(Tensor(trace.b, value, kind.dtype)) for value, kind in zip(held[1:], kinds, strict=True))
-        return trace.journal.born(Splice(trace, loop, layout.form, wrap(trace, count), stacks, layout.axis))  # type: ignore[no-any-return]
+        dtypes = [*(kind.dtype for kind in leaves_of(layout.form)), torch.int64]
+        stacks = tuple(make(Tensor(trace.b, value, dtype)) for value, dtype in zip(held, dtypes))
+        splice = Splice(trace, loop, layout.form, wrap(trace, held[-1].shape[0]), stacks, layout.axis)
+        trace.journal.born(splice)
+        return splice
 
 
 def layout_of(operators: Operators, items: Sequence[Any], inner: Set[Symbol]) -> Layout:
@@ -89,7 +88,7 @@ def _layout(operators: Operators, item: Any, inner: Set[Symbol]) -> Layout:
         with b.region(as_cond(unwrap(item.flag))):
             return _layout(operators, item.item, inner)
     if isinstance(item, Splice):
-        values = [operators.read(stack).value for stack in item.stacks]
+        values = [operators.read(stack).value for stack in item.stacks[: len(leaves_of(item.form))]]
         form, types = item.form, [TensorType(x.dtype, x.shape[item.axis is None :]) for x in values]
     else:
         form, types = form_of(operators, item), [value_of(operators, leaf).type for leaf in leaves_of(item)]

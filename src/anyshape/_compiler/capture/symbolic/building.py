@@ -10,6 +10,7 @@ from anyshape._compiler.capture.symbolic.solver import Point, Search, possible, 
 from anyshape._compiler.graph import Builder, DType, Graph, If, Node, Rejected, Value, constant_of, ops
 from anyshape._compiler.graph.contents import Contents
 from anyshape._compiler.sizes import (
+    Atom,
     Cond,
     Expr,
     Facts,
@@ -26,7 +27,6 @@ from anyshape._compiler.sizes import (
     truth,
     upper_bound,
 )
-
 
 GUESS = "dims that are equal in the example must be equal, but got "
 
@@ -128,6 +128,11 @@ class TraceBuilder(Builder):
         ends = _ends(index)
         if ends is None or not self.facts.prove((ends[0] >= 0) & (index.type.elements >= 1)):
             return super().checked_index(index, length, wrap=wrap, what=what)
+        padded = size(length).factor  # a mask that a model pads to the length that it needs
+        for dim in padded.args[-2:] if isinstance(padded, Atom) and padded.op in ("max", "select") else [size(length)]:
+            same = eq(ends[1] + 1, dim)
+            if ends[0] == 0 and dim.symbols and same.symbols <= self.example.keys() and evaluate(same, self.example):
+                self._guess(ends[1] + 1, dim)
         self.require(ends[1] < length, f"{what} ", ends[1], " is out of range for a dim of size ", length)
         return self.cast(index, DType.i64)
 

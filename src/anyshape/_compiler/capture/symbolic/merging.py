@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import torch
@@ -19,7 +20,7 @@ from anyshape._compiler.capture.symbolic.tensors import Cell, Storage, Traced, j
 from anyshape._compiler.capture.symbolic.trace import Fork, Position, Trace
 from anyshape._compiler.capture.symbolic.trees import NUMBER_TYPES, Kind, rebuilt
 from anyshape._compiler.graph import DType, Graph, Value, ops
-from anyshape._compiler.lowering import Tensor, as_size, graph_dtype, scalar_function
+from anyshape._compiler.lowering import Tensor, as_size, scalar_function
 from anyshape._compiler.sizes import Symbol, lower_bound, size
 
 Plan: TypeAlias = Callable[[], Any]
@@ -72,11 +73,6 @@ class Arm:
         return frozenset(symbol for node in self.scope.nodes for symbol in node.op.binds)
 
 
-def meta(item: Any) -> Tensor:
-    """Something with the dtype and rank of a traced tensor or of a storage."""
-    return item.view_of.first if isinstance(item, Traced) else item.held() if isinstance(item, Storage) else item
-
-
 class Merger:
     def __init__(self, trace: Trace, start: Position, fork: Fork, arms: Sequence[Arm], lift: Any) -> None:
         self._trace, self._start, self._fork, self._arms, self._lift = trace, start, fork, arms, lift
@@ -94,8 +90,8 @@ class Merger:
         updates = []
         for which, (container, _) in (arms[0].changes | arms[1].changes).items():
             if container is not trace.maybe_shared:
-                sides = [arm.changes[which][1] if which in arm.changes else contents(container) for arm in arms]
-                updates.append((container, self._contents(container, *sides)))
+                a, b = (arm.changes[which][1] if which in arm.changes else contents(container) for arm in arms)
+                updates.append((container, self._contents(container, a, b)))
         graphs = [self._finish(side) for side in (0, 1)]
         self._filled = trace.once(key, lambda: self._place(*graphs))
         for container, plan in updates:
@@ -108,8 +104,8 @@ class Merger:
         if isinstance(container, Variables):
             plans = {name: self._variable(a.get(name, ABSENT), b.get(name, ABSENT)) for name in a | b}
         elif a is ABSENT or b is ABSENT:
-            present = a if b is ABSENT else b
-            plans = {k: self._pair(*((x, b) if b is ABSENT else (a, x)), depth) for k, x in present.items()}
+            pairs = {key: (x, b) for key, x in a.items()} if b is ABSENT else {key: (a, x) for key, x in b.items()}
+            plans = {key: self._pair(x, y, depth) for key, (x, y) in pairs.items()}
         elif list(a) == list(b):
             plans = {key: self._pair(a[key], b[key], depth) for key in a}
         elif type(container) is list and self._trace.journal.birth(container) < self._trace.loop_start:
@@ -157,14 +153,7 @@ class Merger:
             return lambda: a
         if (id(a), id(b)) not in self._plans:
             self._kept += [a, b]
-            plan, made = self._plan(a, b, depth + 1), []
-
-            def shared() -> Any:
-                if not made:
-                    made.append(plan())
-                return made[0]
-
-            self._plans[id(a), id(b)] = shared
+            self._plans[id(a), id(b)] = cache(self._plan(a, b, depth + 1))
         return self._plans[id(a), id(b)]
 
     def _plan(self, a: Any, b: Any, depth: int) -> Plan:
@@ -178,7 +167,8 @@ class Merger:
             raise Unmergeable
         if isinstance(first, tuple | slice):
             parts = [x if x is ABSENT or isinstance(x, tuple) else (x.start, x.stop, x.step) for x in (a, b)]
-            items = self._contents(None, *(x if x is ABSENT else dict(enumerate(x)) for x in parts), depth)
+            left, right = (x if x is ABSENT else dict(enumerate(x)) for x in parts)
+            items = self._contents(None, left, right, depth)
             build = (lambda xs: slice(*xs)) if isinstance(first, slice) else (lambda xs: rebuilt(first, xs))
             return lambda: build(list(items().values()))
         if isinstance(first, str | range | Kind | torch.dtype | torch.device) and (alone or a == b):
@@ -198,13 +188,14 @@ class Merger:
         if callable(first) or not (homes := containers_of(first)):
             raise Unmergeable
         if isinstance(first, Either):  # an old one may be in use elsewhere
-            fields = self._contents(None, *(x if x is ABSENT else vars(x) for x in (a, b)), depth - 1)
+            left, right = (x if x is ABSENT else vars(x) for x in (a, b))
+            fields = self._contents(None, left, right, depth - 1)
             return lambda: Either(**fields())
         for one, other in ((a, b), (b, a)):
             if one is not ABSENT and self._partners.setdefault(id(one), id(other)) != id(other):
                 raise Unmergeable
         sides = [[ABSENT] * len(homes) if x is ABSENT else list(map(contents, containers_of(x))) for x in (a, b)]
-        plans = [self._contents(None, *pair, depth) for pair in zip(*sides, strict=True)]
+        plans = [self._contents(None, x, y, depth) for x, y in zip(*sides, strict=True)]
 
         def fill() -> Any:
             for home, plan in zip(homes, plans, strict=True):
@@ -230,7 +221,7 @@ class Merger:
     def _tensors(self, a: Any, b: Any) -> Plan:
         sides = [x if x is ABSENT else self._lift(x) for x in (a, b)]
         present = [x for x in sides if x is not ABSENT]
-        if len({(meta(x).dtype, meta(x).rank) for x in present}) > 1:
+        if len({(x.view_of.first.dtype, x.view_of.first.rank) for x in present}) > 1:
             raise Unmergeable
         for arm, side in zip(self._arms, sides, strict=True):
             cell = None if side is ABSENT else side.view_of.storage.cell
@@ -265,7 +256,7 @@ class Merger:
         b, arms = self._trace.b, self._arms
         inner = {value for arm in arms for node in arm.scope.nodes for value in node.outputs}
         keys = [tuple(None if x is ABSENT else x.value for x in pair) for pair in zip(firsts, seconds, strict=True)]
-        results: dict[Any, Value] = {}
+        results: dict[Any, Any] = {}
         for key in keys:
             values = set(key) - {None}
             if len(values) == 1 and not values & inner:
@@ -298,7 +289,7 @@ class Merger:
             for key, dims in zip(wanted, shapes, strict=True):
                 value, other = key[side], key[1 - side]
                 if value is None:
-                    value = b.full([0] * other.rank, 0, graph_dtype(Tensor(b, other).dtype))
+                    value = b.full([0] * other.rank, 0, other.dtype)
                 elif (shape := tuple(dims.get(n, dim) for n, dim in enumerate(value.shape))) != value.shape:
                     plain = tuple(old if _selects(new, self._fork) else new for old, new in zip(value.shape, shape))
                     value = value if plain == value.shape else b.emit(ops.Reshape(plain), value)

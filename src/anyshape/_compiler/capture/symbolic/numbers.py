@@ -27,6 +27,8 @@ _QUOTED = re.compile("\u27e6(\\d+)\u27e7")
 
 
 class Number:
+    plain: type
+
     def __init__(self, trace: Trace, expr: Expr) -> None:
         self.trace, self.expr = trace, expr
 
@@ -94,8 +96,8 @@ for _name in _BINARY + _ONE_SIDED:
     setattr(Number, f"__{_name}__", _operator(_name))
 
 
-class Int(Number, torch.SymInt):  # type: ignore[misc]
-    plain: type = int
+class Int(Number, torch.SymInt):
+    plain = int
 
     def __index__(self) -> int:
         return int(self.pin())
@@ -105,15 +107,15 @@ class Int(Number, torch.SymInt):  # type: ignore[misc]
         return sum(wrap(self.trace, magnitude >= 1 << bit) for bit in range(62))
 
 
-class Float(Number, torch.SymFloat):  # type: ignore[misc]
-    plain: type = float
+class Float(Number, torch.SymFloat):
+    plain = float
 
     def is_integer(self) -> Any:
-        return apply(self.trace, "eq", self % 1, 0)
+        return apply(self.trace, "eq", apply(self.trace, "mod", self, 1), 0)
 
 
-class Bool(Number, torch.SymBool):  # type: ignore[misc]
-    plain: type = bool
+class Bool(Number, torch.SymBool):
+    plain = bool
 
     def __index__(self) -> int:
         return int(self.pin())

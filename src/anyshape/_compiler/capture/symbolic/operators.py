@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
@@ -21,7 +21,7 @@ from anyshape._compiler.capture.symbolic.sequences import Run, whole
 from anyshape._compiler.capture.symbolic.stand_ins import stand_in
 from anyshape._compiler.capture.symbolic.tensors import Storage, Traced, View, fresh
 from anyshape._compiler.capture.symbolic.trace import Fork, Trace
-from anyshape._compiler.graph import Rejected, Source, constant_of
+from anyshape._compiler.graph import Rejected, Source, as_shape, constant_of
 from anyshape._compiler.lowering import Lowered, Tensor, Unsupported, lookup, lower, name_of
 from anyshape._compiler.sizes import evaluate
 
@@ -55,8 +55,8 @@ class Operators(TorchFunctionMode):
         if id(tensor) not in self.lifted:
             with torch._C.DisableTorchFunction():
                 storage = Storage(self.trace, None, tensor)
-                known = None if tensor.is_contiguous() else tuple(map(strides.size, tensor.stride()))
-                traced = Traced(View(storage, storage.read(), None, layout=known and (lambda: known)), is_new=False)
+                layout = None if tensor.is_contiguous() else partial(as_shape, tensor.stride())
+                traced = Traced(View(storage, storage.read(), None, layout=layout), is_new=False)
             self.lifted[id(tensor)] = tensor, traced
         return self.lifted[id(tensor)][1]
 
@@ -236,7 +236,7 @@ def bare_name(func: Any) -> str:
 
 @cache
 def _keeps_layout(name: str) -> bool:
-    packet = getattr(torch.ops.aten, name.strip("_"), None)
+    packet: Any = getattr(torch.ops.aten, name.strip("_"), None)
     overloads = [getattr(packet, overload) for overload in packet.overloads()] if hasattr(packet, "overloads") else []
     return name.endswith("_like") or any(torch.Tag.pointwise in overload.tags for overload in overloads)
 

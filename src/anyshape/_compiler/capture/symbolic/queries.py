@@ -156,7 +156,7 @@ def _set_data(ops: Operators, func: Any, x: torch.Tensor, new: torch.Tensor) -> 
     if isinstance(x, Traced):
         ops.trace.journal.touch(x)
         x.view_of = ops.lift(new).view_of
-    else:
+    elif ops.read(new).value is not ops.read(x).value:  # as when `Module.to` changes nothing
         x.copy_(new)
 
 
@@ -184,7 +184,15 @@ def _unbind(ops: Operators, func: Any, input: torch.Tensor, dim: Any = 0) -> Any
 
 @_answers("split, split_with_sizes")
 def _split(ops: Operators, func: Any, *args: Any, **kwargs: Any) -> Any:
-    x, piece, dim = (*args, *(kwargs[key] for key in sorted(kwargs, reverse=True)), 0)[:3]
+    given = [
+        *args,
+        *(
+            kwargs[key]
+            for key in ("tensor", "input", "split_size", "split_size_or_sections", "split_sizes")
+            if key in kwargs
+        ),
+    ]
+    x, piece, dim = given[0], given[1], given[2] if len(given) > 2 else kwargs.get("dim", 0)
     if (listed := _spliced(ops, piece)) is not None:
         lengths = torch.tensor(listed)
         starts, total = lengths.cumsum(0) - lengths, as_size(unwrap(lengths.sum().item()))

@@ -28,7 +28,7 @@ from anyshape._compiler.lowering import Tensor, as_cond
 from anyshape._compiler.sizes import TRUE, Cond, Size, eq, size
 
 
-class _Again(Exception):  # noqa: N818
+class _Again(Exception):
     pass
 
 
@@ -79,7 +79,7 @@ class RolledLoop:
         self._install(results, lambda value, *firsts: joined(trace, value, [*firsts, *self._origins], self._give_up))
 
     def _build(self) -> list[Value]:
-        """The last carried values, and then the count and the tensors of each list."""
+        """The last carried values, and then the tensors of each list."""
         b, count = self._b, self._count
         for entry in self._carried.values():
             if isinstance(entry.first, Storage):
@@ -87,11 +87,7 @@ class RolledLoop:
         with self._trace.aside():
             first = [value_of(self._ops, leaf) for entry in self._live() for leaf in leaves_of(entry.first)]
         if self._is_counted and count is not None:
-            outputs = iter(b.for_loop(count, first, lambda index, now: self._trace_turn(index, now)[1]))
-            results = list(islice(outputs, len(first)))
-            for entry in self._appended.values():
-                results += [b.scalar(count, DType.i64), *islice(outputs, len(entry.layout.types))]
-            return results
+            return list(b.for_loop(count, first, lambda index, now: self._trace_turn(index, now)[1]))
 
         def body(now: Sequence[Value]) -> list[Value]:
             symbol = b.fresh(limit=None if count is None else count - 1)
@@ -122,7 +118,7 @@ class RolledLoop:
             held = Lost(self._give_up) if entry.scratch else mapped(entry.first, leaf)
             held = trace.journal.born(held) if type(held) is list else held
             trace.journal.replace(entry.container, contents(entry.container) | {entry.key: held})
-        lists = {key: list(islice(values, 1 + len(x.layout.types))) for key, x in self._appended.items()}
+        lists = {key: list(islice(values, x.width)) for key, x in self._appended.items()}
         for key, appended in self._appended.items():
             trace.journal.touch(appended.container)
             splice = appended.splice(self._site, lists[key], make) if lists[key] else Splice(trace, self._site)

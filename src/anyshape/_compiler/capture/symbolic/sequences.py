@@ -94,8 +94,8 @@ def span(trace: Trace, *args: Any) -> Any:
 class Splice:
     """Stands in a list for the `count` items that a compiled loop has appended to it, each of one `form`.
 
-    `stacks` has a tensor for each leaf, with the items on a new first axis, or else joined along `axis`. Inside a
-    counted loop there are none. A use of the list that cannot take this has the loop traced in another way.
+    `stacks` has a tensor for each leaf, with the items on a new first axis, or else the items joined along `axis` and
+    their lengths. Inside a counted loop there are none. A use that cannot take this has the loop traced anew.
     """
 
     trace: Trace
@@ -116,7 +116,8 @@ class Splice:
     def run(self) -> Run:
         def item(index: Any) -> Any:
             if self.axis is not None:
-                raise self.unroll()
+                joined, lengths = self.stacks
+                return joined.narrow(self.axis, lengths[:index].sum().item(), lengths[index].item())
             rows = (stack[index] for stack in self.stacks)
             return mapped(self.form, lambda kind: next(rows).item() if kind.rank is None else next(rows))
 

@@ -29,7 +29,7 @@ def _on_doubles(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: np.asarray(function(*args), np.float64)
 
 
-_ON_ARRAYS = {
+_ON_ARRAYS: dict[str, Any] = {
     **ON_NUMBERS,
     **{f"real_{name}": _on_doubles(function) for name, function in REAL_FUNCTIONS.items()},
     "floordiv": np.floor_divide,

@@ -65,6 +65,11 @@ class Storage:
             if joined is not self and (self in joined.sources or self.sources & joined.sources):
                 joined._set("stale", joined.fork)
 
+    def tell_apart(self, other: Storage) -> None:
+        """Undoes the join that has left it open whether the two are one."""
+        if self.fork is not None and other in self.sources:
+            raise self.trace.send(self.fork)
+
     def _set(self, key: str, item: Any) -> None:
         self.trace.journal.touch(self.cell)
         self.cell[key] = item

@@ -185,7 +185,9 @@ class Trace:
     def sample(self, symbols: frozenset[Symbol]) -> Point:
         """Values that agree with the facts: the example's if they do."""
         facts, example = related(self.b.facts.conds, symbols), self.b.example
-        if all(x.symbols <= example.keys() for x in [*symbols, *facts]) and all(evaluate(f, example) for f in facts):
+        if symbols.union(*(fact.symbols for fact in facts)) <= example.keys() and all(
+            evaluate(f, example) for f in facts
+        ):
             return example
         search = Search(facts, symbols)
         if not search.count:

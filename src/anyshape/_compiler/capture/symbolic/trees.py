@@ -26,7 +26,7 @@ class Kind:
     rank: int | None
 
 
-def rebuilt(original: tuple[Any, ...], items: Sequence[Any]) -> Any:
+def rebuilt(original: Sequence[Any], items: Sequence[Any]) -> Any:
     kind: Any = type(original)
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
