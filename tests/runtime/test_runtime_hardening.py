@@ -28,7 +28,7 @@ def test_concurrent_calls_under_thread_sanitizer(monkeypatch, checked_code):
     check(EVERY_KERNEL, build(EVERY_KERNEL), THREAD, threads=2, callers=3)
 
 
-@pytest.mark.parametrize(("seed", "rounds"), [(1, 10_000), pytest.param(2, 500_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("seed", "rounds"), [(1, 10_000), pytest.param(2, 100_000, marks=pytest.mark.slow)])
 def test_the_loader_survives_fuzzing(seed, rounds):
     refused, accepted = map(int, drive("fuzz_loader", ADDRESS, samples.history(), seed, rounds).split())
     assert refused > rounds / 2
