@@ -61,7 +61,8 @@ def speed(rows: dict) -> str:
     ]
     mean = statistics.geometric_mean(row["speed_up"] for row in rows.values())
     lines.append(("geometric mean", *[""] * len(contenders), f"**{mean:.2f}x**", ""))
-    return table(["workload", *contenders, "speed-up", "error"], lines)
+    rounds = min(row["rounds"] for row in rows.values())
+    return table(["workload", *contenders, "speed-up", "error"], lines) + f"\n\nMedians of {rounds} rounds."
 
 
 def forms(rows: dict) -> str:
