@@ -51,6 +51,14 @@ def test_run_time_weights_give_the_bits_of_packed_ones(library, layout):
         assert_same_bits(matmul(a, b, threads=2).run(library), matmul(a, pack_matrix(b), columns).run(library))
 
 
+@pytest.mark.parametrize("depth", [4096, 4097, 500_000])
+def test_long_sums_stay_accurate(library, depth):
+    a, b = fenced(abs(noise(2, depth))), fenced(abs(noise(depth, 3, seed=1)))
+    got = matmul(a, pack_matrix(b), 3).run(library)
+    assert_close(got, product(a, b))
+    assert_same_bits(matmul(a[1:], b).run(library), got[1:])
+
+
 def test_batches_broadcast_and_may_be_packed(library):
     a, b = noise(2, 3, 7, 20), noise(2, 3, 20, 18)
     shared = np.broadcast_to(b[:, :1], b.shape)

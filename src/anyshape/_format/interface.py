@@ -30,8 +30,8 @@ def encode_interface(manifest: Manifest) -> bytes:
         items += [_optional(state.growing_axis), _optional(state.initial_offset)]
     items += [len(manifest.hosts), *(host.engine for host in manifest.hosts)]
     for variant in manifest.variants:
-        given = {leaf.index for leaf in leaves(variant)}
-        items.append("".join("01"[index in given] for index in range(len(manifest.results))))
+        present = {leaf.index for leaf in leaves(variant)}
+        items.append("".join("01"[index in present] for index in range(len(manifest.results))))
     return b"".join(map(_encode, items))
 
 

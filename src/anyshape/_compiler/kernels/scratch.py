@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from anyshape._compiler.kernels.filters import ConvolutionForm, PackedFilter
 from anyshape._compiler.kernels.packing import PANEL, Format
 from anyshape._compiler.kernels.winograd import Algorithm
-from anyshape._compiler.sizes import Size, SizeLike, ceil_div, minimum, product
+from anyshape._compiler.sizes import Size, SizeLike, ceil_div, minimum, product, size
 
 _FLOAT = 4
 _BLOCK_ROWS, _BLOCK_COLUMNS, _COPIED_DEPTH, _COLUMN_UNIT = 144, 256, 256, 32  # internal.h, matmul.c
+_LONGEST_CHAIN = 4096  # matmul.c
 _DEPTHWISE_PIXELS, _DEPTHWISE_CHANNELS = 32, 128  # depthwise.c
 _SHARED_TILES, _OWN_TILES, _TILE_COLUMNS = 72, 24, 64  # winograd.c
 _MOST_CACHED_WEIGHTS = 1 << 20  # winograd.c
@@ -20,11 +21,12 @@ _KEY_BLOCK, _TASK_ROWS, _SCORE_ROWS = 128, 336, 24  # attention.c
 
 def matmul_scratch(rows: SizeLike, columns: SizeLike, depth: SizeLike, format: Format, threads: SizeLike) -> Size:
     floats = minimum(rows, _BLOCK_ROWS) * minimum(_padded(columns), _BLOCK_COLUMNS)
+    floats *= 1 + minimum(size(depth) // (_LONGEST_CHAIN + 1), 1)
     if format is Format.STRIDED:
         floats += minimum(_padded(depth), _COPIED_DEPTH) * _COLUMN_UNIT
     if format is Format.I7_QUADS:
         floats += minimum(rows, _BLOCK_ROWS) * minimum(_padded(ceil_div(depth, 4)), _COPIED_DEPTH)
-    return _FLOAT * threads * floats
+    return floats * threads * _FLOAT
 
 
 def convolution_scratch(
@@ -41,13 +43,13 @@ def convolution_scratch(
         return product([_FLOAT, threads, _DEPTHWISE_PIXELS, _DEPTHWISE_CHANNELS])
     pixels = batch * product(output_size)
     format = packed.format if packed else Format.STRIDED
-    patches = _FLOAT * threads * minimum(pixels, _BLOCK_ROWS) * minimum(_padded(form.depth), _COPIED_DEPTH)
+    patches = minimum(pixels, _BLOCK_ROWS) * minimum(_padded(form.depth), _COPIED_DEPTH) * threads * _FLOAT
     return patches + matmul_scratch(pixels, form.output_channels // form.groups, form.depth, format, threads)
 
 
 def attention_scratch(depth: SizeLike, value_depth: SizeLike, threads: SizeLike) -> Size:
     rows_and_keys = (_TASK_ROWS + _KEY_BLOCK) * (_padded(depth) + _padded(value_depth))
-    return _FLOAT * threads * (rows_and_keys + _TASK_ROWS * (PANEL + 1) + _SCORE_ROWS * _KEY_BLOCK)
+    return (rows_and_keys + _TASK_ROWS * (PANEL + 1) + _SCORE_ROWS * _KEY_BLOCK) * threads * _FLOAT
 
 
 def _winograd_scratch(
@@ -71,5 +73,5 @@ def _winograd_scratch(
     return _FLOAT * (copies * inputs + threads * sums)
 
 
-def _padded(size: SizeLike) -> Size:
-    return ceil_div(size, PANEL) * PANEL
+def _padded(count: SizeLike) -> Size:
+    return ceil_div(count, PANEL) * PANEL

@@ -76,7 +76,7 @@ def transposed_convolution(
     for axis, (crop, step) in enumerate(zip(as_shape(low), strides)):
         reach = kept[axis] * (phases.shape[2 + axis] - 1)
         skipped, added = crop // step, ceil_div(growth[axis], step)
-        # Less padding computes only what is kept. Where that might need a negative padding, the slice does the cropping.
+        # Less padding computes only what is kept. Where that might be a negative padding, the slice crops.
         if not b.facts.prove((skipped <= reach) & (added >= 0) & (x.shape[2 + axis] + added > skipped)):
             skipped, added = minimum(skipped, 0), reach + maximum(ceil_div(growth[axis] - spans[axis], step) + 1, 0)
         before.append(reach - skipped)

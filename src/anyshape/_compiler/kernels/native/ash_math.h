@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #define ASH_INLINE static inline __attribute__((always_inline))
-#define ASH_UNROLL _Pragma("GCC unroll 16")
+#define ASH_UNROLL _Pragma("GCC unroll 24")
 
 typedef union ash_word {
   float value;

@@ -1,10 +1,11 @@
 /* Cuts a product into blocks that fit the cache, and shares them among threads. */
 #include "internal.h"
 
-/* scratch.py repeats the first two. */
+/* scratch.py repeats the first three. */
 enum {
   BLOCK_COLUMNS = 256,
   COLUMN_UNIT = 32,
+  LONGEST_CHAIN = 4096,  /* a longer sum of floats is made in parts, which keeps its error from growing */
   CACHED_FLOATS = 36864, /* of either side, in L2 */
   SHORT_BLOCK_ROWS = 48,
 };
@@ -16,7 +17,7 @@ typedef struct plan {
   int64_t depth, a_unit; /* the exact formats count pairs or quads */
   int64_t copies_rows;
   int64_t skips_zeros, column_unit;
-  int64_t row_blocks, column_blocks, block_depth;
+  int64_t row_blocks, column_blocks, chain_depth, block_depth;
   int64_t b_panel_bytes;
   int64_t sums_floats, gathered_floats, thread_floats;
 } plan;
@@ -60,62 +61,92 @@ static void multiply_strided(block_product part, const ash_matrix *b, const floa
   }
 }
 
-static void multiply_task(const void *context, int64_t task, int32_t thread) {
-  const plan *p = context;
+/* One task's share of the result. */
+typedef struct block {
+  int64_t batch, a_offset, b_offset;
+  span rows, columns;
+  float *copies;
+  block_product whole;
+} block;
+
+/* Sets the sums to the products of one range of the depth. */
+static void multiply_chain(const plan *p, const block *at, span chain, float *sums) {
   const ash_matmul_args *args = p->args;
   const ash_matrix *b = &args->b;
-  const int64_t column_block = task % p->column_blocks, batch = task / p->column_blocks / p->row_blocks;
-  const span rows = even_share(args->rows, p->row_blocks, task / p->column_blocks % p->row_blocks);
-  const span columns = columns_of(p, column_block);
-  const int64_t outer = batch / args->batch[1], inner = batch % args->batch[1];
-  const int64_t a_offset = outer * args->a_batch_stride[0] + inner * args->a_batch_stride[1];
-  const int64_t b_offset = outer * args->b_batch_stride[0] + inner * args->b_batch_stride[1];
-  float *sums = (float *)args->scratch + thread * p->thread_floats, *gathered = sums + p->sums_floats;
-
-  block_product part = {
-      .format = p->format,
-      .b_panel_bytes = p->b_panel_bytes,
-      .codes = b->data,
-      .c = sums,
-      .c_stride = round_up(columns.length, ASH_PANEL),
-      .rows = rows.length,
-      .panels = divide_up(columns.length, ASH_PANEL),
-  };
-  const char *panels = (const char *)b->data + (b->format == ASH_CODED_BF16 ? ASH_ALIGNMENT : 0);
-  const char *matrix = panels + b_offset * divide_up(args->columns, ASH_PANEL) * p->b_panel_bytes;
-  const char *first = matrix + columns.start / ASH_PANEL * p->b_panel_bytes;
-  /* A thread's tasks are mostly consecutive. */
-  const int wraps = column_block + 1 == p->column_blocks && p->row_blocks > 1;
-  const char *next_task = wraps ? matrix : first + part.panels * p->b_panel_bytes;
-  const int64_t a_start = a_offset + rows.start * args->a_stride;
-
-  for (int64_t k = 0; k == 0 || k < p->depth; k += p->block_depth) {
-    part.depth = min(p->block_depth, p->depth - k);
-    part.accumulate = k > 0;
-    part.b = first + panel_bytes(p->format, k);
-    part.next_b = k + part.depth < p->depth ? part.b + panel_bytes(p->format, part.depth) : next_task;
-    if (b->format == ASH_I7_QUADS) {
-      ash_multiply_quads(&part, (const int16_t *)args->a + a_start, args->a_stride, args->depth, gathered);
-      continue;
-    }
+  block_product part = at->whole;
+  part.c = sums;
+  for (int64_t done = 0; done == 0 || done < chain.length; done += p->block_depth) {
+    const int64_t k = chain.start + done;
+    part.depth = min(p->block_depth, chain.length - done);
+    part.accumulate = done > 0;
+    part.b = at->whole.b + panel_bytes(p->format, k);
+    part.next_b = k + part.depth < p->depth ? part.b + panel_bytes(p->format, part.depth) : at->whole.next_b;
     if (p->gather) {
-      part.a = gathered;
+      part.a = at->copies;
       part.a_stride = round_up(part.depth, ASH_PANEL);
-      p->gather(args->a, batch, rows, (span){k, part.depth}, gathered, part.a_stride);
+      p->gather(args->a, at->batch, at->rows, (span){k, part.depth}, at->copies, part.a_stride);
     } else {
-      part.a = (const float *)args->a + a_start / p->a_unit + k;
+      part.a = (const float *)args->a + at->a_offset / p->a_unit + k;
       part.a_stride = args->a_stride / p->a_unit;
     }
     if (b->format == ASH_STRIDED) {
-      const float *source = (const float *)b->data + b_offset + k * b->depth_stride + columns.start * b->column_stride;
-      multiply_strided(part, b, source, columns.length, gathered + p->gathered_floats);
+      const int64_t offset = at->b_offset + k * b->depth_stride + at->columns.start * b->column_stride;
+      multiply_strided(part, b, (const float *)b->data + offset, at->columns.length, at->copies + p->gathered_floats);
     } else if (p->format == ASH_F32) {
-      multiply_floats(&part, columns.length, p->skips_zeros);
+      multiply_floats(&part, at->columns.length, p->skips_zeros);
     } else {
       ash_multiply_block(&part);
     }
   }
-  args->epilogue(args->context, sums, part.c_stride, batch, rows.start, rows.length, columns.start, columns.length);
+}
+
+static block place_block(const plan *p, int64_t task) {
+  const ash_matmul_args *args = p->args;
+  const int64_t column_block = task % p->column_blocks, batch = task / p->column_blocks / p->row_blocks;
+  const span rows = even_share(args->rows, p->row_blocks, task / p->column_blocks % p->row_blocks);
+  const span columns = columns_of(p, column_block);
+  const int64_t outer = batch / args->batch[1], inner = batch % args->batch[1];
+  const int64_t b_offset = outer * args->b_batch_stride[0] + inner * args->b_batch_stride[1];
+  const int64_t panels = divide_up(columns.length, ASH_PANEL), header = p->format == ASH_CODED_BF16 ? ASH_ALIGNMENT : 0;
+  const char *matrix =
+      (const char *)args->b.data + header + b_offset * divide_up(args->columns, ASH_PANEL) * p->b_panel_bytes;
+  const char *first = matrix + columns.start / ASH_PANEL * p->b_panel_bytes;
+  /* A thread's tasks are mostly consecutive. */
+  const int wraps = column_block + 1 == p->column_blocks && p->row_blocks > 1;
+  const block_product whole = {
+      .b = first,
+      .format = p->format,
+      .b_panel_bytes = p->b_panel_bytes,
+      .codes = args->b.data,
+      .next_b = wraps ? matrix : first + panels * p->b_panel_bytes,
+      .c_stride = panels * ASH_PANEL,
+      .rows = rows.length,
+      .panels = panels,
+  };
+  const int64_t a_offset =
+      outer * args->a_batch_stride[0] + inner * args->a_batch_stride[1] + rows.start * args->a_stride;
+  return (block){
+      .batch = batch, .a_offset = a_offset, .b_offset = b_offset, .rows = rows, .columns = columns, .whole = whole};
+}
+
+static void multiply_task(const void *context, int64_t task, int32_t thread) {
+  const plan *p = context;
+  const ash_matmul_args *args = p->args;
+  block at = place_block(p, task);
+  const int64_t floats = at.rows.length * at.whole.c_stride;
+  float *sums = at.whole.c = (float *)args->scratch + thread * p->thread_floats, *further = sums + floats;
+  at.copies = sums + p->sums_floats;
+  if (p->format == ASH_I7_QUADS) {
+    ash_multiply_quads(&at.whole, (const int16_t *)args->a + at.a_offset, args->a_stride, args->depth, at.copies);
+  } else {
+    multiply_chain(p, &at, (span){0, p->chain_depth}, sums);
+  }
+  for (int64_t k = p->chain_depth; k < p->depth; k += p->chain_depth) {
+    multiply_chain(p, &at, (span){k, min(p->chain_depth, p->depth - k)}, further);
+    for (int64_t i = 0; i < floats; i += LANES) vec_store(sums + i, vec_load(sums + i) + vec_load(further + i));
+  }
+  args->epilogue(args->context, sums, at.whole.c_stride, at.batch, at.rows.start, at.rows.length, at.columns.start,
+                 at.columns.length);
 }
 
 /* Wants a few tasks for each thread, and the same number for all. Each block of rows reads the weights anew, and each
@@ -155,7 +186,9 @@ void ash_gathered_matmul(ash_call *call, const ash_matmul_args *args, row_gather
   p.column_unit = p.skips_zeros ? max(SKIPPING_COLUMNS, COLUMN_UNIT) : COLUMN_UNIT;
 
   const int64_t copied_depth = min(round_up(p.depth, ASH_PANEL), COPIED_DEPTH);
+  p.chain_depth = p.a_unit > 1 ? p.depth : min(p.depth, LONGEST_CHAIN);
   p.sums_floats = min(rows, BLOCK_ROWS) * min(round_up(columns, ASH_PANEL), BLOCK_COLUMNS);
+  if (p.chain_depth < p.depth) p.sums_floats *= 2;
   p.gathered_floats = p.copies_rows ? min(rows, BLOCK_ROWS) * copied_depth : 0;
   p.thread_floats = p.sums_floats + p.gathered_floats + (strided ? copied_depth * COLUMN_UNIT : 0);
 
@@ -169,8 +202,8 @@ void ash_gathered_matmul(ash_call *call, const ash_matmul_args *args, row_gather
   if (threads > 1) split_for_threads(&p, batches, threads);
 
   const int64_t deepest = gather || strided ? COPIED_DEPTH : CACHED_FLOATS / divide_up(rows, p.row_blocks);
-  const int64_t depth = max(p.depth, 1);
-  p.block_depth = quads ? depth : round_up(divide_up(depth, divide_up(depth, deepest)), ASH_SCALE_GROUP);
+  const int64_t depth = max(p.chain_depth, 1);
+  p.block_depth = round_up(divide_up(depth, divide_up(depth, deepest)), ASH_SCALE_GROUP);
   run_tasks(call, threads, multiply_task, &p, batches * p.row_blocks * p.column_blocks);
 }
 

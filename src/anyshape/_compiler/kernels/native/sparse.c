@@ -86,12 +86,17 @@ ASH_INLINE void multiply_group(const block_product *p, const float *a, const nee
       }
     }
   }
-  NO_UNROLL for (const uint8_t *k = list->k, *end = k + list->count; k < end; k++) {
-    vec x[GROUP_ROWS];
-    ASH_UNROLL for (int i = 0; i < GROUP_ROWS; i++) x[i] = vec_splat(values[i][*k]);
-    ASH_UNROLL for (int j = 0; j < PATCH_VECTORS; j++) {
-      const vec weight = vec_load(panels[j / PANEL_VECTORS] + *k * PANEL_ROW_BYTES + j % PANEL_VECTORS * sizeof(vec));
-      ASH_UNROLL for (int i = 0; i < GROUP_ROWS; i++) sums[i][j] = vec_fma(x[i], weight, sums[i][j]);
+  NO_UNROLL for (const uint8_t *entry = list->k, *end = entry + list->count; entry < end; entry++) {
+    const int64_t k = *entry;
+    vec x[GROUP_ROWS], weights[PATCH_VECTORS];
+    /* The shorter side stays in registers while the longer one passes. */
+    ASH_UNROLL for (int n = 0; n < ACCUMULATORS; n++) {
+      const int by_rows = GROUP_ROWS > PATCH_VECTORS;
+      const int i = by_rows ? n / PATCH_VECTORS : n % GROUP_ROWS, j = by_rows ? n % PATCH_VECTORS : n / GROUP_ROWS;
+      const char *row = panels[j / PANEL_VECTORS] + k * PANEL_ROW_BYTES;
+      if (j == 0) x[i] = vec_splat(values[i][k]);
+      if (i == 0) weights[j] = vec_load(row + j % PANEL_VECTORS * sizeof(vec));
+      sums[i][j] = vec_settle(vec_fma(x[i], weights[j], sums[i][j]));
     }
   }
   const int64_t c_stride = p->c_stride;

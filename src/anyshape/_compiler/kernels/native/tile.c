@@ -35,7 +35,7 @@ ASH_INLINE void add_products(tile_sums sums, const cursor *at, const vec *weight
       *sum = format == ASH_I7_QUADS ? vec_add_quad_products(x, weights[j], *sum)
              : exact                ? vec_add_pair_products(x, weights[j], *sum)
                                     : vec_fma(x, weights[j], *sum);
-      if (format == ASH_CODED_BF16 || format == ASH_SCALED_I8) *sum = vec_settle(*sum);
+      if (format == ASH_CODED_BF16 || format == ASH_SCALED_I8 || LANES == 4) *sum = vec_settle(*sum);
     }
   }
 }
