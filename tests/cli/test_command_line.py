@@ -18,7 +18,6 @@ from anyshape._cli.app import app
 from anyshape._cli.formulas import work_out
 from anyshape._compiler import api, pipeline
 from anyshape._compiler.graph import Program, ops, rewrite, rule
-from anyshape._format.image import read_file
 
 NET = """
 import torch
@@ -140,7 +139,7 @@ def test_the_page_shows_shapes_kernels_lines_and_memory():
     call("inspect", "net.ash", "--html", "net.html")
     page = unescape(Path("net.html").read_text())
     assert page.count("<polyline") == 2
-    assert all(part in page for part in ("MatMul", "net.py:13", read_file("net.ash").manifest.steps[0].name))
+    assert all(part in page for part in ("MatMul", "net.py:13", "matmul 4 deep f32, add, tanh"))
 
 
 @pytest.mark.parametrize("words", [("net.ash", "net.py:Net"), ("halves.ash", "halves.onnx")])

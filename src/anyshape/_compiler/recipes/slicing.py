@@ -35,7 +35,9 @@ def clamp_slice(
         end = size(end)
         if end.constant is not None and abs(end.constant) >= _ENDLESS:
             return high if end.constant > 0 else low
-        return b.facts.simplify(select(end < 0, maximum(end + length, low), minimum(end, high)))
+        # Each arm repeats its condition as a bound, so that the result is provably in range whatever the sign.
+        from_back, from_front = maximum(minimum(end, -1) + length, low), minimum(maximum(end, 0), high)
+        return b.facts.simplify(select(end < 0, from_back, from_front))
 
     first, last = clamp(start, select(forward, low, high)), clamp(stop, select(forward, high, low))
     span = b.facts.simplify(maximum(select(forward, last - first, first - last), 0))
