@@ -1,6 +1,7 @@
 """Python loops whose number of turns depends on a size or on data."""
 
 import itertools
+import math
 
 import pytest
 import torch
@@ -266,6 +267,40 @@ def scanned(x):
 def test_loop_becomes_a_region(function):
     compiled = check(function, rows(5, 1, 2, 3, 4, 9, 70), ["n 3"])
     assert count(compiled, For | While)
+
+
+def repeats_tensors(x):
+    return torch.cat([x[:2], x[-1:]] * len(x)), torch.stack((x[0],) * (len(x) + 1))
+
+
+def repeats_numbers(x):
+    return torch.tensor(len(x) * [0.5] + [2.0] * (len(x) - 3)), x[:, 0] + torch.tensor(list(range(len(x))))
+
+
+def searches_rows(x):
+    return any(row.sum() > 2 for row in x), all(v > -1.5 for v in x[:, 0].tolist() if v < 0)
+
+
+def search_ends_before_an_error(x):
+    return all(x[place + 1].sum() < 99 and place < len(x) - 2 for place in range(len(x))) if len(x) > 1 else False
+
+
+@pytest.mark.parametrize("function", [repeats_tensors, repeats_numbers, searches_rows, search_ends_before_an_error])
+def test_lists_and_searches_of_any_length(function):
+    check(function, rows(5, 1, 2, 3, 4, 9, 70, 200), ["n 3"])
+
+
+def test_a_repeated_tensor_is_still_one_tensor():
+    def model(x):
+        copies = [x[0] * 2] * len(x)
+        copies[0].add_(1)
+        return torch.stack(copies)
+
+    check(model, rows(5, 1, 2, 9), ["n 3"], {"n": (1, 9)})
+
+
+def test_greatest_common_divisor_of_a_size():
+    check(lambda x: x.reshape(math.gcd(len(x), 12), -1).sum(1), rows(5, 1, 8, 9, 18, 72, 500), ["n 3"])
 
 
 def returns_a_list(x):

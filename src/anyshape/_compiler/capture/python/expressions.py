@@ -19,10 +19,23 @@ _CONVERSIONS: dict[int, Callable[[Any], Any]] = {-1: lambda x: x, ord("s"): str,
 
 
 class Comprehension:
-    """A generator expression. Taken whole, it is traced as a list comprehension is."""
+    """A generator expression. Taken whole, it is traced as a list comprehension is.
 
-    def __init__(self, lazily: Iterator[Any], whole: Callable[[], list[Any]]) -> None:
-        self._lazily, self._whole, self._is_started = lazily, whole, False
+    One that is a single loop of unknown length has a `search`. That gives each item to a `Looper`'s body.
+    """
+
+    def __init__(
+        self, lazily: Iterator[Any], whole: Callable[[], list[Any]], search: Callable[..., Any] | None
+    ) -> None:
+        self._lazily, self._whole, self._search, self._is_started = lazily, whole, search, False
+
+    def search(self, body: Callable[[Any], Any]) -> bool:
+        """False if the items must be drawn one by one instead."""
+        if self._is_started or self._search is None:
+            return False
+        self._lazily, self._is_started = iter(()), True
+        self._search(body)
+        return True
 
     def __iter__(self) -> Comprehension:
         return self
@@ -262,4 +275,15 @@ class Expressions(Objects):
         def whole() -> list[Any]:
             return self._collected(node, first, frame, lambda inner: self.evaluate(node.elt, inner))
 
-        return self.journal.born(Comprehension(level(0), whole))
+        def search(body: Callable[[Any], Any]) -> None:
+            def turn(item: Any) -> Any:
+                self.assign(outer.target, item, inner)
+                return not all(self.condition(test, inner) for test in outer.ifs) or body(
+                    self.evaluate(node.elt, inner)
+                )
+
+            self.for_each(outer, first, turn)
+
+        outer, *others = node.generators
+        is_open = not others and isinstance(self.iterable(first), Run)
+        return self.journal.born(Comprehension(level(0), whole, search if is_open else None))

@@ -18,12 +18,22 @@ from anyshape._compiler.capture.python.expressions import Comprehension
 from anyshape._compiler.capture.python.objects import Counter, has_sizes
 from anyshape._compiler.capture.python.plain_forms import PLAIN_FORMS, as_if_nested
 from anyshape._compiler.capture.symbolic.merging import Variables
-from anyshape._compiler.capture.symbolic.numbers import Int, Number, apply, as_message, is_number, settle, unwrap, wrap
+from anyshape._compiler.capture.symbolic.numbers import (
+    Float,
+    Int,
+    Number,
+    apply,
+    as_message,
+    is_number,
+    settle,
+    unwrap,
+    wrap,
+)
 from anyshape._compiler.capture.symbolic.queries import length_of
 from anyshape._compiler.capture.symbolic.sequences import Run, run_of, span, splice_in, whole
 from anyshape._compiler.capture.symbolic.tensors import Traced
 from anyshape._compiler.lowering import as_cond, as_size
-from anyshape._compiler.sizes import minimum
+from anyshape._compiler.sizes import eq, minimum, select, size
 
 if TYPE_CHECKING:
     from anyshape._compiler.capture.python.interpreter import Interpreter
@@ -33,6 +43,7 @@ Intrinsic: TypeAlias = Callable[..., Any]
 # Each gets the interpreter, the function (or the method's owner) and the arguments. It gives back its table to pass.
 INTRINSICS: dict[int, Intrinsic] = {}
 METHODS: dict[str, Intrinsic] = {}
+_LARGEST_FACTORED = 4096
 
 
 def _replaces(*functions: Any) -> Callable[[Intrinsic], Intrinsic]:
@@ -132,6 +143,17 @@ def _isqrt(py: Interpreter, function: Any, value: Any) -> Any:
     return apply(py.trace, "int", apply(py.trace, "sqrt", value)) if isinstance(value, Number) else INTRINSICS
 
 
+@_replaces(math.gcd)
+def _gcd(py: Interpreter, function: Any, *args: Any) -> Any:
+    fixed = math.gcd(*(arg for arg in args if not isinstance(arg, Number)))
+    if not 0 < fixed <= _LARGEST_FACTORED or not has_sizes(args) or any(isinstance(arg, Float) for arg in args):
+        return INTRINSICS
+    sizes, result = [as_size(arg.expr) for arg in args if isinstance(arg, Number)], size(1)
+    for divisor in (divisor for divisor in range(2, fixed + 1) if fixed % divisor == 0):
+        result = select(eq(sum(x % divisor for x in sizes), 0), divisor, result)
+    return wrap(py.trace, result)
+
+
 @_replaces(math.isnan, math.isinf, math.isfinite)
 def _classify(py: Interpreter, function: Any, value: Any) -> Any:
     x = _as_number(value)
@@ -198,6 +220,18 @@ def _any(py: Interpreter, function: Any, items: Any) -> Any:
     combine = operator.or_ if stops_on else operator.and_
     if isinstance(items, Run):
         return _folded(py, function, items, not stops_on, lambda total, item: combine(total, py.truth(item)))
+    held = py.journal.born(Variables(total=not stops_on))
+
+    def goes_on(item: Any) -> Any:
+        flag = py.truth(item)
+        py.journal.touch(held)
+        held["total"] = flag
+        return py.negated(flag) if stops_on else flag
+
+    if isinstance(items, Comprehension):
+        py.journal.spend(items)
+        if items.search(goes_on):
+            return held.read(py.trace, "total")
     total = not stops_on
     for item in py.iterate(items):
         if (total := combine(total, py.truth(item))) is stops_on:

@@ -36,7 +36,7 @@ from anyshape._compiler.capture.symbolic.trace import MOST_CASES
 from anyshape._compiler.capture.symbolic.trees import mapped
 from anyshape._compiler.lowering import as_size
 from anyshape._compiler.recipes import wrap_position
-from anyshape._compiler.sizes import size
+from anyshape._compiler.sizes import maximum, size
 
 _BINARY: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Div: "truediv", ast.Mod: "mod",
@@ -180,10 +180,12 @@ class Objects:
 
     def binary(self, op: ast.operator, left: Any, right: Any, *, in_place: bool = False) -> Any:
         name = _BINARY[type(op)]
-        if type(left) is list or type(right) is list:
-            if name != "add" and (splice := splice_in(left) or splice_in(right)):
-                raise splice.unroll()
-        elif isinstance(left, str) and name == "mod" and has_sizes(right):
+        if name != "add" and (splice := splice_in(left) or splice_in(right)):
+            raise splice.unroll()
+        for items, times in ((left, right), (right, left)) if name == "mul" and not in_place else ():
+            if type(items) in (list, tuple) and items and isinstance(times, Int):
+                return self._repeated(items, times)
+        if isinstance(left, str) and name == "mod" and has_sizes(right):
             return f"{left} % {right}"
         for method_name in [f"__i{name}__"] * in_place + [f"__{name}__"]:
             method = None if isinstance(left, Traced | Number | int) else self.special(left, method_name)
@@ -195,6 +197,13 @@ class Objects:
             left = torch.from_numpy(left)
         result = self.guarded(getattr(operator, f"__{'i' * in_place}{name}__"), left, right)
         return self.journal.born(result) if type(result) in (list, dict, set) and result is not left else result
+
+    def _repeated(self, items: Sequence[Any], times: Int) -> Any:
+        if type(items) is tuple and 0 < len(self.trace.cases(as_size(times.expr))) <= MOST_CASES:
+            return items * times.pin()  # a real tuple serves more uses than a run
+        held, length = tuple(items), len(items) * maximum(as_size(times.expr), 0)
+        run = Run(self.trace, length, lambda index: self.item(held, index % len(held)), type(items))
+        return self.collect(run) if type(items) is list else run
 
     def guarded(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Runs native code, which may swallow a signal or turn it into an error of its own."""

@@ -61,6 +61,7 @@ class RolledLoop:
         self._is_counted = count is not None and self._b.known(going | eq(count, 0)) is True
         self._is_counted &= (site, Splice) not in ops.trace.loop_styles
         self._origins: list[Traced] = []
+        self._repeats = False
         self._older_symbols = len(self._b.made)
 
     def compile(self) -> None:
@@ -122,6 +123,8 @@ class RolledLoop:
         for key, appended in self._appended.items():
             trace.journal.touch(appended.container)
             splice = appended.splice(self._site, lists[key], make) if lists[key] else Splice(trace, self._site)
+            for stack in splice.stacks:
+                stack.view_of.storage.repeats = self._repeats
             appended.container.append(splice)
         return lists
 
@@ -148,6 +151,7 @@ class RolledLoop:
             is_regular &= going.proved and all(x.layout.axis is None for x in self._appended.values())
             is_settled = not any(learned) and (is_regular or not self._is_counted)
             after = self._next_values(changes, lists, tails) if is_settled else []
+            self._repeats = self._may_repeat([item for tail in tails.values() for item in tail], mark.time)
         trace.go_back(start, trace.log)
         dims = (pair for old, new in zip(now, after) for pair in zip(old.shape, new.shape))
         if self._is_counted and not (is_regular and all(self._b.known(eq(*pair)) for pair in dims)):
@@ -155,6 +159,12 @@ class RolledLoop:
         if not is_settled:
             raise _Again
         return going, after
+
+    def _may_repeat(self, items: list[Any], since: int) -> bool:
+        """Whether the items of a turn may share memory with each other, or with those of another turn."""
+        own = [self._ops.lift(x).view_of.storage for item in items for x in tensors_in(item)]
+        storages = [other for storage in own for other in (storage, *storage.sources)]
+        return len(set(storages)) < len(storages) or any(self._trace.journal.birth(x.cell) <= since for x in storages)
 
     def _learn(self, container: Any, before: Contents, after: Contents) -> bool:
         """Notes what a turn did to one container. True if that is news."""

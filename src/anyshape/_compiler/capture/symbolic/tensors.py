@@ -24,6 +24,7 @@ class Storage:
 
     That of a `real` tensor has no value until it is written to. One that two branches left behind may be the memory of
     any of its `sources`. Writing to one of them then makes the others stale, and reading a stale one undoes the join.
+    So does writing to one that `repeats`: several of its rows may stand for the same tensor.
     """
 
     def __init__(self, trace: Trace, value: Tensor | None, real: torch.Tensor | None = None) -> None:
@@ -31,6 +32,7 @@ class Storage:
         self.cell = Cell(value=value, stale=None, owner=self)
         self.sources: frozenset[Storage] = frozenset()
         self.fork: Fork | Retrace | None = None
+        self.repeats = False
         self.is_part = real is not None and is_part(real)
         if real is None:
             trace.journal.born(self.cell)
@@ -58,6 +60,8 @@ class Storage:
         return value
 
     def write(self, value: Tensor) -> None:
+        if self.repeats and self.fork is not None:
+            raise self.trace.send(self.fork)
         self._set("value", value)
         for source in self.sources:
             source._set("stale", self.fork)
