@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +16,7 @@ from anyshape._compiler.graph import DType
 from anyshape._compiler.sizes import REAL_FUNCTIONS, Atom, Cond, Expr, Interpreter, Real, Size, Symbol
 
 _WORD = 2**63
+_MOST_FLAT_TERMS = 3
 _COMPARISONS = {"lt": "{} < {}", "le": "{} <= {}", "eq": "{} == {}", "ne": "{} != {}"}
 _COMPARISONS |= {"not_lt": "!({} < {})", "not_le": "!({} <= {})"}
 
@@ -71,6 +74,23 @@ class Sizes(Interpreter):
             writer.known[expr] = value
         return writer.known[expr]
 
+    def visit(self, expr: Expr | Atom | Symbol) -> Any:
+        """A long polynomial is nested by Horner's rule. It is mostly a product of sums, so the parts then repeat."""
+        if not isinstance(expr, Size) or len(expr.terms) <= _MOST_FLAT_TERMS:
+            return super().visit(expr)
+        coefficients = [coefficient for _, coefficient in expr.terms]
+        content = math.gcd(*coefficients) * (1 if coefficients[0] > 0 else -1)
+        if content != 1:
+            primitive = Size({monomial: coefficient // content for monomial, coefficient in expr.terms})
+            return self._multiply(_constant(content), self(primitive))
+        counts = Counter(factor for monomial, _ in expr.terms for factor in dict.fromkeys(monomial))
+        [(factor, count)] = counts.most_common(1)
+        if count == 1:
+            return super().visit(expr)
+        slope, rest = expr.split(factor)
+        product = self._multiply(self(factor), self(slope))
+        return product if rest == 0 else _add(product, self(rest))
+
     def _variable(self, symbol: Symbol) -> _Integer | str:
         if symbol.real:
             return self.name(symbol)
@@ -105,7 +125,7 @@ class Sizes(Interpreter):
         return {
             "int": _constant,
             "float": lambda value: literal(value, DType.f64),
-            "add": lambda a, b: _arithmetic(a, "+", b, a.magnitude + b.magnitude),
+            "add": _add,
             "mul": self._multiply,
             "floordiv": self._floor_divide,
             "min": partial(either, "ASH_LESSER({}, {})"),
@@ -129,6 +149,10 @@ def _constant(value: int) -> _Integer:
         return _Integer(literal(value, DType.i64), abs(value))
     high, low = divmod(max(min(value, 2**120), -(2**120)), 2**62)
     return _Integer(f"((ash_wide){high} * {2**62} + {low})", abs(value) + 1)
+
+
+def _add(a: _Integer, b: _Integer) -> _Integer:
+    return _arithmetic(a, "+", b, a.magnitude + b.magnitude)
 
 
 def _arithmetic(a: _Integer, operator: str, b: _Integer, magnitude: int) -> _Integer:
