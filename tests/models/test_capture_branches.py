@@ -397,3 +397,11 @@ def test_paths_that_no_sample_reaches_are_reported():
         return x * 2 if x.sum() == 12345 else x
 
     assert "was not reached" in traced(model, (torch.randn(2, 3),), ["n 3"]).report["unverified"][0]
+
+
+def test_branch_on_a_size_that_went_through_float32_tensors():
+    def model(x):
+        extra = ((len(x) - torch.tensor(3)) / torch.tensor(4) + 1).ceil().long() * 4 - len(x)
+        return nn.functional.pad(x, (0, 0, 0, max(torch.tensor(2), extra)))
+
+    check(model, rows(5, 1, 2, 3, 4, 9, 70), ["n 3"])

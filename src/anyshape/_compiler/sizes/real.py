@@ -37,7 +37,7 @@ REAL_FUNCTIONS: dict[str, Callable[..., float]] = {
     "ceil": np.ceil,
     "trunc": np.trunc,
     "round": np.rint,
-    "single": lambda a: float(np.float32(a)),
+    "single": lambda a: np.float32(a).astype(np.float64),
 }
 
 

@@ -161,6 +161,20 @@ def multi_margin_loss(
     return _reduced(losses.mean(1).reshape(*target.shape), reduction)
 
 
+@lowers("multilabel_margin_loss")
+def multilabel_margin_loss(cx: Context, input: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+    """A row's labels end at its first -1."""
+    target = target.like(cx.b.conform(target.value, input.shape, "the target"))
+    rows, classes = (1, 1, *input.shape)[-2:]
+    scores, shifted = input.reshape(rows, 1, classes), checked(target + 1, classes + 1, what="class + 1")
+    listed = shifted.reshape(rows, classes, 1).eq(0).to(torch.int64).scan("add", 1).eq(0)
+    labels = listed.choose(shifted.reshape(rows, classes, 1) - 1, 0)
+    is_label = (listed & labels.eq(cx.iota(classes))).to(torch.int64).sum(1).reshape(rows, 1, classes) > 0
+    shortfall = (1 - scores.reshape(rows, classes, 1).gather_along(1, labels) + scores).clamp(0)
+    losses = (listed & ~is_label).choose(shortfall, 0).sum(1, 2) / classes
+    return _reduced(losses.reshape(*input.shape[:-1]), reduction)
+
+
 def _labels(
     cx: Context, scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
 ) -> tuple[int, Tensor, Tensor, Tensor]:
