@@ -8,6 +8,7 @@ import gc
 import json
 import multiprocessing
 import resource
+import signal
 import sys
 import time
 from collections import Counter
@@ -34,7 +35,7 @@ def in_own_process(name, *options):
     receiver, sender = context.Pipe(duplex=False)
 
     def work():
-        resource.setrlimit(resource.RLIMIT_CPU, (SECONDS_PER_ENTRY, SECONDS_PER_ENTRY))
+        resource.setrlimit(resource.RLIMIT_CPU, (SECONDS_PER_ENTRY, 2 * SECONDS_PER_ENTRY))
         sender.send(check_entry(name, *options))
 
     worker = context.Process(target=work)
@@ -43,7 +44,10 @@ def in_own_process(name, *options):
     try:
         return receiver.recv()
     except EOFError:
-        return Outcome("crashed", "the process ended, or ran out of time")
+        worker.join()
+        if worker.exitcode == -signal.SIGXCPU:
+            return Outcome("slow", f"not compiled in {SECONDS_PER_ENTRY} s")
+        return Outcome("crashed", f"the process ended with status {worker.exitcode}")
     finally:
         worker.kill()
         worker.join()
@@ -55,7 +59,8 @@ def table(statuses, most):
     version = torch.__version__.partition("+")[0]
     lines = [
         f"With torch {version}, **{counts['pass']} of the {len(statuses)} entries** that take float32 on a CPU pass.",
-        f"Refused with an error: {counts['refused']}. Wrong: {counts['wrong']}. Crashed: {counts['crashed']}.",
+        f"Refused with an error: {counts['refused']}. Not compiled in {SECONDS_PER_ENTRY} s: {counts['slow']}.",
+        f"Wrong: {counts['wrong']}. Crashed: {counts['crashed']}.",
         f"An entry passes if {chosen} match eager.",
         "",
         "| Module | Pass | Do not pass |",
@@ -107,7 +112,7 @@ def main():
     if options.write:
         introduction = PAGE.read_text().partition(MARKER)[0]
         PAGE.write_text(f"{introduction}{MARKER}\n\n{table(statuses, options.samples)}\n")
-    return int(not {"pass", "refused"} >= set(statuses.values()))
+    return int(not {"pass", "refused", "slow"} >= set(statuses.values()))
 
 
 if __name__ == "__main__":

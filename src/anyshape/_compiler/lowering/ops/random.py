@@ -224,6 +224,11 @@ def native_dropout(cx: Context, input: Tensor, p: float, train: bool | None) -> 
     return _rescaled(input, kept, p), kept
 
 
+@lowers("native_dropout_backward")
+def native_dropout_backward(cx: Context, grad_output: Tensor, mask: Tensor, scale: float) -> Tensor:
+    return grad_output * mask * scale
+
+
 def _alpha_dropout(name: str, varying: int | None) -> None:
     @lowers(name, _shares_if_idle)
     def lowering(cx: Context, input: Tensor, p: float, train: bool) -> Tensor:
