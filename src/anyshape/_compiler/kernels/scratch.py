@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from anyshape._compiler.kernels.filters import ConvolutionForm, PackedFilter
 from anyshape._compiler.kernels.packing import PANEL, Format
 from anyshape._compiler.kernels.winograd import Algorithm
-from anyshape._compiler.sizes import Size, SizeLike, ceil_div, minimum, product, size
+from anyshape._compiler.sizes import Size, SizeLike, ceil_div, minimum, product
 
 _FLOAT = 4
 _BLOCK_ROWS, _BLOCK_COLUMNS, _COPIED_DEPTH, _COLUMN_UNIT = 144, 256, 256, 32  # internal.h, matmul.c
-_LONGEST_CHAIN = 4096  # matmul.c
 _DEPTHWISE_PIXELS, _DEPTHWISE_CHANNELS = 32, 128  # depthwise.c
 _SHARED_TILES, _OWN_TILES, _TILE_COLUMNS = 72, 24, 64  # winograd.c
 _MOST_CACHED_WEIGHTS = 1 << 20  # winograd.c
@@ -21,7 +20,6 @@ _KEY_BLOCK, _TASK_ROWS, _SCORE_ROWS = 128, 336, 24  # attention.c
 
 def matmul_scratch(rows: SizeLike, columns: SizeLike, depth: SizeLike, format: Format, threads: SizeLike) -> Size:
     floats = minimum(rows, _BLOCK_ROWS) * minimum(_padded(columns), _BLOCK_COLUMNS)
-    floats *= 1 + minimum(size(depth) // (_LONGEST_CHAIN + 1), 1)
     if format is Format.STRIDED:
         floats += minimum(_padded(depth), _COPIED_DEPTH) * _COLUMN_UNIT
     if format is Format.I7_QUADS:

@@ -9,6 +9,7 @@ enum {
   PANEL_VECTORS = ASH_PANEL / LANES,
   PANEL_ROW_BYTES = ASH_PANEL * sizeof(float),
   WIDEST_TILE = 4, /* panels */
+  CHAIN = 128,     /* terms that a sum of floats takes in a row. This decides how it is rounded. */
   /* scratch.py repeats these two. The second is the depth of a block when either side is copied first. */
   BLOCK_ROWS = 144,
   COPIED_DEPTH = 256,
@@ -91,8 +92,8 @@ ASH_INLINE int64_t panel_bytes(int64_t format, int64_t depth) {
   return divide_up(depth, ASH_SCALE_GROUP) * (PANEL_ROW_BYTES + ASH_SCALE_GROUP * ASH_PANEL);
 }
 
-/* c[rows, panels * ASH_PANEL] = a[rows, depth] . b, or += with `accumulate`. Every sum is one chain in order of k,
- * whatever the other sizes are. */
+/* c[rows, panels * ASH_PANEL] = a[rows, depth] . b, or += with `accumulate`. Each CHAIN steps of k are summed on
+ * their own and then added to c, so a product may be cut at any multiple of that with no change of bits. */
 typedef struct block_product {
   const float *a;
   int64_t a_stride;

@@ -1,11 +1,10 @@
 /* Cuts a product into blocks that fit the cache, and shares them among threads. */
 #include "internal.h"
 
-/* scratch.py repeats the first three. */
+/* scratch.py repeats the first two. */
 enum {
   BLOCK_COLUMNS = 256,
   COLUMN_UNIT = 32,
-  LONGEST_CHAIN = 4096,  /* a longer sum of floats is made in parts, which keeps its error from growing */
   CACHED_FLOATS = 36864, /* of either side, in L2 */
   SHORT_BLOCK_ROWS = 48,
 };
@@ -17,7 +16,7 @@ typedef struct plan {
   int64_t depth, a_unit; /* the exact formats count pairs or quads */
   int64_t copies_rows;
   int64_t skips_zeros, column_unit;
-  int64_t row_blocks, column_blocks, chain_depth, block_depth;
+  int64_t row_blocks, column_blocks, block_depth;
   int64_t b_panel_bytes;
   int64_t sums_floats, gathered_floats, thread_floats;
 } plan;
@@ -69,16 +68,13 @@ typedef struct block {
   block_product whole;
 } block;
 
-/* Sets the sums to the products of one range of the depth. */
-static void multiply_chain(const plan *p, const block *at, span chain, float *sums) {
+static void multiply_through_depth(const plan *p, const block *at) {
   const ash_matmul_args *args = p->args;
   const ash_matrix *b = &args->b;
   block_product part = at->whole;
-  part.c = sums;
-  for (int64_t done = 0; done == 0 || done < chain.length; done += p->block_depth) {
-    const int64_t k = chain.start + done;
-    part.depth = min(p->block_depth, chain.length - done);
-    part.accumulate = done > 0;
+  for (int64_t k = 0; k == 0 || k < p->depth; k += p->block_depth) {
+    part.depth = min(p->block_depth, p->depth - k);
+    part.accumulate = k > 0;
     part.b = at->whole.b + panel_bytes(p->format, k);
     part.next_b = k + part.depth < p->depth ? part.b + panel_bytes(p->format, part.depth) : at->whole.next_b;
     if (p->gather) {
@@ -133,17 +129,12 @@ static void multiply_task(const void *context, int64_t task, int32_t thread) {
   const plan *p = context;
   const ash_matmul_args *args = p->args;
   block at = place_block(p, task);
-  const int64_t floats = at.rows.length * at.whole.c_stride;
-  float *sums = at.whole.c = (float *)args->scratch + thread * p->thread_floats, *further = sums + floats;
+  float *sums = at.whole.c = (float *)args->scratch + thread * p->thread_floats;
   at.copies = sums + p->sums_floats;
   if (p->format == ASH_I7_QUADS) {
     ash_multiply_quads(&at.whole, (const int16_t *)args->a + at.a_offset, args->a_stride, args->depth, at.copies);
   } else {
-    multiply_chain(p, &at, (span){0, p->chain_depth}, sums);
-  }
-  for (int64_t k = p->chain_depth; k < p->depth; k += p->chain_depth) {
-    multiply_chain(p, &at, (span){k, min(p->chain_depth, p->depth - k)}, further);
-    for (int64_t i = 0; i < floats; i += LANES) vec_store(sums + i, vec_load(sums + i) + vec_load(further + i));
+    multiply_through_depth(p, &at);
   }
   args->epilogue(args->context, sums, at.whole.c_stride, at.batch, at.rows.start, at.rows.length, at.columns.start,
                  at.columns.length);
@@ -186,9 +177,7 @@ void ash_gathered_matmul(ash_call *call, const ash_matmul_args *args, row_gather
   p.column_unit = p.skips_zeros ? max(SKIPPING_COLUMNS, COLUMN_UNIT) : COLUMN_UNIT;
 
   const int64_t copied_depth = min(round_up(p.depth, ASH_PANEL), COPIED_DEPTH);
-  p.chain_depth = p.a_unit > 1 ? p.depth : min(p.depth, LONGEST_CHAIN);
   p.sums_floats = min(rows, BLOCK_ROWS) * min(round_up(columns, ASH_PANEL), BLOCK_COLUMNS);
-  if (p.chain_depth < p.depth) p.sums_floats *= 2;
   p.gathered_floats = p.copies_rows ? min(rows, BLOCK_ROWS) * copied_depth : 0;
   p.thread_floats = p.sums_floats + p.gathered_floats + (strided ? copied_depth * COLUMN_UNIT : 0);
 
@@ -202,8 +191,8 @@ void ash_gathered_matmul(ash_call *call, const ash_matmul_args *args, row_gather
   if (threads > 1) split_for_threads(&p, batches, threads);
 
   const int64_t deepest = gather || strided ? COPIED_DEPTH : CACHED_FLOATS / divide_up(rows, p.row_blocks);
-  const int64_t depth = max(p.chain_depth, 1);
-  p.block_depth = round_up(divide_up(depth, divide_up(depth, deepest)), ASH_SCALE_GROUP);
+  const int64_t depth = max(p.depth, 1);
+  p.block_depth = round_up(divide_up(depth, divide_up(depth, deepest)), CHAIN);
   run_tasks(call, threads, multiply_task, &p, batches * p.row_blocks * p.column_blocks);
 }
 

@@ -1,32 +1,32 @@
 /* Products that run faster on a rearranged copy of their left-hand side. */
 #include "internal.h"
 
-enum { SQUARE = 4 * ASH_PANEL };
+enum { EXCHANGED_ROWS = 4 * ASH_PANEL };
 
 /* Exchanges the two sides, so that rows lie along the lanes. */
 void ash_multiply_narrow(const block_product *p, int64_t columns) {
-  _Alignas(ASH_ALIGNMENT) float panels[SQUARE * SQUARE], weights[MOST_NARROW_COLUMNS * SQUARE];
+  _Alignas(ASH_ALIGNMENT) float panels[CHAIN * EXCHANGED_ROWS], weights[MOST_NARROW_COLUMNS * CHAIN];
   _Alignas(ASH_ALIGNMENT) float sums[MOST_NARROW_COLUMNS][BLOCK_ROWS] = {0};
   for (int64_t j = 0; j < columns && p->accumulate; j++) {
     for (int64_t i = 0; i < p->rows; i++) sums[j][i] = p->c[i * p->c_stride + j];
   }
   block_product part = {
       .a = weights,
-      .a_stride = SQUARE,
+      .a_stride = CHAIN,
       .b = (const char *)panels,
       .format = ASH_F32,
       .c_stride = BLOCK_ROWS,
       .rows = columns,
       .accumulate = 1,
   };
-  for (int64_t k = 0; k < p->depth; k += SQUARE) {
-    part.depth = min(SQUARE, p->depth - k);
+  for (int64_t k = 0; k < p->depth; k += CHAIN) {
+    part.depth = min(CHAIN, p->depth - k);
     part.b_panel_bytes = part.depth * PANEL_ROW_BYTES;
     for (int64_t j = 0; j < columns; j++) {
-      for (int64_t i = 0; i < part.depth; i++) weights[j * SQUARE + i] = ((const float *)p->b)[(k + i) * ASH_PANEL + j];
+      for (int64_t i = 0; i < part.depth; i++) weights[j * CHAIN + i] = ((const float *)p->b)[(k + i) * ASH_PANEL + j];
     }
-    for (int64_t row = 0; row < p->rows; row += SQUARE) {
-      const int64_t rows = min(SQUARE, p->rows - row);
+    for (int64_t row = 0; row < p->rows; row += EXCHANGED_ROWS) {
+      const int64_t rows = min(EXCHANGED_ROWS, p->rows - row);
       ash_pack_panels(panels, p->a + row * p->a_stride + k, part.depth, rows, 1, p->a_stride);
       part.c = &sums[0][row];
       part.panels = divide_up(rows, ASH_PANEL);

@@ -9,7 +9,7 @@ enum {
   PATCH_PANELS = SKIPPING_COLUMNS / ASH_PANEL,
   PATCH_VECTORS = SKIPPING_COLUMNS / LANES,
   GROUP_ROWS = ACCUMULATORS / PATCH_VECTORS,
-  PATCH_DEPTH = LANES == 16 ? 64 : 128, /* a patch of the weights stays in L1 while all groups pass over it */
+  PATCH_DEPTH = CHAIN, /* a patch of the weights stays in L1 while all groups pass over it */
   STACKED_PATCHES = 512 / PATCH_DEPTH,
   SAMPLES = 6,
   SAMPLE_DEPTH = 64,
@@ -79,13 +79,6 @@ ASH_INLINE void multiply_group(const block_product *p, const float *a, const nee
     panels[panel] = b + panel * p->b_panel_bytes;
     KEEP_IN_REGISTER(panels[panel]);
   }
-  if (accumulate) {
-    ASH_UNROLL for (int i = 0; i < GROUP_ROWS; i++) {
-      ASH_UNROLL for (int j = 0; j < PATCH_VECTORS; j++) {
-        sums[i][j] = vec_load(c + min(i, rows - 1) * p->c_stride + j * LANES);
-      }
-    }
-  }
   NO_UNROLL for (const uint8_t *entry = list->k, *end = entry + list->count; entry < end; entry++) {
     const int64_t k = *entry;
     vec x[GROUP_ROWS], weights[PATCH_VECTORS];
@@ -102,7 +95,13 @@ ASH_INLINE void multiply_group(const block_product *p, const float *a, const nee
   const int64_t c_stride = p->c_stride;
   ASH_UNROLL for (int i = 0; i < GROUP_ROWS; i++) {
     ASH_UNROLL for (int j = 0; j < PATCH_VECTORS; j++) {
-      vec_store(c + min(i, rows - 1) * c_stride + j * LANES, without_negative_zero(sums[i][j]));
+      const float *before = c + min(i, rows - 1) * c_stride + j * LANES;
+      sums[i][j] = accumulate ? vec_load(before) + sums[i][j] : without_negative_zero(sums[i][j]);
+    }
+  }
+  ASH_UNROLL for (int i = 0; i < GROUP_ROWS; i++) {
+    ASH_UNROLL for (int j = 0; j < PATCH_VECTORS; j++) {
+      vec_store(c + min(i, rows - 1) * c_stride + j * LANES, sums[i][j]);
     }
   }
 }

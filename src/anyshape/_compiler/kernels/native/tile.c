@@ -5,7 +5,7 @@ enum {
   STEPS = 4,
   /* With more rows than these, weights that take work to read are widened once, into L1. */
   MOST_DECODING_ROWS = 3,
-  WIDENED_ROWS = LANES == 16 ? 512 : 320, /* summed over the panels of a tile */
+  WIDENED_ROWS = LANES == 16 ? 4 * CHAIN : 3 * CHAIN, /* summed over the panels of a tile */
 };
 
 typedef struct tile {
@@ -86,39 +86,50 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
   };
   if (format == ASH_CODED_BF16) at.codes = vec_load_table(p->codes);
 
-  tile_sums sums;
-  ASH_UNROLL for (int i = 0; i < rows; i++) { ASH_UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = (vec){0}; }
-  if (p->accumulate) {
-    ASH_UNROLL for (int i = 0; i < rows; i++) {
-      ASH_UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = vec_load(c + i * c_stride + j * LANES);
-    }
-  }
-
-  for (int64_t left = depth; left > 0; left -= scaled ? ASH_SCALE_GROUP : depth) {
-    int64_t count = scaled ? min(left, ASH_SCALE_GROUP) : depth;
-    at.scales = at.b;
-    if (scaled) at.b += PANEL_ROW_BYTES;
-    NO_UNROLL for (; count >= STEPS; count -= STEPS, prefetch += prefetch_step) {
-      ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
-        __builtin_prefetch(prefetch + panel * prefetch_panel_bytes);
-      }
-      if (__builtin_expect(prefetch_step > CACHE_LINE, rows < 4)) {
-        ASH_UNROLL for (int line = 1; line < lines; line++) {
-          ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
-            __builtin_prefetch(prefetch + panel * prefetch_panel_bytes + line * CACHE_LINE);
+  int64_t left = depth, accumulate = p->accumulate;
+  NO_UNROLL do {
+    tile_sums sums;
+    ASH_UNROLL for (int i = 0; i < rows; i++) { ASH_UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = (vec){0}; }
+    const int64_t after_chain = exact ? 0 : max(left - CHAIN, 0);
+    NO_UNROLL do {
+      int64_t count = scaled ? min(left, ASH_SCALE_GROUP) : left - after_chain;
+      left -= count;
+      at.scales = at.b;
+      if (scaled) at.b += PANEL_ROW_BYTES;
+      NO_UNROLL for (; count >= STEPS; count -= STEPS, prefetch += prefetch_step) {
+        ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
+          __builtin_prefetch(prefetch + panel * prefetch_panel_bytes);
+        }
+        if (__builtin_expect(prefetch_step > CACHE_LINE, rows < 4)) {
+          ASH_UNROLL for (int line = 1; line < lines; line++) {
+            ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
+              __builtin_prefetch(prefetch + panel * prefetch_panel_bytes + line * CACHE_LINE);
+            }
           }
         }
+        advance(sums, &at, STEPS, format, rows, panels);
       }
-      advance(sums, &at, STEPS, format, rows, panels);
-    }
-    NO_UNROLL for (; count > 0; count -= fewest_steps) advance(sums, &at, fewest_steps, format, rows, panels);
-  }
+      NO_UNROLL for (; count > 0; count -= fewest_steps) advance(sums, &at, fewest_steps, format, rows, panels);
+    } while (scaled && left > after_chain);
 
-  ASH_UNROLL for (int i = 0; i < rows; i++) {
-    ASH_UNROLL for (int j = 0; j < vectors; j++) {
-      vec_store(c + i * c_stride + j * LANES, exact ? sums[i][j] : without_negative_zero(sums[i][j]));
+    float *row = c;
+    KEEP_IN_REGISTER(row);
+    if (accumulate) {
+      ASH_UNROLL for (int i = 0; i < rows; i++, row += c_stride) {
+        ASH_UNROLL for (int j = 0; j < vectors; j++) {
+          const vec before = vec_load(row + j * LANES);
+          vec_store(row + j * LANES, exact ? (vec)((vec_u32)before + (vec_u32)sums[i][j]) : before + sums[i][j]);
+        }
+      }
+    } else {
+      ASH_UNROLL for (int i = 0; i < rows; i++, row += c_stride) {
+        ASH_UNROLL for (int j = 0; j < vectors; j++) {
+          vec_store(row + j * LANES, exact ? sums[i][j] : without_negative_zero(sums[i][j]));
+        }
+      }
     }
-  }
+    accumulate = 1;
+  } while (left > 0);
 }
 
 #define FITS(rows, panels) ((rows) <= TILE_ROWS && (rows) * (panels) * PANEL_VECTORS <= ACCUMULATORS)
@@ -171,8 +182,8 @@ ASH_INLINE void pass_over_panels(tile *t, const tiling *rows, int64_t panels, in
 static __attribute__((noinline)) void widen_and_pass(const tile *whole, const tiling *rows, int64_t panels) {
   _Alignas(ASH_ALIGNMENT) float wide[WIDENED_ROWS * ASH_PANEL];
   const block_product *p = &whole->part;
-  const int64_t deepest = WIDENED_ROWS / panels / ASH_SCALE_GROUP * ASH_SCALE_GROUP;
-  const int64_t step = round_up(divide_up(p->depth, divide_up(p->depth, deepest)), ASH_SCALE_GROUP);
+  const int64_t deepest = WIDENED_ROWS / panels / CHAIN * CHAIN;
+  const int64_t step = round_up(divide_up(p->depth, divide_up(p->depth, deepest)), CHAIN);
   for (int64_t k = 0; k < p->depth; k += step) {
     const int64_t depth = min(step, p->depth - k), done_bytes = panel_bytes(p->format, k);
     for (int64_t panel = 0; panel < panels; panel++) {
