@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from anyshape._compiler.sizes.terms import Atom, Symbol, Term
+from anyshape._compiler.sizes.witnesses import is_ever_negative
 
 if TYPE_CHECKING:
     from anyshape._compiler.sizes.size import Size
@@ -27,6 +28,12 @@ _CACHE = 1 << 17
 
 def upper_bound(size: Size) -> Bound:
     return -lower_bound(-size)
+
+
+@lru_cache(maxsize=_CACHE)
+def never_negative(size: Size) -> bool:
+    """Whether that is proved."""
+    return (size.depth == 0 or not is_ever_negative(size)) and lower_bound(size) >= 0
 
 
 @lru_cache(maxsize=_CACHE)
@@ -84,9 +91,9 @@ def _corner_bound(size: Size) -> Bound:
 
 def _at_worst_end(slope: Size, rest: Size, factor: Atom | Symbol) -> Bound | None:
     low, high = _factor_interval(factor)
-    if isinstance(low, int) and lower_bound(slope) >= 0:
+    if isinstance(low, int) and never_negative(slope):
         return lower_bound(slope * low + rest)
-    if isinstance(high, int) and upper_bound(slope) <= 0:
+    if isinstance(high, int) and never_negative(-slope):
         return lower_bound(slope * high + rest)
     return None
 
@@ -97,13 +104,13 @@ def _eliminate(size: Size, factor: Atom | Symbol) -> Bound:
     best = -math.inf if at_end is None else at_end
     if isinstance(factor, Symbol):
         assert factor.limit is not None
-        return max(best, lower_bound(slope * factor.limit + rest)) if upper_bound(slope) <= 0 else best
+        return max(best, lower_bound(slope * factor.limit + rest)) if never_negative(-slope) else best
     if factor.op == "floordiv":
         return max(best, _through_quotient(slope, rest, *factor.args))
     if factor.op == "to_int":
         return best
     cases = [lower_bound(slope * case + rest) for case in factor.args[-2:]]
-    above_both = (factor.op == "max" and lower_bound(slope) >= 0) or (factor.op == "min" and upper_bound(slope) <= 0)
+    above_both = (factor.op == "max" and never_negative(slope)) or (factor.op == "min" and never_negative(-slope))
     return max(best, max(cases) if above_both else min(cases))
 
 
@@ -111,9 +118,9 @@ def _through_quotient(slope: Size, rest: Size, numerator: Size, divisor: Size) -
     """Bounds `slope * q + rest` from `divisor * q = numerator - r`, where `0 <= r < divisor`."""
     if lower_bound(divisor) < 0:
         return -math.inf
-    if upper_bound(slope) <= 0:
+    if never_negative(-slope):
         worst = numerator
-    elif lower_bound(slope) >= 0:
+    elif never_negative(slope):
         worst = numerator - divisor + 1
     else:
         return -math.inf
@@ -123,7 +130,7 @@ def _through_quotient(slope: Size, rest: Size, numerator: Size, divisor: Size) -
     if divisor.constant is not None:
         return -_floor_div(-lower_bound(scaled), divisor.constant)
     # An integer whose product with the divisor exceeds -divisor is not negative.
-    return 0 if lower_bound(scaled + divisor - 1) >= 0 else -math.inf
+    return 0 if never_negative(scaled + divisor - 1) else -math.inf
 
 
 @lru_cache(maxsize=_CACHE)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from anyshape._compiler.sizes.bounds import lower_bound
+from anyshape._compiler.sizes.bounds import never_negative
 from anyshape._compiler.sizes.condition import FALSE, TRUE, Cond
 from anyshape._compiler.sizes.interpret import ON_EXPRESSIONS, E, Expr, Interpreter, Substitution
 from anyshape._compiler.sizes.real import real
@@ -48,7 +48,7 @@ class Facts:
         if self._narrowed(cond).proved:
             return True
         if cond.op == "nonnegative":
-            return any(lower_bound(cond.args[0] - slack) >= 0 for known in related for slack in _slacks(known))
+            return any(never_negative(cond.args[0] - slack) for known in related for slack in _slacks(known))
         if cond.op == "nonzero":
             return self.prove(cond.args[0] > 0) or self.prove(cond.args[0] < 0)
         return cond.op == "zero" and self.prove(cond.args[0] >= 0) and self.prove(cond.args[0] <= 0)
@@ -80,7 +80,7 @@ def _slacks(cond: Cond) -> list[Size]:
     if cond.op == "zero":
         return [cond.args[0], -cond.args[0]]
     if cond.op == "nonzero":
-        return [side - 1 for side in (cond.args[0], -cond.args[0]) if lower_bound(side) >= 0]
+        return [side - 1 for side in (cond.args[0], -cond.args[0]) if never_negative(side)]
     return []
 
 

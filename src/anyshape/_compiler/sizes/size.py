@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from typing import TypeAlias
 
-from anyshape._compiler.sizes.bounds import lower_bound, upper_bound
+from anyshape._compiler.sizes.bounds import lower_bound, never_negative, upper_bound
 from anyshape._compiler.sizes.condition import FALSE, TRUE, Cond, truth
 from anyshape._compiler.sizes.terms import Atom, Symbol
 from anyshape._compiler.sizes.text import show
@@ -215,7 +215,7 @@ def _floor_div(numerator: Size, divisor: Size) -> Size:
     rest = numerator - whole * divisor
     if len(rest.terms) >= len(numerator.terms):
         whole, rest = size(0), numerator
-    if lower_bound(rest) >= 0 and lower_bound(divisor - rest) >= 1:
+    if never_negative(rest) and lower_bound(divisor - rest) >= 1:
         return whole
     return whole + size(Atom("floordiv", rest, divisor))
 
@@ -247,9 +247,9 @@ def _content(value: Size) -> int:
 
 @lru_cache(maxsize=_CACHE)
 def _nonnegative(value: Size) -> Cond:
-    if lower_bound(value) >= 0:
+    if never_negative(value):
         return TRUE
-    if upper_bound(value) < 0:
+    if never_negative(-value - 1):
         return FALSE
     common = _content(value)
     return Cond("nonnegative", Size({monomial: c // common for monomial, c in value.terms}))
@@ -259,10 +259,10 @@ def _nonnegative(value: Size) -> Cond:
 def _zero(value: Size) -> Cond:
     if value.constant is not None:
         return truth(value.constant == 0)
-    low, high, common = lower_bound(value), upper_bound(value), _content(value)
-    if low > 0 or high < 0 or value.offset % common:
+    common = _content(value)
+    if value.offset % common or never_negative(value - 1) or never_negative(-value - 1):
         return FALSE
-    if low == high:
+    if never_negative(value) and never_negative(-value):
         return TRUE
     common *= 1 if value.terms[0][1] > 0 else -1
     return Cond("zero", Size({monomial: c // common for monomial, c in value.terms}))
@@ -291,9 +291,9 @@ def maximum(first: SizeLike, *others: SizeLike) -> Size:
 
 
 def _extreme(op: str, a: Size, b: Size) -> Size:
-    if lower_bound(a - b) >= 0:
+    if never_negative(a - b):
         return a if op == "max" else b
-    if lower_bound(b - a) >= 0:
+    if never_negative(b - a):
         return b if op == "max" else a
     return size(Atom(op, *sorted([a, b], key=lambda arg: (arg.constant is not None, arg.order))))
 
