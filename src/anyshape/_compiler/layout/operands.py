@@ -25,6 +25,7 @@ from anyshape._compiler.graph import (
     rule,
 )
 from anyshape._compiler.kernels import ConvolutionForm
+from anyshape._compiler.layout.columns import normalize_whole_rows, reduce_by_bands
 from anyshape._compiler.layout.indexing import VIEWS, Strided, base_of, strided
 from anyshape._compiler.layout.ops import Convolution, Dense, PackedMatMul
 from anyshape._compiler.layout.typical import typical
@@ -57,8 +58,9 @@ def prepare_operands(graph: Graph, packer: Packer) -> Graph:
         matrix = b.reshape(b.transpose(weight, [*range(2, weight.rank), 1, 0]), [form.depth, outputs])
         return b.emit(Convolution(form, op.low, op.high, None), x, _laid_out(b, matrix, _has_a_unit_stride))
 
-    graph = rewrite(graph, [without_kernel])
-    graph = rewrite(graph, [product_form, convolution_form, attention_form, along_last_axis, dense_inputs], once=True)
+    graph = rewrite(graph, [normalize_whole_rows, without_kernel])
+    forms = [product_form, convolution_form, attention_form, reduce_by_bands, along_last_axis, dense_inputs]
+    graph = rewrite(graph, forms, once=True)
     return rewrite(graph, [packer.table_rule()], once=True)
 
 
