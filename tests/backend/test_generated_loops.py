@@ -5,7 +5,7 @@ import anyshape
 from anyshape._compiler.graph import DType, Normalize, Pool, Softmax, as_shape, evaluate_program, ops
 from anyshape._compiler.sizes import minimum, real, size
 from anyshape._runtime.model import from_image
-from backend.native import B, M, N, assert_close, check, image_of, program_of, steps_of, tensor
+from backend.native import SIZES, B, M, N, assert_close, check, image_of, program_of, steps_of, tensor
 
 
 def edge_values(dtype):
@@ -81,6 +81,30 @@ def test_zeros_at_the_end_of_a_sum_change_no_bit():
     x = np.random.default_rng(0).standard_normal((270, 301)).astype(np.float32)
     for short, padded in zip(model(x), model(np.pad(x, [(0, 333), (0, 77)]))):
         assert short.tobytes() == padded[: len(short)].tobytes()
+
+
+@pytest.mark.parametrize("centered", [True, False])
+def test_groups_of_channels_last_pixels(centered):
+    def build(b, x):
+        folds = [b.reduce(combiner, x, axes) for combiner in ("add", "max") for axes in ([1, 2], [1, 2, 4], [0, 2])]
+        return [b.emit(Normalize((1, 2, 4), 1e-5, centered), x), *folds]
+
+    check(program_of(build, tensor(B, N, M, 5, 3)), [*SIZES, (2, 4, 8), (1, 3, 11)])
+
+
+def test_zero_rows_change_no_bit_of_a_sum_by_bands():
+    model = from_image(image_of(program_of(lambda b, x: b.reduce("add", x, [1]), tensor(B, N, 24))))
+    x = np.random.default_rng(0).standard_normal((3, 270, 24)).astype(np.float32)
+    assert len(steps_of(model)) == 2
+    assert model(x[1:2])[0].tobytes() == model(np.pad(x, [(0, 0), (0, 333), (0, 0)]))[0][1].tobytes()
+
+
+def test_a_sum_of_broadcast_terms_takes_no_memory():
+    def build(b, x, y):
+        return b.reduce("add", b.map("tanh", b.map("add", x, y)), [1])
+
+    model = check(program_of(build, tensor(N, 1, 16), tensor(1, M, 16)))
+    assert model.memory(n=4096, m=4096) == 0
 
 
 def test_a_norm_and_a_softmax_are_one_kernel_each():

@@ -19,7 +19,7 @@ def reference(image, weight, stride=1, dilation=1, pads=(0, 0), groups=1):
 
 def with_axes(down, across):
     def pack(weight, form):
-        planar = weight.reshape(*weight.shape[:2], -1, weight.shape[-1])
+        planar = weight.reshape(1, *weight.shape[:2], -1, weight.shape[-1])
         return PackedFilter(transform_filter(planar, down, across), Format.WINOGRAD, axes=(down, across))
 
     return pack
@@ -84,6 +84,19 @@ def test_chosen_winograd_is_accurate_and_keeps_its_bits(library, channels, colum
     assert_close(whole, reference(image, weight, pads=pads), 5e-7 * down.error_growth * across.error_growth)
     for threads in (2, 13):
         assert_same_bits(convolution(image[1:], weight, pads=pads, threads=threads).run(library), whole[1:])
+
+
+@pytest.mark.parametrize(
+    ("groups", "channels", "columns", "size"), [(3, 64, 64, (14, 9)), (2, 37, 50, (40, 33)), (2, 200, 270, (22, 29))]
+)
+def test_grouped_winograd(library, groups, channels, columns, size):
+    image, weight = noise(2, *size, groups * channels), noise(groups * columns, channels, 3, 3)
+    options = {"pads": (1, 1), "groups": groups}
+    launch = convolution(image, weight, **options)
+    assert launch.args.filter.format == Format.WINOGRAD
+    whole = launch.run(library)
+    assert_close(whole, reference(image, weight, **options), 3e-5)
+    assert_same_bits(convolution(image[1:], weight, threads=5, **options).run(library), whole[1:])
 
 
 def test_infinite_weights_are_not_transformed():

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,11 @@ class ConvolutionForm:
         return 1 < self.groups == self.channels == self.output_channels
 
     @property
+    def one_group(self) -> "ConvolutionForm":
+        channels, outputs = self.channels // self.groups, self.output_channels // self.groups
+        return replace(self, channels=channels, output_channels=outputs, groups=1)
+
+    @property
     def depth(self) -> int:
         """The number of products in each output."""
         return math.prod(self.kernel) * (self.channels // self.groups)
@@ -62,7 +67,7 @@ def pack_filter(weight: NDArray[Any], form: ConvolutionForm, *, quantize: bool =
     """Packs `weight[output_channels, channels / groups, *kernel]`."""
     weight = np.asarray(weight, np.float32)
     if not quantize and (axes := choose_winograd(form)) and np.isfinite(weight).all():
-        planar = weight.reshape(*weight.shape[:2], *_last_two(form.kernel))
+        planar = weight.reshape(form.groups, -1, weight.shape[1], *_last_two(form.kernel))
         return PackedFilter(transform_filter(planar, *axes), Format.WINOGRAD, axes=axes)
     rows = np.moveaxis(weight, 1, -1).reshape(form.output_channels, form.depth)
     if form.depthwise:
@@ -75,7 +80,8 @@ def pack_filter(weight: NDArray[Any], form: ConvolutionForm, *, quantize: bool =
 
 def choose_winograd(form: ConvolutionForm) -> tuple[Algorithm, Algorithm] | None:
     """The cheapest algorithm that is accurate enough, if it clearly beats the direct one."""
-    if form.groups > 1 or len(form.kernel) > 2:
+    form = form.one_group
+    if len(form.kernel) > 2:
         return None
     if max(form.dilations) > (_WIDEST_DILATION if form.strides == (1,) else 1):
         return None

@@ -36,7 +36,7 @@ def convolution_scratch(
 ) -> Size:
     """`packed` is None for a filter that arrives at run time."""
     if packed and packed.axes:
-        return _winograd_scratch(form, *packed.axes, batch, output_size, threads)
+        return _winograd_scratch(form.one_group, *packed.axes, batch, output_size, threads)
     if form.depthwise:
         return product([_FLOAT, threads, _DEPTHWISE_PIXELS, _DEPTHWISE_CHANNELS])
     pixels = batch * product(output_size)

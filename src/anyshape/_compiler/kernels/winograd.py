@@ -80,12 +80,11 @@ def algorithms(taps: int, stride: int) -> list[Algorithm]:
 
 
 def transform_filter(weight: NDArray[np.float32], down: Algorithm, across: Algorithm) -> NDArray[np.uint8]:
-    """The filter_header of winograd.c, then `weight[columns, channels, height, width]` as a matrix for each point."""
+    """The filter_header of winograd.c, then `weight[group, column, channel, y, x]` as a matrix for each point."""
     header = _describe(down) + _describe(across)
     pieces = [np.frombuffer(header + bytes(-len(header) % 64), np.uint8)]
     both_axes = np.kron(down.filter, across.filter)
-    for start in range(0, len(weight), 16):
-        panel = weight[start : start + 16]
+    for panel in (group[start : start + 16] for group in weight for start in range(0, len(group), 16)):
         taps = panel.transpose(2, 3, 1, 0).reshape(both_axes.shape[1], -1)
         pieces.append(pack_float32_matrix((both_axes @ taps).astype(np.float32).reshape(-1, len(panel))).data)
     return np.concatenate(pieces)

@@ -2,6 +2,7 @@
  * matrix of weights, and transform back.
  *
  * With a dilation of d across the image, d tiles interleave. They form a group, and work is divided by groups.
+ * What a grouped convolution calls a group of channels is a branch here.
  */
 #include "transforms.h"
 
@@ -22,7 +23,8 @@ typedef struct filter_header {
 typedef struct plan {
   const ash_convolution_args *args;
   const axis *down, *across;
-  int64_t bands, groups_in_band, group_tiles, points, channel_stride;
+  int64_t channels, columns, branch; /* of one branch, and which is in hand */
+  int64_t bands, groups_in_band, all_groups, group_tiles, points, channel_stride;
   span groups;                       /* those in hand */
   int64_t row_blocks, column_blocks; /* how tasks divide them */
   int64_t input_blocks, block_columns;
@@ -51,7 +53,7 @@ static void transform_inputs(const plan *p, span groups, float *inputs, int64_t 
   const ash_convolution_args *args = p->args;
   const axis *down = p->down, *across = p->across;
   const int64_t height = args->input_size[1], width = args->input_size[2], spread = p->group_tiles;
-  const int64_t chunk = min(args->channels / ASH_PANEL * ASH_PANEL, spread > 1 ? WIDEST_LINE / 2 : WIDEST_LINE);
+  const int64_t chunk = min(p->channels / ASH_PANEL * ASH_PANEL, spread > 1 ? WIDEST_LINE / 2 : WIDEST_LINE);
   const int64_t step = across->outputs * across->stride * spread, overlap = across->pixels * spread - step;
   const int64_t longest = max(1, (HALFWAY_FLOATS / chunk / down->points - max(overlap, 0)) / step);
   _Alignas(ASH_ALIGNMENT) float halfway[HALFWAY_FLOATS];
@@ -60,14 +62,15 @@ static void transform_inputs(const plan *p, span groups, float *inputs, int64_t 
     const run r = run_at(p, groups.start + done, min(longest, groups.length - done));
     const int64_t top = r.top * args->stride[1] - args->padding[1], left = r.left * args->stride[2] - args->padding[2];
     const int64_t columns = r.groups * step + overlap;
-    const float *corner = args->input + ((r.image * height + top) * width + left) * args->pixel_stride;
+    const float *corner =
+        args->input + ((r.image * height + top) * width + left) * args->pixel_stride + p->branch * p->channels;
     span inside[MOST_POINTS];
     for (int64_t i = 0; i < down->pixels; i++) inside[i] = (span){-left, top + i >= 0 && top + i < height ? width : 0};
 
-    for (int64_t channel = 0, count; channel < args->channels; channel += count) {
+    for (int64_t channel = 0, count; channel < p->channels; channel += count) {
       /* The last chunk steps back to end at the last channel. */
-      count = min(chunk, round_up(args->channels - channel, ASH_PANEL));
-      channel = min(channel, args->channels - count);
+      count = min(chunk, round_up(p->channels - channel, ASH_PANEL));
+      channel = min(channel, p->channels - count);
       const lines pixels = {(float *)corner + channel, args->pixel_stride, width * args->pixel_stride};
       ash_transform_pixels(down, &pixels, inside, &(lines){halfway, count, columns * count}, columns, count);
       for (int64_t i = 0; i < down->points; i++) {
@@ -106,7 +109,8 @@ static void finish_groups(const plan *p, span groups, span columns, float *sums,
       ash_transform_points(across, &row, &(lines){pixels, across->outputs * group_floats, group_floats}, r.groups,
                            group_floats);
       args->epilogue(args->context, pixels, count, 0, (r.image * height + y) * width + r.left,
-                     min(r.groups * spread * across->outputs, width - r.left), columns.start, columns.length);
+                     min(r.groups * spread * across->outputs, width - r.left),
+                     p->branch * p->columns + columns.start, columns.length);
     }
     done += r.groups;
   }
@@ -114,10 +118,10 @@ static void finish_groups(const plan *p, span groups, span columns, float *sums,
 
 static void multiply_and_finish(const plan *p, span groups, int64_t column, const float *inputs, int64_t inputs_stride,
                                 float *sums) {
-  const ash_convolution_args *args = p->args;
-  const span columns = {column, min(p->block_columns, args->output_channels - column)};
-  const int64_t point_bytes = args->channels * PANEL_ROW_BYTES;
-  const char *weights = (const char *)args->filter.data + sizeof(filter_header);
+  const span columns = {column, min(p->block_columns, p->columns - column)};
+  const int64_t point_bytes = p->channels * PANEL_ROW_BYTES;
+  const int64_t branch_bytes = divide_up(p->columns, ASH_PANEL) * p->points * point_bytes;
+  const char *weights = (const char *)p->args->filter.data + sizeof(filter_header) + p->branch * branch_bytes;
   block_product part = {
       .a_stride = p->channel_stride,
       .format = ASH_F32,
@@ -125,12 +129,12 @@ static void multiply_and_finish(const plan *p, span groups, int64_t column, cons
       .c_stride = round_up(columns.length, ASH_PANEL),
       .rows = groups.length * p->group_tiles,
       .panels = divide_up(columns.length, ASH_PANEL),
-      .depth = args->channels,
+      .depth = p->channels,
   };
   const int64_t sums_stride = point_stride(p, groups.length, part.c_stride);
   const char *first = weights + column / ASH_PANEL * part.b_panel_bytes;
-  const int is_last = column + columns.length == args->output_channels;
-  const char *next_block = is_last ? weights : first + part.panels * part.b_panel_bytes;
+  const int wraps = column + columns.length == p->columns && groups.start + groups.length < p->all_groups;
+  const char *next_block = wraps ? weights : first + part.panels * part.b_panel_bytes;
   for (int64_t point = 0; point < p->points; point++) {
     part.a = inputs + point * inputs_stride;
     part.b = first + point * point_bytes;
@@ -151,12 +155,13 @@ static float *shared_inputs_of(const plan *p, span groups) {
 }
 
 static void whole_block_task(const void *context, int64_t task, int32_t thread) {
-  const plan *p = context;
-  const span groups = groups_of(p, p->row_blocks, task);
+  plan own = *(const plan *)context, *p = &own;
+  p->branch = task / p->row_blocks;
+  const span groups = groups_of(p, p->row_blocks, task % p->row_blocks);
   const int64_t stride = point_stride(p, groups.length, p->channel_stride);
   float *inputs = p->thread_scratch + thread * p->thread_floats;
   transform_inputs(p, groups, inputs, stride);
-  for (int64_t column = 0; column < p->args->output_channels; column += p->block_columns) {
+  for (int64_t column = 0; column < p->columns; column += p->block_columns) {
     multiply_and_finish(p, groups, column, inputs, stride, inputs + p->inputs_floats);
   }
 }
@@ -182,26 +187,28 @@ static void reserve_blocks(plan *p, int64_t groups) {
 }
 
 /* For small filters: each task takes a few tiles all the way, and reads all the weights from the shared cache. */
-static void run_whole_blocks(ash_call *call, plan *p, int64_t groups, int64_t threads) {
+static void run_whole_blocks(ash_call *call, plan *p, int64_t threads) {
+  const int64_t groups = p->all_groups, branches = p->args->groups;
   p->groups = (span){0, groups};
-  p->row_blocks = min(groups, round_up(divide_up(groups, OWN_TILES / p->group_tiles), threads));
+  p->row_blocks = min(groups, round_up(divide_up(groups, OWN_TILES / p->group_tiles), divide_up(threads, branches)));
   p->block_columns = BLOCK_COLUMNS;
   reserve_blocks(p, divide_up(groups, p->row_blocks));
   p->thread_floats += p->inputs_floats;
   p->thread_scratch = p->args->scratch;
-  run_tasks(call, threads, whole_block_task, p, p->row_blocks);
+  run_tasks(call, threads, whole_block_task, p, branches * p->row_blocks);
 }
 
 /* For large filters: threads share many transformed tiles, and each reads only its own columns of the weights. */
-static void run_shared_blocks(ash_call *call, plan *p, int64_t groups, int64_t threads) {
-  const int64_t blocks = divide_up(groups, SHARED_TILES / p->group_tiles);
+static void run_shared_blocks(ash_call *call, plan *p, int64_t threads) {
+  const int64_t groups = p->all_groups, blocks = divide_up(groups, SHARED_TILES / p->group_tiles);
   p->block_columns = BLOCK_COLUMNS / 2;
-  p->column_blocks = divide_up(p->args->output_channels, p->block_columns);
+  p->column_blocks = divide_up(p->columns, p->block_columns);
   reserve_blocks(p, divide_up(groups, blocks));
   p->shared_inputs = p->args->scratch;
   p->thread_scratch = p->shared_inputs + p->inputs_floats;
-  for (int64_t block = 0; block < blocks; block++) {
-    p->groups = even_share(groups, blocks, block);
+  for (int64_t block = 0; block < p->args->groups * blocks; block++) {
+    p->branch = block / blocks;
+    p->groups = even_share(groups, blocks, block % blocks);
     p->input_blocks = min(p->groups.length, threads > 1 ? 3 * threads : 1);
     p->row_blocks = min(divide_up(threads, p->column_blocks), divide_up(p->groups.length, TILE_ROWS));
     run_tasks(call, threads, shared_input_task, p, p->input_blocks);
@@ -215,14 +222,16 @@ void ash_winograd_convolution(ash_call *call, const ash_convolution_args *args) 
       .args = args,
       .down = &header->down,
       .across = &header->across,
+      .channels = args->channels / args->groups,
+      .columns = args->output_channels / args->groups,
       .bands = divide_up(args->output_size[1], header->down.outputs),
       .groups_in_band = divide_up(args->output_size[2], header->across.outputs * args->dilation[2]),
       .group_tiles = args->dilation[2],
       .points = header->down.points * header->across.points,
-      .channel_stride = round_up(args->channels, ASH_PANEL),
+      .channel_stride = round_up(args->channels / args->groups, ASH_PANEL),
   };
-  const int64_t groups = args->batch * p.bands * p.groups_in_band;
-  const int64_t weights = p.points * args->channels * args->output_channels;
-  const int64_t threads = useful_threads(call, (double)weights * (groups * p.group_tiles + 4));
-  (weights <= MOST_CACHED_WEIGHTS ? run_whole_blocks : run_shared_blocks)(call, &p, groups, threads);
+  p.all_groups = args->batch * p.bands * p.groups_in_band;
+  const int64_t weights = p.points * p.channels * p.columns;
+  const int64_t threads = useful_threads(call, (double)weights * args->groups * (p.all_groups * p.group_tiles + 4));
+  (weights <= MOST_CACHED_WEIGHTS ? run_whole_blocks : run_shared_blocks)(call, &p, threads);
 }
