@@ -40,6 +40,7 @@ def main(runtime: str, model: str, first: str, *later: str) -> dict:
         unseen, repeated = seconds(run, *call), seconds(run, *call)
         ratios.append(unseen / repeated)
         quick_call = call if repeated < 1e-3 else None
+        del call  # or two calls' inputs would be counted
     return {
         "first_result_at": first_result_at,
         "unseen_shape": statistics.median(ratios),

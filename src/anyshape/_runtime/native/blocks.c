@@ -56,16 +56,19 @@ static void *remove_kept(int index) {
   return block;
 }
 
-/* The tightest fit that wastes less than half, and of those the one most likely to be still in cache. */
+/* The tightest fit that wastes less than half, and of those the one most likely to be still in cache. Failing that,
+ * it frees a block that has been outgrown, since the one that is about to be made will serve in its place. */
 static void *take_kept(int64_t bytes) {
   lock_cache();
-  int best = -1;
+  int best = -1, outgrown = -1;
   int64_t tightest = 2 * bytes;
   for (int index = kept_count; index--;) {
+    if (kept[index].capacity < bytes && 3 * kept[index].capacity > 2 * bytes) outgrown = index;
     if (kept[index].capacity < bytes || kept[index].capacity >= tightest) continue;
     best = index;
     tightest = kept[index].capacity;
   }
+  if (best < 0 && outgrown >= 0) free(header_of(remove_kept(outgrown))->allocation);
   void *block = best < 0 ? NULL : remove_kept(best);
   unlock_cache();
   return block;

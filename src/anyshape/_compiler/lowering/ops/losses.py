@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import torch
 
+from anyshape._compiler.graph import as_shape
 from anyshape._compiler.lowering.arguments import flat, reject
 from anyshape._compiler.lowering.context import Context
 from anyshape._compiler.lowering.ops.activations import log_sigmoid, log_softmax, soft_plus
@@ -165,7 +166,7 @@ def multi_margin_loss(
 def multilabel_margin_loss(cx: Context, input: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
     """A row's labels end at its first -1."""
     target = target.like(cx.b.conform(target.value, input.shape, "the target"))
-    rows, classes = (1, 1, *input.shape)[-2:]
+    rows, classes = as_shape([1, 1, *input.shape])[-2:]
     scores, shifted = input.reshape(rows, 1, classes), checked(target + 1, classes + 1, what="class + 1")
     listed = shifted.reshape(rows, classes, 1).eq(0).to(torch.int64).scan("add", 1).eq(0)
     labels = listed.choose(shifted.reshape(rows, classes, 1) - 1, 0)
