@@ -72,9 +72,11 @@ def _zig(target: Target) -> Compiler:
     folder = Path(spec.origin).parent
     zig = str(folder / "zig")
     headers = ("-nostdinc", "-isystem", str(folder / "lib" / "include"))
+    # Clang avoids these under AVX2 by itself. They are slow on AMD, and on Intel with the microcode against Downfall.
+    tuning = ("-mno-gather", "-mno-scatter") if target.triple.startswith("x86_64") else ()
     return Compiler(
         version=_version(zig, "clang"),
-        compile=(zig, "clang", f"--target={target.triple}", *headers, *target.flags, *_COMPILE_FLAGS),
+        compile=(zig, "clang", f"--target={target.triple}", *headers, *target.flags, *tuning, *_COMPILE_FLAGS),
         link=(zig, "ld.lld", "-shared", *_LINK_FLAGS, _NO_IMPORTS),
     )
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "ash_abi.h"
 
@@ -56,6 +57,14 @@ static void *remove_kept(int index) {
   return block;
 }
 
+/* malloc would keep its pages, as a hole that no larger block fits. */
+static void discard(void *block) {
+  const size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)block % page;
+  const size_t capacity = (size_t)header_of(block)->capacity;
+  if (capacity > skipped) madvise((char *)block + skipped, (capacity - skipped) / page * page, MADV_DONTNEED);
+  free(header_of(block)->allocation);
+}
+
 /* The tightest fit that wastes less than half, and of those the one most likely to be still in cache. Failing that,
  * it frees a block that has been outgrown, since the one that is about to be made will serve in its place. */
 static void *take_kept(int64_t bytes) {
@@ -68,7 +77,7 @@ static void *take_kept(int64_t bytes) {
     best = index;
     tightest = kept[index].capacity;
   }
-  if (best < 0 && outgrown >= 0) free(header_of(remove_kept(outgrown))->allocation);
+  if (best < 0 && outgrown >= 0) discard(remove_kept(outgrown));
   void *block = best < 0 ? NULL : remove_kept(best);
   unlock_cache();
   return block;

@@ -346,9 +346,15 @@ def _checkpoint(py: Interpreter, function: Any, body: Any, *args: Any, **kwargs:
     return py.call(body, args, {key: value for key, value in kwargs.items() if key not in own})
 
 
-@_replaces(torch.autograd.Function.apply.__func__)  # type: ignore[attr-defined]
-def _apply(py: Interpreter, function: Any, kind: Any, *args: Any, **kwargs: Any) -> Any:
-    return py.call_without_gradients(kind, args, kwargs)
+@_method("apply")
+def _apply(py: Interpreter, kind: Any, *args: Any, **kwargs: Any) -> Any:
+    is_function = isinstance(kind, type) and issubclass(kind, torch.autograd.Function)
+    return py.call_without_gradients(kind, args, kwargs) if is_function else METHODS
+
+
+# Before torch 2.14, that method is written in Python.
+if (_python_apply := getattr(torch.autograd.Function.apply, "__func__", None)) is not None:
+    _replaces(_python_apply)(lambda py, function, *args, **kwargs: _apply(py, *args, **kwargs))
 
 
 @_replaces(torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor, torch.BoolTensor)
