@@ -36,7 +36,7 @@ def compile_step(lm):
     return anyshape.compile(
         Step(lm).eval(),
         (torch.zeros(1, 3, dtype=torch.long), past),
-        shapes=["1 s"] + [f"1 {heads} p {depth}"] * (2 * layers),
+        shapes=["1 s", f"1 {heads} p {depth}"],
         bounds={"s": (1, 4096), "p": (0, 4096)},
         state={"past": 1},
     )
