@@ -43,7 +43,6 @@ def test_a_folder_compiles_with_no_flags(tmp_path, kind):
     assert report("check", tmp_path / "model.ash", tmp_path, "--samples", 3)["matches"]
 
 
-@pytest.mark.slow
 def test_the_cache_of_a_language_model_becomes_state(tmp_path):
     source, ids = MODELS["causal"][0]().eval(), torch.randint(50, (1, 6))
     source.save_pretrained(tmp_path)

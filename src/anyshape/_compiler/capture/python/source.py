@@ -77,7 +77,8 @@ def is_model_code(file: str) -> bool:
 def definition_of(function: FunctionType) -> Definition | None:
     """None for a function that is to run natively."""
     code = function.__code__
-    if is_library(code.co_filename):
+    wraps_a_model = code.co_filename.startswith(_OWN) and code.co_name == "forward"
+    if is_library(code.co_filename) and not wraps_a_model:
         return None
     linecache.lazycache(code.co_filename, function.__globals__)
     return _definition(code, code.co_filename, code.co_firstlineno)
