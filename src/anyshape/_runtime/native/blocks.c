@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "ash_abi.h"
 
 enum {
-  SMALLEST_KEPT = 8 << 10, /* malloc recycles smaller ones well enough */
+  SMALLEST_KEPT = 8 << 10,     /* malloc recycles smaller ones well enough */
+  SMALLEST_MAPPED = 128 << 10, /* a kept block in malloc's heap would pin the holes around it */
   LARGEST_KEPT = 32 << 20,
   MOST_KEPT_BYTES = 48 << 20,
   MOST_KEPT = 256,
@@ -50,19 +50,30 @@ void *ash_aligned_allocate(int64_t bytes) {
   return memory;
 }
 
+static bool is_mapped(int64_t capacity) { return !ASH_EXACT_BLOCKS && capacity >= SMALLEST_MAPPED; }
+
+/* malloc is much the faster for small sizes, and its own alignment leaves room for the header. */
+static char *allocate(int64_t capacity) {
+  const int64_t bytes = capacity + ASH_ALIGNMENT;
+  if (!ASH_EXACT_BLOCKS && capacity < SMALLEST_KEPT) return malloc((size_t)bytes);
+  if (!is_mapped(capacity)) return ash_aligned_allocate(bytes);
+  void *pages = mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) return NULL;
+  if (bytes >= 2 * HUGE_PAGE) madvise(pages, (size_t)bytes, MADV_HUGEPAGE);
+  return pages;
+}
+
+static void discard(void *block) {
+  const header found = *header_of(block);
+  if (is_mapped(found.capacity)) munmap(found.allocation, (size_t)found.capacity + ASH_ALIGNMENT);
+  else free(found.allocation);
+}
+
 static void *remove_kept(int index) {
   void *block = kept[index].block;
   kept_bytes -= kept[index].capacity;
   memmove(kept + index, kept + index + 1, (size_t)(--kept_count - index) * sizeof *kept);
   return block;
-}
-
-/* malloc would keep its pages, as a hole that no larger block fits. */
-static void discard(void *block) {
-  const size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)block % page;
-  const size_t capacity = (size_t)header_of(block)->capacity;
-  if (capacity > skipped) madvise((char *)block + skipped, (capacity - skipped) / page * page, MADV_DONTNEED);
-  free(header_of(block)->allocation);
 }
 
 /* The tightest fit that wastes less than half, and of those the one most likely to be still in cache. Failing that,
@@ -92,9 +103,7 @@ void *ash_block_take(int64_t bytes) {
     int64_t step = (int64_t)1 << (61 - __builtin_clzll((uint64_t)bytes));
     bytes = (bytes + step - 1) / step * step;
   }
-  /* malloc is much the faster for small sizes, and its own alignment leaves room for the header. */
-  bool small = !ASH_EXACT_BLOCKS && bytes < SMALLEST_KEPT;
-  char *allocation = small ? malloc((size_t)bytes + ASH_ALIGNMENT) : ash_aligned_allocate(bytes + ASH_ALIGNMENT);
+  char *allocation = allocate(bytes);
   if (!allocation) return NULL;
   char *block = allocation + ASH_ALIGNMENT - (uintptr_t)allocation % ASH_ALIGNMENT;
   *header_of(block) = (header){allocation, bytes};
@@ -105,12 +114,11 @@ void ash_block_release(void *block) {
   if (!block) return;
   int64_t capacity = header_of(block)->capacity;
   if (ASH_EXACT_BLOCKS || capacity < SMALLEST_KEPT || capacity > LARGEST_KEPT) {
-    free(header_of(block)->allocation);
+    discard(block);
     return;
   }
   lock_cache();
-  while (kept_count == MOST_KEPT || kept_bytes + capacity > MOST_KEPT_BYTES)
-    free(header_of(remove_kept(0))->allocation);
+  while (kept_count == MOST_KEPT || kept_bytes + capacity > MOST_KEPT_BYTES) discard(remove_kept(0));
   kept[kept_count++] = (kept_block){block, capacity};
   kept_bytes += capacity;
   unlock_cache();

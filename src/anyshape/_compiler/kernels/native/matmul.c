@@ -141,12 +141,12 @@ static void multiply_task(const void *context, int64_t task, int32_t thread) {
 }
 
 /* Wants a few tasks for each thread, and the same number for all. Each block of rows reads the weights anew, and each
- * block of columns copies its rows anew. */
+ * block of columns copies its rows, or lists their zeros, anew. */
 static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
   const int64_t rows = p->args->rows, units = divide_up(p->args->columns, p->column_unit);
   for (;;) {
     const int64_t tasks = batches * p->row_blocks * p->column_blocks, even = tasks % threads == 0;
-    if (tasks >= 16 * threads || (even && tasks >= (p->copies_rows ? 4 : 9) * threads)) return;
+    if (tasks >= 16 * threads || (even && tasks >= (p->copies_rows || p->skips_zeros ? 4 : 9) * threads)) return;
     const int64_t shorter = rows / (p->row_blocks + 1), narrow = p->column_blocks == units;
     if (shorter >= SHORT_BLOCK_ROWS && (p->copies_rows || narrow)) {
       p->row_blocks++;
