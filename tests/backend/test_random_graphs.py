@@ -75,7 +75,9 @@ class Grower:
         return self.b.map("tanh", self.rng.choice([total, self.b.map("add", x, self.b.map("mul", total, 0.1))]))
 
     def with_norm(self, x):
-        return self.b.emit(self.rng.choice([Softmax(self.axis(x)), Normalize((self.axis(x),), 0.1, True)]), x)
+        """Shifted, since a sum of centred values would be nothing but rounding."""
+        op = self.rng.choice([Softmax(self.axis(x)), Normalize((self.axis(x),), 0.1, True)])
+        return self.b.map("add", self.b.emit(op, x), 0.3)
 
     def with_scan(self, x):
         return self.b.map("tanh", self.b.emit(ops.Scan("add", self.axis(x)), x))
