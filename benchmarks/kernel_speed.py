@@ -15,7 +15,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from anyshape._compiler import kernels, toolchain
+from anyshape._compiler.backend import kernels, toolchain
 from kernel_library import harness
 
 COLD_BYTES = 64 << 20

@@ -54,7 +54,7 @@ def store(part: str, name: str, row: dict) -> None:
 
 
 def _machine() -> dict:
-    from anyshape._compiler.toolchain import host_targets
+    from anyshape._compiler.backend.toolchain import host_targets
 
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {

@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 from tests.onnx_import import node_suite
 
-from anyshape._compiler.onnx_import.nodes import MICROSOFT, OPERATORS
+from anyshape._compiler.frontends.onnx.nodes import MICROSOFT, OPERATORS
 
 PAGE = Path(__file__).parent.parent / "docs" / "onnx-ops.md"
 VERDICTS = ("passed", "refused", "disputed", "wrong")

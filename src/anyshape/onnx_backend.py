@@ -14,7 +14,7 @@ from onnx import helper
 from onnx.backend import base
 
 import anyshape
-from anyshape._compiler.onnx_import import import_onnx
+from anyshape._compiler.frontends.onnx import import_onnx
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anyshape._compiler.graph import (
+from anyshape._compiler.ir.graph import (
     Attention,
     Builder,
     DType,
@@ -22,7 +22,17 @@ from anyshape._compiler.graph import (
     prune,
     verify,
 )
-from anyshape._compiler.sizes import Symbol, evaluate, maximum, minimum, parse_dims, real, real_function, size, to_int
+from anyshape._compiler.ir.sizes import (
+    Symbol,
+    evaluate,
+    maximum,
+    minimum,
+    parse_dims,
+    real,
+    real_function,
+    size,
+    to_int,
+)
 from anyshape._format.structure import Group, Leaf, Parameter
 
 F32, I64 = DType.f32, DType.i64

@@ -6,9 +6,9 @@ import pytest
 
 from accelerators.graphs import SAMPLES, assert_padded_run_agrees, assert_run_agrees, program_of, weights
 from anyshape import CompileError
-from anyshape._compiler.buckets import bucketed, fix_shapes, plan_buckets
-from anyshape._compiler.buckets.search import least_waste
-from anyshape._compiler.graph import Source, as_shape, evaluate_program, ops, verify
+from anyshape._compiler.ir.graph import Source, as_shape, evaluate_program, ops, verify
+from anyshape._compiler.passes.buckets import bucketed, fix_shapes, plan_buckets
+from anyshape._compiler.passes.buckets.search import least_waste
 
 
 @pytest.mark.parametrize("name", SAMPLES)

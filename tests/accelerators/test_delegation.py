@@ -10,8 +10,8 @@ from onnx.reference import ReferenceEvaluator
 import anyshape
 from accelerators.graphs import F32, SAMPLES, Sample, assert_run_agrees, assert_same, program_of, weights
 from anyshape._compiler import pipeline
-from anyshape._compiler.delegation import delegate
-from anyshape._compiler.graph import DType, Evaluator, bind_sizes, evaluate_program, ops, verify
+from anyshape._compiler.ir.graph import DType, Evaluator, bind_sizes, evaluate_program, ops, verify
+from anyshape._compiler.passes.delegation import delegate
 from anyshape._format.manifest import HostFunction
 from anyshape._runtime.engines import registered
 from anyshape._runtime.hosts import Hosts

@@ -8,7 +8,7 @@ from accelerators.engines import onnx_runner
 from accelerators.graphs import F32, SAMPLES, Sample, assert_run_agrees, program_of, weights
 from anyshape import CompileError
 from anyshape._compiler.export import export_program, onnx_model
-from anyshape._compiler.graph import DType, Input, Source, ops
+from anyshape._compiler.ir.graph import DType, Input, Source, ops
 
 
 def exported(program, folder):

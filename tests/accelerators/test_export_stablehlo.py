@@ -3,8 +3,8 @@ from iree.compiler import ir
 
 from accelerators.engines import iree_runner
 from accelerators.graphs import SAMPLES, assert_padded_run_agrees, assert_run_agrees
-from anyshape._compiler.buckets import fix_shapes
 from anyshape._compiler.export import export_program
+from anyshape._compiler.passes.buckets import fix_shapes
 
 # IREE compiles no sort, convolution or update of a slice over dims that vary, and no f64 on its host side.
 FIXED_ONLY = {"sorts", "branches", "quantized", "windows", "data_dependent_middle", "loops", "size_arithmetic"}

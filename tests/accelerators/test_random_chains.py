@@ -6,10 +6,10 @@ import pytest
 
 from accelerators.engines import onnx_runner
 from accelerators.graphs import Sample, assert_padded_run_agrees, assert_run_agrees, program_of
-from anyshape._compiler.buckets import fix_shapes
 from anyshape._compiler.export import export_program
-from anyshape._compiler.graph import Normalize, Pool, Softmax, as_shape, evaluate_program, ops
-from anyshape._compiler.sizes import maximum, minimum, size
+from anyshape._compiler.ir.graph import Normalize, Pool, Softmax, as_shape, evaluate_program, ops
+from anyshape._compiler.ir.sizes import maximum, minimum, size
+from anyshape._compiler.passes.buckets import fix_shapes
 
 
 def step(b, x, rng):

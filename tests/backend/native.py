@@ -3,8 +3,8 @@
 import numpy as np
 
 from anyshape._compiler import pipeline
-from anyshape._compiler.graph import Builder, DType, Input, Program, TensorType, as_shape, evaluate_program, prune
-from anyshape._compiler.sizes import Symbol, evaluate, size
+from anyshape._compiler.ir.graph import Builder, DType, Input, Program, TensorType, as_shape, evaluate_program, prune
+from anyshape._compiler.ir.sizes import Symbol, evaluate, size
 from anyshape._format.structure import Group, Leaf, Parameter
 from anyshape._runtime.model import from_image
 

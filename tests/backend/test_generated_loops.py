@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import anyshape
-from anyshape._compiler.graph import DType, Normalize, Pool, Softmax, as_shape, evaluate_program, ops
-from anyshape._compiler.sizes import minimum, real, size
+from anyshape._compiler.ir.graph import DType, Normalize, Pool, Softmax, as_shape, evaluate_program, ops
+from anyshape._compiler.ir.sizes import minimum, real, size
 from anyshape._runtime.model import from_image
 from backend.native import SIZES, B, M, N, assert_close, check, image_of, program_of, steps_of, tensor
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from anyshape._compiler.graph import Attention, DType, PackedAttention, Pool, as_shape, ops
-from anyshape._compiler.sizes import real
+from anyshape._compiler.ir.graph import Attention, DType, PackedAttention, Pool, as_shape, ops
+from anyshape._compiler.ir.sizes import real
 from anyshape._runtime.model import from_image
 from backend.native import B, M, N, arguments_for, check, image_of, program_of, steps_of, tensor
 

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from anyshape._compiler import pipeline
-from anyshape._compiler.graph import DType, Normalize, Pool, Softmax, as_shape, evaluate_program, ops, show_graph
-from anyshape._compiler.sizes import ceil_div, minimum, product
+from anyshape._compiler.ir.graph import DType, Normalize, Pool, Softmax, as_shape, evaluate_program, ops, show_graph
+from anyshape._compiler.ir.sizes import ceil_div, minimum, product
 from backend.native import B, M, N, arguments_for, assert_close, check, program_of, tensor
 
 

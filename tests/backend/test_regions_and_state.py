@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import anyshape
-from anyshape._compiler.graph import Attention, DType, State
-from anyshape._compiler.sizes import real
-from anyshape._compiler.tying import tie
+from anyshape._compiler.ir.graph import Attention, DType, State
+from anyshape._compiler.ir.sizes import real
+from anyshape._compiler.passes.state import tie
 from anyshape._runtime.model import from_image
 from backend.native import B, M, N, check, image_of, program_of, steps_of, tensor
 

@@ -17,7 +17,7 @@ import anyshape
 from anyshape._cli.app import app
 from anyshape._cli.formulas import work_out
 from anyshape._compiler import api, pipeline
-from anyshape._compiler.graph import Program, ops, rewrite, rule
+from anyshape._compiler.ir.graph import Program, ops, rewrite, rule
 
 NET = """
 import torch

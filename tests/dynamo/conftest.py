@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from anyshape._compiler import pipeline, toolchain
+from anyshape._compiler import pipeline
+from anyshape._compiler.backend import toolchain
 from anyshape._dynamo import cache
 
 

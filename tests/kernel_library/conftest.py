@@ -3,7 +3,7 @@ import platform
 
 import pytest
 
-from anyshape._compiler import toolchain
+from anyshape._compiler.backend import toolchain
 from kernel_library.harness import load_library
 
 RUNNABLE = [target for target in toolchain.TARGETS.values() if toolchain.runs_here(target)]

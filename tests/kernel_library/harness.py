@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from anyshape._compiler import kernels, toolchain
-from anyshape._compiler.kernels import ConvolutionForm, Format, PackedMatrix
-from anyshape._compiler.sizes import Size
+from anyshape._compiler.backend import kernels, toolchain
+from anyshape._compiler.backend.kernels import ConvolutionForm, Format, PackedMatrix
+from anyshape._compiler.ir.sizes import Size
 
 PROBE = Path(__file__).with_name("probe.c")
 INT, POINTER = ctypes.c_int64, ctypes.c_void_p

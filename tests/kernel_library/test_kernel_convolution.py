@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from anyshape._compiler.kernels import ConvolutionForm, Format, PackedFilter, pack_filter
-from anyshape._compiler.kernels.filters import choose_winograd
-from anyshape._compiler.kernels.winograd import algorithms, transform_filter
+from anyshape._compiler.backend.kernels import ConvolutionForm, Format, PackedFilter, pack_filter
+from anyshape._compiler.backend.kernels.filters import choose_winograd
+from anyshape._compiler.backend.kernels.winograd import algorithms, transform_filter
 from kernel_library.harness import assert_close, assert_same_bits, convolution, noise
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from anyshape._compiler.kernels import Format, pack_integer_matrix, pack_matrix
+from anyshape._compiler.backend.kernels import Format, pack_integer_matrix, pack_matrix
 from kernel_library.harness import INT, POINTER, assert_close, assert_same_bits, fenced, matmul, noise
 
 EDGES = [

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from anyshape._compiler import kernels, toolchain
-from anyshape._compiler.toolchain.compilers import find_compiler
+from anyshape._compiler.backend import kernels, toolchain
+from anyshape._compiler.backend.toolchain.compilers import find_compiler
 from kernel_library import harness
 from kernel_library.harness import assert_close, attention, convolution, fenced, matmul, noise
 
@@ -28,10 +28,10 @@ def replayer(tmp_path_factory):
     if not shutil.which("qemu-aarch64"):
         pytest.skip("needs qemu-aarch64")
     folder, compiler = tmp_path_factory.mktemp("neon"), find_compiler(toolchain.TARGETS["arm64"])
-    package = kernels.NATIVE_DIRECTORY.parents[2]
+    package = kernels.NATIVE_DIRECTORY.parents[3]
     includes = [f"-I{kernels.NATIVE_DIRECTORY}", f"-I{package}/_runtime/native"]
     sources = [Path(__file__).with_name("replay.c"), *kernels.library_sources()]
-    for flags in ([*includes, *sources], ["-fno-builtin", package / "_compiler/toolchain/support.c"]):
+    for flags in ([*includes, *sources], ["-fno-builtin", package / "_compiler/backend/toolchain/support.c"]):
         subprocess.run([*compiler.compile, "-c", *flags], cwd=folder, check=True)
     objects = [path.name for path in folder.glob("*.o")]
     link = [*compiler.link[:2], "-static", f"--section-start=.image={IMAGE_ADDRESS:#x}"]

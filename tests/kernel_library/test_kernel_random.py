@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from anyshape._compiler.kernels import pack_filter
+from anyshape._compiler.backend.kernels import pack_filter
 from kernel_library.harness import assert_close, assert_same_bits, convolution, noise
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from anyshape._compiler.capture import capture
-from anyshape._compiler.graph import evaluate_program
+from anyshape._compiler.frontends.torch.capture import capture
+from anyshape._compiler.ir.graph import evaluate_program
 from anyshape._format.structure import Group, Static
 
 

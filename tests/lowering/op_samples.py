@@ -10,8 +10,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import anyshape
-from anyshape._compiler.capture import capture
-from anyshape._compiler.graph import If
+from anyshape._compiler.frontends.torch.capture import capture
+from anyshape._compiler.ir.graph import If
 from lowering.graph_model import graph_model, is_half
 
 _SAMPLES_PER_MODEL = 6

@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves
 
 import anyshape
-from anyshape._compiler.graph import Builder
-from anyshape._compiler.lowering import Context, Unsupported, lookup, lower, scalar_function
-from anyshape._compiler.lowering.tensor import result_type
-from anyshape._compiler.sizes import Symbol, evaluate, real, size
+from anyshape._compiler.frontends.torch.lowering import Context, Unsupported, lookup, lower, scalar_function
+from anyshape._compiler.frontends.torch.lowering.tensor import result_type
+from anyshape._compiler.ir.graph import Builder
+from anyshape._compiler.ir.sizes import Symbol, evaluate, real, size
 from lowering.graph_model import graph_model
 
 aten = torch.ops.aten

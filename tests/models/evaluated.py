@@ -9,8 +9,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 import anyshape
-from anyshape._compiler import graph
-from anyshape._compiler.capture import capture
+from anyshape._compiler.frontends.torch.capture import capture
+from anyshape._compiler.ir import graph
 from anyshape._runtime.arguments import Arguments
 from anyshape._runtime.results import assembler
 from models.catalog import assert_same

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from anyshape import CompileError, InputError
-from anyshape._compiler.graph import ops
+from anyshape._compiler.ir.graph import ops
 from models.catalog import assert_same
 from models.evaluated import check, rows, traced
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from anyshape import CompileError, InputError
-from anyshape._compiler.graph import If, ops
+from anyshape._compiler.ir.graph import If, ops
 from models.evaluated import check, count, rows, traced
 
 

@@ -9,7 +9,7 @@ from torch import nn
 from torch._higher_order_ops.scan import scan
 
 from anyshape import CompileError
-from anyshape._compiler.graph import For, While
+from anyshape._compiler.ir.graph import For, While
 from models.evaluated import check, count, rows, traced
 
 CELL = nn.LSTMCell(3, 4)

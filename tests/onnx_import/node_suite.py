@@ -13,9 +13,9 @@ from onnx.backend.test.runner import Runner
 
 import anyshape
 from anyshape import onnx_backend
-from anyshape._compiler.graph import evaluate_program, verify
-from anyshape._compiler.onnx_import import import_onnx
-from anyshape._compiler.simplify import simplify
+from anyshape._compiler.frontends.onnx import import_onnx
+from anyshape._compiler.ir.graph import evaluate_program, verify
+from anyshape._compiler.passes.simplify import simplify
 
 PLAIN_TYPES = {
     getattr(TensorProto, name)

@@ -5,9 +5,9 @@ import onnx
 import onnxruntime
 from onnx import numpy_helper
 
-from anyshape._compiler.graph import evaluate_program, verify
-from anyshape._compiler.onnx_import import import_onnx
-from anyshape._compiler.simplify import simplify
+from anyshape._compiler.frontends.onnx import import_onnx
+from anyshape._compiler.ir.graph import evaluate_program, verify
+from anyshape._compiler.passes.simplify import simplify
 
 onnxruntime.disable_telemetry_events()
 

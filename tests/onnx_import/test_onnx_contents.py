@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from anyshape._compiler.graph import Builder, DType, Evaluator, TensorType, ops
-from anyshape._compiler.graph.contents import Contents, from_entries, read_entries
-from anyshape._compiler.sizes import Symbol, evaluate, size
+from anyshape._compiler.ir.graph import Builder, DType, Evaluator, TensorType, ops
+from anyshape._compiler.ir.graph.contents import Contents, from_entries, read_entries
+from anyshape._compiler.ir.sizes import Symbol, evaluate, size
 
 M, N = Symbol("m", 0, 300), Symbol("n", 0, 300)
 POINTS = [dict(zip((M, N), pair)) for pair in itertools.product([0, 1, 2, 7, 128, 300], repeat=2)]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anyshape
-from anyshape._compiler.graph import For, If, While, evaluate_program
+from anyshape._compiler.ir.graph import For, If, While, evaluate_program
 from onnx_import.small_models import assert_matches, floats, model, result_types
 
 INTS = {"zero": np.array([0]), "one": np.array([1]), "yes": np.array(True)}

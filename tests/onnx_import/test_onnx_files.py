@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from anyshape import CompileError
-from anyshape._compiler.graph import evaluate_program
-from anyshape._compiler.onnx_import import import_onnx
+from anyshape._compiler.frontends.onnx import import_onnx
+from anyshape._compiler.ir.graph import evaluate_program
 from onnx_import.small_models import floats, model
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0123\nsize 90387606\n"

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from anyshape._compiler.graph import Attention, DType, evaluate_program, ops
+from anyshape._compiler.ir.graph import Attention, DType, evaluate_program, ops
 from onnx_import.small_models import assert_matches, floats, integers, model, simplified
 
 SIZES = [(1, 1), (2, 5), (3, 2)]

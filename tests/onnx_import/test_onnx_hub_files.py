@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 import anyshape
-from anyshape._compiler.graph import Attention, DType, Normalize, ops
+from anyshape._compiler.ir.graph import Attention, DType, Normalize, ops
 from anyshape._compiler.onnx_shapes import recover_shapes
 from onnx_import.small_models import assert_close, model, onnxruntime_function, simplified
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import anyshape
-from anyshape._compiler.graph import evaluate_program, ops
+from anyshape._compiler.ir.graph import evaluate_program, ops
 from anyshape._compiler.onnx_shapes import recover_shapes
 from onnx_import.small_models import assert_matches, floats, model, result_types, simplified
 

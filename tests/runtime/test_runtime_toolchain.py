@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import anyshape
-from anyshape._compiler import toolchain
+from anyshape._compiler.backend import toolchain
 from anyshape._format.image import read_file
 from runtime import samples
 from runtime.native import execute

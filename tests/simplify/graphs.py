@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from anyshape._compiler.graph import Builder, DType, Input, Program, TensorType, evaluate_program, ops, verify
-from anyshape._compiler.simplify import simplify
-from anyshape._compiler.sizes import Symbol, evaluate, parse_dims, size
+from anyshape._compiler.ir.graph import Builder, DType, Input, Program, TensorType, evaluate_program, ops, verify
+from anyshape._compiler.ir.sizes import Symbol, evaluate, parse_dims, size
+from anyshape._compiler.passes.simplify import simplify
 from anyshape._errors import InputError
 
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5, -3.25, 1e-40], np.float32)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from anyshape._compiler.graph import DType, Pool, as_shape, ops
+from anyshape._compiler.ir.graph import DType, Pool, as_shape, ops
 from simplify.graphs import SPECIAL, census, nodes_of, program_of, simplified, weight, work
 
 F32 = DType.f32

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from anyshape._compiler.graph import DType, For, Graph, If, Node, While, ops
-from anyshape._compiler.sizes import Symbol, eq, size
+from anyshape._compiler.ir.graph import DType, For, Graph, If, Node, While, ops
+from anyshape._compiler.ir.sizes import Symbol, eq, size
 from simplify.graphs import census, nodes_of, program_of, simplified, weight, work
 
 SIZES = [{"n": n} for n in (1, 2, 5)]

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from anyshape._compiler.graph import DType, ops
-from anyshape._compiler.sizes import Symbol, eq
+from anyshape._compiler.ir.graph import DType, ops
+from anyshape._compiler.ir.sizes import Symbol, eq
 from simplify.graphs import census, nodes_of, program_of, simplified, weight, work
 
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from anyshape._compiler.graph import Attention, DType, Normalize, Softmax, decompose, ops, verify
-from anyshape._compiler.simplify import merge_projections
-from anyshape._compiler.sizes import real, real_function, size
+from anyshape._compiler.ir.graph import Attention, DType, Normalize, Softmax, decompose, ops, verify
+from anyshape._compiler.ir.sizes import real, real_function, size
+from anyshape._compiler.passes.simplify import merge_projections
 from simplify.graphs import arguments_of, assert_same, census, nodes_of, program_of, simplified, weight, work
 
 F32 = DType.f32

@@ -6,9 +6,9 @@ import random
 import numpy as np
 import pytest
 
-from anyshape._compiler.graph import DType, Rejected, evaluate_program, ops, verify
-from anyshape._compiler.simplify import simplify
-from anyshape._compiler.sizes import eq
+from anyshape._compiler.ir.graph import DType, Rejected, evaluate_program, ops, verify
+from anyshape._compiler.ir.sizes import eq
+from anyshape._compiler.passes.simplify import simplify
 from anyshape._errors import InputError
 from simplify.graphs import arguments_of, assert_same, program_of
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from anyshape._compiler.graph import (
+from anyshape._compiler.ir.graph import (
     Attention,
     DType,
     Evaluator,
@@ -13,9 +13,9 @@ from anyshape._compiler.graph import (
     ops,
     verify,
 )
-from anyshape._compiler.simplify import simplify
-from anyshape._compiler.sizes import real, size
-from anyshape._compiler.unpad import skip_padding
+from anyshape._compiler.ir.sizes import real, size
+from anyshape._compiler.passes.simplify import simplify
+from anyshape._compiler.passes.unpad import skip_padding
 from anyshape._errors import InputError
 from simplify.graphs import assert_same, census, nodes_of, program_of, weight
 

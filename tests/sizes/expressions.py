@@ -5,7 +5,7 @@ import random
 
 import z3
 
-from anyshape._compiler.sizes import ON_NUMBERS, Interpreter, eq, maximum, minimum, select, size
+from anyshape._compiler.ir.sizes import ON_NUMBERS, Interpreter, eq, maximum, minimum, select, size
 
 ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
 ORDER = {"<": operator.lt, "<=": operator.le}

@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 
-from anyshape._compiler.sizes import (
+from anyshape._compiler.ir.sizes import (
     Facts,
     Symbol,
     ceil_div,

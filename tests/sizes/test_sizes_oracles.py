@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import z3
 
-from anyshape._compiler.sizes import (
+from anyshape._compiler.ir.sizes import (
     Facts,
     Symbol,
     evaluate,

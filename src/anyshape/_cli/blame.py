@@ -18,7 +18,7 @@ from anyshape._cli.difference import difference
 from anyshape._cli.reference import Reference
 from anyshape._cli.terminal import Report
 from anyshape._compiler import pipeline
-from anyshape._compiler.graph import Evaluator, Graph, Node, Program, Value, bind_sizes, ops, show_op
+from anyshape._compiler.ir.graph import Evaluator, Graph, Node, Program, Value, bind_sizes, ops, show_op
 from anyshape._errors import InputError
 from anyshape._format.image import read_image
 from anyshape._format.manifest import Manifest

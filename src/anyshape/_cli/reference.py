@@ -75,7 +75,7 @@ class _Eager:
     name = "PyTorch"
 
     def __init__(self, source: Source, manifest: Manifest) -> None:
-        from anyshape._compiler.fx import load_exported
+        from anyshape._compiler.frontends.torch.fx import load_exported
 
         self._model = load_exported(source.model).module() if isinstance(source.model, Path) else source.model
         self._manifest = manifest

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from anyshape._compiler import pipeline
-from anyshape._compiler.graph import Program
+from anyshape._compiler.ir.graph import Program
 from anyshape._errors import CompileError
 from anyshape._runtime.model import Model
 
@@ -98,11 +98,11 @@ def read_model(
         raise CompileError("a module or function is compiled from an example: give the arguments of one call")
     try:
         if is_onnx:
-            from anyshape._compiler.onnx_import import import_onnx
+            from anyshape._compiler.frontends.onnx import import_onnx
         elif is_exported:
-            from anyshape._compiler.fx import import_exported
+            from anyshape._compiler.frontends.torch.fx import import_exported
         else:
-            from anyshape._compiler.capture import capture
+            from anyshape._compiler.frontends.torch.capture import capture
     except ModuleNotFoundError as error:
         extra = "onnx" if is_onnx else "torch"
         raise CompileError(f"this model needs '{error.name}': install anyshape with its [{extra}] extra") from error

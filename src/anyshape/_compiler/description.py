@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from anyshape._compiler.codegen.catalog import Catalog
-from anyshape._compiler.graph import Graph, Node, Program, Shape, Value, ops, show_op
-from anyshape._compiler.memory import Plan
-from anyshape._compiler.sizes import upper_bound
+from anyshape._compiler.backend.codegen.catalog import Catalog
+from anyshape._compiler.backend.memory import Plan
+from anyshape._compiler.ir.graph import Graph, Node, Program, Shape, Value, ops, show_op
+from anyshape._compiler.ir.sizes import upper_bound
 from anyshape._format import manifest
 from anyshape._format.structure import Group, Leaf, Structure
 

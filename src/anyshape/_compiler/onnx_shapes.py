@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from anyshape._compiler.graph import TensorType
-from anyshape._compiler.onnx_import import ModelSource, Shapes, import_onnx
-from anyshape._compiler.simplify import simplify
+from anyshape._compiler.frontends.onnx import ModelSource, Shapes, import_onnx
+from anyshape._compiler.ir.graph import TensorType
+from anyshape._compiler.passes.simplify import simplify
 
 
 def recover_shapes(

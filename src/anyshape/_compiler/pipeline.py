@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from anyshape._compiler import codegen, toolchain
+from anyshape._compiler.backend import codegen, toolchain
+from anyshape._compiler.backend.fuse import schedule
+from anyshape._compiler.backend.layout import lay_out
+from anyshape._compiler.backend.memory import plan_memory
 from anyshape._compiler.description import graph_notes, manifest_of, with_notes
-from anyshape._compiler.fuse import schedule
-from anyshape._compiler.graph import Graph, Program, show_graph
-from anyshape._compiler.graph import verify as verify_graph
-from anyshape._compiler.layout import lay_out
-from anyshape._compiler.memory import plan_memory
-from anyshape._compiler.simplify import merge_projections, simplify
-from anyshape._compiler.tying import tie
-from anyshape._compiler.unpad import skip_padding
+from anyshape._compiler.ir.graph import Graph, Program, show_graph
+from anyshape._compiler.ir.graph import verify as verify_graph
+from anyshape._compiler.passes.simplify import merge_projections, simplify
+from anyshape._compiler.passes.state import tie
+from anyshape._compiler.passes.unpad import skip_padding
 from anyshape._errors import CompileError
 from anyshape._format import image
 from anyshape._format.manifest import Manifest
@@ -93,11 +93,11 @@ def _optimize(program: Program, options: Options, dump: Dump) -> Program:
     if options.state is not None:
         program = dump.checked("state", tie(program, options.state))
     if options.delegate is not None:
-        from anyshape._compiler.delegation import delegate
+        from anyshape._compiler.passes.delegation import delegate
 
         return dump.checked("delegate", delegate(program, options.delegate, options.buckets))
     if options.buckets is not None:
-        from anyshape._compiler.buckets import bucketed
+        from anyshape._compiler.passes.buckets import bucketed
 
         program = dump.checked("buckets", bucketed(program, options.buckets))
     elif options.skip_padding != "never":

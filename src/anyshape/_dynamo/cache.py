@@ -18,9 +18,9 @@ import torch
 
 from anyshape import _native
 from anyshape._compiler import pipeline
-from anyshape._compiler.graph import Program
-from anyshape._compiler.toolchain import cache_folder, host_targets
-from anyshape._compiler.toolchain.compilers import find_compiler
+from anyshape._compiler.backend.toolchain import cache_folder, host_targets
+from anyshape._compiler.backend.toolchain.compilers import find_compiler
+from anyshape._compiler.ir.graph import Program
 from anyshape._errors import ArtifactError, CompileError
 from anyshape._format.image import save_image
 from anyshape._runtime.model import Model, from_image

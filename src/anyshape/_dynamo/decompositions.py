@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from anyshape._compiler import fx
+from anyshape._compiler.frontends.torch import fx
 
 aten = torch.ops.aten
 

@@ -16,8 +16,8 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils import _pytree as pytree
 
-from anyshape._compiler.fx import is_lowered
-from anyshape._compiler.lowering import Unsupported, graph_dtype
+from anyshape._compiler.frontends.torch.fx import is_lowered
+from anyshape._compiler.frontends.torch.lowering import Unsupported, graph_dtype
 
 aten = torch.ops.aten
 

@@ -10,11 +10,11 @@ import sympy
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
-from anyshape._compiler.fx import Symbols, UnsupportedNode, Walker, source_of
-from anyshape._compiler.fx.symbols import Range, as_range, integers_of
-from anyshape._compiler.graph import Builder, Program, prune
-from anyshape._compiler.lowering import Context, Tensor
-from anyshape._compiler.lowering.from_sympy import as_sympy
+from anyshape._compiler.frontends.torch.fx import Symbols, UnsupportedNode, Walker, source_of
+from anyshape._compiler.frontends.torch.fx.symbols import Range, as_range, integers_of
+from anyshape._compiler.frontends.torch.lowering import Context, Tensor
+from anyshape._compiler.frontends.torch.lowering.from_sympy import as_sympy
+from anyshape._compiler.ir.graph import Builder, Program, prune
 from anyshape._dynamo.partition import Partition
 from anyshape._format.structure import Group, Leaf, LeafKind, Parameter
 

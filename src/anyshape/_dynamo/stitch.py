@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from anyshape._compiler.fx import UnsupportedNode, source_of
-from anyshape._compiler.lowering import name_of
+from anyshape._compiler.frontends.torch.fx import UnsupportedNode, source_of
+from anyshape._compiler.frontends.torch.lowering import name_of
 from anyshape._dynamo.cache import compiled_model
 from anyshape._dynamo.partition import Partition, partition
 from anyshape._dynamo.segment import Segment, inverse, memory_order

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from anyshape._compiler.buckets import fix_shapes, plan_buckets, with_dispatcher
 from anyshape._compiler.export.stablehlo import save_stablehlo
-from anyshape._compiler.graph import Program
+from anyshape._compiler.ir.graph import Program
+from anyshape._compiler.passes.buckets import fix_shapes, plan_buckets, with_dispatcher
 from anyshape._errors import CompileError
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from anyshape._compiler.graph import (
+from anyshape._compiler.ir.graph import (
     Attention,
     DType,
     Graph,
@@ -23,7 +23,7 @@ from anyshape._compiler.graph import (
     rewrite,
     rule,
 )
-from anyshape._compiler.sizes import Size, product, upper_bound
+from anyshape._compiler.ir.sizes import Size, product, upper_bound
 
 
 def legalize(graph: Graph, keeps: Callable[..., bool], rules: Sequence[Rule]) -> Graph:

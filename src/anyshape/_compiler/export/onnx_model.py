@@ -17,7 +17,7 @@ from anyshape._compiler.export.legalize import gather_on_one_axis, legalize, sca
 from anyshape._compiler.export.onnx_nodes import OPSET, REDUCTIONS, NodeWriter, element_type
 from anyshape._compiler.export.onnx_patterns import merged, quantized_operands, unwrapped
 from anyshape._compiler.export.writer import Tensor, constant, interface_names, ranges
-from anyshape._compiler.graph import (
+from anyshape._compiler.ir.graph import (
     DType,
     For,
     Graph,
@@ -36,7 +36,7 @@ from anyshape._compiler.graph import (
     ops,
     rule,
 )
-from anyshape._compiler.sizes import Symbol, size
+from anyshape._compiler.ir.sizes import Symbol, size
 
 LARGEST_PROTOBUF = 2**31 - 2**24
 """The bytes of weights that fit in one message, with room left for the graph."""

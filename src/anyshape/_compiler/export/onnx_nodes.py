@@ -10,8 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from anyshape._compiler.export.writer import Tensor, Writer, constant, unit_axes
-from anyshape._compiler.graph import DType, Shape, TensorType, as_shape, ops
-from anyshape._compiler.sizes import Size
+from anyshape._compiler.ir.graph import DType, Shape, TensorType, as_shape, ops
+from anyshape._compiler.ir.sizes import Size
 
 OPSET = 20
 REDUCTIONS = {"add": "ReduceSum", "mul": "ReduceProd", "min": "ReduceMin", "max": "ReduceMax"}

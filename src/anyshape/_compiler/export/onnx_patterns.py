@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from anyshape._compiler.export.onnx_nodes import REDUCTIONS, NodeWriter
 from anyshape._compiler.export.writer import Tensor, constant
-from anyshape._compiler.graph import Array, DType, Node, Value, ops
-from anyshape._compiler.sizes import Size, product, size
+from anyshape._compiler.ir.graph import Array, DType, Node, Value, ops
+from anyshape._compiler.ir.sizes import Size, product, size
 
 
 def merged(writer: NodeWriter, node: Node, users: Mapping[Value, Sized]) -> Tensor | None:

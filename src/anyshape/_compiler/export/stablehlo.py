@@ -14,7 +14,7 @@ from pathlib import Path
 from anyshape._compiler.export.legalize import legalize, scan_by_doubling
 from anyshape._compiler.export.stablehlo_text import TextWriter, integers, is_fixed, type_text
 from anyshape._compiler.export.writer import Tensor, constant, interface_names, ranges, unit_axes
-from anyshape._compiler.graph import (
+from anyshape._compiler.ir.graph import (
     DType,
     For,
     Graph,
@@ -32,7 +32,7 @@ from anyshape._compiler.graph import (
     ops,
     rule,
 )
-from anyshape._compiler.sizes import Size, eq, maximum, product, size
+from anyshape._compiler.ir.sizes import Size, eq, maximum, product, size
 
 
 def save_stablehlo(program: Program, path: Path) -> None:

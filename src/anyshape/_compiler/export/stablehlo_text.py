@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from anyshape._compiler.export.writer import Tensor, Writer, constant
-from anyshape._compiler.graph import Array, DType, Shape, TensorType, as_shape, ops
-from anyshape._compiler.sizes import Size
+from anyshape._compiler.ir.graph import Array, DType, Shape, TensorType, as_shape, ops
+from anyshape._compiler.ir.sizes import Size
 
 _STABLEHLO = {
     **{name: name for name in ["log", "sqrt", "tan", "tanh", "floor", "ceil", "atan2", "abs", "add"]},

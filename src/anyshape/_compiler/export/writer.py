@@ -14,10 +14,10 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from anyshape._compiler.export.formulas import FORMULAS
-from anyshape._compiler.graph import Array, DType, Graph, Node, Op, Program, Shape, Source, TensorType, Value, ops
-from anyshape._compiler.graph.binding import observations
-from anyshape._compiler.graph.numerics import compute
-from anyshape._compiler.sizes import REAL_FUNCTIONS, Atom, Expr, Interpreter, Size, Symbol, eq, size
+from anyshape._compiler.ir.graph import Array, DType, Graph, Node, Op, Program, Shape, Source, TensorType, Value, ops
+from anyshape._compiler.ir.graph.binding import observations
+from anyshape._compiler.ir.graph.numerics import compute
+from anyshape._compiler.ir.sizes import REAL_FUNCTIONS, Atom, Expr, Interpreter, Size, Symbol, eq, size
 from anyshape._errors import CompileError
 
 T = TypeVar("T")

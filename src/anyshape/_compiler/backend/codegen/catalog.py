@@ -1,0 +1,78 @@
+"""Collects what generated code refers to by name or number: functions, weights, profile steps and host functions."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from anyshape._compiler.backend.codegen.launchers import NAME, write_kernel
+from anyshape._compiler.backend.codegen.parameters import Parameters
+from anyshape._compiler.backend.fuse.steps import Kernel
+from anyshape._compiler.backend.layout.indexing import VIEWS
+from anyshape._compiler.backend.layout.ops import Convolution, Dense, PackedMatMul
+from anyshape._compiler.backend.memory.formula import ALIGNMENT
+from anyshape._compiler.ir.graph import Array, Node, ops
+from anyshape._format import manifest
+
+_MOST_NAMED = 6
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.prototypes: list[str] = []
+        self.functions: list[str] = []
+        self.weights: list[tuple[int, Array]] = []
+        self.steps: list[manifest.Step] = []
+        self.step_of: dict[Node, int] = {}
+        self.hosts: list[manifest.HostFunction] = []
+        self._names: dict[str, str] = {}
+        self._offsets: dict[ops.Constant, int] = {}
+        self._end = 0
+
+    def weight(self, array: Array) -> int:
+        """Its offset in the file's weights, which lie in the order of their first use."""
+        key = ops.Constant(array)
+        if key not in self._offsets:
+            self._offsets[key] = self._end
+            self.weights.append((self._end, array))
+            self._end += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
+        return self._offsets[key]
+
+    def kernel(self, kernel: Kernel) -> tuple[str, int, Parameters]:
+        """The function to call, the kernel's number in a profile, and what to pass."""
+        function = write_kernel(kernel)
+        nodes = [node for node in kernel.fused if not isinstance(node.op, (*VIEWS, Dense))]
+        nodes.sort(key=lambda node: node is not kernel.node)
+        words = list(dict.fromkeys(map(_describe, nodes))) or ["copy"]
+        if function.text not in self._names:
+            stem = "_".join(re.sub("[^a-z_].*", "", word) for word in words[:3])
+            name = self._names[function.text] = f"{stem}_{len(self._names)}"
+            self.prototypes.append(function.head.replace(NAME, name) + ";\n")
+            self.functions.append(function.text.replace(NAME, name))
+        label = ", ".join(words[:_MOST_NAMED] + ["..."] * (len(words) > _MOST_NAMED))
+        step = self._step(f"{label} -> {kernel.fused[-1].output.type}", [*nodes, *kernel.fused])
+        return self._names[function.text], step, function.parameters
+
+    def host(self, node: Node, op: ops.HostCall) -> tuple[int, int]:
+        """Its number among the host functions, and in a profile."""
+        self.hosts.append(manifest.HostFunction(op.engine, json.loads(op.config), op.payload))
+        return len(self.hosts) - 1, self._step(op.engine, [node])
+
+    def _step(self, name: str, nodes: list[Node]) -> int:
+        self.step_of.update(dict.fromkeys(nodes, len(self.steps)))
+        self.steps.append(manifest.Step(name, next((node.source.place for node in nodes if node.source), "")))
+        return len(self.steps) - 1
+
+
+def _describe(node: Node) -> str:
+    match op := node.op:
+        case ops.Map(function):
+            return function
+        case ops.Reduce(combiner):
+            return f"reduce_{combiner}"
+        case PackedMatMul(format):
+            return f"matmul {node.inputs[0].shape[-1]} deep {format.name.lower()}"
+        case Convolution(form, packed=packed):
+            kind = f" {packed.format.name.lower()}" if packed else ""
+            return f"conv {'x'.join(map(str, form.kernel))} from {form.channels}{kind}"
+    return type(op).__name__.lower()

@@ -1,0 +1,213 @@
+"""Writes `run`, which takes the steps of a call in order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from anyshape._compiler.backend.codegen.catalog import Catalog
+from anyshape._compiler.backend.codegen.entry import EntryWriter
+from anyshape._compiler.backend.codegen.writer import array, c_type
+from anyshape._compiler.backend.fuse import steps as st
+from anyshape._compiler.backend.fuse.buffers import Buffer, Home
+from anyshape._compiler.backend.layout import Layout
+from anyshape._compiler.backend.memory import Plan
+from anyshape._compiler.backend.memory.placement import Segment
+from anyshape._compiler.ir.graph import DType, Node, ops
+from anyshape._compiler.ir.sizes import Size, Symbol, product, size
+
+
+class RunWriter(EntryWriter):
+    def __init__(self, layout: Layout, plan: Plan, catalog: Catalog) -> None:
+        super().__init__(layout.program)
+        self._layout, self._plan, self._catalog = layout, plan, catalog
+        self._pointers: dict[Buffer, str] = {}
+        self._segments: dict[st.Step, list[Segment]] = defaultdict(list)
+        for segment in plan.segments:
+            self._segments[segment.before].append(segment)
+
+    def write(self, steps: Sequence[st.Step]) -> str:
+        writer = self.writer
+        self.read_sizes("call->threads")
+        self._declare_memory(steps)
+        for number, growth in self._layout.growths.items():
+            if growth.length is not None:
+                self._try(f"table->reserve(call, {number}, {self.sizes.text(growth.length)})")
+            self.sizes.declare(growth.capacity, f"call->states[{number}].capacity")
+        self._block(steps)
+        if len(self.program.variants) > 1:
+            writer.line("call->variant = (int32_t)*(const int64_t *)result0;")
+        writer.line("return ASH_CODE_OK;")
+        return writer.text("static int32_t run(ash_call *call, const int64_t *sizes)")
+
+    def _declare_memory(self, steps: Sequence[st.Step]) -> None:
+        writer = self.writer
+        for block in dict.fromkeys(segment.block for segment in self._plan.segments):
+            writer.line(f"ash_block block{block} = {{0}};")
+        for buffer in dict.fromkeys(buffer for step in st.all_steps(steps) for buffer in step.buffers):
+            if buffer.home in (Home.RESULT, Home.RESIZED, Home.HOST):
+                name = f"result{buffer.number}" if buffer.home is Home.RESULT else writer.fresh("sized")
+                self._pointers[buffer] = name
+                writer.line(f"void *{name} = 0;" + f" ash_block {name}_block = {{0}};" * (buffer.home is Home.RESIZED))
+
+    def _pointer(self, buffer: Buffer) -> str:
+        match buffer.home:
+            case Home.INPUT:
+                return f"call->inputs[{buffer.number}].data"
+            case Home.STATE:
+                return f"call->states[{buffer.number}].data"
+            case Home.WEIGHT:
+                assert buffer.array is not None
+                return f"(const void *)(call->weights + {self._catalog.weight(buffer.array)})"
+        return self._pointers[buffer.storage]
+
+    def _address(self, buffer: Buffer, position: Size) -> str:
+        return f"({c_type(buffer.dtype)} *){self._pointer(buffer)} + {self.sizes.text(position)}".removesuffix(" + 0")
+
+    def _start(self, operand: st.Operand) -> str:
+        return self._address(operand.buffer, operand.at.offset)
+
+    def _try(self, call: str) -> None:
+        self.check_overflow()
+        self.writer.line(f"ASH_TRY({call});")
+
+    def _block(self, steps: Iterable[st.Step]) -> None:
+        for step in steps:
+            for segment in self._segments.get(step, ()):
+                self._place(segment)
+            self._step(step)
+        self.check_overflow()
+
+    def _place(self, segment: Segment) -> None:
+        amounts = [self.largest(need.amount for need in slot.needs) for slot in segment.slots]
+        slots = self.writer.fresh("slots")
+        self.writer.line(f"void *{slots}[{len(amounts)}];")
+        self._try(
+            f"ash_place(call, &block{segment.block}, {segment.repeats:d}, {array(amounts)}, {len(amounts)}, {slots})"
+        )
+        for index, slot in enumerate(segment.slots):
+            self._pointers.update(dict.fromkeys(slot.buffers, f"{slots}[{index}]"))
+
+    def _step(self, step: st.Step) -> None:
+        text = self.sizes.text
+        match step:
+            case st.Kernel():
+                name, number, parameters = self._catalog.kernel(step)
+                arguments = [*map(self._pointer, parameters.buffers), *map(text, parameters.sizes)]
+                self._try(f"{name}({', '.join(['call', str(number), *arguments])})")
+            case st.Direct(node, operands):
+                self._direct(node, operands)
+            case st.DrawKey(key):
+                self.sizes.declare(key, "(int64_t)table->random_key(call)")
+            case st.Reserve(buffer, shape) if buffer.home is Home.RESULT:
+                self._try(f"ash_result(call, {buffer.number}, {array(map(text, shape))}, &{self._pointers[buffer]})")
+            case st.Reserve(buffer, shape):
+                name, amount = self._pointers[buffer], text(product(shape) * buffer.dtype.bytes)
+                self._try(f"ash_place(call, &{name}_block, 1, {array([amount])}, 1, &{name})")
+            case st.Copy(target, position, source):
+                self._write(self._copy(self._address(target, position), source))
+            case st.Assign(values):
+                self._assign(values)
+            case st.Branch():
+                self._branch(step)
+            case st.Repeat():
+                self._repeat(step)
+            case st.Commit():
+                self._commit(step)
+
+    def _write(self, *lines: str) -> None:
+        self.check_overflow()
+        for line in lines:
+            self.writer.line(line)
+
+    def _copy(self, target: str, source: st.Operand) -> str:
+        amount = self.sizes.text(product(source.at.shape) * source.buffer.dtype.bytes)
+        return f"__builtin_memcpy({target}, {self._start(source)}, {amount});"
+
+    def _assign(self, values: dict[Symbol, Size]) -> None:
+        new = [self.writer.define("const int64_t", "next", self.sizes.text(value)) for value in values.values()]
+        self._write(*(f"{self.sizes.name(symbol)} = {name};" for symbol, name in zip(values, new, strict=True)))
+
+    def _direct(self, node: Node, operands: list[st.Operand]) -> None:
+        match op := node.op:
+            case ops.Check(cond, message):
+                self.require(cond, message, node.source)
+            case ops.Item(symbol, message):
+                self.sizes.declare(symbol, f"*({self._start(operands[0])})")
+                if message is not None:
+                    self.require_bounds(symbol, message, node.source)
+            case ops.Nonzero(count):
+                (mask,) = operands
+                arguments = f"{self._start(mask)}, {self.sizes.text(mask.at.shape[0])}"
+                self.check_overflow()
+                self.sizes.declare(count, f"ash_count_true({arguments})")
+            case ops.HostCall():
+                self._call_host(node, op, operands[: len(node.inputs)], operands[len(node.inputs) :])
+
+    def _call_host(self, node: Node, op: ops.HostCall, arguments: list[st.Operand], results: list[st.Operand]) -> None:
+        def described(operand: st.Operand) -> str:
+            shape, unknown = operand.at.shape, operand.buffer.home is Home.HOST and operand in results
+            dims = ", ".join([] if unknown else map(self.sizes.text, shape)) or "0"
+            code = list(DType).index(operand.buffer.dtype)
+            return f"{{{0 if unknown else self._start(operand)}, {code}, {len(shape)}, {{{dims}}}}}"
+
+        values = self.writer.fresh("values")
+        self._write(f"ash_value {values}[] = {{{', '.join(map(described, [*arguments, *results])) or '{0}'}}};")
+        first = len(arguments)
+        host, step = self._catalog.host(node, op)
+        self._try(f"table->host(call, {host}, {values}, {first}, {values} + {first}, {len(results)})")
+        self._try(f"ash_finish(call, {step}, 0, 0)")
+        unbound = set(op.binds)
+        for place, result in enumerate(results, first):
+            if result.buffer.home is Home.HOST:
+                self.writer.line(f"{self._pointers[result.buffer]} = {values}[{place}].data;")
+                for axis, dim in enumerate(result.at.shape):
+                    got = f"{values}[{place}].dims[{axis}]"
+                    if dim.symbol in unbound:
+                        unbound.remove(dim.symbol)
+                        self.sizes.declare(dim.symbol, got)
+                        self.require_bounds(dim.symbol, (f"'{op.engine}' gave a dim of ", dim), node.source)
+                    self.refuse_if(f"{got} != {self.sizes.text(dim)}", (f"'{op.engine}' gave a dim other than ", dim))
+
+    def _branch(self, step: st.Branch) -> None:
+        cond = self.sizes.text(step.cond)
+        self.check_overflow()
+        for symbol in step.escapes:
+            self.sizes.declare(symbol, "0")
+        for head, block in ((f"if ({cond})", step.then), ("else", step.otherwise)):
+            with self.writer.block(head):
+                self._block(block)
+
+    def _repeat(self, step: st.Repeat) -> None:
+        for symbol, value in step.varying.items():
+            self.sizes.declare(symbol, self.sizes.text(value))
+        if step.flag:
+            head = f"while (*({self._address(step.flag, size(0))}))"
+        else:
+            assert step.index is not None and step.count is not None
+            index = self.sizes.name(step.index)
+            head = f"for (int64_t {index} = 0; {index} < {self.sizes.text(step.count)}; {index}++)"
+        self.check_overflow()
+        with self.writer.block(head):
+            self._try("table->cancelled(call)")
+            self._block(step.body)
+
+    def _commit(self, step: st.Commit) -> None:
+        """Everything that can fail comes first."""
+        lines = []
+        for target, source in step.updates:
+            growth = self._layout.growths.get(target.number) if target.home is Home.STATE else None
+            state = f"call->states[{target.number}]"
+            if growth is None:
+                assert source is not None
+                lines.append(self._copy(self._pointer(target), source))
+            elif source is None:
+                assert growth.length is not None
+                lines.append(f"{state}.length = {self.sizes.text(growth.length)};")
+            else:
+                shape, axis = source.at.shape, growth.axis
+                extents = product(shape[:axis]), shape[axis], product(shape[axis + 1 :]) * target.dtype.bytes
+                rows, length, entry = map(self.sizes.text, extents)
+                self._try(f"table->reserve(call, {target.number}, {length})")
+                lines.append(f"ash_write_state(&{state}, {self._start(source)}, {rows}, {length}, {entry});")
+        self._write(*lines)

@@ -1,0 +1,80 @@
+"""What a kernel takes from its caller. Names depend on order alone, so kernels of one form get the same text."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from anyshape._compiler.backend.codegen.writer import Writer, c_type, literal
+from anyshape._compiler.backend.fuse.buffers import Buffer
+from anyshape._compiler.backend.layout.indexing import counters_in
+from anyshape._compiler.ir.graph import DType
+from anyshape._compiler.ir.sizes import Atom, Cond, Expr, Real, Size, Symbol, lower_bound
+
+
+class Parameters:
+    def __init__(self) -> None:
+        self.buffers: dict[Buffer, str] = {}
+        self.sizes: dict[Expr, str] = {}
+        self._written: set[Buffer] = set()
+
+    def buffer(self, buffer: Buffer, *, written: bool = False) -> str:
+        if written:
+            self._written.add(buffer.storage)
+        return self.buffers.setdefault(buffer.storage, f"x{len(self.buffers)}")
+
+    def size(self, expr: Expr) -> str:
+        if isinstance(expr, Size) and expr.constant is not None and abs(expr.constant) < 2**63:
+            return literal(expr.constant, DType.i64)
+        return self.sizes.setdefault(expr, f"n{len(self.sizes)}")
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.buffers.values(), *self.sizes.values()]
+
+    def declarations(self, qualifier: str = "") -> Iterator[str]:
+        for buffer, name in self.buffers.items():
+            yield f"{'' if buffer in self._written else 'const '}{c_type(buffer.dtype)} *{qualifier}{name}"
+        for expr, name in self.sizes.items():
+            yield f"{'double' if isinstance(expr, Real) else 'int64_t'} {name}"
+
+
+class Positions:
+    """Expressions inside a nest. Whatever does not depend on a counter is left to the caller.
+
+    The writer knows each counter's name, or None for one that stays at 0.
+    """
+
+    def __init__(self, writer: Writer, parameters: Parameters) -> None:
+        self._writer, self._parameters = writer, parameters
+
+    def __call__(self, expr: Expr) -> str:
+        if not counters_in([expr]):
+            return self._parameters.size(expr)
+        if isinstance(expr, Size):
+            return self._polynomial(expr)
+        assert isinstance(expr, Cond) and expr.op in ("all", "nonnegative")
+        return " && ".join(map(self, expr.args)) if expr.op == "all" else f"{self(expr.args[0])} >= 0"
+
+    def _polynomial(self, value: Size) -> str:
+        coefficients: dict[tuple[Atom | Symbol, ...], dict[tuple[Atom | Symbol, ...], int]] = defaultdict(dict)
+        for monomial, coefficient in value.terms:
+            varying = tuple(factor for factor in monomial if counters_in([factor]))
+            coefficients[varying][tuple(factor for factor in monomial if factor not in varying)] = coefficient
+        terms = []
+        for varying, fixed in sorted(coefficients.items(), key=lambda item: not item[0]):
+            names = [self._factor(factor) for factor in varying]
+            if None not in names:
+                scale = [] if Size(fixed) == 1 and names else [self._parameters.size(Size(fixed))]
+                terms.append(" * ".join([*map(str, names), *scale]))
+        return " + ".join(terms) or "0"
+
+    def _factor(self, factor: Atom | Symbol) -> str | None:
+        known = self._writer.known
+        if isinstance(factor, Atom) and factor not in known:
+            assert factor.op == "floordiv"
+            a, b = factor.args
+            unsigned = lower_bound(a) >= 0 and lower_bound(b) >= 1
+            value = f"(uint64_t)({self(a)}) / {self(b)}" if unsigned else f"ash_floor_divide({self(a)}, {self(b)})"
+            known[factor] = self._writer.define("const int64_t", "q", value)
+        return known[factor]

@@ -1,0 +1,104 @@
+"""The command lines of the two kinds of C compiler: zig's clang, and the system's."""
+
+import functools
+import importlib.util
+import os
+import platform
+import shlex
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from anyshape._compiler.backend.toolchain.targets import Target
+from anyshape._errors import CompileError
+
+_COMPILE_FLAGS = (
+    "-std=gnu11",
+    "-O2",
+    "-fPIC",
+    "-ffreestanding",
+    "-fbuiltin",
+    "-ffp-contract=off",  # fused and unfused products round differently, so the source alone chooses
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+    "-fno-stack-protector",
+    "-fno-asynchronous-unwind-tables",
+    "-fvisibility=hidden",
+    "-ffunction-sections",
+    "-fdata-sections",
+    "-Werror=implicit-function-declaration",
+)
+# Checking every copy of an inlined and unrolled tile would take minutes to compile, and find nothing more.
+_SANITIZER_FLAGS = ("-fno-sanitize-recover=all", "-g", "-O0", "-Dalways_inline=unused")
+_LINK_FLAGS = ("--gc-sections", "--build-id=none", "-znoexecstack")
+_NO_IMPORTS = "--no-undefined"
+
+
+@dataclass(frozen=True)
+class Compiler:
+    version: str
+    compile: tuple[str, ...]
+    link: tuple[str, ...]
+
+
+def find_compiler(target: Target) -> Compiler:
+    """ANYSHAPE_CC names a system compiler. ANYSHAPE_SANITIZE, as in `address,undefined`, needs one and implies `cc`."""
+    sanitizers = os.environ.get("ANYSHAPE_SANITIZE", "")
+    command = os.environ.get("ANYSHAPE_CC") or ("cc" if sanitizers else "")
+    return _system_compiler(command, target, sanitizers) if command else _zig(target)
+
+
+def run_tool(command: Sequence[str], text: str = "") -> str:
+    try:
+        done = subprocess.run(command, input=text, capture_output=True, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise CompileError(f"cannot run the C compiler '{command[0]}': {error.strerror}") from error
+    if done.returncode:
+        raise CompileError(f"the C compiler failed with status {done.returncode}:\n{done.stderr[:4000]}")
+    return done.stdout
+
+
+@functools.cache
+def _zig(target: Target) -> Compiler:
+    """Calls clang and lld themselves: `zig cc` would first spend seconds building libraries that go unused."""
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        raise CompileError(
+            "compiling needs a C compiler: install the [torch] or [onnx] extra, or name one in ANYSHAPE_CC"
+        )
+    folder = Path(spec.origin).parent
+    zig = str(folder / "zig")
+    headers = ("-nostdinc", "-isystem", str(folder / "lib" / "include"))
+    # Clang avoids these under AVX2 by itself. They are slow on AMD, and on Intel with the microcode against Downfall.
+    tuning = ("-mno-gather", "-mno-scatter") if target.triple.startswith("x86_64") else ()
+    return Compiler(
+        version=_version(zig, "clang"),
+        compile=(zig, "clang", f"--target={target.triple}", *headers, *target.flags, *tuning, *_COMPILE_FLAGS),
+        link=(zig, "ld.lld", "-shared", *_LINK_FLAGS, _NO_IMPORTS),
+    )
+
+
+@functools.cache
+def _system_compiler(command: str, target: Target, sanitizers: str) -> Compiler:
+    words = tuple(shlex.split(command))
+    version = _version(*words)
+    if "clang" in version:
+        words += (f"--target={target.triple}",)
+    elif not run_tool([*words, "-dumpmachine"]).startswith(target.machine):
+        raise CompileError(f"ANYSHAPE_CC='{command}' on {platform.machine()} does not build for target '{target.name}'")
+    # A sanitizer's calls stay undefined, and the process that loads the code supplies them.
+    checks = (f"-fsanitize={sanitizers}", *_SANITIZER_FLAGS) if sanitizers else ()
+    link_flags = _LINK_FLAGS if sanitizers else (*_LINK_FLAGS, _NO_IMPORTS)
+    return Compiler(
+        version=version,
+        compile=(*words, *target.flags, *_COMPILE_FLAGS, *checks),
+        link=(*words, "-shared", "-nostdlib", "-Wl," + ",".join(link_flags)),
+    )
+
+
+@functools.cache
+def _version(*command: str) -> str:
+    return run_tool([*command, "--version"]).partition("\n")[0]

@@ -1,0 +1,1 @@
+"""Readers of models. Each gives a `Program`."""

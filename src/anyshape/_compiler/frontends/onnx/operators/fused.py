@@ -1,0 +1,297 @@
+"""The operators that ONNX Runtime's optimisers and quantisers put in files, other than attention."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from anyshape._compiler.frontends.onnx.nodes import MICROSOFT, OPERATORS, NodeBuilder, operator
+from anyshape._compiler.frontends.onnx.operators.attention import at_positions
+from anyshape._compiler.frontends.onnx.operators.indexing import gather
+from anyshape._compiler.frontends.onnx.operators.linear import gemm, swapped
+from anyshape._compiler.frontends.onnx.operators.norms import layer_norm, rms_norm
+from anyshape._compiler.frontends.onnx.operators.quantized import (
+    dequantize,
+    dequantized,
+    integer_product,
+    quantize_dynamically,
+    quantized,
+    scaled_product,
+)
+from anyshape._compiler.frontends.onnx.operators.recurrent import activation, recurrent
+from anyshape._compiler.frontends.onnx.operators.windows import convolution
+from anyshape._compiler.ir.graph import Array, DType, Value
+from anyshape._compiler.ir.recipes import Formula
+
+
+def _plus(b: NodeBuilder, x: Value, *terms: Value | None) -> Value:
+    for term in terms:
+        x = x if term is None else b.map("add", x, b.broadcast(term, x.shape))
+    return x
+
+
+@operator("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
+def gelu(b: NodeBuilder, x: Value, bias: Value | None = None) -> Value:
+    return b.map("gelu_tanh" if b.op_type == "FastGelu" else "gelu", _plus(b, x, bias))
+
+
+@operator("QuickGelu", domain=MICROSOFT)
+def quick_gelu(b: NodeBuilder, x: Value, *, alpha: float = 1.702) -> Value:
+    return b.map("silu", x) if alpha == 1 else b.map("mul", x, b.map("sigmoid", b.map("mul", x, alpha)))
+
+
+@operator("SkipLayerNormalization", domain=MICROSOFT)
+def skip_layer_norm(
+    b: NodeBuilder,
+    x: Value,
+    skip: Value,
+    scale: Value,
+    offset: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Value, ...]:
+    total = _plus(b, x, bias, skip)
+    return *layer_norm(b, total, scale, offset, epsilon=epsilon), total
+
+
+@operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+def skip_rms_norm(
+    b: NodeBuilder, x: Value, skip: Value, scale: Value, bias: Value | None = None, *, epsilon: float = 1e-12
+) -> tuple[Value, ...]:
+    total = _plus(b, x, bias, skip)
+    result, inverse_spread = rms_norm(b, total, scale, epsilon=epsilon)
+    return result, b.full(inverse_spread.shape, 0, x.dtype), inverse_spread, total
+
+
+@operator("EmbedLayerNormalization", domain=MICROSOFT)
+def embed_layer_norm(
+    b: NodeBuilder,
+    ids: Value,
+    segments: Value | None,
+    word_table: Value,
+    position_table: Value,
+    segment_table: Value | None,
+    scale: Value,
+    offset: Value,
+    mask: Value | None = None,
+    places: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> tuple[Value, ...]:
+    total = _plus(
+        b,
+        at_positions(b, word_table, ids),
+        at_positions(b, position_table, places or b.iota(ids.shape[1])),
+        segments and segment_table and at_positions(b, segment_table, segments),
+    )
+    present = Formula(b, b.full(ids.shape, 0, DType.i32) if mask is None else mask).eq(1)
+    return layer_norm(b, total, scale, offset, epsilon=epsilon)[0], present.cast(DType.i32).sum(1).value, total
+
+
+@operator("FusedMatMul", domain=MICROSOFT)
+def fused_matmul(
+    b: NodeBuilder,
+    x: Value,
+    y: Value,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Value:
+    x, y = (
+        b.move_axis(operand, 0, -2) if moved else operand for operand, moved in ((x, transBatchA), (y, transBatchB))
+    )
+    return gemm(b, x, y, alpha=alpha, transA=transA, transB=transB)
+
+
+def _activated(b: NodeBuilder, x: Value, name: str, parameters: Sequence[float]) -> Value:
+    if name == "Clip":
+        return Formula(b, x).clamp(*parameters).value
+    return activation(b, name, *[iter(parameters)] * 2)(Formula(b, x)).value if name else x
+
+
+@operator("FusedConv", domain=MICROSOFT)
+def fused_convolution(
+    b: NodeBuilder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    addend: Value | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+    **geometry: Any,
+) -> Value:
+    return _activated(b, _plus(b, convolution(b, x, weight, bias, **geometry), addend), activation, activation_params)
+
+
+@operator("FusedGemm", domain=MICROSOFT)
+def fused_gemm(
+    b: NodeBuilder,
+    *operands: Value,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    **options: Any,
+) -> Value:
+    parameters = [given for given in (activation_alpha, activation_beta) if given is not None]
+    return _activated(b, gemm(b, *operands, **options), activation, parameters)
+
+
+@operator("MatMulIntegerToFloat", domain=MICROSOFT)
+def integer_product_to_float(
+    b: NodeBuilder,
+    x: Value,
+    y: Value,
+    x_scale: Value,
+    y_scale: Value,
+    x_zero: Value | None = None,
+    y_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    return _plus(b, scaled_product(b, integer_product(b, x, y, x_zero, y_zero), x_scale, y_scale), bias)
+
+
+@operator("DynamicQuantizeMatMul", domain=MICROSOFT)
+def dynamic_product(
+    b: NodeBuilder, x: Value, y: Value, y_scale: Value, y_zero: Value | None = None, bias: Value | None = None
+) -> Value:
+    steps, x_scale, x_zero = quantize_dynamically(b, x)
+    return integer_product_to_float(b, steps, y, x_scale, y_scale, x_zero, y_zero, bias)
+
+
+@operator("QGemm", domain=MICROSOFT)
+def quantized_gemm(
+    b: NodeBuilder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    y: Value,
+    y_scale: Value,
+    y_zero: Value,
+    addend: Value | None = None,
+    scale: Value | None = None,
+    zero: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    sums = _plus(b, integer_product(b, swapped(b, x, transA), swapped(b, y, transB), x_zero, y_zero), addend)
+    result = scaled_product(b, sums, b.map("mul", x_scale, alpha), y_scale)
+    return quantized(b, result, b.only(scale), b.only(zero)) if scale and zero else result
+
+
+def _in_floats(b: NodeBuilder, triples: Sequence[Any], scale: Value, zero: Value | None, **attributes: Any) -> Value:
+    """Runs the operator that this is the `QLinear` form of. `triples` are each input, its scale and its zero point."""
+    operands = [
+        dequantized(b, x, b.only(step), origin and b.only(origin)) for x, step, origin in zip(*[iter(triples)] * 3)
+    ]
+    with b.as_operator(b.op_type.removeprefix("QLinear"), attributes.pop("opset", 13)):
+        result = OPERATORS["", b.op_type](b, *operands, **attributes)
+    return quantized(b, result, b.only(scale), b.only(zero) if zero else b.scalar(0, triples[0].dtype))
+
+
+@operator("QLinearAdd", "QLinearMul", domain=MICROSOFT)
+def quantized_binary(b: NodeBuilder, *inputs: Any) -> Value:
+    return _in_floats(b, inputs[:6], inputs[6], inputs[7] if inputs[7:] else None)
+
+
+@operator(
+    *(f"QLinear{x}" for x in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")), domain=MICROSOFT
+)
+def quantized_unary(b: NodeBuilder, *inputs: Any, channels_last: int = 0, **attributes: Any) -> Value:
+    b.choice("channels_last", channels_last, {0: None})
+    return _in_floats(b, inputs[:3], inputs[3], inputs[4] if inputs[4:] else None, **attributes)
+
+
+@operator("QLinearConcat", domain=MICROSOFT)
+def quantized_concat(b: NodeBuilder, scale: Value, zero: Value, *triples: Value, axis: int) -> Value:
+    return _in_floats(b, triples, scale, zero, axis=axis)
+
+
+@operator("DynamicQuantizeLSTM", domain=MICROSOFT)
+def quantized_lstm(b: NodeBuilder, x: Value, *inputs: Any, **attributes: Any) -> tuple[Value, ...]:
+    """Only the weights stay quantised: the activations keep their precision."""
+
+    def widened(weights: Value, *parameters: Value) -> Value:
+        scale, zero = (b.reshape(p, [weights.shape[0], 1, -1]) for p in parameters)
+        return b.move_axis(dequantized(b, weights, scale, zero), 1, 2)
+
+    with b.as_operator("LSTM", 14):
+        return recurrent(
+            b, x, widened(inputs[0], *inputs[7:9]), widened(inputs[1], *inputs[9:]), *inputs[2:7], **attributes
+        )
+
+
+def _unpacked(packed: Array, bits: int) -> Array:
+    """Each row's bytes as numbers of a few bits, the lowest bits first."""
+    shifted = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)
+    return (shifted & (1 << bits) - 1).reshape(len(packed), -1)
+
+
+@operator("MatMulNBits", domain=MICROSOFT)
+def few_bit_product(
+    b: NodeBuilder,
+    x: Value,
+    packed: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Value:
+    """The weights are expanded to floats at compile time."""
+    b.choice("bits", bits, dict.fromkeys([2, 4, 8]))
+    if groups is not None or packed.constant is None or scales.constant is None or (zeros and zeros.constant is None):
+        b.refuse("g_idx, and weights that are not constants, are not supported")
+    blocks = math.ceil(K / block_size)
+    origin: Any = 1 << bits - 1
+    if zeros is not None and zeros.constant is not None:
+        rows = zeros.constant.reshape(N, -1)
+        origin = (rows if zeros.dtype.is_float else _unpacked(rows, bits))[:, :blocks, None]
+    weights = _unpacked(packed.constant.reshape(N, -1), bits).reshape(N, blocks, block_size).astype(np.float32)
+    weights -= origin
+    weights *= scales.constant.reshape(N, blocks, 1)
+    return _plus(b, b.matmul(x, b.transpose(b.constant(weights.reshape(N, -1)[:, :K]), [1, 0])), bias)
+
+
+@operator("GatherBlockQuantized", domain=MICROSOFT)
+def gather_few_bits(
+    b: NodeBuilder,
+    table: Value,
+    indices: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Value:
+    def unpacked(x: Value) -> Value:
+        if x.constant is None or x.rank != 2:
+            b.refuse("a packed table must be a constant matrix")
+        return b.constant(_unpacked(x.constant, bits))
+
+    if b.stored_type(0) == TensorProto.UINT8:
+        b.choice("bits", bits, dict.fromkeys([2, 4, 8]))
+        middle = b.full(scales.shape, 1 << bits - 1, DType.u8)
+        table, zeros = unpacked(table), b.slice(unpacked(zeros), 1, 0, scales.shape[1]) if zeros else middle
+    if b.axis(gather_axis, table.rank) != 0 or b.axis(quantize_axis, table.rank) == 0:
+        b.refuse("it must gather along axis 0, and be quantised along another")
+    rows = [x and gather(b, x, indices) for x in (table, scales, zeros)]
+    return dequantize(b, *rows, axis=quantize_axis % table.rank - table.rank, block_size=block_size)  # type: ignore[arg-type]

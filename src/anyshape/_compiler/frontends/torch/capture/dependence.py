@@ -1,0 +1,52 @@
+"""What a graph's values depend on, and what its checks and branches ask of the sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Set
+
+from anyshape._compiler.ir.graph import Graph, If, Node, Value, ops
+from anyshape._compiler.ir.sizes import TRUE, Cond, Symbol
+
+
+def affected(nodes: Iterable[Node], seeds: Iterable[Value], is_seed: Callable[[Node], bool]) -> set[Value | Symbol]:
+    """The values and symbols that depend on the seeds, or on a node that is one."""
+    found: set[Value | Symbol] = set(seeds)
+
+    def depends(node: Node) -> bool:
+        if is_seed(node) or not found.isdisjoint(node.inputs) or not found.isdisjoint(node.op.symbols):
+            return True
+        return any(not found.isdisjoint(x.outputs) or any(map(depends, x.nodes)) for x in node.op.regions)
+
+    for node in nodes:
+        if depends(node):
+            found.update(node.outputs, node.op.binds)
+    return found
+
+
+def requirements(graph: Graph, symbols: Set[Symbol]) -> dict[Cond, Node]:
+    """Conditions on `symbols` alone that every call must meet, each with the check that asks for it."""
+    found: dict[Cond, Node] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Check):
+            parts = node.op.cond.args if node.op.cond.op == "all" else [node.op.cond]
+            found = found | {part: node for part in parts if part.symbols <= symbols and part not in found}
+        elif isinstance(node.op, If):
+            cond, (then, otherwise) = node.op.cond, (requirements(arm, symbols) for arm in node.op.regions)
+            for own, other, elsewhere in ((then, otherwise, ~cond), (otherwise, then, cond)):
+                for part, check in own.items():
+                    if part in other or cond.symbols <= symbols:
+                        found.setdefault(part if part in other else part | elsewhere, check)
+    return found
+
+
+def arms(graph: Graph, within: Cond = TRUE) -> Iterator[tuple[Node, bool, Cond]]:
+    """Each side of each branch, and the condition on which it runs."""
+    for node in graph.nodes:
+        if isinstance(node.op, If):
+            for side, region in ((True, node.op.then), (False, node.op.otherwise)):
+                reached = within & (node.op.cond if side else ~node.op.cond)
+                yield node, side, reached
+                yield from arms(region, reached)
+        else:
+            for region in node.op.regions:
+                yield from arms(region, within)

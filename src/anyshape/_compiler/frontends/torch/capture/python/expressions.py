@@ -1,0 +1,289 @@
+"""Evaluates expressions."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterator, Sequence, Sized
+from types import FunctionType
+from typing import Any
+
+from anyshape._compiler.frontends.torch.capture.python.frames import Frame
+from anyshape._compiler.frontends.torch.capture.python.objects import Counter, Objects, has_sizes
+from anyshape._compiler.frontends.torch.capture.python.source import FunctionNode, source_at
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, settle
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
+
+_UNARY: dict[type, Callable[[Any], Any]] = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}
+_CONVERSIONS: dict[int, Callable[[Any], Any]] = {-1: lambda x: x, ord("s"): str, ord("r"): repr, ord("a"): repr}
+
+
+class Comprehension:
+    """A generator expression. Taken whole, it is traced as a list comprehension is.
+
+    One that is a single loop of unknown length has a `search`. That gives each item to a `Looper`'s body.
+    """
+
+    def __init__(
+        self, lazily: Iterator[Any], whole: Callable[[], list[Any]], search: Callable[..., Any] | None
+    ) -> None:
+        self._lazily, self._whole, self._search, self._is_started = lazily, whole, search, False
+
+    def search(self, body: Callable[[Any], Any]) -> bool:
+        """False if the items must be drawn one by one instead."""
+        if self._is_started or self._search is None:
+            return False
+        self._lazily, self._is_started = iter(()), True
+        self._search(body)
+        return True
+
+    def __iter__(self) -> Comprehension:
+        return self
+
+    def __next__(self) -> Any:
+        self._is_started = True
+        return next(self._lazily)
+
+    def as_list(self) -> list[Any]:
+        if self._is_started:
+            return list(self)
+        self._lazily, self._is_started = iter(()), True
+        return self._whole()
+
+
+class Expressions(Objects):
+    """A method `_Name` evaluates an `ast.Name`, and so on."""
+
+    def define(self, node: FunctionNode, frame: Frame) -> FunctionType:
+        raise NotImplementedError
+
+    def evaluate(self, node: ast.expr | None, frame: Frame) -> Any:
+        return None if node is None else getattr(self, f"_{type(node).__name__}")(node, frame)
+
+    def locate(self, node: ast.stmt | ast.expr, frame: Frame) -> None:
+        """Torch's own lines count only where the model has none, as in a bare `nn.Sequential`."""
+        if not frame.definition.is_torch or self.trace.b.source is None:
+            self.trace.b.source = source_at(frame.definition.file, node.lineno)
+
+    def condition(self, node: ast.expr, frame: Frame) -> Any:
+        """The truth of an expression, as a bool or a symbolic one."""
+        if isinstance(node, ast.BoolOp):
+            return self._short_circuit(node, node.values, frame, self.condition)
+        return self.truth(self.evaluate(node, frame))
+
+    def _short_circuit(
+        self, node: ast.BoolOp, parts: Sequence[ast.expr], frame: Frame, evaluate: Callable[[ast.expr, Frame], Any]
+    ) -> Any:
+        first, stops_on = evaluate(parts[0], frame), isinstance(node.op, ast.Or)
+        if len(parts) == 1:
+            return first
+        flag = self.truth(first)
+
+        def rest() -> Any:
+            if bool(flag) == stops_on:
+                return stops_on if isinstance(first, Bool) else first
+            return self._short_circuit(node, parts[1:], frame, evaluate)
+
+        return rest() if isinstance(flag, bool) else self.joiner.join(parts[0], rest)
+
+    def assign(self, target: ast.expr, value: Any, frame: Frame) -> None:
+        match target:
+            case ast.Name(name):
+                frame.store(name, value)
+            case ast.Attribute(owner, name):
+                self.set_attribute(self.evaluate(owner, frame), name, value)
+            case ast.Subscript(owner, key):
+                self.set_item(self.evaluate(owner, frame), self.evaluate(key, frame), value)
+            case ast.Starred(inner):
+                self.assign(inner, value, frame)
+            case ast.Tuple(parts) | ast.List(parts):
+                star = next((n for n, part in enumerate(parts) if isinstance(part, ast.Starred)), None)
+                if star is not None:
+                    value = list(self.iterate(value))
+                    end = len(value) - (len(parts) - star - 1)
+                    if end >= star:
+                        value[star:end] = [self.journal.born(value[star:end])]
+                for part, item in zip(parts, self.unpack(value, len(parts)), strict=True):
+                    self.assign(part, item, frame)
+
+    def for_each(self, site: ast.AST, iterable: Any, body: Callable[[Any], Any]) -> Any:
+        """`body` and the result are as for a `Looper`."""
+        items = self.iterable(iterable)
+        if isinstance(items, Counter) and isinstance(getattr(site, "iter", None), ast.Call):
+            items = items.rest
+        if isinstance(items, Run | range):
+            return self.looper.over(site, items, body)
+        # Items may be drawn past a `break` only where nothing else can tell.
+        is_private = isinstance(items, Sized) or (
+            type(items) in (enumerate, zip, reversed) and isinstance(getattr(site, "iter", None), ast.Call)
+        )
+        return self.looper.through(site, self.iterate(items), body, may_run_ahead=is_private)
+
+    def _spread(self, nodes: Sequence[ast.expr], frame: Frame) -> list[Any]:
+        items: list[Any] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                items += self.iterate(self.evaluate(node.value, frame))
+            else:
+                items.append(self.evaluate(node, frame))
+        return items
+
+    def _Constant(self, node: ast.Constant, frame: Frame) -> Any:
+        return node.value
+
+    def _Name(self, node: ast.Name, frame: Frame) -> Any:
+        return frame.load(node.id)
+
+    def _NamedExpr(self, node: ast.NamedExpr, frame: Frame) -> Any:
+        value = self.evaluate(node.value, frame)
+        frame.function().store(node.target.id, value)
+        return value
+
+    def _Attribute(self, node: ast.Attribute, frame: Frame) -> Any:
+        return self.attribute(self.evaluate(node.value, frame), node.attr)
+
+    def _Subscript(self, node: ast.Subscript, frame: Frame) -> Any:
+        return self.item(self.evaluate(node.value, frame), self.evaluate(node.slice, frame))
+
+    def _Slice(self, node: ast.Slice, frame: Frame) -> slice:
+        return slice(*(self.evaluate(part, frame) for part in (node.lower, node.upper, node.step)))
+
+    def _Tuple(self, node: ast.Tuple, frame: Frame) -> Any:
+        return tuple(self._spread(node.elts, frame))
+
+    def _List(self, node: ast.List, frame: Frame) -> Any:
+        return self.journal.born(self._spread(node.elts, frame))
+
+    def _Set(self, node: ast.Set, frame: Frame) -> Any:
+        return self.journal.born(set(self._spread(node.elts, frame)))
+
+    def _Dict(self, node: ast.Dict, frame: Frame) -> Any:
+        made = {}
+        for key, value in zip(node.keys, node.values, strict=True):
+            if key is None:
+                made.update(self.evaluate(value, frame))
+            else:
+                made[settle(self.trace, self.evaluate(key, frame))] = self.evaluate(value, frame)
+        return self.journal.born(made)
+
+    def _BinOp(self, node: ast.BinOp, frame: Frame) -> Any:
+        return self.binary(node.op, self.evaluate(node.left, frame), self.evaluate(node.right, frame))
+
+    def _UnaryOp(self, node: ast.UnaryOp, frame: Frame) -> Any:
+        if isinstance(node.op, ast.Not):
+            return self.negated(self.condition(node.operand, frame))
+        return self.guarded(_UNARY[type(node.op)], self.evaluate(node.operand, frame))
+
+    def _BoolOp(self, node: ast.BoolOp, frame: Frame) -> Any:
+        return self._short_circuit(node, node.values, frame, self.evaluate)
+
+    def _IfExp(self, node: ast.IfExp, frame: Frame) -> Any:
+        flag = self.condition(node.test, frame)
+        return self.joiner.join(node, lambda: self.evaluate(node.body if flag else node.orelse, frame))
+
+    def _Compare(self, node: ast.Compare, frame: Frame) -> Any:
+        def chain(left: Any, place: int) -> Any:
+            right = self.evaluate(node.comparators[place], frame)
+            result = self.compare(node.ops[place], left, right)
+            if place + 1 == len(node.ops):
+                return result
+            flag = self.truth(result)
+            return self.joiner.join((node, place), lambda: chain(right, place + 1) if flag else False)
+
+        return chain(self.evaluate(node.left, frame), 0)
+
+    def _JoinedStr(self, node: ast.JoinedStr, frame: Frame) -> str:
+        return "".join([self.evaluate(part, frame) for part in node.values])
+
+    def _FormattedValue(self, node: ast.FormattedValue, frame: Frame) -> str:
+        value = _CONVERSIONS[node.conversion](self.evaluate(node.value, frame))
+        return (
+            str(list(value))
+            if type(value).__name__ == "Size" and has_sizes(value)
+            else format(value, self.evaluate(node.format_spec, frame) or "")
+        )
+
+    def _Lambda(self, node: ast.Lambda, frame: Frame) -> Any:
+        return self.define(node, frame)
+
+    def _Call(self, node: ast.Call, frame: Frame) -> Any:
+        function = self.evaluate(node.func, frame)
+        args = self._spread(node.args, frame)
+        kwargs: dict[str, Any] = {}
+        for keyword in node.keywords:
+            value = self.evaluate(keyword.value, frame)
+            more = dict(value) if keyword.arg is None else {keyword.arg: value}
+            if repeated := more.keys() & kwargs.keys():
+                raise TypeError(f"got multiple values for keyword argument {repeated.pop()!r}")
+            kwargs |= more
+        if function is super and not args:
+            first = frame.function().definition.node.args
+            return super(frame.load("__class__"), frame.load([*first.posonlyargs, *first.args][0].arg))
+        if function is locals or function is globals:
+            return frame.globals if function is globals else {name: frame.load(name) for name in frame.variables}
+        self.locate(node, frame)
+        return self.call(function, args, kwargs)
+
+    def _collected(self, node: Any, first: Any, frame: Frame, element: Callable[[Frame], Any]) -> list[Any]:
+        inner, made = frame.for_comprehension(), self.journal.born([])
+
+        def level(depth: int) -> bool:
+            if depth == len(node.generators):
+                item = element(inner)
+                self.journal.touch(made)
+                made.append(item)
+                return True
+            clause = node.generators[depth]
+
+            def body(item: Any) -> bool:
+                self.assign(clause.target, item, inner)
+                return not all(self.condition(test, inner) for test in clause.ifs) or level(depth + 1)
+
+            self.for_each(clause, self.evaluate(clause.iter, inner) if depth else first, body)
+            return True
+
+        level(0)
+        return made
+
+    def _ListComp(self, node: ast.ListComp | ast.SetComp, frame: Frame) -> Any:
+        first = self.evaluate(node.generators[0].iter, frame)
+        return self._collected(node, first, frame, lambda inner: self.evaluate(node.elt, inner))
+
+    def _SetComp(self, node: ast.SetComp, frame: Frame) -> Any:
+        return self.journal.born(set(self.iterate(self._ListComp(node, frame))))
+
+    def _DictComp(self, node: ast.DictComp, frame: Frame) -> Any:
+        def pair(inner: Frame) -> tuple[Any, Any]:
+            return settle(self.trace, self.evaluate(node.key, inner)), self.evaluate(node.value, inner)
+
+        pairs = self._collected(node, self.evaluate(node.generators[0].iter, frame), frame, pair)
+        return self.journal.born(dict(self.iterate(pairs)))
+
+    def _GeneratorExp(self, node: ast.GeneratorExp, frame: Frame) -> Any:
+        first, inner = self.evaluate(node.generators[0].iter, frame), frame.for_comprehension()
+
+        def level(depth: int) -> Iterator[Any]:
+            if depth == len(node.generators):
+                yield self.evaluate(node.elt, inner)
+                return
+            clause = node.generators[depth]
+            for item in self.iterate(self.evaluate(clause.iter, inner) if depth else first):
+                self.assign(clause.target, item, inner)
+                if all(self.condition(test, inner) for test in clause.ifs):
+                    yield from level(depth + 1)
+
+        def whole() -> list[Any]:
+            return self._collected(node, first, frame, lambda inner: self.evaluate(node.elt, inner))
+
+        def search(body: Callable[[Any], Any]) -> None:
+            def turn(item: Any) -> Any:
+                self.assign(outer.target, item, inner)
+                return not all(self.condition(test, inner) for test in outer.ifs) or body(
+                    self.evaluate(node.elt, inner)
+                )
+
+            self.for_each(outer, first, turn)
+
+        outer, *others = node.generators
+        is_open = not others and isinstance(self.iterable(first), Run)
+        return self.journal.born(Comprehension(level(0), whole, search if is_open else None))

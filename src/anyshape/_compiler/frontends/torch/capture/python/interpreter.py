@@ -1,0 +1,239 @@
+"""Calls: which are interpreted, which go to the op table, and which run natively."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, MethodWrapperType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump
+from anyshape._compiler.frontends.torch.capture.python.intrinsics import INTRINSICS, METHODS
+from anyshape._compiler.frontends.torch.capture.python.native import calls_redirected, redirected
+from anyshape._compiler.frontends.torch.capture.python.source import (
+    Definition,
+    FunctionNode,
+    definition_of,
+    is_library,
+    is_model_code,
+    source_at,
+)
+from anyshape._compiler.frontends.torch.capture.python.statements import Statements
+from anyshape._compiler.frontends.torch.capture.symbolic.journal import CONTAINERS
+from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_quoted, pinned, settle
+from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
+from anyshape._compiler.ir.graph import Source
+from anyshape._errors import CompileError
+
+_RETURN_NONE = Jump("return")
+_BIND = {"__run": Variables, "__locals": locals}
+_READS = frozenset(["get", "keys", "values", "items", "index", "count", "copy", "__getitem__", "__contains__"])
+_MAKE_ANEW = frozenset(["copy", "deepcopy", "sorted", "split", "replace", "from_numpy"])
+_WRITES = frozenset(["delattr", "setitem", "update", "pop", "shuffle", "heappush", "heappop", "insort"])
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+_LRU = type(functools.lru_cache(lambda: None))
+
+
+class Interpreter(Statements):
+    def __init__(self, ops: Operators) -> None:
+        super().__init__(ops)
+        ops.call_python, ops.collect, ops.locate = self.call_function, self.collect, _native_line
+        self.frame: Frame | None = None
+        self._definitions: dict[FunctionNode, Definition] = {}
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        kind = type(function)
+        intrinsic = INTRINSICS.get(id(function))
+        if intrinsic and (result := intrinsic(self, function, *args, **kwargs)) is not INTRINSICS:
+            return result
+        if kind is MethodType:
+            return self.call(function.__func__, (function.__self__, *args), kwargs)
+        if kind is FunctionType:
+            if self._is_op(function):
+                return self.ops.call(function, args, kwargs)
+            if f"{os.sep}_dynamo{os.sep}" in function.__code__.co_filename and hasattr(function, "__wrapped__"):
+                return self.call(function.__wrapped__, args, kwargs)  # under `torch.compile`
+            return self.call_function(function, args, kwargs)
+        if isinstance(function, torch.jit.ScriptModule):
+            raise self.trace.refuse("a TorchScript module cannot be traced", "give the Python module that it came from")
+        if kind.__name__ == "OptimizedModule":
+            return self.call(function._orig_mod, args, kwargs)
+        if kind is BuiltinFunctionType:
+            return self._call_builtin(function, args, kwargs)
+        if kind is functools.partial:
+            return self.call(function.func, (*function.args, *args), {**function.keywords, **kwargs})
+        if kind is _LRU and not is_library(getattr(function.__wrapped__, "__code__", self.call.__code__).co_filename):
+            return self.call(function.__wrapped__, args, kwargs)  # the cache must not keep what is traced
+        if kind is torch.jit.ScriptFunction and hasattr(function, "_torchdynamo_inline"):
+            return self.call(function._torchdynamo_inline, args, kwargs)
+        if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            return self.ops.call(function, args, kwargs)
+        if isinstance(function, type):
+            return self._instantiate(function, args, kwargs)
+        if type(method := getattr(kind, "__call__", None)) is FunctionType:  # noqa: B004
+            return self.call(method, (function, *args), kwargs)
+        return self.native(function, args, kwargs)
+
+    def _is_op(self, function: FunctionType) -> bool:
+        if function.__module__ == "torch._tensor":
+            return self.ops.handles(function)
+        return (function.__module__ or "").partition(".")[0] == "torch" and self.ops.lowers(function)
+
+    def _call_builtin(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Torch's own argument parser is left out where it can be, since it takes no symbolic bools."""
+        owner, name = function.__self__, function.__name__
+        if isinstance(owner, torch.Tensor) and hasattr(torch._C.TensorBase, name):
+            return self.ops.call(getattr(torch._C.TensorBase, name), (owner, *args), kwargs)
+        if (function.__module__ or "").partition(".")[0] == "torch" and self.ops.lowers(function):
+            return self.ops.call(function, args, kwargs)
+        if (method := METHODS.get(name)) and (result := method(self, owner, *args, **kwargs)) is not METHODS:
+            return result
+        return self.native(function, args, kwargs)
+
+    def call_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if function is torch.nn.Module._wrapped_call_impl:
+            module, hooks = args[0], torch.nn.modules.module
+            check_mode(module)
+            if not any(getattr(module, name) or getattr(hooks, f"_global{name}") for name in _HOOKS):
+                return self.call(module.forward, args[1:], kwargs)
+            function = torch.nn.Module._call_impl
+        if type(function) is not FunctionType or (definition := definition_of(function)) is None:
+            return self.native(function, args, kwargs)
+        bind = FunctionType(definition.stub, _BIND, None, function.__defaults__)
+        bind.__kwdefaults__ = function.__kwdefaults__
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        return self._run(Frame(self.trace, definition, bind(*args, **kwargs), function.__globals__, cells))
+
+    def _run(self, frame: Frame) -> Any:
+        node, source, outer = frame.definition.node, self.trace.b.source, self.frame
+        if node.args.kwarg is not None:
+            self.journal.born(frame.variables[node.args.kwarg.arg])
+        self.frame = frame
+        try:
+            if isinstance(node, ast.Lambda):
+                self.locate(node, frame)
+                result = self.joiner.join(node, lambda: self.evaluate(node.body, frame))
+            else:
+                result = (self.block(node.body, frame, _RETURN_NONE) or _RETURN_NONE).value
+        finally:
+            self.frame = outer
+        self.trace.b.source = source
+        return result
+
+    def define(self, node: FunctionNode, frame: Frame) -> FunctionType:
+        """A real function, so that native code can call and inspect it, whose body is interpreted."""
+        definition = self._definitions.setdefault(node, Definition(node, frame.definition.file))
+
+        def run(bound: dict[str, Any]) -> Any:
+            return self._run(Frame(self.trace, definition, Variables(bound), frame.globals, frame.cells, frame))
+
+        defaults = tuple(self.evaluate(default, frame) for default in node.args.defaults)
+        function = FunctionType(definition.stub, _BIND | {"__run": run}, None, defaults)
+        keywords = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
+        function.__kwdefaults__ = {name.arg: self.evaluate(value, frame) for name, value in keywords if value}
+        return self.journal.born(function)
+
+    def _instantiate(self, kind: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        is_plain = type(kind).__call__ is type.__call__ and type(kind.__new__) is not FunctionType
+        if not is_plain or type(kind.__init__) is not FunctionType or definition_of(kind.__init__) is None:
+            made = self.native(kind, args, kwargs)
+            return self.journal.born(made) if is_plain or isinstance(made, torch.Tensor) else made
+        made = self.journal.born(kind.__new__(kind, *args, **kwargs))
+        self.call(kind.__init__, (made, *args), kwargs)
+        return made
+
+    def native(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Whatever the call may change is journalled first."""
+        if type(function) is FunctionType and "__run" in function.__globals__:
+            return function(*args, **kwargs)  # made by `define`
+        name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+        given = [owner, *args, *kwargs.values()]
+        for item in given:
+            if (splice := splice_in(item)) and not (name == "append" and item is owner):
+                raise splice.unroll()
+            if hasattr(type(item), "__next__"):
+                self.journal.spend(item)
+        if any(map(is_quoted, given)) and not _is_for_messages(function):
+            args = [settle(self.trace, arg) for arg in args]
+            function = getattr(settle(self.trace, owner), name) if is_quoted(owner) else function
+        if _is_numpy(function, owner):
+            args, kwargs = mapped(tuple(args), pinned), {key: mapped(x, pinned) for key, x in kwargs.items()}
+        modules: list[torch.nn.Module] = []
+        if type(function) is FunctionType and not is_library(function.__code__.co_filename):
+            if is_model_code(function.__code__.co_filename):
+                modules = [part for item in given if isinstance(item, torch.nn.Module) for part in item.modules()]
+                function = redirected(function, self.call)
+            for item in [*given, *modules]:
+                self.journal.touch(item)
+        elif isinstance(function, MethodWrapperType) or (isinstance(owner, CONTAINERS) and name not in _READS):
+            self.changing(owner)
+        elif args and (name.startswith(("__set", "__del")) or name in _WRITES):
+            self.changing(args[0])
+        with calls_redirected(modules, self.call):
+            result = self.guarded(function, *args, **kwargs)
+        return self.journal.born(result) if hasattr(type(result), "__next__") or name in _MAKE_ANEW else result
+
+    def call_without_gradients(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Applies an `autograd.Function`."""
+        if function.setup_context is not torch.autograd.Function.setup_context:
+            return self.call(function.forward, args, kwargs)
+        ignored = (
+            "save_for_backward",
+            "save_for_forward",
+            "mark_dirty",
+            "mark_non_differentiable",
+            "set_materialize_grads",
+        )
+        context = SimpleNamespace(needs_input_grad=(False,) * len(args), **dict.fromkeys(ignored, lambda *_: None))
+        return self.call(function.forward, (self.journal.born(context), *args), kwargs)
+
+
+def check_mode(module: torch.nn.Module) -> None:
+    if not module.training:
+        return
+    rates = [vars(module).get(name) for name in ("dropout", "attention_dropout", "drop_prob")]
+    rates.append(module.p if isinstance(module, torch.nn.modules.dropout._DropoutNd) else None)
+    is_norm = isinstance(module, torch.nn.modules.batchnorm._NormBase) and module.track_running_stats
+    if is_norm or any(isinstance(rate, float) and rate > 0 for rate in rates):
+        raise training_mode(f"its {type(module).__name__}")
+
+
+def training_mode(culprit: str) -> CompileError:
+    return CompileError(
+        f"the model is in training mode, where {culprit} is active; call .eval() on it before compiling"
+    )
+
+
+def _is_numpy(function: Any, owner: Any) -> bool:
+    """Apart from its ufuncs, numpy would take a symbolic number for an object."""
+    module = getattr(function, "__module__", None) or ""
+    return (module.startswith(("numpy", "scipy")) or isinstance(owner, np.ndarray)) and type(function) is not np.ufunc
+
+
+def _is_for_messages(function: Any) -> bool:
+    module = getattr(function, "__module__", None) or ""
+    return (
+        function is print
+        or (isinstance(function, type) and issubclass(function, BaseException))
+        or getattr(function, "__name__", "") in ("format", "join", "append", "warn")
+        or module.partition(".")[0] in ("logging", "warnings", "torch")
+    )
+
+
+def _native_line(frame: FrameType | None) -> Source | None:
+    """The model's line in the native code that made a call, if any runs between the interpreter and the call."""
+    while frame is not None and frame.f_code is not Statements.guarded.__code__:
+        if is_model_code(frame.f_code.co_filename):
+            return source_at(frame.f_code.co_filename, frame.f_lineno)
+        if "capture" in frame.f_globals.get("__name__", ""):
+            break
+        frame = frame.f_back
+    return None

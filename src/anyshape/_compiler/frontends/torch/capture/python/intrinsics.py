@@ -1,0 +1,372 @@
+"""Functions that would pin a size or tell a stand-in from the real thing, in forms that do not."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import torch
+import torch.utils.checkpoint
+from torch.utils._pytree import tree_leaves
+
+from anyshape._compiler.frontends.torch.capture.python.expressions import Comprehension
+from anyshape._compiler.frontends.torch.capture.python.objects import Counter, has_sizes
+from anyshape._compiler.frontends.torch.capture.python.plain_forms import PLAIN_FORMS, as_if_nested
+from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
+    Float,
+    Int,
+    Number,
+    apply,
+    as_message,
+    is_number,
+    settle,
+    unwrap,
+    wrap,
+)
+from anyshape._compiler.frontends.torch.capture.symbolic.queries import length_of
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, run_of, span, splice_in, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.lowering import as_cond, as_size
+from anyshape._compiler.ir.sizes import eq, minimum, select, size
+
+if TYPE_CHECKING:
+    from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
+
+Intrinsic: TypeAlias = Callable[..., Any]
+
+# Each gets the interpreter, the function (or the method's owner) and the arguments. It gives back its table to pass.
+INTRINSICS: dict[int, Intrinsic] = {}
+METHODS: dict[str, Intrinsic] = {}
+_LARGEST_FACTORED = 4096
+
+
+def _replaces(*functions: Any) -> Callable[[Intrinsic], Intrinsic]:
+    def enter(intrinsic: Intrinsic) -> Intrinsic:
+        INTRINSICS.update(dict.fromkeys(map(id, functions), intrinsic))
+        return intrinsic
+
+    return enter
+
+
+def _method(*names: str) -> Callable[[Intrinsic], Intrinsic]:
+    def enter(intrinsic: Intrinsic) -> Intrinsic:
+        METHODS.update(dict.fromkeys(names, intrinsic))
+        return intrinsic
+
+    return enter
+
+
+def _eager_type(value: Any) -> type:
+    return (
+        torch.Tensor if isinstance(value, Traced) else value.plain if isinstance(value, Number | Run) else type(value)
+    )
+
+
+def _as_number(value: Any) -> Any:
+    return value.item() if isinstance(value, torch.Tensor) else value
+
+
+@_replaces(type)
+def _type(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    return _eager_type(args[0]) if len(args) == 1 else INTRINSICS
+
+
+@_replaces(isinstance)
+def _isinstance(py: Interpreter, function: Any, value: Any, kinds: Any) -> bool:
+    return issubclass(value.plain, kinds) if isinstance(value, Number | Run) else isinstance(value, kinds)
+
+
+@_replaces(getattr, hasattr)
+def _getattr(py: Interpreter, function: Any, owner: Any, name: str, *default: Any) -> Any:
+    if function is hasattr and isinstance(owner, Number):
+        return hasattr(owner.plain, name)
+    try:
+        found = py.attribute(owner, settle(py.trace, name))
+    except AttributeError:
+        if function is getattr and not default:
+            raise
+        return function is getattr and default[0]
+    return function is hasattr or found
+
+
+@_replaces(setattr)
+def _setattr(py: Interpreter, function: Any, owner: Any, name: str, value: Any) -> None:
+    py.set_attribute(owner, settle(py.trace, name), value)
+
+
+@_replaces(torch.nn.Module.register_buffer)
+def _register_buffer(py: Interpreter, function: Any, module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    py.attributes_set.setdefault((id(module), name), (module, py.trace.b.source))
+    return INTRINSICS
+
+
+@_replaces(bool, operator.truth)
+def _bool(py: Interpreter, function: Any, value: Any = False) -> Any:
+    return py.truth(value)
+
+
+@_replaces(len)
+def _len(py: Interpreter, function: Any, value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return length_of(py.ops, function, value)
+    if isinstance(value := whole(value), Run):
+        return wrap(py.trace, value.length)
+    method = py.special(value, "__len__")
+    return py.call(method, (value,), {}) if method else len(settle(py.trace, value))
+
+
+_RENAMED: dict[Any, str] = {
+    torch.sym_int: "int", torch.sym_float: "float", torch.sym_not: "not", torch.sym_ite: "ite", torch.sym_min: "min",
+    torch.sym_max: "max", math.fabs: "abs", np.float64: "float", np.int64: "int",
+}  # fmt: skip
+_MATH = ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "tanh", "fmod", "floor", "ceil", "trunc", "pow")
+
+
+@_replaces(int, float, operator.index, *(getattr(math, name) for name in _MATH), *_RENAMED)
+def _arithmetic(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    numbers = list(map(_as_number, args))
+    if not any(isinstance(number, Number) for number in numbers):
+        return INTRINSICS if all(map(operator.is_, numbers, args)) else function(*numbers, **kwargs)
+    if function in (math.pow, math.fabs):
+        numbers[0] = apply(py.trace, "float", numbers[0])
+    return apply(py.trace, _RENAMED.get(function, function.__name__), *numbers)
+
+
+@_replaces(math.isqrt)
+def _isqrt(py: Interpreter, function: Any, value: Any) -> Any:
+    return apply(py.trace, "int", apply(py.trace, "sqrt", value)) if isinstance(value, Number) else INTRINSICS
+
+
+@_replaces(math.gcd)
+def _gcd(py: Interpreter, function: Any, *args: Any) -> Any:
+    fixed = math.gcd(*(arg for arg in args if not isinstance(arg, Number)))
+    if not 0 < fixed <= _LARGEST_FACTORED or not has_sizes(args) or any(isinstance(arg, Float) for arg in args):
+        return INTRINSICS
+    sizes, result = [as_size(arg.expr) for arg in args if isinstance(arg, Number)], size(1)
+    for divisor in (divisor for divisor in range(2, fixed + 1) if fixed % divisor == 0):
+        result = select(eq(sum(x % divisor for x in sizes), 0), divisor, result)
+    return wrap(py.trace, result)
+
+
+@_replaces(math.isnan, math.isinf, math.isfinite)
+def _classify(py: Interpreter, function: Any, value: Any) -> Any:
+    x = _as_number(value)
+    return x != x if function is math.isnan else abs(x) == math.inf if function is math.isinf else abs(x) < math.inf
+
+
+@_replaces(range)
+def _range(py: Interpreter, function: Any, *args: Any) -> Any:
+    numbers = tuple(map(_as_number, args))
+    return span(py.trace, *numbers) if has_sizes(numbers) else range(*numbers)
+
+
+@_replaces(itertools.count)
+def _count(py: Interpreter, function: Any, start: Any = 0, step: Any = 1) -> Any:
+    return Counter(start, step) if type(start) is int and type(step) is int and step > 0 else INTRINSICS
+
+
+def _taken(py: Interpreter, items: Any) -> Any:
+    """An iterable as a sequence or a `Run`, where it is a generator expression or a tensor."""
+    if isinstance(items, Comprehension):
+        py.journal.spend(items)
+        items = items.as_list()
+    return py.iterable(items)
+
+
+def _folded(py: Interpreter, site: Any, items: Any, first: Any, step: Callable[[Any, Any], Any]) -> Any:
+    held = py.journal.born(Variables(total=first))
+
+    def body(item: Any) -> bool:
+        total = step(held.read(py.trace, "total"), item)
+        py.journal.touch(held)
+        held["total"] = total
+        return True
+
+    py.for_each((site, py.trace.b.source), items, body)  # type: ignore[arg-type]
+    return held.read(py.trace, "total")
+
+
+@_replaces(min, max)
+def _extreme(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    if kwargs:
+        return INTRINSICS
+    items = _taken(py, args[0]) if len(args) == 1 else args
+    items = items if isinstance(items, Run) else list(py.iterate(items))
+
+    def pick(a: Any, b: Any) -> Any:
+        if is_number(a) and is_number(b) and has_sizes((a, b)):
+            return apply(py.trace, function.__name__, a, b)
+        return py.joiner.join(function, lambda: function(a, b))
+
+    return _folded(py, function, items[1:], items[0], pick) if items else function(())
+
+
+@_replaces(sum)
+def _sum(py: Interpreter, function: Any, items: Any, start: Any = 0) -> Any:
+    return _folded(py, function, _taken(py, items), start, operator.add)
+
+
+@_replaces(any, all)
+def _any(py: Interpreter, function: Any, items: Any) -> Any:
+    if isinstance(items, torch.Tensor) and items.ndim == 1:
+        return getattr(items.bool(), function.__name__)().item()
+    items, stops_on = py.iterable(items), function is any
+    combine = operator.or_ if stops_on else operator.and_
+    if isinstance(items, Run):
+        return _folded(py, function, items, not stops_on, lambda total, item: combine(total, py.truth(item)))
+    held = py.journal.born(Variables(total=not stops_on))
+
+    def goes_on(item: Any) -> Any:
+        flag = py.truth(item)
+        py.journal.touch(held)
+        held["total"] = flag
+        return py.negated(flag) if stops_on else flag
+
+    if isinstance(items, Comprehension):
+        py.journal.spend(items)
+        if items.search(goes_on):
+            return held.read(py.trace, "total")
+    total = not stops_on
+    for item in py.iterate(items):
+        if (total := combine(total, py.truth(item))) is stops_on:
+            break
+    return total
+
+
+@_replaces(list, tuple)
+def _sequence(py: Interpreter, function: Any, items: Any = ()) -> Any:
+    if isinstance(items, Comprehension):
+        py.journal.spend(items)
+        items = items.as_list()
+    if splice_in(items):
+        return py.journal.born(items.copy())
+    if not isinstance(items := py.iterable(items), Run):
+        return py.journal.born(function(py.iterate(items)))
+    made = py.collect(items)
+    return made if splice_in(made) else py.journal.born(function(made))
+
+
+@_replaces(reversed)
+def _reversed(py: Interpreter, function: Any, items: Any) -> Any:
+    run = whole(items)
+    return run[::-1] if isinstance(run, Run | range) else INTRINSICS
+
+
+@_replaces(enumerate)
+def _enumerate(py: Interpreter, function: Any, iterable: Any, start: Any = 0) -> Any:
+    if not isinstance(items := py.iterable(iterable), Run):
+        return py.native(enumerate, (items, start), {})
+    return Run(py.trace, items.length, lambda index: (start + index, items.item(index)))
+
+
+@_replaces(zip)
+def _zip(py: Interpreter, function: Any, *iterables: Any, strict: bool = False) -> Any:
+    parts = list(map(py.iterable, iterables))
+    if not any(isinstance(part, Run) for part in parts) or not all(isinstance(x, Run | list | tuple) for x in parts):
+        return py.native(zip, parts, {"strict": strict})
+    lengths = [as_size(unwrap(_len(py, len, part))) for part in parts]
+    for length in lengths[1:] if strict else ():
+        py.trace.b.require((length >= lengths[0]) & (length <= lengths[0]), "zip() arguments differ in length")
+    return run_of(py.trace, minimum(*lengths), lambda index: tuple(py.item(part, index) for part in parts))
+
+
+@_replaces(map)
+def _map(py: Interpreter, function: Any, mapped: Any, *iterables: Any) -> Any:
+    rows: Iterable[Any] = _zip(py, zip, *iterables)
+    return py.journal.born(py.call(mapped, row, {}) for row in py.iterate(rows))
+
+
+@_replaces(functools.reduce)
+def _reduce(py: Interpreter, function: Any, step: Any, items: Any, *first: Any) -> Any:
+    return py.native(function, (lambda a, b: py.call(step, (a, b), {}), items, *first), {})
+
+
+@_replaces(np.prod)
+def _product(py: Interpreter, function: Any, items: Any, **kwargs: Any) -> Any:
+    return math.prod(items) if isinstance(items, list | tuple) and has_sizes(tuple(items)) else INTRINSICS
+
+
+@_method("numel")
+def _numel(py: Interpreter, owner: Any) -> Any:
+    return math.prod(owner) if isinstance(owner, torch.Size) else METHODS
+
+
+@_method("get")
+def _get(py: Interpreter, owner: Any, *args: Any) -> Any:
+    return owner.get(py.stored_key(owner, settle(py.trace, args[0])), *args[1:]) if type(owner) is dict else METHODS
+
+
+@_method("reverse")
+def _reverse(py: Interpreter, owner: Any) -> Any:
+    if splice_in(owner) is None:
+        return METHODS
+    py.journal.replace(owner, dict(enumerate(_sequence(py, list, whole(owner)[::-1]))))
+    return None
+
+
+@_replaces(
+    torch.overrides.has_torch_function, torch._C._has_torch_function_unary, torch._C._has_torch_function_variadic
+)
+def _has_torch_function(py: Interpreter, function: Any, *args: Any) -> bool:
+    """True keeps torch's modules off their fused paths, and False has its functions run their own bodies."""
+    return py.frame is not None and py.frame.globals.get("__name__", "").startswith("torch.nn.modules")
+
+
+@_replaces(torch._check, torch._assert, torch._check_value, torch._check_index, torch._check_tensor_all)
+def _check(py: Interpreter, function: Any, cond: Any, message: Any = None) -> None:
+    flag = py.truth(cond.all() if isinstance(cond, torch.Tensor) else cond)
+    text = py.call(message, (), {}) if callable(message) else message
+    py.trace.b.require(as_cond(unwrap(flag)), *as_message(py.trace, str(text or "a check in the model fails")))
+
+
+@_replaces(torch._check_is_size)
+def _check_is_size(py: Interpreter, function: Any, value: Any, message: Any = None, *, max: Any = None) -> None:
+    _check(py, function, (value >= 0) & (max is None or value <= max), message)
+
+
+@_replaces(*PLAIN_FORMS)
+def _higher_order(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    return py.call(PLAIN_FORMS[function], args, kwargs)
+
+
+@_replaces(torch.nn.TransformerEncoder.forward)
+def _encode(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    return py.call(as_if_nested, (py.call_function(function, args, kwargs), *args), kwargs)
+
+
+@_replaces(torch.utils.checkpoint.checkpoint)
+def _checkpoint(py: Interpreter, function: Any, body: Any, *args: Any, **kwargs: Any) -> Any:
+    own = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
+    return py.call(body, args, {key: value for key, value in kwargs.items() if key not in own})
+
+
+@_method("apply")
+def _apply(py: Interpreter, kind: Any, *args: Any, **kwargs: Any) -> Any:
+    is_function = isinstance(kind, type) and issubclass(kind, torch.autograd.Function)
+    return py.call_without_gradients(kind, args, kwargs) if is_function else METHODS
+
+
+# Before torch 2.14, that method is written in Python.
+if (_python_apply := getattr(torch.autograd.Function.apply, "__func__", None)) is not None:
+    _replaces(_python_apply)(lambda py, function, *args, **kwargs: _apply(py, *args, **kwargs))
+
+
+@_replaces(torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor, torch.BoolTensor)
+def _legacy_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    dtype = torch.get_default_dtype() if function is torch.Tensor else function.dtype
+    if args and (isinstance(args[0], torch.Size) or all(isinstance(arg, Int | int) for arg in args)):
+        return py.ops.call(
+            torch.zeros, (tree_leaves([*args[0]] if isinstance(args[0], tuple) else args),), {"dtype": dtype}
+        )
+    return py.ops.call(torch.tensor, args or ([],), {"dtype": dtype})
+
+
+@_replaces(torch.nn.Parameter, torch.autograd.Variable, torch.from_numpy)
+def _parameter(py: Interpreter, function: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
+    return data if isinstance(data, Traced) else INTRINSICS

@@ -1,0 +1,166 @@
+"""Finds the syntax tree of a function."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import itertools
+import linecache
+import os
+import sys
+import sysconfig
+import warnings
+from collections.abc import Iterator
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import TypeAlias
+
+import torch
+
+from anyshape._compiler.ir.graph import Source
+
+FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
+
+_TORCH = str(Path(torch.__file__).parent) + os.sep
+_PARTS = ("nn", "functional.py", "_tensor.py", "_jit_internal.py", "distributions", "masked", "utils/_contextlib.py")
+_TRACED_IN_TORCH = tuple(_TORCH + part for part in _PARTS)
+_PLAIN_FORMS = str(Path(__file__).with_name("plain_forms.py"))
+_OWN = str(Path(__file__).parents[5]) + os.sep
+_STANDARD = sysconfig.get_path("stdlib") + os.sep
+_LIBRARIES = ("numpy", "sympy", "packaging", "_pytest", "importlib_metadata")
+_NOT_INTERPRETED = (ast.Yield, ast.YieldFrom, ast.Await, ast.ClassDef, ast.AsyncFunctionDef, ast.Match, ast.TryStar)
+
+
+class Definition:
+    """A `def` or a `lambda`."""
+
+    def __init__(self, node: FunctionNode, file: str) -> None:
+        self.node, self.file = node, file
+        self.name = getattr(node, "name", "<lambda>")
+        self.is_torch = not is_model_code(file)
+
+    @cached_property
+    def stub(self) -> CodeType:
+        """A function with the same parameters, which hands its bound arguments to the global `run`."""
+        parameters = copy.copy(self.node.args)
+        parameters.defaults, parameters.kw_defaults = [], [None] * len(parameters.kwonlyargs)
+        call = ast.parse("__run(__locals())", mode="eval").body
+        tree = ast.fix_missing_locations(ast.Expression(ast.Lambda(parameters, call)))
+        (code,) = (item for item in compile(tree, __file__, "eval").co_consts if isinstance(item, CodeType))
+        return code.replace(co_name=self.name, co_qualname=self.name)
+
+
+@cache
+def source_at(file: str, line: int) -> Source:
+    return Source(f"{file}:{line}", linecache.getline(file, line).strip())
+
+
+@cache
+def is_library(file: str) -> bool:
+    """Whether the code in a file neither belongs to a model nor holds any of its state."""
+    parts = Path(file).parts
+    if file == _PLAIN_FORMS:
+        return False
+    if "site-packages" in parts or "dist-packages" in parts:
+        if not file.startswith((_TORCH, _OWN)):
+            return any(name in parts for name in _LIBRARIES)
+    elif file.startswith((_STANDARD, "<frozen")):
+        return True
+    return file.startswith(_OWN) or (file.startswith(_TORCH) and not file.startswith(_TRACED_IN_TORCH))
+
+
+def is_model_code(file: str) -> bool:
+    return not file.startswith((_TORCH, _OWN)) and not is_library(file)
+
+
+def definition_of(function: FunctionType) -> Definition | None:
+    """None for a function that is to run natively."""
+    code = function.__code__
+    wraps_a_model = code.co_filename.startswith(_OWN) and code.co_name == "forward"
+    if is_library(code.co_filename) and not wraps_a_model:
+        return None
+    linecache.lazycache(code.co_filename, function.__globals__)
+    return _definition(code, code.co_filename, code.co_firstlineno)
+
+
+@lru_cache(maxsize=1 << 13)
+def _definition(code: CodeType, file: str, line: int) -> Definition | None:
+    for fresh in (False, True):
+        if fresh:
+            linecache.checkcache(file)
+        text = _text(file)
+        found = [node for node in _functions(text).get(line, []) if _is_source(node, code, text)]
+        if found:
+            node = min(found, key=lambda node: len(ast.dump(node))) if len(found) > 1 else found[0]
+            if any(isinstance(inner, _NOT_INTERPRETED) for inner in ast.walk(node)):
+                return None
+            return Definition(_mangled(node, code.co_qualname), file)
+    return None
+
+
+def _text(file: str) -> str:
+    if file == "<string>" and "-c" in sys.orig_argv[:-1]:
+        return sys.orig_argv[sys.orig_argv.index("-c") + 1]
+    return "".join(linecache.getlines(file))
+
+
+@lru_cache(maxsize=256)
+def _functions(text: str) -> dict[int, list[FunctionNode]]:
+    """By first line, which is that of the first decorator."""
+    found: dict[int, list[FunctionNode]] = {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+    except SyntaxError:
+        return found
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            found.setdefault(min(x.lineno for x in [node, *getattr(node, "decorator_list", [])]), []).append(node)
+    return found
+
+
+def _is_source(node: FunctionNode, code: CodeType, text: str) -> bool:
+    """Guards against several lambdas on a line, and against a file that was edited after it was imported."""
+    if getattr(node, "name", "<lambda>") != code.co_name and not code.co_name.startswith("<"):
+        return False
+    if isinstance(node, ast.Lambda):
+        body = node.body
+        first, last = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+        spans = [(a, c, b, d) for a, b, c, d in code.co_positions() if a and b and c is not None and d]
+        if not any(first <= span[:2] and span[2:] <= last for span in spans):
+            return False
+    if "site-packages" in code.co_filename or any(name.startswith("@py") for name in code.co_varnames + code.co_names):
+        return True  # installed code does not change, and pytest rewrites the code of its tests
+    return _gist(code) in _gists(text)
+
+
+@lru_cache(maxsize=32)
+def _gists(text: str) -> set[object]:
+    def nested(code: CodeType) -> Iterator[CodeType]:
+        yield code
+        for item in code.co_consts:
+            if isinstance(item, CodeType):
+                yield from nested(item)
+
+    with warnings.catch_warnings(action="ignore"):
+        return set(map(_gist, nested(compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True))))
+
+
+def _gist(code: CodeType) -> object:
+    """What stays the same whether a function is compiled with its file or, as in a notebook, on its own."""
+    constants = [
+        _gist(x) if isinstance(x, CodeType) else x for x in code.co_consts if isinstance(x, CodeType | int | float)
+    ]
+    return code.co_firstlineno, code.co_names, code.co_varnames, tuple(constants)
+
+
+def _mangled(node: FunctionNode, qualified: str) -> FunctionNode:
+    """Private names as Python spells them inside a class."""
+    parts = qualified.split(".")
+    classes = [part for part, after in itertools.pairwise(parts) if "<locals>" not in (part, after)]
+    for inner in ast.walk(node) if classes else ():
+        field = {ast.Attribute: "attr", ast.Name: "id", ast.arg: "arg", ast.FunctionDef: "name"}.get(type(inner))
+        if field and inner is not node and (name := getattr(inner, field)).startswith("__") and not name.endswith("__"):
+            setattr(inner, field, f"_{classes[-1].lstrip('_')}{name}")
+    return node

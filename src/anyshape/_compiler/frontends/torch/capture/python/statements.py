@@ -1,0 +1,258 @@
+"""Runs statements, each as a place where branches can join."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from anyshape._compiler.frontends.torch.capture.python.expressions import Expressions
+from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump
+from anyshape._compiler.frontends.torch.capture.symbolic.joining import blame
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import settle
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import as_eager
+from anyshape._compiler.ir.graph import Rejected
+from anyshape._errors import CompileError
+
+_DONE, _CONTINUE = Jump("done"), Jump("loop", True)
+
+
+class Statements(Expressions):
+    """A method `_If` runs an `ast.If`, and so on. It gives a `Jump`, or None to go on with the next statement."""
+
+    def block(self, nodes: Sequence[ast.stmt], frame: Frame, end: Jump = _DONE) -> Jump | None:
+        """Running off the end counts as the jump `end`, so that it can merge with an arm that jumps there."""
+
+        def rest(place: int) -> Jump:
+            return self._statement(nodes[place], frame) or from_place(place + 1)
+
+        def from_place(first: int) -> Jump:
+            for place in range(first, len(nodes)):
+                node = nodes[place]
+                if jump := self.joiner.join(node, partial(self._statement, node, frame), partial(rest, place)):
+                    return jump
+            return end
+
+        jump = from_place(0)
+        return None if jump.kind == "done" else jump
+
+    def _statement(self, node: ast.stmt, frame: Frame) -> Jump | None:
+        self.trace.tick()
+        self.locate(node, frame)
+        try:
+            return getattr(self, f"_{type(node).__name__}")(node, frame)
+        except Exception as error:
+            blame(error, self.trace.b.source)
+            raise
+
+    def _Expr(self, node: ast.Expr, frame: Frame) -> None:
+        self.evaluate(node.value, frame)
+
+    def _Pass(self, node: ast.Pass, frame: Frame) -> None:
+        pass
+
+    def _Return(self, node: ast.Return, frame: Frame) -> Jump:
+        if node in frame.exits:
+            frame.store(*frame.exits[node])
+            return Jump("loop", False)
+        return Jump("return", self.evaluate(node.value, frame))
+
+    def _Break(self, node: ast.Break, frame: Frame) -> Jump:
+        return Jump("loop", False)
+
+    def _Continue(self, node: ast.Continue, frame: Frame) -> Jump:
+        return _CONTINUE
+
+    def _Global(self, node: ast.Global | ast.Nonlocal, frame: Frame) -> None:
+        frame.declared |= dict.fromkeys(node.names, type(node).__name__.lower())
+
+    _Nonlocal = _Global
+
+    def _Assign(self, node: ast.Assign, frame: Frame) -> None:
+        value = self.evaluate(node.value, frame)
+        for target in node.targets:
+            self.assign(target, value, frame)
+
+    def _AnnAssign(self, node: ast.AnnAssign, frame: Frame) -> None:
+        if node.value is not None:
+            self.assign(node.target, self.evaluate(node.value, frame), frame)
+
+    def _AugAssign(self, node: ast.AugAssign, frame: Frame) -> None:
+        def updated(old: Any) -> Any:
+            return self.binary(node.op, old, self.evaluate(node.value, frame), in_place=True)
+
+        match node.target:
+            case ast.Name(name):
+                frame.store(name, updated(frame.load(name)))
+            case ast.Attribute(holder, name):
+                owner = self.evaluate(holder, frame)
+                self.set_attribute(owner, name, updated(self.attribute(owner, name)))
+            case ast.Subscript(holder, index):
+                owner, key = self.evaluate(holder, frame), self.evaluate(index, frame)
+                self.set_item(owner, key, updated(self.item(owner, key)))
+
+    def _Delete(self, node: ast.Delete, frame: Frame) -> None:
+        for target in node.targets:
+            match target:
+                case ast.Name(name):
+                    frame.delete(name)
+                case ast.Attribute(holder, name):
+                    self.call(delattr, (self.evaluate(holder, frame), name), {})
+                case ast.Subscript(holder, index):
+                    self.call(
+                        self.evaluate(holder, frame).__delitem__, [settle(self.trace, self.evaluate(index, frame))], {}
+                    )
+                case ast.Tuple(parts) | ast.List(parts):
+                    self._Delete(ast.Delete(parts), frame)
+
+    def _FunctionDef(self, node: ast.FunctionDef, frame: Frame) -> None:
+        decorators = [self.evaluate(decorator, frame) for decorator in node.decorator_list]
+        function = self.define(node, frame)
+        for decorator in reversed(decorators):
+            function = self.call(decorator, (function,), {})
+        frame.store(node.name, function)
+
+    def _Import(self, node: ast.Import, frame: Frame) -> None:
+        for alias in node.names:
+            module, top = self.import_module(alias.name, None), alias.name.partition(".")[0]
+            frame.store(alias.asname or top, module if alias.asname else sys.modules[top])
+
+    def _ImportFrom(self, node: ast.ImportFrom, frame: Frame) -> None:
+        module = self.import_module("." * node.level + (node.module or ""), frame.globals.get("__package__"))
+        for alias in node.names:
+            is_there = hasattr(module, alias.name)
+            found = getattr(module, alias.name) if is_there else self.import_module(f".{alias.name}", module.__name__)
+            frame.store(alias.asname or alias.name, found)
+
+    def import_module(self, name: str, package: str | None) -> Any:
+        with self.ops.suspended():  # a module may make tensors as it loads, and those must be real
+            return importlib.import_module(name, package)
+
+    def _If(self, node: ast.If, frame: Frame) -> Jump | None:
+        return self.block(node.body if self.condition(node.test, frame) else node.orelse, frame)
+
+    def _turn(self, node: ast.For | ast.While, frame: Frame) -> Any:
+        jump = self.block(node.body, frame, _CONTINUE)
+        assert jump is not None
+        if node.orelse and jump.kind == "loop":
+            frame.store(f"break {node.lineno}", self.negated(jump.value))
+        return jump.value if jump.kind == "loop" else jump
+
+    def _loop(self, node: ast.For | ast.While, frame: Frame, run: Callable[[Callable[[], Any]], Any]) -> Jump | None:
+        """A region has one way out, so a `return` in the body notes its number and breaks, and is run afterwards."""
+        returns, taken, broke = list(_returns(node.body)), f"return {node.lineno}", f"break {node.lineno}"
+        for name, first in [(taken, 0)] * bool(returns) + [(broke, False)] * bool(node.orelse):
+            frame.store(name, first)
+        outer = frame.exits
+        frame.exits = outer | {statement: (taken, number) for number, statement in enumerate(returns, 1)}
+        try:
+            jump = run(partial(self._turn, node, frame))
+        finally:
+            frame.exits = outer
+
+        def leave() -> Jump | None:
+            for number, statement in enumerate(returns, 1):
+                if frame.load(taken) == number:
+                    return self._statement(statement, frame)
+            return self.block(node.orelse, frame) if node.orelse and not frame.load(broke) else None
+
+        return jump or leave()
+
+    def _For(self, node: ast.For, frame: Frame) -> Jump | None:
+        items = self.evaluate(node.iter, frame)
+
+        def run(turn: Callable[[], Any]) -> Any:
+            def body(item: Any) -> Any:
+                self.assign(node.target, item, frame)
+                return turn()
+
+            return self.for_each(node, items, body)
+
+        return self._loop(node, frame, run)
+
+    def _While(self, node: ast.While, frame: Frame) -> Jump | None:
+        return self._loop(node, frame, partial(self.looper.until, node, partial(self.condition, node.test, frame)))
+
+    def _Assert(self, node: ast.Assert, frame: Frame) -> None:
+        if not self.condition(node.test, frame):
+            self._throw(AssertionError(*([self.evaluate(node.msg, frame)] if node.msg else [])))
+
+    def _Raise(self, node: ast.Raise, frame: Frame) -> None:
+        if node.exc is None:
+            raise  # noqa: PLE0704
+        error = self.evaluate(node.exc, frame)
+        self._throw(error() if isinstance(error, type) else error)
+
+    def _throw(self, error: BaseException) -> None:
+        blame(error, self.trace.b.source, raised=True)
+        raise error
+
+    def _Try(self, node: ast.Try, frame: Frame) -> Jump | None:
+        try:
+            jump = self._with_handlers(node, frame)
+        except BaseException as error:
+            if _is_models(error):
+                if jump := self.block(node.finalbody, frame):
+                    return jump
+            elif node.finalbody:
+                with suppress(BaseException), self.trace.aside(), self.trace.b.region():
+                    self.block(node.finalbody, frame)
+                self.trace.send(error)
+            raise
+        return self.block(node.finalbody, frame) or jump
+
+    def _with_handlers(self, node: ast.Try, frame: Frame) -> Jump | None:
+        kinds: list[Any] = [self.evaluate(handler.type, frame) or Exception for handler in node.handlers]
+        recovers = [kind for kind, handler in zip(kinds, node.handlers) if not isinstance(handler.body[-1], ast.Raise)]
+        outer, self.trace.handlers = self.trace.handlers, [*self.trace.handlers, *recovers]
+        try:
+            try:
+                jump = self.block(node.body, frame)
+            finally:
+                self.trace.handlers = outer
+        except Exception as error:
+            for kind, handler in zip(kinds, node.handlers):
+                if _is_models(error) and isinstance(as_eager(error), kind):
+                    if handler.name:
+                        frame.store(handler.name, as_eager(error))
+                    return self.block(handler.body, frame)
+            raise
+        return jump or self.block(node.orelse, frame)
+
+    def _With(self, node: ast.With, frame: Frame, place: int = 0) -> Jump | None:
+        if place == len(node.items):
+            return self.block(node.body, frame)
+        item = node.items[place]
+        manager = self.evaluate(item.context_expr, frame)
+        entered = self.call(manager.__enter__, (), {})
+        try:
+            if item.optional_vars is not None:
+                self.assign(item.optional_vars, entered, frame)
+            jump = self._With(node, frame, place + 1)
+        except BaseException as error:
+            if _is_models(error) and self.call(manager.__exit__, (type(error), error, error.__traceback__), {}):
+                return None
+            if not _is_models(error):
+                manager.__exit__(None, None, None)
+                self.trace.send(error)
+            raise
+        self.call(manager.__exit__, (None, None, None), {})
+        return jump
+
+
+def _returns(nodes: Sequence[ast.stmt]) -> Iterator[ast.Return]:
+    """Those that can be put off until the loop has ended."""
+    for node in nodes:
+        if isinstance(node, ast.Return):
+            yield node
+        elif isinstance(node, ast.If | ast.For | ast.While):
+            yield from _returns([*node.body, *node.orelse])
+
+
+def _is_models(error: BaseException) -> bool:
+    """Whether the model would meet this error in eager, as opposed to one of the tracer's own."""
+    return isinstance(error, Rejected) or (isinstance(error, Exception) and not isinstance(error, CompileError))

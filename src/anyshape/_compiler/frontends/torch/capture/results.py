@@ -1,0 +1,67 @@
+"""The model's return value, as the flat results of a program."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+import numpy as np
+import torch
+
+from anyshape._compiler.frontends.torch.capture.containers import parts_of
+from anyshape._compiler.frontends.torch.capture.symbolic.merging import Either
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of, settle, unwrap
+from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES
+from anyshape._compiler.frontends.torch.lowering import as_cond
+from anyshape._compiler.ir.graph import Builder, DType, Value
+from anyshape._compiler.ir.sizes import Size, select, size
+from anyshape._errors import CompileError
+from anyshape._format.structure import Group, Leaf, Static, Structure
+
+
+def frozen(ops: Operators, value: Any) -> Any:
+    """A result as tuples, each a label and then items, so that two merge exactly where their structures agree."""
+    if isinstance(value, np.ndarray):
+        value = torch.from_numpy(value)
+    if isinstance(value, torch.Tensor):
+        return fresh(ops.trace, ops.read(value))
+    if value is None or isinstance(value, str) or is_number(value):
+        return settle(ops.trace, value)
+    if isinstance(value := whole(value), Run):
+        value = (list if value.plain is list else tuple)(item for item in value)
+    if (parts := parts_of(value)) is None:
+        raise CompileError(
+            f"the model returns a {type(value).__name__}; a compiled model returns tensors, numbers, strings and None, "
+            "in tuples, lists, dicts and dataclasses"
+        )
+    return repr((parts.kind, parts.keys, parts.name)), *(frozen(ops, item) for item in parts.items)
+
+
+def flatten(b: Builder, result: Any) -> tuple[list[Value], tuple[Structure, ...]]:
+    values: list[Value] = []
+    variants: list[Structure] = []
+    offset = isinstance(result, Either)
+
+    def structure(item: Any) -> Structure:
+        if isinstance(item, tuple):
+            kind, keys, name = ast.literal_eval(item[0])
+            return Group(kind, tuple(map(structure, item[1:])), keys, name)
+        if isinstance(item, Traced):
+            values.append(item.view_of.read().value)
+            return Leaf(offset + len(values) - 1)
+        if is_number(item):
+            values.append(b.scalar(unwrap(item), NUMBER_TYPES[kind_of(item)]))
+            return Leaf(offset + len(values) - 1, kind_of(item).__name__)  # type: ignore[arg-type]
+        return Static(item)
+
+    def choice(item: Any) -> Size:
+        if isinstance(item, Either):
+            return select(as_cond(unwrap(item.flag)), choice(item.then), choice(item.otherwise))
+        variants.append(structure(item))
+        return size(len(variants) - 1)
+
+    chosen = choice(result)
+    return [b.scalar(chosen, DType.i64)] * offset + values, tuple(variants)

@@ -1,0 +1,106 @@
+"""Lists that a compiled loop appends to. Their items are kept as one tensor for each leaf, which grows every turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Sometimes, Splice
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, form_of, leaves_of, value_of
+from anyshape._compiler.frontends.torch.lowering import Tensor, as_cond
+from anyshape._compiler.ir.graph import DType, TensorType, Value, ops
+from anyshape._compiler.ir.sizes import Symbol, size
+
+
+class Irregular(Exception):
+    """The items do not fit one tensor."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The items' form, and the type of each leaf. A lone tensor may differ along one `axis`, which is 0 in its type."""
+
+    form: Any
+    types: tuple[TensorType, ...]
+    axis: int | None
+
+
+@dataclass
+class Appended:
+    ops: Operators
+    container: list[Any] = field(repr=False)
+    layout: Layout
+
+    def empty(self) -> list[Value]:
+        """A tensor for each leaf. Joined items also have one of their lengths."""
+        b, types = self.ops.trace.b, self.layout.types
+        if self.layout.axis is None:
+            return [b.full((0, *type.shape), 0, type.dtype) for type in types]
+        return [b.full(types[0].shape, 0, types[0].dtype), b.full([0], 0, DType.i64)]
+
+    @property
+    def width(self) -> int:
+        return len(self.layout.types) + (self.layout.axis is not None)
+
+    def extended(self, held: Sequence[Value], items: Sequence[Any]) -> list[Value]:
+        b, axes = self.ops.trace.b, [self.layout.axis or 0, *[0] * (self.width - 1)]
+        return [b.concat(parts, axis) for axis, *parts in zip(axes, held, *map(self._block, items))]
+
+    def _block(self, item: Any) -> Sequence[Value]:
+        b, axis = self.ops.trace.b, self.layout.axis
+        if isinstance(item, Sometimes):
+            return b.conditional(as_cond(unwrap(item.flag)), lambda: self._block(item.item), self.empty)
+        if isinstance(item, Splice):
+            if item.axis != axis:
+                raise Irregular
+            return [self.ops.read(stack).value for stack in item.stacks]
+        values = [value_of(self.ops, leaf) for leaf in leaves_of(item)]
+        if axis is None:
+            return [b.unsqueeze(value, 0) for value in values]
+        return [values[0], b.full([1], values[0].shape[axis], DType.i64)]
+
+    def splice(self, loop: Hashable, held: Sequence[Value], make: Callable[[Tensor], Traced]) -> Splice:
+        trace, layout = self.ops.trace, self.layout
+        dtypes = [*(kind.dtype for kind in leaves_of(layout.form)), torch.int64]
+        stacks = tuple(make(Tensor(trace.b, value, dtype)) for value, dtype in zip(held, dtypes))
+        splice = Splice(trace, loop, layout.form, wrap(trace, held[-1].shape[0]), stacks, layout.axis)
+        trace.journal.born(splice)
+        return splice
+
+
+def layout_of(operators: Operators, items: Sequence[Any], inner: Set[Symbol]) -> Layout:
+    """`inner` has the symbols that change from turn to turn."""
+    layouts = [_layout(operators, item, inner) for item in items]
+    if any(layout != layouts[0] for layout in layouts):
+        raise Irregular
+    return layouts[0]
+
+
+def _layout(operators: Operators, item: Any, inner: Set[Symbol]) -> Layout:
+    b = operators.trace.b
+    if isinstance(item, Sometimes):
+        with b.region(as_cond(unwrap(item.flag))):
+            return _layout(operators, item.item, inner)
+    if isinstance(item, Splice):
+        values = [operators.read(stack).value for stack in item.stacks[: len(leaves_of(item.form))]]
+        form, types = item.form, [TensorType(x.dtype, x.shape[item.axis is None :]) for x in values]
+    else:
+        form, types = form_of(operators, item), [value_of(operators, leaf).type for leaf in leaves_of(item)]
+    varying = [axis for type in types for axis, dim in enumerate(type.shape) if dim.symbols & inner]
+    if form is None or not types or len(varying) > isinstance(form, Kind):
+        raise Irregular
+    if varying:
+        types = [TensorType(types[0].dtype, ops.with_dim(types[0].shape, varying[0], size(0)))]
+    return Layout(form, tuple(types), varying[0] if varying else None)
+
+
+def tensors_in(item: Any) -> list[torch.Tensor]:
+    if isinstance(item, Splice):
+        return tensors_in(item.item) if isinstance(item, Sometimes) else list(item.stacks)
+    return [leaf for leaf in leaves_of(item) if isinstance(leaf, torch.Tensor)]

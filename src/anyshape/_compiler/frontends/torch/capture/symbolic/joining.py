@@ -1,0 +1,140 @@
+"""Runs a piece of code down both sides of a fork, and merges what they leave.
+
+Any piece of code can be a place to join. One that cannot merge its arms passes the fork on to a piece around it, so
+the smallest that can is the one compiled twice.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from anyshape._compiler.frontends.torch.capture.symbolic.merging import Arm, Merger, Unmergeable
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import as_message, is_quoted
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Step, Trace
+from anyshape._compiler.ir.graph import Rejected, Source, ops
+from anyshape._compiler.ir.sizes import Cond, Size
+from anyshape._errors import CompileError
+
+T = TypeVar("T")
+
+_DEEPEST = 150
+# What Python itself raises for a value that it does not accept. Anything else may be the fault of a stand-in.
+_EAGER_ERRORS = (LookupError, ZeroDivisionError, UnboundLocalError, AssertionError, ValueError)
+
+
+def blame(error: BaseException, source: Source | None, *, raised: bool = False) -> None:
+    """Notes on an error the line where it began, and whether the model `raised` it on purpose."""
+    vars(error).setdefault("_anyshape", (source, raised))
+
+
+def source_of(error: BaseException) -> Source | None:
+    return error.source if isinstance(error, Rejected) else vars(error).get("_anyshape", (None,))[0]
+
+
+def fails_in_eager(error: BaseException) -> bool:
+    if isinstance(error, CompileError):
+        return isinstance(error, Rejected)
+    if vars(error).get("_anyshape", (None, False))[1]:
+        return True
+    return not is_quoted(str(error)) and (isinstance(error, _EAGER_ERRORS) or "'NoneType'" in str(error))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Join:
+    cond: Cond
+    site: Hashable
+    is_wider: bool
+    first_step: int
+
+
+class Joiner:
+    """`lift` makes a traced tensor of a real one."""
+
+    def __init__(self, trace: Trace, lift: Callable[[Any], Any]) -> None:
+        self._trace, self._lift = trace, lift
+        self._depth = 0
+
+    def join(self, site: Hashable, run: Callable[[], T], wider: Callable[[], T] | None = None) -> T:
+        """The result of `run`, or of `wider`, which begins as `run` does, if that is what it takes to merge."""
+        trace = self._trace
+        start = trace.position()
+        try:
+            return run()
+        except Fork as caught:
+            fork = caught
+        # On a replay, the log tells which piece it was that merged.
+        logged = trace.log[len(fork.log)].key if fork.before == math.inf and len(trace.log) > len(fork.log) else None
+        for piece in [run] if wider is None else [run, wider]:
+            key = _Join(fork.cond, site, piece is wider, start.step)
+            is_open = not isinstance(logged, _Join) or logged.cond is not fork.cond or logged == key
+            if is_open and start.mark.time < fork.before and trace.journal.can_undo(start.mark):
+                try:
+                    return self._split(start, fork, piece, key)
+                except Unmergeable:
+                    pass
+        raise trace.send(fork)
+
+    def _split(self, start: Position, fork: Fork, run: Callable[[], T], key: _Join) -> T:
+        trace, log = self._trace, self._trace.log
+        if self._depth > _DEEPEST:
+            trace.b.source = fork.source
+            raise trace.refuse(
+                "the model goes on branching here without end",
+                "bound the sizes that the loop or recursion runs over, or write it with torch.while_loop",
+            )
+        arms = []
+        for answer in (True, False):
+            trace.go_back(start, _answered(fork, answer))
+            try:
+                arms.append(self._arm(start, fork, run, key))
+            except Exception as error:
+                if isinstance(error, Unmergeable) or not fails_in_eager(error):
+                    raise
+                if trace.is_caught(error) or not trace.journal.can_undo(start.mark):
+                    raise Unmergeable from None
+                failure = error
+                break
+            finally:
+                trace.log = log
+        else:
+            trace.go_back(start, log if fork.before == math.inf else list(fork.log))
+            trace.step, trace.b.facts, trace.b.source = len(fork.log), fork.facts, fork.source
+            return Merger(trace, start, dataclasses.replace(fork, before=start.mark.time), arms, self._lift).merge(key)
+        trace.b.facts, trace.b.source = fork.facts, source_of(failure)
+        trace.b.require(~fork.cond if answer else fork.cond, *self._message(failure, fork))
+        trace.go_back(start, _answered(fork, not answer))
+        return self._nested(key, run)
+
+    def _arm(self, start: Position, fork: Fork, run: Callable[[], Any], key: _Join) -> Arm:
+        trace = self._trace
+        scope = trace.b.new_scope()
+        try:
+            with trace.b.inside(scope):
+                result = self._nested(key, run)
+        except Fork as inner:
+            if len(inner.log) < len(fork.log):
+                raise  # an earlier join is being undone
+            raise Unmergeable from None
+        if not trace.journal.can_undo(start.mark):
+            raise Unmergeable
+        return Arm(scope, result, trace.journal.changes(start.mark))
+
+    def _nested(self, key: _Join, run: Callable[[], T]) -> T:
+        self._depth += 1
+        try:
+            return self.join((key.site, key.is_wider), run)
+        finally:
+            self._depth -= 1
+
+    def _message(self, error: Exception, fork: Fork) -> ops.Message:
+        text = f"the model raises {type(error).__name__}" + (f": {error}" if str(error) else "")
+        parts = error.message if isinstance(error, Rejected) else as_message(self._trace, text)
+        visible = self._trace.b.example.keys() | fork.cond.symbols
+        return tuple(str(part) if isinstance(part, Size) and not part.symbols <= visible else part for part in parts)
+
+
+def _answered(fork: Fork, answer: bool) -> list[Step]:
+    return [*fork.log, Step(fork.cond, answer, fork.facts.assume(fork.cond if answer else ~fork.cond))]

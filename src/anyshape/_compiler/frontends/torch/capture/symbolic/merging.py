@@ -1,0 +1,309 @@
+"""Makes one Python state out of the two that the arms of a fork leave behind.
+
+Numbers become selections, and tensors become results of one `If`. Merging is planned first and done afterwards, since
+it may prove impossible halfway.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import torch
+
+from anyshape._compiler.frontends.torch.capture.symbolic.journal import Contents, containers_of, contents, refill
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, is_number, kind_of, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Sometimes
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, joined
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Trace
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Kind, rebuilt
+from anyshape._compiler.frontends.torch.lowering import Tensor, as_size, scalar_function
+from anyshape._compiler.ir.graph import DType, Graph, Value, ops
+from anyshape._compiler.ir.sizes import Symbol, lower_bound, size
+
+Plan: TypeAlias = Callable[[], Any]
+ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
+_DEEPEST = 12
+
+
+class Variables(dict[str, Any]):
+    """A function's variables. Unlike other containers, they may hold an `Either` or a `Lost`."""
+
+    def read(self, trace: Trace, name: str) -> Any:
+        value = self[name]
+        while type(value) is Either:
+            value = value.then if value.flag else value.otherwise
+        if type(value) is Lost:
+            raise trace.send(value.signal)
+        if value is ABSENT:
+            raise UnboundLocalError(f"the name {name!r} has no value here")
+        return value
+
+
+@dataclass
+class Either:
+    """A variable that two arms left different in kind. Whatever reads it forks on `flag` again."""
+
+    flag: Any
+    then: Any
+    otherwise: Any
+
+
+@dataclass
+class Lost:
+    """A variable that could not be brought out of its region. Reading it raises `signal`, which undoes the region."""
+
+    signal: BaseException
+
+
+class Unmergeable(Exception):
+    pass
+
+
+@dataclass
+class Arm:
+    scope: Any
+    result: Any
+    changes: dict[int, tuple[Any, Contents]]
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        return frozenset(symbol for node in self.scope.nodes for symbol in node.op.binds)
+
+
+class Merger:
+    def __init__(self, trace: Trace, start: Position, fork: Fork, arms: Sequence[Arm], lift: Any) -> None:
+        self._trace, self._start, self._fork, self._arms, self._lift = trace, start, fork, arms, lift
+        self._local = arms[0].symbols | arms[1].symbols
+        self._slots: list[tuple[Any, Any]] = []
+        self._filled: list[Any] = []
+        self._plans: dict[tuple[int, int], Plan] = {}
+        self._partners: dict[int, int] = {}
+        self._kept: list[Any] = []  # so that no id is used twice
+
+    def merge(self, key: Hashable) -> Any:
+        """Leaves the merged state in place, and gives the merged result."""
+        trace, arms = self._trace, self._arms
+        result = self._pair(arms[0].result, arms[1].result)
+        updates = []
+        for which, (container, _) in (arms[0].changes | arms[1].changes).items():
+            if container is not trace.maybe_shared:
+                a, b = (arm.changes[which][1] if which in arm.changes else contents(container) for arm in arms)
+                updates.append((container, self._contents(container, a, b)))
+        graphs = [self._finish(side) for side in (0, 1)]
+        self._filled = trace.once(key, lambda: self._place(*graphs))
+        for container, plan in updates:
+            trace.journal.replace(container, plan())
+        return result()
+
+    def _contents(self, container: Any, a: Contents, b: Contents, depth: int = 0) -> Plan:
+        if isinstance(container, Cell):
+            return self._cell(a, b)
+        if isinstance(container, Variables):
+            plans = {name: self._variable(a.get(name, ABSENT), b.get(name, ABSENT)) for name in a | b}
+        elif a is ABSENT or b is ABSENT:
+            pairs = {key: (x, b) for key, x in a.items()} if b is ABSENT else {key: (a, x) for key, x in b.items()}
+            plans = {key: self._pair(x, y, depth) for key, (x, y) in pairs.items()}
+        elif list(a) == list(b):
+            plans = {key: self._pair(a[key], b[key], depth) for key in a}
+        elif type(container) is list and self._trace.journal.birth(container) < self._trace.loop_start:
+            plans = {
+                key: self._pair(a[key], b[key]) if key in a and key in b else self._extra(a, b, key) for key in a | b
+            }
+        else:
+            raise Unmergeable
+        return lambda: {key: plan() for key, plan in plans.items()}
+
+    def _extra(self, a: Contents, b: Contents, index: int) -> Plan:
+        """An item that only one arm has appended, to a list that a compiled loop is filling."""
+        trace, item = self._trace, self._pair(a.get(index, ABSENT), b.get(index, ABSENT))
+        flag = wrap(trace, self._fork.cond if index in a else ~self._fork.cond)
+        return lambda: trace.journal.born(Sometimes(trace, trace.loop, flag=flag, item=item()))
+
+    def _cell(self, a: Contents, b: Contents) -> Plan:
+        stale = [side["stale"] for side in (a, b) if side["stale"] is not None]
+        blamed = min([*stale, self._fork], key=lambda fork: fork.before) if stale else None
+        if a["value"] is b["value"]:
+            return lambda: a | {"stale": blamed}
+        value = self._slot(a["owner"], b["owner"])
+        return lambda: a | {"stale": blamed, "value": value()}
+
+    def _variable(self, a: Any, b: Any) -> Plan:
+        def either() -> Plan:
+            then, otherwise = self._pair(a, ABSENT), self._pair(ABSENT, b)
+            return lambda: Either(wrap(self._trace, self._fork.cond), then(), otherwise())
+
+        # A choice between weights is put off until it is used, so that each is still a constant there.
+        is_weight = any(isinstance(x, torch.Tensor) and not isinstance(x, Traced) for x in (a, b))
+        apart = a is not b and (a is ABSENT or b is ABSENT or (is_weight and type(a) is type(b)))
+        for plan in [either] if apart else [lambda: self._pair(a, b), either]:
+            saved = len(self._slots), dict(self._plans), dict(self._partners)
+            try:
+                return plan()
+            except Unmergeable:
+                del self._slots[saved[0] :]
+                self._plans, self._partners = saved[1:]
+        return lambda: Lost(self._fork)
+
+    def _pair(self, a: Any, b: Any, depth: int = 0) -> Plan:
+        """One side may be `ABSENT`: the other is then only brought out of its arm."""
+        if a is b:
+            return lambda: a
+        if (id(a), id(b)) not in self._plans:
+            self._kept += [a, b]
+            self._plans[id(a), id(b)] = cache(self._plan(a, b, depth + 1))
+        return self._plans[id(a), id(b)]
+
+    def _plan(self, a: Any, b: Any, depth: int) -> Plan:
+        present = [x for x in (a, b) if x is not ABSENT]
+        first, alone = present[0], len(present) == 1
+        if all(map(is_number, present)):
+            return self._numbers(a, b, present)
+        if all(isinstance(x, torch.Tensor) for x in present):
+            return (lambda: first) if alone and self._is_old(first) else self._tensors(a, b)
+        if depth > _DEEPEST or isinstance(first, Lost) or type(first) is not type(present[-1]):
+            raise Unmergeable
+        if isinstance(first, tuple | slice):
+            parts = [x if x is ABSENT or isinstance(x, tuple) else (x.start, x.stop, x.step) for x in (a, b)]
+            left, right = (x if x is ABSENT else dict(enumerate(x)) for x in parts)
+            items = self._contents(None, left, right, depth)
+            build = (lambda xs: slice(*xs)) if isinstance(first, slice) else (lambda xs: rebuilt(first, xs))
+            return lambda: build(list(items().values()))
+        if isinstance(first, str | range | Kind | torch.dtype | torch.device) and (alone or a == b):
+            return lambda: first
+        if not isinstance(first, Either) and any(map(self._is_old, present)):
+            if alone:
+                return lambda: first
+            raise Unmergeable
+        return self._objects(a, b, present, depth)
+
+    def _is_old(self, item: Any) -> bool:
+        return self._trace.journal.birth(item) < self._start.mark.time
+
+    def _objects(self, a: Any, b: Any, present: list[Any], depth: int) -> Plan:
+        """Objects that the arms made: the first takes the merged contents."""
+        first = present[0]
+        if callable(first) or not (homes := containers_of(first)):
+            raise Unmergeable
+        if isinstance(first, Either):  # an old one may be in use elsewhere
+            left, right = (x if x is ABSENT else vars(x) for x in (a, b))
+            fields = self._contents(None, left, right, depth - 1)
+            return lambda: Either(**fields())
+        for one, other in ((a, b), (b, a)):
+            if one is not ABSENT and self._partners.setdefault(id(one), id(other)) != id(other):
+                raise Unmergeable
+        sides = [[ABSENT] * len(homes) if x is ABSENT else list(map(contents, containers_of(x))) for x in (a, b)]
+        plans = [self._contents(None, x, y, depth) for x, y in zip(*sides, strict=True)]
+
+        def fill() -> Any:
+            for home, plan in zip(homes, plans, strict=True):
+                refill(home, plan())
+            return first
+
+        return fill
+
+    def _numbers(self, a: Any, b: Any, present: list[Any]) -> Plan:
+        trace, cond, kind = self._trace, self._fork.cond, kind_of(present[0])
+        if kind is not kind_of(present[-1]):
+            raise Unmergeable
+        if any(isinstance(x, Number) and x.expr.symbols & self._local for x in present):
+            read = self._slot(a, b)
+            return lambda: wrap(trace, read())
+        x, y = unwrap(present[0]), unwrap(present[-1])
+        if type(x) is type(y) and (x is y or repr(x) == repr(y) if type(x) is float else x == y):
+            return lambda: present[0]
+        if kind is int:
+            return lambda: wrap(trace, trace.b.either(cond, as_size(x), as_size(y)))
+        return lambda: wrap(trace, scalar_function(trace.b, "ite", cond, x, y))
+
+    def _tensors(self, a: Any, b: Any) -> Plan:
+        sides = [x if x is ABSENT else self._lift(x) for x in (a, b)]
+        present = [x for x in sides if x is not ABSENT]
+        if len({(x.view_of.first.dtype, x.view_of.first.rank) for x in present}) > 1:
+            raise Unmergeable
+        for arm, side in zip(self._arms, sides, strict=True):
+            cell = None if side is ABSENT else side.view_of.storage.cell
+            if cell is not None and arm.changes.get(id(cell), (cell, cell))[1]["stale"] is not None:
+                raise Unmergeable
+        value = self._slot(*sides)
+        return lambda: joined(self._trace, value(), present, self._fork)
+
+    def _slot(self, a: Any, b: Any) -> Plan:
+        index = len(self._slots)
+        self._slots.append((a, b))
+        return lambda: self._filled[index]
+
+    def _finish(self, side: int) -> list[Any]:
+        """What each slot holds in one arm, read as things stood when that arm ended."""
+        trace, arm = self._trace, self._arms[side]
+        here = trace.position()
+        for container, held in arm.changes.values():
+            trace.journal.replace(container, held)
+        try:
+            with trace.aside(), trace.b.inside(arm.scope):
+                return [self._read(slot[side]) for slot in self._slots]
+        finally:
+            trace.go_back(here, trace.log)
+
+    def _read(self, item: Any) -> Any:
+        if is_number(item):
+            return Tensor(self._trace.b, self._trace.b.scalar(unwrap(item), NUMBER_TYPES[kind_of(item)]))
+        return item if item is ABSENT else item.held() if isinstance(item, Storage) else item.view_of.read()
+
+    def _place(self, firsts: list[Any], seconds: list[Any]) -> list[Any]:
+        b, arms = self._trace.b, self._arms
+        inner = {value for arm in arms for node in arm.scope.nodes for value in node.outputs}
+        keys = [tuple(None if x is ABSENT else x.value for x in pair) for pair in zip(firsts, seconds, strict=True)]
+        results: dict[Any, Any] = {}
+        for key in keys:
+            values = set(key) - {None}
+            if len(values) == 1 and not values & inner:
+                (results[key],) = values
+        wanted = [key for key in dict.fromkeys(keys) if key not in results]
+        if wanted or any(node.op.has_effect for arm in arms for node in arm.scope.nodes):
+            shapes = [self._shared_dims(*key) for key in wanted]
+            graphs = [self._graph(side, wanted, shapes) for side in (0, 1)]
+            results |= zip(wanted, b.place_if(self._fork.cond, *graphs), strict=True)
+        filled = []
+        for slot, key, first, second in zip(self._slots, keys, firsts, seconds, strict=True):
+            numbers = [x for x in slot if is_number(x)]
+            like = second if first is ABSENT else first
+            filled.append(self._item(results[key], numbers) if numbers else like.like(results[key]))
+        return filled
+
+    def _shared_dims(self, a: Value | None, b: Value | None) -> dict[int, Any]:
+        """By axis, one formula for both arms' dims where there is one."""
+        if a is None or b is None:
+            return {}
+        return {
+            axis: self._trace.b.either(self._fork.cond, x, y)
+            for axis, (x, y) in enumerate(zip(a.shape, b.shape, strict=True))
+            if not (x.symbols | y.symbols) & self._local
+        }
+
+    def _graph(self, side: int, wanted: list[tuple[Any, ...]], shapes: list[dict[int, Any]]) -> Graph:
+        b, outputs = self._trace.b, []
+        with b.inside(self._arms[side].scope):
+            for key, dims in zip(wanted, shapes, strict=True):
+                value, other = key[side], key[1 - side]
+                if value is None:
+                    value = b.full([0] * other.rank, 0, other.dtype)
+                elif (shape := tuple(dims.get(n, dim) for n, dim in enumerate(value.shape))) != value.shape:
+                    plain = tuple(old if _selects(new, self._fork) else new for old, new in zip(value.shape, shape))
+                    value = value if plain == value.shape else b.emit(ops.Reshape(plain), value)
+                outputs.append(value)
+            return b.finish(outputs)
+
+    def _item(self, value: Value, numbers: list[Any]) -> Any:
+        b = self._trace.b
+        if value.dtype != DType.i64 or any(lower_bound(as_size(unwrap(x))) < 0 for x in numbers):
+            return b.item(value)
+        return size(b.place(ops.Item(b.fresh(0)), value).op.binds[0])
+
+
+def _selects(dim: Any, fork: Fork) -> bool:
+    """Whether this is the selection that the `If` makes of the two dims anyway."""
+    atom = dim.factor
+    return getattr(atom, "op", None) == "select" and atom.args[0] in (fork.cond, ~fork.cond)

@@ -1,0 +1,271 @@
+"""Where every torch function called during a trace ends up."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
+
+from anyshape._compiler.frontends.torch.capture.symbolic import strides
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, pinned, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.queries import QUERIES
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.stand_ins import stand_in
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, View, fresh
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Trace
+from anyshape._compiler.frontends.torch.lowering import Lowered, Tensor, Unsupported, lookup, lower, name_of
+from anyshape._compiler.ir.graph import Rejected, Source, as_shape, constant_of
+from anyshape._compiler.ir.sizes import evaluate
+
+
+class Operators(TorchFunctionMode):
+    """`call_python` traces a function that torch defines in Python. `locate` finds the model's line in native code."""
+
+    call_python: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
+    collect: Callable[[Run], Any]
+    locate: Callable[[Any], Source | None]
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self.trace = trace
+        self.lifted: dict[int, tuple[torch.Tensor, Traced]] = {}
+        self.written: dict[int, tuple[torch.Tensor, Source | None]] = {}
+        self.unsupported: dict[tuple[str, Source | None], None] = {}
+        self.dropout = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        b = self.trace.b
+        source, b.source = b.source, self.locate(sys._getframe(1)) or b.source
+        with self:
+            result = self.call(func, args, kwargs or {})
+        b.source = source
+        return result
+
+    def lift(self, tensor: torch.Tensor) -> Traced:
+        if isinstance(tensor, Traced):
+            return tensor
+        if id(tensor) not in self.lifted:
+            with torch._C.DisableTorchFunction():
+                storage = Storage(self.trace, None, tensor)
+                layout = None if tensor.is_contiguous() else partial(as_shape, tensor.stride())
+                traced = Traced(View(storage, storage.read(), None, layout=layout), is_new=False)
+            self.lifted[id(tensor)] = tensor, traced
+        return self.lifted[id(tensor)][1]
+
+    def read(self, tensor: torch.Tensor) -> Tensor:
+        return self.lift(tensor).view_of.read()
+
+    def write(self, tensor: Traced, value: Tensor) -> None:
+        if (real := tensor.view_of.storage.real) is not None:
+            self.written.setdefault(id(real), (real, self.trace.b.source))
+        tensor.view_of.write(value)
+
+    @staticmethod
+    def handles(func: Any) -> bool:
+        return bare_name(func) in QUERIES or lookup(func) is not None
+
+    @staticmethod
+    def lowers(func: Any) -> bool:
+        return lookup(func) is not None
+
+    @staticmethod
+    def suspended() -> Any:
+        return torch._C.DisableTorchFunction()
+
+    def call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if (query := QUERIES.get(bare_name(func))) and (answer := query(self, func, *args, **kwargs)) is not QUERIES:
+            return answer
+        if lookup(func) is None and (body := _python_body(func)) is not None:
+            return self.call_python(body, args, kwargs)
+        with torch._C.DisableTorchFunction():
+            try:
+                return self.apply(func, *args, **kwargs)
+            except Unsupported as error:
+                missing = str(error)
+            if needed := self._needed_plain(func, (tuple(args), dict(kwargs))):
+                args, kwargs = _replaced((tuple(args), dict(kwargs)), {id(number): number.pin() for number in needed})
+                return self.apply(func, *args, **kwargs)
+            if (known := self._on_constants(func, args, kwargs)) is not None:
+                return known[0]
+            self.unsupported[missing, self.trace.b.source] = None
+            return stand_in(self, func, args, kwargs)
+
+    def _needed_plain(self, func: Any, given: Any) -> list[Number]:
+        """The symbolic numbers that keep an op from being lowered, found by trying it with plain ones."""
+        numbers = list({id(x): x for x in tree_leaves(given) if isinstance(x, Number)}.values())
+        if not numbers or lookup(func) is None:
+            return []
+        point = self.trace.sample(frozenset().union(*(number.expr.symbols for number in numbers)))
+        for chosen in [*([number] for number in numbers), numbers]:
+            plain = {id(number): evaluate(number.expr, point) for number in chosen}
+            with suppress(Unsupported), self.trace.aside(), self.trace.b.region():
+                args, kwargs = _replaced(given, plain)
+                with suppress(Rejected, Fork):
+                    lower(
+                        self.trace.cx,
+                        func,
+                        self._lowered(args, {}),
+                        {k: self._lowered(x, {}) for k, x in kwargs.items()},
+                    )
+                self.trace.signal = None
+                return chosen
+        return []
+
+    def apply(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Lowers one op, and gives its results the memory that they would have in eager."""
+        operands: dict[int, tuple[Traced, Tensor]] = {}
+        given, named = self._lowered(args, operands), {k: self._lowered(x, operands) for k, x in kwargs.items()}
+        tensors, values = [pair[0] for pair in operands.values()], [pair[1] for pair in operands.values()]
+
+        def compute() -> tuple[list[Tensor], Lowered]:
+            return values, lower(self.trace.cx, func, given, named)
+
+        seen, lowered = self.trace.once((func, _key(given), _key(tuple(named.items()))), compute)
+        self.dropout |= "dropout" in bare_name(func) and lowered.result.value is not seen[0].value
+        same = {id(value): tensor for value, tensor in zip(seen, tensors, strict=True)}
+
+        def view(path: tuple[int, ...], value: Tensor) -> View:
+            def take(base: Tensor) -> Tensor:
+                swapped = _swap((given, tuple(named.values())), values[0], base)
+                result = lower(self.trace.cx, func, swapped[0], dict(zip(named, swapped[1]))).result
+                for index in path:
+                    result = result[index]
+                return result
+
+            return self._view(tensors[0].view_of, value, take, lowered.sharing, func)
+
+        def wrapped(result: Any, path: tuple[int, ...]) -> Any:
+            if isinstance(result, list | tuple):
+                return (list if isinstance(result, list) else tuple)(
+                    wrapped(x, (*path, n)) for n, x in enumerate(result)
+                )
+            if not isinstance(result, Tensor):
+                return wrap(self.trace, result)
+            if id(result) in same and (lowered.sharing != "if_possible" or tensors[0].view_of.layout is None):
+                return self._as_given(same[id(result)])
+            return self._result(func, result, tensors) if lowered.sharing == "never" else Traced(view(path, result))
+
+        for target, new in lowered.writes:
+            tensor = same[id(new)] = same[id(target)]
+            if lowered.sharing == "never" and new.shape == target.shape:
+                self.write(tensor, new)
+            else:
+                self.trace.journal.touch(tensor)
+                tensor.view_of = fresh(self.trace, new).view_of if lowered.sharing == "never" else view((), new)
+        return _named(func, wrapped(lowered.result, ()))
+
+    def _as_given(self, tensor: Traced) -> torch.Tensor:
+        """An op that gives back its argument gives back a real tensor itself."""
+        real = tensor.view_of.storage.real
+        return real if real is not None and self.lifted[id(real)][1] is tensor else tensor
+
+    def _lowered(self, arg: Any, operands: dict[int, tuple[Traced, Tensor]]) -> Any:
+        if isinstance(arg, np.ndarray):
+            arg = torch.from_numpy(arg.copy())
+        if isinstance(arg, torch.Tensor):
+            if id(tensor := self.lift(arg)) not in operands:
+                value = tensor.view_of.read()
+                operands[id(tensor)] = tensor, value.like(value.value)
+            return operands[id(tensor)][1]
+        if isinstance(arg, slice):
+            return slice(*self._lowered((arg.start, arg.stop, arg.step), operands))
+        if isinstance(arg, list | tuple | range | Run):
+            return (tuple if isinstance(arg, tuple) else list)([self._lowered(x, operands) for x in whole(arg)])
+        return unwrap(arg)
+
+    def _result(self, func: Any, value: Tensor, operands: list[Traced]) -> Traced:
+        like = next((x.view_of for x in operands if x.view_of.first.shape == value.shape), None)
+        if like is None or like.layout is None or not _keeps_layout(bare_name(func)):
+            return fresh(self.trace, value)
+        kept = strides.preserved(value.shape, like.strides)
+        return fresh(self.trace, value, None if strides.is_dense(value.shape, kept) else lambda: kept)
+
+    def _view(self, parent: View, value: Tensor, take: Callable[[Tensor], Tensor], sharing: str, func: Any) -> View:
+        b, storage = self.trace.b, parent.storage
+
+        @cache
+        def layout() -> strides.Strides | None:
+            with self.trace.aside(), b.region():
+                probe = b.parameter(parent.first.value.type)
+                return strides.follow(probe, parent.strides, take(Tensor(b, probe, parent.first.dtype)).value)
+
+        if sharing == "if_possible" and parent.layout is None:
+            return View(storage, value, storage.cell["value"], parent, take)
+        if sharing == "if_possible":
+            must_be_dense = bare_name(func) in ("contiguous", "ravel")
+            if layout() is None or (must_be_dense and not strides.is_dense(value.shape, layout())):
+                return fresh(self.trace, value).view_of
+        return View(storage, value, storage.cell["value"], parent, take, layout)
+
+    def concrete(self, item: Any) -> Any:
+        """A real tensor for one that depends on constants alone, and otherwise None."""
+        value = self.read(item)
+        known = constant_of(value.value)
+        with torch._C.DisableTorchFunction():
+            return None if known is None else torch.from_numpy(np.array(known)).to(value.dtype)
+
+    def _on_constants(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any] | None:
+        """PyTorch itself computes an op without a lowering, if it will always have the same result."""
+        leaves, structure = tree_flatten((tuple(args), dict(kwargs)))
+        known = [self.concrete(x) if isinstance(x, Traced) or id(x) in self.written else x for x in leaves]
+        if any(isinstance(x, Number | Run) or (y is None and x is not None) for x, y in zip(leaves, known)):
+            return None
+        if ((name := bare_name(func)).endswith("_") and not name.endswith("__")) or name == "__setitem__":
+            return None
+        state = torch.get_rng_state()
+        given, named = tree_unflatten(list(map(pinned, known)), structure)
+        result = func(*given, **named)
+        return (result,) if torch.equal(state, torch.get_rng_state()) else None
+
+
+@cache
+def bare_name(func: Any) -> str:
+    if getattr(func, "__name__", "") == "__set__":
+        return f"set {func.__self__.__name__}"
+    name = name_of(func)
+    return name if name.startswith("aten.") else name.rpartition(".")[2]
+
+
+@cache
+def _keeps_layout(name: str) -> bool:
+    packet: Any = getattr(torch.ops.aten, name.strip("_"), None)
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if hasattr(packet, "overloads") else []
+    return name.endswith("_like") or any(torch.Tag.pointwise in overload.tags for overload in overloads)
+
+
+def _python_body(func: Any) -> Any:
+    if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        name = func._name if isinstance(func, torch._ops.OpOverload) else func._qualified_op_name
+        return getattr(torch._library.custom_ops.OPDEFS.get(name), "_init_fn", None)
+    return func if isinstance(func, FunctionType) else None
+
+
+def _replaced(tree: Any, by_id: Mapping[int, Any]) -> Any:
+    return tree_map(lambda leaf: by_id.get(id(leaf), leaf), tree)
+
+
+def _named(func: Any, result: Any) -> Any:
+    kind = getattr(torch.return_types, bare_name(func), None) if type(result) is tuple else None
+    return kind(result) if kind is not None and kind.n_fields == len(result) else result
+
+
+def _key(arg: Any) -> Any:
+    if isinstance(arg, Tensor):
+        return arg.value, arg.dtype
+    if isinstance(arg, slice):
+        return slice, _key((arg.start, arg.stop, arg.step))
+    return (
+        (type(arg), *map(_key, arg)) if isinstance(arg, list | tuple) else repr(arg) if isinstance(arg, float) else arg
+    )
+
+
+def _swap(arg: Any, old: Tensor, new: Tensor) -> Any:
+    return type(arg)([_swap(x, old, new) for x in arg]) if isinstance(arg, list | tuple) else new if arg is old else arg

@@ -1,0 +1,273 @@
+"""The torch functions that are not ops of the graph: those that describe a tensor, or take it apart into Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import torch
+
+from anyshape._compiler.frontends.torch.capture.symbolic import strides
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import apply, is_number, pinned, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, run_of, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.lowering import as_size
+from anyshape._compiler.ir.graph import Shape
+from anyshape._compiler.ir.sizes import ceil_div, eq, maximum, product, size
+
+if TYPE_CHECKING:
+    from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+
+Query: TypeAlias = Callable[..., Any]
+
+# A query gets the operators, the function called and its arguments. It gives back this table to pass the call on.
+QUERIES: dict[str, Query] = {}
+
+
+def _answers(names: str) -> Callable[[Query], Query]:
+    def enter(query: Query) -> Query:
+        QUERIES.update(dict.fromkeys(names.split(", "), query))
+        return query
+
+    return enter
+
+
+def shape_of(ops: Operators, x: torch.Tensor) -> Shape:
+    if isinstance(x, Traced) or id(x) in ops.lifted:
+        return tuple(
+            dim if dim.depth == 0 else ops.trace.b.facts.simplify(dim) for dim in ops.lift(x).view_of.first.shape
+        )
+    with torch._C.DisableTorchFunction():
+        return tuple(map(size, x.shape))
+
+
+@_answers(
+    "dtype, device, layout, is_cpu, is_cuda, is_xpu, is_mps, is_meta, is_mkldnn, is_nested, is_sparse, is_sparse_csr, "
+    "is_quantized, is_floating_point, is_complex, is_signed, is_conj, is_neg, is_inference, is_leaf, is_pinned, "
+    "element_size, itemsize, get_device, requires_grad, grad, grad_fn, retains_grad, _version"
+)
+def _describe(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    with torch._C.DisableTorchFunction():
+        return func(torch.empty(0, dtype=x.view_of.first.dtype) if isinstance(x, Traced) else x)
+
+
+@_answers("type")
+def _type(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    return QUERIES if args or kwargs else _describe(ops, func, x)
+
+
+@_answers("shape, size")
+def _size(ops: Operators, func: Any, x: torch.Tensor, dim: int | None = None) -> Any:
+    dims = [wrap(ops.trace, length) for length in shape_of(ops, x)]
+    return torch.Size(dims) if dim is None else dims[dim]
+
+
+@_answers("dim, ndim, ndimension")
+def _rank(ops: Operators, func: Any, x: torch.Tensor) -> int:
+    return len(shape_of(ops, x))
+
+
+@_answers("numel, nelement")
+def _numel(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    return wrap(ops.trace, product(shape_of(ops, x)))
+
+
+@_answers("__len__")
+def length_of(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    if not (shape := shape_of(ops, x)):
+        raise TypeError("len() of a 0-d tensor")
+    return wrap(ops.trace, shape[0])
+
+
+@_answers("stride")
+def _stride(ops: Operators, func: Any, x: torch.Tensor, dim: int | None = None) -> Any:
+    if (known := ops.lift(x).view_of.strides) is None:
+        raise ops.trace.refuse("the strides of this tensor are not known", "call .contiguous() first")
+    found = tuple(wrap(ops.trace, stride) for stride in known)
+    return found if dim is None else found[dim]
+
+
+@_answers("is_contiguous")
+def _is_contiguous(ops: Operators, func: Any, x: torch.Tensor, memory_format: Any = torch.contiguous_format) -> bool:
+    view = ops.lift(x).view_of
+    return memory_format == torch.contiguous_format and strides.is_dense(view.first.shape, view.strides)
+
+
+@_answers("as_strided")
+def _as_strided(ops: Operators, func: Any, input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """It reads the memory under a tensor, so it is applied to the whole of that."""
+    view = root = ops.lift(input).view_of
+    while root.parent is not None:
+        root = root.parent
+    if root.storage.is_part or root.storage.fork or not strides.is_dense(root.first.shape, root.strides):
+        raise ops.trace.refuse("as_strided reads memory whose layout is not known", "call .contiguous() first")
+    if view is root:
+        return QUERIES
+    if view.first.elements != root.first.elements and len(args) < 3 and "storage_offset" not in kwargs:
+        raise ops.trace.refuse("as_strided is applied to a part of a tensor", "call .clone() first")
+    return ops.call(func, (Traced(root), *args), kwargs)
+
+
+@_answers("__bool__, is_nonzero")
+def _bool(ops: Operators, func: Any, x: torch.Tensor) -> bool:
+    return bool(ops.call(torch.Tensor.item, (x,), {}))
+
+
+@_answers("__int__, __index__")
+def _int(ops: Operators, func: Any, x: torch.Tensor) -> int:
+    return int(ops.call(torch.Tensor.item, (x,), {}))
+
+
+@_answers("__float__")
+def _float(ops: Operators, func: Any, x: torch.Tensor) -> float:
+    return float(ops.call(torch.Tensor.item, (x,), {}))
+
+
+@_answers("__contains__")
+def _contains(ops: Operators, func: Any, x: torch.Tensor, element: Any) -> Any:
+    return (x == element).any().item()
+
+
+@_answers("__repr__, __format__")
+def _text(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> str:
+    if func.__name__ == "__format__" and not shape_of(ops, x):
+        return format(x.item(), *args)
+    return repr(ops.lift(x))
+
+
+@_answers("__deepcopy__")
+def _copy(ops: Operators, func: Any, x: torch.Tensor, memo: Any) -> Any:
+    return x.clone()
+
+
+@_answers("requires_grad_, set requires_grad, retain_grad, register_hook, detach_, share_memory_, pin_memory")
+def _ignore(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    return x
+
+
+@_answers("_set_grad_enabled, _record_function_enter_new, _record_function_exit, _RecordFunction, promote_types")
+def _as_in_eager(ops: Operators, func: Any, *args: Any, **kwargs: Any) -> Any:
+    with torch._C.DisableTorchFunction():
+        return func(*args, **kwargs)
+
+
+@_answers("set data")
+def _set_data(ops: Operators, func: Any, x: torch.Tensor, new: torch.Tensor) -> None:
+    if isinstance(x, Traced):
+        ops.trace.journal.touch(x)
+        x.view_of = ops.lift(new).view_of
+    elif ops.read(new).value is not ops.read(x).value:  # as when `Module.to` changes nothing
+        x.copy_(new)
+
+
+@_answers("numpy, __array__, data_ptr, untyped_storage, __dlpack__")
+def _memory(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    known = ops.concrete(x) if isinstance(x, Traced) or id(x) in ops.lifted else x
+    if known is None:
+        raise ops.trace.refuse("a tensor's memory is handed to code outside PyTorch", "compute this with torch ops")
+    with torch._C.DisableTorchFunction():
+        return func(known, *args, **kwargs)
+
+
+@_answers("__iter__")
+def _iterate(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    return iter(x.unbind(0))
+
+
+@_answers("unbind")
+def _unbind(ops: Operators, func: Any, input: torch.Tensor, dim: Any = 0) -> Any:
+    shape, dim = shape_of(ops, input), pinned(dim)
+    if not -len(shape) <= dim < len(shape) or shape[dim].constant is not None:
+        return QUERIES
+    return Run(ops.trace, shape[dim], lambda index: input.select(dim, index))
+
+
+@_answers("split, split_with_sizes")
+def _split(ops: Operators, func: Any, *args: Any, **kwargs: Any) -> Any:
+    given = [
+        *args,
+        *(
+            kwargs[key]
+            for key in ("tensor", "input", "split_size", "split_size_or_sections", "split_sizes")
+            if key in kwargs
+        ),
+    ]
+    x, piece, dim = given[0], given[1], given[2] if len(given) > 2 else kwargs.get("dim", 0)
+    if (listed := _spliced(ops, piece)) is not None:
+        lengths = torch.tensor(listed)
+        starts, total = lengths.cumsum(0) - lengths, as_size(unwrap(lengths.sum().item()))
+        ops.trace.b.require(eq(total, shape_of(ops, x)[dim]), "cannot split ", shape_of(ops, x)[dim], " into ", total)
+        return Run(ops.trace, shape_of(ops, lengths)[0], lambda n: x.narrow(dim, starts[n].item(), lengths[n].item()))
+    if not is_number(piece):
+        return QUERIES
+    length = shape_of(ops, x)[dim := pinned(dim)]
+    count = ops.trace.b.facts.simplify(maximum(ceil_div(length, as_size(unwrap(piece))), 1))
+    if count.constant is not None:
+        return QUERIES
+    ops.trace.b.require(as_size(unwrap(piece)) > 0, "cannot split into pieces of ", unwrap(piece))
+
+    def item(index: Any) -> Any:
+        return x.narrow(dim, index * piece, apply(ops.trace, "min", piece, wrap(ops.trace, length) - index * piece))
+
+    return Run(ops.trace, count, item)
+
+
+@_answers("tolist")
+def _tolist(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    shape = shape_of(ops, x)
+    if all(dim.constant is not None for dim in shape):
+        if (known := ops.concrete(x)) is None:
+            return QUERIES
+        return _as_in_eager(ops, func, known)
+    copy = x.clone()
+    return run_of(ops.trace, shape[0], lambda index: copy[index].tolist(), list)
+
+
+def _spliced(ops: Operators, items: Any) -> list[Any] | None:
+    """A sequence of unknown length as a list that holds a `Splice`."""
+    items = ops.collect(items) if isinstance(items, Run) else items
+    return items if splice_in(items) else None
+
+
+def _require_some(ops: Operators, items: list[Any]) -> None:
+    length = as_size(unwrap(sum(item.count if isinstance(item, Splice) else 1 for item in items)))
+    ops.trace.b.require(length > 0, "expected a non-empty list of tensors")
+
+
+@_answers("stack")
+def _stack(ops: Operators, func: Any, tensors: Any, dim: Any = 0, **kwargs: Any) -> Any:
+    if kwargs.keys() - {"axis"} or (items := _spliced(ops, tensors)) is None:
+        return QUERIES
+    parts = [item.stacked() if isinstance(item, Splice) else item.unsqueeze(0) for item in items]
+    _require_some(ops, items)
+    return torch.cat(parts).movedim(0, kwargs.get("axis", dim)).contiguous()
+
+
+@_answers("cat, concat, concatenate")
+def _cat(ops: Operators, func: Any, tensors: Any, dim: Any = 0, **kwargs: Any) -> Any:
+    if kwargs.keys() - {"axis"} or (items := _spliced(ops, tensors)) is None:
+        return QUERIES
+    dim = pinned(kwargs.get("axis", dim))
+
+    def part(splice: Splice) -> Any:
+        if splice.axis is not None and splice.axis == dim % splice.stacks[0].ndim:
+            return splice.stacks[0]
+        axis = dim % (splice.stacked().ndim - 1)
+        return splice.stacked().movedim(0, axis).flatten(axis, axis + 1)
+
+    parts = [part(item) if isinstance(item, Splice) else item for item in items]
+    _require_some(ops, items)
+    return torch.cat(parts, dim)
+
+
+@_answers("tensor, as_tensor")
+def _tensor(ops: Operators, func: Any, data: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    if (items := _spliced(ops, data)) is None:
+        return QUERIES
+
+    def part(splice: Splice) -> Any:
+        rows = splice.stacked()
+        is_float = splice.form.rank is None and rows.dtype == torch.float64
+        return rows.to(dtype or (torch.get_default_dtype() if is_float else rows.dtype))
+
+    return torch.cat([part(item) if isinstance(item, Splice) else func([item], dtype=dtype) for item in items])

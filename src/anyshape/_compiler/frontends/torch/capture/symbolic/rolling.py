@@ -1,0 +1,210 @@
+"""Compiles the turns of a Python loop as one region.
+
+A turn is traced, and whatever it changed is carried round the loop from then on. That is repeated until a turn changes
+nothing else. A turn that cannot be expressed so raises `give_up`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import torch
+
+from anyshape._compiler.frontends.torch.capture.symbolic.appending import Appended, Irregular, layout_of, tensors_in
+from anyshape._compiler.frontends.torch.capture.symbolic.journal import Contents, contents
+from anyshape._compiler.frontends.torch.capture.symbolic.merging import ABSENT, Lost, Variables
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, fresh, joined
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import form_of, leaves_of, mapped, value_of
+from anyshape._compiler.frontends.torch.lowering import Tensor, as_cond
+from anyshape._compiler.ir.graph import DType, Value, ops
+from anyshape._compiler.ir.sizes import TRUE, Cond, Size, eq, size
+
+
+class _Again(Exception):
+    pass
+
+
+@dataclass
+class _Carried:
+    """An entry of a container, and what it holds before the loop. A `scratch` one is set by a turn before any use."""
+
+    container: Any
+    key: Any
+    first: Any
+    scratch: bool = False
+
+
+class RolledLoop:
+    """A `For` while it can be: the count is known, no shape changes, and each list only gets one item a turn."""
+
+    def __init__(
+        self,
+        ops: Operators,
+        site: Hashable,
+        give_up: Retrace,
+        count: Size | None,
+        going: Cond,
+        turn: Callable[..., Any],
+    ) -> None:
+        self._ops, self._trace, self._b = ops, ops.trace, ops.trace.b
+        self._site, self._give_up, self._count, self._going, self._turn = site, give_up, count, going, turn
+        self._carried: dict[tuple[int, Any], _Carried] = {}
+        self._appended: dict[int, Appended] = {}
+        self._is_counted = count is not None and self._b.known(going | eq(count, 0)) is True
+        self._is_counted &= (site, Splice) not in ops.trace.loop_styles
+        self._origins: list[Traced] = []
+        self._repeats = False
+        self._older_symbols = len(self._b.made)
+
+    def compile(self) -> None:
+        trace, key = self._trace, ("loop", self._site)
+        # A replay needs to know again what the loop changes, but has its nodes already.
+        with self._b.region() if trace.is_next(key) else nullcontext():
+            while True:
+                try:
+                    built = self._build()
+                    break
+                except _Again:
+                    pass
+                except Irregular:
+                    raise trace.send(self._give_up) from None
+        results = iter(trace.once(key, lambda: built))
+        self._install(results, lambda value, *firsts: joined(trace, value, [*firsts, *self._origins], self._give_up))
+
+    def _build(self) -> list[Value]:
+        """The last carried values, and then the tensors of each list."""
+        b, count = self._b, self._count
+        for entry in self._carried.values():
+            if isinstance(entry.first, Storage):
+                entry.first = entry.first.read()
+        with self._trace.aside():
+            first = [value_of(self._ops, leaf) for entry in self._live() for leaf in leaves_of(entry.first)]
+        if self._is_counted and count is not None:
+            return list(b.for_loop(count, first, lambda index, now: self._trace_turn(index, now)[1]))
+
+        def body(now: Sequence[Value]) -> list[Value]:
+            symbol = b.fresh(limit=None if count is None else count - 1)
+            index = size(b.place(ops.Item(symbol), now[0]).op.binds[0])
+            going, after = self._trace_turn(index, now[1:])
+            going &= TRUE if count is None else index + 1 < count
+            return [b.scalar(going, DType.bool), b.scalar(index + 1, DType.i64), *after]
+
+        first += [value for entry in self._appended.values() for value in entry.empty()]
+        return list(b.while_loop(b.scalar(self._going, DType.bool), [b.constant(0, DType.i64), *first], body))[1:]
+
+    def _live(self) -> list[_Carried]:
+        return [entry for entry in self._carried.values() if not entry.scratch]
+
+    def _install(self, values: Iterator[Value], make: Callable[..., Traced]) -> dict[int, list[Value]]:
+        """Puts the values in the places that the loop changes, and gives back those of each list."""
+        trace = self._trace
+
+        def leaf(first: Any) -> Any:
+            value = next(values)
+            if is_number(first):
+                return wrap(trace, self._b.item(value))
+            if isinstance(first, Tensor):
+                return first.like(value)
+            return make(Tensor(self._b, value, self._ops.lift(first).view_of.first.dtype), self._ops.lift(first))
+
+        for entry in self._carried.values():
+            held = Lost(self._give_up) if entry.scratch else mapped(entry.first, leaf)
+            held = trace.journal.born(held) if type(held) is list else held
+            trace.journal.replace(entry.container, contents(entry.container) | {entry.key: held})
+        lists = {key: list(islice(values, x.width)) for key, x in self._appended.items()}
+        for key, appended in self._appended.items():
+            trace.journal.touch(appended.container)
+            splice = appended.splice(self._site, lists[key], make) if lists[key] else Splice(trace, self._site)
+            for stack in splice.stacks:
+                stack.view_of.storage.repeats = self._repeats
+            appended.container.append(splice)
+        return lists
+
+    def _trace_turn(self, index: Size, now: Sequence[Value]) -> tuple[Cond, list[Value]]:
+        """Whether the loop goes on, and the next carried values followed by those of the lists."""
+        trace, journal, start = self._trace, self._trace.journal, self._trace.position()
+        with trace.aside():
+            lists = self._install(iter(now), lambda value, *_: fresh(trace, value))
+            mark = journal.mark()
+            outer, trace.loop, trace.loop_start = (trace.loop, trace.loop_start), self._site, mark.time
+            try:
+                going = as_cond(unwrap(self._turn(wrap(trace, index))))
+            finally:
+                trace.loop, trace.loop_start = outer
+            earlier, changes = journal.earlier(mark), journal.changes(mark)
+            changes.pop(id(trace.maybe_shared), None)
+            if not journal.can_undo(mark) or any(journal.birth(x) > start.mark.time for x, _ in changes.values()):
+                raise Irregular
+            learned = [self._learn(container, earlier[key][1], held) for key, (container, held) in changes.items()]
+            tails = {
+                key: x.container[len(earlier[key][1]) :] if key in earlier else [] for key, x in self._appended.items()
+            }
+            is_regular = all(len(tail) == 1 and not isinstance(tail[0], Splice) for tail in tails.values())
+            is_regular &= going.proved and all(x.layout.axis is None for x in self._appended.values())
+            is_settled = not any(learned) and (is_regular or not self._is_counted)
+            after = self._next_values(changes, lists, tails) if is_settled else []
+            self._repeats = self._may_repeat([item for tail in tails.values() for item in tail], mark.time)
+        trace.go_back(start, trace.log)
+        dims = (pair for old, new in zip(now, after) for pair in zip(old.shape, new.shape))
+        if self._is_counted and not (is_regular and all(self._b.known(eq(*pair)) for pair in dims)):
+            self._is_counted = is_settled = False
+        if not is_settled:
+            raise _Again
+        return going, after
+
+    def _may_repeat(self, items: list[Any], since: int) -> bool:
+        """Whether the items of a turn may share memory with each other, or with those of another turn."""
+        own = [self._ops.lift(x).view_of.storage for item in items for x in tensors_in(item)]
+        storages = [other for storage in own for other in (storage, *storage.sources)]
+        return len(set(storages)) < len(storages) or any(self._trace.journal.birth(x.cell) <= since for x in storages)
+
+    def _learn(self, container: Any, before: Contents, after: Contents) -> bool:
+        """Notes what a turn did to one container. True if that is news."""
+        changed = [key for key in before | after if before.get(key, ABSENT) is not after.get(key, ABSENT)]
+        if type(container) is list and len(after) != len(before):
+            if changed[0] != len(before):
+                raise Irregular
+            layout = layout_of(self._ops, container[len(before) :], set(self._b.made[self._older_symbols :]))
+            known = self._appended.get(id(container))
+            self._appended[id(container)] = Appended(self._ops, container, layout)
+            return known is None or known.layout != layout
+        return any([self._learn_entry(container, key, before.get(key, ABSENT), after) for key in changed])  # noqa: C419
+
+    def _learn_entry(self, container: Any, key: Any, before: Any, after: Contents) -> bool:
+        known = self._carried.get((id(container), key))
+        if isinstance(container, Cell) and key == "value" and before is None:
+            before = container["owner"]  # a real tensor's, to be read where the loop begins
+        entry = self._carried[id(container), key] = known or _Carried(container, key, before)
+        form = form_of(self._ops, after.get(key, ABSENT))
+        is_cell = isinstance(container, Cell)
+        fits = key == "value" if is_cell else form is not None and form == form_of(self._ops, entry.first)
+        if not fits and not isinstance(container, Variables):
+            raise Irregular
+        is_news = known is None or not (fits or entry.scratch)
+        entry.scratch |= not fits
+        return is_news
+
+    def _next_values(
+        self, changes: dict[int, Any], lists: dict[int, list[Value]], tails: dict[int, Any]
+    ) -> list[Value]:
+        live = self._live()
+        leaves = leaves_of([contents(entry.container)[entry.key] for entry in live])
+        kept = [*leaves, *(x for tail in tails.values() for item in tail for x in tensors_in(item))]
+        self._origins = [self._ops.lift(x) for x in kept if isinstance(x, torch.Tensor)]
+        # A tensor that is kept while its memory is written to would have to change with it.
+        for tensor in [*self._origins, *map(self._ops.lift, tensors_in([entry.first for entry in live]))]:
+            storage = tensor.view_of.storage
+            if any(id(other.cell) in changes for other in (storage, *storage.sources)):
+                raise Irregular
+        if self._is_counted:
+            return [value_of(self._ops, leaf) for leaf in [*leaves, *leaves_of(list(tails.values()))]]
+        grown = (entry.extended(lists[key], tails[key]) for key, entry in self._appended.items())
+        return [*(value_of(self._ops, leaf) for leaf in leaves), *(value for held in grown for value in held)]

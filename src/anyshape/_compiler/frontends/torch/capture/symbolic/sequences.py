@@ -1,0 +1,160 @@
+"""Sequences whose length is known only at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import apply, pinned, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Retrace, Trace, describe
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, mapped
+from anyshape._compiler.frontends.torch.lowering import as_size
+from anyshape._compiler.ir.recipes import clamp_slice, wrap_position
+from anyshape._compiler.ir.sizes import Size, ceil_div, maximum
+
+# How a loop is traced: as one region, as one after a first turn on its own, or turn by turn.
+ROLLED, PEELED, UNROLLED = range(3)
+
+
+class Run:
+    """A range, or the pieces of a tensor. `item` takes an index in range, and `plain` is the type in eager."""
+
+    def __init__(self, trace: Trace, length: Size, item: Callable[[Any], Any], plain: type = tuple) -> None:
+        self.trace, self.length, self.item, self.plain = trace, length, item, plain
+        trace.journal.born(self)
+
+    def __len__(self) -> int:
+        return self.trace.pin(self.length, "is the length of a sequence that Python needs whole")
+
+    def __bool__(self) -> bool:
+        return self.trace.decide(self.length > 0)
+
+    def __iter__(self) -> Iterator[Any]:
+        trace, index = self.trace, 0
+        check_turns(trace, self.length)
+        while trace.decide(self.length > index):
+            yield self.item(index)
+            index += 1
+
+    def __reversed__(self) -> Run:
+        return self[::-1]
+
+    def __getitem__(self, key: Any) -> Any:
+        trace = self.trace
+        if not isinstance(key, slice):
+            return self.item(wrap(trace, wrap_position(trace.b, as_size(unwrap(key)), self.length)))
+        step = 1 if key.step is None else pinned(key.step)
+        first, count = clamp_slice(trace.b, self.length, unwrap(key.start), unwrap(key.stop), step)
+        return run_of(trace, count, lambda index: self.item(wrap(trace, first) + index * step), self.plain)
+
+    def __contains__(self, value: Any) -> bool:
+        return any(item == value for item in self)
+
+    def __add__(self, other: Any) -> Any:
+        return self.plain(self) + other
+
+    def __radd__(self, other: Any) -> Any:
+        return other + self.plain(self)
+
+    def __eq__(self, other: object) -> Any:
+        return self.plain(self) == other
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+
+def check_turns(trace: Trace, count: Size) -> None:
+    """Refuses a loop that is too long to trace turn by turn."""
+    if trace.b.known(count < MOST_CASES) is not True and not 0 < len(trace.cases(count)) <= MOST_CASES:
+        raise trace.refuse(
+            f"a Python loop runs over the {describe(count)}, and its turns cannot be compiled as one",
+            f"give bounds that allow at most {MOST_CASES - 1} turns, or write the loop with tensor ops or "
+            "torch.while_loop",
+        )
+
+
+def run_of(trace: Trace, length: Size, item: Callable[[Any], Any], plain: type = tuple) -> Any:
+    if length.constant is None:
+        return Run(trace, length, item, plain)
+    return (list if plain is list else tuple)(map(item, range(length.constant)))
+
+
+def span(trace: Trace, *args: Any) -> Any:
+    """As `range`."""
+    start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
+    distance = as_size(unwrap(stop)) - as_size(unwrap(start))
+    trace.b.require(as_size(unwrap(apply(trace, "ne", step, 0))) > 0, "range() arg 3 must not be zero")
+    sign = 1 if step > 0 else -1
+    count = trace.b.facts.simplify(maximum(ceil_div(distance * sign, as_size(unwrap(step)) * sign), 0))
+    return run_of(trace, count, lambda index: start + index * step, range)
+
+
+@dataclass(eq=False)
+class Splice:
+    """Stands in a list for the `count` items that a compiled loop has appended to it, each of one `form`.
+
+    `stacks` has a tensor for each leaf, with the items on a new first axis, or else the items joined along `axis` and
+    their lengths. Inside a counted loop there are none. A use that cannot take this has the loop traced anew.
+    """
+
+    trace: Trace
+    loop: Hashable
+    form: Any = None
+    count: Any = None
+    stacks: tuple[Any, ...] = ()
+    axis: int | None = None
+
+    def unroll(self) -> BaseException:
+        return self.trace.send(Retrace({self.loop if self.stacks else (self.loop, Splice): UNROLLED}))
+
+    def stacked(self) -> Any:
+        if not isinstance(self.form, Kind) or self.axis is not None:
+            raise self.unroll()
+        return self.stacks[0]
+
+    def run(self) -> Run:
+        def item(index: Any) -> Any:
+            if self.axis is not None:
+                joined, lengths = self.stacks
+                return joined.narrow(self.axis, lengths[:index].sum().item(), lengths[index].item())
+            rows = (stack[index] for stack in self.stacks)
+            return mapped(self.form, lambda kind: next(rows).item() if kind.rank is None else next(rows))
+
+        if not self.stacks:
+            raise self.unroll()
+        return Run(self.trace, as_size(unwrap(self.count)), item, list)
+
+
+@dataclass(eq=False)
+class Sometimes(Splice):
+    """An `item` that a turn of a compiled loop has appended only if `flag` holds."""
+
+    flag: Any = None
+    item: Any = None
+
+    def unroll(self) -> BaseException:
+        return self.trace.send(Retrace({self.loop: UNROLLED}))
+
+
+def splice_in(value: Any) -> Splice | None:
+    return next((item for item in value if isinstance(item, Splice)), None) if type(value) is list else None
+
+
+def whole(value: Any) -> Any:
+    """A list that holds a `Splice` as a `Run`. Anything else is given back."""
+    if (splice := splice_in(value)) is None:
+        return value
+    if len(value) == 1:
+        return splice.run()
+    parts = [item.run() if isinstance(item, Splice) else [item] for item in value]
+    lengths: list[Any] = [wrap(splice.trace, part.length) if isinstance(part, Run) else 1 for part in parts]
+
+    def item(index: Any) -> Any:
+        for part, length in zip(parts[:-1], lengths):
+            if index < length:
+                return part[index]
+            index -= length
+        return parts[-1][index]
+
+    return Run(splice.trace, as_size(unwrap(sum(lengths))), item, list)

@@ -1,0 +1,242 @@
+"""One run of the model on symbols.
+
+A question that the facts leave open raises `Fork`. Some piece of code around it is then run again for each answer:
+see `joining`. The part before the question is not traced twice: each step is kept in a log, and is replayed from it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from anyshape._compiler.frontends.torch.capture.symbolic.building import TraceBuilder
+from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal, Mark
+from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search, possible, related
+from anyshape._compiler.frontends.torch.lowering import Context
+from anyshape._compiler.ir.graph import Rejected, Source
+from anyshape._compiler.ir.sizes import Cond, Facts, Real, Size, SizeLike, Symbol, eq, evaluate, real_compare, size
+from anyshape._errors import CompileError
+
+T = TypeVar("T")
+
+MOST_CASES = 65
+_MOST_FORKS = 3000
+_MOST_STEPS = 3_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    key: Hashable
+    result: Any
+    facts: Facts
+
+
+@dataclass(frozen=True)
+class Position:
+    """A point to which the trace can go back."""
+
+    mark: Mark
+    step: int
+    facts: Facts
+    source: Source | None
+
+
+@dataclass(eq=False)
+class Fork(BaseException):
+    """`cond` may go either way after the steps of `log`. Only code that began before the time `before` may split."""
+
+    cond: Cond
+    log: list[Step]
+    facts: Facts
+    source: Source | None
+    before: float = math.inf
+
+
+class Refusal(CompileError):
+    """The model does something that cannot be traced. No `except` clause of the model catches this."""
+
+
+@dataclass(eq=False)
+class Retrace(BaseException):
+    """The trace must start over, with a loop traced in another style or with some float arguments fixed."""
+
+    loop_styles: dict[Hashable, int] = field(default_factory=dict)
+    fixed_floats: frozenset[Symbol] = frozenset()
+    before: float = 0
+
+
+class Trace:
+    """`example` has each input size in the example. Those that are `guessed` may be fixed where the model needs it."""
+
+    def __init__(self, example: Point, guessed: frozenset[Symbol], loop_styles: dict[Hashable, int]) -> None:
+        self.b = TraceBuilder(example, guessed, self._check_or_catch)
+        self.cx = _Context(self)
+        self.journal = Journal()
+        self.loop_styles = loop_styles
+        self.log: list[Step] = []
+        self.step = 0
+        self.signal: BaseException | None = None  # kept here too, since native code may swallow what is raised
+        self.handlers: list[tuple[type[BaseException], ...]] = []
+        self.maybe_shared: list[Any] = self.journal.born([])
+        self.loop_start = 0  # when the present turn of a compiled loop began
+        self.loop: Hashable = None
+        self.quoted: list[Any] = []
+        self._forks = self._work = 0
+
+    def position(self) -> Position:
+        return Position(self.journal.mark(), self.step, self.b.facts, self.b.source)
+
+    def go_back(self, position: Position, log: list[Step]) -> None:
+        self.journal.undo(position.mark)
+        self.log, self.step, self.signal = log, position.step, None
+        self.b.facts, self.b.source = position.facts, position.source
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """The next step: its logged result if this is a replay, and otherwise a new one."""
+        if not self.is_next(key):
+            result = compute()
+            if not self.is_next(key):  # `compute` may have replayed steps of its own
+                self.log[self.step :] = [Step(key, result, self.b.facts)]
+        return self._replay()
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """The steps taken in here are kept out of the log."""
+        kept, self.log, self.step = (self.log, self.step), [], 0
+        try:
+            yield
+        finally:
+            self.log, self.step = kept
+
+    def is_next(self, key: Hashable) -> bool:
+        return self.step < len(self.log) and self.log[self.step].key == key
+
+    def _replay(self) -> Any:
+        step = self.log[self.step]
+        self.step, self.b.facts = self.step + 1, step.facts
+        return step.result
+
+    def decide(self, cond: Cond) -> bool:
+        if not cond.symbols:
+            return cond.proved
+        return self.once(cond, lambda: self._answer(cond))
+
+    def _answer(self, cond: Cond) -> bool:
+        if (known := self.b.known(cond)) is None:
+            self._forks += 1
+            if self._forks > _MOST_FORKS:
+                raise self.refuse(
+                    "the model takes too many different paths",
+                    "narrow the bounds, or write its branches with torch.where or torch.cond",
+                )
+            raise self.send(Fork(cond, self.log[: self.step], self.b.facts, self.b.source))
+        self.b.facts = self.b.facts.assume(cond if known else ~cond)
+        return known
+
+    def pin(self, value: Size, use: str = "is needed as a plain Python int") -> int:
+        """A size as an int, on a path of its own for each value that it can take."""
+        while (known := self.b.facts.simplify(value).constant) is None:
+            known = self.once(("least", value), lambda: self._least(value, use))
+            if self.decide(eq(value, known)):
+                break
+        return known
+
+    def _least(self, value: Size, use: str) -> int:
+        cases = self.cases(value)
+        if 0 < len(cases) <= MOST_CASES:
+            return cases[0]
+        if value.symbols <= self.b.guessed:
+            known = evaluate(value, self.b.example)
+            self.b.require(eq(value, known), f"the model is compiled for {value} = {known}, not ", value)
+            return known
+        raise self.refuse(
+            f"the {describe(value)} {use}, and it can take too many values to compile the model for each",
+            f"give it bounds that leave at most {MOST_CASES} values, or compute with tensor ops instead",
+        )
+
+    def cases(self, value: Size) -> list[int]:
+        """Values that a size can take here, in order. The list is whole where it is short, as far as is known."""
+        search = Search(related(self.b.facts.conds, value.symbols), value.symbols)
+        found = np.unique(search.values(value)).tolist()
+        if len(found) <= MOST_CASES and not search.complete and found:
+            far = (value < found[0] - MOST_CASES) | (value > found[-1] + MOST_CASES)
+            return [] if possible(far, self.b.facts.conds) else found
+        return found
+
+    def pin_float(self, value: Real) -> float:
+        floats = frozenset(symbol for symbol in value.symbols if symbol.real)
+        if floats and floats <= self.b.guessed:
+            raise self.send(Retrace(fixed_floats=floats))
+        if floats:
+            raise self.refuse(
+                "a float that is known only at run time is needed as a plain Python float",
+                "keep it in a tensor, or use the functions of `math` on it",
+            )
+        point = {symbol: self.pin(size(symbol)) for symbol in sorted(value.symbols, key=lambda symbol: symbol.order)}
+        known = evaluate(value, point)
+        self.b.facts = self.b.facts.assume(real_compare("eq", value, known))
+        return known
+
+    def sample(self, symbols: frozenset[Symbol]) -> Point:
+        """Values that agree with the facts: the example's if they do."""
+        facts, example = related(self.b.facts.conds, symbols), self.b.example
+        if symbols.union(*(fact.symbols for fact in facts)) <= example.keys() and all(
+            evaluate(f, example) for f in facts
+        ):
+            return example
+        search = Search(facts, symbols)
+        if not search.count:
+            raise self.refuse("no sizes were found that reach this line", "give narrower bounds")
+        return search.point(search.count // 8)
+
+    def tick(self) -> None:
+        self._work += 1
+        if self._work > _MOST_STEPS:
+            raise self.refuse("the model runs too many Python statements to trace", "write its loops with tensor ops")
+
+    def is_caught(self, error: BaseException) -> bool:
+        """Whether a `try` of the model's, around the present point, deals with this error."""
+        return any(isinstance(as_eager(error), kinds) for kinds in self.handlers)
+
+    def _check_or_catch(self, cond: Cond, failure: Rejected) -> None:
+        if self.handlers and self.is_caught(failure) and not self.decide(cond):
+            raise failure
+
+    def send(self, signal: T) -> T:
+        assert isinstance(signal, BaseException)
+        self.signal = signal
+        return signal
+
+    def refuse(self, problem: str, remedy: str) -> Refusal:
+        place = f"\n  {self.b.source}" if self.b.source else ""
+        return self.send(Refusal(f"{problem}:{place}\nTo compile it, {remedy}."))
+
+
+class _Context(Context):
+    checks_strides = True
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace.b, trace.decide, lambda value: evaluate(value, trace.sample(value.symbols)))
+        self._trace = trace
+
+    def count(self, length: SizeLike) -> int:
+        return self._trace.pin(size(length), "decides how many results an op has, or how it is compiled")
+
+
+def describe(value: Size) -> str:
+    from_data = any(symbol.name[0] == "u" and symbol.name[1:].isdigit() for symbol in value.symbols)
+    return "number read from a tensor" if from_data else f"size {value}"
+
+
+def as_eager(error: BaseException) -> BaseException:
+    """The error that eager PyTorch raises where the builder rejects an op."""
+    if not isinstance(error, Rejected):
+        return error
+    text = str(error)
+    kind = ZeroDivisionError if "division by zero" in text else IndexError if "out of range" in text else RuntimeError
+    return kind(text)

@@ -1,0 +1,71 @@
+"""Tensors and numbers nested in tuples and lists, as a loop carries them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of, unwrap
+from anyshape._compiler.frontends.torch.lowering import Tensor, torch_dtype
+from anyshape._compiler.ir.graph import DType, Value
+
+if TYPE_CHECKING:
+    from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+
+NUMBER_TYPES: dict[type, DType] = {bool: DType.bool, int: DType.i64, float: DType.f64}
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What must stay the same about a leaf. A number has no `rank`."""
+
+    dtype: torch.dtype
+    rank: int | None
+
+
+def rebuilt(original: Sequence[Any], items: Sequence[Any]) -> Any:
+    kind: Any = type(original)
+    return kind(*items) if hasattr(kind, "_fields") else kind(items)
+
+
+def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
+    if isinstance(tree, tuple) or type(tree) is list:
+        return rebuilt(tree, [mapped(item, function) for item in tree])
+    return function(tree) if _is_leaf(tree) else tree
+
+
+def leaves_of(tree: Any) -> list[Any]:
+    if isinstance(tree, tuple) or type(tree) is list:
+        return [leaf for item in tree for leaf in leaves_of(item)]
+    return [tree] if _is_leaf(tree) else []
+
+
+def _is_leaf(item: Any) -> bool:
+    return isinstance(item, torch.Tensor | Tensor | Kind) or is_number(item)
+
+
+def _is_plain(tree: Any) -> bool:
+    if isinstance(tree, tuple) or type(tree) is list:
+        return all(map(_is_plain, tree))
+    return _is_leaf(tree) or tree is None or isinstance(tree, str)
+
+
+def form_of(ops: Operators, tree: Any) -> Any:
+    """The tree with a `Kind` for each leaf, or None if it holds anything else but None and strings."""
+
+    def kind(leaf: Any) -> Kind:
+        if is_number(leaf):
+            return Kind(torch_dtype(NUMBER_TYPES[kind_of(leaf)]), None)
+        like = leaf if isinstance(leaf, Tensor) else ops.lift(leaf).view_of.first
+        return Kind(like.dtype, like.rank)
+
+    return mapped(tree, kind) if _is_plain(tree) else None
+
+
+def value_of(ops: Operators, leaf: Any) -> Value:
+    if is_number(leaf):
+        return ops.trace.b.scalar(unwrap(leaf), NUMBER_TYPES[kind_of(leaf)])
+    return (leaf if isinstance(leaf, Tensor) else ops.read(leaf)).value

@@ -1,0 +1,22 @@
+"""PyTorch's own decompositions, for the ops that have no lowering."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from anyshape._compiler.frontends.torch.fx.walker import is_lowered
+
+aten = torch.ops.aten
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    backward = [aten.native_batch_norm_backward, aten.native_group_norm_backward, aten.native_layer_norm_backward]
+    training = [aten._native_batch_norm_legit_functional, aten._batch_norm_with_update_functional]
+    table = {**core_aten_decompositions(), **get_decompositions([*backward, *training])}
+    return {op: function for op, function in table.items() if not is_lowered(op)}

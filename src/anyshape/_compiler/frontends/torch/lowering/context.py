@@ -1,0 +1,75 @@
+"""What a lowering may ask of the front end that calls it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, Tensor, Unsupported, as_tensor, graph_dtype
+from anyshape._compiler.ir.graph import Builder, Value
+from anyshape._compiler.ir.sizes import Cond, Size, SizeLike, eq, size
+
+
+class Context:
+    """A front end that traces at example sizes gives two functions.
+
+    `decide` says whether a condition holds at the example, and restricts the trace to the sizes with the same answer.
+    `example` gives a size's value at the example, and restricts nothing. Without them, an op whose structure depends
+    on a size is `Unsupported`.
+    """
+
+    def __init__(
+        self, b: Builder, decide: Callable[[Cond], bool] | None = None, example: Callable[[Size], int] | None = None
+    ) -> None:
+        self.b = b
+        self._decide, self._example = decide, example
+        self.writes: list[tuple[Tensor, Tensor]] = []
+
+    def decide(self, cond: Cond | bool) -> bool:
+        if not isinstance(cond, Cond):
+            return bool(cond)
+        known = self.b.facts.simplify(cond)
+        if known.proved or known.refuted:
+            return known.proved
+        if self._decide is None:
+            raise Unsupported(f"a result whose structure depends on whether {cond}")
+        return self._decide(cond)
+
+    def example(self, length: Size) -> int:
+        if (known := self.b.facts.simplify(length).constant) is not None:
+            return known
+        if self._example is None:
+            raise Unsupported(f"a result whose structure depends on the size {length}")
+        return self._example(length)
+
+    def count(self, length: SizeLike) -> int:
+        """A size as a plain int, where it sets a number of results or an attribute of a kernel."""
+        known = self.example(size(length))
+        self.decide(eq(length, known))
+        return known
+
+    def write(self, target: Tensor, new: Tensor) -> Tensor:
+        """Records that the op leaves `new` in its argument `target`."""
+        self.writes.append((target, new))
+        return new
+
+    def tensor(self, value: Value, dtype: torch.dtype | None = None) -> Tensor:
+        return Tensor(self.b, value, dtype)
+
+    def constant(self, data: torch.Tensor) -> Tensor:
+        """Shares the memory of `data`, which must not change, unless it has to be widened."""
+        dtype = graph_dtype(data.dtype)
+        if data.layout != torch.strided:
+            raise Unsupported(f"tensors of layout {data.layout}")
+        with torch._C.DisableTorchFunction():
+            wide = data.detach().float() if data.dtype.is_floating_point and data.itemsize < 4 else data
+            return Tensor(self.b, self.b.constant(wide.numpy(force=True), dtype), data.dtype)
+
+    def full(self, shape: Sequence[SizeLike], fill: Scalar | Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        for dim in shape:
+            self.b.require(size(dim) >= 0, "a tensor cannot have a dim of ", dim)
+        return as_tensor(self.b, fill, dtype).broadcast(shape)
+
+    def iota(self, length: SizeLike, axis: int = 0, rank: int = 1) -> Tensor:
+        return Tensor(self.b, self.b.iota(length, axis, rank))

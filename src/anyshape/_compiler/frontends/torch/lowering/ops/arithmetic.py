@@ -1,0 +1,238 @@
+"""Element-wise functions of two or more operands."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from anyshape._compiler.frontends.torch.lowering.arguments import Number, number, reject
+from anyshape._compiler.frontends.torch.lowering.context import Context
+from anyshape._compiler.frontends.torch.lowering.ops.unary import is_finite, is_nan, sign_bit
+from anyshape._compiler.frontends.torch.lowering.scalars import as_cond
+from anyshape._compiler.frontends.torch.lowering.table import lowers
+from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, Tensor, as_tensor, promoted, result_type
+from anyshape._compiler.ir import recipes
+from anyshape._compiler.ir.graph import Builder, Value
+from anyshape._compiler.ir.sizes import all_of, eq
+
+
+def _binary(
+    names: str, formula: Callable[[Tensor, Tensor], Tensor], reflected: str = "", floating: bool = False
+) -> None:
+    def lowering(cx: Context, input: Number, other: Number) -> Tensor:
+        return formula(*promoted(cx.b, input, other, floating=floating))
+
+    lowers(names)(lowering)
+    lowers(reflected)(lambda cx, input, other: lowering(cx, other, input))
+
+
+def _primitive(function: str) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda x, y: x.apply(function, x, y)
+
+
+def _recipe(recipe: Callable[[Builder, Value, Value], Value]) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda x, y: x.like(recipe(x.b, x.value, y.value))
+
+
+def scaled(x: Tensor, factor: Number) -> Tensor:
+    return x if isinstance(factor, int | float) and factor == 1 else x * as_tensor(x.b, factor, x.dtype)
+
+
+@lowers("add __add__ __radd__")
+def add(cx: Context, input: Number, other: Number, alpha: Number = 1) -> Tensor:
+    if isinstance(alpha, Tensor) and not isinstance(other, Tensor):  # the old order of arguments
+        other, alpha = alpha, other
+    x, y = promoted(cx.b, input, other)
+    return x + scaled(y, alpha)
+
+
+@lowers("sub subtract __sub__")
+def subtract(cx: Context, input: Number, other: Number, alpha: Number = 1) -> Tensor:
+    if isinstance(alpha, Tensor) and not isinstance(other, Tensor):  # the old order of arguments
+        other, alpha = alpha, other
+    x, y = promoted(cx.b, input, other)
+    return x - scaled(y, alpha)
+
+
+@lowers("rsub Tensor.__rsub__")
+def subtract_from(cx: Context, input: Number, other: Number, alpha: Number = 1) -> Tensor:
+    return subtract(cx, other, input, alpha=alpha)
+
+
+@lowers("div divide true_divide __div__ __truediv__")
+def divide(cx: Context, input: Number, other: Number, *, rounding_mode: str | None = None) -> Tensor:
+    x, y = promoted(cx.b, input, other, floating=rounding_mode is None)
+    if rounding_mode is None:
+        return x / y
+    return _recipe({"floor": recipes.floor_divide, "trunc": recipes.trunc_divide}[rounding_mode])(x, y)
+
+
+@lowers("Tensor.__rdiv__")
+def divide_into(cx: Context, input: Tensor, other: Number) -> Tensor:
+    return 1 / input * other
+
+
+_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
+    1: lambda x: x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    0.5: lambda x: x.sqrt(),
+    -0.5: lambda x: 1 / x.sqrt(),
+    -1: lambda x: 1 / x,
+    -2: lambda x: 1 / (x * x),
+}
+
+
+@lowers("pow Tensor.pow Tensor.__pow__")
+def power(cx: Context, input: Number, exponent: Number) -> Tensor:
+    x, y = promoted(cx.b, input, exponent)
+    if isinstance(exponent, int | float):
+        if exponent < 0 and not x.dtype.is_floating_point:
+            reject(cx, "integers cannot be raised to a negative power")
+        if exponent in _POWERS:
+            return _POWERS[exponent](x)
+    return x.apply("pow", x, y)
+
+
+lowers("Tensor.__rpow__")(lambda cx, input, other: power(cx, other, input))
+
+
+@lowers("float_power")
+def float_power(cx: Context, input: Number, exponent: Number) -> Tensor:
+    return power(cx, as_tensor(cx.b, input, torch.float64), as_tensor(cx.b, exponent, torch.float64))
+
+
+def _logical(function: str) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda x, y: x.apply(function, x.to(torch.bool), y.to(torch.bool))
+
+
+def log_add_exp(x: Tensor, y: Tensor) -> Tensor:
+    return x.eq(y).choose(x + math.log(2), x.clamp(y) + (-abs(x - y)).exp().map("log1p"))
+
+
+def x_log_y(x: Tensor, y: Tensor, logarithm: str = "log") -> Tensor:
+    return (x.eq(0) & ~is_nan(y)).choose(0, x * y.map(logarithm))
+
+
+def _greatest_common_divisor(x: Tensor, y: Tensor) -> Tensor:
+    def step(carried: Sequence[Value]) -> list[Value]:
+        first, second = map(x.like, carried)
+        rest = second.eq(0).choose(0, x.apply("rem", first, second))
+        again = rest.ne(0).reduce("max", *range(rest.rank))
+        return [again.value, second.eq(0).choose(first, second).value, rest.value]
+
+    start = x.b.broadcast_all(abs(x).value, abs(y).value)
+    return x.like(x.b.while_loop(x.b.constant(True), start, step)[0])
+
+
+def _least_common_multiple(x: Tensor, y: Tensor) -> Tensor:
+    return abs(x.like(x.b.map("div", x.value, _greatest_common_divisor(x, y).value)) * y)
+
+
+_binary("mul multiply __mul__ __rmul__", operator.mul)
+_binary("floor_divide __floordiv__ Tensor.__floordiv__", _recipe(recipes.floor_divide), "Tensor.__rfloordiv__")
+_binary("remainder __mod__", _recipe(recipes.floor_mod), "Tensor.__rmod__")
+_binary("fmod", _recipe(recipes.trunc_mod))
+_binary("eq __eq__", Tensor.eq)
+_binary("ne not_equal __ne__", Tensor.ne)
+_binary("lt less __lt__", operator.lt)
+_binary("le less_equal __le__", operator.le)
+_binary("gt greater __gt__", operator.gt)
+_binary("ge greater_equal __ge__", operator.ge)
+_binary("bitwise_and __and__ __rand__", _primitive("and"))
+_binary("bitwise_or __or__ __ror__", _primitive("or"))
+_binary("bitwise_xor __xor__ __rxor__", _primitive("xor"))
+_binary("bitwise_left_shift __lshift__", _primitive("shl"), "Tensor.__rlshift__")
+_binary("bitwise_right_shift __rshift__", _primitive("shr"), "Tensor.__rrshift__")
+_binary("logical_and", _logical("and"))
+_binary("logical_or", _logical("or"))
+_binary("logical_xor", _logical("xor"))
+_binary("maximum", _primitive("max"))
+_binary("minimum", _primitive("min"))
+_binary("fmax", lambda x, y: (is_nan(x) | (y > x)).choose(y, x))
+_binary("fmin", lambda x, y: (is_nan(x) | (y < x)).choose(y, x))
+_binary("atan2 arctan2", _primitive("atan2"))
+_binary("hypot", _primitive("hypot"))
+_binary("copysign", lambda x, y: sign_bit(y).choose(-abs(x), abs(x)), floating=True)
+_binary("ldexp", lambda x, y: x * y.apply("pow", 2, y), floating=True)
+_binary("logaddexp", log_add_exp, floating=True)
+_binary("logaddexp2", lambda x, y: log_add_exp(x * math.log(2), y * math.log(2)) / math.log(2), floating=True)
+_binary("xlogy special_xlogy", x_log_y, floating=True)
+_binary("special_xlog1py", lambda x, y: x_log_y(x, y, "log1p"), floating=True)
+_binary("gcd", _greatest_common_divisor)
+_binary("lcm", _least_common_multiple)
+
+
+@lowers("heaviside")
+def heaviside(cx: Context, input: Tensor, values: Tensor) -> Tensor:
+    return input.eq(0).choose(values, (input > 0).to(input.dtype))
+
+
+@lowers("clamp clip")
+def clamp(cx: Context, input: Tensor, min: Number | None = None, max: Number | None = None) -> Tensor:
+    return input.to(result_type(input, *(end for end in (min, max) if end is not None))).clamp(min, max)
+
+
+lowers("clamp_min")(lambda cx, input, min: input.clamp(min))
+lowers("clamp_max")(lambda cx, input, max: input.clamp(high=max))
+
+
+@lowers("where")
+def where(cx: Context, condition: Tensor, input: Number | None = None, other: Number | None = None) -> Any:
+    if input is None or other is None:
+        return tuple(
+            map(cx.tensor, recipes.coordinates(cx.b, condition.value if condition.rank else condition.reshape(1).value))
+        )
+    return condition.choose(input, other)
+
+
+lowers("Tensor.where")(lambda cx, input, condition, other: condition.choose(input, other))
+
+
+@lowers("masked_fill")
+def masked_fill(cx: Context, input: Tensor, mask: Tensor, value: Number) -> Tensor:
+    return mask.choose(as_tensor(cx.b, value, input.dtype), input)
+
+
+@lowers("lerp")
+def lerp(cx: Context, input: Tensor, end: Tensor, weight: Number) -> Tensor:
+    share = as_tensor(cx.b, weight, input.dtype)
+    return (abs(share) < 0.5).choose(input + share * (end - input), end - (end - input) * (1 - share))
+
+
+@lowers("addcmul")
+def add_product(cx: Context, input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    x, y, z = promoted(cx.b, input, tensor1, tensor2)
+    return x + scaled(y, value) * z
+
+
+@lowers("addcdiv")
+def add_quotient(cx: Context, input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    x, y, z = promoted(cx.b, input, tensor1, tensor2, floating=True)
+    return x + scaled(y, value) / z
+
+
+@lowers("isclose")
+def is_close(
+    cx: Context, input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    error = abs(input.floating() - other.floating())
+    close = input.eq(other) | (is_finite(error) & (error <= abs(other.floating() * rtol) + atol))
+    return close | (is_nan(input) & is_nan(other)) if equal_nan else close
+
+
+@lowers("allclose")
+def all_close(cx: Context, input: Tensor, other: Tensor, *tolerances: Any, **named: Any) -> Scalar:
+    close = is_close(cx, input, other, *tolerances, **named)
+    return number(close.reduce("min", *range(close.rank)))
+
+
+@lowers("equal")
+def equal(cx: Context, input: Tensor, other: Tensor) -> Scalar:
+    if input.rank != other.rank or not cx.decide(all_of(map(eq, input.shape, other.shape))):
+        return False
+    return as_cond(number(input.eq(other).reduce("min", *range(input.rank))))

@@ -1,0 +1,134 @@
+"""Convolutions, and the patch matrices behind them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from anyshape._compiler.frontends.torch.lowering.arguments import Ints, fixed_per_axis, optional, per_axis, reject
+from anyshape._compiler.frontends.torch.lowering.context import Context
+from anyshape._compiler.frontends.torch.lowering.table import lowers
+from anyshape._compiler.frontends.torch.lowering.tensor import Tensor
+from anyshape._compiler.ir import recipes
+from anyshape._compiler.ir.graph import spell
+from anyshape._compiler.ir.recipes import Window
+from anyshape._compiler.ir.sizes import Size, eq, product, size
+
+
+@lowers("convolution")
+def convolution(
+    cx: Context,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints | str,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: Size | int,
+) -> Tensor:
+    rank = weight.rank - 2
+    if input.rank == rank + 1:
+        return convolution(
+            cx, input.unsqueeze(0), weight, bias, stride, padding, dilation, transposed, output_padding, groups
+        ).squeeze(0)
+    if input.rank != weight.rank or input.value.dtype != weight.value.dtype:
+        reject(cx, f"cannot convolve {input} with {weight}")
+    strides, dilations = fixed_per_axis(cx, stride, rank), fixed_per_axis(cx, dilation, rank)
+    if padding == "same":
+        totals = [step * (window - 1) for step, window in zip(dilations, weight.shape[2:])]
+        low, high = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    else:
+        low = high = per_axis(0 if isinstance(padding, str) else padding, rank)
+    for amount, length in zip(low, input.shape[2:], strict=True):
+        cx.b.require((length >= 1) | eq(product(input.shape[:2]), 0), "cannot convolve a dim of size 0")
+        cx.b.require(amount >= 0, "a convolution cannot be padded by ", amount)
+    operands = (cx.b, input.value, weight.value, optional(bias), strides, dilations, low, high, cx.count(groups))
+    if transposed:
+        return input.like(recipes.transposed_convolution(*operands, per_axis(output_padding, rank)))
+    return input.like(recipes.convolution(*operands))
+
+
+lowers("_convolution")(lambda cx, *args: convolution(cx, *args[:9]))
+
+
+@lowers("conv1d conv2d conv3d")
+def forward(
+    cx: Context,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
+    return convolution(cx, input, weight, bias, stride, padding, dilation, False, 0, groups)
+
+
+@lowers("conv_transpose1d conv_transpose2d conv_transpose3d")
+def transposed(
+    cx: Context,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Tensor:
+    return convolution(cx, input, weight, bias, stride, padding, dilation, True, output_padding, groups)
+
+
+def _patch_window(cx: Context, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Window:
+    pads = per_axis(padding, 2)
+    return Window(per_axis(kernel_size, 2), per_axis(stride, 2), fixed_per_axis(cx, dilation, 2), pads, pads)
+
+
+@lowers("im2col F.unfold")
+def to_patches(
+    cx: Context, input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
+) -> Tensor:
+    patches = input.like(
+        recipes.windows(cx.b, input.value, _patch_window(cx, kernel_size, dilation, padding, stride), 0)
+    )
+    patches = patches.permute(*range(input.rank - 2), -2, -1, -4, -3)
+    return patches.reshape(*input.shape[:-3], product(patches.shape[-5:-2]), product(patches.shape[-2:]))
+
+
+@lowers("col2im F.fold")
+def from_patches(
+    cx: Context,
+    input: Tensor,
+    output_size: Ints,
+    kernel_size: Ints,
+    dilation: Ints = 1,
+    padding: Ints = 0,
+    stride: Ints = 1,
+) -> Tensor:
+    window, space = _patch_window(cx, kernel_size, dilation, padding, stride), per_axis(output_size, 2)
+    counts, taps = window.counts(cx.b, tuple(space)), product(window.size)
+    fits = eq(input.shape[-2] % taps, 0) & eq(input.shape[-1], product(counts))
+    cx.b.require(fits, "cannot fold ", *spell(input.shape), " into ", *spell(space))
+    patches = input.reshape(*input.shape[:-2], input.shape[-2] // taps, *window.size, *counts)
+    return _add_windows(cx, patches.permute(*range(input.rank - 1), -2, -1, -4, -3), window, space)
+
+
+def _add_windows(cx: Context, patches: Tensor, window: Window, space: Sequence[Size]) -> Tensor:
+    """The transpose of `recipes.windows`: adds `[..., *counts, *window.size]` back into `[..., *space]`."""
+    rank = len(space)
+    lead, counts = patches.shape[: -2 * rank], patches.shape[-2 * rank : -rank]
+    places = [
+        cx.iota(count, axis, 2 * rank) * size(step) + cx.iota(length, rank + axis, 2 * rank) * dilation
+        for axis, (count, length, step, dilation) in enumerate(
+            zip(counts, window.size, window.strides, window.dilations)
+        )
+    ]
+    canvas = cx.full(
+        [*lead, *(n + low + high for n, low, high in zip(space, window.low, window.overhang))], 0, patches.dtype
+    )
+    result = canvas.like(cx.b.scatter(canvas.value, len(lead), [x.value for x in places], patches.value, "add"))
+    for axis, (low, length) in enumerate(zip(window.low, space), len(lead)):
+        result = result.slice(axis, low, length)
+    return result

@@ -1,0 +1,171 @@
+"""Interpolation and grid sampling. Coordinates are computed in the tensor's precision and in PyTorch's order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from anyshape._compiler.frontends.torch.lowering.arguments import Ints, as_list, number, per_axis, reject, sizes_of
+from anyshape._compiler.frontends.torch.lowering.context import Context
+from anyshape._compiler.frontends.torch.lowering.scalars import as_real
+from anyshape._compiler.frontends.torch.lowering.table import lowers
+from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, Unsupported, as_tensor
+from anyshape._compiler.ir import recipes
+from anyshape._compiler.ir.recipes.resampling import Border, Kernel
+from anyshape._compiler.ir.sizes import FALSE, Cond, Real, Size, eq, real, real_select, to_int
+
+_KERNELS: dict[str, Kernel] = {
+    "linear": "linear",
+    "bilinear": "linear",
+    "trilinear": "linear",
+    "bicubic": "cubic",
+    "nearest": "nearest",
+}
+_GRID_MODES = ("bilinear", "nearest", "bicubic")
+_BORDERS: tuple[Border, ...] = ("zeros", "border", "reflection")
+# Up to this height plus width, PyTorch's nearest 2-d kernel ignores a scale factor that keeps or doubles a size.
+_SMALL_IMAGE = 128
+
+
+def _step(length: Size, count: Size, scale: Real | None, align_corners: bool) -> Real:
+    """Inputs per output."""
+    if align_corners:
+        return real_select(count > 1, real(length - 1) / (count - 1), 0)
+    return real(length) / count if scale is None else 1 / scale
+
+
+def _nearest(cx: Context, x: Tensor, axis: int, count: Size, scale: Real | None, exact: bool, rounds: Cond) -> Tensor:
+    length, place = x.shape[axis], cx.iota(count)
+    for factor in (1, 2, 4, 8, 16, 32):  # whose reciprocals are exact
+        if count == length * factor and (scale is None or scale.constant == factor):
+            return x.like(recipes.repeat_each(cx.b, x.value, [factor if n == axis else 1 for n in range(x.rank)]))
+    step = as_tensor(cx.b, _step(length, count, scale, False), torch.float32)
+    source = (((place.to(step.dtype) + 0.5) if exact else place.to(step.dtype)) * step).to(torch.int64)
+    if scale is not None and not exact and not rounds.refuted:
+        source = source.apply("where", rounds & eq(count, length), place, source)
+        source = source.apply("where", rounds & eq(count, 2 * length), place.apply("shr", place, 1), source)
+    return x.gather(axis, source.clamp(high=length - 1))
+
+
+def _smooth(
+    cx: Context,
+    x: Tensor,
+    axis: int,
+    count: Size,
+    scale: Real | None,
+    kernel: Kernel,
+    align_corners: bool,
+    antialias: bool,
+) -> Tensor:
+    length, place = x.shape[axis], cx.iota(count).to(x.dtype)
+    if count == length and (scale is None or kernel == "linear"):
+        return x
+    step = _step(length, count, scale, align_corners)
+    source = place * step if align_corners and not antialias else (place + 0.5) * step - 0.5
+    if scale is not None and (kernel == "linear" or antialias):
+        source = source.apply("where", eq(count, length), place, source)
+    if antialias:
+        return x.like(recipes.resample(cx.b, x.value, axis, source.value, kernel, -0.5, True, step))
+    return x.like(
+        recipes.resample(cx.b, x.value, axis, (source.clamp(0) if kernel == "linear" else source).value, kernel)
+    )
+
+
+def _resize(
+    cx: Context,
+    x: Tensor,
+    sizes: Sequence[Size],
+    scales: Sequence[Real | None],
+    mode: str,
+    align_corners: bool,
+    antialias: bool,
+) -> Tensor:
+    if len(sizes) != x.rank - 2:
+        reject(cx, f"{len(sizes)} sizes do not fit a tensor of rank {x.rank}")
+    if not x.dtype.is_floating_point and not mode.startswith("nearest"):
+        raise Unsupported(f"{mode} interpolation of {x.dtype}")
+    rounds = sizes[0] + sizes[1] <= _SMALL_IMAGE if len(sizes) == 2 else FALSE
+    for axis, count, scale in reversed(list(zip(range(2, x.rank), sizes, scales, strict=True))):
+        cx.b.require((count >= 1) & (x.shape[axis] >= 1), "cannot resize a dim of size ", x.shape[axis], " to ", count)
+        if mode.startswith("nearest"):
+            x = _nearest(cx, x, axis, count, scale, mode != "nearest", rounds)
+        else:
+            x = _smooth(cx, x, axis, count, scale, _KERNELS[mode], align_corners, antialias)
+    return x
+
+
+@lowers("F.interpolate")
+def interpolate(
+    cx: Context,
+    input: Tensor,
+    size: Ints | None = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    rank = input.rank - 2
+    if (size is None) == (scale_factor is None):
+        reject(cx, "interpolate needs either a size or a scale factor")
+    if mode not in (*_KERNELS, "nearest-exact", "area"):
+        raise Unsupported(f"interpolation in mode '{mode}'")
+    scales: Sequence[Real | None] = [None] * rank
+    if size is None:
+        factors = [as_real(number(factor)) for factor in as_list(scale_factor)] * (
+            1 if isinstance(scale_factor, Sequence) else rank
+        )
+        sizes = [to_int(real(length) * factor) for length, factor in zip(input.shape[2:], factors, strict=True)]
+        scales = scales if recompute_scale_factor else factors
+    else:
+        sizes = per_axis(size, rank)
+    if mode == "area":
+        return input.like(recipes.adaptive_average_pool(cx.b, input.value, sizes))
+    return _resize(cx, input, sizes, scales, mode, bool(align_corners), antialias)
+
+
+def _upsampling(names: str, mode: str, antialias: bool = False) -> None:
+    @lowers(names)
+    def lowering(cx: Context, input: Tensor, output_size: Ints | None, *rest: Any, **named: Any) -> Tensor:
+        options = [*rest, *named.values()]
+        align_corners = False if mode.startswith("nearest") else options.pop(0)
+        if output_size is None:
+            return interpolate(cx, input, None, options[0], mode, align_corners, antialias=antialias)
+        scales = [None if scale is None else as_real(scale) for scale in (options + [None] * 3)[: input.rank - 2]]
+        return _resize(cx, input, sizes_of(output_size), scales, mode, align_corners, antialias)
+
+
+_upsampling("upsample_nearest1d upsample_nearest2d upsample_nearest3d", "nearest")
+_upsampling("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d", "nearest-exact")
+_upsampling("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", "linear")
+_upsampling("upsample_bicubic2d", "bicubic")
+_upsampling("_upsample_bilinear2d_aa", "linear", antialias=True)
+_upsampling("_upsample_bicubic2d_aa", "bicubic", antialias=True)
+
+
+@lowers("F.grid_sample")
+def grid_sample(
+    cx: Context,
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: Border = "zeros",
+    align_corners: bool | None = None,
+) -> Tensor:
+    return input.like(
+        recipes.grid_sample(cx.b, input.value, grid.value, _KERNELS[mode], padding_mode, bool(align_corners))
+    )
+
+
+@lowers("grid_sampler grid_sampler_2d grid_sampler_3d")
+def grid_sampler(
+    cx: Context, input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    return grid_sample(cx, input, grid, _GRID_MODES[interpolation_mode], _BORDERS[padding_mode], align_corners)
+
+
+@lowers("affine_grid_generator F.affine_grid")
+def affine_grid(cx: Context, theta: Tensor, size: Ints, align_corners: bool | None = None) -> Tensor:
+    return theta.like(recipes.affine_grid(cx.b, theta.value, sizes_of(size)[2:], bool(align_corners)))

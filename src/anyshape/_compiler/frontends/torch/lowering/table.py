@@ -1,0 +1,187 @@
+"""The one table from torch functions, Tensor methods and ATen ops to lowerings.
+
+Functions written in C take their ATen op's arguments, so all three forms share an entry under the op's name. An entry
+for one form alone is named `Tensor.where` or `aten.to.dtype`. A function written in Python has its own signature, and
+matches only an entry with its prefix: `F.pad`, `torch.split` or `Tensor.split`.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from types import FunctionType
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+
+from anyshape._compiler.frontends.torch.lowering.context import Context
+from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, Unsupported
+from anyshape._compiler.ir.graph import Rejected
+from anyshape._compiler.ir.sizes import Cond, Real, Size
+
+# Whether the result shares memory with the first argument: `if_possible` where that depends on its strides.
+Sharing: TypeAlias = Literal["never", "view", "if_possible"]
+F = TypeVar("F", bound=Callable[..., Any])
+
+_PYTHON_PREFIXES = {"torch.nn.functional": "F", "torch.functional": "torch", "torch._tensor": "Tensor"}
+_KEYWORD_ALIASES = {"self": "input", "x": "input", "a": "input", "x1": "input", "x2": "other", "axis": "dim",
+                    "keepdims": "keepdim"}  # fmt: skip
+# These say where and how a tensor is stored, which the compiler decides.
+_STORAGE_KEYWORDS = frozenset(["device", "layout", "pin_memory", "memory_format", "requires_grad", "non_blocking"])
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """`writes` pairs each argument that the op mutates, as the very object passed, with its new contents.
+
+    An in-place op's result is that new `Tensor` object. An op that gives back its argument, as a cast that changes
+    nothing does, has that object as its result. An op that both writes and shares, such as `unsqueeze_`, changes
+    which view its argument is, and no memory.
+    """
+
+    result: Any
+    writes: Sequence[tuple[Tensor, Tensor]] = ()
+    sharing: Sharing = "never"
+
+
+@dataclass(frozen=True)
+class Lowering:
+    name: str
+    function: Callable[..., Any]
+    sharing: Sharing | Callable[..., Sharing] = "never"
+    in_place: bool = False
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def __call__(self, cx: Context, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lowered:
+        """Arguments hold `Tensor`s, numbers and size expressions, in lists and slices too."""
+        names = self._signature.parameters
+        keywords = {
+            key if key in names else _KEYWORD_ALIASES.get(key, key): _plain(cx, value)
+            for key, value in kwargs.items()
+            if key in names or key not in _STORAGE_KEYWORDS
+        }
+        if kwargs.get("layout") not in (None, torch.strided):
+            raise Unsupported(f"{self.name} with layout {kwargs['layout']}")
+        out = None if "out" in names else keywords.pop("out", None)
+        try:
+            call = self._signature.bind(cx, *(_plain(cx, arg) for arg in args), **keywords)
+        except TypeError as error:
+            raise Unsupported(f"{self.name} with these arguments ({error})") from None
+        outer, cx.writes = cx.writes, []
+        try:
+            result = self.function(*call.args, **call.kwargs)
+            sharing = self.sharing if isinstance(self.sharing, str) else self.sharing(*call.args[1:], **call.kwargs)
+            if self.in_place or call.arguments.get("inplace"):
+                target = call.args[1]
+                result = cx.write(target, result if sharing != "never" else _stored(target, result))
+            elif isinstance(out, Tensor):
+                result, sharing = cx.write(out, _fresh(result.to(out.dtype))), "never"
+            elif out is not None:
+                result = tuple(cx.write(to, _fresh(part.to(to.dtype))) for to, part in zip(out, result, strict=True))
+            elif sharing == "never" and not any(result is new for _, new in cx.writes):
+                result = _fresh(result)
+            return Lowered(result, cx.writes, sharing)
+        except (
+            AttributeError,
+            LookupError,
+            TypeError,
+            ValueError,
+        ) as error:  # as from an overload that it does not know
+            raise Unsupported(f"{self.name} with these arguments") from error
+        finally:
+            cx.writes = outer
+
+
+def _plain(cx: Context, arg: Any) -> Any:
+    """Constants become Python's own numbers."""
+    if isinstance(arg, Size | Real) and arg.constant is not None:
+        return arg.constant
+    if isinstance(arg, Cond) and not arg.symbols:
+        return arg.proved
+    if isinstance(arg, np.generic):
+        return arg.item()
+    if isinstance(arg, torch.Tensor):
+        return cx.constant(arg)
+    if isinstance(arg, slice):
+        return slice(*_plain(cx, (arg.start, arg.stop, arg.step)))
+    if isinstance(arg, list | tuple):
+        return (list if isinstance(arg, list) else tuple)(_plain(cx, item) for item in arg)
+    return arg
+
+
+def _fresh(result: Any) -> Any:
+    if isinstance(result, list | tuple):
+        return type(result)(map(_fresh, result))
+    return result.like(result.value) if isinstance(result, Tensor) else result
+
+
+def _stored(target: Tensor, new: Tensor) -> Tensor:
+    if not torch.can_cast(new.dtype, target.dtype):
+        raise Rejected(
+            (f"a result of type {new.dtype} cannot be stored in a tensor of type {target.dtype}",), target.b.source
+        )
+    return target.like(target.b.conform(new.to(target.dtype).value, target.shape, "the result of an in-place op"))
+
+
+TABLE: dict[str, Lowering] = {}
+
+
+def lowers(names: str, sharing: Sharing | Callable[..., Sharing] = "never") -> Callable[[F], F]:
+    """Enters `function(cx, ...)` under each of the names. Its in-place, `out=` and `_copy` forms follow from it."""
+
+    def enter(function: F) -> F:
+        for name in names.split():
+            assert name not in TABLE, f"{name} has two lowerings"
+            TABLE[name] = Lowering(name, function, sharing)
+        return function
+
+    return enter
+
+
+def name_of(target: Any) -> str:
+    """What a message calls a function or op."""
+    return _names(target)[0]
+
+
+def _names(target: Any) -> list[str]:
+    """The keys that may hold the target's lowering, best first."""
+    if isinstance(target, str):
+        return [target]
+    if isinstance(target, torch._ops.OpOverload):
+        return [str(target), *_names(target.overloadpacket)]
+    if isinstance(target, torch._ops.OpOverloadPacket):
+        return [str(target), str(target).removeprefix("aten.")]
+    name, module = getattr(target, "__name__", repr(target)), getattr(target, "__module__", None) or ""
+    if isinstance(target, FunctionType):
+        return [f"{_PYTHON_PREFIXES.get(module, module)}.{name}"]
+    if name == "__get__":
+        return [f"Tensor.{target.__self__.__name__}"]
+    if getattr(target, "__objclass__", None) is torch._C.TensorBase:
+        return [f"Tensor.{name}", name]
+    return [f"torch.{name}", name] if module.split(".")[0] == "torch" else [f"{module}.{name}"]
+
+
+@cache
+def lookup(target: Any) -> Lowering | None:
+    """The lowering of a torch function, a Tensor method or property getter, an ATen op, or an entry's name."""
+    names = _names(target)
+    if isinstance(target, torch._ops.OpOverload) and torch.Tag.out in target.tags and target._overloadname != "out":
+        return None  # such overloads name their outputs in their own ways
+    for name in names:
+        if name in TABLE:
+            return TABLE[name]
+    for name in names:
+        prefix, dot, bare = name.rpartition(".")
+        if bare.startswith("__i") and (found := TABLE.get(f"{prefix}{dot}__{bare[3:]}")):
+            return replace(found, name=name, in_place=True)
+        if bare.endswith("_") and (found := TABLE.get(name[:-1])):
+            return replace(found, name=name, in_place=True)
+        if (found := TABLE.get(name.removesuffix("_copy"))) and found.sharing != "never":
+            return replace(found, name=name, sharing="never")
+    return None

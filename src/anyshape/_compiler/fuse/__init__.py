@@ -1,5 +1,0 @@
-"""Groups nodes into kernels, and orders them as steps over buffers."""
-
-from anyshape._compiler.fuse.schedule import schedule
-
-__all__ = ["schedule"]

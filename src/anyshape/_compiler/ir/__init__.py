@@ -1,0 +1,1 @@
+"""What every stage reads and writes: sizes, the graph, and recipes that build common ops from its primitives."""

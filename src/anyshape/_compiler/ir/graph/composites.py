@@ -1,0 +1,86 @@
+"""Ops that stand for a pattern of primitives. `decompose` gives their meaning to stages that lack them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from anyshape._compiler.ir.graph.ir import Op
+from anyshape._compiler.ir.graph.ops import expect, may_match, window_count
+from anyshape._compiler.ir.graph.types import DType, Shape, TensorType
+from anyshape._compiler.ir.sizes import Real, Size
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]
+        expect(x.dtype.is_float and 0 <= self.axis < len(x.shape), self, x)
+        return x
+
+
+@dataclass(frozen=True)
+class Normalize(Op):
+    """Divides by `sqrt(mean square + epsilon)` over `axes`, after subtracting the mean if `centered`."""
+
+    axes: tuple[int, ...]
+    epsilon: float
+    centered: bool
+
+    def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]
+        expect(x.dtype.is_float and list(self.axes) == [a for a in range(len(x.shape)) if a in self.axes], self, x)
+        return x
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """Combines sliding windows. Every attribute has an entry for every axis, and padding holds the identity."""
+
+    combiner: Literal["add", "max"]
+    window: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    low: Shape
+    high: Shape
+
+    def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]
+        expect(len(x.shape) == len(self.window) == len(self.strides) == len(self.dilations), self, x)
+        padded = [a + b + c for a, b, c in zip(self.low, x.shape, self.high, strict=True)]
+        return TensorType(x.dtype, tuple(map(window_count, padded, self.window, self.strides, self.dilations)))
+
+
+@dataclass(frozen=True)
+class Attention(Op):
+    """`softmax(scale * q @ k.T + bias) @ v`.
+
+    The inputs are `q[b, h, s, d]`, `k[b, g, t, d]`, `v[b, g, t, e]` and optionally `bias[b, h, s, t]`. Query head `i`
+    reads key head `i // (h / g)`. With a `causal` offset, key `j` is hidden from query `i` unless `j <= i + causal`.
+    A row whose scores are all -inf gives zeros if `zero_hidden_rows`, and NaN otherwise.
+    """
+
+    scale: Real
+    causal: Size | None = None
+    zero_hidden_rows: bool = True
+
+    def infer(self, q: TensorType, k: TensorType, v: TensorType, *bias: TensorType) -> TensorType:  # type: ignore[override]
+        inputs = (q, k, v, *bias)
+        expect(q.dtype.is_float and all(x.dtype == q.dtype and len(x.shape) == 4 for x in inputs), self, *inputs)
+        expect(may_match(q.shape[::3], k.shape[::3]) and may_match(k.shape[:3], v.shape[:3]), self, *inputs)
+        expect(all(may_match(x.shape, (*q.shape[:3], k.shape[2])) for x in bias), self, *inputs)
+        return TensorType(q.dtype, (*q.shape[:3], v.shape[3]))
+
+
+@dataclass(frozen=True)
+class PackedAttention(Op):
+    """Self-attention within each of several sequences that lie end to end in a batch of 1.
+
+    The inputs are `q, k, v` and `offsets`, which rises from 0 to the length: a sequence runs from one to the next.
+    """
+
+    scale: Real
+    causal: bool = False
+
+    def infer(self, q: TensorType, k: TensorType, v: TensorType, offsets: TensorType) -> TensorType:  # type: ignore[override]
+        expect(q.shape[0] == 1 and offsets.dtype == DType.i64 and len(offsets.shape) == 1, self, q, offsets)
+        return Attention(self.scale).infer(q, k, v)

@@ -1,0 +1,96 @@
+"""The meaning of composite and tuned ops, in plainer ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from anyshape._compiler.ir.graph import ops
+from anyshape._compiler.ir.graph.builder import Builder
+from anyshape._compiler.ir.graph.composites import Attention, Normalize, PackedAttention, Pool, Softmax
+from anyshape._compiler.ir.graph.ir import Op, Value
+from anyshape._compiler.ir.graph.types import DType
+from anyshape._compiler.ir.sizes import Size, SizeLike, product, size
+
+
+def decompose(b: Builder, op: Op, *inputs: Value) -> Value | None:
+    """One step, so the result may hold other composites. None for a primitive."""
+    match op:
+        case Softmax(axis):
+            return _softmax(b, inputs[0], axis)
+        case Normalize(axes, epsilon, centered):
+            (x,) = inputs
+            if centered:
+                x = b.map("sub", x, b.mean(x, axes, keep=True))
+            spread = b.map("sqrt", b.map("add", b.mean(b.map("mul", x, x), axes, keep=True), epsilon))
+            return b.map("mul", x, b.map("div", 1, spread))
+        case Pool(combiner, window, strides, dilations, low, high):
+            (x,) = inputs
+            windows = _windows(b, b.pad(x, low, high, ops.identity(combiner, x.dtype)), window, strides, dilations)
+            return b.reduce(combiner, windows, range(x.rank, windows.rank))
+        case Attention():
+            return _attention(b, op, *inputs)
+        case PackedAttention():
+            return _packed_attention(b, op, *inputs)
+        case ops.MatMul():
+            left, right = inputs
+            return b.reduce("add", b.map("mul", b.unsqueeze(left, -1), b.unsqueeze(right, -3)), [-2])
+        case ops.Conv():
+            return _convolution(b, op, *inputs)
+    return None
+
+
+def _softmax(b: Builder, x: Value, axis: int) -> Value:
+    powers = b.map("exp", b.map("sub", x, b.reduce("max", x, [axis], keep=True)))
+    return b.map("mul", powers, b.map("div", 1, b.reduce("add", powers, [axis], keep=True)))
+
+
+def _windows(
+    b: Builder, x: Value, window: Sequence[SizeLike], strides: Sequence[int], dilations: Sequence[int]
+) -> Value:
+    """Adds a last axis for each axis that has a window."""
+    for axis, (length, step, dilation) in enumerate(zip(window, strides, dilations, strict=True)):
+        if (length, step) != (1, 1):
+            x = b.emit(ops.Unfold(axis, size(length), size(step), dilation), x)
+    return x
+
+
+def _attention(b: Builder, op: Attention, q: Value, k: Value, v: Value, bias: Value | None = None) -> Value:
+    k, v = (_repeat_heads(b, x, q.shape[1]) for x in (k, v))
+    scores = b.map("mul", b.matmul(q, b.transpose(k, [0, 1, 3, 2])), op.scale)
+    if bias is not None:
+        scores = b.map("add", scores, bias)
+    if op.causal is not None:
+        visible = b.map("le", b.iota(k.shape[2]), b.map("add", b.iota(q.shape[2], 0, 2), op.causal))
+        scores = b.map("where", visible, scores, q.dtype.lowest)
+    weights = b.emit(Softmax(3), scores)
+    if op.zero_hidden_rows and (bias is not None or op.causal is not None):
+        weights = b.map("where", b.map("eq", b.reduce("max", scores, [3], keep=True), q.dtype.lowest), 0, weights)
+    return b.matmul(weights, v)
+
+
+def _repeat_heads(b: Builder, x: Value, heads: Size) -> Value:
+    batch, groups, *rest = x.shape
+    if groups == heads:
+        return x
+    return b.reshape(b.broadcast(b.unsqueeze(x, 2), [batch, groups, heads // groups, *rest]), [batch, heads, *rest])
+
+
+def _packed_attention(b: Builder, op: PackedAttention, q: Value, k: Value, v: Value, offsets: Value) -> Value:
+    length = q.shape[2]
+    sequence = b.reduce("add", b.cast(b.map("le", offsets, b.iota(length, 0, 2)), DType.i64), [1])
+    together = b.map("eq", sequence, b.unsqueeze(sequence, 1))
+    bias = b.broadcast(b.map("where", together, b.scalar(0, q.dtype), q.dtype.lowest), [*q.shape[:3], length])
+    return b.emit(Attention(op.scale, size(0) if op.causal else None), q, k, v, bias)
+
+
+def _convolution(b: Builder, op: ops.Conv, x: Value, weight: Value) -> Value:
+    shape = op.infer(x.type, weight.type).shape
+    if not op.channels_last:
+        x = b.move_axis(x, 1, -1)
+    padded = b.pad(x, [0, *op.low, 0], [0, *op.high, 0])
+    patches = _windows(b, padded, [1, *weight.shape[2:], 1], [1, *op.strides, 1], [1, *op.dilations, 1])
+    pixels, depth = patches.shape[: x.rank - 1], product(weight.shape[1:])
+    rows = b.transpose(b.reshape(patches, [product(pixels), op.groups, depth]), [1, 0, 2])
+    columns = b.transpose(b.reshape(weight, [op.groups, weight.shape[0] // op.groups, depth]), [0, 2, 1])
+    result = b.reshape(b.transpose(b.matmul(rows, columns), [1, 0, 2]), [*pixels, weight.shape[0]])
+    return b.reshape(result if op.channels_last else b.move_axis(result, -1, 1), shape)

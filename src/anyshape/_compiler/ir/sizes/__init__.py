@@ -1,0 +1,26 @@
+"""The size algebra: integer (`Size`), double (`Real`) and boolean (`Cond`) expressions over bounded symbols."""
+
+from anyshape._compiler.ir.sizes.bounds import lower_bound, upper_bound
+from anyshape._compiler.ir.sizes.condition import FALSE, TRUE, Cond, all_of, any_of, truth
+from anyshape._compiler.ir.sizes.facts import Facts
+from anyshape._compiler.ir.sizes.interpret import ON_NUMBERS, Expr, Interpreter, Substitution, evaluate, substitute
+from anyshape._compiler.ir.sizes.notation import bounded, parse_bounds, parse_dims
+from anyshape._compiler.ir.sizes.real import (
+    REAL_FUNCTIONS,
+    Real,
+    RealLike,
+    real,
+    real_compare,
+    real_function,
+    real_select,
+    to_int,
+)
+from anyshape._compiler.ir.sizes.size import Size, SizeLike, ceil_div, eq, maximum, minimum, ne, product, select, size
+from anyshape._compiler.ir.sizes.terms import Atom, Symbol
+
+__all__ = [
+    "FALSE", "ON_NUMBERS", "REAL_FUNCTIONS", "TRUE", "Atom", "Cond", "Expr", "Facts", "Interpreter", "Real", "RealLike",
+    "Size", "SizeLike", "Substitution", "Symbol", "all_of", "any_of", "bounded", "ceil_div", "eq", "evaluate",
+    "lower_bound", "maximum", "minimum", "ne", "parse_bounds", "parse_dims", "product", "real", "real_compare",
+    "real_function", "real_select", "select", "size", "substitute", "to_int", "truth", "upper_bound",
+]  # fmt: skip

@@ -1,5 +1,0 @@
-"""Plans working memory: reuse in place, liveness, then placement, then the formula that `memory()` evaluates."""
-
-from anyshape._compiler.memory.formula import Plan, plan_memory
-
-__all__ = ["Plan", "plan_memory"]

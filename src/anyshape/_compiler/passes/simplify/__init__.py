@@ -1,0 +1,6 @@
+"""Rewrites that make a program cheaper, or show a later stage what it is. docs/passes.md lists them."""
+
+from anyshape._compiler.passes.simplify.passes import simplify
+from anyshape._compiler.passes.simplify.projections import merge_projections
+
+__all__ = ["merge_projections", "simplify"]

@@ -1,0 +1,186 @@
+"""Recognising attention that was written out, and moving scales and repeated heads into the op."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from anyshape._compiler.ir.graph import Attention, DType, Rewriter, Shape, Softmax, Value, ops, rule
+from anyshape._compiler.ir.sizes import Real, product, real, size
+from anyshape._compiler.passes.simplify.formulas import Formulas, is_closed
+from anyshape._compiler.passes.simplify.masks import HIDDEN
+from anyshape._compiler.passes.simplify.matching import (
+    beneath,
+    either_way,
+    function_of,
+    number,
+    operands,
+    reshaped,
+    unbroadcast,
+)
+
+# Adding any score that a model computes leaves a number this low as it is.
+_ABSORBING = -1e30
+_LOWEST = float(np.finfo(np.float32).min)
+_MOST_STEPS = 8
+
+
+class _Scores(NamedTuple):
+    """`scale * queries @ keys + bias`, where the bias has the shape of the scores."""
+
+    queries: Value
+    keys: Value
+    scale: Real
+    bias: Value | None = None
+
+
+def _factor(value: Value) -> Real | None:
+    """The number that every element is, if it follows from the sizes."""
+    source = beneath(value)
+    if (known := number(value)) is not None:
+        return real(known) if np.isfinite(known) and known != 0 else None
+    if source.type.elements != 1:
+        return None
+    formula: Real = Formulas().at(source, (size(0),) * source.rank)
+    return formula if is_closed(formula) else None
+
+
+def _scaled(value: Value) -> tuple[Value, Real] | None:
+    for x, other in either_way(value, "mul"):
+        if (factor := _factor(other)) is not None:
+            return x, factor
+    if (pair := operands(value, "div")) and (factor := _factor(pair[1])) is not None:
+        return pair[0], 1 / factor
+    return None
+
+
+def _keeps_matrices(value: Value) -> bool:
+    return isinstance(value.op, ops.Reshape) and value.inputs[0].shape[-2:] == value.shape[-2:]
+
+
+def _scores(b: Rewriter, value: Value, steps: int = 0, uses: int = 1) -> _Scores | None:
+    """Builds the bias as it goes. What it builds in vain is pruned."""
+    if steps > _MOST_STEPS or b.use_count(value) > uses:
+        return None
+    if isinstance(value.op, ops.MatMul):
+        queries, keys = value.inputs
+        return _Scores(queries, keys, real(1)) if keys.rank == queries.rank else None
+    if _keeps_matrices(value):
+        inner = _scores(b, value.inputs[0], steps)
+        return inner and inner._replace(bias=inner.bias and reshaped(b, inner.bias, value.shape))
+    if (scaled := _scaled(value)) and (inner := _scores(b, scaled[0], steps + 1)):
+        if inner.bias is not None and not 1e-3 < (scaled[1].constant or 0) < 1e3:
+            return None  # It could undo a mask.
+        return inner._replace(scale=inner.scale * scaled[1], bias=inner.bias and b.map("mul", inner.bias, scaled[1]))
+    for x, term in either_way(value, "add"):
+        if inner := _scores(b, x, steps + 1):
+            return inner._replace(bias=b.map("add", inner.bias, term) if inner.bias else term)
+    for x, floor in either_way(value, "max"):
+        if (number(floor) or 0) <= _ABSORBING and (inner := _scores(b, x, steps + 1)):
+            return inner._replace(bias=inner.bias and b.map("max", inner.bias, floor))
+    if function_of(value) == "where":
+        mask, *sides = value.inputs
+        for kept in (0, 1):
+            fill = number(sides[1 - kept]) or 0
+            # Scores that were replaced are equal. The lowest float keeps them so when it is added instead.
+            if fill <= (_ABSORBING if steps else HIDDEN) and (inner := _scores(b, sides[kept], steps + 1)):
+                if fill > _ABSORBING and inner.bias is not None:
+                    return None
+                sides[kept] = inner.bias or b.scalar(0, value.dtype)
+                sides[1 - kept] = b.scalar(fill if fill <= _ABSORBING else _LOWEST, value.dtype)
+                return inner._replace(bias=b.map("where", mask, *sides))
+    return None
+
+
+def _unguarded(value: Value) -> tuple[Value, int, int] | None:
+    """The softmax under a `where` that zeroes rows with no visible key, and the uses that leaves it and its input."""
+    if function_of(value) != "where":
+        return None
+    test, then, otherwise = value.inputs
+    weights, zero = (otherwise, then) if isinstance(otherwise.op, Softmax) else (then, otherwise)
+    if not isinstance(weights.op, Softmax) or number(zero) != 0:
+        return None
+    holds_if_hidden = zero is then
+    if operands(test, "ne" if holds_if_hidden else "eq") == (weights, weights):
+        return weights, 3, 1
+    statistic = unbroadcast(test)
+    rows = beneath(statistic, ops.Reshape)
+    if rows.op == ops.Reduce("min" if holds_if_hidden else "max", (value.rank - 1,)) and rows.shape == statistic.shape:
+        for x, lowest in either_way(rows.inputs[0], "eq" if holds_if_hidden else "ne"):
+            if x is weights.inputs[0] and number(lowest) == -np.inf:
+                return weights, 1, 2
+    return None
+
+
+def _batch_and_heads(*candidates: Value) -> Shape:
+    """The two leading dims, as the model had them before it merged them."""
+    batch = candidates[0].shape[:-2]
+    for value in candidates:
+        for x in (value, *value.inputs) if _keeps_matrices(value) else (value,):
+            if x.rank == 4 and product(x.shape[:2]) == product(batch):
+                return x.shape[:2]
+    return (product(batch), size(1)) if len(batch) < 2 else (product(batch[:-1]), batch[-1])
+
+
+@rule(ops.MatMul)
+def recognise_attention(b: Rewriter, op: ops.MatMul, weights: Value, values: Value) -> Value | None:
+    shape = op.infer(weights.type, values.type).shape
+    if weights.dtype != DType.f32 or weights.rank != values.rank or b.use_count(weights) > 3:
+        return None
+    if _keeps_matrices(weights) and b.use_count(weights) == 1:
+        (weights,) = weights.inputs
+    guard = _unguarded(weights) if b.use_count(weights) == 1 else None
+    weights, uses, score_uses = guard or (weights, 1, 1)
+    if weights.op != Softmax(weights.rank - 1) or b.use_count(weights) > uses:
+        return None
+    scores = _scores(b, weights.inputs[0], uses=score_uses)
+    if scores is None:
+        return None
+    keys = b.move_axis(scores.keys, -1, -2)
+    leading = _batch_and_heads(values, scores.queries, weights, *([scores.bias] if scores.bias else []))
+    inputs = [reshaped(b, x, leading + x.shape[-2:]) for x in (scores.queries, keys, values, scores.bias) if x]
+    return reshaped(b, b.emit(Attention(scores.scale, zero_hidden_rows=guard is not None), *inputs), shape)
+
+
+def _unscaled(b: Rewriter, value: Value) -> tuple[Value, Real] | None:
+    if b.use_count(value) != 1:
+        return None
+    if isinstance(value.op, ops.Reshape | ops.Transpose):
+        inner = _unscaled(b, value.inputs[0])
+        return inner and (b.emit(value.op, inner[0]), inner[1])
+    return _scaled(value)
+
+
+@rule(Attention)
+def absorb_scales(b: Rewriter, op: Attention, q: Value, k: Value, *rest: Value) -> Value | None:
+    (queries, first), (keys, second) = (_unscaled(b, x) or (x, real(1)) for x in (q, k))
+    if queries is q and keys is k:
+        return None
+    return b.emit(dataclasses.replace(op, scale=op.scale * first * second), queries, keys, *rest)
+
+
+def _distinct_heads(b: Rewriter, x: Value) -> Value | None:
+    """The heads of `x`, if each is repeated in place."""
+    batch, heads, *matrix = x.shape
+    repeated = beneath(x, ops.Reshape)
+    if not isinstance(repeated.op, ops.Broadcast):
+        return None
+    (source,) = repeated.inputs
+    changed = [axis for axis in range(source.rank) if source.shape[axis] != repeated.shape[axis]]
+    if len(changed) != 1 or source.shape[axis := changed[0]] != 1 or 0 in x.shape:
+        return None
+    groups = heads.exact_quotient(repeated.shape[axis])
+    if groups is None or not (heads >= 1).proved or product(source.shape[axis:]) != product(matrix):
+        return None
+    return reshaped(b, source, [batch, groups, *matrix]) if repeated.type.elements == x.type.elements else None
+
+
+@rule(Attention)
+def group_query_heads(b: Rewriter, op: Attention, q: Value, k: Value, v: Value, *bias: Value) -> Value | None:
+    keys, values = _distinct_heads(b, k), _distinct_heads(b, v)
+    return b.emit(op, q, keys, values, *bias) if keys and values and keys.shape[1] == values.shape[1] else None
+
+
+RULES = (recognise_attention, absorb_scales, group_query_heads)

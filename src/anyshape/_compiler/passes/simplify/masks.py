@@ -1,0 +1,92 @@
+"""What an attention bias hides."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+
+from anyshape._compiler.ir.graph import Attention, Rewriter, Value, rule
+from anyshape._compiler.ir.sizes import TRUE, Cond, Expr, Facts, Real, Size
+from anyshape._compiler.passes.simplify.formulas import Formulas, Index, any_index, is_closed, table_of
+
+# A key whose bias is at most HIDDEN gets a weight of exactly 0 beside one whose bias is at least VISIBLE. This takes
+# scores to stay well below 1e9, at which size an f32 is a multiple of 64 and a softmax of it is noise.
+HIDDEN = -1e9
+VISIBLE = -1e6
+
+
+class Bias:
+    """One entry of a bias, at an index that may be symbolic."""
+
+    def __init__(self, bias: Value, index: Index, given: Callable[[Value, Index], Expr | None] | None = None) -> None:
+        self._formulas = Formulas(given)
+        self._index = index
+        self._formula: Real = self._formulas.at(bias, index)
+
+    def range_where(self, cond: Cond = TRUE) -> tuple[float, float]:
+        """The least and the greatest that the entry can be. Both are NaN if nothing is known."""
+        return self._range(Facts().assume(cond).simplify(self._formula))
+
+    def _range(self, formula: Real) -> tuple[float, float]:
+        if formula.constant is not None:
+            return formula.constant, formula.constant
+        if formula.op == "symbol" and formula.args[0] in self._formulas.reads:
+            table = table_of(self._formulas.reads[formula.args[0]])
+            return (math.nan, math.nan) if table is None else (float(table.min()), float(table.max()))
+        if formula.op == "real_single":
+            return self._range(formula.args[0])
+        if formula.op not in ("real_add", "real_select", "real_max"):
+            return math.nan, math.nan
+        (low, high), (other_low, other_high) = map(self._range, formula.args[-2:])
+        if formula.op == "real_add":
+            return low + other_low, high + other_high
+        if math.isnan(low) or math.isnan(other_low):
+            return math.nan, math.nan
+        return (max if formula.op == "real_max" else min)(low, other_low), max(high, other_high)
+
+    def diagonals(self) -> list[Size]:
+        """Each `c` for which the entry depends on whether `key <= query + c`."""
+        query, key = self._index[2:]
+        sides = (side for slack in _inequalities(self._formula, set()) for side in (slack, -slack - 1))
+        return list(dict.fromkeys(offset for side in sides if is_closed(offset := side - query + key)))
+
+
+def _inequalities(expr: object, seen: set[object]) -> Iterator[Size]:
+    if expr in seen:
+        return
+    seen.add(expr)
+    if isinstance(expr, Cond) and expr.op == "nonnegative":
+        yield expr.args[0]
+    for part in expr.factors if isinstance(expr, Size) else getattr(expr, "args", ()):
+        yield from _inequalities(part, seen)
+
+
+@rule(Attention)
+def read_mask_from_bias(b: Rewriter, op: Attention, q: Value, k: Value, v: Value, *bias: Value) -> Value | None:
+    """Finds the diagonal above which keys are hidden, and drops a bias that does nothing else."""
+    if not bias:
+        return None
+    index = any_index(bias[0].shape)
+    query, key = index[2:]
+    entry = Bias(bias[0], index)
+    if entry.range_where(TRUE if op.causal is None else key <= query + op.causal) == (0, 0):
+        return b.emit(op, q, k, v)
+    for offset in entry.diagonals() if op.causal is None else ():
+        causal, highest = dataclasses.replace(op, causal=offset), entry.range_where(key > query + offset)[1]
+        if highest == -math.inf:
+            return b.emit(causal, q, k, v, *bias)
+        # A finite bias hides a key only beside a visible one, which key 0 is for every query.
+        if highest <= HIDDEN and entry.range_where(key <= query + offset) == (0, 0) and b.facts.prove(offset >= 0):
+            return b.emit(causal, q, k, v)
+    return None
+
+
+@rule(Attention)
+def drop_idle_causality(b: Rewriter, op: Attention, q: Value, k: Value, *rest: Value) -> Value | None:
+    if op.causal is None or not b.facts.prove(op.causal >= k.shape[2] - 1):
+        return None
+    return b.emit(dataclasses.replace(op, causal=None), q, k, *rest)
+
+
+RULES = (read_mask_from_bias, drop_idle_causality)

@@ -1,0 +1,76 @@
+"""Products of one input by several constant matrices, such as q, k and v, as one wider product."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from anyshape._compiler.ir.graph import Array, DType, Graph, Node, Op, Program, Rewriter, Value, ops, rule
+from anyshape._compiler.passes.simplify.constants import share_constants
+from anyshape._compiler.passes.simplify.matching import along, either_way, regions_of, stored
+from anyshape._compiler.passes.simplify.weights import is_half_precision
+
+
+class _Projection(NamedTuple):
+    last: Node
+    weight: Array
+    bias: Array | None
+
+
+def merge_projections(program: Program) -> Program:
+    graph = program.graph
+    columns: dict[Node, tuple[Value, Array, Array | None, int]] = {}
+    for region in regions_of(graph):
+        groups: dict[tuple[Value, bool], list[_Projection]] = {}
+        local = set(region.nodes)
+        for node in region.nodes:
+            if (found := _projection(graph, node)) and found.last in local:
+                groups.setdefault((node.inputs[0], is_half_precision(found.weight)), []).append(found)
+        for (left, _), group in groups.items():
+            if len(group) > 1:
+                weight, bias, start = *_side_by_side(group), 0
+                for member in group:
+                    columns[member.last] = left, weight, bias, start
+                    start += member.weight.shape[1]
+
+    @rule(ops.MatMul, ops.Map)
+    def read_columns(b: Rewriter, op: Op, *inputs: Value) -> Value | None:
+        if b.node not in columns:
+            return None
+        left, weight, bias, start = columns[b.node]
+        merged = b.emit(ops.MatMul(), b.copies[left], b.constant(weight))
+        if bias is not None:
+            merged = b.map("add", merged, b.constant(bias))
+        return b.slice(merged, -1, start, b.node.output.shape[-1])
+
+    if not columns:
+        return program
+    return dataclasses.replace(program, graph=share_constants(Rewriter(graph, [read_columns]).run()))
+
+
+def _projection(graph: Graph, node: Node) -> _Projection | None:
+    """A product that feeds element-wise work, as gate and up do, is left alone: that work is its free epilogue."""
+    if not isinstance(node.op, ops.MatMul) or node.output.dtype != DType.f32 or node.inputs[1].rank != 2:
+        return None
+    if (weight := stored(node.inputs[1])) is None:
+        return None
+    last, bias = node, None
+    user, *others = graph.users.get(node.output, [None])
+    if user is not None and not others and isinstance(user.op, ops.Map):
+        for x, term in either_way(user.output, "add"):
+            if x is node.output and (bias := along(term, x.rank - 1)) is not None:
+                last = user
+    if any(user is None or isinstance(user.op, ops.Map) for user in graph.users.get(last.output, [None])):
+        return None
+    return _Projection(last, weight, bias)
+
+
+def _side_by_side(group: list[_Projection]) -> tuple[Array, Array | None]:
+    weight = np.concatenate([member.weight for member in group], axis=1)
+    if all(member.bias is None for member in group):
+        return weight, None
+    # Adding -0.0 changes no bit.
+    biases = [np.full(x.weight.shape[1], -0.0, np.float32) if x.bias is None else x.bias for x in group]
+    return weight, np.concatenate(biases)

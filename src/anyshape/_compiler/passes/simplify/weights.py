@@ -1,0 +1,97 @@
+"""Folding into convolutions and matrix products."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from anyshape._compiler.ir.graph import Array, Pool, Rewriter, Value, ops, rule
+from anyshape._compiler.passes.simplify.matching import along, function_of, is_private, number, pattern, stored
+
+_AFFINE = ("add", "sub", "mul", "div")
+
+
+def is_half_precision(weight: Array) -> bool:
+    """Whether the weight is probably stored in 16 bits. Both half types leave the last 13 bits of an f32 at 0."""
+    sample = weight.flat[:: max(weight.size // 256, 1)]
+    return weight.dtype == np.float32 and not (sample.view(np.uint32) & 0x1FFF).any()
+
+
+def _affine_step(value: Value) -> tuple[Value, Value] | None:
+    """The varying operand and the constant one."""
+    if function_of(value) not in _AFFINE:
+        return None
+    x, y = value.inputs
+    if isinstance(x.op, ops.Map | ops.Conv | ops.MatMul):
+        return x, y
+    return (y, x) if function_of(value) in ("add", "mul") else None
+
+
+@pattern(*_AFFINE)
+def fold_channel_scale(b: Rewriter, result: Value) -> Value | None:
+    """A run of per-channel scales and shifts, such as a batch norm, becomes a scaled weight and one shift."""
+    steps, core = [], result
+    while (step := _affine_step(core)) is not None and b.use_count(step[0]) == 1:
+        steps.append((function_of(core), step[1]))
+        core = step[0]
+    if not isinstance(core.op, ops.Conv | ops.MatMul) or not core.dtype.is_float:
+        return None
+    names = [name for name, _ in reversed(steps)]
+    if names in (["add"], ["sub"]):
+        return None
+    axis = 1 if isinstance(core.op, ops.Conv) and not core.op.channels_last else core.rank - 1
+    scale, shift = np.ones(1), np.zeros(1)
+    for name, operand in reversed(steps):
+        if (vector := along(operand, axis)) is None:
+            return None
+        with np.errstate(all="ignore"):
+            if name in ("add", "sub"):
+                shift = shift + vector if name == "add" else shift - vector
+            else:
+                scale, shift = (part * vector if name == "mul" else part / vector for part in (scale, shift))
+    if not (np.abs(scale) < 2**30).all() or not (np.abs(shift) < 2**60).all():
+        return None
+
+    def per_channel(vector: Array) -> Value:
+        return b.constant(vector.reshape(-1, *[1] * (core.rank - 1 - axis)), core.dtype)
+
+    x, weight = core.inputs
+    folded = core
+    if "mul" in names or "div" in names:
+        array = stored(weight) if is_private(b, weight) else None
+        if array is not None and not is_half_precision(array):
+            factor = scale.reshape(-1, *[1] * (array.ndim - 1)) if isinstance(core.op, ops.Conv) else scale
+            folded = b.emit(core.op, x, b.constant(array * factor.astype(array.dtype)))
+        elif names in (["mul"], ["div"], ["mul", "add"]):
+            return None
+        else:
+            folded = b.map("mul", core, per_channel(scale))
+    return b.map("add", folded, per_channel(shift)) if "add" in names or "sub" in names else folded
+
+
+@rule(ops.Conv)
+def fold_pad_into_conv(b: Rewriter, op: ops.Conv, x: Value, weight: Value) -> Value | None:
+    pad = x.op
+    if not isinstance(pad, ops.Pad) or op.channels_last or number(x.inputs[1]) != 0:
+        return None
+    if any(amount != 0 for amount in pad.low[:2] + pad.high[:2]):
+        return None
+    low = tuple(a + c for a, c in zip(op.low, pad.low[2:], strict=True))
+    high = tuple(a + c for a, c in zip(op.high, pad.high[2:], strict=True))
+    return b.emit(dataclasses.replace(op, low=low, high=high), x.inputs[0], weight)
+
+
+@rule(Pool)
+def fold_pad_into_pool(b: Rewriter, op: Pool, x: Value) -> Value | None:
+    pad = x.op
+    if not isinstance(pad, ops.Pad) or number(x.inputs[1]) != ops.identity(op.combiner, x.dtype):
+        return None
+    if any(window == 1 and a + c != 0 for window, a, c in zip(op.window, pad.low, pad.high, strict=True)):
+        return None
+    low = tuple(a + c for a, c in zip(op.low, pad.low, strict=True))
+    high = tuple(a + c for a, c in zip(op.high, pad.high, strict=True))
+    return b.emit(dataclasses.replace(op, low=low, high=high), x.inputs[0])
+
+
+RULES = (fold_channel_scale, fold_pad_into_conv, fold_pad_into_pool)

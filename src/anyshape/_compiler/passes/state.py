@@ -1,0 +1,108 @@
+"""`state=`: keeps a result in the loaded model, as the argument of the next call."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from anyshape._compiler.ir.graph import Graph, Program, State, Value
+from anyshape._errors import CompileError
+from anyshape._format.structure import Group, Leaf, Structure, leaves
+
+
+def tie(program: Program, state: Mapping[Any, Any]) -> Program:
+    """Each key names an argument or gives its position. Its value names a result, or gives its position or a slice."""
+    if not isinstance(state, Mapping):
+        raise CompileError(f"state: got {state!r}, expected a dict from arguments to results")
+    if len(program.variants) > 1:
+        raise CompileError("state: the structure of this model's results depends on its input, so none can be tied")
+    pairs: dict[int, int] = {}
+    for argument, result in state.items():
+        inputs, results = _arguments(program, argument), _results(program, result)
+        if len(inputs) != len(results):
+            raise CompileError(f"state: {argument!r} has {len(inputs)} tensors, but {result!r} has {len(results)}")
+        pairs.update(zip(inputs, results, strict=True))
+    if written := pairs.keys() & set(program.updates):
+        raise CompileError(f"state: the model writes to input '{program.inputs[min(written)].name}' in place")
+
+    graph = program.graph
+    kept_inputs = [index for index in range(len(program.inputs)) if index not in pairs]
+    kept_results = [index for index in range(len(program.results)) if index not in pairs.values()]
+    order = [*kept_inputs, *range(len(program.inputs), len(graph.parameters)), *pairs]
+    outputs = [*kept_results, *range(len(program.results), len(graph.outputs)), *pairs.values()]
+    states = [_state(program.inputs[i].name, graph.parameters[i], graph.outputs[o]) for i, o in pairs.items()]
+    parameters = [(p, _without(p.structure, kept_inputs)) for p in program.parameters]
+    variant = _without(program.variants[0], kept_results) or Group("tuple", ())
+    if isinstance(variant, Group) and variant.kind == "tuple" and len(variant.items) == 1:
+        (variant,) = variant.items
+    return dataclasses.replace(
+        program,
+        graph=Graph(tuple(graph.parameters[i] for i in order), graph.nodes, tuple(graph.outputs[o] for o in outputs)),
+        inputs=tuple(program.inputs[index] for index in kept_inputs),
+        parameters=tuple(dataclasses.replace(p, structure=left) for p, left in parameters if left is not None),
+        variants=(variant,),
+        states=(*program.states, *states),
+        updates=tuple(order.index(index) for index in [*program.updates, *pairs]),
+        result_names=tuple(name for index, name in enumerate(program.result_names) if index in kept_results),
+    )
+
+
+def _indices(structures: Sequence[Structure]) -> list[int]:
+    return [leaf.index for structure in structures for leaf in leaves(structure)]
+
+
+def _at(items: Sequence[Structure], place: object) -> Sequence[Structure]:
+    if isinstance(place, slice):
+        return items[place]
+    return [items[place]] if isinstance(place, int) and -len(items) <= place < len(items) else []
+
+
+def _named(names: Sequence[str], name: object) -> list[int]:
+    """`past` also stands for `past[0]`, `past.keys` and so on."""
+    return [index for index, full in enumerate(names) if full == name or full.startswith((f"{name}[", f"{name}."))]
+
+
+def _arguments(program: Program, key: object) -> list[int]:
+    names = [parameter.name for parameter in program.parameters]
+    structures = [parameter.structure for parameter in program.parameters]
+    found = _indices(_at(structures, key) or [structures[index] for index in _named(names, key)])
+    if not (found := found or _named([given.name for given in program.inputs], key)):
+        raise CompileError(f"state: {key!r} is no tensor argument; the arguments are {', '.join(names)}")
+    return found
+
+
+def _results(program: Program, key: object) -> list[int]:
+    (variant,) = program.variants
+    items, keys = (variant.items, variant.keys) if isinstance(variant, Group) else ((variant,), ())
+    found = _indices([items[keys.index(key)]] if key in keys else _at(items, key))
+    if not (found := found or _named(program.result_names, key)):
+        known = ", ".join(map(repr, [*(keys or program.result_names), *range(len(items))][:12]))
+        raise CompileError(f"state: {key!r} is no tensor result; results go by {known}")
+    return found
+
+
+def _state(name: str, old: Value, new: Value) -> State:
+    problem = f"state: input '{name}' is {old.type} and its result is {new.type}"
+    if old.dtype != new.dtype or old.rank != new.rank:
+        raise CompileError(f"{problem}; they must have one type and rank")
+    dynamic = [axis for axis, dim in enumerate(old.shape) if dim.constant is None or dim != new.shape[axis]]
+    if not dynamic:
+        return State(name, None)
+    symbol = old.shape[dynamic[0]].symbol
+    if len(dynamic) > 1 or symbol is None:
+        raise CompileError(f"{problem}; one dim of a state may grow, and `shapes` must fix the others")
+    if symbol.low:
+        raise CompileError(f"{problem}; a state starts empty, so the bounds of '{symbol}' must start at 0")
+    return State(name, None, dynamic[0])
+
+
+def _without(structure: Structure, kept: list[int]) -> Structure | None:
+    """With only the kept leaves, numbered afresh. None if that empties it."""
+    if isinstance(structure, Leaf):
+        return Leaf(kept.index(structure.index), structure.kind) if structure.index in kept else None
+    if not isinstance(structure, Group) or not structure.items:
+        return structure
+    left = {n: item for n, old in enumerate(structure.items) if (item := _without(old, kept)) is not None}
+    keys = tuple(key for n, key in enumerate(structure.keys) if n in left)
+    return dataclasses.replace(structure, items=tuple(left.values()), keys=keys) if left else None

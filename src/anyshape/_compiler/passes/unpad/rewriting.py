@@ -1,0 +1,112 @@
+"""Carrying out the plans."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from anyshape._compiler.ir.graph import Attention, Graph, If, Node, PackedAttention, Program, Rewriter, Value
+from anyshape._compiler.passes.simplify import simplify
+from anyshape._compiler.passes.simplify.rows import rebuilt
+from anyshape._compiler.passes.unpad.packing import Packing
+from anyshape._compiler.passes.unpad.planning import Plan, Tokens, plan_region
+from anyshape._compiler.passes.unpad.proofs import Layout, Mask, masks_behind, plain_causality
+
+# Tokens before heads, as attention's result is laid out for the product that follows it.
+_TOKENS_FIRST = (0, 2, 1, 3)
+
+
+def skip_padding(program: Program, padded_outputs: bool = False) -> Program:
+    """Takes a simplified program. With `padded_outputs`, results may hold 0 at padded positions."""
+    free = range(len(program.results)) if padded_outputs else ()
+    graph = program.graph
+    while plan := next(_plans(graph, free), None):
+        graph = _Packer(graph, plan).run()
+    return program if graph is program.graph else simplify(dataclasses.replace(program, graph=graph))
+
+
+def _plans(region: Graph, free_outputs: Sequence[int]) -> Iterator[Plan]:
+    biased = {node.inputs[3]: node for node in region.nodes if isinstance(node.op, Attention) and len(node.inputs) == 4}
+    masks: dict[Mask, None] = dict.fromkeys(mask for node in biased.values() for mask in masks_behind(node))
+    yield from filter(None, (plan_region(region, mask, free_outputs) for mask in masks))
+    returned = {region.outputs[position] for position in free_outputs}
+    for node in region.nodes:
+        for inner in node.op.regions:
+            only_returned = (x in returned and region.users[x] == [None] for x in node.outputs)
+            passed_on = [position for position, free in enumerate(only_returned) if free and isinstance(node.op, If)]
+            yield from _plans(inner, passed_on)
+
+
+class _Packer(Rewriter):
+    """Where a node ignores the padded tokens of an input, computes that input packed and unpacks it.
+
+    Packed work is placed where it is first wanted, so it follows every check that the padded work did.
+    """
+
+    def __init__(self, graph: Graph, plan: Plan) -> None:
+        super().__init__(graph)
+        self._plan = plan
+        self._order = {x: position for position, node in enumerate(plan.region.nodes) for x in node.outputs}
+        self._packed: dict[Tokens, Value] = {}
+        self._packing: Packing | None = None
+
+    def copy(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+        outputs = super().copy(graph, arguments)
+        return self._replaced(None, graph.outputs, outputs) if graph is self._plan.region else outputs
+
+    def copy_node(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+        self.source = node.source
+        return super().copy_node(node, self._replaced(node, node.inputs, inputs))
+
+    def _replaced(self, user: Node | None, originals: Sequence[Value], copies: Sequence[Value]) -> list[Value]:
+        layouts = (self._plan.ignored.get((user, position)) for position in range(len(copies)))
+        return [
+            copy if layout is None else self._unpacked(original, layout)
+            for original, copy, layout in zip(originals, copies, layouts, strict=True)
+        ]
+
+    def _start(self) -> Packing:
+        sources = self._plan.behind(*self._plan.wanted())
+        watched = [(x, layout) for x, layout in sources if x.dtype.is_float and x in self.graph.parameters]
+        return Packing(self, self._plan.mask, watched)
+
+    def _unpacked(self, wanted: Value, wanted_layout: Layout) -> Value:
+        packing = self._packing = self._packing or self._start()
+        source = self.source
+        needed = [tokens for tokens in self._plan.behind((wanted, wanted_layout)) if tokens not in self._packed]
+        for value, layout in sorted(needed, key=lambda tokens: self._order.get(tokens[0], -1)):
+            self._packed[value, layout] = self._pack(packing, value, layout)
+        self.source = source
+        return packing.unpack(self._packed[wanted, wanted_layout], wanted.shape, wanted_layout)
+
+    def _pack(self, packing: Packing, value: Value, layout: Layout) -> Value:
+        node, sources = value.node, self._plan.sources(value, layout)
+        if node is None or sources is None:
+            return packing.pack(self.copies[value], value.shape, layout)
+        self.source = node.source
+        inputs = [
+            self.copies[x] if inner is None else self._packed[x, inner]
+            for x, inner in zip(node.inputs, sources, strict=True)
+        ]
+        if node in self._plan.self_attentions:
+            return self._attend(packing, node, inputs)
+        return rebuilt(self, node.op, inputs, packing.shape(value.shape, layout))
+
+    def _attend(self, packing: Packing, node: Node, inputs: Sequence[Value]) -> Value:
+        """The attention as written, between an unpack and a pack, is right for any mask and any bias."""
+        op, heads = node.op.map_expressions(self.updated), self._plan.heads
+        assert isinstance(op, Attention)
+        *packed, bias = inputs
+        causal = plain_causality(node, self._plan.mask)
+
+        def end_to_end() -> list[Value]:
+            result = self.emit(PackedAttention(op.scale, bool(causal)), *packed, packing.offsets)
+            return [self.transpose(result, _TOKENS_FIRST)]
+
+        def padded() -> list[Value]:
+            spread = (packing.unpack(x, old.shape, heads) for x, old in zip(packed, node.inputs))
+            result = packing.pack(self.emit(op, *spread, bias), node.output.shape, heads)
+            return [self.transpose(result, _TOKENS_FIRST)]
+
+        (result,) = padded() if causal is None else self.conditional(packing.all_regular, end_to_end, padded)
+        return self.transpose(result, _TOKENS_FIRST)

@@ -1,6 +1,0 @@
-"""Rewrites that make a program cheaper, or show a later stage what it is. docs/passes.md lists them."""
-
-from anyshape._compiler.simplify.passes import simplify
-from anyshape._compiler.simplify.projections import merge_projections
-
-__all__ = ["merge_projections", "simplify"]
