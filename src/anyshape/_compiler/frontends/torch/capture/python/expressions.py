@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame
-from anyshape._compiler.frontends.torch.capture.python.objects import Counter, Objects, has_sizes
+from anyshape._compiler.frontends.torch.capture.python.operations import Counter, Operations, has_sizes
 from anyshape._compiler.frontends.torch.capture.python.source import FunctionNode, source_at
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, settle
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
@@ -51,7 +51,7 @@ class Comprehension:
         return self._whole()
 
 
-class Expressions(Objects):
+class Expressions(Operations):
     """A method `_Name` evaluates an `ast.Name`, and so on."""
 
     def define(self, node: FunctionNode, frame: Frame) -> FunctionType:

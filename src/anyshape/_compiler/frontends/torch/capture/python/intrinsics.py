@@ -15,7 +15,7 @@ import torch.utils.checkpoint
 from torch.utils._pytree import tree_leaves
 
 from anyshape._compiler.frontends.torch.capture.python.expressions import Comprehension
-from anyshape._compiler.frontends.torch.capture.python.objects import Counter, has_sizes
+from anyshape._compiler.frontends.torch.capture.python.operations import Counter, has_sizes
 from anyshape._compiler.frontends.torch.capture.python.plain_forms import PLAIN_FORMS, as_if_nested
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
