@@ -7,6 +7,7 @@ from anyshape._compiler.ir.graph.control import For, If, While
 from anyshape._compiler.ir.graph.decompose import decompose
 from anyshape._compiler.ir.graph.evaluate import Evaluator, bind_sizes, constant_of, evaluate_program
 from anyshape._compiler.ir.graph.ir import Graph, Node, Op, Source, Value
+from anyshape._compiler.ir.graph.locations import installed_path
 from anyshape._compiler.ir.graph.printer import show_graph, show_op
 from anyshape._compiler.ir.graph.program import Input, Program, State
 from anyshape._compiler.ir.graph.rewrite import Rewriter, Rule, prune, rewrite, rule
@@ -18,5 +19,5 @@ __all__ = [
     "Array", "Attention", "Builder", "DType", "Evaluator", "For", "Graph", "If", "Input", "Node", "Normalize", "Op",
     "Operand", "PackedAttention", "Pool", "Program", "Rejected", "Rewriter", "Rule", "Shape", "Softmax", "Source",
     "State", "TensorType", "Value", "While", "as_shape", "bind_sizes", "constant_of", "decompose", "evaluate_program",
-    "ops", "prune", "rewrite", "rule", "show_graph", "show_op", "spell", "verify",
+    "installed_path", "ops", "prune", "rewrite", "rule", "show_graph", "show_op", "spell", "verify",
 ]  # fmt: skip
