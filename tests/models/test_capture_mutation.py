@@ -225,24 +225,3 @@ def test_the_model_is_left_as_it_was_after_a_failure():
     with pytest.raises(CompileError):
         traced(model, (torch.ones(2, 3),), ["n 3"])
     assert not model.mean.any() and not model.ring.any() and not hasattr(model, "extra")
-
-
-def test_state_whose_shape_follows_the_input_is_refused():
-    def step(self, x):
-        self.table = x if self.table is None else self.table + x
-        return self.table
-
-    with pytest.raises(CompileError, match=r"(?s)keeps 'table' from one call to the next.*self.table = x"):
-        traced(Stateful(step), (torch.ones(2, 3),), ["n 3"])
-
-
-def test_state_in_a_list_is_not_silently_dropped():
-    seen = []
-
-    def model(x):
-        seen.append(x.sum())
-        return x * len(seen)
-
-    with pytest.raises(CompileError, match="differs from eager"):
-        traced(model, (torch.ones(2, 3),), ["n 3"])
-    assert seen == []

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from anyshape._compiler.frontends.torch.capture.arguments import describe
-from anyshape._compiler.frontends.torch.capture.preserving import as_exporting, modules_of, preserved
+from anyshape._compiler.frontends.torch.capture.arguments import Arguments, describe
+from anyshape._compiler.frontends.torch.capture.preserving import modules_of
 from anyshape._compiler.frontends.torch.capture.python.interpreter import check_mode
+from anyshape._compiler.frontends.torch.capture.python.outside import never_called
 from anyshape._compiler.frontends.torch.capture.ranges import narrowed
-from anyshape._compiler.frontends.torch.capture.state import Memory
+from anyshape._compiler.frontends.torch.capture.state.memory import MOST_FORMS, Memory
+from anyshape._compiler.frontends.torch.capture.symbolic.joining import fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
 from anyshape._compiler.frontends.torch.capture.tracing import Tracing
 from anyshape._compiler.frontends.torch.capture.verification import Captured
@@ -17,7 +19,7 @@ from anyshape._errors import CompileError
 
 __all__ = ["Captured", "capture"]
 
-_MOST_TRACES = 40
+_MOST_TRACES, _MOST_PROOFS = 40 + 4 * MOST_FORMS, 8
 
 
 def capture(
@@ -26,26 +28,62 @@ def capture(
     """Traces again for as long as a trace teaches something about the arguments, the state or the loops."""
     for module in modules_of(model):
         check_mode(module)
-    declared = arguments = describe(model, args, kwargs or {}, shapes, bounds)
-    memory = Memory()
+    declared = widest = arguments = describe(model, args, kwargs or {}, shapes, bounds)
+    memory = Memory(model)
     loop_styles: dict[Hashable, int] = {}
     for _ in range(_MOST_TRACES):
         tracing = Tracing(model, arguments, memory, loop_styles)
         try:
-            with preserved(model), as_exporting():
-                program = tracing.run()
+            program = tracing.run()
         except Retrace as lesson:
             loop_styles |= lesson.loop_styles
-            arguments = arguments.with_fixed(lesson.fixed_floats)
+            arguments, widest = (x.with_fixed(lesson.fixed_floats) for x in (arguments, widest))
+            memory.trace_again()
             continue
-        except CompileError:
+        except CompileError as error:
+            if memory.is_tracing_later_call and error.__cause__ and fails_in_eager(error.__cause__):
+                continue  # it is a check, once all the forms are traced together
             # What went wrong may be out of reach at the sizes that the model accepts.
             if tracing.py.ops.unsupported or (better := narrowed(arguments, tracing.so_far())) is None:
                 raise
             arguments = better
+            memory.trace_again()
             continue
-        better = narrowed(arguments, program.graph)
-        if not memory.learn(tracing.py) and better is None:
-            return Captured(program, model, arguments, declared, memory, tracing.touched, tracing.halves())
-        arguments = better or arguments
+        if memory.learn(tracing.py):
+            continue
+        if (better := narrowed(arguments, program.graph)) is not None:
+            arguments = better
+        elif not memory.kept and (kept := memory.observed()) and not _are_caches(model, arguments, memory, loop_styles):
+            memory.keep(kept)
+            arguments = widest  # later calls may accept sizes that the first does not
+        else:
+            _check_callbacks(memory, {state.name for state in program.states})
+            return Captured(program, model, arguments, declared, memory, tracing.halves())
     raise CompileError(f"the model still had not settled after {_MOST_TRACES} traces; describe its inputs with shapes=")
+
+
+def _are_caches(model: Any, arguments: Arguments, memory: Memory, loop_styles: dict[Hashable, int]) -> bool:
+    loop_styles = dict(loop_styles)
+    for _ in range(0 if memory.tensors else _MOST_PROOFS):
+        kept, tracing = memory.observed(), Tracing(model, arguments, memory, loop_styles)
+        try:
+            tracing.prove_caches(kept)
+        except Retrace as lesson:
+            loop_styles |= lesson.loop_styles
+            continue
+        except CompileError:
+            return False
+        if any(not tracing.py.journal.birth(tensor) for tensor, _ in tracing.py.ops.written.values()):
+            return False
+        if memory.observed() == kept:  # a later call may read or change more than a first
+            return True
+    return False
+
+
+def _check_callbacks(memory: Memory, states: set[str]) -> None:
+    """What a callback changes must be for the model itself to read."""
+    read = memory.reads.among(memory.callbacks, before_set=False)
+    for location, source in memory.callbacks.items():
+        is_state = any(name == "mode" or name.startswith(memory.heap.name(location)) for name in states)
+        if location not in read or (location in memory.kept and not is_state):
+            raise never_called(source)

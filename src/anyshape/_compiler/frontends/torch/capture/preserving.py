@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import sys
 import threading
 import warnings
@@ -9,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.python import plain_forms
-from anyshape._compiler.frontends.torch.capture.symbolic.journal import CONTAINERS, contents, is_same, refill
 
 _RECURSION_LIMIT = 12_000
 _tracing = threading.RLock()
@@ -24,11 +25,9 @@ def modules_of(model: Any) -> list[torch.nn.Module]:
 
 
 @contextmanager
-def preserved(model: Any, containers: Iterable[Any] = ()) -> Iterator[None]:
-    """Restores the attributes of the model's modules, the `containers`, the random generator and the gradient mode."""
-    homes = [vars(module) for module in modules_of(model)]
-    nested = [item for home in homes for item in home.values() if isinstance(item, CONTAINERS)]
-    saved = [(container, contents(container)) for container in (*homes, *nested, *containers)]
+def preserved() -> Iterator[None]:
+    """Restores the random generators and the gradient mode."""
+    saved = random.getstate(), np.random.get_state()
     try:
         with (
             _plain_control_flow(),
@@ -38,9 +37,8 @@ def preserved(model: Any, containers: Iterable[Any] = ()) -> Iterator[None]:
         ):
             yield
     finally:
-        for container, held in saved:
-            if not is_same(held, contents(container)):
-                refill(container, held)
+        random.setstate(saved[0])
+        np.random.set_state(saved[1])
 
 
 @contextmanager

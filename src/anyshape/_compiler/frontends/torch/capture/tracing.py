@@ -2,34 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import torch
 
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Slot
+from anyshape._compiler.frontends.torch.capture.preserving import as_exporting, preserved
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter, training_mode
 from anyshape._compiler.frontends.torch.capture.results import flatten, frozen
-from anyshape._compiler.frontends.torch.capture.state import Memory, Rebinding, rebound
+from anyshape._compiler.frontends.torch.capture.state.caches import CacheProof, with_twins
+from anyshape._compiler.frontends.torch.capture.state.carrying import Carrier
+from anyshape._compiler.frontends.torch.capture.state.liveness import live_graph
+from anyshape._compiler.frontends.torch.capture.state.memory import Memory
+from anyshape._compiler.frontends.torch.capture.state.unseen import restoring, unaccounted
+from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.frontends.torch.capture.symbolic.joining import fails_in_eager, source_of
-from anyshape._compiler.frontends.torch.capture.symbolic.merging import ABSENT, Variables
+from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import as_message, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh, is_part
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES
 from anyshape._compiler.frontends.torch.lowering import Tensor, Unsupported, graph_dtype
-from anyshape._compiler.ir.graph import DType, Graph, Input, Program, Rejected, TensorType, Value, prune
+from anyshape._compiler.ir.graph import DType, Graph, Input, Program, Rejected, TensorType, Value
 from anyshape._compiler.ir.sizes import eq
 from anyshape._errors import CompileError
+
+T = TypeVar("T")
 
 
 class Tracing:
     def __init__(self, model: Any, arguments: Arguments, memory: Memory, loop_styles: dict[Hashable, int]) -> None:
         self._model, self._arguments, self._memory = model, arguments, memory
-        self.trace = Trace(arguments.sizes, arguments.guessed, loop_styles)
+        self.trace = Trace(dict(arguments.sizes), arguments.guessed, loop_styles, memory.reads)
         self.py = Interpreter(Operators(self.trace))
-        self.touched: list[Any] = []  # the model's containers that a call changes
 
     def so_far(self) -> Graph:
         return self.trace.b.finish([])
@@ -38,11 +45,38 @@ class Tracing:
         return [tensor for tensor, _ in self.py.ops.lifted.values() if tensor.dtype in (torch.float16, torch.bfloat16)]
 
     def run(self) -> Program:
+        return self._attempt(self._program)
+
+    def prove_caches(self, kept: list[Location]) -> None:
+        """Raises a `CompileError` unless no call's results depend on what an earlier one left in these locations."""
+        present, b = self._arguments, self.trace.b
+        earlier, twins = with_twins(present)
+        b.example, b.guessed = present.sizes | earlier.sizes, present.guessed | earlier.guessed
+
+        def caller(arguments: Arguments) -> Callable[[], Any]:
+            inputs = self._inputs(arguments)
+
+            def call() -> Any:
+                leaves = self._leaves(arguments, inputs)
+                return self._call(arguments, leaves), *(leaf for leaf in leaves if isinstance(leaf, Traced))
+
+            return call
+
+        self._attempt(lambda: CacheProof(self.py, kept, twins).run(caller(earlier), caller(present)))
+
+    def _attempt(self, work: Callable[[], T]) -> T:
+        with restoring(self._memory) as unseen, preserved(), as_exporting():
+            result = self._traced(work)
+        for location in unseen:
+            raise unaccounted(self._memory, location, "code that runs natively")
+        return result
+
+    def _traced(self, work: Callable[[], T]) -> T:
         trace = self.trace
         start = trace.journal.mark()
         try:
             with self.py.ops:
-                program = self._program()
+                result = work()
         except Fork:
             failure: CompileError | None = trace.refuse(
                 "the model branches here after changing something that cannot be put back, such as an iterator",
@@ -63,7 +97,7 @@ class Tracing:
             raise training_mode("dropout")
         if failure is not None:
             raise failure
-        return program
+        return result
 
     def _explained(self, error: Exception) -> CompileError:
         source = source_of(error) or self.trace.b.source
@@ -79,49 +113,52 @@ class Tracing:
 
     def _program(self) -> Program:
         trace, py, b, slots = self.trace, self.py, self.trace.b, self._arguments.slots
-        inputs = [b.parameter(_type(slot)) for slot in slots if slot.is_input]
-        states, kept = self._memory.declare(py, _names(self._model))
-        given = iter(inputs)
-        leaves = [self._leaf(slot, next(given)) if slot.is_input else slot.example for slot in slots]
-        tensors = [leaf for leaf in leaves if isinstance(leaf, Traced)]
-        storages = [tensor.view_of.storage for tensor in tensors]
-        olds = [storage.read().value for storage in storages] + kept
+        inputs = self._inputs(self._arguments)
+        carrier = Carrier(py, self._memory)
+        leaves = self._leaves(self._arguments, inputs)
+        storages = [leaf.view_of.storage for leaf in leaves if isinstance(leaf, Traced)]
+        olds = [storage.read().value for storage in storages] + list(carrier.states)
         outcome = trace.journal.born(Variables())
 
         def call() -> None:
             start = trace.journal.mark()
-            self._memory.begin_call(py, kept)
-            args, kwargs = self._arguments.rebuild(leaves)
-            result = frozen(py.ops, py.call(self._model, *py.adopted((args, kwargs))))
-            updates = (*(fresh(trace, storage.read()) for storage in storages), *self._memory.end_call(py, kept))
-            self._notice_state(start, olds)
+            begun = carrier.begin_call()
+            result = self._call(self._arguments, leaves)
+            updates = (*(fresh(trace, storage.read()) for storage in storages), *carrier.end_call(*begun))
+            trace.journal.undo(start)  # so that paths merge whatever they did to the model
             trace.journal.touch(outcome)
             outcome.update(result=result, updates=updates)
 
         py.joiner.join("call", call)
         results, variants = flatten(b, outcome["result"])
-        parameters = b.finish([]).parameters
-        news = {parameters.index(old): new.view_of.read().value for old, new in zip(olds, outcome["updates"])}
-        updates = {index: new for index, new in news.items() if new is not parameters[index]}
+        news = {old: new.view_of.read().value for old, new in zip(olds, outcome["updates"], strict=True)}
+        graph, updates = live_graph(
+            b.finish(results), news, carrier.states.keys() - set(carrier.written), carrier.guards
+        )
+        py.chance.check_unused(graph)
         described = (
             Input(slot.name, not slot.is_tensor, None if slot.is_tensor or not slot.dims else slot.dims[0].symbol)
             for slot in slots
             if slot.is_input
         )
-        graph = prune(b.finish([*results, *updates.values()]))
-        return Program(graph, tuple(described), self._arguments.parameters(), variants, tuple(states), tuple(updates))
+        states = tuple(carrier.states[old] for old in graph.parameters[len(inputs) :])
+        return Program(graph, tuple(described), self._arguments.parameters(), variants, states, updates)
 
-    def _notice_state(self, start: Any, inputs: list[Value]) -> None:
-        """Puts the model back as it was, and compares."""
-        py, journal = self.py, self.trace.journal
-        lasts = rebound(py)
-        self.touched += [container for container, _ in journal.earlier(start).values() if not journal.birth(container)]
-        journal.undo(start)
-        changes = [Rebinding(owner, name, getattr(owner, name, ABSENT), last, at) for owner, name, last, at in lasts]
-        were_read = [
-            x for x in changes if x.first is not x.last and (id(x.owner), x.name, id(x.first)) in py.attributes_read
-        ]
-        self._memory.notice(py, were_read, inputs)
+    def _inputs(self, arguments: Arguments) -> list[Value]:
+        return [self.trace.b.parameter(_type(slot)) for slot in arguments.slots if slot.is_input]
+
+    def _leaves(self, arguments: Arguments, inputs: list[Value]) -> list[Any]:
+        given = iter(inputs)
+        return [self._leaf(slot, next(given)) if slot.is_input else slot.example for slot in arguments.slots]
+
+    def _call(self, arguments: Arguments, leaves: list[Any]) -> Any:
+        py, start = self.py, self.trace.journal.mark()
+        result = frozen(py.ops, py.call(self._model, *py.adopted(arguments.rebuild(leaves))))
+        for location in py.journal.lasting_changes(start):
+            self._memory.changed.setdefault(location, py.journal.line(location))
+        py.arrays.check_lasting()
+        py.cached.check_unchanged()
+        return result
 
     def _leaf(self, slot: Slot, value: Value) -> Any:
         trace = self.trace
@@ -144,9 +181,3 @@ def _type(slot: Slot) -> TensorType:
         except Unsupported as error:
             raise CompileError(f"input '{slot.name}': {error} are not supported") from None
     return TensorType(NUMBER_TYPES[type(slot.example)], ())
-
-
-def _names(model: Any) -> dict[int, str]:
-    if not isinstance(model, torch.nn.Module):
-        return {}
-    return {id(tensor): name for name, tensor in (*model.named_parameters(), *model.named_buffers())}

@@ -14,10 +14,11 @@ import torch
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments
 from anyshape._compiler.frontends.torch.capture.comparing import LooseEnds, arrays_of, difference, nudged
 from anyshape._compiler.frontends.torch.capture.dependence import affected, arms
+from anyshape._compiler.frontends.torch.capture.files import is_library
 from anyshape._compiler.frontends.torch.capture.preserving import on_copies, preserved
-from anyshape._compiler.frontends.torch.capture.python.source import is_library
 from anyshape._compiler.frontends.torch.capture.samples import STYLES, Sampler, leaves_at
-from anyshape._compiler.frontends.torch.capture.state import Memory
+from anyshape._compiler.frontends.torch.capture.state.memory import Memory
+from anyshape._compiler.frontends.torch.capture.state.unseen import restoring
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point
 from anyshape._compiler.ir.graph import Evaluator, If, Node, Program, While, bind_sizes, ops
 from anyshape._compiler.ir.sizes import evaluate
@@ -38,7 +39,6 @@ class Captured:
     arguments: Arguments
     declared: Arguments
     memory: Memory
-    touched: list[Any]
     halves: list[torch.Tensor]
 
     def verify(self, compiled: Any) -> dict[str, Any]:
@@ -75,18 +75,18 @@ class _Verifier:
     def _eager(self, arguments: Arguments, point: Point, style: str, change: Any = None) -> list[Any] | Exception:
         """The results and the arguments afterwards. With state, those of a second call follow."""
         captured = self._captured
-        state = [kept.first for kept in captured.memory.kept.values() if isinstance(kept.first, torch.Tensor)]
+        state = captured.memory.tensors.values()
         has_loops = any(isinstance(node.op, While) for node in self._nodes)
         try:
             limit = _bounded() if has_loops and (style, point) != ("like", arguments.sizes) else nullcontext()
-            with preserved(captured.model, captured.touched), on_copies(state, captured.halves), limit:
+            with restoring(captured.memory), preserved(), on_copies(state, captured.halves), limit:
                 return self._calls(captured.model, arguments, point, style, change)
         except Exception as error:
             return error
 
     def _calls(self, model: Any, arguments: Arguments, point: Point, style: str, change: Any = None) -> list[Any]:
         found = []
-        for _ in range(2 if self._captured.memory.kept or (self._captured.touched and self._is_cheap) else 1):
+        for _ in range(2 if self._program.states or self._captured.memory.changed else 1):
             leaves = list(map(change or (lambda leaf: leaf), leaves_at(arguments, point, style)))
             args, kwargs = arguments.rebuild(leaves)
             results = arrays_of(model(*args, **kwargs))

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator, Sequence, Sized
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
+from anyshape._compiler.frontends.torch.capture.python.foreign import BLIND_WRITES
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame
 from anyshape._compiler.frontends.torch.capture.python.operations import Counter, Operations, has_sizes
 from anyshape._compiler.frontends.torch.capture.python.source import FunctionNode, source_at
@@ -58,7 +61,18 @@ class Expressions(Operations):
         raise NotImplementedError
 
     def evaluate(self, node: ast.expr | None, frame: Frame) -> Any:
+        value = self.holder(node, frame)
+        self.reads.use(value)
+        if isinstance(value, np.ndarray):
+            self.arrays.before_read(value)
+        return value
+
+    def holder(self, node: ast.expr | None, frame: Frame) -> Any:
+        """As `evaluate`, for something that is only written to."""
         return None if node is None else getattr(self, f"_{type(node).__name__}")(node, frame)
+
+    def call_at(self, site: ast.Call, frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
 
     def locate(self, node: ast.stmt | ast.expr, frame: Frame) -> None:
         """Torch's own lines count only where the model has none, as in a bare `nn.Sequential`."""
@@ -93,7 +107,7 @@ class Expressions(Operations):
             case ast.Attribute(owner, name):
                 self.set_attribute(self.evaluate(owner, frame), name, value)
             case ast.Subscript(owner, key):
-                self.set_item(self.evaluate(owner, frame), self.evaluate(key, frame), value)
+                self.set_item(self.holder(owner, frame), self.evaluate(key, frame), value)
             case ast.Starred(inner):
                 self.assign(inner, value, frame)
             case ast.Tuple(parts) | ast.List(parts):
@@ -140,7 +154,8 @@ class Expressions(Operations):
         return value
 
     def _Attribute(self, node: ast.Attribute, frame: Frame) -> Any:
-        return self.attribute(self.evaluate(node.value, frame), node.attr)
+        evaluate = self.holder if node.attr in BLIND_WRITES else self.evaluate
+        return self.attribute(evaluate(node.value, frame), node.attr)
 
     def _Subscript(self, node: ast.Subscript, frame: Frame) -> Any:
         return self.item(self.evaluate(node.value, frame), self.evaluate(node.slice, frame))
@@ -219,10 +234,12 @@ class Expressions(Operations):
         if function is super and not args:
             first = frame.function().definition.node.args
             return super(frame.load("__class__"), frame.load([*first.posonlyargs, *first.args][0].arg))
+        if function is globals:
+            self.journal.all_bindings(frame.globals)
         if function is locals or function is globals:
             return frame.globals if function is globals else {name: frame.load(name) for name in frame.variables}
         self.locate(node, frame)
-        return self.call(function, args, kwargs)
+        return self.call_at(node, frame, function, args, kwargs)
 
     def _collected(self, node: Any, first: Any, frame: Frame, element: Callable[[Frame], Any]) -> list[Any]:
         inner, made = frame.for_comprehension(), self.journal.born([])

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from anyshape._compiler.frontends.torch.capture.python.source import Definition
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, contents
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 
 
@@ -43,16 +44,28 @@ class Frame:
             if name in frame.variables:
                 return frame.variables.read(self.trace, name)
             frame = frame.parent
+        journal = self.trace.journal
         if name in self.cells:
-            return self.cells[name].cell_contents
-        for home in (self.globals, vars(builtins)):
-            if name in home:
-                return home[name]
-        raise UnboundLocalError(f"the name {name!r} has no value here")
+            value = contents(self.cells[name]).get("cell_contents", ABSENT)
+            journal.reads.note(id(self.cells[name]), value)
+        else:
+            value = self.globals.get(name, ABSENT)
+            if not self.definition.is_torch:
+                journal.binding(self.globals, name)
+                journal.reads.note(name, value)
+            value = vars(builtins).get(name, ABSENT) if value is ABSENT else value
+        if value is ABSENT:
+            raise UnboundLocalError(f"the name {name!r} has no value here")
+        return value
+
+    def is_global(self, name: str) -> bool:
+        return (
+            name not in self.variables and name not in self.cells and (not self.parent or self.parent.is_global(name))
+        )
 
     def store(self, name: str, value: Any) -> None:
         home = self._home(name)
-        self.trace.journal.touch(home)
+        self.trace.journal.touch(home, name if home is self.globals else None)
         if isinstance(home, CellType):
             home.cell_contents = value
         else:
@@ -61,12 +74,16 @@ class Frame:
     def delete(self, name: str) -> None:
         home = self._home(name)
         self.trace.journal.touch(home)
-        home.pop(name, None)
+        if isinstance(home, CellType):
+            del home.cell_contents
+        else:
+            home.pop(name, None)
 
     def _home(self, name: str) -> Any:
         if name not in self.declared:
             return self.variables
         if self.declared[name] == "global":
+            self.trace.journal.binding(self.globals, name)
             return self.globals
         frame = self.parent
         while frame is not None and name not in frame.variables:

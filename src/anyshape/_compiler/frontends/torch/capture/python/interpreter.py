@@ -12,19 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch.capture.files import is_library, is_model_code
+from anyshape._compiler.frontends.torch.capture.python.arrays import SHARING
+from anyshape._compiler.frontends.torch.capture.python.chance import Chance
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump
 from anyshape._compiler.frontends.torch.capture.python.intrinsics import INTRINSICS, METHODS
 from anyshape._compiler.frontends.torch.capture.python.native import calls_redirected, redirected
-from anyshape._compiler.frontends.torch.capture.python.source import (
-    Definition,
-    FunctionNode,
-    definition_of,
-    is_library,
-    is_model_code,
-    source_at,
-)
+from anyshape._compiler.frontends.torch.capture.python.outside import CachedFunctions, Callbacks
+from anyshape._compiler.frontends.torch.capture.python.source import Definition, FunctionNode, definition_of, source_at
 from anyshape._compiler.frontends.torch.capture.python.statements import Statements
-from anyshape._compiler.frontends.torch.capture.symbolic.journal import CONTAINERS
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_quoted, pinned, settle
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
@@ -35,9 +31,7 @@ from anyshape._errors import CompileError
 
 _RETURN_NONE = Jump("return")
 _BIND = {"__run": Variables, "__locals": locals}
-_READS = frozenset(["get", "keys", "values", "items", "index", "count", "copy", "__getitem__", "__contains__"])
 _MAKE_ANEW = frozenset(["copy", "deepcopy", "sorted", "split", "replace", "from_numpy"])
-_WRITES = frozenset(["delattr", "setitem", "update", "pop", "shuffle", "heappush", "heappop", "insort"])
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _LRU = type(functools.lru_cache(lambda: None))
 
@@ -48,6 +42,19 @@ class Interpreter(Statements):
         ops.call_python, ops.collect, ops.locate = self.call_function, self.collect, _native_line
         self.frame: Frame | None = None
         self._definitions: dict[FunctionNode, Definition] = {}
+        self.chance, self.callbacks, self.cached = Chance(self.trace), Callbacks(ops), CachedFunctions(ops)
+
+    def call_at(self, site: ast.Call, frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        # A function of the model's own goes by a global name, and a list of its own is named beside `.append`.
+        is_own = isinstance(site.func, ast.Name) and frame.is_global(site.func.id)
+        is_own |= type(function) is BuiltinFunctionType and getattr(site.func, "attr", "") == function.__name__
+        if not is_own and self.callbacks.may_be(function, [*args, *kwargs.values()]):
+            return self.callbacks.watch(function, lambda: self.call(function, args, kwargs))
+        result = self.call(function, args, kwargs)
+        if type(function) in (BuiltinFunctionType, MethodType) and getattr(function, "__name__", "") in SHARING:
+            owner = function.__self__
+            return self.arrays.link(owner if isinstance(owner, torch.Tensor) or not args else args[0], result)
+        return result
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         kind = type(function)
@@ -71,7 +78,7 @@ class Interpreter(Statements):
         if kind is functools.partial:
             return self.call(function.func, (*function.args, *args), {**function.keywords, **kwargs})
         if kind is _LRU and not is_library(getattr(function.__wrapped__, "__code__", self.call.__code__).co_filename):
-            return self.call(function.__wrapped__, args, kwargs)  # the cache must not keep what is traced
+            return self.cached.watch(lambda: self.call(function.__wrapped__, args, kwargs))
         if kind is torch.jit.ScriptFunction and hasattr(function, "_torchdynamo_inline"):
             return self.call(function._torchdynamo_inline, args, kwargs)
         if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
@@ -107,6 +114,8 @@ class Interpreter(Statements):
             function = torch.nn.Module._call_impl
         if type(function) is not FunctionType or (definition := definition_of(function)) is None:
             return self.native(function, args, kwargs)
+        if "<locals>" not in function.__code__.co_qualname and not definition.is_torch:
+            self.journal.heap.add(function, function.__name__, self.journal.birth)  # for its defaults
         bind = FunctionType(definition.stub, _BIND, None, function.__defaults__)
         bind.__kwdefaults__ = function.__kwdefaults__
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
@@ -151,7 +160,6 @@ class Interpreter(Statements):
         return made
 
     def native(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Whatever the call may change is journalled first."""
         if type(function) is FunctionType and "__run" in function.__globals__:
             return function(*args, **kwargs)  # made by `define`
         name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
@@ -161,25 +169,36 @@ class Interpreter(Statements):
                 raise splice.unroll()
             if hasattr(type(item), "__next__"):
                 self.journal.spend(item)
+        if (drawn := self.chance.draw(function, args, kwargs)) is not None:
+            return drawn
+        self.callbacks.prints += function is print
         if any(map(is_quoted, given)) and not _is_for_messages(function):
             args = [settle(self.trace, arg) for arg in args]
             function = getattr(settle(self.trace, owner), name) if is_quoted(owner) else function
         if _is_numpy(function, owner):
             args, kwargs = mapped(tuple(args), pinned), {key: mapped(x, pinned) for key, x in kwargs.items()}
-        modules: list[torch.nn.Module] = []
-        if type(function) is FunctionType and not is_library(function.__code__.co_filename):
-            if is_model_code(function.__code__.co_filename):
-                modules = [part for item in given if isinstance(item, torch.nn.Module) for part in item.modules()]
-                function = redirected(function, self.call)
-            for item in [*given, *modules]:
-                self.journal.touch(item)
-        elif isinstance(function, MethodWrapperType) or (isinstance(owner, CONTAINERS) and name not in _READS):
-            self.changing(owner)
-        elif args and (name.startswith(("__set", "__del")) or name in _WRITES):
-            self.changing(args[0])
-        with calls_redirected(modules, self.call):
+        if type(function) is FunctionType and is_model_code(function.__code__.co_filename):
+            result = self._run_natively(function, args, kwargs)
+        else:
+            if function is delattr or name in ("__setattr__", "__delattr__"):
+                self.about_to_set(
+                    *([owner] if isinstance(function, MethodWrapperType) else args[:1]),
+                    args[-1 if "del" in name else -2],
+                )
             result = self.guarded(function, *args, **kwargs)
+        self.chance.made(function, args, kwargs, result)
         return self.journal.born(result) if hasattr(type(result), "__next__") or name in _MAKE_ANEW else result
+
+    def _run_natively(self, function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """For a function of the model that cannot be interpreted."""
+        given = [*args, *kwargs.values()]
+        modules = [part for item in given if isinstance(item, torch.nn.Module) for part in item.modules()]
+
+        def run(*_: Any) -> Any:
+            with calls_redirected(modules, self.call):
+                return redirected(function, self.call)(*args, **kwargs)
+
+        return self.guarded(run, function, *given)
 
     def call_without_gradients(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Applies an `autograd.Function`."""

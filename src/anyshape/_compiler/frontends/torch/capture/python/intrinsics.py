@@ -102,8 +102,10 @@ def _setattr(py: Interpreter, function: Any, owner: Any, name: str, value: Any) 
 
 @_replaces(torch.nn.Module.register_buffer)
 def _register_buffer(py: Interpreter, function: Any, module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-    py.attributes_set.setdefault((id(module), name), (module, py.trace.b.source))
-    return INTRINSICS
+    """Run natively, so that its look at the other buffers does not count as reading them."""
+    py.about_to_set(module, name := settle(py.trace, name))
+    py.journal.touch(module._non_persistent_buffers_set)
+    return function(module, name, *args, **kwargs)
 
 
 @_replaces(bool, operator.truth)
@@ -117,6 +119,7 @@ def _len(py: Interpreter, function: Any, value: Any) -> Any:
         return length_of(py.ops, function, value)
     if isinstance(value := whole(value), Run):
         return wrap(py.trace, value.length)
+    py.reads.survey(value)
     method = py.special(value, "__len__")
     return py.call(method, (value,), {}) if method else len(settle(py.trace, value))
 

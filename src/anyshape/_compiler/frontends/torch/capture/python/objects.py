@@ -1,51 +1,39 @@
-"""Attributes of objects, and the way into native code."""
+"""Attributes of objects, and the way into native code. Every read and write here is accounted for."""
 
 from __future__ import annotations
 
-import ast
 import functools
-import operator
-from collections import defaultdict
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FunctionType
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch.capture.python.arrays import SharedArrays
+from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
 from anyshape._compiler.frontends.torch.capture.python.source import definition_of
 from anyshape._compiler.frontends.torch.capture.symbolic.joining import Joiner
-from anyshape._compiler.frontends.torch.capture.symbolic.journal import containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.looping import Looper
-from anyshape._compiler.frontends.torch.capture.symbolic.merging import ABSENT
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
-    Bool,
-    Int,
-    Number,
-    apply,
-    is_quoted,
-    pinned,
-    settle,
-    unwrap,
-    wrap,
-)
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, containers_of
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, splice_in, whole
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
-from anyshape._compiler.frontends.torch.lowering import as_size
-from anyshape._compiler.ir.recipes import wrap_position
-from anyshape._compiler.ir.sizes import maximum, size
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
+    homes_of,
+    is_atom,
+    is_model_function,
+    namespace,
+    nested_containers,
+)
 
 
 class Objects:
     def __init__(self, ops: Operators) -> None:
         self.ops, self.trace, self.journal = ops, ops.trace, ops.trace.journal
+        self.reads = self.journal.reads
         self.joiner = Joiner(ops.trace, ops.lift)
         self.looper = Looper(ops, self.joiner)
-        self.attributes_read: set[tuple[int, str, int]] = set()  # the ids of the owner and of what was read
-        self.attributes_set: dict[tuple[int, str], Any] = {}
+        self.arrays = SharedArrays(ops)
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise NotImplementedError
@@ -59,20 +47,43 @@ class Objects:
         return None if definition.is_torch and type(found) is not property else function
 
     def attribute(self, owner: Any, name: str) -> Any:
-        if type(getattr(type(owner), name, None)) is property and (getter := self.special(owner, name)):
+        kind = type(owner)
+        if is_atom(kind) or (issubclass(kind, torch.Tensor) and hasattr(torch.Tensor, name)):
+            return getattr(owner, name)
+        for home in homes_of(owner):
+            if name in namespace(home) or kind is ModuleType:
+                self.journal.binding(home, name)
+        if name not in _own_attributes(owner):
+            self.reads.note(name, ABSENT)
+        found = self._look_up(owner, name)
+        self.reads.note(name, found)
+        return found
+
+    def _look_up(self, owner: Any, name: str) -> Any:
+        kind, is_own = type(owner), name in _own_attributes(owner)
+        inherited = _inherited(kind, name)
+        if type(inherited) is property and (getter := self.special(owner, name)):
             try:
                 return self.call(getter, (owner,), {})
             except AttributeError:
-                if not hasattr(type(owner), "__getattr__"):
+                if not hasattr(kind, "__getattr__"):
                     raise
-                return type(owner).__getattr__(owner, name)
-        if type(getattr(type(owner), name, None)) is functools.cached_property:
-            self.journal.touch(owner)
-        found = ABSENT
-        try:
-            return (found := getattr(owner, name))
-        finally:
-            self.attributes_read.add((id(owner), name, id(found)))
+                return kind.__getattr__(owner, name)
+        if isinstance(inherited, functools.cached_property) and not is_own:
+            found = self.call(inherited.func, (owner,), {})
+            self.journal.touch(owner, name)
+            vars(owner)[name] = found
+            return found
+        if is_model_function(accessor := getattr(inherited, "fget", None) or _inherited(type(inherited), "__get__")):
+            return self.guarded(lambda *_: getattr(owner, name), owner, inherited, accessor)
+        hook = "__getattr__" if inherited is ABSENT and not is_own else ""
+        if any(is_model_function(_inherited(kind, method)) for method in ("__getattribute__", hook)):
+            # Such a method may keep the attribute anywhere in the object.
+            for container in (containers := nested_containers(owner)):
+                self.reads.expose(container)
+            with self.journal.watching(containers):
+                return getattr(owner, name)
+        return getattr(owner, name)
 
     def adopted(self, value: Any) -> Any:
         """Notes that the containers of the arguments were made for this call."""
@@ -85,24 +96,57 @@ class Objects:
         return value
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
-        self.changing(owner)
-        self.attributes_set.setdefault((id(owner), name), (owner, self.trace.b.source))
-        setattr(owner, name, value)
+        inherited = _inherited(type(owner), name)
+        if type(inherited) is property and is_model_function(inherited.fset):
+            self.call(inherited.fset, (owner, value), {})
+        elif is_model_function(accessor := _inherited(type(inherited), "__set__")):
+            self.call(accessor, (inherited, owner, value), {})
+        else:
+            self.about_to_set(owner, name)
+            is_custom = is_model_function(_inherited(type(owner), "__setattr__"))
+            with self.journal.watching(nested_containers(owner) if is_custom else ()):
+                setattr(owner, name, value)
+
+    def about_to_set(self, owner: Any, name: str) -> None:
+        if isinstance(owner, type | ModuleType):
+            self.journal.binding(owner if isinstance(owner, type) else vars(owner), name)
+        self.journal.touch(owner, name)
 
     def changing(self, owner: Any) -> None:
-        if isinstance(owner, np.ndarray) or (not hasattr(owner, "__dict__") and hasattr(owner, "__slots__")):
-            self.journal.spend(owner)
+        """To be called before an item of `owner` is set."""
+        self.arrays.before_write(owner)
         self.journal.touch(owner)
 
+    def advance(self, iterator: Iterator[Any], default: Any) -> Any:
+        """As `next`. A generator runs natively, and so may one that another iterator draws from."""
+        if (
+            isinstance(iterator, GeneratorType | enumerate | zip | map | filter)
+            or type(iterator).__module__ != "builtins"
+        ):
+            method = _inherited(type(iterator), "__next__")
+            return self.guarded(lambda *_: next(iterator, default), iterator, method)
+        return next(iterator, default)
+
     def guarded(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Runs native code, which may swallow a signal or turn it into an error of its own."""
+        """Runs native code, which may change any object that it can get at, or swallow a signal."""
         self.trace.signal = None
         try:
-            result = function(*args, **kwargs)
+            with self.journal.watching(exposed_to(self.journal, function, (*args, *kwargs.values()))) as changed:
+                result = function(*args, **kwargs)
         except Exception:
             if self.trace.signal is None:
                 raise
         if self.trace.signal is not None:
             raise self.trace.signal
+        for container in changed:
+            self.arrays.before_write(container)
         return result
 
+
+def _own_attributes(owner: Any) -> Any:
+    kind = type(owner)
+    return object.__getattribute__(owner, "__dict__") if kind.__dictoffset__ and not isinstance(owner, type) else ()
+
+
+def _inherited(kind: type, name: str) -> Any:
+    return next((vars(base)[name] for base in inspect.getmro(kind) if name in vars(base)), ABSENT)

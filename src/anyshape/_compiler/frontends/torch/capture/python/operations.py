@@ -3,22 +3,15 @@
 from __future__ import annotations
 
 import ast
-import functools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FunctionType
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.python.objects import Objects
-from anyshape._compiler.frontends.torch.capture.python.source import definition_of
-from anyshape._compiler.frontends.torch.capture.symbolic.joining import Joiner
-from anyshape._compiler.frontends.torch.capture.symbolic.journal import containers_of
-from anyshape._compiler.frontends.torch.capture.symbolic.looping import Looper
-from anyshape._compiler.frontends.torch.capture.symbolic.merging import ABSENT
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Bool,
     Int,
@@ -163,7 +156,7 @@ class Operations(Objects):
             value = self.ops.call(torch.Tensor.item, (value,), {})
         if isinstance(value, Number):
             return apply(self.trace, "bool", value)
-        value = whole(value)
+        self.reads.survey(value := whole(value))
         return wrap(self.trace, value.length > 0) if isinstance(value, Run) else bool(value)
 
     def compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
@@ -210,6 +203,7 @@ class Operations(Objects):
 
     def iterable(self, value: Any) -> Any:
         """`value` as a `Run` if its length is not known."""
+        self.reads.survey(value)
         return value.unbind(0) if isinstance(value, torch.Tensor) else whole(value)
 
     def collect(self, run: Run) -> Any:
@@ -229,7 +223,7 @@ class Operations(Objects):
         while True:
             if iterator is value:
                 self.journal.spend(iterator)
-            if (item := next(iterator, iterator)) is iterator:
+            if (item := self.advance(iterator, iterator)) is iterator:
                 return
             yield item
 

@@ -6,29 +6,18 @@ import ast
 import copy
 import itertools
 import linecache
-import os
 import sys
-import sysconfig
 import warnings
 from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
-from pathlib import Path
 from types import CodeType, FunctionType
 from typing import TypeAlias
 
-import torch
-
+from anyshape._compiler.frontends.torch.capture.files import is_library, is_model_code, is_own
 from anyshape._compiler.ir.graph import Source
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 
-_TORCH = str(Path(torch.__file__).parent) + os.sep
-_PARTS = ("nn", "functional.py", "_tensor.py", "_jit_internal.py", "distributions", "masked", "utils/_contextlib.py")
-_TRACED_IN_TORCH = tuple(_TORCH + part for part in _PARTS)
-_PLAIN_FORMS = str(Path(__file__).with_name("plain_forms.py"))
-_OWN = str(Path(__file__).parents[5]) + os.sep
-_STANDARD = sysconfig.get_path("stdlib") + os.sep
-_LIBRARIES = ("numpy", "sympy", "packaging", "_pytest", "importlib_metadata")
 _NOT_INTERPRETED = (ast.Yield, ast.YieldFrom, ast.Await, ast.ClassDef, ast.AsyncFunctionDef, ast.Match, ast.TryStar)
 
 
@@ -56,28 +45,10 @@ def source_at(file: str, line: int) -> Source:
     return Source(f"{file}:{line}", linecache.getline(file, line).strip())
 
 
-@cache
-def is_library(file: str) -> bool:
-    """Whether the code in a file neither belongs to a model nor holds any of its state."""
-    parts = Path(file).parts
-    if file == _PLAIN_FORMS:
-        return False
-    if "site-packages" in parts or "dist-packages" in parts:
-        if not file.startswith((_TORCH, _OWN)):
-            return any(name in parts for name in _LIBRARIES)
-    elif file.startswith((_STANDARD, "<frozen")):
-        return True
-    return file.startswith(_OWN) or (file.startswith(_TORCH) and not file.startswith(_TRACED_IN_TORCH))
-
-
-def is_model_code(file: str) -> bool:
-    return not file.startswith((_TORCH, _OWN)) and not is_library(file)
-
-
 def definition_of(function: FunctionType) -> Definition | None:
     """None for a function that is to run natively."""
     code = function.__code__
-    wraps_a_model = code.co_filename.startswith(_OWN) and code.co_name == "forward"
+    wraps_a_model = is_own(code.co_filename) and code.co_name == "forward"
     if is_library(code.co_filename) and not wraps_a_model:
         return None
     linecache.lazycache(code.co_filename, function.__globals__)

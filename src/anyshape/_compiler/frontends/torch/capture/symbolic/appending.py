@@ -49,8 +49,11 @@ class Appended:
         return len(self.layout.types) + (self.layout.axis is not None)
 
     def extended(self, held: Sequence[Value], items: Sequence[Any]) -> list[Value]:
-        b, axes = self.ops.trace.b, [self.layout.axis or 0, *[0] * (self.width - 1)]
+        b, axes = self.ops.trace.b, [self.layout.axis or 0, *[0] * (len(held) - 1)]
         return [b.concat(parts, axis) for axis, *parts in zip(axes, held, *map(self._block, items))]
+
+    def joined(self, items: Sequence[Any]) -> list[Value]:
+        return self.extended(self._block(items[0]), items[1:])
 
     def _block(self, item: Any) -> Sequence[Value]:
         b, axis = self.ops.trace.b, self.layout.axis

@@ -3,53 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from types import CellType
-from typing import Any, TypeAlias
+from typing import Any
 
-import torch
-
-Contents: TypeAlias = dict[Any, Any]
-CONTAINERS = (dict, list, set, deque, CellType)
-
-
-def contents(container: Any) -> Contents:
-    """A shallow copy of any of `CONTAINERS`, as a dict."""
-    if isinstance(container, dict):
-        return dict(OrderedDict.items(container) if isinstance(container, OrderedDict) else dict.items(container))
-    if isinstance(container, CellType):
-        return {0: container.cell_contents}
-    return dict.fromkeys(container) if isinstance(container, set) else dict(enumerate(container))
-
-
-def is_same(a: Contents, b: Contents) -> bool:
-    return len(a) == len(b) and all(key in b and b[key] is value for key, value in a.items())
-
-
-def refill(container: Any, wanted: Contents) -> None:
-    """Bypasses a subclass's own methods, which may refuse."""
-    if isinstance(container, dict):
-        kind: Any = OrderedDict if isinstance(container, OrderedDict) else dict
-        for key in [key for key in kind.keys(container) if key not in wanted]:
-            kind.__delitem__(container, key)
-        for key, value in wanted.items():
-            kind.__setitem__(container, key, value)
-    elif isinstance(container, CellType):
-        container.cell_contents = wanted[0]
-    else:
-        container.clear()
-        container.update(wanted) if isinstance(container, set) else container.extend(wanted.values())
-
-
-def containers_of(owner: Any) -> list[Any]:
-    """Where an object keeps its items and attributes."""
-    found = [owner] if isinstance(owner, CONTAINERS) else []
-    if type(attributes := getattr(owner, "__dict__", None)) is dict:
-        found.append(attributes)
-        if isinstance(owner, torch.nn.Module):
-            found += [attributes[name] for name in ("_parameters", "_buffers", "_modules") if name in attributes]
-    return found
+from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
+    Contents,
+    containers_of,
+    contents,
+    is_same,
+    refill,
+)
+from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
+from anyshape._compiler.ir.graph import Source
+from anyshape._errors import CompileError
 
 
 @dataclass(frozen=True)
@@ -59,11 +28,16 @@ class Mark:
 
 
 class Journal:
-    """Time is a counter. An object whose making was not seen counts as older than the trace."""
+    """Time is a counter. An object whose making was not seen counts as older than the trace.
 
-    def __init__(self) -> None:
+    `locate` gives the model's present line.
+    """
+
+    def __init__(self, reads: Reads, locate: Callable[[], Source | None]) -> None:
+        self.heap, self.reads, self._locate = reads.heap, reads, locate
         self._entries: list[tuple[Any, Contents | None]] = []
         self._births: dict[int, tuple[int, Any]] = {}
+        self._lines: dict[tuple[int, Any], Source | None] = {}
         self._clock = itertools.count(1)
 
     def mark(self) -> Mark:
@@ -73,18 +47,56 @@ class Journal:
         if id(made) not in self._births:
             time = next(self._clock)
             for part in (made, *containers_of(made)):
-                self._births.setdefault(id(part), (time, part))
+                if part not in self.heap:
+                    self._births.setdefault(id(part), (time, part))
         return made
 
     def birth(self, item: Any) -> int:
         return self._births.get(id(item), (0,))[0]
 
-    def touch(self, owner: Any) -> None:
-        """To be called before `owner` is changed."""
-        self._entries += [(container, contents(container)) for container in containers_of(owner)]
+    def binding(self, home: Any, name: str) -> None:
+        """To be called before a global or a class attribute is read or set."""
+        if not self.birth(home):
+            self.heap.add_binding(home, name, self.birth)
+
+    def all_bindings(self, variables: dict[str, Any]) -> None:
+        for name in list(variables):
+            self.binding(variables, name)
+        self.reads.expose(variables)
+
+    def touch(self, owner: Any, name: Any = None) -> None:
+        """To be called before `owner`, or its attribute `name`, is changed."""
+        for container in containers_of(owner):
+            self._entries.append((container, contents(container)))
+            if id(container) not in self._births:
+                self._lines.setdefault((id(container), name), self._locate())
+
+    @contextmanager
+    def watching(self, containers: Iterable[Any]) -> Iterator[list[Any]]:
+        """For code that may change any of the containers. Afterwards the list has those that it did change."""
+        first, source = len(self._entries), self._locate()
+        self._entries += (watched := [(container, contents(container)) for container in containers])
+        changed: list[Any] = []
+        try:
+            yield changed
+        finally:
+            entries = [(item, old) for item, old in watched if not is_same(old, contents(item))]
+            self._entries[first : first + len(watched)] = entries
+            changed += (container for container, _ in entries)
+            for container in changed:
+                self._lines.setdefault((id(container), None), source)
+
+    def line(self, location: Location) -> Source | None:
+        """Where the model first changed it."""
+        return self._lines.get((location.address, location.key)) or self._lines.get((location.address, None))
 
     def spend(self, item: Any) -> None:
         """Notes a change that cannot be undone, such as advancing an iterator."""
+        if item in self.heap:
+            raise CompileError(
+                f"the model advances '{self.heap.name(item)}', an iterator that outlasts a call:\n  {self._locate()}\n"
+                "To compile it, count the calls in a number, and index a list or a tensor with that."
+            )
         self._entries.append((item, None))
 
     def can_undo(self, mark: Mark) -> bool:
@@ -104,6 +116,16 @@ class Journal:
         touched = reversed(self.earlier(mark).items())
         return {key: (item, now) for key, (item, old) in touched if not is_same(old, now := contents(item))}
 
+    def is_changed_since(self, container: Any, mark: Mark) -> bool:
+        held = next((old for item, old in self._entries[mark.entries :] if item is container), None)
+        return held is not None and not is_same(held, contents(container))
+
+    def lasting_changes(self, mark: Mark) -> list[Location]:
+        touched = reversed(self.earlier(mark).values())
+        return [
+            x for item, old in touched if not self.birth(item) for x in self.heap.changes(item, old, contents(item))
+        ]
+
     def undo(self, mark: Mark) -> None:
         """Objects made since `mark` stay as they are."""
         for container, old in self.earlier(mark).values():
@@ -111,5 +133,7 @@ class Journal:
         del self._entries[mark.entries :]
 
     def replace(self, container: Any, wanted: Contents) -> None:
-        self._entries.append((container, contents(container)))
+        self._entries.append((container, old := contents(container)))
         refill(container, wanted)
+        for location in self.heap.changes(container, old, wanted):
+            self.reads.merged(location)

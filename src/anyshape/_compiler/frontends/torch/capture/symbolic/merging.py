@@ -13,7 +13,14 @@ from typing import Any, TypeAlias
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.symbolic.journal import Contents, containers_of, contents, refill
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
+    ABSENT,
+    Contents,
+    containers_of,
+    contents,
+    is_same_item,
+    refill,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, is_number, kind_of, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Sometimes
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, joined
@@ -24,7 +31,6 @@ from anyshape._compiler.ir.graph import DType, Graph, Value, ops
 from anyshape._compiler.ir.sizes import Symbol, lower_bound, size
 
 Plan: TypeAlias = Callable[[], Any]
-ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
 _DEEPEST = 12
 
 
@@ -86,6 +92,7 @@ class Merger:
     def merge(self, key: Hashable) -> Any:
         """Leaves the merged state in place, and gives the merged result."""
         trace, arms = self._trace, self._arms
+        trace.before_merge(self._start, self._fork, arms)
         result = self._pair(arms[0].result, arms[1].result)
         updates = []
         for which, (container, _) in (arms[0].changes | arms[1].changes).items():
@@ -124,6 +131,8 @@ class Merger:
 
     def _cell(self, a: Contents, b: Contents) -> Plan:
         stale = [side["stale"] for side in (a, b) if side["stale"] is not None]
+        if any(isinstance(signal, Exception) for signal in stale):
+            raise Unmergeable
         blamed = min([*stale, self._fork], key=lambda fork: fork.before) if stale else None
         if a["value"] is b["value"]:
             return lambda: a | {"stale": blamed}
@@ -149,7 +158,7 @@ class Merger:
 
     def _pair(self, a: Any, b: Any, depth: int = 0) -> Plan:
         """One side may be `ABSENT`: the other is then only brought out of its arm."""
-        if a is b:
+        if is_same_item(a, b):
             return lambda: a
         if (id(a), id(b)) not in self._plans:
             self._kept += [a, b]
@@ -171,7 +180,7 @@ class Merger:
             items = self._contents(None, left, right, depth)
             build = (lambda xs: slice(*xs)) if isinstance(first, slice) else (lambda xs: rebuilt(first, xs))
             return lambda: build(list(items().values()))
-        if isinstance(first, str | range | Kind | torch.dtype | torch.device) and (alone or a == b):
+        if isinstance(first, str | bytes | range | Kind | torch.dtype | torch.device) and (alone or a == b):
             return lambda: first
         if not isinstance(first, Either) and any(map(self._is_old, present)):
             if alone:

@@ -158,6 +158,10 @@ class Operators(TorchFunctionMode):
             if lowered.sharing == "never" and new.shape == target.shape:
                 self.write(tensor, new)
             else:
+                if self._as_given(tensor) is not tensor and not self.trace.journal.birth(self._as_given(tensor)):
+                    raise self.trace.refuse(
+                        "the model changes the shape of one of its tensors in place", "assign the new tensor instead"
+                    )
                 self.trace.journal.touch(tensor)
                 tensor.view_of = fresh(self.trace, new).view_of if lowered.sharing == "never" else view((), new)
         return _named(func, wrapped(lowered.result, ()))
@@ -223,6 +227,7 @@ class Operators(TorchFunctionMode):
         state = torch.get_rng_state()
         given, named = tree_unflatten(list(map(pinned, known)), structure)
         result = func(*given, **named)
+        tree_map(lambda x: self.trace.journal.born(x) if isinstance(x, torch.Tensor) else x, result)
         return (result,) if torch.equal(state, torch.get_rng_state()) else None
 
 

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.appending import Appended, Irregular, layout_of, tensors_in
-from anyshape._compiler.frontends.torch.capture.symbolic.journal import Contents, contents
-from anyshape._compiler.frontends.torch.capture.symbolic.merging import ABSENT, Lost, Variables
+from anyshape._compiler.frontends.torch.capture.symbolic.merging import Lost, Variables
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, Contents, contents, is_same_item
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice
@@ -168,7 +168,9 @@ class RolledLoop:
 
     def _learn(self, container: Any, before: Contents, after: Contents) -> bool:
         """Notes what a turn did to one container. True if that is news."""
-        changed = [key for key in before | after if before.get(key, ABSENT) is not after.get(key, ABSENT)]
+        changed = [key for key in before | after if not is_same_item(before.get(key, ABSENT), after.get(key, ABSENT))]
+        if not changed:  # only the order of the keys differs
+            raise Irregular
         if type(container) is list and len(after) != len(before):
             if changed[0] != len(before):
                 raise Irregular

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.symbolic.strides import Strides, dense_strides
+from anyshape._compiler.frontends.torch.capture.symbolic.strides import Strides, dense_strides, is_dense
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Retrace, Trace
 from anyshape._compiler.frontends.torch.lowering import Tensor, Unsupported, write_back
 from anyshape._compiler.ir.graph import ops
@@ -32,7 +32,8 @@ class Storage:
         self.cell = Cell(value=value, stale=None, owner=self)
         self.sources: frozenset[Storage] = frozenset()
         self.fork: Fork | Retrace | None = None
-        self.repeats = False
+        self.repeats = self.is_from_earlier_call = False
+        self._first = value
         self.is_part = real is not None and is_part(real)
         if real is None:
             trace.journal.born(self.cell)
@@ -43,6 +44,10 @@ class Storage:
         op = self.trace.cx.constant(self.real).value.op
         assert isinstance(op, ops.Constant)
         return op
+
+    @property
+    def is_written(self) -> bool:
+        return self.cell["value"] is not self._first or self.cell["stale"] is not None
 
     def read(self) -> Tensor:
         if self.cell["stale"] is not None:
@@ -73,6 +78,10 @@ class Storage:
         """Undoes the join that has left it open whether the two are one."""
         if self.fork is not None and other in self.sources:
             raise self.trace.send(self.fork)
+        if other is not self and any(x.is_from_earlier_call for x in (self, *self.sources)):
+            raise self.trace.refuse(
+                "the model asks whether a tensor is one from an earlier call", "compare their values"
+            )
 
     def _set(self, key: str, item: Any) -> None:
         self.trace.journal.touch(self.cell)
@@ -93,6 +102,10 @@ class View:
     @cached_property
     def strides(self) -> Strides | None:
         return dense_strides(self.first.shape) if self.layout is None else self.layout()
+
+    @property
+    def is_strided(self) -> bool:
+        return self.layout is not None and not is_dense(self.first.shape, self.strides)
 
     def read(self) -> Tensor:
         if self.parent is None or self.take is None:

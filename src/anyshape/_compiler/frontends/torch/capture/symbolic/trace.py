@@ -16,6 +16,7 @@ import numpy as np
 
 from anyshape._compiler.frontends.torch.capture.symbolic.building import TraceBuilder
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal, Mark
+from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search, possible, related
 from anyshape._compiler.frontends.torch.lowering import Context
 from anyshape._compiler.ir.graph import Rejected, Source
@@ -73,10 +74,12 @@ class Retrace(BaseException):
 class Trace:
     """`example` has each input size in the example. Those that are `guessed` may be fixed where the model needs it."""
 
-    def __init__(self, example: Point, guessed: frozenset[Symbol], loop_styles: dict[Hashable, int]) -> None:
+    def __init__(
+        self, example: Point, guessed: frozenset[Symbol], loop_styles: dict[Hashable, int], reads: Reads
+    ) -> None:
         self.b = TraceBuilder(example, guessed, self._check_or_catch)
         self.cx = _Context(self)
-        self.journal = Journal()
+        self.journal = Journal(reads, lambda: self.b.source)
         self.loop_styles = loop_styles
         self.log: list[Step] = []
         self.step = 0
@@ -86,6 +89,7 @@ class Trace:
         self.loop_start = 0  # when the present turn of a compiled loop began
         self.loop: Hashable = None
         self.quoted: list[Any] = []
+        self.before_merge: Callable[[Position, Fork, Any], None] = lambda *_: None  # may send the fork further out
         self._forks = self._work = 0
 
     def position(self) -> Position:

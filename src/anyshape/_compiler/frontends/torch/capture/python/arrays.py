@@ -1,0 +1,73 @@
+"""A numpy array and a tensor over one memory. The trace holds them apart, so a write to one makes the other stale."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containers_of
+from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
+
+# The functions whose result shares the memory of their first argument.
+SHARING = frozenset(["from_numpy", "as_tensor", "asarray", "numpy", "__array__"])
+
+
+class SharedArrays:
+    def __init__(self, ops: Operators) -> None:
+        self._ops, self._trace = ops, ops.trace
+        self._links: dict[int, list[tuple[Any, torch.Tensor, Any]]] = {}  # each with the tensor's value at the time
+
+    def link(self, given: Any, result: Any) -> Any:
+        """Gives the result, or a copy of it that a later change to the array leaves alone."""
+        array, tensor = (given, result) if isinstance(given, np.ndarray) else (result, given)
+        if not isinstance(array, np.ndarray) or not isinstance(tensor, torch.Tensor):
+            return result
+        if str(tensor.dtype) != f"torch.{array.dtype.name}":
+            return result
+        if tensor is result and not isinstance(tensor, Traced):
+            with self._ops.suspended():
+                tensor = result = self._trace.journal.born(tensor.clone())
+        elif array is result and not isinstance(tensor, Traced):
+            array = result = array.copy()
+        for memory in containers_of(array):
+            value = self._ops.lift(tensor).view_of.storage.cell["value"]
+            self._links.setdefault(id(memory), []).append((memory, tensor, value))
+        return result
+
+    def before_write(self, changed: Any) -> None:
+        for _, tensor, _ in self._linked(changed):
+            storage = self._ops.lift(tensor).view_of.storage
+            refusal = self._refusal()
+            if storage.real is not None and not self._trace.journal.birth(storage.real):
+                raise self._trace.send(refusal)
+            self._trace.journal.touch(storage.cell)
+            storage.cell["stale"] = refusal
+
+    def before_read(self, array: Any) -> None:
+        if any(self._is_written(tensor, value) for _, tensor, value in self._linked(array)):
+            raise self._trace.send(self._refusal())
+
+    def check_lasting(self) -> None:
+        """A write through a tensor would change an array that outlives the call."""
+        for links in self._links.values():
+            if any(memory in self._trace.journal.heap and self._is_written(*link) for memory, *link in links):
+                raise self._trace.send(self._refusal())
+
+    def _linked(self, array: Any) -> list[tuple[Any, torch.Tensor, Any]]:
+        memories = containers_of(array) if isinstance(array, np.ndarray) else []
+        return [link for memory in memories for link in self._links.get(id(memory), [])]
+
+    def _is_written(self, tensor: torch.Tensor, value: Any) -> bool:
+        return self._ops.lift(tensor).view_of.storage.cell["value"] is not value
+
+    def _refusal(self) -> Refusal:
+        signal = self._trace.signal
+        refusal = self._trace.refuse(
+            "the model writes to memory that a numpy array and a tensor share, and uses both", "copy one of them first"
+        )
+        self._trace.signal = signal  # it is sent only if the stale one is read
+        return refusal

@@ -1,0 +1,93 @@
+"""Values that differ from call to call for reasons outside the model: Python's random numbers, and the time.
+
+Many models draw one and use it only in training. So a float is traced as an unknown, which no result may depend on.
+"""
+
+from __future__ import annotations
+
+import datetime
+import os
+import random
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import GENERATORS
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Trace
+from anyshape._compiler.ir.graph import DType, Graph, Node, Source, ops
+from anyshape._compiler.ir.sizes import real_compare
+
+_CLOCKS = (time.time, time.perf_counter, time.monotonic, time.process_time)
+_OTHERS = (time.time_ns, time.perf_counter_ns, time.monotonic_ns, os.urandom, os.getpid, uuid.uuid4, uuid.uuid1, input)
+_REMEDY = "use torch's random functions, or pass the value in"
+
+
+class Chance:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._unknowns: dict[Node, str] = {}
+        self._seeded: dict[int, Any] = trace.journal.born({})
+        self._torch_seeded_at: Source | None = None
+
+    def draw(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """A stand-in for the result of a native call, or None if that is the same in every call of the model."""
+        name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+        if any(function is clock for clock in _CLOCKS):
+            return self._unknown("the time")
+        if any(function is other for other in _OTHERS) or (owner is datetime.datetime and name.endswith("now")):
+            raise self._trace.refuse(f"the model depends on what {name}() gives", "pass the value in")
+        if function is torch.manual_seed:
+            self._torch_seeded_at = self._trace.b.source
+        generator = getattr(owner, "bit_generator", owner) if _is_numpy_random(owner) else owner
+        if not isinstance(generator, GENERATORS):
+            return None
+        if name == "seed" and any(seed is not None for seed in (*args, *kwargs.values())):
+            self._trace.journal.touch(self._seeded)
+            self._seeded[id(generator)] = generator
+        is_repeatable = id(generator) in self._seeded or self._trace.journal.birth(owner)
+        if is_repeatable or isinstance(generator, torch.Generator) or name.startswith("get"):
+            return None
+        if not kwargs and (name, *args) in (("random",), ("rand",), ("uniform",), ("uniform", 0, 1)):
+            return self._unknown("a random number from outside torch", is_fraction=True)
+        raise self._trace.refuse("the model draws random numbers from outside torch", _REMEDY)
+
+    def made(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
+        """A generator that a call makes gives the same numbers in every call only if it has a seed."""
+        is_generator = isinstance(result, random.Random) or _is_numpy_random(result)
+        if is_generator and getattr(function, "__name__", "") in ("default_rng", type(result).__name__):
+            if isinstance(result, random.SystemRandom) or all(x is None for x in (*args, *kwargs.values())):
+                raise self._trace.refuse("the model makes a random generator without a seed", _REMEDY)
+            self._trace.journal.born(result)
+
+    def check_unused(self, graph: Graph) -> None:
+        for node in graph.walk():
+            if node in self._unknowns:
+                raise Refusal(
+                    f"the model depends on {self._unknowns[node]}:\n  {node.source}\nTo compile it, {_REMEDY}."
+                )
+            if isinstance(node.op, ops.Random) and self._torch_seeded_at is not None:
+                raise Refusal(
+                    f"the model seeds torch's generator, whose numbers a compiled model cannot repeat:\n"
+                    f"  {self._torch_seeded_at}\nTo compile it, draw them beforehand and keep them in a buffer."
+                )
+
+    def _unknown(self, what: str, *, is_fraction: bool = False) -> Any:
+        b = self._trace.b
+
+        def place() -> Any:
+            node = b.place(ops.Random(DType.f64, ()))
+            self._unknowns[node] = what
+            value = b.read_float(node.output, b.fresh(real=True))
+            if is_fraction:  # so that `random() < rate` is decided for a rate of 0
+                b.facts = b.facts.assume(~real_compare("lt", value, 0.0) & real_compare("le", 0.0, value))
+            return value
+
+        return wrap(self._trace, self._trace.once(what, place))
+
+
+def _is_numpy_random(item: Any) -> bool:
+    return type(item).__module__.startswith("numpy.random")

@@ -1,0 +1,92 @@
+"""Accounts for what native code does to Python objects, since the interpreter does not see inside it.
+
+Everything that the code can get at is copied before it runs and compared afterwards, and counts as read.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType
+from typing import Any
+
+import torch
+
+from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, containers_of
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
+    bindings_used,
+    is_atom,
+    is_model_function,
+    is_tracers,
+    namespace,
+    reachable,
+)
+
+# Methods of a collection that tell their caller nothing about what it holds.
+BLIND_WRITES = frozenset(["append", "appendleft", "extend", "add", "clear", "update"])
+_BY_KEY = frozenset(["get", "setdefault", "__getitem__", "__setitem__", "__contains__", "getitem", "setitem"])
+_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_REFLECTION = frozenset(["getattr", "hasattr", "vars", "__dict__", "attrgetter", "deepcopy", "copy"])
+
+
+def exposed_to(journal: Journal, function: Any, operands: Iterable[Any]) -> list[Any]:
+    """The containers that a native call may change. Those that it may read are noted as read."""
+    if isinstance(function, type):
+        operands = [*operands, *(getattr(function, name, None) for name in _CONSTRUCTORS)]
+    name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    if type(function) in (BuiltinFunctionType, MethodWrapperType) and isinstance(owner, COLLECTIONS):
+        if name not in BLIND_WRITES:
+            journal.reads.expose(owner)
+        roots = [owner, *(x for x in operands if callable(x) or hasattr(type(x), "__next__"))]
+    else:
+        roots = [function, *operands]
+    if not (roots := [x for x in roots if not _is_inert(x)]):
+        return []
+    if name not in _BY_KEY:
+        for root in roots:
+            journal.reads.survey(root)
+    # Code in C goes no deeper than its operands. A library in Python may, but leaves modules to their own methods.
+    closed = (torch.nn.Module, torch.Tensor, *(() if type(function) is FunctionType else COLLECTIONS))
+    near = [found.item for found in reachable(roots, lambda item: not isinstance(item, closed))]
+    if any(map(is_model_function, near)):
+        return _exposed_to_model_code(journal, roots)
+    for item in near:
+        if not isinstance(item, torch.nn.Module):
+            for container in () if item is owner else _containers([item]):
+                journal.reads.expose(container)
+        elif "buffers" in name:
+            for module in item.modules():
+                journal.reads.expose(module._buffers)
+    return _containers(near)
+
+
+def _exposed_to_model_code(journal: Journal, roots: list[Any]) -> list[Any]:
+    items = [found.item for found in reachable(roots, lambda item: not isinstance(item, torch.Tensor))]
+    bindings, names = bindings_used(items)
+    for home, name in bindings:
+        journal.binding(home, name)
+    values = [namespace(home)[name] for home, name in bindings if name in namespace(home)]
+    items += (found.item for found in reachable(values, lambda item: not isinstance(item, torch.Tensor)))
+    containers = _containers(items) + list({id(home): home for home, _ in bindings}.values())
+    for container in containers:
+        journal.reads.expose(container, names if names.isdisjoint(_REFLECTION) else None)
+    return containers
+
+
+def _containers(items: Iterable[Any]) -> list[Any]:
+    owners = (item for item in items if not _is_inert(item))
+    return list({id(container): container for owner in owners for container in containers_of(owner)}.values())
+
+
+def _is_inert(item: Any) -> bool:
+    if type(item) is BuiltinFunctionType:
+        return _is_inert(item.__self__)
+    if type(item) is tuple:
+        return all(map(_is_inert, item))
+    return _is_inert_kind(type(item)) or is_tracers(item)
+
+
+@functools.cache
+def _is_inert_kind(kind: type) -> bool:
+    return is_atom(kind) or issubclass(kind, type | ModuleType | torch.Tensor | torch.Size | slice)

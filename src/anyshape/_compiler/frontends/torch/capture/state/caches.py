@@ -1,0 +1,153 @@
+"""Proves that the locations which a model keeps are mere caches, so that each call can do without them.
+
+Three calls are traced: an *earlier* one on other inputs, a *later* one that finds what that left, and a *fresh* one on
+the later one's inputs. The later and the fresh one must give the same results, and the later one must leave what the
+earlier or the fresh one left. Then, by induction, every call finds what some single call leaves, and answers as a
+fresh one does. A table of positions that is regrown on demand passes. A counter does not.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from anyshape._compiler.frontends.torch.capture.arguments import Arguments
+from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
+from anyshape._compiler.frontends.torch.capture.python.operations import SymbolicKey
+from anyshape._compiler.frontends.torch.capture.state.numbering import Numbering
+from anyshape._compiler.frontends.torch.capture.state.trees import Leaf, Memo, Reader, Table, Tree, leaves, parts
+from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
+from anyshape._compiler.frontends.torch.capture.symbolic.merging import Arm
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, contents, is_same_item
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Refusal
+from anyshape._compiler.ir.graph import Evaluator, Graph, Value, prune
+from anyshape._compiler.ir.sizes import Cond, Real, Size, Symbol, size, substitute
+
+
+class NotCaches(Refusal):
+    pass
+
+
+def with_twins(arguments: Arguments) -> tuple[Arguments, dict[Symbol, Symbol]]:
+    """The arguments of another call, and the symbol that it has for each of this one's."""
+    twins = {old: Symbol(f"{old.name}'", old.low, old.high, real=old.real) for old in arguments.sizes}
+    sizes = {old: size(new) for old, new in twins.items() if not old.real}
+    slots = tuple(
+        replace(slot, dims=tuple(substitute(dim, sizes) for dim in slot.dims), real=slot.real and twins[slot.real])
+        for slot in arguments.slots
+    )
+    examples = {twins[symbol]: value for symbol, value in arguments.sizes.items()}
+    return replace(
+        arguments, slots=slots, sizes=examples, guessed=frozenset(map(twins.__getitem__, arguments.guessed))
+    ), twins
+
+
+class CacheProof:
+    """`earlier` and `present` each trace a call, and give all that its caller sees."""
+
+    def __init__(self, py: Interpreter, kept: Sequence[Location], twins: dict[Symbol, Symbol]) -> None:
+        self._py, self._trace, self._kept = py, py.trace, kept
+        self._twins = {new: size(old) for old, new in twins.items() if not old.real}
+        self._began = self._later_began = math.inf
+
+    def run(self, earlier: Callable[[], Any], present: Callable[[], Any]) -> None:
+        """Raises `NotCaches` unless the proof holds on every path."""
+        self._trace.before_merge = self._keep_paths_apart
+        self._py.joiner.join("caches", lambda: self._on_path(earlier, present))
+
+    def _keep_paths_apart(self, start: Position, fork: Fork, arms: Sequence[Arm]) -> None:
+        """A branch on what is cached would make the later call's graph unlike the fresh one's."""
+        if start.mark.time < self._began:
+            return
+        is_on_cache = start.mark.time > self._later_began and not fork.cond.symbols.isdisjoint(self._twins)
+        if is_on_cache or any(location.address in arm.changes for location in self._kept for arm in arms):
+            raise self._trace.send(replace(fork, before=self._began))
+
+    def _on_path(self, earlier: Callable[[], Any], present: Callable[[], Any]) -> None:
+        journal, start = self._trace.journal, self._trace.journal.mark()
+        self._began, self._later_began = start.time, math.inf
+        first = self._left()
+        earlier()
+        left_earlier, self._later_began = self._left(), journal.mark().time
+        later, left_later = self._seen(present()), self._left()
+        journal.undo(start)
+        fresh, left_fresh = self._seen(present()), self._left()
+        journal.undo(start)
+        self._numbering = Numbering(self._trace.b, self._twins, self._formulas(first, left_earlier, left_fresh))
+        is_known = self._same(left_later, left_earlier) or self._same(left_later, left_fresh)
+        if not (is_known and self._same(later, fresh) and self._memos_hold(left_earlier, left_later, left_fresh)):
+            raise self._trace.send(NotCaches())
+
+    def _seen(self, outcome: Any) -> Tree:
+        return Reader(self._py.ops).tree(outcome, "")
+
+    def _left(self) -> Table:
+        return Reader(self._py.ops, collection=self._memo).locations(self._kept)
+
+    def _memo(self, reader: Reader, table: Any, name: str) -> Memo | None:
+        """A dict under keys that come from sizes gets more entries with every call, so each is compared alone."""
+        if not isinstance(table, dict) or not table or self._py.reads.is_surveyed(table):
+            return None
+        first = self._py.journal.heap.first_contents(table)
+        new = {key: item for key, item in contents(table).items() if not is_same_item(first.get(key, ABSENT), item)}
+        if any(key in first for key in new) or len(first) + len(new) != len(table):
+            return None
+        entries = ((key, (key.key if isinstance(key, SymbolicKey) else key, item)) for key, item in new.items())
+        return Memo(tuple((key, Reader(reader.ops).tree(entry, "")) for key, entry in entries), name)
+
+    def _memos_hold(self, earlier: Table, later: Table, fresh: Table) -> bool:
+        """The later call has added only entries that a fresh one adds, and has changed none."""
+        olds, news = ({x.name: x.entries for x in parts(tree) if isinstance(x, Memo)} for tree in (earlier, fresh))
+        for memo in (part for part in parts(later) if isinstance(part, Memo)):
+            old, new = [x for _, x in olds.get(memo.name, ())], [x for _, x in news.get(memo.name, ())]
+            entries = [entry for _, entry in memo.entries]
+            is_fresh = [any(self._same(entry, other) for other in new) for entry in entries]
+            is_extended = len(entries) >= len(old) and all(map(self._same, entries, old)) and all(is_fresh[len(old) :])
+            if not is_extended and not (len(entries) == len(new) and all(is_fresh)):
+                return False
+        return True
+
+    def _same(self, a: Tree, b: Tree) -> bool:
+        return a == b and all(self._key(x) == self._key(y) for x, y in zip(leaves(a), leaves(b), strict=True))
+
+    def _key(self, leaf: Leaf) -> Any:
+        held = self._py.ops.read(leaf.held).value if isinstance(leaf.held, torch.Tensor) else leaf.held
+        if isinstance(held, Value):
+            return self._numbering.whole(held)
+        if isinstance(held, Size | Real | Cond):
+            held = self._numbering.expression(held)
+            if held.symbols:
+                return held
+            held = held.proved if isinstance(held, Cond) else held.constant
+        return repr(held)
+
+    def _formulas(self, first: Table, *lefts: Table) -> dict[Value, Value]:
+        """For each table that the model was built with, the formula by which a call has regrown it, if they agree."""
+        tables = {leaf.name: leaf for leaf in leaves(first) if isinstance(leaf.held, torch.Tensor)}
+        found = {}
+        for leaf in (leaf for left in lefts for leaf in leaves(left)):
+            if isinstance(leaf.held, Value) and tables.get(leaf.name) == leaf:
+                table = self._py.ops.read(tables[leaf.name].held).value
+                if table not in found and self._extends(leaf.held, table):
+                    found[table] = leaf.held
+        return found
+
+    def _extends(self, formula: Value, table: Value) -> bool:
+        """Entries that follow from their indices alone are the same at all sizes, so one set of sizes tells."""
+        graph = prune(Graph((), tuple(x for x in self._trace.b.nodes_in_scope() if not x.op.has_effect), (formula,)))
+        for node in graph.nodes:
+            if node.op.unique or node.op.binds or node is table.node or any(x.node is None for x in node.inputs):
+                return False
+        if formula.node is None or not Numbering(self._trace.b, {}, {}).is_by_index(formula):
+            return False
+        point = self._trace.sample(frozenset().union(*(node.op.symbols for node in graph.nodes)))
+        (grown,), known = Evaluator(point).run(graph), table.constant
+        assert known is not None
+        if any(new < old for new, old in zip(grown.shape, known.shape, strict=True)):
+            return False
+        return bool(np.allclose(grown[tuple(map(slice, known.shape))], known, rtol=1e-6, atol=1e-6))

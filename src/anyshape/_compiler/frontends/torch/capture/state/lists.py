@@ -1,0 +1,82 @@
+"""Kept lists that grow from call to call. They are held as `Rows`, or else as a form for each length."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import torch
+
+from anyshape._compiler.frontends.torch.capture.state.trees import Leaf, Reader, Rows, Table, parts
+from anyshape._compiler.frontends.torch.capture.symbolic.appending import Appended, Irregular, Layout, tensors_in
+from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED, Splice, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, form_of, leaves_of
+from anyshape._compiler.ir.graph import Rejected
+
+
+class Lists:
+    """The items of `Rows` are joined along one axis, or stacked. Each way is tried in turn, as a loop's styles are:
+    a use that does not suit one, such as `torch.cat` along another axis, has the trace start over with the next.
+    """
+
+    def __init__(self) -> None:
+        self._axes: dict[str, tuple[int | None, ...]] = {}  # by each growing list's name, the ways to try
+
+    def styles(self, given_up: Mapping[Hashable, int]) -> dict[str, Any]:
+        """The way in which each is now held. Lists with the same ways to try learn from each other."""
+        untried = {name: [x for x in axes if (Rows, axes, x) not in given_up] for name, axes in self._axes.items()}
+        return {name: (Rows, self._axes[name], axes[0]) for name, axes in untried.items() if axes}
+
+    def reading(self, loaded: Table) -> Any:
+        """For a `Reader`, in a call that found `loaded`."""
+        lengths = {part.name: len(part.items) for part in parts(loaded) if isinstance(part, Table)}
+
+        def collection(reader: Reader, items: Any, name: str) -> Rows | None:
+            if type(items) is not list or not items:
+                return None
+            if name not in self._axes and (splice_in(items) or 0 < lengths.get(name, 0) < len(items)):
+                self._axes[name] = _axes(reader.ops, items)
+            if style := self.styles(reader.ops.trace.loop_styles).get(name):
+                return _rows(reader.ops, items, name, style)
+            if splice := splice_in(items):
+                raise splice.unroll()
+            return None
+
+        return collection
+
+
+def _axes(ops: Operators, items: list[Any]) -> tuple[int | None, ...]:
+    """The axes along which the items may differ, last first."""
+    spliced = [item.axis for item in items if isinstance(item, Splice) and item.axis is not None]
+    if not all(isinstance(item, torch.Tensor | Splice) for item in items):
+        return (None,)
+    shapes = [ops.read(item).shape for item in items if isinstance(item, torch.Tensor)]
+    varying = [axis for axis, dims in enumerate(zip(*shapes)) if len(set(dims)) > 1 or dims[0].constant is None]
+    return (*sorted({*spliced, *varying}, reverse=True), None)
+
+
+def _rows(ops: Operators, items: list[Any], name: str, style: Any) -> Rows:
+    axis, trace = style[-1], ops.trace
+    forms = [item.form if isinstance(item, Splice) else form_of(ops, item) for item in items]
+    form, kinds = forms[0], leaves_of(forms[0])
+    try:
+        fits = axis is None or (isinstance(form, Kind) and axis < (form.rank or 0))
+        if not (fits and kinds and _is_hashable(form)) or any(other != form for other in forms):
+            raise Irregular
+        values = Appended(ops, items, Layout(form, (), axis)).joined(items)
+    except (Irregular, Rejected):
+        raise trace.send(Retrace({style: UNROLLED})) from None
+    origins = tuple(tensor for item in items for tensor in tensors_in(item))
+    dtypes = [*(kind.dtype for kind in kinds), torch.int64]
+    names = (
+        [name, f"{name}.lengths"] if axis is not None else [f"{name}[:][{n}]" if n else name for n in range(len(kinds))]
+    )
+    stacks = (Leaf(Kind(dtype, x.rank), own, x, origins) for x, dtype, own in zip(values, dtypes, names, strict=False))
+    return Rows(form, axis, tuple(stacks), style)
+
+
+def _is_hashable(form: Any) -> bool:
+    """A list among the items could be changed in place, which rows of a tensor would not show."""
+    return all(map(_is_hashable, form)) if isinstance(form, tuple) else not isinstance(form, list)

@@ -1,0 +1,139 @@
+"""Learns from trace to trace what a model keeps, and makes that the state of each next trace."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
+from anyshape._compiler.frontends.torch.capture.python.outside import kept_by_cache
+from anyshape._compiler.frontends.torch.capture.state.forms import Form, Forms
+from anyshape._compiler.frontends.torch.capture.state.lists import Lists
+from anyshape._compiler.frontends.torch.capture.state.sharing import Sharing
+from anyshape._compiler.frontends.torch.capture.state.trees import Opaque, Reader, Table, parts
+from anyshape._compiler.frontends.torch.capture.symbolic.heap import Heap, Location
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import GENERATORS
+from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
+from anyshape._compiler.ir.graph import Source
+
+MOST_FORMS = 34
+
+
+class Memory:
+    """`tensors` are the real ones that are written in place, by id. `changed` has each location that a call may change,
+    with its line, and `kept` those that are state.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.heap = Heap(model)
+        self.reads = Reads(self.heap)
+        self.tensors: dict[int, torch.Tensor] = {}
+        self.changed: dict[Location, Source | None] = {}
+        self.callbacks: dict[Location, Source | None] = {}
+        self.kept: list[Location] = []
+        self.lists, self.sharing = Lists(), Sharing()
+        self._forms: Forms | None = None
+        self._styles: dict[str, Any] = {}
+        self._traced: list[Form] = []
+
+    def observed(self) -> list[Location]:
+        """The locations through which one call may reach the next."""
+        return self.reads.among(self.changed, before_set=True)
+
+    def keep(self, locations: list[Location]) -> None:
+        for location in locations:
+            if isinstance(location.container, (np.ndarray, *GENERATORS)):
+                raise self.refusal(
+                    self.heap.name(location), f"it is a {type(location.container).__name__}", "keep it in a tensor"
+                )
+        self.kept, self._forms = [*self.kept, *locations], None
+
+    def plan(self, py: Interpreter) -> tuple[Form, list[Form]]:
+        """The first form, and those to trace now: one that is new, or all of them once none is."""
+        if (styles := self.lists.styles(py.trace.loop_styles)) != self._styles or self._forms is None:
+            tree = Reader(py.ops, tell_tensors_apart=self.sharing.tell_tensors_apart).locations(self.kept)
+            self._forms, self._styles = Forms(Form.of(py.ops, tree)), styles
+            self.sharing.forget()
+            self.sharing.note(py.ops, tree, {})
+        self._traced = [self._forms.next_pending()] if self._forms.pending else self._forms.all()
+        return self._forms.first, self._traced
+
+    def trace_again(self) -> None:
+        """The last trace was cut short."""
+        if self._forms is not None and len(self._traced) == 1:
+            self._forms.pending.append(self._traced[0].tree)
+
+    @property
+    def is_tracing_later_call(self) -> bool:
+        return self._forms is not None and len(self._traced) == 1 and self._traced[0].tree != self._forms.first.tree
+
+    def add(self, py: Interpreter, tree: Table) -> None:
+        """Notes what a call has left in the kept locations."""
+        assert self._forms is not None
+        for part in parts(tree):
+            if isinstance(part, Opaque):
+                what = type(part.value).__name__.replace("SymbolicKey", "dict keyed by sizes or tensors")
+                raise py.trace.send(self.refusal(part.name, f"a {what} cannot be state", "keep tensors and numbers"))
+        self._forms.add(Form.of(py.ops, tree))
+        if len(self._forms) > MOST_FORMS:
+            differing = (x for x, a, b in zip(self.kept, tree.items, self._traced[-1].tree.items) if a != b)
+            raise py.trace.send(
+                self.refusal(
+                    self.heap.name(next(differing, self.kept[0])),
+                    f"it takes more than {MOST_FORMS} forms",
+                    "keep it in a tensor, or in a list of tensors that is only appended to",
+                )
+            )
+
+    def learn(self, py: Interpreter) -> bool:
+        """Takes up what a trace has found. True if there is more to trace."""
+        assert self._forms is not None
+        self.callbacks = py.callbacks.changed | self.callbacks
+        written = {
+            key: x for key, x in py.ops.written.items() if key not in self.tensors and not py.journal.birth(x[0])
+        }
+        for key, (tensor, source) in written.items():
+            _check_alone(py, tensor, source)
+            self.tensors[key] = tensor
+        for location in py.cached.changed.keys() & set(self.kept):
+            raise kept_by_cache(f"changes '{self.heap.name(location)}'", py.cached.changed[location])
+        if self.kept and (more := [x for x in self.observed() if x not in self.kept]):
+            self.keep(more)
+        elif self.kept and written:
+            self._forms = None
+        elif conflicts := self.sharing.conflicts(list(self.tensors)):
+            if self.sharing.tell_tensors_apart:
+                problem = "it may share its memory with a tensor that the model writes to, or is not contiguous"
+                raise self.refusal(conflicts[0], problem, "store a clone")
+            self.sharing.tell_tensors_apart, self._forms = True, None
+        is_settled = self._forms is not None and not self._forms.pending and self._traced == self._forms.all()
+        return bool(written) or not is_settled or self._has_new_styles(py.trace.loop_styles)
+
+    def _has_new_styles(self, given_up: Mapping[Hashable, int]) -> bool:
+        return self.lists.styles(given_up) != self._styles
+
+    def refusal(self, name: str, problem: str, remedy: str) -> Refusal:
+        lines = ((self.heap.name(location), line) for location, line in self.changed.items())
+        source = next((line for start, line in sorted(lines, key=lambda x: -len(x[0])) if name.startswith(start)), None)
+        place = f"\n  {source}" if source else ""
+        return Refusal(
+            f"the model keeps '{name}' from one call to the next, and {problem}:{place}\n"
+            f"To compile it, {remedy}, or pass it in and return it."
+        )
+
+
+def _check_alone(py: Interpreter, tensor: torch.Tensor, source: Source | None) -> None:
+    def memory(x: torch.Tensor) -> Any:
+        return x.detach().view(torch.int16 if x.itemsize == 2 else x.dtype).numpy()
+
+    for other, _ in py.ops.lifted.values():
+        same_block = other is not tensor and other.untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr()
+        if same_block and np.shares_memory(memory(tensor), memory(other)):
+            raise Refusal(
+                f"the model writes to a tensor that shares its memory with another of its tensors:\n  {source}\n"
+                "To compile it, keep one of them, and take the other from it as a view in each call."
+            )

@@ -1,0 +1,154 @@
+"""Value numbering that sees through prefixes, so that `sin(arange(m))[:n]` and `sin(arange(n))` are found equal.
+
+A number stands for a function from indices to entries, whatever range of indices a value has. Two values are equal if
+they have one number and one shape.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+from anyshape._compiler.frontends.torch.capture.symbolic.building import TraceBuilder
+from anyshape._compiler.ir.graph import For, Graph, If, Node, Shape, Value, While, ops
+from anyshape._compiler.ir.sizes import Real, Size, Symbol, eq, real, size, substitute
+
+
+class Numbering:
+    """`twins` has for each size of an earlier call the same size of the present one. `constants` has values that are
+    known to agree with a constant wherever both have entries.
+    """
+
+    def __init__(self, b: TraceBuilder, twins: Mapping[Symbol, Size], constants: Mapping[Value, Value]) -> None:
+        self._b, self._twins, self._constants = b, twins, constants
+        self._keys: dict[Hashable, int] = {}
+        self._numbers: dict[Value, int] = {}
+        self._names: dict[Symbol, Size | Real] = {old: new for old, new in twins.items() if b.known(eq(old, new))}
+        self._expressions: dict[Any, Any] = {}
+        self._binders = {symbol: node for node in b.nodes_in_scope() for symbol in node.op.binds}
+        self._done: set[Node] = set()
+        self._depth = 0
+
+    def whole(self, value: Value) -> Hashable:
+        return self.number(value), self._shape(value.shape)
+
+    def number(self, value: Value) -> int:
+        pending = [value]
+        while pending:  # a deep graph would overflow the stack
+            top = pending[-1]
+            needed = [self._constants[top]] if top in self._constants else top.inputs
+            if missing := [x for x in needed if x not in self._numbers]:
+                pending += missing
+            elif pending.pop() in self._numbers:
+                continue
+            elif top in self._constants:
+                self._numbers[top] = self._numbers[needed[0]]
+            elif top.node is None:
+                self._numbers[top] = self._intern(top)
+            else:
+                self._visit(top.node)
+        return self._numbers[value]
+
+    def is_by_index(self, value: Value) -> bool:
+        """Whether no size plays a part in its entries."""
+        self.number(value)
+        return not any(map(_has_symbols, self._keys))
+
+    def expression(self, expr: Any) -> Any:
+        """One spelling for those that are equal on this path, as far as can be told."""
+        if expr not in self._expressions:
+            plain = self._b.facts.simplify(expr)
+            if isinstance(plain, Size) and plain.symbols & self._twins.keys():
+                twin = substitute(plain, self._twins)
+                plain = self._b.facts.simplify(twin) if self._b.known(eq(plain, twin)) else plain
+            for symbol in plain.symbols & self._binders.keys():
+                self._visit(self._binders[symbol])
+            self._expressions[expr] = plain
+        plain = self._expressions[expr]
+        return substitute(plain, self._names) if plain.symbols & self._names.keys() else plain
+
+    def _shape(self, shape: Sequence[Size]) -> Shape:
+        return tuple(map(self.expression, shape))
+
+    def _intern(self, key: Hashable) -> int:
+        return self._keys.setdefault(key, len(self._keys))
+
+    def _name(self, symbols: Iterable[Symbol], key: Hashable) -> None:
+        """Symbols that are bound alike get one name."""
+        for place, symbol in enumerate(symbols):
+            new = Symbol(f"#{self._intern((key, place))}", None, real=symbol.real)
+            self._names[symbol] = real(new) if new.real else size(new)
+
+    def _visit(self, node: Node) -> None:
+        if node in self._done:
+            return
+        self._done.add(node)
+        key = self._entries(node.op, node.inputs, node.outputs[0].shape) if len(node.outputs) == 1 else None
+        if isinstance(key, int):
+            self._numbers[node.output] = key
+            return
+        key = self._intern(key or (self._op(node), *map(self.whole, node.inputs)))
+        self._name(node.op.binds, key)
+        self._numbers |= {value: self._intern((key, place)) for place, value in enumerate(node.outputs)}
+
+    def _op(self, node: Node) -> Hashable:
+        match op := node.op:
+            case ops.Item() | ops.Nonzero():
+                return type(op)
+            case If(cond, then, otherwise):
+                return If, self.expression(cond), self._region(then), self._region(otherwise)
+            case For(count, index, body):
+                return For, self.expression(count), self._region(body, [index])
+            case While(body, varying):
+                return While, self._region(body, varying)
+        return node if op.unique else op.map_expressions(self.expression) if op.symbols else op
+
+    def _region(self, graph: Graph, symbols: Iterable[Symbol] = ()) -> Hashable:
+        self._depth += 1
+        self._name(symbols, ("turn", self._depth))
+        self._numbers |= {x: self._intern(("carried", self._depth, n)) for n, x in enumerate(graph.parameters)}
+        self._binders |= {symbol: node for node in graph.nodes for symbol in node.op.binds}
+        key = tuple(map(self.whole, graph.outputs))
+        self._depth -= 1
+        return key
+
+    def _entries(self, op: Any, inputs: Sequence[Value], shape: Shape) -> Hashable:
+        """For an op whose entries do not depend on how many there are: its key, or the number that it passes on."""
+        numbers = tuple(map(self.number, inputs))
+        before = self._shape(inputs[0].shape) if inputs else ()
+        match op:
+            case ops.Iota():
+                return (ops.Iota,)
+            case ops.Map() | ops.Cast() | ops.Transpose() | ops.Gather():
+                return op, numbers
+            case ops.Slice(axis, start, _, step):
+                start, step = self._shape((start, step))
+                return numbers[0] if (start, step) == (0, 1) else (ops.Slice, axis, start, step, numbers)
+            case ops.Broadcast():
+                stretched = tuple(axis for axis, (a, b) in enumerate(zip(before, self._shape(shape))) if a != b)
+                if all(before[axis] == 1 for axis in stretched):
+                    return (ops.Broadcast, stretched, numbers) if stretched else numbers[0]
+            case ops.Reshape():
+                return numbers[0] if before == self._shape(shape) else (_reshaping(before, self._shape(shape)), numbers)
+            case ops.Concat(axis):
+                return op, self._shape([x.shape[axis] for x in inputs[:-1]]), numbers
+            case ops.Reduce(_, axes):
+                return op, tuple(before[axis] for axis in axes), numbers
+            case ops.Scatter():
+                return op, self._shape(inputs[-1].shape), numbers
+            case ops.MatMul():
+                return op, before[-1], inputs[1].rank, numbers
+        return None
+
+
+def _has_symbols(key: Any) -> bool:
+    return any(map(_has_symbols, key)) if isinstance(key, tuple) else bool(getattr(key, "symbols", None))
+
+
+def _reshaping(before: Shape, after: Shape) -> Hashable:
+    """What decides where an entry goes. Dims that pass through do not, nor does the outermost of those that change."""
+    if [dim for dim in before if dim != 1] == [dim for dim in after if dim != 1]:
+        return "units", tuple(dim == 1 for dim in before), tuple(dim == 1 for dim in after)
+    same = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(before, after))))
+    return ops.Reshape, same, len(before), len(after), before[same + 1 :], after[same + 1 :]

@@ -1,0 +1,62 @@
+"""Whether tensors in kept locations share memory. Slots hold values, so that matters once one is written in place."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from anyshape._compiler.frontends.torch.capture.state.trees import Leaf, Rows, Table, leaves, parts
+from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage
+
+
+class Sharing:
+    """Leaves go by name. At first any two may share memory. Once that has mattered, trees `tell_tensors_apart`."""
+
+    def __init__(self) -> None:
+        self.tell_tensors_apart = False
+        self.forget()
+
+    def forget(self) -> None:
+        self._shared: set[str] = set()
+        self._written: set[str] = set()
+        self._reals: dict[int, set[str]] = {}  # the leaves that may be each real tensor's memory
+        self._flows: set[tuple[str, str]] = set()  # the second may be what the first was in the call before
+
+    def note(self, ops: Operators, tree: Table, loaded: Mapping[Storage, str]) -> None:
+        """For the end of a call, which began with the `loaded` leaves."""
+        self._written |= {name for storage, name in loaded.items() if storage.is_written}
+        held = [(leaf, _storages(ops, leaf)) for leaf in leaves(tree)]
+        users: dict[Storage, list[str]] = {}
+        for leaf, storages in held:
+            for storage in storages:
+                users.setdefault(storage, []).append(leaf.name)
+        in_rows = {leaf.name for part in parts(tree) if isinstance(part, Rows) for leaf in part.stacks}
+        for leaf, storages in held:
+            reals = [x.real for x in storages if x.real is not None and not ops.trace.journal.birth(x.real)]
+            is_shared = bool(reals) or any(len(users[storage]) > 1 for storage in storages)
+            if is_shared and self.tell_tensors_apart and leaf.name not in in_rows:
+                _undo_join(ops, leaf)
+            # A strided tensor comes back dense, and `contiguous()` of it would then be no copy.
+            if is_shared or leaf.name in in_rows or any(ops.lift(x).view_of.is_strided for x in leaf.origins):
+                self._shared.add(leaf.name)
+            for real in reals:
+                self._reals.setdefault(id(real), set()).add(leaf.name)
+            self._flows |= {(loaded[storage], leaf.name) for storage in storages if storage in loaded}
+
+    def conflicts(self, written_reals: Sequence[int]) -> list[str]:
+        """The leaves that may share memory with something that is written in place."""
+        shared = set(self._shared)
+        while more := {to for source, to in self._flows if source in shared} - shared:
+            shared |= more
+        return sorted((shared & self._written).union(*(self._reals.get(key, ()) for key in written_reals)))
+
+
+def _storages(ops: Operators, leaf: Leaf) -> set[Storage]:
+    own = [ops.lift(tensor).view_of.storage for tensor in leaf.origins]
+    return {other for storage in own for other in (storage, *storage.sources)}
+
+
+def _undo_join(ops: Operators, leaf: Leaf) -> None:
+    """Each arm of the branch knows which tensor it was."""
+    if (fork := ops.lift(leaf.origins[0]).view_of.storage.fork) is not None:
+        raise ops.trace.send(fork)

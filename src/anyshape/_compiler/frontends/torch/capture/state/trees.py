@@ -1,0 +1,277 @@
+"""The contents of kept locations, as a skeleton with tensors and numbers for leaves.
+
+Two trees are equal if their skeletons are: what a leaf holds is left out of comparisons.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from anyshape._compiler.frontends.torch.capture.python.operations import SymbolicKey
+from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Location
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
+    ABSENT,
+    COLLECTIONS,
+    GENERATORS,
+    Contents,
+    containers_of,
+    contents,
+    refill,
+)
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, kind_of, settle, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom, is_tracers
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Kind, form_of, rebuilt
+from anyshape._compiler.frontends.torch.lowering import as_size
+
+_DEEPEST = 32
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A tensor or a number. `held` is its expression or its value in the graph, or else it is a real tensor itself.
+
+    It was made of the tensors `origins`.
+    """
+
+    kind: Kind
+    name: str = field(compare=False)
+    held: Any = field(compare=False)
+    origins: tuple[torch.Tensor, ...] = field(compare=False, default=())
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """Something that cannot change, or that has locations of its own."""
+
+    key: Hashable
+    value: Any = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Opaque(Fixed):
+    """Something that a call has made, and that cannot be made again, such as a closure."""
+
+    name: str = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Alias:
+    """The same object as an earlier part of the tree."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """The contents of a container."""
+
+    keys: tuple[Any, ...]
+    items: tuple[Tree, ...]
+    name: str = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Made:
+    """A tuple, or an object that a call has made. Loading it fills `template` anew."""
+
+    kind: type
+    tables: tuple[Table, ...]
+    name: str = field(compare=False)
+    template: Any = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Any number of items of a list, as in a `Splice`."""
+
+    form: Any
+    axis: int | None
+    stacks: tuple[Leaf, ...]
+    style: Hashable = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Memo:
+    """The entries of a dict that is used only by key, each as its key and a tree of the key and the value."""
+
+    entries: tuple[tuple[Any, Tree], ...] = field(compare=False)
+    name: str
+
+
+Tree: TypeAlias = Leaf | Fixed | Alias | Table | Made | Rows | Memo
+
+
+def parts(tree: Tree) -> Iterator[Tree]:
+    """The tree, and all within it."""
+    yield tree
+    for inner in getattr(tree, "tables", None) or getattr(tree, "items", None) or getattr(tree, "stacks", ()):
+        yield from parts(inner)
+
+
+def leaves(tree: Tree) -> list[Leaf]:
+    return [part for part in parts(tree) if isinstance(part, Leaf)]
+
+
+class Reader:
+    """Makes one tree. If it is to `tell_tensors_apart`, the skeleton says which are real and which are one.
+
+    `collection` may give a tree of its own for a list or a dict.
+    """
+
+    def __init__(
+        self,
+        ops: Operators,
+        *,
+        tell_tensors_apart: bool = False,
+        collection: Callable[[Reader, Any, str], Tree | None] = lambda *_: None,
+    ) -> None:
+        self.ops, self._heap = ops, ops.trace.journal.heap
+        self._tells_tensors_apart, self._collection = tell_tensors_apart, collection
+        self._names: dict[int, str] = {}
+        self._depth = 0
+
+    def locations(self, kept: Sequence[Location]) -> Table:
+        def tree(location: Location, name: str) -> Tree:
+            return self._table(location.container, name) if location.key is WHOLE else self.tree(location.get(), name)
+
+        return Table((), tuple(tree(location, self._heap.name(location)) for location in kept), "")
+
+    def tree(self, value: Any, name: str) -> Tree:
+        if isinstance(value, Number) or type(value) in NUMBER_TYPES:
+            if (kind := kind_of(value)) is not getattr(value, "eager_type", kind):
+                return Opaque(id(value), value, name)
+            return Leaf(form_of(self.ops, value), name, unwrap(value))
+        if isinstance(value, torch.Tensor):
+            return self._tensor(value, name)
+        if isinstance(value, tuple):
+            return Made(type(value), (self._items(dict(enumerate(value)), name),), name, value)
+        if is_atom(type(value)) or isinstance(value, frozenset):
+            value = settle(self.ops.trace, value)
+            return Fixed((type(value), value.tobytes() if isinstance(value, np.generic) else value), value)
+        if value is ABSENT or value in self._heap or isinstance(value, type | ModuleType):
+            return Fixed(id(value), value)
+        if type(value) is MethodType and value.__self__ in self._heap:
+            return Fixed(value, value)
+        return self._made(value, name)
+
+    def _tensor(self, tensor: torch.Tensor, name: str) -> Tree:
+        traced = self.ops.lift(tensor)
+        real = traced.view_of.storage.real
+        is_real = real is not None and self.ops.lift(real) is traced
+        if self._tells_tensors_apart:
+            if is_real and not self.ops.trace.journal.birth(real):
+                return Fixed(id(real), real)
+            if (first := self._names.setdefault(id(traced), name)) != name:
+                return Alias(first)
+        is_unchanged = is_real and traced.view_of.storage.cell["value"] is None and real in self._heap
+        return Leaf(form_of(self.ops, tensor), name, real if is_unchanged else self.ops.read(tensor).value, (tensor,))
+
+    def _made(self, value: Any, name: str) -> Tree:
+        if (first := self._names.setdefault(id(value), name)) != name:
+            return Alias(first)
+        homes = _homes(value)
+        is_hidden = isinstance(value, (FunctionType, BuiltinFunctionType, *GENERATORS)) or is_tracers(value)
+        if is_hidden or not homes or self._depth > _DEEPEST or not _is_all_in_sight(type(value)):
+            return Opaque(id(value), value, name)
+        self._depth += 1
+        tables = tuple(self._table(home, name, is_attributes=home is not value) for home in homes)
+        self._depth -= 1
+        if isinstance(value, np.ndarray):
+            tables += (self._items({0: (value.shape, value.strides, str(value.dtype))}, name, fixed=True),)
+        return Made(type(value), tables, name, value)
+
+    def _table(self, container: Any, name: str, *, is_attributes: bool = False) -> Table:
+        if not is_attributes and (own := self._collection(self, container, name)) is not None:
+            return Table((0,), (own,), name)
+        if splice := splice_in(container):
+            return Table((0,), (Opaque(id(splice), splice, name),), name)
+        held = contents(container)
+        if isinstance(container, set):
+            held = {item: item for item in sorted(container, key=repr)}
+        return self._items(held, name, is_attributes=is_attributes or not isinstance(container, COLLECTIONS))
+
+    def _items(self, held: Contents, name: str, *, is_attributes: bool = False, fixed: bool = False) -> Table:
+        def tree(key: Any, item: Any) -> Tree:
+            if fixed:
+                return Fixed(item, item)
+            if isinstance(key, SymbolicKey | torch.Tensor) and key not in self._heap:
+                return Opaque(id(key), key, name)
+            return self.tree(item, f"{name}.{key}" if is_attributes else f"{name}[{key!r}]")
+
+        keys = tuple(_ByIdentity(key) if isinstance(key, torch.Tensor) else key for key in held)
+        return Table(keys, tuple(tree(key, item) for key, item in held.items()), name)
+
+
+class Loader:
+    """Makes the objects of a tree, with the next of `values` for each leaf."""
+
+    def __init__(self, ops: Operators, values: Iterator[Any]) -> None:
+        self._trace, self._values = ops.trace, values
+        self._named: dict[str, Any] = {}
+
+    def locations(self, kept: Sequence[Location], tree: Table) -> None:
+        for location, item in zip(kept, tree.items, strict=True):
+            held = self._contents(item, location.container) if location.key is WHOLE else self._value(item)
+            self._trace.journal.touch(location.container)
+            refill(location.container, location.contents_with(held))
+
+    def _value(self, tree: Tree) -> Any:
+        match tree:
+            case Leaf():
+                self._named[tree.name] = next(self._values)
+                return self._named[tree.name]
+            case Alias(name):
+                return self._named[name]
+            case Rows(form, axis, stacks, style):
+                held = tuple(map(self._value, stacks))
+                count = wrap(self._trace, as_size(unwrap(held[-1].shape[0])))
+                return self._trace.journal.born(Splice(self._trace, style, form, count, held, axis))
+            case Made(kind, (table,)) if issubclass(kind, tuple):
+                return rebuilt(tree.template, list(map(self._value, table.items)))
+            case Made(template=made):
+                self._named[tree.name] = made
+                for home, table in zip(_homes(made), tree.tables, strict=False):
+                    refill(home, self._contents(table, home))
+                return self._trace.journal.born(made)
+        assert isinstance(tree, Fixed)
+        return tree.value
+
+    def _contents(self, table: Any, container: Any) -> Contents:
+        keys = (key.item if isinstance(key, _ByIdentity) else key for key in table.keys)
+        held = dict(zip(keys, map(self._value, table.items), strict=True))
+        return {id(item): item for item in held.values()} if isinstance(container, set) else held
+
+
+class _ByIdentity:
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other.item is self.item
+
+    def __hash__(self) -> int:
+        return id(self.item)
+
+
+def _homes(made: Any) -> list[Any]:
+    """A module's tables of parameters and the like are among its attributes."""
+    own = getattr(made, "__dict__", None)
+    return [home for home in containers_of(made) if home is made or home is own or isinstance(home, np.ndarray)]
+
+
+def _is_all_in_sight(kind: type) -> bool:
+    """An object of a class written in C may hold more than its attributes."""
+    is_in_c = (base for base in kind.__mro__ if not base.__flags__ & _HEAP_TYPE or base.__flags__ & _IMMUTABLE_TYPE)
+    return all(base is object or base.__name__ == "SimpleNamespace" or issubclass(base, _SEEN) for base in is_in_c)
+
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_SEEN = (*COLLECTIONS, np.ndarray)

@@ -1,0 +1,88 @@
+"""Which lasting locations the traces have read. Where that cannot be told, a location counts as read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Set
+from types import CellType
+from typing import Any
+
+import torch
+
+from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Heap, Location
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, containers_of
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reachable
+
+
+class Reads:
+    """Attributes and variables are noted by name and value, whoever owns them. Anything else is read whole or not."""
+
+    def __init__(self, heap: Heap) -> None:
+        self.heap = heap
+        self._values: dict[Any, set[int]] = {}
+        self._used: dict[int, Any] = {}
+        self._exposed: dict[int, list[Set[str] | None]] = {}
+        self._merged: set[Location] = set()
+        self._surveyed: set[int] = set()
+
+    def note(self, name: Any, value: Any) -> None:
+        """A closure's variable goes by the id of its cell."""
+        self._values.setdefault(name, set()).add(id(value))
+
+    def use(self, value: Any) -> None:
+        """An expression gives `value`. If that is a collection, anything in it may now be read."""
+        if value in self.heap:
+            self._used[id(value)] = value
+
+    def expose(self, container: Any, names: Set[str] | None = None) -> None:
+        """Native code may have read this container. If it holds attributes, then only those with one of the names."""
+        if container in self.heap or self.heap.is_home(container):
+            known = self._exposed.setdefault(id(container), [])
+            if names not in known:
+                known.append(names)
+
+    def survey(self, table: Any) -> None:
+        """Code has looked at a dict as a whole, and not just by key."""
+        if type(table) is not list and table in self.heap:
+            self._surveyed.add(id(table))
+
+    def is_surveyed(self, table: Any) -> bool:
+        return id(table) in self._surveyed
+
+    def merged(self, location: Location) -> None:
+        """A branch or a loop has left a value there that may still be the one from before the call."""
+        self._merged.add(location)
+
+    def among(self, locations: Iterable[Location], *, before_set: bool) -> list[Location]:
+        """Those that were read, or that may have been read `before_set` in a call. Ask once the heap is put back."""
+        held = (x.item for x in reachable(self._used.values(), lambda item: isinstance(item, (*COLLECTIONS, tuple))))
+        whole = {id(part) for item in held for part in containers_of(item)[:1] if part is item or _is_array(item)}
+
+        def is_read(location: Location) -> bool:
+            values = self._values.get(_name(location), ())
+            if values and (not before_set or id(self.heap.first(location)) in values or location in self._merged):
+                return True
+            exposures = self._exposed.get(location.address, ())
+            return (
+                location.address in whole
+                or any(names is None or location.key is WHOLE or _is_named(location, names) for names in exposures)
+                or self._is_walked_by_torch(location)
+            )
+
+        return list(filter(is_read, locations))
+
+    def _is_walked_by_torch(self, location: Location) -> bool:
+        owner = self.heap.owner(location)
+        tables = (vars(owner).get(name) for name in ("_parameters", "_modules") if isinstance(owner, torch.nn.Module))
+        return any(location.container is table for table in tables)
+
+
+def _is_array(item: Any) -> bool:
+    return hasattr(type(item), "__array_interface__")
+
+
+def _is_named(location: Location, names: Set[str]) -> bool:
+    return isinstance(location.container, CellType) or location.key in names
+
+
+def _name(location: Location) -> Any:
+    return location.address if location.key is WHOLE or isinstance(location.container, CellType) else location.key

@@ -1,0 +1,816 @@
+"""Whatever a call changes in Python is kept as state, or is proved a cache, or is refused with its line."""
+
+import collections
+import contextlib
+import copy
+import dataclasses
+import functools
+import itertools
+import random
+import sys
+import time
+import types
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import anyshape
+from anyshape import CompileError
+from models.catalog import assert_same
+from models.evaluated import check, rows, traced
+
+LENGTHS = (3, 1, 5, 2, 4, 4, 1, 6, 2, 2)
+
+
+class Model(nn.Module):
+    def __init__(self, step, **attributes):
+        super().__init__()
+        self.step = step
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def cases(group):
+    """Enters `step(self, x)` in a list of models, each with its own copy of the attributes."""
+
+    def with_attributes(*expected, **attributes):
+        def enter(step):
+            group.append(pytest.param(lambda: Model(step, **copy.deepcopy(attributes)), *expected, id=step.__name__))
+            return step
+
+        return enter
+
+    return with_attributes
+
+
+STATEFUL, STATELESS, REFUSED = [], [], []
+stateful, stateless, refused = cases(STATEFUL), cases(STATELESS), cases(REFUSED)
+
+
+def calls():
+    torch.manual_seed(0)
+    return [x * scale for x, scale in zip(rows(*LENGTHS), itertools.cycle((1, 1, 20, 1, 0.1)))]
+
+
+@stateful(triggered=False)
+def latched_flag(self, x):
+    if x.abs().max() > 10:
+        self.triggered = True
+    return x if self.triggered else x * 0
+
+
+@stateful(peak=0)
+def int_that_becomes_a_float(self, x):
+    self.peak = max(self.peak, x.abs().max().item())
+    return x / self.peak
+
+
+@stateful(context=torch.zeros(3))
+def set_on_some_calls(self, x):
+    if len(x) > 1:
+        self.context = x.mean(0)
+    return x + self.context
+
+
+@stateful(hidden=None)
+def starts_as_none(self, x):
+    self.hidden = x.mean(0) if self.hidden is None else (self.hidden + x.mean(0)).tanh()
+    return x * self.hidden
+
+
+@stateful()
+def starts_absent(self, x):
+    out = x + getattr(self, "previous", 0)
+    self.previous = x[-1]
+    return out
+
+
+@stateful(previous=None)
+def deleted_and_set_again(self, x):
+    if hasattr(self, "previous"):
+        del self.previous
+        return x
+    self.previous = x
+    return -x
+
+
+@stateful(past=None)
+def cache_that_starts_as_none(self, x):
+    self.past = x if self.past is None else torch.cat([self.past, x])
+    return (x @ self.past.T).softmax(-1) @ self.past
+
+
+@stateful(past=torch.ones(2, 3))
+def cache_that_starts_with_rows(self, x):
+    self.past = torch.cat([self.past, x])[-7:]
+    return self.past.cumsum(0)
+
+
+@stateful(scores=None)
+def several_dims_vary(self, x):
+    out = x if self.scores is None else x * self.scores.sum() + self.scores.shape[1]
+    self.scores = x @ torch.cat([x, x[:1]]).T
+    return out
+
+
+@stateful(mask=torch.ones(0))
+def grows_by_sizes_alone(self, x):
+    self.mask = torch.cat([self.mask, torch.ones(len(x))])
+    return x / self.mask.sum()
+
+
+@stateful(offset=0, table=None)
+def offset_beside_a_cache(self, x):
+    if self.table is None:
+        self.table = torch.arange(3) / 3
+    positions = torch.arange(len(x)) + self.offset
+    self.offset += len(x)
+    return x + (positions[:, None] * self.table).sin()
+
+
+@stateful(table=None)
+def table_of_the_first_size(self, x):
+    if self.table is None:
+        self.table = torch.arange(8) / len(x)
+    return x + self.table[: len(x), None]
+
+
+@stateful(longest=0, table=None)
+def table_scaled_by_the_longest(self, x):
+    if len(x) > self.longest:
+        self.longest, self.table = len(x), torch.arange(len(x)) / len(x)
+    return x + self.table[: len(x), None]
+
+
+@stateful(states=[torch.zeros(3), torch.zeros(3)])
+def list_of_hidden_states(self, x):
+    for layer in range(2):
+        self.states[layer] = (self.states[layer] + x.mean(0)).tanh()
+        x = x * self.states[layer]
+    return x
+
+
+@stateful(states=[None, None])
+def list_of_pairs(self, x):
+    for layer, state in enumerate(self.states):
+        h, c = state or (torch.zeros(3), torch.ones(3))
+        self.states[layer] = (h + x[0], c * 0.5 + h)
+        x = x + c
+    return x
+
+
+@stateful(keys=[], values=[])
+def lists_that_grow(self, x):
+    self.keys.append(x.sin())
+    self.values.append(x.cos())
+    return (x @ torch.cat(self.keys).T).softmax(-1) @ torch.cat(self.values), len(self.keys)
+
+
+@stateful(keys=[])
+def list_joined_along_a_later_axis(self, x):
+    self.keys.append(x.T[None])
+    return torch.cat(self.keys, -1), self.keys[0], self.keys[-1]
+
+
+@stateful(means=[])
+def list_that_is_stacked(self, x):
+    self.means.append(x.mean(0))
+    return torch.stack(self.means).std(0, correction=0), sum(self.means)
+
+
+@stateful(lengths=[])
+def list_of_numbers(self, x):
+    self.lengths.append(len(x))
+    return x * sum(self.lengths) + max(self.lengths)
+
+
+@stateful(window=[])
+def window_by_pop(self, x):
+    self.window.append(x)
+    if len(self.window) > 3:
+        self.window.pop(0)
+    return torch.cat(self.window)
+
+
+@stateful(window=[])
+def window_by_slice(self, x):
+    self.window = [*self.window, x.sum(0)][-3:]
+    return torch.stack(self.window)
+
+
+@stateful(chunks=[])
+def list_that_is_flushed(self, x):
+    self.chunks.append(x)
+    whole = torch.cat(self.chunks)
+    if len(whole) > 7:
+        self.chunks = []
+    return whole
+
+
+@stateful(history=collections.deque(maxlen=4))
+def moving_average(self, x):
+    self.history.append(x.mean(0))
+    return torch.stack(list(self.history)).mean(0)
+
+
+@stateful(memory={})
+def dict_that_is_filled(self, x):
+    self.memory["total"] = self.memory.get("total", 0) + x.sum(0)
+    self.memory.setdefault("first", x[0])
+    return self.memory["total"] - self.memory["first"]
+
+
+@stateful(counts=collections.defaultdict(int))
+def counts_by_name(self, x):
+    self.counts["long" if len(x) > 3 else "short"] += 1
+    return x * self.counts["long"] + self.counts["short"]
+
+
+@stateful(seen=set())
+def set_of_names(self, x):
+    name = "long" if len(x) > 3 else "short"
+    is_new = name not in self.seen
+    self.seen.add(name)
+    return x * is_new
+
+
+@stateful(phase="prefill")
+def string_of_a_phase(self, x):
+    out = x.flip(0) if self.phase == "prefill" else x
+    self.phase = "prefill" if len(x) > 4 else "decode"
+    return out
+
+
+@dataclasses.dataclass
+class Running:
+    total: torch.Tensor
+    count: int = 0
+
+
+@stateful(running=None)
+def object_made_by_a_call(self, x):
+    self.running = self.running or Running(torch.zeros(3))
+    self.running.total = self.running.total + x.sum(0)
+    self.running.count += len(x)
+    return self.running.total / self.running.count
+
+
+class Slotted:
+    __slots__ = ("count",)
+
+    def __init__(self):
+        self.count = 0
+
+
+@stateful(counter=Slotted(), space=types.SimpleNamespace(level=1.0))
+def attributes_of_other_objects(self, x):
+    self.counter.count += 1
+    self.space.level *= 0.5
+    return x * self.counter.count + self.space.level
+
+
+class Scaled:
+    def __init__(self):
+        self._halves = 2
+
+    @property
+    def level(self):
+        return self._halves / 2
+
+    @level.setter
+    def level(self, value):
+        self._halves = int(value * 2)
+
+
+class Dotted(dict):
+    def __getattr__(self, name):
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def __setattr__(self, name, value):
+        self[name] = value
+
+
+@stateful(scaled=Scaled(), dotted=Dotted(count=0))
+def behind_properties_and_hooks(self, x):
+    self.scaled.level += 1
+    self.dotted.count += 2
+    return x * self.scaled.level + self.dotted.count
+
+
+@stateful(count=0)
+def through_the_dict_of_attributes(self, x):
+    vars(self)["count"] += 1
+    return x * self.__dict__["count"]
+
+
+@stateful(total=torch.zeros(3), best=torch.zeros(3))
+def two_attributes_become_one_tensor(self, x):
+    self.total += x.sum(0)
+    out = self.total - self.best
+    if x.max() > 10:
+        self.best = self.total
+    return out
+
+
+@stateful(a=None, b=None)
+def one_new_tensor_in_two_places(self, x):
+    if self.a is None or len(x) == 5:
+        self.a = self.b = x.sum(0)
+    self.a += 1
+    return self.b * 1
+
+
+@stateful(initial=torch.zeros(3), hidden=None)
+def reset_to_a_tensor_that_is_then_written(self, x):
+    if self.hidden is None or len(x) > 4:
+        self.hidden = self.initial
+    self.hidden += x[0]
+    self.hidden = self.hidden * 0.5
+    return self.hidden + self.initial
+
+
+@stateful(a=torch.zeros(3), b=torch.ones(3))
+def double_buffering(self, x):
+    self.a.add_(x[0])
+    self.a, self.b = self.b, self.a
+    return self.a - 2 * self.b
+
+
+def _counted(self, x):
+    for row in (x[0], x[-1]):
+        self.count += 1
+        yield row * self.count
+
+
+@stateful(count=0)
+def in_a_generator(self, x):
+    return sum(_counted(self, x))
+
+
+@contextlib.contextmanager
+def _counting(self):
+    yield
+    self.count += 1
+
+
+@stateful(count=0)
+def in_a_context_manager(self, x):
+    with _counting(self):
+        return x * self.count
+
+
+@stateful(kind="peak", level=torch.tensor(0.0))
+def in_a_match(self, x):
+    match self.kind:
+        case "peak":
+            self.level = torch.maximum(self.level, x.abs().max())
+    return x / self.level
+
+
+without_source = eval("lambda self, x: (setattr(self, 'count', self.count + len(x)), x * self.count)[1]")
+stateful(count=0)(without_source)
+
+
+@stateful(count=0, total=torch.zeros(3))
+def in_a_loop_over_rows(self, x):
+    for row in x:
+        self.count += 1
+        self.total = self.total + row
+    return self.total / self.count
+
+
+@stateful(turn=0, scales=(1.0, 2.0, 3.0))
+def counter_that_indexes_a_tuple(self, x):
+    self.turn = (self.turn + 1) % 3
+    return x * self.scales[self.turn]
+
+
+@stateful(calls=0)
+def fails_in_a_later_call(self, x):
+    self.calls += 1
+    assert self.calls <= len(LENGTHS), "the stream is over"
+    return x * self.calls
+
+
+@pytest.mark.parametrize("make", STATEFUL)
+def test_state_follows_eager(make):
+    compiled = check(make(), calls(), ["n 3"], {"n": (1, 8)})
+    assert compiled.program.states
+    compiled.reset()
+    assert_same(compiled(calls()[2]), make()(calls()[2]))
+
+
+@pytest.mark.parametrize("make", STATEFUL[::4])
+def test_state_follows_eager_in_native_code_without_shapes(make, tmp_path):
+    anyshape.compile(make(), (calls()[0],)).save(tmp_path / "model.ash")
+    compiled, eager = anyshape.load(tmp_path / "model.ash"), make()
+    for x in calls():
+        assert_same(compiled(x), eager(x))
+
+
+@stateless(table=None, length=0)
+def table_regrown_on_demand(self, x):
+    if len(x) > self.length:
+        angles = torch.outer(torch.arange(len(x)).float(), torch.tensor([0.5]))
+        self.length, self.table = len(x), torch.cat([angles.sin(), angles.cos(), angles], -1)[None]
+    return x + self.table[0, : len(x)]
+
+
+def _sinusoids(length):
+    table = torch.zeros(length, 3)
+    table[:, 0::2] = (torch.arange(length)[:, None] * torch.tensor([1.0, 0.1])).sin()
+    return table
+
+
+@stateless(table=_sinusoids(4))
+def table_that_starts_short(self, x):
+    if len(x) > len(self.table):
+        self.table = _sinusoids(len(x))
+    return x + self.table[: len(x)]
+
+
+@stateless(mask=None)
+def mask_regrown_on_demand(self, x):
+    if self.mask is None or self.mask.size(0) < len(x):
+        self.mask = torch.full((len(x), len(x)), float("-inf")).triu(1)
+    return (x @ x.T + self.mask[: len(x), : len(x)]).softmax(-1)
+
+
+@stateless(shape=None, grid=None)
+def grid_of_the_last_shape(self, x):
+    if self.shape != x.shape:
+        self.shape, self.grid = x.shape, torch.linspace(0, 1, len(x))[:, None]
+    y = x + self.grid
+    return y * 2 if y.sum() > 0 else y[y > -1].sum() * y
+
+
+@stateless(grids={})
+def memo_by_size(self, x):
+    if len(x) not in self.grids:
+        self.grids[len(x)] = torch.linspace(0, 1, len(x))[:, None]
+    return x + self.grids[len(x)]
+
+
+@stateless(is_ready=False, weight=torch.ones(3))
+def set_up_in_the_first_call(self, x):
+    if not self.is_ready:
+        self.doubled, self.is_ready = self.weight * 2, True
+    for row in x * self.doubled:
+        x = x + row
+    return x
+
+
+@stateless(features={})
+def overwritten_before_it_is_read(self, x):
+    self.features["inner"] = x.relu()
+    return x + self.features["inner"]
+
+
+@stateless(log=[], last={})
+def written_and_never_read(self, x):
+    self.log.append((x.shape, object()))
+    self.last["x"] = x
+    self.register_buffer("attention", x * 2)
+    return x + self.attention
+
+
+@stateless(calls=0, seconds=0.0)
+def statistics_that_no_result_shows(self, x):
+    start = time.perf_counter()
+    self.calls += 1
+    self.seconds += time.perf_counter() - start
+    return x * 2
+
+
+@stateless()
+def layer_drop_in_eval(self, x):
+    return x * 0 if (np.random.uniform(0, 1) < 0.1 and self.step is None) or random.random() < 0.0 else x
+
+
+@stateless()
+def seeded_generators(self, x):
+    return x * np.random.default_rng(0).random() + random.Random(1).random()
+
+
+@stateless()
+def array_written_in_one_arm(self, x):
+    weights = np.ones(3, np.float32)
+    if len(x) < 4:
+        weights[2] = 0
+    return x * torch.from_numpy(weights)
+
+
+@stateless()
+def array_reused_after_its_tensor(self, x):
+    scratch = np.ones(3, np.float32)
+    x = x * torch.from_numpy(scratch)
+    np.add(scratch, 1, out=scratch)
+    return x + torch.from_numpy(scratch)
+
+
+@functools.lru_cache
+def _ramp(length):
+    return torch.arange(length)[:, None]
+
+
+@stateless()
+def under_lru_cache(self, x):
+    return x + _ramp(len(x))
+
+
+@pytest.mark.parametrize("make", STATELESS)
+def test_what_no_later_call_can_observe_is_no_state(make):
+    assert not check(make(), calls(), ["n 3"], {"n": (1, 500)}).program.states
+
+
+def test_a_cache_is_proved_without_shapes():
+    assert not check(Model(table_regrown_on_demand, table=None, length=0), calls()).program.states
+
+
+def closure():
+    count = 0
+
+    def model(x):
+        nonlocal count
+        count += 1
+        return x * (0.5 if count <= 3 else 1.0)
+
+    return model
+
+
+def default_argument():
+    def model(x, seen=[]):  # noqa: B006
+        seen.append(x.sum())
+        return x * len(seen)
+
+    return model
+
+
+def function_attribute():
+    def model(x):
+        model.count += 1
+        return x * model.count
+
+    model.count = 0
+    return model
+
+
+def class_attribute():
+    class Counting(nn.Module):
+        count = own = 0
+
+        def forward(self, x):
+            Counting.count += 1
+            self.own += 2
+            return x * self.count + self.own
+
+    return Counting()
+
+
+COUNT = 0
+
+
+def _bump():
+    global COUNT
+    COUNT += 1
+    yield COUNT
+
+
+def global_variable():
+    def model(x):
+        global COUNT
+        COUNT += 1
+        sys.modules[__name__].COUNT += 1
+        return x * COUNT + next(_bump())
+
+    return model
+
+
+@pytest.mark.parametrize("make", [closure, default_argument, function_attribute, class_attribute, global_variable])
+def test_state_outside_a_module(make):
+    assert check(make(), calls(), ["n 3"]).program.states
+
+
+def test_a_layer_built_in_the_first_call_keeps_its_weights():
+    def step(self, x):
+        self.layer = self.layer or nn.Linear(3, 2)
+        return self.layer(x)
+
+    model, x = Model(step, layer=None), torch.randn(4, 3)
+    compiled = anyshape.compile(model, (x,), shapes=["n 3"])
+    first = compiled(x)
+    assert model.layer is None and first.abs().max() > 0
+    torch.testing.assert_close(compiled(x), first)
+
+
+def test_a_first_call_does_not_narrow_the_later_ones():
+    def step(self, x):
+        self.past = torch.cat([self.past, x])[-4:]
+        return self.past[3]
+
+    check(Model(step, past=torch.zeros(0, 3)), rows(5, 1, 2), ["n 3"])
+
+
+def test_a_cache_with_a_batch_dim():
+    def step(self, x):
+        self.keys.append(x)
+        self.past = x if self.past is None else torch.cat([self.past, x], 1)
+        return torch.cat(self.keys, 1) + self.past
+
+    check(Model(step, keys=[], past=None), [torch.randn(2, n, 3) for n in (4, 1, 1, 3)], ["b n 3"])
+
+
+def test_an_argument_may_be_called_length():
+    model = Model(grows_by_sizes_alone, mask=torch.ones(0))
+    check(lambda length: model(length), calls())
+
+
+def test_dynamic_rope_keeps_the_longest_length():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.LlamaConfig(
+        vocab_size=50, hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2,
+        max_position_embeddings=16, initializer_range=0.5, use_cache=False,
+        rope_parameters={"rope_type": "dynamic", "factor": 2.0, "rope_theta": 10000.0},
+    )  # fmt: skip
+    llama = transformers.LlamaModel(config).eval()
+    ids = [torch.randint(50, (1, n)) for n in (7, 50, 20, 16, 5, 20)]
+    check(lambda ids: llama(ids).last_hidden_state, ids, ["1 s"], {"s": (1, 64)})
+
+
+@refused("keeps 'calls' .* it is a ndarray", calls=np.zeros(1))
+def counter_in_an_array(self, x):
+    self.calls += 1  # here
+    return x * float(self.calls[0])
+
+
+@refused("numpy array and a tensor share", total=np.zeros(3, np.float32))
+def array_written_through_a_tensor(self, x):
+    return torch.from_numpy(self.total).add_(x[0]) * 1  # here
+
+
+@refused("numpy array and a tensor share")
+def tensor_written_through_an_array(self, x):
+    array = np.ones(3, np.float32)
+    tensor = torch.from_numpy(array)
+    array[0] = 5  # here
+    return x * tensor
+
+
+@refused("advances 'numbers', an iterator", numbers=itertools.count())
+def lasting_iterator(self, x):
+    return x * next(self.numbers)  # here
+
+
+@refused("depends on a random number from outside torch")
+def pythons_random_number(self, x):
+    return x * 2 if random.random() < 1e-6 else x  # here
+
+
+@refused("draws random numbers from outside torch", generator=np.random.default_rng(0))
+def lasting_generator(self, x):
+    return x + torch.from_numpy(self.generator.normal(size=3))  # here
+
+
+@refused("depends on the time")
+def reads_the_clock(self, x):
+    return x * (time.time() > 0)  # here
+
+
+@refused("seeds torch's generator")
+def seeds_torch(self, x):
+    torch.manual_seed(0)  # here
+    return x + torch.randn(3)
+
+
+@refused("keeps 'text' .* more than 34 forms", text="")
+def text_that_grows(self, x):
+    self.text += "."  # here
+    return x * len(self.text)
+
+
+@refused("keeps 'previous' .* a function cannot be state", previous=None)
+def closure_of_an_earlier_call(self, x):
+    out = x if self.previous is None else x * self.previous()
+    self.previous = lambda: x.sum()  # here
+    return out
+
+
+@refused("keeps 'seen' .* keyed by sizes", seen={})
+def dict_of_sizes_that_is_counted(self, x):
+    self.seen[len(x)] = True  # here
+    return x * (2 if len(self.seen) > 3 else 1)
+
+
+@refused("keeps 'head' .* share its memory", head=None, whole=None)
+def view_of_a_tensor_that_is_written(self, x):
+    if self.whole is None:
+        self.whole = x.sum(0)
+        self.head = self.whole[:1]  # here
+    self.head += 1
+    return self.whole * 1
+
+
+@refused("whether a tensor is one from an earlier call", last=torch.zeros(3))
+def identity_of_an_earlier_tensor(self, x):
+    is_same = x is self.last  # here
+    self.last = x
+    return x * is_same
+
+
+@refused("changes the shape of one of its tensors", weight=torch.ones(3))
+def shape_of_a_weight(self, x):
+    return x * self.weight.unsqueeze_(0)  # here
+
+
+@functools.lru_cache
+def _accumulator():
+    return torch.zeros(3)
+
+
+@refused("lru_cache gives a result that the model then changes")
+def result_of_a_cached_function(self, x):
+    return _accumulator().add_(x[0])  # here
+
+
+class Streamer:
+    def __init__(self):
+        self.pieces, self.count = [], 0
+
+    def put(self, piece):
+        self.pieces.append(piece)
+
+    def tally(self, piece):
+        self.count += len(piece)
+
+    def show(self, piece):
+        print(piece)
+
+
+@refused("callback", streamer=Streamer())
+def streamer_that_collects(self, x):
+    self.streamer.put(x)  # here
+    return x * 2
+
+
+@refused("callback", streamer=Streamer())
+def streamer_that_counts(self, x):
+    self.streamer.tally(x)  # here
+    return x * 2
+
+
+@refused("callback", streamer=Streamer())
+def streamer_that_prints(self, x):
+    self.streamer.show(x)  # here
+    return x * 2
+
+
+@refused("callback", on_piece=collections.deque().append)
+def method_of_a_collection(self, x):
+    self.on_piece(x)  # here
+    return x * 2
+
+
+@pytest.mark.parametrize(("make", "message"), REFUSED)
+def test_what_cannot_be_kept_is_refused_with_its_line(make, message):
+    with pytest.raises(CompileError, match=f"(?s){message}.*# here"):
+        traced(make(), (torch.ones(2, 3),), ["n 3"])
+
+
+def test_a_refused_model_is_left_as_it_was():
+    model = Model(counter_in_an_array, calls=np.zeros(1))
+    with pytest.raises(CompileError):
+        traced(model, (torch.ones(2, 3),), ["n 3"])
+    assert model.calls[0] == 0
+
+
+def test_a_streamer_of_generate_is_refused():
+    transformers = pytest.importorskip("transformers")
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=20, n_embd=8, n_layer=1, n_head=1)).eval()
+    streamer = Streamer()
+    streamer.end = lambda: None
+    with pytest.raises(CompileError, match=r"(?s)callback.*streamer\.put"):
+        traced(
+            functools.partial(model.generate, max_new_tokens=2, streamer=streamer),
+            (torch.ones(1, 3).long(),),
+            ["1 s"],
+            {"s": (1, 9)},
+        )
+    assert streamer.pieces == []
+
+
+def test_state_that_only_eager_changes_is_refused():
+    def step(self, x):
+        if not torch.compiler.is_compiling():
+            self.calls += 1
+        return x * (self.calls < 1000)
+
+    with pytest.raises(CompileError, match="eager changes 'calls'"):
+        traced(Model(step, calls=0), (torch.ones(2, 3),), ["n 3"])
