@@ -54,8 +54,10 @@ class SharedArrays:
     def check_lasting(self) -> None:
         """A write through a tensor would change an array that outlives the call."""
         for links in self._links.values():
-            if any(memory in self._trace.journal.heap and self._is_written(*link) for memory, *link in links):
-                raise self._trace.send(self._refusal())
+            for memory, tensor, value in links:
+                if memory in self._trace.journal.heap and self._is_written(tensor, value):
+                    self._trace.b.source = self._ops.written.get(id(tensor), (None, None))[1]
+                    raise self._trace.send(self._refusal())
 
     def _linked(self, array: Any) -> list[tuple[Any, torch.Tensor, Any]]:
         memories = containers_of(array) if isinstance(array, np.ndarray) else []

@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
+from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal
-from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, containers_of
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, COLLECTIONS, containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
-    bindings_used,
     is_atom,
     is_model_function,
     is_tracers,
@@ -32,6 +32,8 @@ _REFLECTION = frozenset(["getattr", "hasattr", "vars", "__dict__", "attrgetter",
 
 def exposed_to(journal: Journal, function: Any, operands: Iterable[Any]) -> list[Any]:
     """The containers that a native call may change. Those that it may read are noted as read."""
+    if getattr(function, "__module__", None) == "inspect":
+        return []
     if isinstance(function, type):
         operands = [*operands, *(getattr(function, name, None) for name in _CONSTRUCTORS)]
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
@@ -62,16 +64,23 @@ def exposed_to(journal: Journal, function: Any, operands: Iterable[Any]) -> list
 
 
 def _exposed_to_model_code(journal: Journal, roots: list[Any]) -> list[Any]:
-    items = [found.item for found in reachable(roots, lambda item: not isinstance(item, torch.Tensor))]
-    bindings, names = bindings_used(items)
-    for home, name in bindings:
-        journal.binding(home, name)
-    values = [namespace(home)[name] for home, name in bindings if name in namespace(home)]
-    items += (found.item for found in reachable(values, lambda item: not isinstance(item, torch.Tensor)))
-    containers = _containers(items) + list({id(home): home for home, _ in bindings}.values())
-    for container in containers:
-        journal.reads.expose(container, names if names.isdisjoint(_REFLECTION) else None)
-    return containers
+    items = _within(roots)
+    surroundings = journal.heap.surroundings(items, journal.birth)
+    rebound = (now for location, first in surroundings.bindings if (now := _value(location)) is not first)
+    containers = _containers([*items, *_within(rebound)])
+    names = surroundings.names if surroundings.names.isdisjoint(_REFLECTION) else None
+    for container in containers if surroundings.is_exposed else [*containers, *surroundings.containers]:
+        journal.reads.expose(container, names)
+    surroundings.is_exposed = True
+    return containers + surroundings.containers
+
+
+def _within(roots: Iterable[Any]) -> list[Any]:
+    return [found.item for found in reachable(roots, lambda item: not isinstance(item, torch.Tensor))]
+
+
+def _value(binding: Location) -> Any:
+    return namespace(binding.container).get(binding.key, ABSENT)
 
 
 def _containers(items: Iterable[Any]) -> list[Any]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from types import CellType, ModuleType
+from types import CellType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
@@ -19,7 +20,13 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     is_same_item,
     refill,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.reaching import Reached, is_tracers, namespace, reachable
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
+    Reached,
+    bindings_used,
+    is_tracers,
+    namespace,
+    reachable,
+)
 
 WHOLE: Any = type("Whole", (), {"__repr__": lambda _: "WHOLE"})()
 
@@ -48,6 +55,18 @@ class Location:
         return {key: x for key, x in (contents(self.container) | {self.key: value}).items() if x is not ABSENT}
 
 
+@dataclass
+class Surroundings:
+    """What some native code can get at apart from its operands: `bindings`, each with its first value, and the
+    `containers` of those and in those. It can use only `names`.
+    """
+
+    bindings: list[tuple[Location, Any]]
+    containers: list[Any]
+    names: set[str]
+    is_exposed: bool = False
+
+
 class Heap:
     """Starts with all that the model refers to, and grows by each global or class attribute that its code uses."""
 
@@ -56,6 +75,7 @@ class Heap:
         self._first: dict[int, tuple[Any, Contents]] = {}
         self._owners: dict[int, Any] = {}  # of each container of attributes or variables
         self._bindings: dict[Location, Any] = {}
+        self._surroundings: dict[frozenset[Any], Surroundings] = {}
         self.add(model)
 
     def __contains__(self, item: Any) -> bool:
@@ -74,7 +94,7 @@ class Heap:
             if id(item) in self._reached or is_new(item):
                 continue
             self._reached[id(item)] = found if found.parent is not None else Reached(item, None, name)
-            for container in [] if isinstance(item, type | ModuleType) or is_tracers(item) else containers_of(item):
+            for container in _watched_parts(item):
                 self._first.setdefault(id(container), (container, contents(container)))
                 if not _is_array(container) and (
                     container is not item or not isinstance(item, COLLECTIONS + GENERATORS)
@@ -87,6 +107,21 @@ class Heap:
             self._bindings[location] = value = namespace(home).get(name, ABSENT)
             self._owners.setdefault(id(home), home)
             self.add(value, name, is_new)
+
+    def surroundings(self, operands: list[Any], is_new: Callable[[Any], Any]) -> Surroundings:
+        """Adds what the model's functions among the operands can get at by name. That depends on their code alone."""
+        key = frozenset(map(_code_of, operands))
+        if key not in self._surroundings:
+            used, names = bindings_used(operands)
+            used = [(home, name) for home, name in used if not is_new(home)]
+            for home, name in used:
+                self.add_binding(home, name, is_new)
+            bindings = [(location, self._bindings[location]) for location in itertools.starmap(Location, used)]
+            items = (x.item for x in reachable((first for _, first in bindings), lambda item: item in self))
+            containers = [part for item in items if item in self for part in _watched_parts(item)]
+            unique = {id(container): container for container in (*containers, *(home for home, _ in used))}
+            self._surroundings[key] = Surroundings(bindings, list(unique.values()), names)
+        return self._surroundings[key]
 
     def is_home(self, container: Any) -> bool:
         """Whether it holds the attributes or variables of something lasting."""
@@ -140,6 +175,16 @@ class Heap:
                 parts.insert(0, f"[{found.key!r}]" if is_item else f".{found.key}")
             found = self._reached.get(id(found.parent))
         return "".join(parts).lstrip(".") or "state"
+
+
+def _watched_parts(item: Any) -> list[Any]:
+    return [] if isinstance(item, type | ModuleType) or is_tracers(item) else containers_of(item)
+
+
+def _code_of(item: Any) -> Any:
+    if type(item) in (FunctionType, GeneratorType):
+        return item.__code__ if type(item) is FunctionType else item.gi_code
+    return item if issubclass(type(item), type | ModuleType) else type(item)
 
 
 def _is_array(container: Any) -> bool:

@@ -7,6 +7,7 @@ variable in one, and an array or a random generator is one with a single entry o
 from __future__ import annotations
 
 import array
+import operator
 import pickle
 import random
 import threading
@@ -46,6 +47,8 @@ def containers_of(owner: Any) -> list[Any]:
 def contents(container: Any) -> Contents:
     """A shallow copy."""
     kind = type(container)
+    if kind is dict:
+        return container.copy()
     if issubclass(kind, dict):
         return dict(OrderedDict.items(container) if issubclass(kind, OrderedDict) else dict.items(container))
     if issubclass(kind, list | deque):
@@ -70,7 +73,9 @@ def contents(container: Any) -> Contents:
 
 
 def is_same(a: Contents, b: Contents) -> bool:
-    return len(a) == len(b) and list(a) == list(b) and all(map(is_same_item, a.values(), b.values()))
+    if len(a) != len(b) or not (all(map(operator.is_, a, b)) or all(map(is_same_item, a, b))):
+        return False
+    return all(map(operator.is_, a.values(), b.values())) or all(map(is_same_item, a.values(), b.values()))
 
 
 def is_same_item(a: Any, b: Any) -> bool:
