@@ -51,3 +51,12 @@ def test_sizes_and_constants_are_rounded_too(function):
 
     results = evaluate_program(simplify(program_of(build, "n", n=(1, 4096))), [np.zeros(2049, np.float32)])
     assert [x.item() for x in results] == [2048] * 3
+
+
+@pytest.mark.parametrize("engine", ["onnx", "stablehlo"])
+def test_engines_do_not_optimise_the_rounding_away(engine, tmp_path):
+    def build(b, x):
+        return [b.map("mul", b.map(f, b.map("mul", b.map(f, b.map("add", x, 1)), 3)), 1.5) for f in HALVES]
+
+    program, x = program_of(build, "n", n=(1, None)), np.linspace(-2, 2, 999, dtype=np.float32)
+    np.testing.assert_array_equal(ENGINES[engine](program, tmp_path)([x]), evaluate_program(program, [x]))

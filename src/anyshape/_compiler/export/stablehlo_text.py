@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -36,7 +37,7 @@ _STABLEHLO = {
 }
 # StableHLO leaves these to CHLO, its companion dialect.
 _CHLO = ["erf", "erfc", "lgamma", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"]
-_HALVES = {"round_f16": "f16", "round_bf16": "bf16"}
+_HALF_MANTISSAS = {"round_f16": 10, "round_bf16": 7}
 _MOST_LISTED = 16
 
 
@@ -67,7 +68,7 @@ def _dense(array: Array) -> str:
 
 class TextWriter(Writer):
     format = "StableHLO"
-    functions = frozenset([*_STABLEHLO, *_CHLO, *_HALVES])
+    functions = frozenset([*_STABLEHLO, *_CHLO, *_HALF_MANTISSAS])
 
     def __init__(self) -> None:
         super().__init__()
@@ -131,8 +132,8 @@ class TextWriter(Writer):
         dtype, operands = operands[-1].dtype, tuple(self.conform(x, type.shape) for x in operands)
         if function in _CHLO:
             return self.emit(f"chlo.{function}", type, *operands)
-        if function in _HALVES:
-            return self._through_half(operands[0], _HALVES[function])
+        if function in _HALF_MANTISSAS:
+            return self.cast(self._rounded_to_half(function, self.cast(operands[0], DType.f32)), dtype)
         if function in ops.COMPARISONS:
             direction = f"#stablehlo<comparison_direction {function.upper()}>"
             if dtype == DType.bool:
@@ -145,13 +146,16 @@ class TextWriter(Writer):
         is_logical = dtype.numpy.kind == "u" and function == "shr"
         return self.emit("shift_right_logical" if is_logical else _STABLEHLO[function], type, *operands)
 
-    def _through_half(self, x: Tensor, half: str) -> Tensor:
-        single = self.cast(x, DType.f32)
-        narrow, result, wide = self.new_tensor(single.type), self.new_tensor(single.type), type_text(single.type)
-        narrow_type = wide.replace("f32", half)
-        self.lines.append(f'{narrow.handle} = "stablehlo.convert"({self.name(single)}) : ({wide}) -> {narrow_type}')
-        self.lines.append(f'{result.handle} = "stablehlo.convert"({narrow.handle}) : ({narrow_type}) -> {wide}')
-        return self.cast(result, x.dtype)
+    def _rounded_to_half(self, function: str, x: Tensor) -> Tensor:
+        """On the bits, since XLA and IREE may take a conversion there and back to cancel."""
+        f, bits, dropped = self.map, self.convert(x, DType.u32, bitwise=True), 23 - _HALF_MANTISSAS[function]
+        raised = f("add", f("add", bits, 2 ** (dropped - 1) - 1), f("and", f("shr", bits, dropped), 1))
+        rounded = self.convert(f("and", raised, 2**32 - 2**dropped), DType.f32, bitwise=True)
+        if function == "round_f16":
+            subnormal = f("mul", f("round", f("mul", x, 2.0**24)), 2.0**-24)
+            rounded = f("where", f("lt", f("abs", x), 2.0**-14), subnormal, rounded)
+            rounded = f("where", f("lt", f("abs", rounded), 2.0**16), rounded, f("mul", x, math.inf))
+        return f("where", f("eq", x, x), rounded, x)
 
     def convert(self, x: Tensor, dtype: DType, bitwise: bool = False) -> Tensor:
         if dtype == DType.bool:

@@ -7,7 +7,7 @@ input in new ones takes either.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeAlias, TypeVar
@@ -151,9 +151,12 @@ class NodeBuilder(Builder):
         raise Refused(reason)
 
     def choice(self, name: str, given: Any, options: Mapping[Any, Any]) -> Any:
+        return options[self.one_of(name, given, options)]
+
+    def one_of(self, name: str, given: Any, options: Container[Any]) -> Any:
         if given not in options:
             self.refuse(f"{name}={given!r} is not supported")
-        return options[given]
+        return given
 
     def axis(self, axis: int, rank: int) -> int:
         if not -rank <= axis < rank:

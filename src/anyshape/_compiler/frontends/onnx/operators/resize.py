@@ -6,18 +6,47 @@ Lengths and coordinates are computed in float32, as ONNX Runtime does: the preci
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from operator import add, mul
 
-from anyshape._compiler.frontends.onnx.nodes import NodeBuilder, Refused, operator
+from anyshape._compiler.frontends.onnx.nodes import NodeBuilder, operator
 from anyshape._compiler.frontends.onnx.operators.shapes import axis_flags, by_axis, dims_from
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import DType, Value
 from anyshape._compiler.ir.recipes import Formula, positions
-from anyshape._compiler.ir.sizes import Real, Size, eq, maximum, real, real_compare, real_function, real_select, to_int
+from anyshape._compiler.ir.sizes import (
+    Real,
+    Size,
+    all_of,
+    eq,
+    maximum,
+    real,
+    real_compare,
+    real_function,
+    real_select,
+    to_int,
+)
 
 _KERNELS = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "cubic": "cubic", "bicubic": "cubic"}
 _EXACT_QUOTIENT = 1 << 22
 _CROP = "tf_crop_and_resize"
+_POLICIES = {"stretch": None, "not_larger": "min", "not_smaller": "max"}
+_NEAREST_MODES = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+_TRANSFORMS = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_half_pixel_for_nn",
+    "align_corners",
+    "asymmetric",
+    _CROP,
+)
+# A coordinate this close to the middle between two entries is a tie.
+_TIE = 1e-6
+# ONNX Runtime's kernel for channels-last bytes has this many steps between two entries.
+_FIXED_POINT = 1024
 
 
 @dataclass(frozen=True)
@@ -61,6 +90,14 @@ def _keeping_aspect(b: NodeBuilder, plan: list[_Axis], axes: list[int] | None, e
     return [new if used else old for old, new, used in zip(plan, scaled, listed, strict=True)]
 
 
+def _copy_if_unchanged(b: NodeBuilder, plan: list[_Axis]) -> list[_Axis]:
+    """Scales that change no length, as 1.1 does not change 4, count as 1."""
+    unchanged = all_of(eq(axis.new, axis.old) for axis in plan)
+    if b.facts.assume(all_of(axis.old >= 1 for axis in plan)).prove(~unchanged):
+        return plan
+    return [replace(axis, scale=real_select(unchanged, 1, axis.scale)) for axis in plan]
+
+
 def _source(b: NodeBuilder, axis: _Axis, mode: str, start: Real, end: Real) -> Formula:
     """The input coordinate of each output entry."""
     place, last, several = positions(b, axis.new).cast(DType.f32), axis.old - 1, axis.new > 1
@@ -69,39 +106,79 @@ def _source(b: NodeBuilder, axis: _Axis, mode: str, start: Real, end: Real) -> F
         case "half_pixel":
             return centred - 0.5
         case "half_pixel_symmetric":
-            return centred - 0.5 + real(axis.old) / 2 * (1 - real(axis.new) / (axis.scale * axis.old))
+            kept = _single(real(axis.new) / _single(axis.scale * axis.old))
+            offset = _single(real(axis.old) / 2 * _single(1 - kept))
+            return ((place.cast(DType.f64) + 0.5) / axis.scale + offset - 0.5).cast(DType.f32)
         case "pytorch_half_pixel":
             return place.apply("where", several, centred - 0.5, 0)
         case "tf_half_pixel_for_nn":
-            return centred
+            return place.apply("where", real_compare("eq", axis.scale, 1), place, centred)
         case "align_corners":
             return place * last / steps
         case "asymmetric":
             return place / axis.scale
-        case "tf_crop_and_resize":
-            return place * ((end - start) * last) / steps + real_select(several, start, (start + end) / 2) * last
-    raise Refused(f"coordinate_transformation_mode={mode!r} is not supported")
+    return place * (end - start) * last / steps + real_select(several, start, _single(start + end) / 2) * last
 
 
-def _nearest(b: NodeBuilder, source: Formula, mode: str) -> Formula:
-    function, shift = b.choice(
-        "nearest_mode",
-        mode,
-        {
-            "round_prefer_floor": ("ceil", -0.5),
-            "round_prefer_ceil": ("floor", 0.5),
-            "floor": ("floor", 0),
-            "ceil": ("ceil", 0),
-        },
-    )
-    return (source + shift).map(function).cast(DType.i64)
+def _nearest(source: Formula, axis: _Axis, mode: str | None) -> Formula:
+    """Before opset 11 there is no `mode`: an axis that shrinks rounds up, and any other rounds down."""
+    below = source.map("floor")
+    match mode:
+        case None:
+            return source.apply("where", real_compare("lt", axis.scale, 1), source.map("ceil"), below)
+        case "round_prefer_floor":
+            return (source - below - 0.5 > _TIE).choose(below + 1, below)
+        case "round_prefer_ceil":
+            return (source - below - 0.5 < -_TIE).choose(below, below + 1)
+    return source.map(mode)
 
 
-def _repeats(axis: _Axis, mode: str, rounding: str) -> int | None:
+def _repeats(axis: _Axis, mode: str, rounding: str | None) -> int | None:
     """How often each entry is repeated, if that is all that nearest-neighbour resizing does."""
     scale = axis.scale.constant
-    regular = (mode, rounding) == ("asymmetric", "floor") or (mode == "half_pixel" and rounding.startswith("round"))
+    regular = rounding in {"asymmetric": ("floor", None), "half_pixel": _NEAREST_MODES[:2]}.get(mode, ())
     return int(scale) if regular and scale and scale.is_integer() and axis.new == axis.old * int(scale) else None
+
+
+def _linear_on_integers(b: NodeBuilder, x: Value, sources: Sequence[Formula | None], second_scale: Real) -> Value:
+    """ONNX Runtime truncates a weighted sum of corners, so even the order of its terms shows in the result."""
+
+    def interpolate(together: range, fixed_point: bool = False) -> list[Value]:
+        data = Formula(b, x).cast(DType.f64 if fixed_point else DType.f32)
+        for n, source in enumerate(sources):
+            if source is not None and n not in together:
+                data = data.like(recipes.resample(b, data.value, n, source.value, "linear"))
+        taps = []
+        for n in together:
+            source = positions(b, x.shape[n]).cast(DType.f32) if sources[n] is None else sources[n]
+            taps.append(_linear_taps(source, x.shape[n], fixed_point))
+        terms = []
+        for corner in itertools.product(*taps):
+            read = data
+            for n, (index, _) in zip(together, corner, strict=True):
+                read = read.gather(n, index)
+            weights = [weight.along(n, x.rank) for n, (_, weight) in zip(together, corner, strict=True)]
+            terms.append(functools.reduce(mul, reversed(weights)) * read)
+        return [functools.reduce(add, terms).cast(x.dtype).value]
+
+    if x.rank != 4:
+        return interpolate(range(max(x.rank - 3, 0), x.rank))[0]
+    return b.conditional(
+        real_compare("eq", second_scale, 1),
+        lambda: interpolate(range(2, 4)),
+        lambda: interpolate(range(1, 3), fixed_point=x.dtype.bytes == 1),
+    )[0]
+
+
+def _linear_taps(source: Formula, length: Size, fixed_point: bool) -> list[tuple[Formula, Formula]]:
+    """The two entries around each coordinate, with their weights."""
+    source = source.clamp(0, length - 1)
+    if fixed_point:
+        source = (source.cast(DType.f64) * _FIXED_POINT).map("floor") / _FIXED_POINT
+    below = source.map("floor")
+    above = (below + 1).clamp(high=length - 1)
+    pairs = [(below, above - source), (above, source - below)]
+    return [(tap.cast(DType.i64).clamp(0, length - 1), below.eq(above).choose(0.5, weight)) for tap, weight in pairs]
 
 
 @operator("Resize")
@@ -114,7 +191,7 @@ def resize(
     *,
     mode: str = "nearest",
     coordinate_transformation_mode: str = "half_pixel",
-    nearest_mode: str = "round_prefer_floor",
+    nearest_mode: str | None = "round_prefer_floor",
     cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
@@ -124,19 +201,25 @@ def resize(
 ) -> Value:
     if b.opset < 11 and roi is not None:
         return upsample(b, x, roi, mode=mode)
-    kernel, transform, rank = b.choice("mode", mode, _KERNELS), coordinate_transformation_mode, x.rank
-    count = len(axes) if axes else rank
+    kernel, rank, count = b.choice("mode", mode, _KERNELS), x.rank, len(axes) if axes else x.rank
+    transform = b.one_of("coordinate_transformation_mode", coordinate_transformation_mode, _TRANSFORMS)
+    b.one_of("nearest_mode", nearest_mode, (*_NEAREST_MODES, None))
+    extreme = b.choice("keep_aspect_ratio_policy", keep_aspect_ratio_policy, _POLICIES)
+    if antialias and kernel == "nearest":
+        b.refuse("antialias needs the mode 'linear' or 'cubic'")
 
     def spread(entries: Value, defaults: list[Size] | list[float]) -> Value:
         return by_axis(b, b.conform(entries, [count], "an input of Resize"), axes, defaults)
 
     if sizes is not None and sizes.type.elements != 0:
         plan = list(map(_by_size, x.shape, dims_from(b, spread(sizes, list(x.shape)), rank)))
-        policies = {"stretch": None, "not_larger": "min", "not_smaller": "max"}
-        if extreme := b.choice("keep_aspect_ratio_policy", keep_aspect_ratio_policy, policies):
-            plan = _keeping_aspect(b, plan, axes, extreme)
+        if scales is not None:
+            b.require(eq(scales.type.elements, 0), "Resize got both scales and sizes")
+        if extreme:
+            plan = _copy_if_unchanged(b, _keeping_aspect(b, plan, axes, extreme))
     elif scales is not None:
         plan = [_by_scale(b, *pair) for pair in zip(x.shape, b.reals(spread(scales, [1.0] * rank), rank), strict=True)]
+        plan = _copy_if_unchanged(b, plan)
     else:
         b.refuse("it has neither scales nor sizes")
     starts, ends = [real(0)] * rank, [real(1)] * rank
@@ -144,42 +227,46 @@ def resize(
         box = Formula(b, b.reshape(roi, [2, count]))
         starts, ends = (b.reals(spread(box.pick(0, n).value, [float(n)] * rank), rank) for n in (0, 1))
 
-    result = x if kernel == "nearest" or x.dtype.is_float else b.cast(x, DType.f32)
-    outside = []
+    sources: list[Formula | None] = [None] * rank
     for n, (axis, start, end) in enumerate(zip(plan, starts, ends, strict=True)):
-        if axis.new == axis.old and (axis.scale.constant, start.constant, end.constant) == (1, 0, 1):
-            continue
-        b.require((axis.old >= 1) | eq(axis.new, 0), "cannot resize a dim of size 0")
-        source = _source(b, axis, transform, start, end)
-        if transform == _CROP:
-            outside.append(((source < 0) | (source > axis.old - 1)).along(n, rank))
-        if kernel != "nearest":
+        if axis.new != axis.old or (axis.scale.constant, start.constant, end.constant) != (1, 0, 1):
+            b.require((axis.old >= 1) | eq(axis.new, 0), "cannot resize a dim of size 0")
+            sources[n] = _source(b, axis, transform, start, end)
+    changed = [(n, plan[n], source) for n, source in enumerate(sources) if source is not None]
+
+    result = x
+    if kernel == "nearest":
+        for n, axis, source in changed:
+            if repeats := _repeats(axis, transform, nearest_mode):
+                result = recipes.repeat_each(b, result, [repeats if other == n else 1 for other in range(rank)])
+            else:
+                index = _nearest(source, axis, nearest_mode).cast(DType.i64).clamp(0, axis.old - 1)
+                result = b.gather(result, n, index.value)
+    elif changed and kernel == "linear" and not (x.dtype.is_float or antialias or exclude_outside):
+        result = _linear_on_integers(b, x, sources, plan[min(1, rank - 1)].scale)
+    elif changed:
+        result = x if x.dtype.is_float else b.cast(x, DType.f32)
+        for n, axis, source in changed:
             stretch = 1 / axis.scale if antialias else None
             result = recipes.resample(b, result, n, source.value, kernel, cubic_coeff_a, bool(exclude_outside), stretch)
-        elif repeats := _repeats(axis, transform, nearest_mode):
-            result = recipes.repeat_each(b, result, [repeats if other == n else 1 for other in range(rank)])
-        else:
-            result = b.gather(result, n, _nearest(b, source, nearest_mode).clamp(0, axis.old - 1).value)
-    for mask in outside:
-        result = mask.choose(extrapolation_value, result).value
-    if result.dtype != x.dtype:
-        result = Formula(b, result).map("round").clamp(x.dtype.lowest, x.dtype.highest).value
-    return b.cast(result, x.dtype)
+        if not x.dtype.is_float:
+            result = Formula(b, result).map("round").clamp(x.dtype.lowest, x.dtype.highest).cast(x.dtype).value
+    for n, axis, source in changed if transform == _CROP else ():
+        result = ((source < 0) | (source > axis.old - 1)).along(n, rank).choose(extrapolation_value, result).value
+    return result
 
 
 @operator("Upsample")
 def upsample(b: NodeBuilder, x: Value, scales: Value | list[float], *, mode: str = "nearest") -> Value:
     factors = scales if isinstance(scales, Value) else b.constant(scales, DType.f32)
-    shrinks = mode == "nearest" and any(s.constant is not None and s.constant < 1 for s in b.reals(factors, x.rank))
-    rounding = "ceil" if shrinks else "floor"
-    return resize(b, x, None, factors, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)
+    return resize(b, x, None, factors, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=None)
 
 
 @operator("GridSample")
 def grid_sample(
     b: NodeBuilder, x: Value, grid: Value, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Value:
-    border = b.choice("padding_mode", padding_mode, {name: name for name in ("zeros", "border", "reflection")})
+    border = b.one_of("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     return recipes.grid_sample(b, x, grid, b.choice("mode", mode, _KERNELS), border, bool(align_corners))
 
 
