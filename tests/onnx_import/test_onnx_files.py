@@ -1,5 +1,7 @@
 """External data, and what a user is told about a file that cannot be compiled."""
 
+import contextlib
+
 import numpy as np
 import onnx
 import pytest
@@ -141,3 +143,48 @@ def test_a_bad_node_is_named(body, message):
 def test_an_opset_from_the_future_is_refused():
     with pytest.raises(CompileError, match="uses opset 999"):
         import_onnx(model("(float[n] x) => (float[] y) { y = Relu(x) }", 999))
+
+
+def with_every_kind_of_field():
+    source = model(
+        """(float[batch, 3, h] x, bool c) => (float[] y) {
+            v = Conv<pads=[1, 1], auto_pad="NOTSET">(x, w)  r = Constant<value=int64[2] {0, -1}>()
+            f = Reshape(v, r)  s = Selu<alpha=0.5>(f)  t = local.F<q=1>(s)
+            y = If(c) <then_branch = a() => (float[] i) { i = Add(t, few) }, else_branch = e() => (float[] j) { j = Neg(t) }>
+        }
+        <domain: "local", opset_import: ["": 18]> F<q>(a) => (b) { b = Softmax<axis: int = @q>(a) }""",
+        w=floats(1, 3, 1),
+    )
+    values, indices = onnx.numpy_helper.from_array(floats(1), "few"), onnx.numpy_helper.from_array(np.int64([0]))
+    source.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [1]))
+    return source
+
+
+@pytest.mark.parametrize("flip", [0x80, *(pytest.param(1 << n, marks=pytest.mark.slow) for n in range(7))])
+def test_a_flipped_bit_anywhere_loads_or_is_a_compile_error(tmp_path, flip):
+    content, loaded = with_every_kind_of_field().SerializeToString(), 0
+    for place in range(len(content)):
+        (tmp_path / "m.onnx").write_bytes(content[:place] + bytes([content[place] ^ flip]) + content[place + 1 :])
+        with contextlib.suppress(CompileError):
+            loaded += bool(import_onnx(tmp_path / "m.onnx"))
+    assert 0 < loaded < len(content) / 2
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda m: m.graph.initializer[0].dims.__setitem__(0, -1), "the tensor 'w' is damaged: its dims are"),
+        (lambda m: m.graph.sparse_initializer[0].dims.__setitem__(0, 0), "the tensor 'few' is damaged"),
+        (lambda m: m.graph.sparse_initializer[0].dims.__setitem__(0, 2**50), "'few' is damaged, or too large"),
+        (lambda m: setattr(m.opset_import[0], "version", -(2**40)), "is damaged: it uses opset -"),
+        (lambda m: m.opset_import.pop(0), "does not say which opset"),
+        (lambda m: m.graph.node[-1].attribute[1].g.node[0].input.pop(), "Neg node 'j'"),
+        (lambda m: m.ParseFromString(m.SerializeToString().replace(b"batch", b"b\xfftch")), "a dim, .* not UTF-8"),
+        (lambda m: m.ParseFromString(m.SerializeToString().replace(b"Selu", b"S\xfflu")), "operator, .* not UTF-8"),
+    ],
+)
+def test_a_damaged_field_is_named(damage, message):
+    source = with_every_kind_of_field()
+    damage(source)
+    with pytest.raises(CompileError, match=message):
+        import_onnx(source)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import TypeAlias
 
@@ -19,7 +21,7 @@ ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
 
 _LFS_POINTER = b"version https://git-lfs"
 _NATIVE: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
-_HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+HALF_ROUNDINGS: dict[int, str] = {TensorProto.FLOAT16: "round_f16", TensorProto.BFLOAT16: "round_bf16"}
 _WIDENED = {"FLOAT": DType.f32, "BFLOAT": DType.f32, "INT": DType.i8, "UINT": DType.u8}
 
 
@@ -30,7 +32,7 @@ def type_name(element_type: int) -> str:
 
 def computed_type(element_type: int) -> DType:
     """The type in which tensors of an ONNX element type are computed."""
-    if element_type not in _NATIVE and element_type not in _HALVES:
+    if element_type not in _NATIVE and element_type not in HALF_ROUNDINGS:
         raise CompileError(f"the element type {type_name(element_type)} is not supported")
     return _NATIVE.get(element_type, DType.f32)
 
@@ -51,20 +53,24 @@ class ModelFile:
         if not self.model.graph.output or not self.model.opset_import:
             missing = "opset" if self.model.graph.output else "graph with outputs"
             raise CompileError(f"{self._path or 'this'} is not an ONNX model, or is cut short: it has no {missing}")
+        for value in (*self.model.graph.input, *self.model.graph.output):
+            check_text(value.name, "the name of an input or output")
+        for dim in (dim for value in self.model.graph.input for dim in value.type.tensor_type.shape.dim):
+            check_text(dim.dim_param, "the name of a dim")
 
     def array(self, tensor: TensorProto) -> Array:
         dtype = stored_type(tensor.data_type)
-        try:
+        with _reading(tensor.name, tensor.dims):
             external = tensor.data_location == TensorProto.EXTERNAL
             array = self._external(tensor) if external else numpy_helper.to_array(tensor)
-        except (ValueError, TypeError) as error:
-            raise CompileError(f"the tensor {tensor.name!r} is damaged: {error}") from None
         return array.astype(dtype.numpy, copy=False)
 
     def sparse_array(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self.array(tensor.values), self.array(tensor.indices)
-        dense = np.zeros(tuple(tensor.dims), values.dtype)
-        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+        with _reading(tensor.values.name, tensor.dims):
+            dense = np.zeros(tuple(tensor.dims), values.dtype)
+            places = np.unravel_index(indices, dense.shape) if indices.ndim == 1 else tuple(indices.T)
+            dense.flat[np.ravel_multi_index(places, dense.shape)] = values.reshape(len(indices))
         return dense
 
     def _external(self, tensor: TensorProto) -> Array:
@@ -100,6 +106,26 @@ class ModelFile:
         if not path.is_file():
             raise CompileError(f"the external data file {path} is missing; it holds the tensor {name!r}")
         return path
+
+
+@contextmanager
+def _reading(name: str, dims: Sequence[int]) -> Iterator[None]:
+    try:
+        if min(dims, default=0) < 0:
+            raise ValueError(f"its dims are {list(dims)}")
+        yield
+    except (ValueError, TypeError, OverflowError) as error:
+        raise CompileError(f"the tensor {name!r} is damaged: {error}") from None
+    except MemoryError:
+        raise CompileError(f"the tensor {name!r} is damaged, or too large for memory: it is {list(dims)}") from None
+    except OSError as error:
+        raise CompileError(f"cannot read the data of the tensor {name!r}: {error.strerror}") from None
+
+
+def check_text(text: str | bytes, what: str) -> None:
+    """Protobuf gives bytes for a text field that is not UTF-8."""
+    if isinstance(text, bytes):
+        raise CompileError(f"the model is damaged: {what}, {text!r}, is not UTF-8 text")
 
 
 def _parse(path: Path) -> onnx.ModelProto:

@@ -9,6 +9,8 @@ from typing import Any
 import onnx
 from onnx import defs, helper
 
+from anyshape._compiler.frontends.onnx.attributes import refuse_unknown
+from anyshape._compiler.frontends.onnx.files import check_text
 from anyshape._compiler.frontends.onnx.nodes import OPERATORS, Item, Refused
 from anyshape._compiler.frontends.onnx.survey import all_nodes
 from anyshape._compiler.ir.graph import Value
@@ -34,6 +36,10 @@ class Functions:
     def refuse_unsupported(self) -> None:
         """Names every operator that is missing at once, so that the user need not meet them one at a time."""
         opsets, newest = opsets_of(self._model), defs.onnx_opset_version()
+        for owner in (self._model, *self._model.functions):
+            for domain, version in opsets_of(owner).items():
+                if not 0 <= version < 2**31:
+                    raise CompileError(f"the model is damaged: it uses opset {version} of {domain or 'ai.onnx'!r}")
         if opsets.get("", 0) > newest:
             raise CompileError(f"the model uses opset {opsets['']}; the installed onnx package knows up to {newest}")
         missing: Counter[str] = Counter()
@@ -41,6 +47,8 @@ class Functions:
         while pending:
             for node in all_nodes(pending.pop()):
                 domain = domain_of(node)
+                check_text(domain, "the domain of an operator")
+                check_text(node.op_type, "the name of an operator")
                 if self.defines(node):
                     pending += [] if _key(node) in called else [self._local[_key(node)].node]
                     called.add(_key(node))
@@ -54,12 +62,14 @@ class Functions:
         self, node: onnx.NodeProto, opset: int, inputs: Sequence[Item], attributes: Mapping[str, Any]
     ) -> onnx.FunctionProto:
         if self.defines(node):
-            return self._local[_key(node)]
+            local = self._local[_key(node)]
+            used = (attribute.ref_attr_name for inner in all_nodes(local.node) for attribute in inner.attribute)
+            refuse_unknown(attributes, {*local.attribute, *(default.name for default in local.attribute_proto), *used})
+            return local
         schema: Any = _schema(node, opset)
         if schema is None:
             raise Refused(f"the operator {node.op_type} is not supported")
-        if unknown := attributes.keys() - schema.attributes.keys():
-            raise Refused(f"the attribute {min(unknown)!r} is not supported")
+        refuse_unknown(attributes, schema.attributes)
         if schema.has_context_dependent_function:
             call = helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
             call.attribute.extend(_as_attribute(node, name, value) for name, value in attributes.items())

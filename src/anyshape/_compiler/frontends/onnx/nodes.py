@@ -1,8 +1,9 @@
 """The table of operators, and the builder that their translations work with.
 
 A translation is `function(b, *inputs, **attributes)`, so its signature says what it supports: a node with any other
-input or attribute is refused. An omitted input is None. A parameter that was an attribute in old opsets and is an
-input in new ones takes either.
+input or attribute is refused. The linter allows no translation an unused parameter, so an attribute is read, refused,
+or listed in `ignores` with the reason. An omitted input is None. A parameter that was an attribute in old opsets and
+is an input in new ones takes either.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from typing import Any, NoReturn, TypeAlias, TypeVar
 import numpy as np
 import onnx
 
+from anyshape._compiler.frontends.onnx.files import HALF_ROUNDINGS, computed_type
 from anyshape._compiler.ir.graph import Builder, DType, Value
 from anyshape._compiler.ir.graph.contents import Contents, read_entries
 from anyshape._compiler.ir.sizes import Cond, Real, Size, Symbol, eq, size
@@ -49,13 +51,20 @@ Subgraph: TypeAlias = Callable[..., list[Any]]
 Translation = TypeVar("Translation", bound=Callable[..., Any])
 
 OPERATORS: dict[tuple[str, str], Callable[..., Any]] = {}
+IGNORED: dict[tuple[str, str], Mapping[str, str]] = {}
+
+FLOAT8 = "it concerns results in 8-bit floats, which are refused"
+PRECISION = "it names a precision to work in, and float32 or better is used"
 
 
-def operator(*names: str, domain: str = "") -> Callable[[Translation], Translation]:
-    """A translation gives its one output, or a tuple of them."""
+def operator(
+    *names: str, domain: str = "", ignores: Mapping[str, str] | None = None
+) -> Callable[[Translation], Translation]:
+    """A translation gives its one output, or a tuple of them. `ignores` says of attributes why they do not matter."""
 
     def register(function: Translation) -> Translation:
         OPERATORS.update(((domain, name), function) for name in names)
+        IGNORED.update(((domain, name), ignores or {}) for name in names)
         return function
 
     return register
@@ -67,7 +76,7 @@ class Refused(CompileError):
 
 @dataclass(frozen=True)
 class Context:
-    """What the file says around a node. `ranks` are hints by tensor name; `stored` gives constants' own types."""
+    """What the file says around a node. `ranks` are hints by tensor name; `stored` gives tensors' own types."""
 
     node: onnx.NodeProto = field(default_factory=onnx.NodeProto)
     opset: int = 0
@@ -78,8 +87,9 @@ class Context:
 class NodeBuilder(Builder):
     """`winners` says, of two dims that meet in a broadcast, which one the result is known to have."""
 
-    def __init__(self, winners: Mapping[tuple[Size, Size], Size]) -> None:
+    def __init__(self, winners: Mapping[tuple[Size, Size], Size], is_half_model: bool) -> None:
         super().__init__()
+        self._is_half_model = is_half_model
         self.context = Context()
         self.contents = Contents()
         self._winners = winners
@@ -131,9 +141,15 @@ class NodeBuilder(Builder):
         return output < self.output_count and bool(self.context.node.output[output])
 
     def stored_type(self, input: int) -> int | None:
-        """The ONNX element type of an input that is a constant, which may have been widened since."""
+        """The ONNX element type of an input, which may have been widened since. None if it is not known."""
         names = self.context.node.input
         return self.context.stored.get(names[input]) if input < len(names) else None
+
+    def convert(self, x: Value, element_type: int) -> Value:
+        """A cast to a half type rounds, except in a half-precision model, which runs as its float32 copy."""
+        x = self.cast(x, computed_type(element_type))
+        rounds = element_type in HALF_ROUNDINGS and not self._is_half_model
+        return self.map(HALF_ROUNDINGS[element_type], x) if rounds else x
 
     def rank_hint(self, output: int = 0) -> int | None:
         """A hint may be stale, so whoever follows it checks it at run time."""

@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
+from onnx import TensorProto, defs
 
+from anyshape._compiler.frontends.onnx.files import HALF_ROUNDINGS
 from anyshape._errors import CompileError
 
 _KEEP_RANK = frozenset(["Identity", "Cast", "CastLike", "Abs", "Neg", "Exp", "Log", "Sqrt", "Relu", "Sigmoid", "Tanh"])
-_KEEP_TYPE = frozenset(
-    [
-        "Identity",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Transpose",
-        "Expand",
-        "Slice",
-        "Split",
-        "Concat",
-        "Gather",
-    ]
-)
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -63,14 +52,53 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
         yield from (name for name in read if name not in own)
 
 
+def declared_types(graph: onnx.GraphProto) -> dict[str, int]:
+    """The element types of a graph's inputs and initializers, by name."""
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.input}
+    types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    return {name: type for name, type in types.items() if type}
+
+
 def stored_types(nodes: Sequence[onnx.NodeProto], known: Mapping[str, int]) -> dict[str, int]:
-    """The element types of constants as the file has them, by name. `known` has those of the initializers."""
+    """The element types of tensors as the file has them, as far as they follow from those that are `known`."""
     types = dict(known)
     for node in in_order(nodes):
-        tensors = [attribute.t for attribute in node.attribute if attribute.HasField("t")]
-        if tensors or (node.op_type in _KEEP_TYPE and node.input and node.input[0] in types):
-            types.update(dict.fromkeys(node.output, tensors[0].data_type if tensors else types[node.input[0]]))
+        if type := _result_type(node, types):
+            types.update(dict.fromkeys(node.output[:1] if node.op_type != "Split" else node.output, type))
     return types
+
+
+def _result_type(node: onnx.NodeProto, types: Mapping[str, int]) -> int | None:
+    for attribute in node.attribute:
+        if attribute.HasField("t") and node.op_type in ("Constant", "ConstantOfShape"):
+            return attribute.t.data_type
+        if attribute.name == "to" and node.op_type == "Cast":
+            return attribute.i
+    alike = (node.input[n] for n in _inputs_typed_as_result(node.op_type, node.domain) if n < len(node.input))
+    return next((types[name] for name in alike if name in types), None)
+
+
+@functools.cache
+def _inputs_typed_as_result(op_type: str, domain: str) -> list[int]:
+    if domain not in ("", "ai.onnx") or not defs.has(op_type):
+        return []
+    schema = defs.get_schema(op_type)
+    result = schema.outputs[0]
+    return [n for n, x in enumerate(schema.inputs) if x.type_str == result.type_str and result.is_homogeneous]
+
+
+def is_half_model(graph: onnx.GraphProto) -> bool:
+    """Whether it computes with half-precision weights, rather than just widening them, or takes only such floats."""
+    nodes = list(all_nodes(graph.node))
+    tensors = {node.output[0]: x.t for node in nodes for x in node.attribute if x.HasField("t") and node.output}
+    tensors |= {
+        x.name: x for inner in (graph, *(x for node in nodes for x in subgraphs(node))) for x in inner.initializer
+    }
+    weights = {name for name, x in tensors.items() if x.data_type in HALF_ROUNDINGS and math.prod(x.dims) > 1}
+    if any(weights.intersection(node.input) for node in nodes if node.op_type not in ("Cast", "CastLike")):
+        return True
+    inputs = {value.type.tensor_type.elem_type for value in graph.input if value.name not in tensors}
+    return not inputs.isdisjoint(HALF_ROUNDINGS) and inputs.isdisjoint([TensorProto.FLOAT, TensorProto.DOUBLE])
 
 
 def rank_hints(graph: onnx.GraphProto) -> dict[str, int]:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,17 +12,18 @@ import onnx
 from onnx import AttributeProto
 
 from anyshape._compiler.frontends.onnx import operators  # noqa: F401 (fills the table)
+from anyshape._compiler.frontends.onnx.attributes import check_well_formed, keywords
 from anyshape._compiler.frontends.onnx.files import ModelFile
 from anyshape._compiler.frontends.onnx.functions import Functions, domain_of, opsets_of
 from anyshape._compiler.frontends.onnx.nodes import OPERATORS, Context, Item, NodeBuilder
-from anyshape._compiler.frontends.onnx.survey import in_order, rank_hints, stored_types
+from anyshape._compiler.frontends.onnx.survey import declared_types, in_order, is_half_model, rank_hints, stored_types
 from anyshape._compiler.ir.graph import Rejected, Source
 from anyshape._compiler.ir.sizes import Size
 from anyshape._errors import CompileError
 
 _MOST_NESTING = 48
 # What a translation raises when a node's attributes or inputs break its operator's specification.
-_MALFORMED = (ValueError, TypeError, IndexError, AttributeError, ZeroDivisionError, OverflowError)
+_MALFORMED = (ValueError, TypeError, IndexError, AttributeError, ZeroDivisionError, OverflowError, StopIteration)
 
 
 class _NodeError(CompileError):
@@ -45,7 +45,7 @@ class Scope:
 
 class Importer(NodeBuilder):
     def __init__(self, file: ModelFile, winners: Mapping[tuple[Size, Size], Size]) -> None:
-        super().__init__(winners)
+        super().__init__(winners, is_half_model(file.model.graph))
         self._file = file
         self._functions = Functions(file.model)
 
@@ -59,7 +59,7 @@ class Importer(NodeBuilder):
             outer,
             values=outer.values.new_child(dict(arguments)),
             ranks=rank_hints(graph),
-            stored={**outer.stored, **{tensor.name: tensor.data_type for tensor in graph.initializer}},
+            stored={**outer.stored, **declared_types(graph)},
         )
         for tensor in graph.initializer:
             if tensor.name not in arguments:
@@ -82,7 +82,7 @@ class Importer(NodeBuilder):
         try:
             for node in in_order(nodes):
                 self.context = Context(node, scope.opsets.get(domain_of(node), 0), scope.ranks, scope.stored)
-                self.source = scope.caller or Source(node.name or next(iter(node.output), ""), node.op_type)
+                self.source = scope.caller or Source(str(node.name or next(iter(node.output), "")), node.op_type)
                 self._run_node(node, scope)
         finally:
             self.context, self.source = outer
@@ -106,15 +106,15 @@ class Importer(NodeBuilder):
             if name and name not in scope.values:
                 self.refuse(f"no node computes its input {name!r}")
         inputs = [scope.values[name] if name else None for name in node.input]
-        attributes = self._attributes(node.attribute, scope)
-        translation = OPERATORS.get((domain_of(node), node.op_type))
-        if translation is None or self._functions.defines(node):
+        if not self.opset and domain_of(node) == "":
+            self.refuse("the model does not say which opset it uses, and an operator's meaning depends on that")
+        check_well_formed(node, domain_of(node))
+        attributes, key = self._attributes(node.attribute, scope), (domain_of(node), node.op_type)
+        if key not in OPERATORS or self._functions.defines(node):
             return self._call(self._functions.body(node, self.opset, inputs, attributes), inputs, attributes, scope)
         while inputs and inputs[-1] is None:
             inputs.pop()
-        if unknown := [name for name in attributes if not _takes(translation, name)]:
-            self.refuse(f"the attribute {min(unknown)!r} is not supported")
-        result = translation(self, *inputs, **attributes)
+        result = OPERATORS[key](self, *inputs, **keywords(key, attributes))
         outputs = result if isinstance(result, tuple) else (result,)
         if extra := [name for name in node.output[len(outputs) :] if name]:
             self.refuse(f"the output {extra[0]!r} is not supported")
@@ -160,9 +160,3 @@ class Importer(NodeBuilder):
             case AttributeProto.STRINGS:
                 return [text.decode() for text in attribute.strings]
         return onnx.helper.get_attribute_value(attribute)
-
-
-@functools.cache
-def _takes(translation: Callable[..., Any], attribute: str) -> bool:
-    parameters = inspect.signature(translation).parameters
-    return attribute in parameters or any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from anyshape._compiler.frontends.onnx.nodes import NodeBuilder, operator
+from anyshape._compiler.frontends.onnx.nodes import PRECISION, NodeBuilder, operator
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Attention, Softmax, Value
 from anyshape._compiler.ir.recipes import Formula, positions
@@ -89,7 +89,7 @@ class Attending:
         )
 
 
-@operator("Attention")
+@operator("Attention", ignores={"softmax_precision": PRECISION})
 def attention(
     b: NodeBuilder,
     q: Value,
@@ -106,7 +106,6 @@ def attention(
     qk_matmul_output_mode: int = 0,
     scale: float | None = None,
     softcap: float = 0.0,
-    softmax_precision: int = 0,
     left_window_size: int = -1,
     right_window_size: int = -1,
 ) -> tuple[Value, ...]:
@@ -135,7 +134,8 @@ def attention(
     if right_window_size >= 0:
         heads.show_only(heads.keys <= place + right_window_size)
     result = b.cast(merge_heads(b, heads.result()) if merged else heads.result(), q.dtype)
-    return result, keys, values, *([heads.stages()[qk_matmul_output_mode]] if b.wants(3) else [])
+    stage = b.one_of("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
+    return result, keys, values, *([heads.stages()[stage]] if b.wants(3) else [])
 
 
 def rotated(b: NodeBuilder, x: Value, cos: Value, sin: Value, *, interleaved: bool) -> Value:

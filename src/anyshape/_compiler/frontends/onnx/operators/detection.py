@@ -40,9 +40,14 @@ def suppress(
     def goes_on(alive: Formula, picks: Value) -> Value:
         return (alive.reduce("max", 0, 1, 2) & (Formula(b, limit) > picks.shape[2])).value
 
+    def first_largest(x: Formula) -> Formula:
+        return x.like(recipes.arg_extreme(b, x.value, 2, largest=True))
+
     def turn(carried: Sequence[Value]) -> list[Value]:
         alive = Formula(b, carried[0])
-        best = alive.like(recipes.arg_extreme(b, alive.choose(scores, -math.inf).value, 2, largest=True))
+        best = first_largest(alive.choose(ranked, -math.inf))
+        if score_limit is None:  # Boxes scored -inf tie with those that are ruled out.
+            best = alive.gather_along(2, best).choose(best, first_largest(alive.cast(DType.u8)))
         top = high.gather(0, image, best).clamp(high=high.unsqueeze(1))
         shared = (top - low.gather(0, image, best).clamp(low.unsqueeze(1))).clamp(0).reduce("mul", 3)
         overlap = shared / (area.gather(0, image, best) + area.unsqueeze(1) - shared)
@@ -50,7 +55,11 @@ def suppress(
         alive &= positions(b, count).ne(best) & ~(overlap > (b.only(overlap_limit) if overlap_limit else 0))
         return [goes_on(alive, picks), alive.value, picks]
 
-    alive = Formula(b, scores) > (b.only(score_limit) if score_limit else -math.inf)
+    ranked = Formula(b, scores)
+    if score_limit is None:
+        ranked, alive = ranked.eq(ranked).choose(ranked, -math.inf), Formula(b, b.full(scores.shape, True, DType.bool))
+    else:
+        alive = ranked > b.only(score_limit)
     none = b.full([images, classes, 0], 0, DType.i64)
     _, picks = b.while_loop(goes_on(alive, none), [alive.value, none], turn)
     places = recipes.coordinates(b, b.map("le", 0, picks))

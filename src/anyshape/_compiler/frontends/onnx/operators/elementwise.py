@@ -6,7 +6,7 @@ import functools
 import math
 
 from anyshape._compiler.frontends.onnx.files import computed_type, type_name
-from anyshape._compiler.frontends.onnx.nodes import Item, NodeBuilder, operator
+from anyshape._compiler.frontends.onnx.nodes import FLOAT8, Item, NodeBuilder, operator
 from anyshape._compiler.frontends.onnx.operators.quantized import convolved_in_floats
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import DType, Value, ops
@@ -76,7 +76,8 @@ def reciprocal(b: NodeBuilder, x: Value) -> Value:
 
 @operator("Sign")
 def sign(b: NodeBuilder, x: Value) -> Value:
-    return recipes.sign(b, x)
+    signs = recipes.sign(b, x)
+    return b.map("where", b.map("eq", x, x), signs, x) if x.dtype.is_float else signs
 
 
 @operator("IsNaN")
@@ -135,13 +136,13 @@ def gelu(b: NodeBuilder, x: Value, *, approximate: str = "none") -> Value:
 
 
 @operator("Identity")
-def identity(b: NodeBuilder, x: Item = None) -> Item:
+def identity(_: NodeBuilder, x: Item = None) -> Item:
     return x
 
 
-@operator("Dropout")
+@operator("Dropout", ignores={"seed": "it needs training mode, which is refused"})
 def dropout(
-    b: NodeBuilder, x: Value, ratio: Value | float | None = None, training: Value | None = None, *, seed: int = 0
+    b: NodeBuilder, x: Value, ratio: Value | float | None = None, training: Value | None = None
 ) -> tuple[Value, Value]:
     if training is not None:
         drops = b.map("and", training, b.map("ne", ratio, 0)) if isinstance(ratio, Value) else training
@@ -149,15 +150,16 @@ def dropout(
     return x, b.full(x.shape, 1, DType.bool if b.opset >= 10 else x.dtype)
 
 
-@operator("Cast")
-def cast(b: NodeBuilder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    dtype = computed_type(to)
-    return (dtype == DType.f32 and convolved_in_floats(b, x)) or b.cast(x, dtype)
+@operator("Cast", ignores={"saturate": FLOAT8, "round_mode": FLOAT8})
+def cast(b: NodeBuilder, x: Value, *, to: int) -> Value:
+    convolved = convolved_in_floats(b, x) if computed_type(to) == DType.f32 else None
+    return b.convert(convolved or x, to)
 
 
-@operator("CastLike")
-def cast_like(b: NodeBuilder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return b.cast(x, like.dtype if (stored := b.stored_type(1)) is None else computed_type(stored))
+@operator("CastLike", ignores={"saturate": FLOAT8, "round_mode": FLOAT8})
+def cast_like(b: NodeBuilder, x: Value, like: Value) -> Value:
+    stored = b.stored_type(1)
+    return b.cast(x, like.dtype) if stored is None else b.convert(x, stored)
 
 
 @operator("BitCast")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from anyshape._compiler.frontends.onnx.nodes import MICROSOFT, OPERATORS, NodeBuilder, operator
+from anyshape._compiler.frontends.onnx.nodes import MICROSOFT, OPERATORS, PRECISION, NodeBuilder, operator
 from anyshape._compiler.frontends.onnx.operators.attention import at_positions
 from anyshape._compiler.frontends.onnx.operators.indexing import gather
 from anyshape._compiler.frontends.onnx.operators.linear import gemm, swapped
@@ -68,7 +68,7 @@ def skip_rms_norm(
     return result, b.full(inverse_spread.shape, 0, x.dtype), inverse_spread, total
 
 
-@operator("EmbedLayerNormalization", domain=MICROSOFT)
+@operator("EmbedLayerNormalization", domain=MICROSOFT, ignores={"mask_index_type": "ONNX Runtime counts regardless"})
 def embed_layer_norm(
     b: NodeBuilder,
     ids: Value,
@@ -82,7 +82,6 @@ def embed_layer_norm(
     places: Value | None = None,
     *,
     epsilon: float = 1e-12,
-    mask_index_type: int = 1,
 ) -> tuple[Value, ...]:
     total = _plus(
         b,
@@ -209,7 +208,7 @@ def quantized_binary(b: NodeBuilder, *inputs: Any) -> Value:
     *(f"QLinear{x}" for x in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")), domain=MICROSOFT
 )
 def quantized_unary(b: NodeBuilder, *inputs: Any, channels_last: int = 0, **attributes: Any) -> Value:
-    b.choice("channels_last", channels_last, {0: None})
+    b.one_of("channels_last", channels_last, [0])
     return _in_floats(b, inputs[:3], inputs[3], inputs[4] if inputs[4:] else None, **attributes)
 
 
@@ -238,7 +237,7 @@ def _unpacked(packed: Array, bits: int) -> Array:
     return (shifted & (1 << bits) - 1).reshape(len(packed), -1)
 
 
-@operator("MatMulNBits", domain=MICROSOFT)
+@operator("MatMulNBits", domain=MICROSOFT, ignores={"accuracy_level": PRECISION})
 def few_bit_product(
     b: NodeBuilder,
     x: Value,
@@ -252,10 +251,9 @@ def few_bit_product(
     N: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,
 ) -> Value:
     """The weights are expanded to floats at compile time."""
-    b.choice("bits", bits, dict.fromkeys([2, 4, 8]))
+    b.one_of("bits", bits, [2, 4, 8])
     if groups is not None or packed.constant is None or scales.constant is None or (zeros and zeros.constant is None):
         b.refuse("g_idx, and weights that are not constants, are not supported")
     blocks = math.ceil(K / block_size)
@@ -288,7 +286,7 @@ def gather_few_bits(
         return b.constant(_unpacked(x.constant, bits))
 
     if b.stored_type(0) == TensorProto.UINT8:
-        b.choice("bits", bits, dict.fromkeys([2, 4, 8]))
+        b.one_of("bits", bits, [2, 4, 8])
         middle = b.full(scales.shape, 1 << bits - 1, DType.u8)
         table, zeros = unpacked(table), b.slice(unpacked(zeros), 1, 0, scales.shape[1]) if zeros else middle
     if b.axis(gather_axis, table.rank) != 0 or b.axis(quantize_axis, table.rank) == 0:

@@ -17,7 +17,7 @@ from anyshape._compiler.frontends.onnx.operators.quantized import integer_produc
 from anyshape._compiler.frontends.onnx.operators.shapes import split_by
 from anyshape._compiler.ir.graph import DType, Value, as_shape
 from anyshape._compiler.ir.recipes import Formula, positions
-from anyshape._compiler.ir.sizes import Size, eq, maximum
+from anyshape._compiler.ir.sizes import Size, eq, maximum, size
 
 
 def _refuse_set(b: NodeBuilder, **options: object) -> None:
@@ -41,13 +41,11 @@ def _mask_padding(heads: Attending, mask: Value, penalty: float) -> None:
         b.refuse("a mask of 4 dims is not supported")
 
 
-def _attend(heads: Attending, mask: Value | None, bias: Value | None, causal: int, penalty: float) -> Value:
+def _attend(heads: Attending, mask: Value | None, bias: Value | None, penalty: float) -> Value:
     if mask is not None:
         _mask_padding(heads, mask, penalty)
     if bias is not None:
         heads.biases.append(bias)
-    if causal:
-        heads.causal = heads.k.shape[2] - heads.q.shape[2]
     return merge_heads(heads.b, heads.result())
 
 
@@ -65,7 +63,6 @@ def _self_attention(
     scale: float | None = None,
     mask_filter_value: float = -10000.0,
     do_rotary: int = 0,
-    rotary_embedding_dim: int = 0,
     past_present_share_buffer: int = 0,
 ) -> tuple[Value, Value | None]:
     _refuse_set(b, do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
@@ -75,11 +72,12 @@ def _self_attention(
     if past is not None:
         stacked = Formula(b, b.conform(past, [2, *past.shape[1:]], "the past"))
         k, v = after(b, stacked.pick(0, 0).value, k), after(b, stacked.pick(0, 1).value, v)
-    result = _attend(Attending(b, q, k, v, scale), mask, attention_bias, unidirectional, mask_filter_value)
+    heads = Attending(b, q, k, v, scale, causal=k.shape[2] - q.shape[2] if unidirectional else None)
+    result = _attend(heads, mask, attention_bias, mask_filter_value)
     return result, b.concat([b.unsqueeze(k, 0), b.unsqueeze(v, 0)], 0) if b.wants(1) else None
 
 
-@operator("Attention", domain=MICROSOFT)
+@operator("Attention", domain=MICROSOFT, ignores={"rotary_embedding_dim": "it needs do_rotary, which is refused"})
 def attention(
     b: NodeBuilder,
     x: Value,
@@ -135,8 +133,14 @@ def multi_head_attention(
         widths: list[Size] = [query.shape[2], query.shape[2], bias.shape[0] - 2 * query.shape[2]]
         parts = [b.map("add", x, own) if x.rank == 3 else x for x, own in zip(parts, split_by(b, bias, 0, widths))]
     q, k, v = (split_heads(b, x, num_heads) if x.rank == 3 else x for x in parts)
-    k, v = after(b, past_key, k), after(b, past_value, v)
-    return _attend(Attending(b, q, k, v, scale), mask, attention_bias, unidirectional, mask_filter_value), k, v
+    keys, values = after(b, past_key, k), after(b, past_value, v)
+    heads = Attending(b, q, keys, values, scale)
+    past, queries = keys.shape[2] - k.shape[2], q.shape[2]
+    if unidirectional and b.facts.prove(k.shape[2] <= queries):
+        heads.causal = past
+    elif unidirectional:  # The first query lines up with the first new key, but the last one sees every key.
+        heads.show_only((heads.keys <= heads.queries + past) | heads.queries.eq(queries - 1))
+    return _attend(heads, mask, attention_bias, mask_filter_value), keys, values
 
 
 @operator("GroupQueryAttention", domain=MICROSOFT)
@@ -172,7 +176,9 @@ def group_query_attention(
     (batch, _, new, _), longest = q.shape, b.size(total)
     filled = Formula(b, b.reshape(last_places, [batch, 1])).cast(DType.i64) + 1
     own = filled.apply("where", eq(longest, new), 0, filled - new) + positions(b, new)
-    if do_rotary and cos and sin:
+    if do_rotary:
+        if cos is None or sin is None:
+            b.refuse("do_rotary needs cos_cache and sin_cache")
         tables = [at_positions(b, table, places or own.value) for table in (cos, sin)]
         q, k = (rotated(b, x, *tables, interleaved=bool(rotary_interleaved)) for x in (q, k))
 
@@ -212,8 +218,20 @@ def rotary_embedding(
 ) -> Value:
     _refuse_set(b, is_packed_batching=is_packed_batching, scale=scale != 1)
     heads = split_heads(b, x, num_heads or x.shape[2] // (2 * cos.shape[1])) if x.rank == 3 else x
+    _, _, length, width = heads.shape
+    rotated_width = size(rotary_embedding_dim) if rotary_embedding_dim else width
+    (rows, columns), pairs = cos.shape, rotated_width // 2
+    b.require(eq(2 * pairs, rotated_width), "RotaryEmbedding needs an even number of channels")
+    b.require(eq(columns, pairs) | eq(columns, width // 2), "cannot rotate ", pairs, " pairs by a table of ", columns)
     if places.rank < 2:  # The first position alone.
-        places = b.map("add", b.only(places), b.iota(heads.shape[2], 1, 2))
-    cos, sin = (at_positions(b, table, places) for table in (cos, sin))
-    result = rotated(b, heads, cos, sin, interleaved=bool(interleaved))
+        places = b.map("add", b.only(places), b.iota(length, 1, 2))
+    places = b.conform(places, [places.shape[0], length], "the positions of RotaryEmbedding")
+
+    def looked_up(table: Value) -> Value:
+        """ONNX Runtime reads rows of `pairs` entries from the start, even if the table is as wide as half a head."""
+        flat = b.reshape(b.conform(table, [rows, columns], "a table of RotaryEmbedding"), [rows * columns])
+        used = table if columns == pairs else b.reshape(b.slice(flat, 0, 0, rows * pairs), [rows, pairs])
+        return at_positions(b, used, places)
+
+    result = rotated(b, heads, looked_up(cos), looked_up(sin), interleaved=bool(interleaved))
     return merge_heads(b, result) if x.rank == 3 else result

@@ -118,10 +118,8 @@ def unique(b: NodeBuilder, x: Value, *, axis: int | None = None, sorted: int = 1
     return found.values, found.first, b.vector(found.inverse), found.counts
 
 
-@operator("TopK")
-def top_k(
-    b: NodeBuilder, x: Value, k: Value | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> tuple[Value, Value]:
+@operator("TopK", ignores={"sorted": "0 allows any order, and that includes the sorted one"})
+def top_k(b: NodeBuilder, x: Value, k: Value | int, *, axis: int = -1, largest: int = 1) -> tuple[Value, Value]:
     return tuple(recipes.top_k(b, x, b.axis(axis, x.rank), b.size(k), largest=bool(largest)))  # type: ignore[return-value]
 
 

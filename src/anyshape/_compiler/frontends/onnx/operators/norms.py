@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from anyshape._compiler.frontends.onnx.nodes import NodeBuilder, operator
+from anyshape._compiler.frontends.onnx.nodes import PRECISION, NodeBuilder, operator
 from anyshape._compiler.ir.graph import Normalize, Pool, Value, as_shape
 from anyshape._compiler.ir.recipes import Formula
 
@@ -20,7 +20,7 @@ def _per_channel(b: NodeBuilder, x: Value, *vectors: Value) -> list[Formula]:
     return [Formula(b, vector).along(axis, x.rank) for vector in checked]
 
 
-@operator("LayerNormalization")
+@operator("LayerNormalization", ignores={"stash_type": PRECISION})
 def layer_norm(
     b: NodeBuilder,
     x: Value,
@@ -29,7 +29,6 @@ def layer_norm(
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
-    stash_type: int = 1,
 ) -> tuple[Value, ...]:
     axes = range(b.axis(axis, x.rank), x.rank)
     result = _normalized(b, x, axes, epsilon) * b.broadcast(scale, x.shape)
@@ -39,10 +38,8 @@ def layer_norm(
     return result.value, mean.value, (1 / (variance + epsilon).sqrt()).value
 
 
-@operator("RMSNormalization", "SimplifiedLayerNormalization")
-def rms_norm(
-    b: NodeBuilder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> tuple[Value, ...]:
+@operator("RMSNormalization", "SimplifiedLayerNormalization", ignores={"stash_type": PRECISION})
+def rms_norm(b: NodeBuilder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5) -> tuple[Value, ...]:
     axes = range(b.axis(axis, x.rank), x.rank)
     result = _normalized(b, x, axes, epsilon, centered=False).cast(scale.dtype) * b.broadcast(scale, x.shape)
     return result.value, (1 / (Formula(b, x).square().mean(*axes, keep=True) + epsilon).sqrt()).value
@@ -54,10 +51,8 @@ def instance_norm(b: NodeBuilder, x: Value, scale: Value, bias: Value, *, epsilo
     return (_normalized(b, x, range(2, x.rank), epsilon) * factor + offset).value
 
 
-@operator("GroupNormalization")
-def group_norm(
-    b: NodeBuilder, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
-) -> Value:
+@operator("GroupNormalization", ignores={"stash_type": PRECISION})
+def group_norm(b: NodeBuilder, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5) -> Value:
     groups = b.reshape(x, [x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]])
     result = _normalized(b, groups, range(2, groups.rank), epsilon)
     if b.opset >= 21:  # Before that, the parameters are one for each group.
@@ -80,7 +75,7 @@ def batch_norm(
     training_mode: int = 0,
     spatial: int = 1,
 ) -> tuple[Value, ...]:
-    b.choice("spatial", spatial, {1: None})
+    b.one_of("spatial", spatial, [1])
     factor, offset, centre, spread = _per_channel(b, x, scale, bias, mean, variance)
     running = []
     if training_mode:

@@ -11,7 +11,7 @@ from typing import Any
 from onnx import TensorProto
 
 from anyshape._compiler.frontends.onnx.files import stored_type, type_name
-from anyshape._compiler.frontends.onnx.nodes import MICROSOFT, NodeBuilder, operator
+from anyshape._compiler.frontends.onnx.nodes import FLOAT8, MICROSOFT, NodeBuilder, operator
 from anyshape._compiler.frontends.onnx.operators.windows import convolution
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import DType, Value, constant_of, ops
@@ -36,10 +36,17 @@ def dequantized(b: NodeBuilder, x: Value, scale: Value, zero: Value | None) -> V
     return b.map("mul", exact, b.broadcast(scale, x.shape))
 
 
-def quantized(b: NodeBuilder, x: Value, scale: Value, zero: Value, ends: tuple[int, int] | None = None) -> Value:
-    steps = (Formula(b, b.cast(x, scale.dtype)) / b.broadcast(scale, x.shape)).map("round")
+def quantized(
+    b: NodeBuilder, x: Value, scale: Value, zero: Value, ends: tuple[int, int] | None = None, precision: int = 0
+) -> Value:
+    """`precision` is the element type to divide in, by default the scale's."""
+
+    def as_asked(term: Value) -> Value:
+        return b.convert(term, precision) if precision else b.cast(term, scale.dtype)
+
+    steps = Formula(b, as_asked(b.map("div", as_asked(x), b.broadcast(as_asked(scale), x.shape)))).map("round")
     low, high = ends or (zero.dtype.lowest, zero.dtype.highest)
-    return (steps + b.broadcast(b.cast(zero, scale.dtype), x.shape)).clamp(low, high).cast(zero.dtype).value
+    return (steps + b.broadcast(b.cast(zero, steps.value.dtype), x.shape)).clamp(low, high).cast(zero.dtype).value
 
 
 def _spread(b: NodeBuilder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
@@ -55,7 +62,7 @@ def _spread(b: NodeBuilder, parameter: Value, x: Value, axis: int, block_size: i
     return b.along(parameter, axis % x.rank, x.rank)
 
 
-@operator("QuantizeLinear")
+@operator("QuantizeLinear", ignores={"saturate": FLOAT8})
 @operator("QuantizeLinear", domain=MICROSOFT)
 def quantize(
     b: NodeBuilder,
@@ -66,7 +73,6 @@ def quantize(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
-    saturate: int = 1,
     precision: int = 0,
 ) -> Value:
     element_type = output_dtype or b.stored_type(2)
@@ -75,7 +81,7 @@ def quantize(
     if dtype.is_float:
         b.refuse(f"the element type {name} is not supported")
     zero = b.scalar(0, dtype) if zero is None else _spread(b, zero, x, axis, block_size)
-    return quantized(b, x, _spread(b, scale, x, axis, block_size), zero, _NARROW_RANGES.get(name))
+    return quantized(b, x, _spread(b, scale, x, axis, block_size), zero, _NARROW_RANGES.get(name), precision)
 
 
 @operator("DequantizeLinear")
@@ -91,7 +97,8 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Value:
     zero = zero and _spread(b, zero, x, axis, block_size)
-    return dequantized(b, x, _spread(b, scale, x, axis, block_size), zero)
+    result = dequantized(b, x, _spread(b, scale, x, axis, block_size), zero)
+    return b.convert(result, output_dtype) if output_dtype else result
 
 
 @operator("DynamicQuantizeLinear")

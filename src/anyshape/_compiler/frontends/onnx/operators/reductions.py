@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from anyshape._compiler.frontends.onnx.nodes import Ints, NodeBuilder, operator
@@ -54,8 +55,15 @@ def reduce(
 
 @operator("ArgMax", "ArgMin")
 def arg_extreme(b: NodeBuilder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
-    axis = b.axis(axis, x.rank)
-    index = recipes.arg_extreme(b, x, axis, largest=b.op_type == "ArgMax", last=bool(select_last_index))
+    """As in ONNX Runtime, the first entry leads until another beats it: a NaN wins if it is first, and never else."""
+    axis, largest, last = b.axis(axis, x.rank), b.op_type == "ArgMax", bool(select_last_index)
+    if x.dtype.is_float:
+        entries, is_first = Formula(b, x), positions(b, x.shape[axis], axis, x.rank).eq(0)
+        x = (entries.eq(entries) | is_first).choose(entries, -math.inf if largest else math.inf).value
+        if last:  # What stands for a NaN must not tie with a real infinity.
+            is_best = entries.eq(b.reduce("max" if largest else "min", x, [axis], keep=True))
+            x, largest = (is_best | is_first).cast(DType.u8).value, True
+    index = recipes.arg_extreme(b, x, axis, largest=largest, last=last)
     return index if keepdims else b.squeeze(index, axis)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from anyshape._compiler.frontends.onnx.nodes import Item, Joined, NodeBuilder, Tail, operator
 from anyshape._compiler.frontends.onnx.operators.shapes import concat, dims_from, split_by
@@ -28,8 +27,8 @@ def _position(b: NodeBuilder, position: Value | None, length: int, last: int) ->
     return place + length if place < 0 else place
 
 
-@operator("SequenceConstruct", "SequenceEmpty")
-def construct(b: NodeBuilder, *items: Value, dtype: int = 0) -> list[Value]:
+@operator("SequenceConstruct", "SequenceEmpty", ignores={"dtype": "the items bring their own type"})
+def construct(_: NodeBuilder, *items: Value) -> list[Value]:
     return list(items)
 
 
@@ -119,8 +118,8 @@ def _stacked(b: NodeBuilder, items: Joined) -> Value:
     return b.move_axis(b.reshape(items.data, [count, each, *rest]), 1, items.axis + 1)
 
 
-@operator("Optional", "OptionalGetElement")
-def optional(b: NodeBuilder, item: Item = None, *, type: Any = None) -> Item:
+@operator("Optional", "OptionalGetElement", ignores={"type": "the item brings its own type"})
+def optional(b: NodeBuilder, item: Item = None) -> Item:
     if item is None and b.op_type != "Optional":
         b.refuse("the optional is empty")
     return item

@@ -171,6 +171,8 @@ def split(
     length = x.shape[axis]
     if num_outputs is None:
         return tuple(split_by(b, x, axis, [length // count] * count))
+    if num_outputs != count:
+        b.refuse(f"num_outputs is {num_outputs}, but it has {count} outputs")
     chunk = ceil_div(length, count)
     ends = [b.facts.simplify(minimum(chunk * n, length)) for n in range(count)] + [length]
     return tuple(split_by(b, x, axis, [end - start for start, end in itertools.pairwise(ends)]))
@@ -192,11 +194,13 @@ def slice_(
         return b.sizes(by_axis(b, b.vector(entries), axes, [default] * x.rank), x.rank)
 
     for axis, (start, end, step) in enumerate(zip(spread(starts, 0), spread(ends, _TO_THE_END), spread(steps, 1))):
-        # Converters that work in int32 write its largest value for "to the end".
-        end = size(_TO_THE_END) if end == _INT32_END else end
+        # As in ONNX Runtime, the largest int64 or int32 means "to the end", whichever way the step goes.
+        endless = (end >= _TO_THE_END) | eq(end, _INT32_END)
+        if _is_datum(end):
+            end = select(endless & (step < 0), -x.shape[axis] - 1, end)
         # Unlike Python's, a backward slice that starts before the first entry takes that entry.
         start = select((step < 0) & (start < -x.shape[axis]), 0, start) if start != -1 else start
-        x = recipes.slice_axis(b, x, axis, start, end, step)
+        x = recipes.slice_axis(b, x, axis, start, None if endless.proved else end, step)
     return x
 
 

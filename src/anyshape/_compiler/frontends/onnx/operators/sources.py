@@ -9,12 +9,14 @@ import numpy as np
 from onnx import TensorProto
 
 from anyshape._compiler.frontends.onnx.files import computed_type
-from anyshape._compiler.frontends.onnx.nodes import NodeBuilder, operator
+from anyshape._compiler.frontends.onnx.nodes import PRECISION, NodeBuilder, operator
 from anyshape._compiler.frontends.onnx.operators.shapes import dims_from
 from anyshape._compiler.ir.graph import Array, DType, Shape, Value, as_shape, ops
 from anyshape._compiler.ir.graph.contents import from_entries
 from anyshape._compiler.ir.recipes import Formula, positions
 from anyshape._compiler.ir.sizes import Size, ceil_div, maximum, ne, select
+
+_SEED = {"seed": "the standard names no generator, so a seed fixes no numbers"}
 
 
 @operator("Constant")
@@ -51,8 +53,8 @@ def constant_of_shape(b: NodeBuilder, shape: Value, *, value: Array | None = Non
     return b.broadcast(fill, dims_from(b, shape, b.output_rank(shape.type.elements)))
 
 
-@operator("Range")
-def arange(b: NodeBuilder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+@operator("Range", ignores={"stash_type": PRECISION})
+def arange(b: NodeBuilder, start: Value, limit: Value, delta: Value) -> Value:
     start, limit, delta = map(b.only, (start, limit, delta))
     count = _float_count(b, start, limit, delta) if start.dtype.is_float else _count(b, start, limit, delta)
     steps = positions(b, b.facts.simplify(maximum(count, 0))).cast(start.dtype)
@@ -100,7 +102,7 @@ def _random_type(like: Value | None, shape: list[int] | None, dtype: int | None)
     return computed_type(dtype or TensorProto.FLOAT), as_shape(shape or ())
 
 
-@operator("RandomUniform", "RandomUniformLike")
+@operator("RandomUniform", "RandomUniformLike", ignores=_SEED)
 def uniform(
     b: NodeBuilder,
     like: Value | None = None,
@@ -109,12 +111,11 @@ def uniform(
     dtype: int | None = None,
     low: float = 0.0,
     high: float = 1.0,
-    seed: float = 0.0,
 ) -> Value:
     return (Formula(b, b.emit(ops.Random(*_random_type(like, shape, dtype)))) * (high - low) + low).value
 
 
-@operator("RandomNormal", "RandomNormalLike")
+@operator("RandomNormal", "RandomNormalLike", ignores=_SEED)
 def normal(
     b: NodeBuilder,
     like: Value | None = None,
@@ -123,7 +124,6 @@ def normal(
     dtype: int | None = None,
     mean: float = 0.0,
     scale: float = 1.0,
-    seed: float = 0.0,
 ) -> Value:
     first, second = (Formula(b, b.emit(ops.Random(*_random_type(like, shape, dtype)))) for _ in range(2))
     standard = ((1 - first).log() * -2).sqrt() * (second * (2 * math.pi)).map("cos")  # Box-Muller

@@ -14,7 +14,7 @@ from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import DType, Value, as_shape, ops
 from anyshape._compiler.ir.recipes import Formula, Window, positions
 from anyshape._compiler.ir.recipes.resampling import interpolation_taps
-from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, maximum, product, size
+from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, maximum, minimum, product, size
 
 _AUTO_PADS = {"NOTSET": None, "": None, "VALID": None, "SAME_UPPER": 0, "SAME_LOWER": 1}
 
@@ -58,11 +58,22 @@ class _Geometry:
         pads = [size(pad) for pad in (self.auto_pad != "VALID" and self.pads) or [0] * 2 * self.rank]
         return pads[: self.rank], pads[self.rank :]
 
-    def padding(self, space: Sequence[Size], window: Sequence[SizeLike]) -> tuple[list[Size], list[Size]]:
+    def padding(self, x: Value, window: Sequence[SizeLike], kept: int = 0) -> tuple[Value, list[Size], list[Size]]:
+        """The part of `x` from the first window on, and the padding before and after it.
+
+        Under SAME, a stride above the window may leave entries over. ONNX Runtime then skips half of them at the
+        start, not counting `kept`.
+        """
         if self.odd_goes_first is None:
-            return self.given_pads()
-        parts = zip(space, self.steps, self.spans(window), strict=True)
-        return _halves([maximum((ceil_div(n, s) - 1) * s + span - n, 0) for n, s, span in parts], self.odd_goes_first)
+            return x, *self.given_pads()
+        totals = []
+        for axis, (n, step, span) in enumerate(zip(x.shape[2:], self.steps, self.spans(window), strict=True), 2):
+            missing = (ceil_div(n, step) - 1) * step + span - n
+            totals.append(maximum(missing, 0))
+            if not (step - span - kept - self.odd_goes_first < 2).proved:
+                skipped = minimum(maximum(-missing - kept - self.odd_goes_first, 0) // 2, n)
+                x = self.b.slice(x, axis, skipped, n - skipped)
+        return x, *_halves(totals, self.odd_goes_first)
 
     def weights(self, weight: Value) -> Value:
         if not self.kernel_shape:
@@ -91,7 +102,7 @@ def convolution(
 ) -> Value:
     geometry = _Geometry(b, x.rank - 2, kernel_shape, strides, dilations, pads, auto_pad)
     weight = geometry.weights(weight)
-    low, high = geometry.padding(x.shape[2:], weight.shape[2:])
+    x, low, high = geometry.padding(x, weight.shape[2:], kept=1)
     return recipes.convolution(b, x, weight, bias, geometry.steps, geometry.gaps, low, high, group)
 
 
@@ -119,6 +130,8 @@ def transposed_convolution(
         wanted = as_shape(output_shape[-len(space) :]) if output_shape else [n * step for n, step in zip(space, steps)]
         parts = zip(space, steps, geometry.spans(weight.shape[2:]), extra, wanted, strict=True)
         totals = [(n - 1) * step + span + more - length for n, step, span, more, length in parts]
+        if not output_shape:  # ONNX Runtime adds nothing where the stride is above the window.
+            totals = [maximum(total, 0) for total in totals]
         low, _ = _halves([maximum(total, 0) for total in totals], int(auto_pad != "SAME_UPPER"))
         high = [total - part for total, part in zip(totals, low, strict=True)]
     return recipes.transposed_convolution(b, x, weight, bias, steps, geometry.gaps, low, high, group, extra)
@@ -210,7 +223,7 @@ def pool(
     p: int = 2,
 ) -> Value | tuple[Value, Value]:
     geometry = _Geometry(b, x.rank - 2, kernel_shape, strides, dilations, pads, auto_pad)
-    low, high = geometry.padding(x.shape[2:], kernel_shape)
+    whole, (x, low, high) = x, geometry.padding(x, kernel_shape)
     window = Window(tuple(kernel_shape), geometry.steps, geometry.gaps, tuple(low), tuple(high), bool(ceil_mode))
     if b.op_type == "LpPool":
         return b.map("pow", recipes.sum_pool(b, b.map("pow", b.map("abs", x), p), window), 1 / p)
@@ -220,10 +233,14 @@ def pool(
         return recipes.average_pool(b, x, window, count_padding=bool(count_include_pad))
     if not b.wants(1):
         return recipes.max_pool(b, x, window)
-    place, space = Formula(b, recipes.max_pool_indices(b, x, window)), x.shape[2:]
-    if storage_order:
-        coordinates = [place.apply("rem", place / product(space[n + 1 :]), dim) for n, dim in enumerate(space)]
-        place = sum((along * product(space[:n]) for n, along in enumerate(coordinates[1:], 1)), coordinates[0])
+    place, space = Formula(b, recipes.max_pool_indices(b, x, window)), whole.shape[2:]
+    if storage_order or x is not whole:
+        pooled = x.shape[2:]
+        coordinates = (
+            place.apply("rem", place / product(pooled[n + 1 :]), dim) + (space[n] - dim) for n, dim in enumerate(pooled)
+        )
+        strides = (product(space[:n] if storage_order else space[n + 1 :]) for n in range(len(space)))
+        place = reduce(add, map(mul, coordinates, strides))
     plane = positions(b, x.shape[0], 0, x.rank) * x.shape[1] + positions(b, x.shape[1], 1, x.rank)
     return recipes.max_pool(b, x, window), (plane * product(space) + place).value
 

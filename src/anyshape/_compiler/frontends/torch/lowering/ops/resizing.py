@@ -25,7 +25,7 @@ _KERNELS: dict[str, Kernel] = {
 }
 _GRID_MODES = ("bilinear", "nearest", "bicubic")
 _BORDERS: tuple[Border, ...] = ("zeros", "border", "reflection")
-# Up to this height plus width, PyTorch's nearest 2-d kernel ignores a scale factor that keeps or doubles a size.
+# Up to this height plus width, PyTorch resizes an image with a kernel that picks nearest entries in a way of its own.
 _SMALL_IMAGE = 128
 
 
@@ -36,17 +36,32 @@ def _step(length: Size, count: Size, scale: Real | None, align_corners: bool) ->
     return real(length) / count if scale is None else 1 / scale
 
 
-def _nearest(cx: Context, x: Tensor, axis: int, count: Size, scale: Real | None, exact: bool, rounds: Cond) -> Tensor:
-    length, place = x.shape[axis], cx.iota(count)
+def _nearest(cx: Context, x: Tensor, axis: int, count: Size, scale: Real | None, exact: bool, is_small: Cond) -> Tensor:
+    length = x.shape[axis]
     for factor in (1, 2, 4, 8, 16, 32):  # whose reciprocals are exact
         if count == length * factor and (scale is None or scale.constant == factor):
             return x.like(recipes.repeat_each(cx.b, x.value, [factor if n == axis else 1 for n in range(x.rank)]))
-    step = as_tensor(cx.b, _step(length, count, scale, False), torch.float32)
-    source = (((place.to(step.dtype) + 0.5) if exact else place.to(step.dtype)) * step).to(torch.int64)
-    if scale is not None and not exact and not rounds.refuted:
-        source = source.apply("where", rounds & eq(count, length), place, source)
-        source = source.apply("where", rounds & eq(count, 2 * length), place.apply("shr", place, 1), source)
+    place, step = cx.iota(count), _step(length, count, scale, False)
+    small = large = _nearest_source(place, step, exact)
+    if x.dtype == torch.float64 or exact:
+        large = _general_nearest_source(place, step, exact, torch.promote_types(x.dtype, torch.float32))
+    if scale is not None and not exact:  # A scale factor that keeps or doubles the size is ignored.
+        small = small.apply("where", eq(count, length), place, small)
+        small = small.apply("where", eq(count, 2 * length), place.apply("shr", place, 1), small)
+    source = large if is_small.refuted or small is large else small.apply("where", is_small, small, large)
     return x.gather(axis, source.clamp(high=length - 1))
+
+
+def _nearest_source(place: Tensor, step: Real, exact: bool) -> Tensor:
+    single = place.to(torch.float32)
+    return ((single + 0.5 if exact else single) * step).to(torch.int64)
+
+
+def _general_nearest_source(place: Tensor, step: Real, exact: bool, dtype: torch.dtype) -> Tensor:
+    """Doubles stand in for a fused multiply-add. Whatever `dtype` is, the result is rounded to float32 first."""
+    wide, factor = place.to(torch.float64), as_tensor(place.b, step, dtype).to(torch.float64)
+    source = ((wide + 0.5) * factor - 0.5).to(dtype).to(torch.float64).clamp(0) + 0.5 if exact else wide * factor
+    return source.to(torch.float32).to(torch.int64)
 
 
 def _smooth(
@@ -86,11 +101,11 @@ def _resize(
         reject(cx, f"{len(sizes)} sizes do not fit a tensor of rank {x.rank}")
     if not x.dtype.is_floating_point and not mode.startswith("nearest"):
         raise Unsupported(f"{mode} interpolation of {x.dtype}")
-    rounds = sizes[0] + sizes[1] <= _SMALL_IMAGE if len(sizes) == 2 else FALSE
+    is_small = sizes[0] + sizes[1] <= _SMALL_IMAGE if len(sizes) == 2 else FALSE
     for axis, count, scale in reversed(list(zip(range(2, x.rank), sizes, scales, strict=True))):
         cx.b.require((count >= 1) & (x.shape[axis] >= 1), "cannot resize a dim of size ", x.shape[axis], " to ", count)
         if mode.startswith("nearest"):
-            x = _nearest(cx, x, axis, count, scale, mode != "nearest", rounds)
+            x = _nearest(cx, x, axis, count, scale, mode != "nearest", is_small)
         else:
             x = _smooth(cx, x, axis, count, scale, _KERNELS[mode], align_corners, antialias)
     return x
