@@ -32,7 +32,7 @@ def test_rotary_embedding_dim_limits_what_is_rotated(columns):
 
 @pytest.mark.parametrize("options", ["num_heads=1", "num_heads=1, rotary_embedding_dim=3"])
 def test_rotary_tables_must_fit(options):
-    with pytest.raises(anyshape.CompileError, match="cannot rotate 2 pairs|an even number"):
+    with pytest.raises(anyshape.CompileError, match=r"cannot rotate 2 pairs|an even number"):
         simplified(rotary(options, floats(6, 1), floats(6, 1)))
 
 

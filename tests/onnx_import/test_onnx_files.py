@@ -150,7 +150,9 @@ def with_every_kind_of_field():
         """(float[batch, 3, h] x, bool c) => (float[] y) {
             v = Conv<pads=[1, 1], auto_pad="NOTSET">(x, w)  r = Constant<value=int64[2] {0, -1}>()
             f = Reshape(v, r)  s = Selu<alpha=0.5>(f)  t = local.F<q=1>(s)
-            y = If(c) <then_branch = a() => (float[] i) { i = Add(t, few) }, else_branch = e() => (float[] j) { j = Neg(t) }>
+            y = If(c) <
+                then_branch = a() => (float[] i) { i = Add(t, few) }, else_branch = e() => (float[] j) { j = Neg(t) }
+            >
         }
         <domain: "local", opset_import: ["": 18]> F<q>(a) => (b) { b = Softmax<axis: int = @q>(a) }""",
         w=floats(1, 3, 1),

@@ -33,7 +33,14 @@ def legalize(graph: Graph, keeps: Callable[..., bool], rules: Sequence[Rule]) ->
     def decompose_unknown(b: Rewriter, op: Op, *inputs: Value) -> Value | None:
         return None if keeps(op, *inputs) else decompose(b, op, *inputs)
 
-    common = [_pad_before_window, decompose_unknown, _unfold_as_gather, _slice_as_gather, _scatter_on_one_axis]
+    common = [
+        _pad_before_window,
+        decompose_unknown,
+        _unfold_as_gather,
+        _slice_as_gather,
+        _scatter_on_one_axis,
+        _scan_in_doubles,
+    ]
     # The checks go last, since what they establish keeps the other rules' shapes simple.
     return rewrite(rewrite(graph, [*common, *rules]), [_drop_check], once=True)
 
@@ -97,6 +104,14 @@ def _merge_indexed(b: Rewriter, x: Value, axis: int, indices: Sequence[Value]) -
     for dim, following in zip(x.shape[axis + 1 : end], indices[1:], strict=True):
         index = b.emit(ops.Map("add"), _steps(b, index, dim), following)
     return b.reshape(x, [*x.shape[:axis], product(x.shape[axis:end]), *x.shape[end:]]), index
+
+
+@rule(ops.Scan)
+def _scan_in_doubles(b: Rewriter, op: ops.Scan, x: Value) -> Value | None:
+    """A running sum or product is kept in doubles, as in PyTorch: in float32 a long one drifts."""
+    if x.dtype != DType.f32 or op.combiner not in ("add", "mul"):
+        return None
+    return b.cast(b.emit(op, b.cast(x, DType.f64)), DType.f32)
 
 
 @rule(ops.Scan)

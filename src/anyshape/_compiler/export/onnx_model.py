@@ -13,11 +13,13 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from anyshape._compiler.export.formulas import FORMULAS
 from anyshape._compiler.export.legalize import gather_on_one_axis, legalize, scan_by_doubling
 from anyshape._compiler.export.onnx_nodes import OPSET, REDUCTIONS, NodeWriter, element_type
 from anyshape._compiler.export.onnx_patterns import merged, quantized_operands, unwrapped
 from anyshape._compiler.export.writer import Tensor, constant, interface_names, ranges
 from anyshape._compiler.ir.graph import (
+    Attention,
     DType,
     For,
     Graph,
@@ -42,6 +44,7 @@ LARGEST_PROTOBUF = 2**31 - 2**24
 """The bytes of weights that fit in one message, with room left for the graph."""
 
 _IR_VERSION = 9
+_MAGNIFYING = ("log", "log2", "log10", "sqrt", "pow")
 _COUNT, _FLAG = TensorType(DType.i64, ()), TensorType(DType.bool, ())
 
 
@@ -55,7 +58,7 @@ def weight_bytes(model: ir.Model) -> int:
 
 
 def to_onnx(program: Program) -> ir.Model:
-    graph = legalize(program.graph, _has_op, [gather_on_one_axis, _scan_without_op])
+    graph = legalize(program.graph, _has_op, [gather_on_one_axis, _scan_without_op, _precise_sigmoid])
     input_names, result_names = interface_names(program)
     writer = _OnnxWriter(graph, [*input_names, *result_names])
     inputs = [writer.new_tensor(name, value.type) for name, value in zip(input_names, graph.parameters, strict=True)]
@@ -105,6 +108,29 @@ def _is_fixed(x: Value, axes: Sequence[int]) -> bool:
 @rule(ops.Scan)
 def _scan_without_op(b: Rewriter, op: ops.Scan, x: Value) -> Any:
     return None if op.combiner == "add" else scan_by_doubling.apply(b, op, x)
+
+
+@rule(ops.Map)
+def _precise_sigmoid(b: Rewriter, op: ops.Map, *operands: Value) -> Value | None:
+    """ONNX Runtime's Sigmoid is off by up to 6e-8 however small the result, which is 0 from -18 down."""
+    if op.function != "sigmoid" or not _is_magnified(b.node.output, b.graph):
+        return None
+    return FORMULAS["sigmoid"](b.map, *operands)
+
+
+def _is_magnified(value: Value, graph: Graph) -> bool:
+    """Whether it reaches a logarithm, a root or a divisor, before any layer mixes it with other values."""
+    pending, seen = [value], {value}
+    while pending:
+        value = pending.pop()
+        for node in filter(None, graph.users.get(value, ())):
+            function = node.op.function if isinstance(node.op, ops.Map) else None
+            if function in _MAGNIFYING or (function == "div" and node.inputs[1] is value):
+                return True
+            if not isinstance(node.op, ops.MatMul | ops.Conv | Normalize | Attention):
+                pending += set(node.outputs) - seen
+                seen.update(node.outputs)
+    return False
 
 
 class _OnnxWriter(NodeWriter):

@@ -17,6 +17,8 @@ OPSET = 20
 REDUCTIONS = {"add": "ReduceSum", "mul": "ReduceProd", "min": "ReduceMin", "max": "ReduceMax"}
 _LONGEST_DIM_NAME = 60
 _SAME_NAME = "exp log sqrt erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid floor ceil round"
+# On doubles, ONNX Runtime lacks these or computes them coarsely.
+_SINGLES_ONLY = "erf gelu gelu_tanh sigmoid tan asin acos atan sinh cosh asinh acosh atanh"
 _OP_TYPES = {
     **{name: name.capitalize() for name in [*_SAME_NAME.split(), "neg", "abs", "add", "sub", "mul", "div", "pow"]},
     "min": "Min",
@@ -40,6 +42,7 @@ def element_type(dtype: DType) -> ir.DataType:
 class NodeWriter(Writer):
     format = "ONNX"
     functions = frozenset([*_OP_TYPES, *_HALVES, "rem", "gelu", "gelu_tanh", "shl", "shr"])
+    functions_on_doubles = functions.difference(_SINGLES_ONLY.split())
 
     def __init__(self, reserved: Sequence[str]) -> None:
         super().__init__()

@@ -12,8 +12,9 @@ from anyshape._compiler.export.writer import Tensor, Writer, constant
 from anyshape._compiler.ir.graph import Array, DType, Shape, TensorType, as_shape, ops
 from anyshape._compiler.ir.sizes import Size
 
+# `atan2` is left to a formula, since IREE gives NaN at the origin.
 _STABLEHLO = {
-    **{name: name for name in ["log", "sqrt", "tan", "tanh", "floor", "ceil", "atan2", "abs", "add"]},
+    **{name: name for name in ["log", "sqrt", "tan", "tanh", "floor", "ceil", "abs", "add"]},
     **{name: name for name in ["and", "or", "xor", "not"]},
     "exp": "exponential",
     "expm1": "exponential_minus_one",
@@ -37,6 +38,8 @@ _STABLEHLO = {
 }
 # StableHLO leaves these to CHLO, its companion dialect.
 _CHLO = ["erf", "erfc", "lgamma", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"]
+# On doubles, IREE lacks these or computes them coarsely.
+_SINGLES_ONLY = "expm1 log1p erfc asin acos atan sinh cosh tanh asinh acosh atanh"
 _HALF_MANTISSAS = {"round_f16": 10, "round_bf16": 7}
 _MOST_LISTED = 16
 
@@ -69,6 +72,7 @@ def _dense(array: Array) -> str:
 class TextWriter(Writer):
     format = "StableHLO"
     functions = frozenset([*_STABLEHLO, *_CHLO, *_HALF_MANTISSAS])
+    functions_on_doubles = functions.difference(_SINGLES_ONLY.split())
 
     def __init__(self) -> None:
         super().__init__()

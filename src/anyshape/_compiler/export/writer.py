@@ -94,6 +94,8 @@ class Writer(ABC):
     format: ClassVar[str]
     functions: ClassVar[Container[str]]
     """The element-wise functions that `primitive` takes."""
+    functions_on_doubles: ClassVar[Container[str]]
+    """Those of them that engines also compute on f64, and to its precision."""
 
     def __init__(self) -> None:
         self.source: Source | None = None
@@ -248,7 +250,7 @@ class Writer(ABC):
             return _folded(ops.Map(function), type.dtype, *np.broadcast_arrays(*arrays))
         if function in ("div", "rem") and dtype.is_integer and not _is_safe_divisor(tensors[1]):
             return self._guarded_division(function, type, *tensors)
-        if function in self.functions:
+        if function in (self.functions_on_doubles if dtype == DType.f64 else self.functions):
             return self.primitive(function, type, *tensors)
         if function not in FORMULAS:
             raise self.refuse(function)
