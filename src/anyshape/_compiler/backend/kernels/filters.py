@@ -18,6 +18,7 @@ _GATHER_COST = 3  # copying one value of a patch
 _RECTIFIED_COST = 0.6  # one product whose input comes from a ReLU, and so may be skipped
 
 _WIDEST_DILATION = 12
+_LARGEST_TRANSFORMED = 2.0**60  # so that no transformed weight overflows
 
 # Networks stack dozens of layers with small kernels, but only a few with large ones.
 _MOST_ERROR_GROWTH_PER_TAP = 1.3
@@ -66,7 +67,7 @@ class PackedFilter(PackedMatrix):
 def pack_filter(weight: NDArray[Any], form: ConvolutionForm, *, quantize: bool = False) -> PackedFilter:
     """Packs `weight[output_channels, channels / groups, *kernel]`."""
     weight = np.asarray(weight, np.float32)
-    if not quantize and (axes := choose_winograd(form)) and np.isfinite(weight).all():
+    if not quantize and (axes := choose_winograd(form)) and _may_be_transformed(weight):
         planar = weight.reshape(form.groups, -1, weight.shape[1], *_last_two(form.kernel))
         return PackedFilter(transform_filter(planar, *axes), Format.WINOGRAD, axes=axes)
     rows = np.moveaxis(weight, 1, -1).reshape(form.output_channels, form.depth)
@@ -76,6 +77,16 @@ def pack_filter(weight: NDArray[Any], form: ConvolutionForm, *, quantize: bool =
         by_group = rows.reshape(form.groups, form.output_channels // form.groups, form.depth)
         packed = pack_matrix(by_group.swapaxes(1, 2), quantize=quantize)
     return PackedFilter(packed.data, packed.format, packed.error)
+
+
+def _may_be_transformed(weight: NDArray[np.float32]) -> bool:
+    """Whether Winograd keeps all that a direct sum guarantees for these weights."""
+    largest = np.abs(weight).max((0, 1))
+    # A masked filter, such as a causal one, must not let in what lies under its zeros.
+    if not ((largest > 0) & (largest < _LARGEST_TRANSFORMED)).all():
+        return False
+    # A filter of 1, 0 and -1 counts, and models compare its exact sums.
+    return bool(largest.max() != 1 or (weight != np.rint(weight)).any())
 
 
 def choose_winograd(form: ConvolutionForm) -> tuple[Algorithm, Algorithm] | None:

@@ -8,9 +8,13 @@ import numpy as np
 from numpy.polynomial import polynomial
 from numpy.typing import NDArray
 
-from anyshape._compiler.backend.kernels.packing import pack_float32_matrix
+from anyshape._compiler.backend.kernels.packing import PANEL, pack_float32_matrix
 
 MOST_POINTS = 12
+
+# An output is computed directly if the rest of its tile would magnify its rounding error more than this.
+_MOST_ERROR_GROWTH = 256
+_LEAST_GAIN = 2.0**-30
 
 # By the number of finite points: those that are used with both signs, beside 0 if the number is odd. They are short
 # binary fractions, which keep the run-time transforms exact, near the values that minimise `error_growth`.
@@ -80,14 +84,29 @@ def algorithms(taps: int, stride: int) -> list[Algorithm]:
 
 
 def transform_filter(weight: NDArray[np.float32], down: Algorithm, across: Algorithm) -> NDArray[np.uint8]:
-    """The filter_header of winograd.c, then `weight[group, column, channel, y, x]` as a matrix for each point."""
-    header = _describe(down) + _describe(across)
+    """Packs `weight[group, column, channel, y, x]` as the filter_header of winograd.c describes."""
+    header = _describe(down) + _describe(across) + np.float32(_least_share(down, across)).tobytes()
     pieces = [np.frombuffer(header + bytes(-len(header) % 64), np.uint8)]
     both_axes = np.kron(down.filter, across.filter)
-    for panel in (group[start : start + 16] for group in weight for start in range(0, len(group), 16)):
-        taps = panel.transpose(2, 3, 1, 0).reshape(both_axes.shape[1], -1)
-        pieces.append(pack_float32_matrix((both_axes @ taps).astype(np.float32).reshape(-1, len(panel))).data)
+    for group in weight:
+        for panel in (group[start : start + PANEL] for start in range(0, len(group), PANEL)):
+            taps = panel.transpose(2, 3, 1, 0).reshape(both_axes.shape[1], -1)
+            pieces.append(pack_float32_matrix((both_axes @ taps).astype(np.float32).reshape(-1, len(panel))).data)
+        pieces.append(pack_float32_matrix(group.transpose(2, 3, 1, 0).reshape(-1, len(group))).data)
+        pieces.append(np.pad(_gains(group), (0, -group.shape[1] % PANEL)).view(np.uint8))
     return np.concatenate(pieces)
+
+
+def _least_share(down: Algorithm, across: Algorithm) -> float:
+    """The share of a tile's energy below which a window's output would be off by more than `_MOST_ERROR_GROWTH`."""
+    even_share = math.prod(axis.filter.shape[1] / axis.input.shape[1] for axis in (down, across))
+    return even_share * (down.error_growth * across.error_growth / _MOST_ERROR_GROWTH) ** 2
+
+
+def _gains(weight: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The largest weight of each input channel. A floor keeps in sight the huge values of a channel that has none."""
+    largest: NDArray[np.float32] = np.abs(weight).max((0, 2, 3))
+    return np.maximum(largest, np.float32(_LEAST_GAIN))
 
 
 def _interleave(outputs: int, taps: int, stride: int) -> Algorithm:

@@ -22,7 +22,7 @@ static void gather_piece(const ash_convolution_args *args, const float *line, in
   }
 }
 
-static void gather_patches(const void *source, int64_t group, span rows, span depth, float *block, int64_t stride) {
+void ash_gather_patches(const void *source, int64_t group, span rows, span depth, float *block, int64_t stride) {
   const ash_convolution_args *args = source;
   const int64_t *in = args->input_size, *out = args->output_size, *kernel = args->kernel;
   const int64_t channels = args->channels / args->groups;
@@ -97,5 +97,5 @@ void ash_convolution(ash_call *call, const ash_convolution_args *args) {
       .epilogue = finish_group,
       .context = args,
   };
-  ash_gathered_matmul(call, &product, pointwise ? 0 : gather_patches);
+  ash_gathered_matmul(call, &product, pointwise ? 0 : ash_gather_patches);
 }

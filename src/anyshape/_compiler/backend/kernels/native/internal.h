@@ -133,6 +133,9 @@ typedef void (*row_gatherer)(const void *source, int64_t batch, span rows, span 
 /* ash_matmul, except that args->a is only handed to `gather`. */
 void ash_gathered_matmul(ash_call *call, const ash_matmul_args *args, row_gatherer gather);
 
+/* The row_gatherer of a convolution: `source` is its ash_convolution_args, and a row is an output pixel's patch. */
+void ash_gather_patches(const void *source, int64_t group, span rows, span depth, float *block, int64_t stride);
+
 void ash_depthwise_convolution(ash_call *call, const ash_convolution_args *args);
 void ash_winograd_convolution(ash_call *call, const ash_convolution_args *args);
 

@@ -292,6 +292,16 @@ ASH_INLINE vec vec_load_fours(const float *const *sources, int64_t offset) {
 #define ZIPPED_TWOS(lane, half) ((lane) % 4 / 2 * LANES + (lane) / 4 * 4 + 2 * (half) + (lane) % 2)
 #define ZIP(a, b, INDEX, half) __builtin_shufflevector(a, b, EACH_LANE(INDEX, half))
 
+/* Lane i gets the sum of the lanes of x[i % 4]. All four are added in the same order. */
+ASH_INLINE vec vec_sums_of_four(const vec x[4]) {
+  const vec low = ZIP(x[0], x[1], ZIPPED_ONES, 0) + ZIP(x[0], x[1], ZIPPED_ONES, 1);
+  const vec high = ZIP(x[2], x[3], ZIPPED_ONES, 0) + ZIP(x[2], x[3], ZIPPED_ONES, 1);
+  vec sums = ZIP(low, high, ZIPPED_TWOS, 0) + ZIP(low, high, ZIPPED_TWOS, 1);
+  FOLD_LANES(sums, vec_add, 8);
+  FOLD_LANES(sums, vec_add, 4);
+  return sums;
+}
+
 /* Lane j of rows[i] gets sources[j][offset + i]. */
 ASH_INLINE void vec_load_transposed(vec rows[4], const float *const sources[LANES], int64_t offset) {
   vec x[4];

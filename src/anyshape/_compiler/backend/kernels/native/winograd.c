@@ -4,7 +4,7 @@
  * With a dilation of d across the image, d tiles interleave. They form a group, and work is divided by groups.
  * What a grouped convolution calls a group of channels is a branch here.
  */
-#include "transforms.h"
+#include "outliers.h"
 
 /* scratch.py repeats the first four. */
 enum {
@@ -12,18 +12,23 @@ enum {
   SHARED_TILES = 72,
   BLOCK_COLUMNS = 64,
   MOST_CACHED_WEIGHTS = 1 << 20,
-  HALFWAY_FLOATS = MOST_POINTS * MOST_POINTS * WIDEST_LINE, /* between the passes down and across */
+  HALFWAY_FLOATS = MOST_RUN_PIXELS * ASH_PANEL, /* between the passes down and across */
 };
 
+/* Each branch follows in turn: its transformed filter, its plain one, and the gains of its channels. */
 typedef struct filter_header {
   _Alignas(ASH_ALIGNMENT) axis down;
   axis across;
+  float least_share;
 } filter_header;
 
 typedef struct plan {
   const ash_convolution_args *args;
   const axis *down, *across;
   int64_t channels, columns, branch; /* of one branch, and which is in hand */
+  const char *weights;               /* its transformed filter */
+  guard guard;
+  verdict *verdicts; /* on the tiles of the groups in hand */
   int64_t bands, groups_in_band, all_groups, group_tiles, points, channel_stride;
   span groups;                       /* those in hand */
   int64_t row_blocks, column_blocks; /* how tasks divide them */
@@ -37,10 +42,26 @@ ASH_INLINE int64_t point_stride(const plan *p, int64_t groups, int64_t row_float
   return groups * p->group_tiles * row_floats | ASH_PANEL;
 }
 
-/* Neighbouring groups of one band. `top` and `left` place its first output. */
-typedef struct run {
-  int64_t image, top, left, groups;
-} run;
+static void take_branch(plan *p, int64_t branch) {
+  const filter_header *header = p->args->filter.data;
+  const int64_t matrix_bytes = divide_up(p->columns, ASH_PANEL) * p->channels * PANEL_ROW_BYTES;
+  const int64_t plain = p->points * matrix_bytes, gains = plain + p->args->kernel[1] * p->args->kernel[2] * matrix_bytes;
+  p->branch = branch;
+  p->weights = (const char *)(header + 1) + branch * (gains + p->channel_stride * (int64_t)sizeof(float));
+  p->guard = (guard){
+      .args = p->args,
+      .down = p->down,
+      .across = p->across,
+      .branch = branch,
+      .least_share = header->least_share,
+      .gains = (const float *)(p->weights + gains),
+      .plain_filter = p->weights + plain,
+  };
+}
+
+static verdict *verdicts_from(const plan *p, int64_t group) {
+  return p->verdicts + (group - p->groups.start) * p->group_tiles;
+}
 
 static run run_at(const plan *p, int64_t group, int64_t most_groups) {
   const int64_t band = group / p->groups_in_band, index = group % p->groups_in_band;
@@ -81,6 +102,7 @@ static void transform_inputs(const plan *p, span groups, float *inputs, int64_t 
         }
       }
     }
+    ash_judge_tiles(&p->guard, r, verdicts_from(p, groups.start + done));
     done += r.groups;
   }
 }
@@ -98,6 +120,9 @@ static void finish_groups(const plan *p, span groups, span columns, float *sums,
   for (int64_t done = 0; done < groups.length;) {
     const run r = run_at(p, groups.start + done, min(longest, groups.length - done));
     const int64_t run_floats = r.groups * group_floats;
+    const verdict *verdicts = verdicts_from(p, groups.start + done);
+    uint64_t replaced = 0;
+    for (int64_t tile = 0; tile < r.groups * spread; tile++) replaced |= verdicts[tile].zero | verdicts[tile].direct;
     lines row = {sums + done * group_floats, group_floats, stride};
     if (down->points > 1) {
       float *halfway = pixels + across->outputs * run_floats;
@@ -108,6 +133,9 @@ static void finish_groups(const plan *p, span groups, span columns, float *sums,
     for (int64_t y = r.top; y < min(r.top + down->outputs, height); y++, row.data += across->points * run_floats) {
       ash_transform_points(across, &row, &(lines){pixels, across->outputs * group_floats, group_floats}, r.groups,
                            group_floats);
+      if (replaced >> (y - r.top) * MOST_OUTPUTS & ((1 << MOST_OUTPUTS) - 1)) {
+        ash_replace_outputs(&p->guard, r, verdicts, y, columns, pixels, count);
+      }
       args->epilogue(args->context, pixels, count, 0, (r.image * height + y) * width + r.left,
                      min(r.groups * spread * across->outputs, width - r.left),
                      p->branch * p->columns + columns.start, columns.length);
@@ -120,8 +148,6 @@ static void multiply_and_finish(const plan *p, span groups, int64_t column, cons
                                 float *sums) {
   const span columns = {column, min(p->block_columns, p->columns - column)};
   const int64_t point_bytes = p->channels * PANEL_ROW_BYTES;
-  const int64_t branch_bytes = divide_up(p->columns, ASH_PANEL) * p->points * point_bytes;
-  const char *weights = (const char *)p->args->filter.data + sizeof(filter_header) + p->branch * branch_bytes;
   block_product part = {
       .a_stride = p->channel_stride,
       .format = ASH_F32,
@@ -132,9 +158,9 @@ static void multiply_and_finish(const plan *p, span groups, int64_t column, cons
       .depth = p->channels,
   };
   const int64_t sums_stride = point_stride(p, groups.length, part.c_stride);
-  const char *first = weights + column / ASH_PANEL * part.b_panel_bytes;
+  const char *first = p->weights + column / ASH_PANEL * part.b_panel_bytes;
   const int wraps = column + columns.length == p->columns && groups.start + groups.length < p->all_groups;
-  const char *next_block = wraps ? weights : first + part.panels * part.b_panel_bytes;
+  const char *next_block = wraps ? p->weights : first + part.panels * part.b_panel_bytes;
   for (int64_t point = 0; point < p->points; point++) {
     part.a = inputs + point * inputs_stride;
     part.b = first + point * point_bytes;
@@ -156,8 +182,11 @@ static float *shared_inputs_of(const plan *p, span groups) {
 
 static void whole_block_task(const void *context, int64_t task, int32_t thread) {
   plan own = *(const plan *)context, *p = &own;
-  p->branch = task / p->row_blocks;
+  verdict verdicts[OWN_TILES];
   const span groups = groups_of(p, p->row_blocks, task % p->row_blocks);
+  take_branch(p, task / p->row_blocks);
+  p->groups = groups;
+  p->verdicts = verdicts;
   const int64_t stride = point_stride(p, groups.length, p->channel_stride);
   float *inputs = p->thread_scratch + thread * p->thread_floats;
   transform_inputs(p, groups, inputs, stride);
@@ -201,13 +230,15 @@ static void run_whole_blocks(ash_call *call, plan *p, int64_t threads) {
 /* For large filters: threads share many transformed tiles, and each reads only its own columns of the weights. */
 static void run_shared_blocks(ash_call *call, plan *p, int64_t threads) {
   const int64_t groups = p->all_groups, blocks = divide_up(groups, SHARED_TILES / p->group_tiles);
+  verdict verdicts[SHARED_TILES];
+  p->verdicts = verdicts;
   p->block_columns = BLOCK_COLUMNS / 2;
   p->column_blocks = divide_up(p->columns, p->block_columns);
   reserve_blocks(p, divide_up(groups, blocks));
   p->shared_inputs = p->args->scratch;
   p->thread_scratch = p->shared_inputs + p->inputs_floats;
   for (int64_t block = 0; block < p->args->groups * blocks; block++) {
-    p->branch = block / blocks;
+    take_branch(p, block / blocks);
     p->groups = even_share(groups, blocks, block % blocks);
     p->input_blocks = min(p->groups.length, threads > 1 ? 3 * threads : 1);
     p->row_blocks = min(divide_up(threads, p->column_blocks), divide_up(p->groups.length, TILE_ROWS));
