@@ -99,6 +99,51 @@ def test_grouped_winograd(library, groups, channels, columns, size):
     assert_same_bits(convolution(image[1:], weight, threads=5, **options).run(library), whole[1:])
 
 
+WINOGRAD = {
+    "3x3": ((2, 23, 45, 70), (50, 70, 3, 3), {"pads": (1, 1)}),
+    "7x7": ((2, 17, 20, 32), (32, 32, 7, 7), {"pads": (3, 3)}),
+    "shared_tiles": ((2, 20, 27, 200), (270, 200, 3, 3), {"pads": (0, 2)}),
+    "grouped": ((2, 14, 30, 128), (128, 64, 3, 3), {"pads": (1, 1), "groups": 2}),
+    "strided": ((2, 301, 128), (128, 128, 3), {"stride": 2}),
+    "dilated": ((2, 400, 40), (40, 40, 7), {"pads": (9, 9), "dilation": 3}),
+}
+
+
+@pytest.mark.parametrize(("image_shape", "weight_shape", "options"), WINOGRAD.values(), ids=WINOGRAD)
+@pytest.mark.parametrize("outlier", [np.nan, -np.inf, -9999, 1e30])
+def test_winograd_keeps_an_outlier_to_its_windows(library, image_shape, weight_shape, options, outlier):
+    image, weight = noise(*image_shape), noise(*weight_shape)
+    clean = reference(image, weight, **options).numpy()
+    image.flat[[0, image.size // 3, image.size * 4 // 5, -1]] = outlier
+    launch = convolution(image, weight, **options)
+    assert launch.args.filter.format == Format.WINOGRAD
+    got, want = launch.run(library), reference(image, weight, **options).numpy()
+    apart = want == clean
+    assert 0.5 < apart.mean() < 1
+    assert_close(got[apart], want[apart], 3e-5)
+    np.testing.assert_allclose(got[~apart], want[~apart], rtol=0, atol=1e-4 * abs(np.nan_to_num(outlier, neginf=0)))
+    assert_same_bits(convolution(image[1:], weight, threads=5, **options).run(library), got[1:])
+
+
+@pytest.mark.parametrize(("image_shape", "weight_shape", "options"), WINOGRAD.values(), ids=WINOGRAD)
+@pytest.mark.parametrize("scale", [1, 1e-25])
+def test_winograd_gives_zero_for_just_the_windows_of_zeros(library, image_shape, weight_shape, options, scale):
+    image, weight = noise(*image_shape), noise(*weight_shape)
+    image *= scale
+    image[..., image_shape[-2] // 4 : image_shape[-2] * 3 // 4 + 1, :] = image[1, :9] = 0
+    got, want = convolution(image, weight, threads=2, **options).run(library), reference(image, weight, **options)
+    np.testing.assert_array_equal(~got.any(-1), (want == 0).all(-1))
+    assert_close(got, want, 3e-5)
+
+
+def test_masked_and_counting_filters_are_summed_directly():
+    masked, form = noise(64, 64, 3, 3), ConvolutionForm(64, 64, 1, (3, 3), (1, 1), (1, 1))
+    assert pack_filter(masked, form).format is Format.WINOGRAD
+    assert pack_filter(np.sign(masked), form).format is not Format.WINOGRAD
+    masked[:, :, 2] = 0
+    assert pack_filter(masked, form).format is not Format.WINOGRAD
+
+
 def test_infinite_weights_are_not_transformed():
     weight = noise(64, 64, 3, 3)
     weight[0, 0, 0, 0] = np.inf

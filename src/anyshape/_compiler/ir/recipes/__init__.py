@@ -19,6 +19,7 @@ from anyshape._compiler.ir.recipes.pooling import (
     adaptive_average_pool,
     adaptive_max_pool,
     adaptive_max_pool_indices,
+    add_windows,
     average_pool,
     max_pool,
     max_pool_indices,
@@ -51,9 +52,9 @@ from anyshape._compiler.ir.recipes.slicing import (
 
 __all__ = [
     "Formula", "Unique", "Window", "adaptive_average_pool", "adaptive_max_pool", "adaptive_max_pool_indices",
-    "affine_grid", "arg_extreme", "average_pool", "clamp_slice", "convolution", "coordinates", "einsum", "flip",
-    "floor_divide", "floor_mod", "grid_sample", "log_softmax", "log_sum_exp", "max_pool", "max_pool_indices", "pad",
-    "positions", "recurrence", "repeat_each", "replace_slice", "resample", "roll", "search_sorted", "sign",
+    "add_windows", "affine_grid", "arg_extreme", "average_pool", "clamp_slice", "convolution", "coordinates", "einsum",
+    "flip", "floor_divide", "floor_mod", "grid_sample", "log_softmax", "log_sum_exp", "max_pool", "max_pool_indices",
+    "pad", "positions", "recurrence", "repeat_each", "replace_slice", "resample", "roll", "search_sorted", "sign",
     "slice_axis", "softplus", "sort_order", "sum_pool", "tile", "top_k", "transposed_convolution", "triangle",
     "trunc_divide", "trunc_mod", "unique", "unravel", "windows", "wrap_position",
 ]  # fmt: skip

@@ -1,12 +1,16 @@
-"""Convolutions with their checks and bias, and transposed convolution as a plain one."""
+"""Convolutions with their checks and bias, and transposed convolution as plain ones."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from anyshape._compiler.ir.graph import Builder, Value, as_shape, ops, spell
-from anyshape._compiler.ir.recipes.slicing import flip, spread
-from anyshape._compiler.ir.sizes import SizeLike, ceil_div, eq, maximum, minimum, product
+from anyshape._compiler.ir.recipes.pooling import add_windows
+from anyshape._compiler.ir.sizes import Size, SizeLike, all_of, ceil_div, eq, maximum, minimum, product, size
 
 
 def convolution(
@@ -52,52 +56,135 @@ def transposed_convolution(
     groups: int = 1,
     output_padding: Sequence[SizeLike] | None = None,
 ) -> Value:
-    """`x[n, c, *space]` by `weight[c, o / groups, *window]`. The paddings crop the result.
-
-    Outputs that lie a stride apart use the same taps. So each such phase becomes a set of channels of one plain
-    convolution, which multiplies no inserted zeros, and the phases are then interleaved.
-    """
-    rank = len(strides)
+    """`x[n, c, *space]` by `weight[c, o / groups, *window]`. The paddings crop the result."""
     message = ("cannot apply transposed weights ", *spell(weight.shape), " to ", *spell(x.shape))
     b.require(eq(x.shape[1], weight.shape[0]) & eq(weight.shape[0] % groups, 0), *message)
-    spans = [dilation * (window - 1) + 1 for dilation, window in zip(dilations, weight.shape[2:], strict=True)]
-    extras = zip(spans, output_padding or [0] * rank, high, strides, strict=True)
-    growth = [span + extra - cropped - step for span, extra, cropped, step in extras]
-    lengths = [n * step + more - cropped for n, step, more, cropped in zip(x.shape[2:], strides, growth, low)]
-    for length in lengths:
-        b.require(length >= 0, *message)
-
-    kept = [dilation if step == 1 else 1 for dilation, step in zip(dilations, strides)]
-    for axis, (dilation, left, span) in enumerate(zip(dilations, kept, spans), 2):
-        if dilation != left:
-            weight = b.slice(spread(b, weight, axis, dilation), axis, 0, span)
-    phases = _phase_filters(b, weight, strides, groups)
-    before, after, starts = [], [], []
-    for axis, (crop, step) in enumerate(zip(as_shape(low), strides)):
-        reach = kept[axis] * (phases.shape[2 + axis] - 1)
-        skipped, added = crop // step, ceil_div(growth[axis], step)
-        # Less padding computes only what is kept. Where that might be a negative padding, the slice crops.
-        if not b.facts.prove((skipped <= reach) & (added >= 0) & (x.shape[2 + axis] + added > skipped)):
-            skipped, added = minimum(skipped, 0), reach + maximum(ceil_div(growth[axis] - spans[axis], step) + 1, 0)
-        before.append(reach - skipped)
-        after.append(added)
-        starts.append(crop - skipped * step)
-    y = convolution(b, x, phases, None, [1] * rank, kept, before, after, groups)
-
-    batch, channels, space = y.shape[0], weight.shape[1] * groups, y.shape[2:]
-    y = b.reshape(y, [batch, groups, *strides, weight.shape[1], *space])
-    y = b.transpose(y, [0, 1, 2 + rank, *(axis + half for axis in range(2, 2 + rank) for half in (rank + 1, 0))])
-    y = b.reshape(y, [batch, channels, *(n * step for n, step in zip(space, strides))])
-    for axis, (start, length) in enumerate(zip(starts, lengths), 2):
-        y = b.slice(y, axis, start, length)
-    return _biased(b, y, bias)
+    axes = []
+    for n, window, stride, dilation, first, last, extra in zip(
+        x.shape[2:], weight.shape[2:], strides, dilations, low, high, output_padding or [0] * len(strides), strict=True
+    ):
+        length = (n - 1) * stride + dilation * (window - 1) + 1 + extra - first - last
+        b.require((window >= 1) & (length >= 0), *message)
+        axes.append(_Axis(n, window, stride, dilation, size(first), length))
+    # Phases need a known number of taps, and multiply weights by padding, which an infinite weight would show.
+    is_fixed = all(axis.window.constant is not None or axis.stride == 1 for axis in axes)
+    is_finite = weight.constant is None or np.isfinite(weight.constant).all()
+    return _biased(b, (_by_phases if is_fixed and is_finite else _by_scattering)(b, x, weight, axes, groups), bias)
 
 
-def _phase_filters(b: Builder, weight: Value, strides: Sequence[int], groups: int) -> Value:
+class _Phases(NamedTuple):
+    """Neighbouring phases of an axis with equally many taps.
+
+    Output `m` of the `p`th is the sum over `t` of `weight[first_tap + t * tap_step + p] * x[m - delay - t * gap]`.
+    """
+
+    count: int
+    taps: Size
+    first_tap: int = 0
+    tap_step: int = 1
+    delay: int = 0
+    gap: int = 1
+
+    @property
+    def reach(self) -> Size:
+        """How far before `m` the earliest input lies."""
+        return self.delay + self.gap * (self.taps - 1)
+
+
+class _Axis(NamedTuple):
+    """Input `i` and tap `t` meet at output `i * stride + t * dilation - cropped`."""
+
+    inputs: Size
+    window: Size
+    stride: int
+    dilation: int
+    cropped: Size
+    outputs: Size
+
+    def phases(self) -> list[_Phases]:
+        """In order. With a stride of 2 and 3 taps, even outputs use taps 0 and 2, and odd ones tap 1."""
+        if self.stride == 1:
+            return [_Phases(1, self.window, gap=self.dilation)]
+        common = math.gcd(self.stride, self.dilation)
+        tap_step, gap = self.stride // common, self.dilation // common
+        runs: list[_Phases] = []
+        for phase in range(self.stride):
+            taps = [tap for tap in range(int(self.window)) if tap * self.dilation % self.stride == phase]
+            if runs and runs[-1].taps == len(taps) and (self.dilation == 1 or not taps):
+                runs[-1] = runs[-1]._replace(count=runs[-1].count + 1)
+            elif taps:
+                runs.append(_Phases(1, size(len(taps)), taps[0], tap_step, taps[0] * self.dilation // self.stride, gap))
+            else:
+                runs.append(_Phases(1, size(0)))
+        return runs
+
+    def computed(self, b: Builder) -> tuple[Size, Size]:
+        """The first `m` to compute for all phases, and how many past the number of inputs the last lies."""
+        used = [run for run in self.phases() if run.taps != 0]
+        first = self.cropped // self.stride
+        beyond = ceil_div(self.cropped + self.outputs - self.inputs * self.stride, self.stride)
+        # Less padding computes only what is kept. Where that might be a negative padding, a slice crops.
+        fits = all_of((first <= run.reach) & (beyond >= run.delay) for run in used)
+        if b.facts.prove(fits & (self.inputs + beyond > first)):
+            return first, beyond
+        return minimum(first, 0), maximum(beyond, ceil_div(self.dilation * (self.window - 1) + 1, self.stride))
+
+
+def _by_phases(b: Builder, x: Value, weight: Value, axes: Sequence[_Axis], groups: int) -> Value:
+    """Outputs that lie a stride apart use the same taps, and form a phase.
+
+    Phases with equally many taps are channels of one plain convolution. So no inserted zero is ever multiplied, which
+    would waste time and spread a NaN. The phases are then interleaved.
+    """
+    rank, batch, outputs = len(axes), x.shape[0], weight.shape[1]
+    firsts, beyonds = zip(*(axis.computed(b) for axis in axes), strict=True)
+    space = [axis.inputs + beyond - first for axis, first, beyond in zip(axes, firsts, beyonds)]
+
+    def convolve(runs: Sequence[_Phases]) -> Value:
+        """`[n, groups, *phases, outputs, *space]`."""
+        shape = [batch, groups, *(run.count for run in runs), outputs, *space]
+        if any(run.taps == 0 for run in runs):
+            return b.full(shape, 0, x.dtype)
+        before = [run.reach - first for run, first in zip(runs, firsts)]
+        after = [beyond - run.delay for run, beyond in zip(runs, beyonds)]
+        filters, gaps = _phase_filters(b, weight, runs, groups), [run.gap for run in runs]
+        return b.reshape(convolution(b, x, filters, None, [1] * rank, gaps, before, after, groups), shape)
+
+    def assemble(chosen: Sequence[_Phases]) -> Value:
+        if len(chosen) == rank:
+            return convolve(chosen)
+        return b.concat([assemble([*chosen, run]) for run in axes[len(chosen)].phases()], 2 + len(chosen))
+
+    interleaved = [0, 1, 2 + rank, *(axis + half for axis in range(2, 2 + rank) for half in (rank + 1, 0))]
+    y = b.transpose(assemble([]), interleaved)
+    y = b.reshape(y, [batch, groups * outputs, *(n * axis.stride for n, axis in zip(space, axes))])
+    for position, (axis, first) in enumerate(zip(axes, firsts), 2):
+        y = b.slice(y, position, axis.cropped - first * axis.stride, axis.outputs)
+    return y
+
+
+def _phase_filters(b: Builder, weight: Value, runs: Sequence[_Phases], groups: int) -> Value:
     """`[groups * phases * outputs, inputs, *taps]`. In this order, interleaving is free in channels-last."""
-    inputs, outputs, window, rank = weight.shape[0] // groups, weight.shape[1], weight.shape[2:], len(strides)
-    taps = list(map(ceil_div, window, strides))
-    weight = b.pad(weight, [0] * weight.rank, [0, 0, *(n * step - k for n, step, k in zip(taps, strides, window))])
-    weight = b.reshape(weight, [groups, inputs, outputs, *(n for pair in zip(taps, strides) for n in pair)])
+    inputs, outputs, rank = weight.shape[0] // groups, weight.shape[1], len(runs)
+    for axis, run in reversed(list(enumerate(runs, 2))):
+        # The axis becomes two: the taps, last first, and the phases.
+        last_tap = run.first_tap + run.tap_step * (run.taps - 1)
+        phases = [b.slice(weight, axis, last_tap + phase, run.taps, -run.tap_step) for phase in range(run.count)]
+        weight = b.concat([b.unsqueeze(taps, axis + 1) for taps in phases], axis + 1)
+    weight = b.reshape(weight, [groups, inputs, *weight.shape[1:]])
     weight = b.transpose(weight, [0, *range(4, 4 + 2 * rank, 2), 2, 1, *range(3, 3 + 2 * rank, 2)])
-    return flip(b, b.reshape(weight, [groups * outputs * product(strides), inputs, *taps]), range(2, 2 + rank))
+    channels = groups * outputs * math.prod(run.count for run in runs)
+    return b.reshape(weight, [channels, inputs, *(run.taps for run in runs)])
+
+
+def _by_scattering(b: Builder, x: Value, weight: Value, axes: Sequence[_Axis], groups: int) -> Value:
+    """The definition: each input adds a scaled copy of the weights to the result."""
+    (batch, _, *space), (channels, outputs, *window) = x.shape, weight.shape
+    rows = b.transpose(b.reshape(x, [batch, groups, channels // groups, product(space)]), [0, 1, 3, 2])
+    copies = b.matmul(rows, b.reshape(weight, [groups, channels // groups, outputs * product(window)]))
+    copies = b.move_axis(b.reshape(copies, [batch, groups, product(space), outputs, product(window)]), 3, 2)
+    copies = b.reshape(copies, [batch, groups * outputs, *space, *window])
+    spans = [axis.inputs * axis.stride + axis.dilation * (axis.window - 1) for axis in axes]
+    y = add_windows(b, copies, [axis.stride for axis in axes], [axis.dilation for axis in axes], spans)
+    after = [axis.cropped + axis.outputs - span for axis, span in zip(axes, spans)]
+    return b.pad(y, [0, 0, *(-axis.cropped for axis in axes)], [0, 0, *after])

@@ -54,6 +54,20 @@ def windows(b: Builder, x: Value, window: Window, fill: Operand) -> Value:
     return x
 
 
+def add_windows(
+    b: Builder, patches: Value, strides: Sequence[SizeLike], dilations: Sequence[int], space: Sequence[SizeLike]
+) -> Value:
+    """The transpose of `windows`: adds `[..., *counts, *window]` into `[..., *space]`, which must hold every window."""
+    rank = len(space)
+    lead, counts, window = patches.shape[: -2 * rank], patches.shape[-2 * rank : -rank], patches.shape[-rank:]
+    places = []
+    for axis in range(rank):
+        starts = b.map("mul", b.iota(counts[axis], axis, 2 * rank), strides[axis])
+        taps = b.map("mul", b.iota(window[axis], rank + axis, 2 * rank), dilations[axis])
+        places.append(b.map("add", starts, taps))
+    return b.scatter(b.full([*lead, *space], 0, patches.dtype), len(lead), places, patches, "add")
+
+
 def _pool(b: Builder, combiner: Literal["add", "max"], x: Value, window: Window) -> Value:
     window.counts(b, x.shape)
     lead = x.rank - len(window.size)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from anyshape._compiler.ir.graph import Builder, Value, ops
+from anyshape._compiler.ir.graph import Builder, Value
 from anyshape._compiler.ir.recipes.formula import positions
 from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, maximum, minimum, ne, select, size
 
@@ -106,13 +106,3 @@ def triangle(b: Builder, x: Value, diagonal: SizeLike, *, upper: bool) -> Value:
     row, column = positions(b, x.shape[-2], 0, 2), positions(b, x.shape[-1])
     edge = row if size(diagonal) == 0 else row + diagonal
     return b.map("where", (column >= edge if upper else column <= edge).value, x, 0)
-
-
-def spread(b: Builder, x: Value, axis: int, step: int) -> Value:
-    """Follows each entry along the axis with `step - 1` zeros."""
-    if step == 1:
-        return x
-    axis %= x.rank
-    high = [step - 1 if n == axis + 1 else 0 for n in range(x.rank + 1)]
-    padded = b.pad(b.unsqueeze(x, axis + 1), [0] * len(high), high)
-    return b.reshape(padded, ops.with_dim(x.shape, axis, x.shape[axis] * step))

@@ -11,7 +11,7 @@ from anyshape._compiler.frontends.torch.lowering.tensor import Tensor
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import spell
 from anyshape._compiler.ir.recipes import Window
-from anyshape._compiler.ir.sizes import Size, eq, product, size
+from anyshape._compiler.ir.sizes import Size, eq, product
 
 
 @lowers("convolution")
@@ -116,19 +116,9 @@ def from_patches(
 
 
 def _add_windows(cx: Context, patches: Tensor, window: Window, space: Sequence[Size]) -> Tensor:
-    """The transpose of `recipes.windows`: adds `[..., *counts, *window.size]` back into `[..., *space]`."""
-    rank = len(space)
-    lead, counts = patches.shape[: -2 * rank], patches.shape[-2 * rank : -rank]
-    places = [
-        cx.iota(count, axis, 2 * rank) * size(step) + cx.iota(length, rank + axis, 2 * rank) * dilation
-        for axis, (count, length, step, dilation) in enumerate(
-            zip(counts, window.size, window.strides, window.dilations)
-        )
-    ]
-    canvas = cx.full(
-        [*lead, *(n + low + high for n, low, high in zip(space, window.low, window.overhang))], 0, patches.dtype
-    )
-    result = canvas.like(cx.b.scatter(canvas.value, len(lead), [x.value for x in places], patches.value, "add"))
-    for axis, (low, length) in enumerate(zip(window.low, space), len(lead)):
+    """`recipes.add_windows`, for a `space` that the window pads."""
+    padded = [n + low + high for n, low, high in zip(space, window.low, window.overhang)]
+    result = patches.like(recipes.add_windows(cx.b, patches.value, window.strides, window.dilations, padded))
+    for axis, (low, length) in enumerate(zip(window.low, space), result.rank - len(space)):
         result = result.slice(axis, low, length)
     return result
