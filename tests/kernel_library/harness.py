@@ -5,11 +5,13 @@ import mmap
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from anyshape._compiler.backend import kernels, toolchain
 from anyshape._compiler.backend.kernels import ConvolutionForm, Format, PackedMatrix
+from anyshape._compiler.ir.graph.composites import Hiding, ZeroedRows
 from anyshape._compiler.ir.sizes import Size
 
 PROBE = Path(__file__).with_name("probe.c")
@@ -49,7 +51,7 @@ AttentionArgs = structure(
     **integers("query key value", Heads),
     **integers("batch heads key_heads queries keys depth value_depth"),
     scale=ctypes.c_float,
-    **integers("causal causal_offset hidden_rows_are_zero"),
+    **integers("causal causal_offset hiding zeroed_rows"),
     offsets=POINTER,
     sequences=INT,
     bias=POINTER,
@@ -156,13 +158,15 @@ def convolution(image, weight, *, stride=1, dilation=1, pads=(0, 0), groups=1, p
     return Launch("convolution", args, threads, scratch, (batch, *outputs, columns), (image, data))
 
 
-def attention(query, key, value, *, bias=None, causal_offset=None, offsets=None, hidden_rows_are_zero=False, threads=1):
+def attention(
+    query, key, value, *, bias=None, causal_offset=None, offsets=None, hiding="replace", zeroed_rows="none", threads=1
+):
     batch, heads, queries, depth = query.shape
     _, key_heads, keys, value_depth = value.shape
     tensors = [Heads(tensor.ctypes.data, *steps(tensor)[:3]) for tensor in (query, key, value)]
     args = AttentionArgs(*tensors, batch, heads, key_heads, queries, keys, depth, value_depth, max(depth, 1) ** -0.5)
     args.causal, args.causal_offset = causal_offset is not None, causal_offset or 0
-    args.hidden_rows_are_zero = hidden_rows_are_zero
+    args.hiding, args.zeroed_rows = get_args(Hiding).index(hiding), get_args(ZeroedRows).index(zeroed_rows)
     if offsets is not None:
         offsets = fenced(np.array(offsets, np.int64))
         args.offsets, args.sequences = offsets.ctypes.data, len(offsets) - 1

@@ -14,15 +14,17 @@ def operands(batch, heads, key_heads, queries, keys, depth, value_depth):
     return query, noise(batch, key_heads, keys, depth, seed=1), noise(batch, key_heads, keys, value_depth, seed=2)
 
 
-def reference(query, key, value, bias=0.0, causal_offset=None):
+def reference(query, key, value, bias=0.0, causal_offset=None, hiding="replace", zeroed_rows="none"):
     group = query.shape[1] // key.shape[1]
     query, key, value = (
         torch.tensor(array).double() for array in (query, key.repeat(group, 1), value.repeat(group, 1))
     )
     scores = query @ key.mT / query.shape[-1] ** 0.5 + torch.tensor(bias)
     if causal_offset is not None:
-        scores = scores.masked_fill(torch.ones(scores.shape[-2:], dtype=bool).triu(causal_offset + 1), -np.inf)
-    return scores.softmax(-1) @ value
+        hidden = torch.ones(scores.shape[-2:], dtype=bool).triu(causal_offset + 1)
+        scores = scores + torch.where(hidden, -np.inf, 0) if hiding == "add" else scores.masked_fill(hidden, -np.inf)
+    weights = scores.softmax(-1)
+    return (weights.nan_to_num() if zeroed_rows == "nan" else weights) @ value
 
 
 @pytest.mark.parametrize("shape", [(2, 2, 2, 32, 32), (1, 9, 3, 64, 64), (1, 2, 1, 5, 19), (1, 50, 1, 8, 3)])
@@ -39,7 +41,7 @@ def test_causal(library, offset):
     arrays, bias = operands(1, 6, 2, 150, 290, 16, 16), noise(150, 290)
     want = reference(*arrays, bias, offset)
     assert_close(attention(*arrays, bias=bias, causal_offset=offset, threads=2).run(library), want)
-    zeroed = attention(*arrays, bias=bias, causal_offset=offset, hidden_rows_are_zero=True).run(library)
+    zeroed = attention(*arrays, bias=bias, causal_offset=offset, zeroed_rows="hidden").run(library)
     assert_close(zeroed, want.nan_to_num())
 
 
@@ -50,6 +52,31 @@ def test_extreme_scores(library):
     got = attention(*arrays, bias=bias).run(library)
     assert_close(got, reference(*arrays, bias))
     assert_close(got[0, 0, 0], arrays[2][0, 0].mean(0))
+
+
+@pytest.mark.parametrize("hiding", ["add", "replace"])
+@pytest.mark.parametrize("zeroed_rows", ["none", "nan"])
+def test_a_hidden_outlier_does_what_the_formula_says(library, hiding, zeroed_rows):
+    options = {"causal_offset": 3, "hiding": hiding, "zeroed_rows": zeroed_rows}
+    clean = attention(*operands(1, 4, 2, 150, 170, 19, 21), **options).run(library)
+    for spoilt, outlier, position in itertools.product([[0], [1], [2], [1, 2]], [np.nan, np.inf], [5, 149]):
+        arrays = operands(1, 4, 2, 150, 170, 19, 21)
+        for index in spoilt:
+            arrays[index][0, 0, position, -1] = outlier
+        want = reference(*arrays, **options).numpy()
+        untouched = want == reference(*operands(1, 4, 2, 150, 170, 19, 21), **options).numpy()
+        for threads in (1, 7):
+            got = attention(*arrays, threads=threads, **options).run(library)
+            np.testing.assert_allclose(got, want, atol=1e-5)
+            assert_same_bits(got[untouched], clean[untouched])
+
+
+def test_hidden_blocks_are_skipped_as_in_pytorch(library):
+    query, key, value = operands(1, 2, 2, 600, 600, 8, 8)
+    key[0, 0, 590, 0] = value[0, 0, 580, 1] = value[0, 1, 300, 2] = np.nan
+    want = torch.nn.functional.scaled_dot_product_attention(*map(torch.tensor, (query, key, value)), is_causal=True)
+    for threads in (1, 5):
+        assert_close(attention(query, key, value, causal_offset=0, hiding="skip", threads=threads).run(library), want)
 
 
 @pytest.mark.parametrize("hidden", [-np.inf, LOWEST])

@@ -125,7 +125,7 @@ def only_attention(program):
     return node
 
 
-@pytest.mark.parametrize("hidden", [-np.inf, LOWEST, -1e9])
+@pytest.mark.parametrize("hidden", [-np.inf, LOWEST, -1e9, -5])
 @pytest.mark.parametrize("style", ["add", "where"])
 def test_attention_with_a_padding_mask(hidden, style):
     def build(b, q, k, v, mask):
@@ -136,7 +136,7 @@ def test_attention_with_a_padding_mask(hidden, style):
         return attend(b, masked, v)
 
     node = only_attention(attention_program(build))
-    assert (len(node.inputs), node.op.causal, node.op.zero_hidden_rows) == (4, None, False)
+    assert (len(node.inputs), node.op.causal, node.op.zeroed_rows) == (4 if style == "add" else 5, None, "none")
 
 
 @pytest.mark.parametrize("guard", ["isnan", "all hidden"])
@@ -153,7 +153,7 @@ def test_attention_as_onnx_exports_it(guard):
         )
 
     node = only_attention(attention_program(build))
-    assert node.op.zero_hidden_rows
+    assert node.op.zeroed_rows == ("nan" if guard == "isnan" else "hidden")
     assert [x.node for x in node.inputs[:3]] == [None] * 3
 
 
@@ -171,7 +171,9 @@ def test_attention_with_heads_merged_into_the_batch():
 @pytest.mark.parametrize(
     "build",
     [
-        lambda b, q, k, v, mask: attend(b, b.map("where", mask, scores_of(b, q, k), -5), v),
+        lambda b, q, k, v, mask: attend(
+            b, b.map("where", mask, scores_of(b, q, k), b.cast(b.iota(k.shape[2]), F32)), v
+        ),
         lambda b, q, k, v, mask: attend(b, b.map("tanh", scores_of(b, q, k)), v),
         lambda b, q, k, v, mask: b.matmul(b.emit(Softmax(2), scores_of(b, q, k)), v),
         lambda b, q, k, v, mask: [attend(b, scores_of(b, q, k), v), b.emit(Softmax(3), scores_of(b, q, k))],

@@ -179,16 +179,14 @@ class _KernelWriter:
         dims = {"batch": batch, "heads": heads, "key_heads": key_heads, "queries": queries, "keys": keys}
         dims |= {"depth": depth, "value_depth": value_depth}
         fields: dict[str, object] = {name: self._size(dim) for name, dim in dims.items()}
+        fields |= {"hiding": f"ASH_HIDING_{op.hiding.upper()}", "zeroed_rows": f"ASH_ZEROED_{op.zeroed_rows.upper()}"}
         flops = self._as_double(2, batch, heads, queries, keys, depth + value_depth)
         if isinstance(op, PackedAttention):
             sequences = self._size(operands[3].at.shape[0] - 1)
             fields |= {"causal": int(op.causal), "offsets": self._pointer(operands[3]), "sequences": sequences}
             flops += f" / ASH_GREATER({sequences}, 1)"  # as if they were equally long
         else:
-            fields |= {
-                "hidden_rows_are_zero": int(op.zero_hidden_rows),
-                "bias": f"{NAME}_bias" if self._kernel.bias else 0,
-            }
+            fields |= {"bias": f"{NAME}_bias" if self._kernel.bias else 0}
             fields |= {} if op.causal is None else {"causal": 1, "causal_offset": self._size(op.causal)}
         return self._call("attention", query=query, key=key, value=value, scale=self._size(op.scale), **fields), flops
 

@@ -227,7 +227,9 @@ class _NestWriter:
                 writer.line(f"{place} = {f'ASH_{e.combiner.upper()}({place}, {value})' if e.combiner else value};")
                 return ""
             case ex.Apply(function="accumulate"):
-                writer.line(f"{self._in_block('block')} += {self._value(e.operands[0])};")
+                bias, *kept = map(self._value, e.operands)
+                score = self._in_block("block")
+                writer.line(f"{score} = ({kept[0]} ? {score} : 0) + {bias};" if kept else f"{score} += {bias};")
                 return ""
             case ex.Apply():
                 text = functions.call(e.function, e.operands[-1].dtype, e.dtype, *map(self._value, e.operands))

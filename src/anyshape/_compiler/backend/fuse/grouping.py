@@ -164,8 +164,9 @@ class Grouping:
         has_bias = isinstance(node.op, Attention) and len(node.inputs) > 3
         self._store(*(node.inputs[:3] if has_bias else node.inputs))
         if has_bias:
-            bias = node.inputs[3]
-            self.biases[node] = self._open(Group(bias, region, takes_producer=False, takes_folds=False), bias)
+            self.biases[node] = Group(node.inputs[3], region, takes_producer=False, takes_folds=False)
+            for mask in node.inputs[3:]:
+                self._open(self.biases[node], mask)
 
     def _epilogue(self, result: Value, region: Graph) -> Group | None:
         reads = list(self._reads[result])

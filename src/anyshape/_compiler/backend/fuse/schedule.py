@@ -165,11 +165,14 @@ class _Scheduler:
         operands = [self._operand(x) for x in (producer.inputs[:3] if bias else producer.inputs)]
         nest = block_nest(body, shape, 0 if isinstance(producer.op, Convolution) else len(shape) - 2)
         scratch = Buffer(Home.PLANNED, DType.u8, _scratch_bytes(producer))
-        self._steps.append(Kernel(producer, fused, operands, nest, self._bias(bias.value) if bias else None, scratch))
+        self._steps.append(
+            Kernel(producer, fused, operands, nest, self._bias(*producer.inputs[3:]) if bias else None, scratch)
+        )
 
-    def _bias(self, value: Value) -> Nest:
-        element = Elements(self._stored, self._keys).at(value, counters("i", value.shape))
-        return block_nest(Apply(value.dtype, (element,), "accumulate"), value.shape, 2)
+    def _bias(self, bias: Value, *kept: Value) -> Nest:
+        elements, index = Elements(self._stored, self._keys), counters("i", bias.shape)
+        operands = tuple(elements.at(x, index) for x in (bias, *kept))
+        return block_nest(Apply(bias.dtype, operands, "accumulate"), bias.shape, 2)
 
     def _branch(self, node: Node, op: If) -> None:
         escaping = {index for index, _, _ in op.escapes}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from anyshape._compiler.ir.graph.ir import Op
 from anyshape._compiler.ir.graph.ops import expect, may_match, window_count
 from anyshape._compiler.ir.graph.types import DType, Shape, TensorType
-from anyshape._compiler.ir.sizes import Real, Size
+from anyshape._compiler.ir.sizes import Real, Size, size
 
 
 @dataclass(frozen=True)
@@ -50,24 +50,40 @@ class Pool(Op):
         return TensorType(x.dtype, tuple(map(window_count, padded, self.window, self.strides, self.dilations)))
 
 
+Hiding: TypeAlias = Literal["add", "replace", "skip"]
+"""How a causal mask hides a key, which matters only beside a NaN or an infinity.
+
+`add` adds -inf to the score, so a NaN in a hidden key shows. `replace` puts -inf in its place. Either way the hidden
+value is multiplied by 0, so a NaN in it shows. `skip` is PyTorch's fused kernel: it replaces, and is free to leave out
+each block of 512 keys that is hidden whole.
+"""
+
+ZeroedRows: TypeAlias = Literal["none", "hidden", "nan"]
+"""Which queries get weights of 0 where softmax gives NaN: none, those whose scores are all -inf, or all such."""
+
+
 @dataclass(frozen=True)
 class Attention(Op):
-    """`softmax(scale * q @ k.T + bias) @ v`.
+    """`softmax(where(kept, scale * q @ k.T, 0) + bias) @ v`.
 
-    The inputs are `q[b, h, s, d]`, `k[b, g, t, d]`, `v[b, g, t, e]` and optionally `bias[b, h, s, t]`. Query head `i`
-    reads key head `i // (h / g)`. With a `causal` offset, key `j` is hidden from query `i` unless `j <= i + causal`.
-    A row whose scores are all -inf gives zeros if `zero_hidden_rows`, and NaN otherwise.
+    The inputs are `q[b, h, s, d]`, `k[b, g, t, d]`, `v[b, g, t, e]`, optionally `bias[b, h, s, t]`, and after that
+    optionally the bools `kept[b, h, s, t]`. So `masked_fill` puts its fill in the bias, and wipes the score even if
+    that is NaN. Query head `i` reads key head `i // (h / g)`. With a `causal` offset, key `j` is hidden from query `i`
+    unless `j <= i + causal`.
     """
 
     scale: Real
     causal: Size | None = None
-    zero_hidden_rows: bool = True
+    hiding: Hiding = "replace"
+    zeroed_rows: ZeroedRows = "hidden"
 
-    def infer(self, q: TensorType, k: TensorType, v: TensorType, *bias: TensorType) -> TensorType:  # type: ignore[override]
-        inputs = (q, k, v, *bias)
-        expect(q.dtype.is_float and all(x.dtype == q.dtype and len(x.shape) == 4 for x in inputs), self, *inputs)
+    def infer(self, q: TensorType, k: TensorType, v: TensorType, *masks: TensorType) -> TensorType:  # type: ignore[override]
+        inputs = (q, k, v, *masks)
+        dtypes = [q.dtype] * 4 + [DType.bool]
+        expect(q.dtype.is_float and [x.dtype for x in inputs] == dtypes[: len(inputs)], self, *inputs)
+        expect(all(len(x.shape) == 4 for x in inputs), self, *inputs)
         expect(may_match(q.shape[::3], k.shape[::3]) and may_match(k.shape[:3], v.shape[:3]), self, *inputs)
-        expect(all(may_match(x.shape, (*q.shape[:3], k.shape[2])) for x in bias), self, *inputs)
+        expect(all(may_match(x.shape, (*q.shape[:3], k.shape[2])) for x in masks), self, *inputs)
         return TensorType(q.dtype, (*q.shape[:3], v.shape[3]))
 
 
@@ -80,7 +96,13 @@ class PackedAttention(Op):
 
     scale: Real
     causal: bool = False
+    hiding: Hiding = "replace"
+    zeroed_rows: ZeroedRows = "hidden"
+
+    @property
+    def each_sequence(self) -> Attention:
+        return Attention(self.scale, size(0) if self.causal else None, self.hiding, self.zeroed_rows)
 
     def infer(self, q: TensorType, k: TensorType, v: TensorType, offsets: TensorType) -> TensorType:  # type: ignore[override]
         expect(q.shape[0] == 1 and offsets.dtype == DType.i64 and len(offsets.shape) == 1, self, q, offsets)
-        return Attention(self.scale).infer(q, k, v)
+        return self.each_sequence.infer(q, k, v)

@@ -54,17 +54,27 @@ def _windows(
     return x
 
 
-def _attention(b: Builder, op: Attention, q: Value, k: Value, v: Value, bias: Value | None = None) -> Value:
+def _attention(
+    b: Builder, op: Attention, q: Value, k: Value, v: Value, bias: Value | None = None, kept: Value | None = None
+) -> Value:
     k, v = (_repeat_heads(b, x, q.shape[1]) for x in (k, v))
+    hidden = q.dtype.lowest
     scores = b.map("mul", b.matmul(q, b.transpose(k, [0, 1, 3, 2])), op.scale)
+    if kept is not None:
+        scores = b.map("where", kept, scores, 0)
     if bias is not None:
         scores = b.map("add", scores, bias)
     if op.causal is not None:
         visible = b.map("le", b.iota(k.shape[2]), b.map("add", b.iota(q.shape[2], 0, 2), op.causal))
-        scores = b.map("where", visible, scores, q.dtype.lowest)
+        if op.hiding == "add":
+            scores = b.map("add", scores, b.map("where", visible, b.scalar(0, q.dtype), hidden))
+        else:
+            scores = b.map("where", visible, scores, hidden)
     weights = b.emit(Softmax(3), scores)
-    if op.zero_hidden_rows and (bias is not None or op.causal is not None):
-        weights = b.map("where", b.map("eq", b.reduce("max", scores, [3], keep=True), q.dtype.lowest), 0, weights)
+    if op.zeroed_rows == "nan":
+        weights = b.map("where", b.map("ne", weights, weights), 0, weights)
+    elif op.zeroed_rows == "hidden" and (bias is not None or op.causal is not None):
+        weights = b.map("where", b.map("eq", b.reduce("max", scores, [3], keep=True), hidden), 0, weights)
     return b.matmul(weights, v)
 
 
@@ -79,8 +89,8 @@ def _packed_attention(b: Builder, op: PackedAttention, q: Value, k: Value, v: Va
     length = q.shape[2]
     sequence = b.reduce("add", b.cast(b.map("le", offsets, b.iota(length, 0, 2)), DType.i64), [1])
     together = b.map("eq", sequence, b.unsqueeze(sequence, 1))
-    bias = b.broadcast(b.map("where", together, b.scalar(0, q.dtype), q.dtype.lowest), [*q.shape[:3], length])
-    return b.emit(Attention(op.scale, size(0) if op.causal else None), q, k, v, bias)
+    bias = b.map("where", together, b.scalar(0, q.dtype), q.dtype.lowest)
+    return b.emit(op.each_sequence, q, k, v, *(b.broadcast(x, [*q.shape[:3], length]) for x in (bias, together)))
 
 
 def _convolution(b: Builder, op: ops.Conv, x: Value, weight: Value) -> Value:

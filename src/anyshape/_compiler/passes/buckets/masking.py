@@ -45,10 +45,16 @@ def matmul(b: PaddedBuilder, op: ops.MatMul, left: Padded, right: Padded) -> Val
 
 
 def attention(
-    b: PaddedBuilder, op: Attention, q: Padded, k: Padded, v: Padded, bias: Padded | None = None
+    b: PaddedBuilder,
+    op: Attention,
+    q: Padded,
+    k: Padded,
+    v: Padded,
+    bias: Padded | None = None,
+    kept: Padded | None = None,
 ) -> Value | None:
     may_have_no_keys = not b.capacities.narrow(k.real[2] > 0).proved
-    if b.varies(q.real[1]) or b.varies(k.real[1]) or (may_have_no_keys and not op.zero_hidden_rows):
+    if b.varies(q.real[1]) or b.varies(k.real[1]) or (may_have_no_keys and op.zeroed_rows == "none"):
         return None
     queries = b.masked(q, [3], 0)
     batch, heads, length, depth = queries.shape
@@ -58,6 +64,8 @@ def attention(
     if bias is not None or b.varies(k.real[2]):
         added = b.full(scores, 0, queries.dtype) if bias is None else b.fit(bias.value, scores)
         inputs.append(b.masked(Padded(added, (*q.real[:3], k.real[2])), [3], -math.inf))
+    if kept is not None:
+        inputs.append(b.fit(kept.value, scores))
     return b.emit(op.map_expressions(b.actual), *inputs)
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from anyshape._compiler.ir.graph import Attention, DType, Rewriter, Shape, Softmax, Value, ops, rule
+from anyshape._compiler.ir.graph.composites import ZeroedRows
 from anyshape._compiler.ir.sizes import Real, product, real, size
 from anyshape._compiler.passes.simplify.formulas import Formulas, is_closed
-from anyshape._compiler.passes.simplify.masks import HIDDEN
 from anyshape._compiler.passes.simplify.matching import (
     beneath,
     either_way,
@@ -23,17 +23,21 @@ from anyshape._compiler.passes.simplify.matching import (
 
 # Adding any score that a model computes leaves a number this low as it is.
 _ABSORBING = -1e30
-_LOWEST = float(np.finfo(np.float32).min)
 _MOST_STEPS = 8
 
 
 class _Scores(NamedTuple):
-    """`scale * queries @ keys + bias`, where the bias has the shape of the scores."""
+    """`where(kept, scale * queries @ keys, 0) + bias`, where `kept` and `bias` have the shape of the scores."""
 
     queries: Value
     keys: Value
     scale: Real
     bias: Value | None = None
+    kept: Value | None = None
+
+    @property
+    def masks(self) -> list[Value]:
+        return [x for x in (self.bias, self.kept) if x]
 
 
 def _factor(value: Value) -> Real | None:
@@ -69,7 +73,9 @@ def _scores(b: Rewriter, value: Value, steps: int = 0, uses: int = 1) -> _Scores
         return _Scores(queries, keys, real(1)) if keys.rank == queries.rank else None
     if _keeps_matrices(value):
         inner = _scores(b, value.inputs[0], steps)
-        return inner and inner._replace(bias=inner.bias and reshaped(b, inner.bias, value.shape))
+        return inner and _Scores(
+            inner.queries, inner.keys, inner.scale, *(reshaped(b, x, value.shape) for x in inner.masks)
+        )
     if (scaled := _scaled(value)) and (inner := _scores(b, scaled[0], steps + 1)):
         if inner.bias is not None and not 1e-3 < (scaled[1].constant or 0) < 1e3:
             return None  # It could undo a mask.
@@ -81,21 +87,30 @@ def _scores(b: Rewriter, value: Value, steps: int = 0, uses: int = 1) -> _Scores
         if (number(floor) or 0) <= _ABSORBING and (inner := _scores(b, x, steps + 1)):
             return inner._replace(bias=inner.bias and b.map("max", inner.bias, floor))
     if function_of(value) == "where":
-        mask, *sides = value.inputs
-        for kept in (0, 1):
-            fill = number(sides[1 - kept]) or 0
-            # Scores that were replaced are equal. The lowest float keeps them so when it is added instead.
-            if fill <= (_ABSORBING if steps else HIDDEN) and (inner := _scores(b, sides[kept], steps + 1)):
-                if fill > _ABSORBING and inner.bias is not None:
-                    return None
-                sides[kept] = inner.bias or b.scalar(0, value.dtype)
-                sides[1 - kept] = b.scalar(fill if fill <= _ABSORBING else _LOWEST, value.dtype)
-                return inner._replace(bias=b.map("where", mask, *sides))
+        mask, then, otherwise = value.inputs
+        if number(otherwise) is not None and (inner := _scores(b, then, steps + 1)):
+            return _filled(b, inner, mask, otherwise)
+        if number(then) is not None and (inner := _scores(b, otherwise, steps + 1)):
+            return _filled(b, inner, b.map("not", mask), then)
     return None
 
 
-def _unguarded(value: Value) -> tuple[Value, int, int] | None:
-    """The softmax under a `where` that zeroes rows with no visible key, and the uses that leaves it and its input."""
+def _filled(b: Rewriter, scores: _Scores, kept: Value, fill: Value) -> _Scores:
+    bias = b.map("where", kept, scores.bias or b.scalar(0, fill.dtype), fill)
+    return scores._replace(bias=bias, kept=b.map("and", scores.kept, kept) if scores.kept else kept)
+
+
+class _Weights(NamedTuple):
+    """A softmax, and the `where` after it, if any, that zeroes some rows."""
+
+    softmax: Value
+    zeroed_rows: ZeroedRows = "none"
+    uses: int = 1
+    """How often the pattern itself reads the softmax."""
+    score_uses: int = 1
+
+
+def _unguarded(value: Value) -> _Weights | None:
     if function_of(value) != "where":
         return None
     test, then, otherwise = value.inputs
@@ -104,13 +119,13 @@ def _unguarded(value: Value) -> tuple[Value, int, int] | None:
         return None
     holds_if_hidden = zero is then
     if operands(test, "ne" if holds_if_hidden else "eq") == (weights, weights):
-        return weights, 3, 1
+        return _Weights(weights, "nan", uses=3)
     statistic = unbroadcast(test)
     rows = beneath(statistic, ops.Reshape)
     if rows.op == ops.Reduce("min" if holds_if_hidden else "max", (value.rank - 1,)) and rows.shape == statistic.shape:
         for x, lowest in either_way(rows.inputs[0], "eq" if holds_if_hidden else "ne"):
             if x is weights.inputs[0] and number(lowest) == -np.inf:
-                return weights, 1, 2
+                return _Weights(weights, "hidden", score_uses=2)
     return None
 
 
@@ -132,16 +147,16 @@ def recognise_attention(b: Rewriter, op: ops.MatMul, weights: Value, values: Val
     if _keeps_matrices(weights) and b.use_count(weights) == 1:
         (weights,) = weights.inputs
     guard = _unguarded(weights) if b.use_count(weights) == 1 else None
-    weights, uses, score_uses = guard or (weights, 1, 1)
+    weights, zeroed_rows, uses, score_uses = guard or _Weights(weights)
     if weights.op != Softmax(weights.rank - 1) or b.use_count(weights) > uses:
         return None
     scores = _scores(b, weights.inputs[0], uses=score_uses)
     if scores is None:
         return None
     keys = b.move_axis(scores.keys, -1, -2)
-    leading = _batch_and_heads(values, scores.queries, weights, *([scores.bias] if scores.bias else []))
-    inputs = [reshaped(b, x, leading + x.shape[-2:]) for x in (scores.queries, keys, values, scores.bias) if x]
-    return reshaped(b, b.emit(Attention(scores.scale, zero_hidden_rows=guard is not None), *inputs), shape)
+    leading = _batch_and_heads(values, scores.queries, weights, *scores.masks)
+    inputs = [reshaped(b, x, leading + x.shape[-2:]) for x in (scores.queries, keys, values, *scores.masks)]
+    return reshaped(b, b.emit(Attention(scores.scale, zeroed_rows=zeroed_rows), *inputs), shape)
 
 
 def _unscaled(b: Rewriter, value: Value) -> tuple[Value, Real] | None:
@@ -178,9 +193,9 @@ def _distinct_heads(b: Rewriter, x: Value) -> Value | None:
 
 
 @rule(Attention)
-def group_query_heads(b: Rewriter, op: Attention, q: Value, k: Value, v: Value, *bias: Value) -> Value | None:
+def group_query_heads(b: Rewriter, op: Attention, q: Value, k: Value, v: Value, *masks: Value) -> Value | None:
     keys, values = _distinct_heads(b, k), _distinct_heads(b, v)
-    return b.emit(op, q, keys, values, *bias) if keys and values and keys.shape[1] == values.shape[1] else None
+    return b.emit(op, q, keys, values, *masks) if keys and values and keys.shape[1] == values.shape[1] else None
 
 
 RULES = (recognise_attention, absorb_scales, group_query_heads)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from anyshape._compiler.ir.graph import Attention, Rewriter, Value, rule
+from anyshape._compiler.ir.graph.composites import Hiding
 from anyshape._compiler.ir.sizes import TRUE, Cond, Expr, Facts, Real, Size
 from anyshape._compiler.passes.simplify.formulas import Formulas, Index, any_index, is_closed, table_of
 
@@ -17,12 +18,38 @@ VISIBLE = -1e6
 
 
 class Bias:
-    """One entry of a bias, at an index that may be symbolic."""
+    """One entry of an attention's `bias` and `kept`, which are its `masks`, at an index that may be symbolic."""
 
-    def __init__(self, bias: Value, index: Index, given: Callable[[Value, Index], Expr | None] | None = None) -> None:
+    def __init__(
+        self, masks: Sequence[Value], index: Index, given: Callable[[Value, Index], Expr | None] | None = None
+    ) -> None:
+        bias, *kept = masks
         self._formulas = Formulas(given)
         self._index = index
         self._formula: Real = self._formulas.at(bias, index)
+        self._kept: Cond = self._formulas.at(kept[0], index) if kept else TRUE
+
+    def is_idle_where(self, cond: Cond = TRUE) -> bool:
+        """Whether it leaves the score as it is."""
+        return self.range_where(cond) == (0, 0) and self.hiding_where(cond) == "add"
+
+    def hiding_where(self, cond: Cond) -> Hiding | None:
+        """Whether the entry is added to the score or replaces it. None if it may do either."""
+        kept = Facts().assume(cond).simplify(self._kept)
+        return "add" if kept.proved else "replace" if kept.refuted else None
+
+    def as_causality(self, op: Attention, offset: Size) -> Attention | None:
+        """The op that does without this bias, if it only hides the keys after `query + offset`."""
+        query, key = self._index[2:]
+        seen = key <= query + offset
+        if op.causal not in (None, offset) or not self.is_idle_where(seen):
+            return None
+        if op.causal is not None and op.hiding != "add":
+            return op
+        hiding, highest = self.hiding_where(~seen), self.range_where(~seen)[1]
+        if hiding is None or not highest <= (HIDDEN if op.causal is None else 0):
+            return None
+        return dataclasses.replace(op, causal=offset, hiding=hiding)
 
     def range_where(self, cond: Cond = TRUE) -> tuple[float, float]:
         """The least and the greatest that the entry can be. Both are NaN if nothing is known."""
@@ -63,21 +90,23 @@ def _inequalities(expr: object, seen: set[object]) -> Iterator[Size]:
 
 
 @rule(Attention)
-def read_mask_from_bias(b: Rewriter, op: Attention, q: Value, k: Value, v: Value, *bias: Value) -> Value | None:
+def read_mask_from_bias(b: Rewriter, op: Attention, q: Value, k: Value, v: Value, *masks: Value) -> Value | None:
     """Finds the diagonal above which keys are hidden, and drops a bias that does nothing else."""
-    if not bias:
+    if not masks:
         return None
-    index = any_index(bias[0].shape)
+    index = any_index(masks[0].shape)
     query, key = index[2:]
-    entry = Bias(bias[0], index)
-    if entry.range_where(TRUE if op.causal is None else key <= query + op.causal) == (0, 0):
+    entry = Bias(masks, index)
+    if entry.is_idle_where():
         return b.emit(op, q, k, v)
-    for offset in entry.diagonals() if op.causal is None else ():
-        causal, highest = dataclasses.replace(op, causal=offset), entry.range_where(key > query + offset)[1]
-        if highest == -math.inf:
-            return b.emit(causal, q, k, v, *bias)
+    if op.causal is not None:
+        causal = entry.as_causality(op, op.causal)
+        return b.emit(causal, q, k, v) if causal else None
+    for offset in entry.diagonals():
+        if entry.range_where(key > query + offset)[1] == -math.inf:
+            return b.emit(dataclasses.replace(op, causal=offset, hiding="add"), q, k, v, *masks)
         # A finite bias hides a key only beside a visible one, which key 0 is for every query.
-        if highest <= HIDDEN and entry.range_where(key <= query + offset) == (0, 0) and b.facts.prove(offset >= 0):
+        if b.facts.prove(offset >= 0) and (causal := entry.as_causality(op, offset)):
             return b.emit(causal, q, k, v)
     return None
 

@@ -89,7 +89,7 @@ def _rows_of_inputs(node: Node, rows: Rows) -> Sequence[Rows | None] | None:
             return [rows, None]
         case Attention() if axis in (0, 2):
             shared = rows if axis == 0 else None
-            return [rows, shared, shared, rows][: len(inputs)]
+            return [rows, shared, shared, rows, rows][: len(inputs)]
     return None
 
 

@@ -42,7 +42,7 @@ class Plan:
         if node is None or node not in self._local:
             return None
         if node in self.self_attentions:
-            return [layout, layout, layout, None] if layout == self.heads else None
+            return [layout, layout, layout, None, None][: len(node.inputs)] if layout == self.heads else None
         tokens = rows_of_inputs(node, layout.tokens)
         if tokens is None or isinstance(node.op, Attention):
             return None

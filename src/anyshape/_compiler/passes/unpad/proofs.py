@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from anyshape._compiler.ir.graph import Attention, Node, Rewriter, Shape, Value, ops
-from anyshape._compiler.ir.sizes import TRUE, Expr, Size, Symbol, size, truth
+from anyshape._compiler.ir.graph import Attention, Node, PackedAttention, Rewriter, Shape, Value, ops
+from anyshape._compiler.ir.sizes import Expr, Size, Symbol, size, truth
 from anyshape._compiler.passes.simplify.formulas import Formulas, Index, any_index, literal
 from anyshape._compiler.passes.simplify.masks import HIDDEN, VISIBLE, Bias
 from anyshape._compiler.passes.simplify.matching import VIEWS
@@ -93,10 +93,10 @@ def hides_padding(attention: Node, mask: Mask, *, real_query: bool) -> bool:
     """Whether padded keys get a weight of 0, from every query or from the real ones."""
     if len(attention.inputs) < 4 or attention.inputs[3].shape[::3] != (mask.batch, mask.length):
         return False
-    bias = attention.inputs[3]
-    sequence, head, query, key = index = any_index(bias.shape)
+    masks = attention.inputs[3:]
+    sequence, head, query, key = index = any_index(masks[0].shape)
     queries = {query: True} if real_query else {}
-    highest = Bias(bias, index, _Supposing(mask, sequence, {**queries, key: False})).range_where()[1]
+    highest = Bias(masks, index, _Supposing(mask, sequence, {**queries, key: False})).range_where()[1]
     if highest == -math.inf or not highest <= HIDDEN:
         return highest == -math.inf
     assert isinstance(attention.op, Attention)
@@ -104,20 +104,19 @@ def hides_padding(attention: Node, mask: Mask, *, real_query: bool) -> bool:
         return False
     supposing = _Supposing(mask, sequence, queries)
     witnesses = [size(0), query] if real_query else [size(0)]
-    return any(Bias(bias, (sequence, head, query, seen), supposing).range_where()[0] >= VISIBLE for seen in witnesses)
+    return any(Bias(masks, (sequence, head, query, seen), supposing).range_where()[0] >= VISIBLE for seen in witnesses)
 
 
-def plain_causality(attention: Node, mask: Mask) -> bool | None:
-    """Whether a self-attention is causal among real tokens. None if its bias does anything else to them."""
-    assert isinstance(attention.op, Attention)
-    bias, causal = attention.inputs[3], attention.op.causal
-    sequence, _, query, key = index = any_index(bias.shape)
-    entry = Bias(bias, index, _Supposing(mask, sequence, {query: True, key: True}))
-    if causal is None and entry.range_where(TRUE) == (0, 0):
-        return False
-    if causal not in (None, 0) or entry.range_where(key <= query) != (0, 0):
+def among_real_tokens(attention: Node, mask: Mask) -> PackedAttention | None:
+    """What a self-attention does among real tokens. None unless its bias is idle there, or only makes it causal."""
+    op, masks = attention.op, attention.inputs[3:]
+    assert isinstance(op, Attention)
+    sequence, _, query, key = index = any_index(masks[0].shape)
+    entry = Bias(masks, index, _Supposing(mask, sequence, {query: True, key: True}))
+    plain = op if op.causal is None and entry.is_idle_where() else entry.as_causality(op, size(0))
+    if plain is None:
         return None
-    return True if causal is not None or entry.range_where(key > query)[1] <= HIDDEN else None
+    return PackedAttention(plain.scale, plain.causal is not None, plain.hiding, plain.zeroed_rows)
 
 
 def _at_token(value: Value, layout: Layout, mask: Mask, real: bool = False) -> Expr:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from anyshape._compiler.ir.graph import Attention, Graph, If, Node, PackedAttention, Program, Rewriter, Value
+from anyshape._compiler.ir.graph import Attention, Graph, If, Node, Program, Rewriter, Value
 from anyshape._compiler.passes.simplify import simplify
 from anyshape._compiler.passes.simplify.rows import rebuilt
 from anyshape._compiler.passes.unpad.packing import Packing
 from anyshape._compiler.passes.unpad.planning import Plan, Tokens, plan_region
-from anyshape._compiler.passes.unpad.proofs import Layout, Mask, masks_behind, plain_causality
+from anyshape._compiler.passes.unpad.proofs import Layout, Mask, among_real_tokens, masks_behind
 
 # Tokens before heads, as attention's result is laid out for the product that follows it.
 _TOKENS_FIRST = (0, 2, 1, 3)
@@ -26,7 +26,7 @@ def skip_padding(program: Program, padded_outputs: bool = False) -> Program:
 
 
 def _plans(region: Graph, free_outputs: Sequence[int]) -> Iterator[Plan]:
-    biased = {node.inputs[3]: node for node in region.nodes if isinstance(node.op, Attention) and len(node.inputs) == 4}
+    biased = {node.inputs[3]: node for node in region.nodes if isinstance(node.op, Attention) and len(node.inputs) > 3}
     masks: dict[Mask, None] = dict.fromkeys(mask for node in biased.values() for mask in masks_behind(node))
     yield from filter(None, (plan_region(region, mask, free_outputs) for mask in masks))
     returned = {region.outputs[position] for position in free_outputs}
@@ -95,18 +95,18 @@ class _Packer(Rewriter):
     def _attend(self, packing: Packing, node: Node, inputs: Sequence[Value]) -> Value:
         """The attention as written, between an unpack and a pack, is right for any mask and any bias."""
         op, heads = node.op.map_expressions(self.updated), self._plan.heads
-        assert isinstance(op, Attention)
-        *packed, bias = inputs
-        causal = plain_causality(node, self._plan.mask)
+        packed, masks = inputs[:3], inputs[3:]
+        plain = among_real_tokens(node, self._plan.mask)
 
         def end_to_end() -> list[Value]:
-            result = self.emit(PackedAttention(op.scale, bool(causal)), *packed, packing.offsets)
+            assert plain is not None
+            result = self.emit(plain.map_expressions(self.updated), *packed, packing.offsets)
             return [self.transpose(result, _TOKENS_FIRST)]
 
         def padded() -> list[Value]:
             spread = (packing.unpack(x, old.shape, heads) for x, old in zip(packed, node.inputs))
-            result = packing.pack(self.emit(op, *spread, bias), node.output.shape, heads)
+            result = packing.pack(self.emit(op, *spread, *masks), node.output.shape, heads)
             return [self.transpose(result, _TOKENS_FIRST)]
 
-        (result,) = padded() if causal is None else self.conditional(packing.all_regular, end_to_end, padded)
+        (result,) = padded() if plain is None else self.conditional(packing.all_regular, end_to_end, padded)
         return self.transpose(result, _TOKENS_FIRST)

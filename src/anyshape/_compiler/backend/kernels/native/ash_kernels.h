@@ -98,7 +98,7 @@ typedef struct ash_convolution_args {
 
 void ash_convolution(ash_call *call, const ash_convolution_args *args);
 
-/* Adds a mask or bias, in place, to a block of scaled scores. The block is placed like an epilogue's. */
+/* Applies a mask or bias, in place, to a block of scaled scores. The block is placed like an epilogue's. */
 typedef void (*ash_score_bias)(const void *context, float *scores, int64_t stride, int64_t batch, int64_t row,
                                int64_t rows, int64_t column, int64_t columns);
 
@@ -106,6 +106,10 @@ typedef struct ash_heads {
   const float *data;
   int64_t batch_stride, head_stride, row_stride;
 } ash_heads;
+
+/* What a NaN or an infinity does. See Hiding and ZeroedRows in the compiler's composites.py. */
+enum { ASH_HIDING_ADD, ASH_HIDING_REPLACE, ASH_HIDING_SKIP };
+enum { ASH_ZEROED_NONE, ASH_ZEROED_HIDDEN, ASH_ZEROED_NAN };
 
 /* softmax(scale * query . key + bias) . value. Query head h reads key and value head h / (heads / key_heads). Both
  * callbacks get b * heads + h as their batch and the query as their row.
@@ -117,7 +121,7 @@ typedef struct ash_attention_args {
   int64_t batch, heads, key_heads, queries, keys, depth, value_depth;
   float scale;
   int64_t causal, causal_offset; /* if causal, query i sees key j only where j <= i + causal_offset */
-  int64_t hidden_rows_are_zero;  /* what a query gets whose scores are all -inf: zeros, or else NaN */
+  int64_t hiding, zeroed_rows;
   const int64_t *offsets;        /* NULL, or sequences + 1 ascending numbers */
   int64_t sequences;
   ash_score_bias bias; /* may be NULL */

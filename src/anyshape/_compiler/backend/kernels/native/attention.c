@@ -1,12 +1,16 @@
 /* Attention over fixed blocks of keys with a running softmax, so that scores never outgrow one block.
  *
  * A task takes some queries of some heads that share their keys. Its row r is query r / heads of head r % heads.
+ *
+ * A causal task leaves out the keys that it hides, unless they hold a NaN or an infinity, which a weight of 0 does not
+ * hide. Then it reads them, a row at a time. That changes no bit of a finite result.
  */
 #include "internal.h"
 
 /* scratch.py repeats these. KEY_BLOCK decides how sums are rounded; the others change no bit. */
 enum { KEY_BLOCK = 128, TASK_ROWS = 336, SCORE_ROWS = 24 };
 enum { JOINT_ROWS = 4 };
+enum { SKIPPED_BLOCK = 512 }; /* of ASH_HIDING_SKIP */
 
 #define NEGATIVE_INFINITY (-__builtin_inff())
 
@@ -22,6 +26,8 @@ typedef struct task_state {
   int64_t heads, rows;
   int64_t first_query; /* counted from the start of the sequence */
   int64_t origin;      /* where the sequence starts among packed rows */
+  int64_t all_keys, reads_hidden_keys;
+  const float *key, *value; /* the sequence's first */
   float *queries, *outputs, *highest, *totals, *scores, *keys, *values;
 } task_state;
 
@@ -49,10 +55,55 @@ static int64_t visible_keys(const task_state *t, int64_t row, span keys) {
   return max(0, min(keys.length, t->first_query + row / t->heads + args->causal_offset + 1 - keys.start));
 }
 
-static void hide_unseen_keys(const task_state *t, span rows, span keys, int64_t width) {
+/* How many keys of a block the model's own formula multiplies for this row. */
+static int64_t reachable_keys(const task_state *t, int64_t row, span keys) {
+  if (t->plan->args->hiding != ASH_HIDING_SKIP) return keys.length;
+  const int64_t end = round_up(visible_keys(t, row, (span){0, t->all_keys}), SKIPPED_BLOCK);
+  return max(0, min(keys.length, end - keys.start));
+}
+
+static int64_t keys_read(const task_state *t, int64_t row, span keys) {
+  return t->reads_hidden_keys ? reachable_keys(t, row, keys) : visible_keys(t, row, keys);
+}
+
+/* Whether the sum of the squares is finite. The product of two such rows is then finite too. */
+static int is_moderate(const float *row, int64_t stride, int64_t rows, int64_t length) {
+  vec total = {0};
+  for (int64_t i = 0; i < rows; i++, row += stride) {
+    vec sum = {0};
+    int64_t j = 0;
+    NO_UNROLL for (; j + LANES <= length; j += LANES) sum = vec_fma(vec_load(row + j), vec_load(row + j), sum);
+    if (j < length) sum = vec_fma(vec_load_first(row + j, length - j), vec_load_first(row + j, length - j), sum);
+    total += sum;
+  }
+  return vec_sum_of_lanes(total) < __builtin_inff();
+}
+
+static int must_read_hidden_keys(const task_state *t) {
+  const ash_attention_args *args = t->plan->args;
+  const span all = {0, t->all_keys};
+  const int64_t first = visible_keys(t, 0, all), count = reachable_keys(t, t->rows - 1, all) - first;
+  if (count == 0) return 0;
+  const int64_t key_stride = args->key.row_stride, value_stride = args->value.row_stride;
+  if (!is_moderate(t->value + first * value_stride, value_stride, count, args->value_depth)) return 1;
+  if (args->hiding != ASH_HIDING_ADD) return 0;
+  return !is_moderate(t->key + first * key_stride, key_stride, count, args->depth) ||
+         !is_moderate(t->queries, t->plan->query_stride, t->rows, args->depth);
+}
+
+/* For the only row of scores. */
+static void hide_read_keys(const task_state *t, int64_t row, span keys) {
+  const int adds = t->plan->args->hiding == ASH_HIDING_ADD;
+  const int64_t end = keys_read(t, row, keys);
+  for (int64_t j = visible_keys(t, row, keys); j < end; j++) {
+    t->scores[j] = adds ? t->scores[j] + NEGATIVE_INFINITY : NEGATIVE_INFINITY;
+  }
+}
+
+static void hide_unread_keys(const task_state *t, span rows, span keys, int64_t width) {
   int64_t visible = 0;
   for (int64_t i = 0; i < rows.length; i++) {
-    if (i == 0 || t->plan->args->causal) visible = visible_keys(t, rows.start + i, keys);
+    if (i == 0 || t->plan->args->causal) visible = keys_read(t, rows.start + i, keys);
     float *scores = t->scores + i * KEY_BLOCK;
     for (int64_t j = visible & -LANES; j < width; j += LANES) {
       const vec_i32 seen = LANE_NUMBERS < (int32_t)(visible - j);
@@ -100,7 +151,8 @@ ASH_INLINE void weigh_rows(const task_state *t, float *scores, int64_t row, int6
 }
 
 static void weigh_scores(const task_state *t, span rows, span keys, int64_t width) {
-  hide_unseen_keys(t, rows, keys, width);
+  if (t->reads_hidden_keys) hide_read_keys(t, rows.start, keys);
+  hide_unread_keys(t, rows, keys, width);
   int64_t i = 0;
   for (; i + JOINT_ROWS <= rows.length; i += JOINT_ROWS) {
     weigh_rows(t, t->scores + i * KEY_BLOCK, rows.start + i, width, keys.start > 0, JOINT_ROWS);
@@ -118,9 +170,11 @@ static void add_bias(const task_state *t, span rows, span keys) {
   }
 }
 
-static void attend_to_block(const task_state *t, const float *key, const float *value, span keys) {
+static void attend_to_block(const task_state *t, span keys) {
   const plan *p = t->plan;
   const ash_attention_args *args = p->args;
+  const float *key = t->key + keys.start * args->key.row_stride;
+  const float *value = t->value + keys.start * args->value.row_stride;
   block_product scores = {
       .a_stride = p->query_stride,
       .b = (const char *)t->keys,
@@ -153,7 +207,8 @@ static void attend_to_block(const task_state *t, const float *key, const float *
     /* Whole tiles, except that the last part is not left with too few rows to keep a tile busy. */
     const int64_t left = t->rows - rows.start;
     rows.length = left <= SCORE_ROWS ? left : left < SCORE_ROWS + SCORE_ROWS / 2 ? SCORE_ROWS / 2 : SCORE_ROWS;
-    const int64_t visible = visible_keys(t, rows.start + rows.length - 1, keys);
+    if (t->reads_hidden_keys) rows.length = 1;
+    const int64_t visible = keys_read(t, rows.start + rows.length - 1, keys);
     if (visible == 0 && keys.start > 0) continue;
     scores.a = t->queries + rows.start * p->query_stride;
     scores.rows = outputs.rows = rows.length;
@@ -187,13 +242,27 @@ static void load_queries(const task_state *t, const float *first) {
   fill_floats(t->highest, NEGATIVE_INFINITY, t->rows);
 }
 
-static void finish_rows(const task_state *t, int has_keys) {
+/* Zeros, but NaN in each column where a value is not finite. */
+static void weigh_by_zeros(const task_state *t, float *output) {
+  const ash_attention_args *args = t->plan->args;
+  fill_floats(output, 0, args->value_depth);
+  for (int64_t key = 0; key < t->all_keys; key++) {
+    const float *value = t->value + key * args->value.row_stride;
+    for (int64_t j = 0; j < args->value_depth; j++) output[j] += 0 * value[j];
+  }
+}
+
+static void finish_rows(const task_state *t) {
   const ash_attention_args *args = t->plan->args;
   const int64_t stride = t->plan->output_stride;
   for (int64_t row = 0; row < t->rows; row++) {
     float *output = t->outputs + row * stride;
     const float total = vec_sum_of_lanes(vec_load(t->totals + row * ASH_PANEL));
-    const float factor = total == 0 && (args->hidden_rows_are_zero || !has_keys) ? 0 : 1 / total;
+    if (total != total && args->zeroed_rows == ASH_ZEROED_NAN) {
+      weigh_by_zeros(t, output);
+      continue;
+    }
+    const float factor = total == 0 && (args->zeroed_rows != ASH_ZEROED_NONE || t->all_keys == 0) ? 0 : 1 / total;
     NO_UNROLL for (int64_t j = 0; j < stride; j += LANES) vec_store(output + j, vec_load(output + j) * factor);
   }
   for (int64_t head = 0; head < t->heads; head++) {
@@ -214,7 +283,6 @@ static void attention_task(const void *context, int64_t task, int32_t thread) {
   const int64_t sequence = task / p->query_blocks / p->head_blocks / args->key_heads;
   const int64_t batch = args->offsets ? 0 : sequence, origin = args->offsets ? args->offsets[sequence] : 0;
   const int64_t all_queries = args->offsets ? args->offsets[sequence + 1] - origin : args->queries;
-  const int64_t all_keys = args->offsets ? all_queries : args->keys;
 
   /* Blocks are counted for the longest sequence, so a shorter one leaves some idle. */
   const int64_t fewest_blocks = divide_up(all_queries, TASK_ROWS / divide_up(p->group, p->head_blocks));
@@ -231,6 +299,9 @@ static void attention_task(const void *context, int64_t task, int32_t thread) {
       .rows = heads.length * queries.length,
       .first_query = queries.start,
       .origin = origin,
+      .all_keys = args->offsets ? all_queries : args->keys,
+      .key = head_start(&args->key, batch, key_head, origin),
+      .value = head_start(&args->value, batch, key_head, origin),
       .queries = (float *)args->scratch + thread * p->thread_floats,
   };
   t.outputs = t.queries + TASK_ROWS * p->query_stride;
@@ -241,14 +312,14 @@ static void attention_task(const void *context, int64_t task, int32_t thread) {
   t.values = t.keys + KEY_BLOCK * p->query_stride;
 
   load_queries(&t, head_start(&args->query, batch, head, origin + queries.start));
-  const int64_t keys = visible_keys(&t, t.rows - 1, (span){0, all_keys});
+  t.reads_hidden_keys = must_read_hidden_keys(&t);
+  const int64_t keys = keys_read(&t, t.rows - 1, (span){0, t.all_keys});
   int64_t key = 0;
   do { /* The first block starts the sums, even if it is empty. */
-    attend_to_block(&t, head_start(&args->key, batch, key_head, origin + key),
-                    head_start(&args->value, batch, key_head, origin + key), (span){key, min(KEY_BLOCK, keys - key)});
+    attend_to_block(&t, (span){key, min(KEY_BLOCK, keys - key)});
     key += KEY_BLOCK;
   } while (key < keys);
-  finish_rows(&t, all_keys > 0);
+  finish_rows(&t);
 }
 
 void ash_attention(ash_call *call, const ash_attention_args *args) {

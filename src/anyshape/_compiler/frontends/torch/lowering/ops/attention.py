@@ -15,6 +15,7 @@ from anyshape._compiler.frontends.torch.lowering.table import lowers
 from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, as_tensor
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Attention
+from anyshape._compiler.ir.graph.composites import Hiding
 from anyshape._compiler.ir.sizes import Cond, Real, Size, eq, product, real_function, size
 
 
@@ -39,6 +40,15 @@ def _scores(
     if mask is not None:
         scores = scores + _bias(mask, query.dtype)
     return (cx.iota(key.shape[-2]) <= cx.iota(query.shape[-2], 0, 2)).choose(scores, -math.inf) if is_causal else scores
+
+
+def _hiding(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> Hiding:
+    """Eager takes its fused kernel for plain batches of heads, and otherwise adds a causal mask to the scores."""
+    if any(x.rank != 4 for x in (query, key, value)):
+        return "add"
+    axes = (0, 3) if enable_gqa else (0, 1, 3)
+    differs = any(eq(x.shape[axis], query.shape[axis]).refuted for x in (key, value) for axis in axes)
+    return "add" if differs else "skip"
 
 
 @lowers("scaled_dot_product_attention")
@@ -89,7 +99,8 @@ def attention(
     ]
     if attn_mask is not None:
         inputs.append(as_heads(_bias(attn_mask, query.dtype), heads, length, keys))
-    result = b.emit(Attention(_scale(query, scale), size(0) if causal else None), *(x.value for x in inputs))
+    op = Attention(_scale(query, scale), size(0) if causal else None, _hiding(query, key, value, enable_gqa))
+    result = b.emit(op, *(x.value for x in inputs))
     return query.like(result).reshape(*lead, length, value.shape[-1])
 
 
