@@ -213,6 +213,18 @@ def test_causal_masks(hidden, shift, padded, expected):
     assert biased(make_bias) == expected
 
 
+@pytest.mark.parametrize("hidden", [-np.inf, LOWEST, -1e9])
+@pytest.mark.parametrize("hiding", ["add", "replace"])
+def test_a_causal_mask_keeps_its_way_of_hiding(hidden, hiding):
+    def build(b, q, k, v, mask):
+        scores, visible = scores_of(b, q, k), causal(b, q, k)
+        added = b.map("add", scores, additive(b, visible, hidden))
+        return attend(b, added if hiding == "add" else b.map("where", visible, scores, hidden), v)
+
+    node = only_attention(attention_program(build))
+    assert (str(node.op.causal), node.op.hiding, len(node.inputs)) == ("p", hiding, 3)
+
+
 def test_a_mask_that_hides_the_past_is_not_causal():
     assert biased(lambda b, q, k, mask: additive(b, b.map("not", causal(b, q, k)), -np.inf)) == (None, True)
 

@@ -8,6 +8,8 @@ from anyshape._compiler.ir.graph import (
     DType,
     Evaluator,
     Normalize,
+    PackedAttention,
+    Softmax,
     bind_sizes,
     evaluate_program,
     ops,
@@ -169,12 +171,32 @@ def test_a_mask_may_be_computed_or_inverted():
     assert rows_multiplied(after, arguments) == 9
 
 
-def test_nan_in_a_padded_input_still_spreads():
-    program, after = unpadded(embed, ["f32 n s 8", "i64 n s"])
+@pytest.mark.parametrize("outlier", [np.nan, 1e30])
+@pytest.mark.parametrize("front_end", [lambda b, x: x, lambda b, x: b.emit(ops.Scan("add", 1), x)])
+def test_an_outlier_in_a_padded_input_still_spreads(front_end, outlier):
+    program, after = unpadded(lambda b, x, mask: embed(b, front_end(b, x), mask), ["f32 n s 8", "i64 n s"])
     features = np.ones((3, 5, 8), np.float32)
-    features[1, 3, 2] = np.nan
+    features[1, 3, 2] = outlier
+    assert np.isnan(evaluate_program(program, [features, np.array(REGULAR)])[0][1]).all()
     assert_same(program, after, [features, np.array(REGULAR)])
     assert rows_multiplied(after, [features, np.array(REGULAR)]) == 13
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_a_mask_that_replaces_scores_is_packed(is_causal):
+    def build(b, x, mask):
+        heads = b.unsqueeze(b.matmul(x, weight(b, 8, 8)), 1)
+        scores = b.matmul(heads, b.transpose(heads, [0, 1, 3, 2]))
+        if is_causal:
+            scores = b.map("where", b.map("le", b.iota(x.shape[1]), b.iota(x.shape[1], 0, 2)), scores, LOWEST)
+        scores = b.map("where", b.map("eq", keys_of(b, mask), 0), -1e9, scores)
+        return masked_mean(b, b.squeeze(b.matmul(b.emit(Softmax(3), scores), heads), 1), mask)
+
+    program, after = unpadded(build, ["f32 n s 8", "i64 n s"])
+    assert [node.op.causal for node in nodes_of(after, PackedAttention)] == [is_causal]
+    for mask in MASKS:
+        features = np.random.default_rng(0).standard_normal((*np.shape(mask), 8), np.float32)
+        assert_same(program, after, [features, np.array(mask)])
 
 
 def mix_tokens(b, x):

@@ -9,12 +9,14 @@ from anyshape._compiler.ir.sizes import Cond, size
 from anyshape._compiler.passes.simplify.matching import reshaped
 from anyshape._compiler.passes.unpad.proofs import Layout, Mask
 
+_LARGEST_MODERATE = 1e12  # its cube, which GELU takes, is a float32
+
 
 class Packing:
     """Which tokens a call keeps: the real ones of a regular sequence, and every token of any other.
 
-    A sequence is also irregular if it has a value that is not finite in one of `watched`, since 0 times such a value
-    is not 0. Padded shapes and layouts are spelt as in the graph that the rewriter copies.
+    A sequence is also irregular if one of `watched` holds a NaN, an infinity or a value that may overflow to one, since
+    0 times those is not 0. Padded shapes and layouts are spelt as in the graph that the rewriter copies.
     """
 
     def __init__(self, b: Rewriter, mask: Mask, watched: Sequence[tuple[Value, Layout]]) -> None:
@@ -28,9 +30,9 @@ class Packing:
         regular = b.reduce("min", b.map("eq", entries, expected), [1], keep=True)
         for value, layout in watched:
             shape, sequences, _ = self._apart(value.shape, layout)
-            finite = b.map("lt", b.map("abs", reshaped(b, b.copies[value], shape)), value.dtype.highest)
-            finite = b.reduce("min", finite, [axis for axis in range(len(shape)) if axis != sequences])
-            regular = b.map("and", regular, reshaped(b, finite, [batch, 1]))
+            moderate = b.map("lt", b.map("abs", reshaped(b, b.copies[value], shape)), _LARGEST_MODERATE)
+            moderate = b.reduce("min", moderate, [axis for axis in range(len(shape)) if axis != sequences])
+            regular = b.map("and", regular, reshaped(b, moderate, [batch, 1]))
 
         lengths = b.map("where", regular, count, length)
         ends = b.emit(ops.Scan("add", 0), lengths)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from anyshape._compiler.ir.graph import Attention, Graph, If, Node, Program, Rewriter, Value
+from anyshape._compiler.ir.graph import Attention, DType, Graph, If, Node, Program, Rewriter, Value
 from anyshape._compiler.passes.simplify import simplify
 from anyshape._compiler.passes.simplify.rows import rebuilt
 from anyshape._compiler.passes.unpad.packing import Packing
@@ -26,7 +26,9 @@ def skip_padding(program: Program, padded_outputs: bool = False) -> Program:
 
 
 def _plans(region: Graph, free_outputs: Sequence[int]) -> Iterator[Plan]:
-    biased = {node.inputs[3]: node for node in region.nodes if isinstance(node.op, Attention) and len(node.inputs) > 3}
+    # Only the float32 kernel keeps packed sequences apart. Any other type would multiply them all by each other.
+    attentions = (node for node in region.nodes if isinstance(node.op, Attention) and node.output.dtype == DType.f32)
+    biased = {node.inputs[3]: node for node in attentions if len(node.inputs) > 3}
     masks: dict[Mask, None] = dict.fromkeys(mask for node in biased.values() for mask in masks_behind(node))
     yield from filter(None, (plan_region(region, mask, free_outputs) for mask in masks))
     returned = {region.outputs[position] for position in free_outputs}
@@ -35,6 +37,14 @@ def _plans(region: Graph, free_outputs: Sequence[int]) -> Iterator[Plan]:
             only_returned = (x in returned and region.users[x] == [None] for x in node.outputs)
             passed_on = [position for position, free in enumerate(only_returned) if free and isinstance(node.op, If)]
             yield from _plans(inner, passed_on)
+
+
+def _made_from_float_inputs(graph: Graph) -> set[Value]:
+    found = {x for x in graph.parameters if x.dtype.is_float}
+    for node in graph.walk():
+        if node.op.regions or not found.isdisjoint(node.inputs):  # a region may read any outer value
+            found.update(x for x in node.outputs if x.dtype.is_float)
+    return found
 
 
 class _Packer(Rewriter):
@@ -66,9 +76,10 @@ class _Packer(Rewriter):
         ]
 
     def _start(self) -> Packing:
-        sources = self._plan.behind(*self._plan.wanted())
-        watched = [(x, layout) for x, layout in sources if x.dtype.is_float and x in self.graph.parameters]
-        return Packing(self, self._plan.mask, watched)
+        """Watches the floats that packed work starts from: inputs, or what a padded front end has made of them."""
+        plan, supplied = self._plan, _made_from_float_inputs(self.graph)
+        gathered = [(x, layout) for x, layout in plan.behind(*plan.wanted()) if plan.sources(x, layout) is None]
+        return Packing(self, plan.mask, [(x, layout) for x, layout in gathered if x in supplied and x in self.copies])
 
     def _unpacked(self, wanted: Value, wanted_layout: Layout) -> Value:
         packing = self._packing = self._packing or self._start()
