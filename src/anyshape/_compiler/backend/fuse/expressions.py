@@ -57,7 +57,10 @@ class OfSizes(Expression):
 
 @dataclass(eq=False)
 class Apply(Expression):
-    """One of the graph's functions, or `cast`, `bitcast`, `random` of a key and a position, or `accumulate`."""
+    """One of the graph's functions, or `cast`, `bitcast`, `random` of a key and a position, or `accumulate`.
+
+    `accumulate` adds its first operand to an attention score. Where a second one is false, it replaces the score.
+    """
 
     function: str
 

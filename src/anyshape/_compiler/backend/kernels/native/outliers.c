@@ -25,7 +25,8 @@ static void measure_line(const guard *g, const float *line, int64_t count, float
   const int64_t channels = g->args->channels / g->args->groups, stride = g->args->pixel_stride;
   /* The last vector steps back to end at the last channel, and leaves out those that it meets again. */
   const int64_t last = channels - LANES;
-  const vec last_gains = vec_select(LANE_NUMBERS < (int32_t)(-channels & (LANES - 1)), (vec){0}, vec_load(g->gains + last));
+  const vec last_gains =
+      vec_select(LANE_NUMBERS < (int32_t)(-channels & (LANES - 1)), (vec){0}, vec_load(g->gains + last));
   for (int64_t x = 0; x < count; x += JOINT_PIXELS) {
     const float *pixels[JOINT_PIXELS];
     vec sums[JOINT_PIXELS] = {0};

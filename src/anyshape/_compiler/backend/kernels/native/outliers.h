@@ -1,9 +1,9 @@
 /* Keeps each value of a Winograd convolution's input to the outputs whose window holds it.
  *
  * The transforms mix all pixels of a tile, and only exact arithmetic would part them again. So each output is off by a
- * share of the whole tile's magnitude, where a direct sum is off by a share of its window's. That shows beside a NaN, an
- * infinity or a fill value, and in a window of zeros. Such outputs are found from the input, and replaced. The verdict
- * on an output depends on its tile alone, so threads and batches change no bit.
+ * share of the whole tile's magnitude, where a direct sum is off by a share of its window's. That shows beside a NaN,
+ * an infinity or a fill value, and in a window of zeros. Such outputs are found from the input, and replaced. The
+ * verdict on an output depends on its tile alone, so threads and batches change no bit.
  */
 #ifndef ASH_OUTLIERS_H
 #define ASH_OUTLIERS_H

@@ -45,7 +45,8 @@ ASH_INLINE int64_t point_stride(const plan *p, int64_t groups, int64_t row_float
 static void take_branch(plan *p, int64_t branch) {
   const filter_header *header = p->args->filter.data;
   const int64_t matrix_bytes = divide_up(p->columns, ASH_PANEL) * p->channels * PANEL_ROW_BYTES;
-  const int64_t plain = p->points * matrix_bytes, gains = plain + p->args->kernel[1] * p->args->kernel[2] * matrix_bytes;
+  const int64_t plain = p->points * matrix_bytes;
+  const int64_t gains = plain + p->args->kernel[1] * p->args->kernel[2] * matrix_bytes;
   p->branch = branch;
   p->weights = (const char *)(header + 1) + branch * (gains + p->channel_stride * (int64_t)sizeof(float));
   p->guard = (guard){
@@ -137,8 +138,8 @@ static void finish_groups(const plan *p, span groups, span columns, float *sums,
         ash_replace_outputs(&p->guard, r, verdicts, y, columns, pixels, count);
       }
       args->epilogue(args->context, pixels, count, 0, (r.image * height + y) * width + r.left,
-                     min(r.groups * spread * across->outputs, width - r.left),
-                     p->branch * p->columns + columns.start, columns.length);
+                     min(r.groups * spread * across->outputs, width - r.left), p->branch * p->columns + columns.start,
+                     columns.length);
     }
     done += r.groups;
   }
