@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from anyshape import _native
 from anyshape._compiler import pipeline
 from anyshape._compiler.ir.graph import Builder, DType, Input, Program, TensorType, as_shape, evaluate_program, prune
 from anyshape._compiler.ir.sizes import Symbol, evaluate, size
@@ -30,6 +31,11 @@ def program_of(build, *types):
 
 def image_of(program, **options):
     return pipeline.lower(program, pipeline.Options(**options)).image()
+
+
+def compiled(program, **options):
+    """For the host's best target alone, which halves the time where there are two."""
+    return from_image(image_of(program, target=_native.runnable_targets()[0]), **options)
 
 
 def random_array(rng, dtype, shape):

@@ -119,9 +119,9 @@ def test_a_cache_grows_in_place_within_its_bounds():
     model = from_image(image_of(tie(program_of(attend, tensor(1, 2, N, 8), tensor(1, 2, M, 8)), {1: 1})))
     assert steps_of(model) == ["overwrite", "attention"]
     assert model.memory(n=1, m=4000) == model.memory(n=1, m=4)
-    for length in (4096, 1):
+    for length in (4095, 1):
         model(np.ones((1, 2, length, 8), np.float32))
-    with pytest.raises(anyshape.InputError, match="state 'x1', dim 2: got 4097, but 'm' must be from 0 to 4096"):
+    with pytest.raises(anyshape.InputError, match="state 'x1', dim 2: the call would leave 4097, but 'm' must be from"):
         model(np.ones((1, 2, 1, 8), np.float32))
 
 

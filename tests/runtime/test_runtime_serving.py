@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 import anyshape
 from anyshape import _native
@@ -44,6 +45,29 @@ def test_a_refused_call_leaves_the_state_and_reset_clears_it():
     assert model([0]).tolist() == [6, 9]
     model.reset()
     assert model([0]).tolist() == [0, 1]
+
+
+def test_a_state_never_outgrows_its_bounds():
+    model = anyshape.load(samples.history())
+    model(np.zeros(9000, np.int64))
+    with pytest.raises(anyshape.InputError, match="would leave 10001, but 'p' must be from 0 to 10000"):
+        model(np.zeros(1001, np.int64))
+    assert model(np.zeros(1000, np.int64)).tolist() == [0, 10_000]
+
+
+@pytest.mark.parametrize("shapes", [["s", "p"], ["1", "p"]])
+def test_a_cache_fills_every_position_that_the_model_has(shapes):
+    positions = torch.arange(4.0)
+
+    def decode(x, past):
+        past = torch.cat([past, x])
+        return (past * positions[: len(past)]).sum(), past
+
+    example = (torch.ones(1), torch.ones(2))
+    model = anyshape.compile(decode, example, shapes=shapes, bounds={"p": (0, 100)}, state={"past": 1})
+    assert [model(torch.ones(1)).item() for _ in range(4)] == [0, 1, 3, 6]
+    with pytest.raises(anyshape.InputError):
+        model(torch.ones(1))
 
 
 @pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
@@ -115,8 +139,6 @@ def test_ctrl_c_stops_an_endless_loop():
 
 
 def test_ctrl_c_stops_a_call_inside_one_long_kernel():
-    import torch
-
     def attend(x):
         x = x[None, None, :, None] * torch.ones(16)
         return torch.nn.functional.scaled_dot_product_attention(x, x, x).sum()

@@ -53,7 +53,7 @@ def compile(
     Raises:
         CompileError: naming the line or node that cannot be compiled.
     """
-    options = pipeline.Options(target, state, weights, dump, buckets, delegate, skip_padding)
+    options = pipeline.Options(target, state, weights, dump, buckets, delegate, skip_padding, bounds=bounds)
     program, verify = read_model(model, example, kwargs, shapes, bounds)
     return pipeline.build(program, options, verify)
 

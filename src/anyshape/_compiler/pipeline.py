@@ -16,7 +16,7 @@ from anyshape._compiler.description import graph_notes, manifest_of, with_notes
 from anyshape._compiler.ir.graph import Graph, Program, show_graph
 from anyshape._compiler.ir.graph import verify as verify_graph
 from anyshape._compiler.passes.simplify import merge_projections, simplify
-from anyshape._compiler.passes.state import tie
+from anyshape._compiler.passes.state import tie, widen_states
 from anyshape._compiler.passes.unpad import skip_padding
 from anyshape._errors import CompileError
 from anyshape._format import image
@@ -39,6 +39,7 @@ class Options:
     delegate: Any = None
     skip_padding: str = "proved"
     threads: int | None = None
+    bounds: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         toolchain.resolve_targets(self.target)
@@ -91,7 +92,7 @@ def prepare(program: Program, options: Options | None = None, dump: Dump | None 
 
 def _optimize(program: Program, options: Options, dump: Dump) -> Program:
     if options.state is not None:
-        program = dump.checked("state", tie(program, options.state))
+        program = dump.checked("state", widen_states(tie(program, options.state), options.bounds))
     if options.delegate is not None:
         from anyshape._compiler.passes.delegation import delegate
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from anyshape._compiler.ir.graph import Graph, Program, State, Value
+from anyshape._compiler.ir.graph import Graph, Program, Rewriter, State, Value, ops
+from anyshape._compiler.ir.sizes import Facts, Size, Symbol, parse_bounds, size
 from anyshape._errors import CompileError
 from anyshape._format.structure import Group, Leaf, Structure, leaves
+
+_LONGEST = 1 << 62
 
 
 def tie(program: Program, state: Mapping[Any, Any]) -> Program:
@@ -46,6 +50,42 @@ def tie(program: Program, state: Mapping[Any, Any]) -> Program:
         updates=tuple(order.index(index) for index in [*program.updates, *pairs]),
         result_names=tuple(name for index, name in enumerate(program.result_names) if index in kept_results),
     )
+
+
+def widen_states(program: Program, bounds: Mapping[str, Any] | None) -> Program:
+    """Lets a growing state hold what its last valid call leaves, within the `bounds` that the user declared.
+
+    A decoder with 1,024 positions takes a past of at most 1,023, so its size has been narrowed to that. The call that
+    fills the last position still has to leave 1,024. The narrow bound becomes a check on entry.
+    """
+    graph, declared = program.graph, parse_bounds(bounds)
+    updates = dict(zip(program.updates, graph.outputs[len(program.results) :], strict=True))
+    facts = Facts()
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Check):
+            facts = facts.assume(node.op.cond)
+    wider: dict[Symbol, Size] = {}
+    places: dict[Symbol, str] = {}
+    for index, state in enumerate(program.states, len(program.inputs)):
+        if state.growing is None or index not in updates:
+            continue
+        symbol, length = graph.parameters[index].shape[state.growing].symbol, updates[index].shape[state.growing]
+        if symbol is None or symbol.high is None or symbol in wider:
+            continue
+        _, allowed = declared.get(symbol.name, (None, None))
+        highs = range(symbol.high, _LONGEST if allowed is None else min(allowed, _LONGEST))
+        place = bisect_left(highs, True, key=lambda high: facts.prove(length <= high))
+        if (high := highs[place] if place < len(highs) else allowed) != symbol.high:
+            wider[symbol] = size(Symbol(symbol.name, 0, high))
+            places[symbol] = f"state '{state.name}', dim {state.growing}"
+    if not wider:
+        return program
+    b = Rewriter(graph, sizes=wider)
+    for symbol, wide in wider.items():
+        assert symbol.high is not None
+        b.require(wide <= symbol.high, f"{places[symbol]}: got ", wide, f", but the model takes at most {symbol.high}")
+    inputs = [dataclasses.replace(x, symbol=wider[x.symbol].symbol) if x.symbol in wider else x for x in program.inputs]
+    return dataclasses.replace(program, graph=b.run(), inputs=tuple(inputs))
 
 
 def _indices(structures: Sequence[Structure]) -> list[int]:

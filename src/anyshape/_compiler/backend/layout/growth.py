@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from anyshape._compiler.backend.layout.ops import Overwrite
 from anyshape._compiler.ir.graph import Graph, Node, Program, Rewriter, TensorType, Value, ops, prune
-from anyshape._compiler.ir.sizes import Size, Symbol, size
+from anyshape._compiler.ir.sizes import Size, Symbol, eq, size
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,28 @@ def grow_in_place(program: Program) -> tuple[Graph, dict[int, Growth]]:
         in_use = graph.parameters[first + number].shape[growth.axis]
         arguments[first + number] = rewriter.slice(arguments[first + number], growth.axis, 0, in_use)
     outputs = rewriter.copy(graph, arguments)
+    _check_lengths(rewriter, program, dict(zip(program.updates, outputs[len(program.results) :], strict=True)))
     for place, index in enumerate(program.updates, len(program.results)):
         if index - first in growths and growths[index - first].length is not None:
             outputs[place] = outputs[place].inputs[0]
     return prune(rewriter.finish(outputs)), growths
+
+
+def _check_lengths(b: Rewriter, program: Program, updates: dict[int, Value]) -> None:
+    """Refuses a call that would leave a state outside its type: too long, or unlike one that shares its size."""
+    b.source = None
+    first_with: dict[Symbol, tuple[str, Size]] = {}
+    for index, state in enumerate(program.states, len(program.inputs)):
+        if state.growing is None:
+            continue
+        old = program.graph.parameters[index]
+        symbol, length = old.shape[state.growing].symbol, updates.get(index, old).shape[state.growing]
+        assert symbol is not None
+        problem = f"state '{state.name}', dim {state.growing}: the call would leave ", length, f", but '{symbol}' "
+        if symbol.high is not None:
+            b.require(length <= symbol.high, *problem, f"must be from 0 to {symbol.high}")
+        other, expected = first_with.setdefault(symbol, (state.name, length))
+        b.require(eq(length, expected), *problem, "would be ", expected, f" (from state '{other}')")
 
 
 class _Appender(Rewriter):
