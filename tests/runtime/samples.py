@@ -121,6 +121,11 @@ def history():
 
 
 @file_of
+def count_true():
+    return anyshape.compile(lambda mask: mask.float().sum(), (torch.ones(3, dtype=torch.bool),), shapes=["n"])
+
+
+@file_of
 def noise():
     return anyshape.compile(lambda x: x + torch.rand_like(x), (torch.zeros(3),), shapes=["n"])
 

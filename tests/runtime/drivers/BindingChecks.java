@@ -23,6 +23,7 @@ public class BindingChecks {
     describesAndLimits(Model.load(arguments[3]));
     sessionsKeepTheirOwnState(Model.load(arguments[4]));
     cancelStopsAnEndlessLoop(Model.load(arguments[5]).session());
+    anyNonzeroByteIsTrue(Model.load(arguments[7]).session());
   }
 
   static String refusal(Status status, Runnable action) {
@@ -125,6 +126,12 @@ public class BindingChecks {
         assert session.run(ids)[0].toFloatArray()[0] == 2 * token;
       }
     });
+  }
+
+  static void anyNonzeroByteIsTrue(Session count) {
+    Tensor mask = Tensor.allocate(DType.BOOL, 4);
+    mask.buffer().put(new byte[] {-1, 0, 2, 1});
+    assert count.run(mask)[0].toFloatArray()[0] == 3 && mask.buffer().get(0) == -1;
   }
 
   static void cancelStopsAnEndlessLoop(Session counter) throws Exception {

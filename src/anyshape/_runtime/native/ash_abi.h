@@ -67,7 +67,7 @@ typedef struct ash_table {
 struct ash_call {
   const ash_table *table;
   const uint8_t *weights;  /* the file's weight section, aligned to ASH_ALIGNMENT */
-  const ash_value *inputs; /* count, element types and ranks are already checked */
+  const ash_value *inputs; /* count, element types and ranks are already checked, and bools are 0 or 1 */
   ash_state *states;
   int32_t threads;
   int32_t profiling;

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "blocks.h"
 #include "error.h"
 #include "session.h"
 #include "tensor.h"
@@ -65,6 +66,47 @@ static ash_status check_overlaps(const ash_session *session, ash_error *error) {
   return ASH_OK;
 }
 
+static bool only_zeros_and_ones(const uint8_t *bytes, size_t count) {
+  enum { WORDS = 8 }; /* independent totals, which the compiler keeps in vectors */
+  uint64_t totals[WORDS] = {0}, all = 0;
+  size_t at = 0;
+  for (; at + sizeof totals <= count; at += sizeof totals)
+    for (size_t lane = 0; lane < WORDS; lane++) {
+      uint64_t word;
+      memcpy(&word, bytes + at + lane * sizeof word, sizeof word);
+      totals[lane] |= word;
+    }
+  for (size_t lane = 0; lane < WORDS; lane++) all |= totals[lane];
+  for (; at < count; at++) all |= bytes[at];
+  return !(all & UINT64_C(0xFEFEFEFEFEFEFEFE));
+}
+
+/* Any nonzero byte is true, and Pillow's masks hold 255, but generated code does arithmetic on 0 and 1. */
+static ash_status normalize_bools(ash_session *session, ash_error *error) {
+  const ash_interface *interface = &session->model->interface;
+  for (int32_t index = 0; index < interface->input_count; index++) {
+    ash_value *input = &session->inputs[index];
+    if (input->dtype != ASH_BOOL) continue;
+    const uint8_t *given = input->data;
+    const size_t count = bytes_of(input);
+    if (only_zeros_and_ones(given, count)) continue;
+    if (!interface->inputs[index].mutated) input->data = session->input_copies[index] = ash_block_take((int64_t)count);
+    uint8_t *normal = input->data;
+    if (!normal)
+      return ash_refuse(error, ASH_OUT_OF_MEMORY, "input '%s': cannot allocate a copy", interface->inputs[index].name);
+    for (size_t at = 0; at < count; at++) normal[at] = given[at] != 0;
+  }
+  return ASH_OK;
+}
+
+void ash_release_inputs(ash_session *session) {
+  for (int32_t index = 0; index < session->model->interface.input_count; index++) {
+    if (!session->input_copies[index]) continue;
+    ash_block_release(session->input_copies[index]);
+    session->input_copies[index] = NULL;
+  }
+}
+
 ash_status ash_accept_inputs(ash_session *session, const ash_tensor *inputs, int32_t count, ash_error *error) {
   static _Alignas(ASH_ALIGNMENT) char no_elements;
   const ash_interface *interface = &session->model->interface;
@@ -83,5 +125,5 @@ ash_status ash_accept_inputs(ash_session *session, const ash_tensor *inputs, int
     memcpy(value->dims, given->dims, (size_t)given->rank * sizeof *given->dims);
     value->data = bytes_of(value) ? given->data : &no_elements;
   }
-  return check_overlaps(session, error);
+  return check_overlaps(session, error) ? ASH_BAD_INPUT : normalize_bools(session, error);
 }

@@ -68,6 +68,7 @@ ash_status ash_run(ash_session *session, const ash_tensor *inputs, int32_t input
     finish(session, status == ASH_OK);
     if (status) ash_refuse(error, status, "%s", session->error.message);
   }
+  ash_release_inputs(session);
   atomic_store_explicit(&session->busy, false, memory_order_release);
   return status;
 }

@@ -15,10 +15,12 @@ _Static_assert((int)ASH_RANK_LIMIT == (int)ASH_MAX_RANK && (int)ASH_BUFFER_ALIGN
 static bool allocate_parts(ash_session *session) {
   const ash_interface *interface = &session->model->interface;
   session->inputs = calloc((size_t)interface->input_count + 1, sizeof *session->inputs);
+  session->input_copies = calloc((size_t)interface->input_count + 1, sizeof *session->input_copies);
   session->sizes = calloc((size_t)interface->size_count + 1, sizeof *session->sizes);
   session->slots = calloc((size_t)interface->result_count + 1, sizeof *session->slots);
   session->call.states = calloc((size_t)interface->state_count + 1, sizeof *session->call.states);
-  if (!session->inputs || !session->sizes || !session->slots || !session->call.states) return false;
+  if (!session->inputs || !session->input_copies || !session->sizes || !session->slots || !session->call.states)
+    return false;
   for (int32_t index = 0; index < interface->state_count; index++)
     if (!ash_state_create(&session->call.states[index], &interface->states[index])) return false;
   return true;
@@ -60,6 +62,7 @@ void ash_session_free(ash_session *session) {
   free(session->call.states);
   free(session->slots);
   free(session->sizes);
+  free(session->input_copies);
   free(session->inputs);
   ash_arena_replace(&session->arena, NULL, 0);
   ash_model_free(session->model);

@@ -47,6 +47,7 @@ struct ash_session {
   ash_step_cost *profile;         /* if not NULL, calls add to one entry per step */
   ash_arena arena;
   ash_value *inputs;
+  void **input_copies; /* for each input, NULL or a block that the running call reads in its place */
   int64_t *sizes;
   ash_slot *slots;
   int64_t last_used; /* the working memory that the last call took */
@@ -67,5 +68,7 @@ __attribute__((format(printf, 3, 4))) int32_t ash_fail_call(ash_session *session
 
 /* Checks what generated code takes for granted of the inputs, and hands them to the call. */
 ash_status ash_accept_inputs(ash_session *session, const ash_tensor *inputs, int32_t count, ash_error *error);
+/* Ends the use of the inputs, whether or not they were accepted. */
+void ash_release_inputs(ash_session *session);
 
 #endif

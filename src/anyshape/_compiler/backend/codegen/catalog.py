@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import re
 
+import numpy as np
+
 from anyshape._compiler.backend.codegen.launchers import NAME, write_kernel
 from anyshape._compiler.backend.codegen.parameters import Parameters
 from anyshape._compiler.backend.fuse.steps import Kernel
@@ -34,7 +36,8 @@ class Catalog:
         key = ops.Constant(array)
         if key not in self._offsets:
             self._offsets[key] = self._end
-            self.weights.append((self._end, array))
+            # A bool array may hold any byte for true, and generated code takes it to be 1.
+            self.weights.append((self._end, array.view(np.uint8) != 0 if array.dtype == bool else array))
             self._end += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
         return self._offsets[key]
 
