@@ -6,6 +6,14 @@ class Error(Exception):
 
     __module__ = "anyshape"
 
+    def __init_subclass__(cls) -> None:
+        """A private subclass, by which the compiler tells its errors apart, shows and pickles as its public base."""
+        super().__init_subclass__()
+        if cls.__module__.startswith("anyshape._"):
+            public = next(base for base in reversed(cls.__mro__) if Error in base.__bases__)
+            cls.__module__, cls.__name__, cls.__qualname__ = public.__module__, public.__name__, public.__qualname__
+            cls.__reduce__ = lambda error: (public, (str(error),))  # type: ignore[assignment, method-assign, misc]
+
 
 class CompileError(Error):
     """The model, or the way it was described, cannot be compiled."""
