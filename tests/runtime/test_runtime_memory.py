@@ -52,6 +52,39 @@ def test_memory_matches_the_pages_that_a_call_touches_and_they_are_given_back():
     assert kept < 40 * MEGABYTE
 
 
+@pytest.mark.parametrize("callers", ["[model] * 8", "[model.session() for _ in range(8)]"])
+def test_the_memory_of_concurrent_calls_goes_back_once_calls_are_small(callers):
+    script = f"""
+    from concurrent.futures import ThreadPoolExecutor
+
+    callers, start = {callers}, kilobytes("VmRSS")
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda caller: [caller(np.zeros(4000, "f")) for _ in range(4)], callers))
+    busy = kilobytes("VmRSS")
+    for _ in range(1000):
+        model(np.zeros(3, "f"))
+    print([1024 * (busy - start), 1024 * (kilobytes("VmRSS") - start)])"""
+    busy, kept = measure(samples.outer_softmax(), script)
+    assert busy > 100 * MEGABYTE
+    assert kept < 10 * MEGABYTE
+
+
+def test_concurrent_callers_keep_the_memory_that_they_go_on_needing():
+    script = """
+    from concurrent.futures import ThreadPoolExecutor
+
+    x = np.zeros(1000, "f")
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(model, [x] * 100))
+        start = faults()
+        assert all(y.any() for y in pool.map(model, [x] * 600))
+    print(faults() - start)"""
+    without_huge_pages = """
+    import ctypes
+    assert ctypes.CDLL(None).prctl(41, 1, 0, 0, 0) == 0  # PR_SET_THP_DISABLE, so that a fault is 4 KiB"""
+    assert measure(samples.outer_softmax(), without_huge_pages + script) < 2000  # an arena has 1,000 pages
+
+
 def test_resident_memory_stays_flat_over_ten_thousand_shapes():
     script = """
     readings = []

@@ -119,6 +119,72 @@ def test_a_model_survives_a_fork_in_the_middle_of_other_calls():
     assert python(script, samples.encoder(), timeout=120) == "2" * 10  # right, and with a worker of its own
 
 
+FORK_MEANWHILE = """if True:
+    import os, signal, sys, threading, time
+    import numpy as np
+    import anyshape
+
+    inside, leave = threading.Event(), threading.Event()
+
+    def use():
+        return anyshape.load(sys.argv[1]).session()(np.ones((1, 16), np.float16)).sum()
+
+    def pause(frame, event, argument):
+        if event == "call" and eval(sys.argv[2]):
+            sys.setprofile(None)
+            inside.set()
+            leave.wait(1)
+
+    threading.setprofile(pause)
+    threading.Thread(target=use).start()
+    assert inside.wait(60)
+    if os.fork() == 0:
+        signal.alarm(30)
+        os._exit(int(use()))
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+    leave.set()"""
+
+
+def test_a_child_forked_while_another_thread_opens_a_session_can_open_its_own():
+    assert python(FORK_MEANWHILE, samples.scale(), "frame.f_code.co_name == 'open_session'") == "32\n"
+
+
+def test_a_child_forked_while_another_thread_imports_an_engine_can_use_it():
+    weights = torch.full((16, 16), 0.125)
+    model = anyshape.compile(lambda x: x @ weights, (torch.zeros(3, 16),), shapes=["b 16"], delegate="onnxruntime")
+    assert python(FORK_MEANWHILE, samples.saved(model), "frame.f_globals['__name__'] == 'onnxruntime'") == "32\n"
+
+
+def test_loading_and_calling_import_nothing_that_a_fork_could_cut_short():
+    script = """if True:
+        import sys
+        import numpy as np
+        import anyshape
+
+        before, model = set(sys.modules), anyshape.load(sys.argv[1])
+        model(np.ones((1, 16), np.float16)), model([[1] * 16])
+        print(set(sys.modules) - before)"""
+    assert python(script, samples.scale()) == "set()\n"
+
+
+@pytest.mark.parametrize(("seed", "streams"), [(None, 4), (7, 1)])
+def test_forked_children_share_a_random_stream_only_if_it_is_seeded(seed, streams):
+    script = """if True:
+        import os, sys
+        import numpy as np
+        import anyshape
+
+        model, zeros = anyshape.load(sys.argv[1], seed=eval(sys.argv[2])), np.zeros(4, "f")
+        model(zeros)
+        for _ in range(3):
+            if os.fork() == 0:
+                break
+            os.wait()
+        print(model(zeros), model(zeros))"""
+    draws = python(script, samples.noise(), seed).splitlines()
+    assert (len(draws), len(set(draws))) == (4, streams)
+
+
 INTERRUPT = """if True:
     import os, signal, sys, threading
     import numpy as np

@@ -43,16 +43,15 @@ class _Program:
         self.assemblers = tuple(assembler(variant) for variant in self.contents.manifest.variants)
         if options.as_torch:
             use_torch()
-
-    @functools.cached_property
-    def hosts(self) -> Hosts:
-        return Hosts(self.contents.manifest.hosts, self.threads)
+        self._hosts: Hosts | None = None
 
     def open_session(self) -> _native.Session:
+        if self._hosts is None:
+            self._hosts = Hosts(self.contents.manifest.hosts, self.threads)
         limit = -1 if self.options.memory_limit is None else self.options.memory_limit
         convert = functools.partial(adapt, self.contents.manifest.inputs)
         as_torch = self.options.as_torch
-        return _native.Session(self.image, self.threads, limit, convert, self.hosts, self.assemblers, as_torch)
+        return _native.Session(self.image, self.threads, limit, convert, self._hosts, self.assemblers, as_torch)
 
 
 class Model(_native.Caller):
@@ -67,6 +66,7 @@ class Model(_native.Caller):
         self._program = program
         self._manifest = program.contents.manifest
         self._mutates = any(wanted.mutated for wanted in self._manifest.inputs)
+        self._opened: _native.Session | None = None
 
     @property
     def signature(self) -> str:
@@ -112,7 +112,7 @@ class Model(_native.Caller):
 
     def reset(self) -> None:
         """Puts the state back to how it started. With a `seed`, the random stream starts over too."""
-        self._session.reset(self._seed())
+        self._session.reset(self._program.options.seed)
 
     def __repr__(self) -> str:
         return f"<anyshape.Model {self.signature}>"
@@ -134,23 +134,25 @@ class Model(_native.Caller):
     def __deepcopy__(self, memo: dict[int, Any]) -> Model:
         return self.__copy__()
 
-    @functools.cached_property
+    @property
     def _session(self) -> _native.Session:
-        """Opened on first use, so that a model for another CPU can still be saved."""
-        session = self._program.open_session()
-        session.reset(self._seed())
-        flat_count = self._program.arguments.flat_count
-        return self._connect(session, -1 if flat_count is None or self._mutates else flat_count)
+        """Opened on first use, so that a model for another CPU can still be saved.
+
+        No lock is taken, as `cached_property` would: a child forked meanwhile would wait on it for ever. Threads that
+        race each open a session, and `_connect` gives them all the first.
+        """
+        if self._opened is None:
+            session = self._program.open_session()
+            session.reset(self._program.options.seed)
+            flat_count = self._program.arguments.flat_count
+            self._opened = self._connect(session, -1 if flat_count is None or self._mutates else flat_count)
+        return self._opened
 
     def _states(self) -> list[tuple[int, bytes]]:
         """The length of each state's growing axis, and its elements in row-major order."""
-        if "_session" not in vars(self):
+        if self._opened is None:
             return []
         return [self._session.read_state(index) for index in range(len(self._manifest.states))]
-
-    def _seed(self) -> int:
-        seed = self._program.options.seed
-        return int.from_bytes(os.urandom(8)) if seed is None else seed
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         """Gets the calls that the base class cannot hand straight to the session."""

@@ -77,7 +77,8 @@ def _check_dtype(wanted: Input, value: Any) -> None:
 def _adapt_array(wanted: Input, value: Any) -> np.ndarray[Any, Any]:
     if isinstance(value, bool | int | float | list | tuple) or (wanted.is_number and isinstance(value, np.generic)):
         return _from_numbers(wanted, value)
-    if isinstance(value, np.ma.MaskedArray) or not hasattr(value, "__array__"):
+    masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())  # `np.ma` would import it, which a fork can hang
+    if isinstance(value, masked) or not hasattr(value, "__array__"):
         expected = "a number" if wanted.is_number else "an array or a tensor"
         raise InputError(f"input '{wanted.name}': got {describe(value)}, expected {expected}")
     array = np.asarray(value)

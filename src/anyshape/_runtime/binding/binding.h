@@ -12,6 +12,21 @@
 PyObject *raise_status(ash_status status, const ash_error *error);
 void free_instance(PyObject *self);
 
+/* arenas.c */
+
+typedef struct pooled_arena pooled_arena;
+
+/* A zeroed pool is empty and ready. */
+typedef struct arena_pool {
+  pooled_arena *first;
+  int64_t count, calls_since_sweep;
+} arena_pool;
+
+/* Gives the session an arena for one call: `preferred` if that is free. NULL, with an exception, on failure. */
+pooled_arena *lend_arena(arena_pool *pool, pooled_arena *preferred, ash_session *session);
+void return_arena(arena_pool *pool, pooled_arena *lent, ash_session *session);
+void free_arenas(arena_pool *pool);
+
 /* images.c */
 
 typedef struct image_object {
@@ -19,6 +34,7 @@ typedef struct image_object {
   ash_image image;
   Py_buffer source; /* what `image` lies in, if it was made from memory */
   ash_model *model; /* loaded for the first session */
+  arena_pool arenas;
 } image_object;
 
 extern PyType_Spec image_spec;

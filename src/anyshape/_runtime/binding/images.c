@@ -50,6 +50,7 @@ static int get_buffer(image_object *self, Py_buffer *view, int flags) {
 }
 
 static void free_image(image_object *self) {
+  free_arenas(&self->arenas);
   ash_model_free(self->model);
   ash_image_close(&self->image);
   PyBuffer_Release(&self->source);

@@ -1,4 +1,5 @@
 /* Session: runs a model on flat arguments, without the GIL. */
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@ typedef struct lane {
   struct lane *next;
   ash_session *session;
   bool taken;
+  pooled_arena *arena;   /* of its last call, and so perhaps still in the cache */
   PyObject *hosts;       /* borrowed from the Session */
   PyThreadState *thread; /* of the caller, while it has let go of the GIL */
   ash_tensor inputs[];
@@ -25,7 +27,24 @@ typedef struct session_object {
   int32_t threads;
   int64_t memory_limit;
   lane *lanes; /* the first holds the state and the random stream */
+  bool seeded;
+  uint64_t generation; /* in which the stream was started, unless it is `seeded` */
 } session_object;
+
+/* Counts the forks that lead to this process. */
+static uint64_t generation;
+
+static void count_fork(void) { generation++; }
+
+__attribute__((constructor)) static void notice_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
+
+static bool start_stream_at_random(session_object *self) {
+  uint64_t seed;
+  if (syscall(SYS_getrandom, &seed, sizeof seed, 0) != sizeof seed) return PyErr_SetFromErrno(PyExc_OSError);
+  self->lanes->session->stream->position = seed;
+  self->generation = generation;
+  return true;
+}
 
 /* An exception raised in a hook stays on the caller's thread until the call has unwound. */
 static bool interrupted(void *user) {
@@ -72,6 +91,8 @@ static bool state_is_free(session_object *self) {
 
 static lane *take_lane(session_object *self) {
   if (!state_is_free(self)) return NULL;
+  /* Otherwise every child of one process would draw the same numbers. */
+  if (!self->seeded && self->generation != generation && !start_stream_at_random(self)) return NULL;
   lane **place = &self->lanes;
   while (*place && (*place)->taken) place = &(*place)->next;
   if (!*place) *place = new_lane(self);
@@ -136,12 +157,14 @@ PyObject *run_session(PyObject *object, PyObject *arguments, double *costs) {
   PyObject *copies = NULL, *results = NULL;
   lane *on = take_lane(self);
   tensor_kind kind = on ? view_arguments(self, on, arguments, &copies) : NOT_VIEWABLE;
-  if (kind) {
+  arena_pool *arenas = &((image_object *)self->image)->arenas;
+  if (kind && (on->arena = lend_arena(arenas, on->arena, on->session))) {
     ash_error error;
     on->session->profile = (ash_step_cost *)costs;
     on->thread = PyEval_SaveThread();
     ash_status status = ash_run(on->session, on->inputs, interface->input_count, &error);
     PyEval_RestoreThread(on->thread);
+    return_arena(arenas, on->arena, on->session);
     if (costs) costs[3 * interface->step_count] = (double)on->session->last_used;
     if (!PyErr_Occurred()) results = status ? raise_status(status, &error) : assemble(self, on->session, kind);
   }
@@ -177,10 +200,13 @@ static PyObject *memory(session_object *self, PyObject *buffer) {
   return status ? raise_status(status, &error) : PyLong_FromLongLong(bytes);
 }
 
+/* reset(seed): `seed` may be None. */
 static PyObject *reset(session_object *self, PyObject *seed) {
-  uint64_t value = PyLong_AsUnsignedLongLongMask(seed);
+  uint64_t value = seed == Py_None ? 0 : PyLong_AsUnsignedLongLongMask(seed);
   if (PyErr_Occurred() || !state_is_free(self)) return NULL;
   ash_reset(self->lanes->session, value);
+  self->seeded = seed != Py_None;
+  if (!self->seeded && !start_stream_at_random(self)) return NULL;
   Py_RETURN_NONE;
 }
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from anyshape._errors import ArtifactError
 from anyshape._format.manifest import HostFunction
-from anyshape._runtime.hosts import Runner
+from anyshape._runtime.hosts import Runner, import_between_forks
 
 _PACKAGES = {
     "CPUExecutionProvider": "onnxruntime",
@@ -30,7 +30,7 @@ def open_session(model: bytes, provider: str, options: Mapping[str, str], thread
         f"pip install {_PACKAGES[provider]}" if provider in _PACKAGES else "install a build of onnxruntime that has it"
     )
     try:
-        import onnxruntime
+        onnxruntime = import_between_forks("onnxruntime")
     except ImportError as error:
         raise ArtifactError(f"{wanted}, and onnxruntime is missing: {remedy}") from error
     if provider not in (available := onnxruntime.get_available_providers()):
