@@ -1,5 +1,6 @@
 import ctypes
 import re
+import tempfile
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import anyshape
 from anyshape._compiler.backend import toolchain
 from anyshape._format.image import read_file
 from runtime import samples
-from runtime.native import execute
+from runtime.native import execute, python
 from runtime.samples import assert_close, tokens
 
 
@@ -55,6 +56,30 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
     assert build() == expected
     monkeypatch.setenv("ANYSHAPE_CACHE", str(entry))
     assert build() == expected
+
+
+def test_a_missing_temporary_folder_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    with pytest.raises(anyshape.CompileError, match=r"cannot write temporary files.*No such file.*set TMPDIR"):
+        toolchain.build("", [], [], "arm64")
+
+
+@pytest.mark.parametrize(
+    ("most_bytes", "message"),
+    [(0, "cannot write temporary files"), (10, "temporary files in .*: File too large"), (100, "(?i)file (size|too)")],
+)
+def test_temporary_files_that_cannot_grow_give_a_clear_error(most_bytes, message):
+    script = """if True:
+        import resource, sys
+        import anyshape
+        from anyshape._compiler.backend import toolchain
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]),) * 2)
+        try:
+            toolchain.build("int a_long_enough_name;", [], [], "arm64")
+        except anyshape.CompileError as error:
+            print(error)"""
+    assert re.search(message, python(script, most_bytes))
 
 
 def test_the_memory_functions_that_code_links_are_exact(tmp_path):

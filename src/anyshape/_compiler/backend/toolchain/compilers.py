@@ -5,10 +5,14 @@ import importlib.util
 import os
 import platform
 import shlex
-import subprocess
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from signal import strsignal
+from subprocess import PIPE, Popen, TimeoutExpired
+from threading import Event
 
 from anyshape._compiler.backend.toolchain.targets import Target
 from anyshape._errors import CompileError
@@ -35,6 +39,7 @@ _COMPILE_FLAGS = (
 _SANITIZER_FLAGS = ("-fno-sanitize-recover=all", "-g", "-O0", "-Dalways_inline=unused")
 _LINK_FLAGS = ("--gc-sections", "--build-id=none", "-znoexecstack")
 _NO_IMPORTS = "--no-undefined"
+POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -51,14 +56,27 @@ def find_compiler(target: Target) -> Compiler:
     return _system_compiler(command, target, sanitizers) if command else _zig(target)
 
 
-def run_tool(command: Sequence[str], text: str = "") -> str:
-    try:
-        done = subprocess.run(command, input=text, capture_output=True, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise CompileError(f"cannot run the C compiler '{command[0]}': {error.strerror}") from error
-    if done.returncode:
-        raise CompileError(f"the C compiler failed with status {done.returncode}:\n{done.stderr[:4000]}")
-    return done.stdout
+def run_tool(command: Sequence[str], given: Path | None = None, stop: Event | None = None) -> str:
+    """What the tool prints, with the file `given` as its input. It is ended as soon as `stop` is set."""
+    with open(given or os.devnull, "rb") as source:
+        try:
+            tool = Popen(command, stdin=source, stdout=PIPE, stderr=PIPE, encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise CompileError(f"cannot run the C compiler '{command[0]}': {error.strerror}") from error
+    with tool:
+        output, complaints = _wait_for(tool, stop or Event())
+    if tool.returncode:
+        how = f"status {tool.returncode}" if tool.returncode > 0 else f"the signal '{strsignal(-tool.returncode)}'"
+        raise CompileError(f"the C compiler failed with {how}:\n{complaints[:4000]}")
+    return output
+
+
+def _wait_for(tool: Popen[str], stop: Event) -> tuple[str, str]:
+    while not stop.is_set():
+        with suppress(TimeoutExpired):
+            return tool.communicate(timeout=POLL_SECONDS)
+    tool.terminate()
+    raise CancelledError
 
 
 @functools.cache

@@ -6,14 +6,17 @@ import io
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 from typing import BinaryIO
 
 from anyshape import _native
-from anyshape._compiler.backend.toolchain.compilers import Compiler, find_compiler, run_tool
+from anyshape._compiler.backend.toolchain.compilers import POLL_SECONDS, Compiler, find_compiler, run_tool
 from anyshape._compiler.backend.toolchain.targets import TARGETS, Target
+from anyshape._errors import CompileError
 
 _ABI_HEADER = Path(__file__).parents[3] / "_runtime" / "native" / "ash_abi.h"
 _SUPPORT = Path(__file__).with_name("support.c")
@@ -26,43 +29,77 @@ def build(
     compiler = find_compiler(TARGETS[target] if isinstance(target, str) else target)
     includes = [f"-I{folder}" for folder in [*include_dirs, _ABI_HEADER.parent]]
     headers = _headers([*include_dirs, *(path.parent for path in library_sources)])
-    with tempfile.TemporaryDirectory(prefix="anyshape-") as name, ThreadPoolExecutor(_native.usable_cores()) as pool:
-        scratch = Path(name)
+    with _scratch_folder() as scratch, _workers() as (pool, stop):
+        objects = _Objects(compiler, scratch, stop)
         jobs = [
-            pool.submit(_compile_text, compiler, text, includes, scratch / f"model{index}.o")
+            pool.submit(objects.from_text, text, includes, f"model{index}")
             for index, text in enumerate([source] if isinstance(source, str) else source)
         ]
-        jobs += [pool.submit(_compile_file, compiler, path, includes, headers, scratch) for path in library_sources]
+        jobs += [pool.submit(objects.from_library, path, includes, headers) for path in library_sources]
         # With builtins on, the compiler would turn the body of memcpy into a call of memcpy.
-        jobs.append(pool.submit(_compile_file, compiler, _SUPPORT, ["-fno-builtin"], b"", scratch))
+        jobs.append(pool.submit(objects.from_library, _SUPPORT, ["-fno-builtin"], b""))
         library = scratch / "model.so"
         run_tool([*compiler.link, *(str(job.result()) for job in jobs), "-o", str(library)])
         return library.read_bytes()
 
 
-def _compile_text(compiler: Compiler, text: str, flags: list[str], output: Path) -> Path:
-    # Read from standard input, so that no temporary path reaches the object.
-    run_tool([*compiler.compile, *flags, "-c", "-x", "c", "-", "-o", str(output)], text)
-    return output
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    folder = None
+    try:
+        with tempfile.TemporaryDirectory(prefix="anyshape-", ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+    except OSError as error:
+        place = f" in '{Path(folder).parent}'" if folder else ""
+        raise CompileError(
+            f"cannot write temporary files{place}: {error.strerror}; set TMPDIR to a writable folder with room"
+        ) from error
 
 
-def _compile_file(compiler: Compiler, source: Path, flags: list[str], headers: bytes, scratch: Path) -> Path:
-    command = [*compiler.compile, *flags]
-    key = hashlib.sha256(repr((compiler.version, command)).encode() + headers + source.read_bytes()).hexdigest()
-    output = scratch / f"{source.stem}-{key[:32]}.o"
-    # An entry starts with its own digest, so one that is damaged or half written counts as missing.
-    with _locked_entry(output.name) as entry:
-        digest, data = entry.read(32), entry.read()
-        if hashlib.sha256(data).digest() == digest:
-            output.write_bytes(data)
-            return output
-        run_tool([*command, "-c", str(source), "-o", str(output)])
-        data = output.read_bytes()
-        with suppress(OSError):
-            entry.seek(0)
-            entry.write(hashlib.sha256(data).digest() + data)
-            entry.truncate()
-    return output
+@contextmanager
+def _workers() -> Iterator[tuple[ThreadPoolExecutor, Event]]:
+    """Ctrl-C reaches the main thread only. The event tells jobs that have started to give up."""
+    pool, stop = ThreadPoolExecutor(_native.usable_cores()), Event()
+    try:
+        yield pool, stop
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        stop.set()
+        pool.shutdown()
+
+
+@dataclass(frozen=True)
+class _Objects:
+    """Makes object files in `scratch`."""
+
+    compiler: Compiler
+    scratch: Path
+    stop: Event
+
+    def from_text(self, text: str, flags: list[str], stem: str) -> Path:
+        source, output = self.scratch / f"{stem}.c", self.scratch / f"{stem}.o"
+        source.write_text(text, encoding="utf-8")
+        # Read from standard input, so that no temporary path reaches the object.
+        run_tool([*self.compiler.compile, *flags, "-c", "-x", "c", "-", "-o", str(output)], source, self.stop)
+        return output
+
+    def from_library(self, source: Path, flags: list[str], headers: bytes) -> Path:
+        command = [*self.compiler.compile, *flags]
+        key = hashlib.sha256(repr((self.compiler.version, command)).encode() + headers + source.read_bytes())
+        output = self.scratch / f"{source.stem}-{key.hexdigest()[:32]}.o"
+        # An entry starts with its own digest, so one that is damaged or half written counts as missing.
+        with _locked_entry(output.name, self.stop) as entry:
+            digest, data = entry.read(32), entry.read()
+            if hashlib.sha256(data).digest() == digest:
+                output.write_bytes(data)
+                return output
+            run_tool([*command, "-c", str(source), "-o", str(output)], stop=self.stop)
+            data = output.read_bytes()
+            with suppress(OSError):
+                entry.seek(0)
+                entry.write(hashlib.sha256(data).digest() + data)
+                entry.truncate()
+        return output
 
 
 def _headers(folders: Sequence[Path]) -> bytes:
@@ -79,7 +116,7 @@ def cache_folder(kind: str) -> Path:
 
 
 @contextmanager
-def _locked_entry(name: str) -> Iterator[BinaryIO]:
+def _locked_entry(name: str, stop: Event) -> Iterator[BinaryIO]:
     """Processes that need the same object wait for the first. Without a writable cache, builds are only slower."""
     with ExitStack() as stack:
         entry: BinaryIO
@@ -88,8 +125,16 @@ def _locked_entry(name: str) -> Iterator[BinaryIO]:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch()
             entry = stack.enter_context(path.open("r+b", buffering=0))
-            fcntl.flock(entry, fcntl.LOCK_EX)
+            _lock(entry, stop)
             stack.callback(fcntl.flock, entry, fcntl.LOCK_UN)  # closing would not unlock it if a fork shares it
         except (OSError, RuntimeError):
             entry = io.BytesIO()
         yield entry
+
+
+def _lock(file: BinaryIO, stop: Event) -> None:
+    while not stop.is_set():
+        with suppress(BlockingIOError):
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        stop.wait(POLL_SECONDS)
+    raise CancelledError
