@@ -185,34 +185,6 @@ def test_forked_children_share_a_random_stream_only_if_it_is_seeded(seed, stream
     assert (len(draws), len(set(draws))) == (4, streams)
 
 
-INTERRUPT = """if True:
-    import os, signal, sys, threading
-    import numpy as np
-    import anyshape
-
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    model = anyshape.load(sys.argv[1], threads=2)
-    endless, brief = eval(sys.argv[2])
-    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
-    try:
-        model(endless)
-    except KeyboardInterrupt:
-        print(model(brief))"""
-
-
-def test_ctrl_c_stops_an_endless_loop():
-    assert python(INTERRUPT, samples.count_up(), "-1000, 4", timeout=120) == "4\n"
-
-
-def test_ctrl_c_stops_a_call_inside_one_long_kernel():
-    def attend(x):
-        x = x[None, None, :, None] * torch.ones(16)
-        return torch.nn.functional.scaled_dot_product_attention(x, x, x).sum()
-
-    path = samples.saved(anyshape.compile(attend, (torch.zeros(5),), shapes=["n"]))
-    assert python(INTERRUPT, path, "np.ones(2_000_000, 'f'), np.ones(1, 'f')", timeout=120) == "16.0\n"
-
-
 def test_a_state_that_is_in_use_refuses_a_second_caller():
     model, refusals = anyshape.load(samples.history()), []
 

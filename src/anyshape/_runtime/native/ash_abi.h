@@ -40,10 +40,10 @@ typedef struct ash_table {
   void *(*result)(ash_call *call, int32_t slot, const int64_t *dims);
   /* Makes room for `length` entries on the growing axis of a state, keeping those in use. */
   int32_t (*reserve)(ash_call *call, int32_t state, int64_t length);
-  /* Runs tasks 0 to count - 1, in any order, and waits for them. Unless the model has states, a cancelled call
-   * skips tasks and records its status, so generated code tests ash_call.status afterwards. */
+  /* Runs tasks 0 to count - 1, in any order, and waits for them. A cancelled call skips tasks and records its
+   * status, so generated code tests ash_call.status afterwards, and no task writes to what a state has in use. */
   void (*parallel)(ash_call *call, ash_task task, const void *context, int64_t count);
-  /* Nonzero, with the status recorded, once the call has been cancelled. */
+  /* Nonzero, with the status recorded, once the call has been cancelled. Tasks may ask too. */
   int32_t (*cancelled)(ash_call *call);
   /* Records and returns `status`. Each "{}" in `message` stands for the next of `values`; "{{" is one brace.
    * Tasks may call it too: the first failure of a call is the one that is kept. */

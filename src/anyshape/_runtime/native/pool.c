@@ -26,6 +26,7 @@ enum {
   WORKER_SLEEPS_BETWEEN_CALLS = 200000,
   WORKER_SLEEPS_WITHIN_A_CALL = 2000000,
   CALLER_SLEEPS_AFTER = 400000,
+  CALLER_SLEEPS_AT_MOST = 20000000,
 };
 
 /* One cache line, so that a worker gets its tasks and their job in a single transfer. `job` and `first` may be read
@@ -67,8 +68,8 @@ __attribute__((constructor)) static void survive_fork(void) { pthread_atfork(loc
 
 enum { FUTEX_WAIT_IN_PROCESS = 128, FUTEX_WAKE_IN_PROCESS = 129 };
 
-static void sleep_while(_Atomic uint32_t *word, uint32_t value) {
-  syscall(SYS_futex, word, FUTEX_WAIT_IN_PROCESS, value, NULL, NULL, 0);
+static void sleep_while(_Atomic uint32_t *word, uint32_t value, const struct timespec *timeout) {
+  syscall(SYS_futex, word, FUTEX_WAIT_IN_PROCESS, value, timeout, NULL, 0);
 }
 
 static void wake(_Atomic uint32_t *word) { syscall(SYS_futex, word, FUTEX_WAKE_IN_PROCESS, 1, NULL, NULL, 0); }
@@ -119,7 +120,7 @@ static void await_tasks(share *own) {
     if (now - start > WORKER_YIELDS_AFTER) sched_yield();
   }
   own->asleep = 1;
-  if (!has_tasks(own->range)) sleep_while(&own->asleep, 1);
+  if (!has_tasks(own->range)) sleep_while(&own->asleep, 1, NULL);
   own->asleep = 0;
 }
 
@@ -205,7 +206,7 @@ static void deal(ash_team *team, const ash_job *job, int64_t first, uint32_t cou
 
 /* The caller never yields, which on a shared core would cost it a whole time slice. It does sleep in the end, since
  * the worker that it waits for may need this core. */
-static void await_workers(ash_team *team) {
+static void await_workers(ash_team *team, const ash_job *job) {
   for (int64_t start = 0;;) {
     for (int spin = 0; spin < SPINS_PER_CLOCK_READING; spin++) {
       if (team->done == team->expected) return;
@@ -216,7 +217,10 @@ static void await_workers(ash_team *team) {
     if (now - start > CALLER_SLEEPS_AFTER) break;
   }
   team->caller_asleep = true;
-  for (uint32_t done; (done = team->done) != team->expected;) sleep_while(&team->done, done);
+  for (uint32_t done; (done = team->done) != team->expected;) {
+    job->abandoned(job->owner, 0); /* a worker's long task learns of an interrupt only through this */
+    sleep_while(&team->done, done, &(struct timespec){.tv_nsec = CALLER_SLEEPS_AT_MOST});
+  }
   team->caller_asleep = false;
 }
 
@@ -229,7 +233,7 @@ void ash_team_run(ash_team *team, const ash_job *job, int64_t count) {
     uint32_t round = count - first < INT32_MAX ? (uint32_t)(count - first) : INT32_MAX;
     deal(team, job, first, round);
     team->expected += round - run_all(team, 0);
-    await_workers(team);
+    await_workers(team, job);
     first += round;
   }
 }

@@ -11,7 +11,8 @@ typedef struct ash_team ash_team;
 typedef struct ash_job {
   ash_task task;
   const void *context;
-  /* Asked before each task, on the thread that would run it. Tasks are skipped once it says so. */
+  /* Asked before each task, on the thread that would run it, and now and then while the caller waits. Tasks are
+   * skipped once it says so. */
   bool (*abandoned)(void *owner, int32_t thread);
   void *owner;
 } ash_job;

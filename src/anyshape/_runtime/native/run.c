@@ -13,6 +13,7 @@ static void begin(ash_session *session) {
   session->call.profiling = session->profile != NULL;
   atomic_store_explicit(&session->failed, false, memory_order_relaxed);
   atomic_store_explicit(&session->cancelled, false, memory_order_relaxed);
+  session->caller = pthread_self();
   session->next_poll = 0;
   if (session->profile) session->last_report = ash_nanoseconds(CLOCK_MONOTONIC);
 }

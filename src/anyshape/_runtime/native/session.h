@@ -1,6 +1,8 @@
 #ifndef ASH_SESSION_H
 #define ASH_SESSION_H
 
+#include <pthread.h>
+
 #include "arena.h"
 #include "model.h"
 #include "pool.h"
@@ -55,6 +57,7 @@ struct ash_session {
   /* The call that is running. Workers read `cancelled` before each task, so it has a cache line to itself. */
   _Atomic bool busy, failed;
   ash_error error;
+  pthread_t caller;
   ash_team *team;
   int64_t next_poll, last_report;
   _Alignas(ASH_ALIGNMENT) _Atomic bool cancelled;

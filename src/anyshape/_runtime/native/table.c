@@ -100,22 +100,17 @@ static bool is_cancelled(void *owner, int32_t thread) {
   return session->cancelled = true;
 }
 
-static bool never(void *owner, int32_t thread) {
-  (void)owner, (void)thread;
-  return false;
-}
-
 static int32_t cancelled(ash_call *call) {
   ash_session *session = session_of(call);
-  return is_cancelled(session, 0) ? ash_fail_call(session, ASH_CANCELLED, "the call was cancelled") : ASH_OK;
+  const bool on_worker = !pthread_equal(pthread_self(), session->caller);
+  return is_cancelled(session, on_worker) ? ash_fail_call(session, ASH_CANCELLED, "the call was cancelled") : ASH_OK;
 }
 
 static void parallel(ash_call *call, ash_task task, const void *context, int64_t count) {
   ash_session *session = session_of(call);
-  bool may_skip = session->model->interface.state_count == 0; /* a state must never be left half written */
   if (!session->team && call->threads > 1 && count > 1) session->team = ash_team_borrow(call->threads, session->cores);
-  ash_team_run(session->team, &(ash_job){task, context, may_skip ? is_cancelled : never, session}, count);
-  if (may_skip && session->cancelled) cancelled(call);
+  ash_team_run(session->team, &(ash_job){task, context, is_cancelled, session}, count);
+  if (session->cancelled) cancelled(call);
 }
 
 /* SplitMix64. */

@@ -64,7 +64,7 @@ class _KernelWriter:
                 start, flops = self._by_rows(op, *kernel.operands)
         traffic = " + ".join(self._as_double(*factors) for factors in _traffic(kernel)) or "0"
         launcher = Writer()
-        launcher.line(f"const {NAME}_context context = {{{', '.join(['call->table', *parameters.names])}}};")
+        launcher.line(f"const {NAME}_context context = {{{', '.join(['call', *parameters.names])}}};")
         launcher.line(start)
         launcher.line(f"return ash_finish(call, step, {flops}, {traffic});")
         head = f"int32_t {NAME}({', '.join(['ash_call *call', 'int32_t step', *parameters.declarations()])})"
@@ -74,9 +74,11 @@ class _KernelWriter:
         """`restrict` is honoured only on parameters, so each body is a function of its own."""
         parameters = self._parameters
         fields = "".join(f" {declaration};" for declaration in parameters.declarations())
-        parts = [f"typedef struct {{ const ash_table *table;{fields} }} {NAME}_context;\n", self._preamble]
-        declarations = ", ".join(["const ash_table *table", *parameters.declarations("restrict ")])
-        arguments = ", ".join([*(f"c->{name}" for name in ["table", *parameters.names]), "block", *_BLOCK])
+        parts = [f"typedef struct {{ ash_call *call;{fields} }} {NAME}_context;\n", self._preamble]
+        declarations = ", ".join(["ash_call *call", "const ash_table *table", *parameters.declarations("restrict ")])
+        arguments = ", ".join(
+            [*(f"c->{name}" for name in ["call", "call->table", *parameters.names]), "block", *_BLOCK]
+        )
         for role, (type, body) in self._bodies.items():
             name = f"{NAME}_{role}"
             parts += [
@@ -203,7 +205,7 @@ class _KernelWriter:
             each = f"for (int64_t at = 0; at < {n}; at++)"
             if isinstance(op, ops.ArgSort):
                 self._preamble = f"ASH_DEFINE_SORT({NAME}_sort, {type}, ASH_{'DE' if op.descending else 'A'}SCENDING)\n"
-                body.line(f"{NAME}_sort(from, {n}, to, {count});")
+                body.line(f"{NAME}_sort(call, from, {n}, to, {count});")
             elif isinstance(op, ops.Scan):
                 body.line(f"{c_type(DType.f64) if x.buffer.dtype.is_float else type} total = 0;")
                 body.line(f"{each} to[at] = total = at ? ASH_{op.combiner.upper()}(total, from[at]) : from[at];")

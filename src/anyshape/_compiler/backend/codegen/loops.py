@@ -12,11 +12,13 @@ from anyshape._compiler.backend.fuse import expressions as ex
 from anyshape._compiler.backend.fuse.expressions import Expression, Fold, Loop, Nest, walk
 from anyshape._compiler.backend.layout.indexing import slope
 from anyshape._compiler.ir.graph import DType, ops
-from anyshape._compiler.ir.sizes import Cond, Size, all_of, product, size
+from anyshape._compiler.ir.sizes import Cond, Size, all_of, product, size, upper_bound
 
 _MOST_VERSIONS = 8
 _SHORT_FOLD = 64
 _NARROW = 8
+_LONGEST_UNPOLLED = 4096
+_LONGEST_INSIDE_A_STRETCH = 64
 
 
 def write_nest(nest: Nest, parameters: Parameters, *, whole_rows: bool) -> Writer:
@@ -34,6 +36,8 @@ class _NestWriter:
 
     def write(self, whole_rows: bool) -> Writer:
         nest, writer = self._nest, self._writer
+        if any(map(_polled_loop, self._folds)):
+            writer.line("int64_t until_poll = ASH_POLL_STEPS;")
         self._unravel("batch", nest.batch)
         self._unravel("row", nest.rows)
         with writer.block("ASH_PLAIN_LOOP for (int64_t line = 0; line < rows; line++)"):
@@ -78,12 +82,27 @@ class _NestWriter:
             yield name
 
     @contextmanager
-    def _strips(self, start: str, stop: str) -> Iterator[tuple[str, str]]:
+    def _strips(self, start: str, stop: str, length: str = "ASH_STRIP") -> Iterator[tuple[str, str]]:
         first = self._writer.fresh("first")
         with self._writer.block(
-            f"ASH_PLAIN_LOOP for (int64_t {first} = {start}; {first} < {stop}; {first} += ASH_STRIP)"
+            f"ASH_PLAIN_LOOP for (int64_t {first} = {start}; {first} < {stop}; {first} += {length})"
         ):
-            yield first, self._writer.define("const int64_t", "end", f"ASH_LESSER({stop}, {first} + ASH_STRIP)")
+            yield first, self._writer.define("const int64_t", "end", f"ASH_LESSER({stop}, {first} + {length})")
+
+    @contextmanager
+    def _range(self, fold: Fold, loop: Loop, width: str = "1") -> Iterator[tuple[str, str]]:
+        """Where one of a fold's loops starts and stops. A long one runs in stretches, to notice a cancellation.
+
+        The fold computes `width` results at once.
+        """
+        extent = self._position(loop.extent)
+        if loop is not _polled_loop(fold):
+            yield "0", extent
+            return
+        inside = upper_bound(product(inner.extent for inner in fold.loops[fold.loops.index(loop) + 1 :]))
+        with self._strips("0", extent, "ASH_STRETCH") as (first, end):
+            yield first, end
+            self._writer.line(f"ASH_POLL(({end} - {first}) * {inside} * {width});")
 
     def _hoist_folds(self) -> None:
         known = self._writer.known
@@ -114,7 +133,8 @@ class _NestWriter:
             writer.line(f"{totals}[{index} - {first}] = {_identity(fold)};")
         with ExitStack() as stack:
             for loop in fold.loops:
-                stack.enter_context(self._loop(loop))
+                start, stop = stack.enter_context(self._range(fold, loop, f"({end} - {first})"))
+                stack.enter_context(self._loop(loop, start, stop))
             self._innermost(
                 columns, first, end, fold.operands[0], lambda i, x: self._combine(fold, f"{totals}[{i} - {first}]", x)
             )
@@ -130,15 +150,16 @@ class _NestWriter:
         writer.line(f"for (int lane = 0; lane < {'ASH_LANES' if in_lanes else 1}; lane++) {total}[lane] = {identity};")
         with ExitStack() as stack:
             for loop in outer:
-                stack.enter_context(self._loop(loop))
-            extent = self._position(inner.extent)
+                start, stop = stack.enter_context(self._range(fold, loop))
+                stack.enter_context(self._loop(loop, start, stop))
+            start, stop = stack.enter_context(self._range(fold, inner))
             if in_lanes:
-                first, end = stack.enter_context(self._strips("0", extent))
+                first, end = stack.enter_context(self._strips(start, stop))
                 writer.line(f"{c_type(fold.dtype)} values[ASH_STRIP];")
                 self._innermost(inner, first, end, body, lambda i, x: writer.line(f"values[{i} - {first}] = {x};"))
                 writer.line(f"ASH_FOLD_INTO_LANES({combine}, {identity}, {total}, values, {end} - {first});")
             else:
-                self._innermost(inner, "0", extent, body, lambda _, x: self._combine(fold, f"{total}[0]", x))
+                self._innermost(inner, start, stop, body, lambda _, x: self._combine(fold, f"{total}[0]", x))
         if in_lanes:
             writer.line(f"ASH_FOLD_LANES({combine}, {total});")
         return writer.define(f"const {c_type(fold.dtype)}", "v", f"{total}[0]")
@@ -261,6 +282,18 @@ class _NestWriter:
 
 def fold_length(fold: Fold) -> Size:
     return product(loop.extent for loop in fold.loops)
+
+
+def _polled_loop(fold: Fold) -> Loop | None:
+    """The innermost loop at which a fold may have become long. The short ones inside it stay whole, to be unrolled."""
+    if upper_bound(fold_length(fold)) <= _LONGEST_UNPOLLED:
+        return None
+    length = size(1)
+    for loop in reversed(fold.loops):
+        length *= loop.extent
+        if upper_bound(length) > _LONGEST_INSIDE_A_STRETCH:
+            break
+    return loop
 
 
 def _accumulator(fold: Fold) -> DType:

@@ -19,6 +19,21 @@
     if (step) return call->status; \
   } while (0)
 
+/* Cancellation. The pool looks for one between tasks, but a fold or a sort cannot be cut into tasks. So it counts its
+ * steps in `until_poll`, asks each time that runs out, and leaves its results unfinished if the call is cancelled. */
+
+enum { ASH_POLL_STEPS = 1 << 22, ASH_STRETCH = 1 << 14 /* turns of a loop between counts: whole strips */ };
+
+__attribute__((cold)) int32_t ash_cancelled(ash_call *call);
+
+#define ASH_POLL(steps)                                       \
+  do {                                                        \
+    if (__builtin_expect((until_poll -= (steps)) < 0, 0)) {   \
+      if (ash_cancelled(call)) return;                        \
+      until_poll = ASH_POLL_STEPS;                            \
+    }                                                         \
+  } while (0)
+
 /* Sizes. Arithmetic that the bounds do not prove safe is done in ash_wide, and narrowed with a check. */
 
 typedef __int128 ash_wide;
@@ -88,6 +103,7 @@ enum { ASH_LANES = 16, ASH_STRIP = 256 };
 
 /* Writes the first `count` indices of a stable sort of `keys`. They are kept as a heap, with the last on top, so this
  * needs no other memory. `before(a, b)` says whether key `a` comes strictly first. */
+enum { ASH_SINK_STEPS = 1 << 8 }; /* in a large heap, most levels miss the cache */
 #define ASH_ASCENDING(a, b) ((a) < (b) || ((b) != (b) && (a) == (a)))
 #define ASH_DESCENDING(a, b) ASH_ASCENDING(b, a)
 #define ASH_DEFINE_SORT(name, type, before)                                                      \
@@ -102,14 +118,22 @@ enum { ASH_LANES = 16, ASH_STRIP = 256 };
     }                                                                                            \
     heap[at] = index;                                                                            \
   }                                                                                              \
-  static void name(const type *keys, int64_t length, int64_t *heap, int64_t count) {             \
-    for (int64_t at = count; at--;) name##_sink(keys, heap, count, at, at);                      \
+  static void name(ash_call *call, const type *keys, int64_t length, int64_t *heap, int64_t count) { \
+    int64_t until_poll = ASH_POLL_STEPS;                                                         \
+    for (int64_t at = count; at--;) {                                                            \
+      name##_sink(keys, heap, count, at, at);                                                    \
+      ASH_POLL(ASH_SINK_STEPS);                                                                  \
+    }                                                                                            \
     for (int64_t index = count; count && index < length; index++)                                \
-      if (before(keys[index], keys[heap[0]])) name##_sink(keys, heap, count, 0, index);          \
+      if (before(keys[index], keys[heap[0]])) {                                                  \
+        name##_sink(keys, heap, count, 0, index);                                                \
+        ASH_POLL(ASH_SINK_STEPS);                                                                \
+      }                                                                                          \
     while (count-- > 1) {                                                                        \
       int64_t displaced = heap[count];                                                           \
       heap[count] = heap[0];                                                                     \
       name##_sink(keys, heap, count, 0, displaced);                                              \
+      ASH_POLL(ASH_SINK_STEPS);                                                                  \
     }                                                                                            \
   }
 

@@ -47,6 +47,8 @@ void ash_loop(ash_call *call, ash_epilogue block, const void *context, int64_t r
   call->table->parallel(call, run_part, &l, l.row_parts * l.column_parts);
 }
 
+int32_t ash_cancelled(ash_call *call) { return call->table->cancelled(call); }
+
 int32_t ash_finish(ash_call *call, int32_t step, double flops, double bytes) {
   if (call->profiling) call->table->report(call, step, flops, bytes);
   return call->status ? call->status : call->table->cancelled(call);

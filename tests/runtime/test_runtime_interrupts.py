@@ -1,0 +1,137 @@
+"""Ctrl-C. The long calls would take hours, so a test passes only if they are stopped."""
+
+import fcntl
+from pathlib import Path
+
+import pytest
+import torch
+
+import anyshape
+from anyshape._compiler.backend import toolchain
+from runtime import samples
+from runtime.native import python
+
+INTERRUPT = """if True:
+    import os, signal, sys, threading
+    import numpy as np
+    import anyshape
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    long, brief = eval(sys.argv[2])
+    for threads in (1, 2):
+        model = anyshape.load(sys.argv[1], threads=threads)
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            model(long)
+        except KeyboardInterrupt:
+            print(model(brief).sum())"""
+
+
+def interrupted(path, long, brief):
+    """With one thread and with two, what a brief call gives after a long one has been stopped."""
+    return [*map(float, python(INTERRUPT, path, f"{long}, {brief}", timeout=120).split())]
+
+
+def test_an_endless_loop():
+    assert interrupted(samples.count_up(), "-1000", "4") == [4, 4]
+
+
+def attention(x):
+    x = x[None, None, :, None] * torch.ones(16)
+    return torch.nn.functional.scaled_dot_product_attention(x, x, x).sum()
+
+
+def sums_of_rows(x):
+    return (x[:, None] * x).sin().sum(1)
+
+
+def sums_of_two_long_rows(x):
+    return (x[:2, None, None] * x[:, None] * x).sin().sum((1, 2))
+
+
+def full_sum(x):
+    return (x[:, None] * x).sin().sum()
+
+
+def count(x):
+    return (x[:, None] <= x).sum()
+
+
+@pytest.mark.parametrize("function", [attention, sums_of_rows, sums_of_two_long_rows, full_sum, count])
+def test_one_long_kernel(function):
+    path = samples.saved(anyshape.compile(function, (torch.zeros(5),), shapes=["n"], bounds={"n": (2, None)}))
+    expected = function(torch.ones(3)).sum().item()
+    assert interrupted(path, "np.ones(10_000_000, 'f')", "np.ones(3, 'f')") == pytest.approx([expected] * 2)
+
+
+def test_a_model_with_state_stops_inside_a_kernel_and_keeps_its_state():
+    def model(x, past):
+        past = torch.cat([past, x])
+        return attention(past) * len(past), past
+
+    options = {"shapes": ["n", "p"], "bounds": {"p": (0, None)}, "state": {"past": 1}}
+    path = samples.saved(anyshape.compile(model, (torch.zeros(5), torch.zeros(2)), **options))
+    assert interrupted(path, "np.ones(1_000_000, 'f')", "np.ones(2, 'f')") == [64, 64]
+
+
+def test_a_sort():
+    """No sort that fits in memory takes hours. But a handler can run five times in one only if the sort polls."""
+    script = """if True:
+        import signal, sys
+        import numpy as np
+        import anyshape
+
+        model, keys = anyshape.load(sys.argv[1]), np.random.default_rng(0).random(20_000_000, np.float32)
+        delays = iter([0.02] * 4)
+        signal.signal(signal.SIGALRM, lambda *_: signal.setitimer(signal.ITIMER_REAL, next(delays)))
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        try:
+            model(keys)
+        except StopIteration:
+            print(model(np.float32([3, 1, 2])))"""
+    path = samples.saved(anyshape.compile(lambda x: x.argsort(), (torch.zeros(5),), shapes=["n"]))
+    assert python(script, path) == "[1 2 0]\n"
+
+
+def test_a_cold_compile(tmp_path):
+    """The C compiler interrupts its caller and then hangs. No other may be started, and it must not be left behind."""
+    compiler = tmp_path / "cc"
+    compiler.write_text(
+        '#!/bin/sh\n[ "$1" = --version ] && exec echo clang\n'
+        f"echo $$ >> {tmp_path}/started\nmkdir {tmp_path}/once && kill -INT $PPID\nexec sleep 600\n"
+    )
+    compiler.chmod(0o755)
+    script = """if True:
+        import os, signal
+        from anyshape._compiler.backend import codegen, toolchain
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+        try:
+            toolchain.build("", codegen.library_sources(), codegen.INCLUDE_DIRECTORIES, "arm64")
+        except KeyboardInterrupt:
+            print("stopped")"""
+    environment = {"ANYSHAPE_CC": str(compiler), "ANYSHAPE_CACHE": str(tmp_path), "TMPDIR": str(tmp_path)}
+    assert python(script, env=environment, timeout=120) == "stopped\n"
+    started = (tmp_path / "started").read_text().split()
+    assert len(started) <= 2
+    assert not any(Path("/proc", number).exists() for number in started)
+    assert not list(tmp_path.glob("anyshape-*"))
+
+
+def test_a_compile_that_waits_for_another_process(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANYSHAPE_CACHE", str(tmp_path))
+    toolchain.build("", [], [], "arm64")
+    script = """if True:
+        import os, signal, threading
+        from anyshape._compiler.backend import toolchain
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            toolchain.build("", [], [], "arm64")
+        except KeyboardInterrupt:
+            print("stopped")"""
+    with next((tmp_path / "objects").iterdir()).open() as entry:
+        fcntl.flock(entry, fcntl.LOCK_EX)
+        assert python(script, timeout=120) == "stopped\n"
