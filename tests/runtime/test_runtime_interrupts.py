@@ -135,3 +135,22 @@ def test_a_compile_that_waits_for_another_process(tmp_path, monkeypatch):
     with next((tmp_path / "objects").iterdir()).open() as entry:
         fcntl.flock(entry, fcntl.LOCK_EX)
         assert python(script, timeout=120) == "stopped\n"
+
+
+def test_folds_that_poll_still_meet_every_term():
+    """These are long enough to take the polling form, and to need more than one stretch."""
+
+    def folds(x, y):
+        pairs, triples = x[:, None] * y, x[:, None, None] * y[:, None] * torch.tensor([1, 2, 4])
+        return (
+            pairs.double().sum(),
+            (pairs + 1).sum(),
+            triples.sum(),
+            (x[:, None, None] + y[:, None] + x[:9]).sum((0, 1)),
+        )
+
+    x, y = torch.arange(5000), torch.arange(20_011)
+    model = anyshape.compile(folds, (x[:10], y[:11]), shapes=["m", "n"], bounds={"m": (9, None)})
+    total, terms = int(x.sum() * y.sum()), len(x) * len(y)
+    sums = [int(x.sum()) * len(y) + int(y.sum()) * len(x) + terms * entry for entry in range(9)]
+    assert [result.tolist() for result in model(x, y)] == [total, total + terms, 7 * total, sums]

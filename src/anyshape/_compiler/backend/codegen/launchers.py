@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from anyshape._compiler.backend.codegen import functions
-from anyshape._compiler.backend.codegen.loops import fold_length, write_nest
+from anyshape._compiler.backend.codegen.loops import fold_length, has_long_fold, write_nest
 from anyshape._compiler.backend.codegen.parameters import Parameters
 from anyshape._compiler.backend.codegen.writer import Writer, c_type
 from anyshape._compiler.backend.fuse.expressions import Apply, Expression, Fold, Load, Nest, walk
@@ -49,6 +49,9 @@ class _KernelWriter:
         if kernel.nest:
             whole_rows = op is None and not _is_divisible(kernel.nest)
             self._bodies["block"] = "const float", write_nest(kernel.nest, parameters, whole_rows=whole_rows)
+            if op is None and has_long_fold(kernel.nest):
+                polling = write_nest(kernel.nest, parameters, whole_rows=whole_rows, polling=True)
+                self._bodies["polling"] = "const float", polling
         if kernel.bias:
             self._bodies["bias"] = "float", write_nest(kernel.bias, parameters, whole_rows=False)
         match op:
@@ -122,7 +125,8 @@ class _KernelWriter:
             costs.append(work if nest.columns.counter in fold.counters else f"{work} / {self._size(columns)}")
         cost = " + ".join(costs)
         arguments = f"{self._size(rows)}, {self._size(columns)}, {0 if nest.serial else cost}, {_is_divisible(nest):d}"
-        return f"ash_loop(call, {NAME}_block, &context, {arguments});", f"({cost}) * {self._as_double(rows, columns)}"
+        blocks = f"{NAME}_block, {NAME}_{'polling' if 'polling' in self._bodies else 'block'}"
+        return f"ash_loop(call, {blocks}, &context, {arguments});", f"({cost}) * {self._as_double(rows, columns)}"
 
     def _matrix(self, operand: Operand, format: Format) -> str:
         strides = self._sizes(operand.at.strides[-2:])[1:] if format is Format.STRIDED else "0, 0}"
@@ -213,7 +217,8 @@ class _KernelWriter:
                 body.line(f"{each} if (from[at]) *to++ = at;")
         self._bodies["block"] = "const float", body
         cost = self._as_double(_TRANSCENDENTAL_COST, length)
-        return f"ash_loop(call, {NAME}_block, &context, {self._size(product(outer))}, 1, {cost}, 0);", "0"
+        rows = self._size(product(outer))
+        return f"ash_loop(call, {NAME}_block, {NAME}_block, &context, {rows}, 1, {cost}, 0);", "0"
 
 
 def _is_divisible(nest: Nest) -> bool:

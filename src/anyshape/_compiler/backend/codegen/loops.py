@@ -21,14 +21,21 @@ _LONGEST_UNPOLLED = 4096
 _LONGEST_INSIDE_A_STRETCH = 64
 
 
-def write_nest(nest: Nest, parameters: Parameters, *, whole_rows: bool) -> Writer:
-    """The body of a function of `block, stride, batch, row, rows, column, columns`."""
-    return _NestWriter(nest, parameters).write(whole_rows)
+def write_nest(nest: Nest, parameters: Parameters, *, whole_rows: bool, polling: bool = False) -> Writer:
+    """The body of a function of `block, stride, batch, row, rows, column, columns`.
+
+    With `polling`, its long folds notice a cancellation. They give the same bits, but short ones run slower.
+    """
+    return _NestWriter(nest, parameters, polling).write(whole_rows)
+
+
+def has_long_fold(nest: Nest) -> bool:
+    return any(isinstance(part, Fold) and _polled_loop(part) for part in walk(nest.body))
 
 
 class _NestWriter:
-    def __init__(self, nest: Nest, parameters: Parameters) -> None:
-        self._nest, self._parameters = nest, parameters
+    def __init__(self, nest: Nest, parameters: Parameters, polling: bool) -> None:
+        self._nest, self._parameters, self._polling = nest, parameters, polling
         self._writer = Writer()
         self._position = Positions(self._writer, parameters)
         self._folds = [part for part in walk(nest.body) if isinstance(part, Fold)]
@@ -36,7 +43,7 @@ class _NestWriter:
 
     def write(self, whole_rows: bool) -> Writer:
         nest, writer = self._nest, self._writer
-        if any(map(_polled_loop, self._folds)):
+        if self._polling:
             writer.line("int64_t until_poll = ASH_POLL_STEPS;")
         self._unravel("batch", nest.batch)
         self._unravel("row", nest.rows)
@@ -96,7 +103,7 @@ class _NestWriter:
         The fold computes `width` results at once.
         """
         extent = self._position(loop.extent)
-        if loop is not _polled_loop(fold):
+        if not self._polling or loop is not _polled_loop(fold):
             yield "0", extent
             return
         inside = upper_bound(product(inner.extent for inner in fold.loops[fold.loops.index(loop) + 1 :]))

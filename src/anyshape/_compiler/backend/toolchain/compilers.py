@@ -58,7 +58,7 @@ def find_compiler(target: Target) -> Compiler:
 
 def run_tool(command: Sequence[str], given: Path | None = None, stop: Event | None = None) -> str:
     """What the tool prints, with the file `given` as its input. It is ended as soon as `stop` is set."""
-    with open(given or os.devnull, "rb") as source:
+    with Path(given or os.devnull).open("rb") as source:
         try:
             tool = Popen(command, stdin=source, stdout=PIPE, stderr=PIPE, encoding="utf-8", errors="replace")
         except OSError as error:

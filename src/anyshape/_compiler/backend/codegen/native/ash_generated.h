@@ -101,9 +101,13 @@ enum { ASH_LANES = 16, ASH_STRIP = 256 };
   ASH_UNROLL for (int half = ASH_LANES / 2; half; half /= 2)                                       \
     ASH_UNROLL for (int lane = 0; lane < half; lane++) (lanes)[lane] = combine((lanes)[lane], (lanes)[lane + half])
 
+enum {
+  ASH_SINK_STEPS = 1 << 8, /* in a large heap, most levels miss the cache */
+  ASH_SMALL_HEAP = 64,     /* with no more, as in argmax, a sort is one quick pass over the keys */
+};
+
 /* Writes the first `count` indices of a stable sort of `keys`. They are kept as a heap, with the last on top, so this
  * needs no other memory. `before(a, b)` says whether key `a` comes strictly first. */
-enum { ASH_SINK_STEPS = 1 << 8 }; /* in a large heap, most levels miss the cache */
 #define ASH_ASCENDING(a, b) ((a) < (b) || ((b) != (b) && (a) == (a)))
 #define ASH_DESCENDING(a, b) ASH_ASCENDING(b, a)
 #define ASH_DEFINE_SORT(name, type, before)                                                      \
@@ -127,7 +131,7 @@ enum { ASH_SINK_STEPS = 1 << 8 }; /* in a large heap, most levels miss the cache
     for (int64_t index = count; count && index < length; index++)                                \
       if (before(keys[index], keys[heap[0]])) {                                                  \
         name##_sink(keys, heap, count, 0, index);                                                \
-        ASH_POLL(ASH_SINK_STEPS);                                                                \
+        if (count > ASH_SMALL_HEAP) ASH_POLL(ASH_SINK_STEPS);                                    \
       }                                                                                          \
     while (count-- > 1) {                                                                        \
       int64_t displaced = heap[count];                                                           \
@@ -140,9 +144,10 @@ enum { ASH_SINK_STEPS = 1 << 8 }; /* in a large heap, most levels miss the cache
 /* Steps. Each returns the call's status. */
 
 /* Runs `block` over [rows, columns], without a block of values. `cost` is the work for one element, in additions; at
- * 0 all of it runs as one block. Columns are split only if they are `divisible`. */
-void ash_loop(ash_call *call, ash_epilogue block, const void *context, int64_t rows, int64_t columns, double cost,
-              int divisible);
+ * 0 all of it runs as one block. Columns are split only if they are `divisible`. Where that leaves long blocks,
+ * `polling` runs in place of `block`: it does the same, but notices a cancellation. */
+void ash_loop(ash_call *call, ash_epilogue block, ash_epilogue polling, const void *context, int64_t rows,
+              int64_t columns, double cost, int divisible);
 
 /* Ends a kernel: charges it to the profile, and notices a cancellation. */
 int32_t ash_finish(ash_call *call, int32_t step, double flops, double bytes);

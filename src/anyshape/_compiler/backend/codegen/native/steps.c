@@ -29,8 +29,8 @@ static void run_part(const void *context, int64_t task, int32_t thread) {
   l->block(l->context, 0, 0, 0, row, end - row, column, ASH_LESSER(stop, l->columns) - column);
 }
 
-void ash_loop(ash_call *call, ash_epilogue block, const void *context, int64_t rows, int64_t columns, double cost,
-              int divisible) {
+void ash_loop(ash_call *call, ash_epilogue block, ash_epilogue polling, const void *context, int64_t rows,
+              int64_t columns, double cost, int divisible) {
   if (rows <= 0 || columns <= 0) return;
   const double work = cost * (double)rows * (double)columns, threads = call->threads;
   if (work < 2 * TASK_COST) {
@@ -44,6 +44,7 @@ void ash_loop(ash_call *call, ash_epilogue block, const void *context, int64_t r
   /* Narrow strips read memory poorly, so columns are cut only as far as it takes to give each thread some. */
   const int64_t wanted = columns / ASH_STRIP >= tasks ? tasks : ASH_LESSER(tasks, call->threads);
   if (divisible) l.column_parts = ash_clamp((wanted + rows - 1) / rows, 1, (columns + COLUMN_UNIT - 1) / COLUMN_UNIT);
+  if (work > 2.0 * LONGEST_TASK * (double)(l.row_parts * l.column_parts)) l.block = polling;
   call->table->parallel(call, run_part, &l, l.row_parts * l.column_parts);
 }
 
