@@ -1,87 +1,39 @@
-"""What syntax does to objects: attributes, items, truth, comparison and iteration."""
+"""Attributes of objects, and the way into native code. Every read and write here is accounted for."""
 
 from __future__ import annotations
 
-import ast
 import functools
-import operator
-from collections import defaultdict
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FunctionType
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch.capture.python.arrays import SharedArrays
+from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
 from anyshape._compiler.frontends.torch.capture.python.source import definition_of
 from anyshape._compiler.frontends.torch.capture.symbolic.joining import Joiner
-from anyshape._compiler.frontends.torch.capture.symbolic.journal import containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.looping import Looper
-from anyshape._compiler.frontends.torch.capture.symbolic.merging import ABSENT
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
-    Bool,
-    Int,
-    Number,
-    apply,
-    is_quoted,
-    pinned,
-    settle,
-    unwrap,
-    wrap,
-)
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, containers_of
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, splice_in, whole
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
-from anyshape._compiler.frontends.torch.lowering import as_size
-from anyshape._compiler.ir.recipes import wrap_position
-from anyshape._compiler.ir.sizes import maximum, size
-
-_BINARY: dict[type, str] = {
-    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Div: "truediv", ast.Mod: "mod",
-    ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitOr: "or",
-    ast.BitXor: "xor", ast.BitAnd: "and",
-}  # fmt: skip
-_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-}  # fmt: skip
-
-
-class SymbolicKey:
-    """A key that holds sizes, as it is kept in a dict. Looking one up compares it with every key."""
-
-    def __init__(self, key: Any) -> None:
-        self.key = key
-
-
-class Counter:
-    """As `itertools.count`, but a loop over it can be compiled."""
-
-    def __init__(self, start: int, step: int) -> None:
-        self.rest = range(start, 1 << 60, step)
-
-    def __iter__(self) -> Counter:
-        return self
-
-    def __next__(self) -> int:
-        self.rest, first = self.rest[1:], self.rest.start
-        return first
-
-
-def has_sizes(key: Any) -> bool:
-    return isinstance(key, Number) or (isinstance(key, tuple) and any(map(has_sizes, key)))
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
+    homes_of,
+    is_atom,
+    is_model_function,
+    namespace,
+    nested_containers,
+)
 
 
 class Objects:
     def __init__(self, ops: Operators) -> None:
         self.ops, self.trace, self.journal = ops, ops.trace, ops.trace.journal
+        self.reads = self.journal.reads
         self.joiner = Joiner(ops.trace, ops.lift)
         self.looper = Looper(ops, self.joiner)
-        self.attributes_read: set[tuple[int, str, int]] = set()  # the ids of the owner and of what was read
-        self.attributes_set: dict[tuple[int, str], Any] = {}
-        self._keyed: dict[int, Any] = {}
+        self.arrays = SharedArrays(ops)
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise NotImplementedError
@@ -95,20 +47,43 @@ class Objects:
         return None if definition.is_torch and type(found) is not property else function
 
     def attribute(self, owner: Any, name: str) -> Any:
-        if type(getattr(type(owner), name, None)) is property and (getter := self.special(owner, name)):
+        kind = type(owner)
+        if is_atom(kind) or (issubclass(kind, torch.Tensor) and hasattr(torch.Tensor, name)):
+            return getattr(owner, name)
+        for home in homes_of(owner):
+            if name in namespace(home) or kind is ModuleType:
+                self.journal.binding(home, name)
+        if name not in _own_attributes(owner):
+            self.reads.note(name, ABSENT)
+        found = self._look_up(owner, name)
+        self.reads.note(name, found)
+        return found
+
+    def _look_up(self, owner: Any, name: str) -> Any:
+        kind, is_own = type(owner), name in _own_attributes(owner)
+        inherited = _inherited(kind, name)
+        if type(inherited) is property and (getter := self.special(owner, name)):
             try:
                 return self.call(getter, (owner,), {})
             except AttributeError:
-                if not hasattr(type(owner), "__getattr__"):
+                if not hasattr(kind, "__getattr__"):
                     raise
-                return type(owner).__getattr__(owner, name)
-        if type(getattr(type(owner), name, None)) is functools.cached_property:
-            self.journal.touch(owner)
-        found = ABSENT
-        try:
-            return (found := getattr(owner, name))
-        finally:
-            self.attributes_read.add((id(owner), name, id(found)))
+                return kind.__getattr__(owner, name)
+        if isinstance(inherited, functools.cached_property) and not is_own:
+            found = self.call(inherited.func, (owner,), {})
+            self.journal.touch(owner, name)
+            vars(owner)[name] = found
+            return found
+        if is_model_function(accessor := getattr(inherited, "fget", None) or _inherited(type(inherited), "__get__")):
+            return self.guarded(lambda *_: getattr(owner, name), owner, inherited, accessor)
+        hook = "__getattr__" if inherited is ABSENT and not is_own else ""
+        if any(is_model_function(_inherited(kind, method)) for method in ("__getattribute__", hook)):
+            # Such a method may keep the attribute anywhere in the object.
+            for container in (containers := nested_containers(owner)):
+                self.reads.expose(container)
+            with self.journal.watching(containers):
+                return getattr(owner, name)
+        return getattr(owner, name)
 
     def adopted(self, value: Any) -> Any:
         """Notes that the containers of the arguments were made for this call."""
@@ -121,192 +96,57 @@ class Objects:
         return value
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
-        self.changing(owner)
-        self.attributes_set.setdefault((id(owner), name), (owner, self.trace.b.source))
-        setattr(owner, name, value)
+        inherited = _inherited(type(owner), name)
+        if type(inherited) is property and is_model_function(inherited.fset):
+            self.call(inherited.fset, (owner, value), {})
+        elif is_model_function(accessor := _inherited(type(inherited), "__set__")):
+            self.call(accessor, (inherited, owner, value), {})
+        else:
+            self.about_to_set(owner, name)
+            is_custom = is_model_function(_inherited(type(owner), "__setattr__"))
+            with self.journal.watching(nested_containers(owner) if is_custom else ()):
+                setattr(owner, name, value)
+
+    def about_to_set(self, owner: Any, name: str) -> None:
+        if isinstance(owner, type | ModuleType):
+            self.journal.binding(owner if isinstance(owner, type) else vars(owner), name)
+        self.journal.touch(owner, name)
 
     def changing(self, owner: Any) -> None:
-        if isinstance(owner, np.ndarray) or (not hasattr(owner, "__dict__") and hasattr(owner, "__slots__")):
-            self.journal.spend(owner)
+        """To be called before an item of `owner` is set."""
+        self.arrays.before_write(owner)
         self.journal.touch(owner)
 
-    def item(self, owner: Any, key: Any) -> Any:
-        if isinstance(owner, torch.Tensor):
-            return self.ops.call(torch.Tensor.__getitem__, (owner, key), {})
-        owner, key = whole(owner), settle(self.trace, key)
-        if method := self.special(owner, "__getitem__"):
-            return self.call(method, (owner, key), {})
-        if isinstance(owner, np.ndarray) and _is_symbolic(key):
-            return self.item(torch.from_numpy(owner), key)
-        if isinstance(owner, dict):
-            key = self.stored_key(owner, key)
-            if isinstance(owner, defaultdict) and key not in owner:
-                self.set_item(owner, key, self.call(owner.default_factory, (), {}))
-        elif isinstance(key, Traced) and not isinstance(owner, np.ndarray):
-            key = key.item()
-        if isinstance(key, Int) and isinstance(owner, list | tuple | torch.nn.ModuleList | torch.nn.Sequential):
-            key = pinned(wrap(self.trace, wrap_position(self.trace.b, as_size(key.expr), size(len(owner)))))
-        found = owner[key]
-        if isinstance(found, Run) and found.plain is list:
-            return self.collect(found)
-        return self.journal.born(found) if isinstance(key, slice) and type(found) is list else found
-
-    def set_item(self, owner: Any, key: Any, value: Any) -> None:
-        if isinstance(owner, torch.Tensor):
-            self.ops.call(torch.Tensor.__setitem__, (owner, key, value), {})
-            return
-        if splice := splice_in(owner):
-            raise splice.unroll()
-        key = settle(self.trace, key)
-        if isinstance(owner, dict):
-            key = self.stored_key(owner, key)
-            if isinstance(key, SymbolicKey):
-                self._keyed[id(owner)] = owner
-        self.changing(owner)
-        owner[key] = value
-
-    def stored_key(self, table: Any, key: Any) -> Any:
-        """The key of `table` that equals `key`, or else one to store it under. Hashing a size would pin it."""
-        if not has_sizes(key) and id(table) not in self._keyed:
-            return key
-        matches = ((self.equal(x.key if isinstance(x, SymbolicKey) else x, key), x) for x in table)
-        candidates = [(same, stored) for same, stored in matches if same is not False]
-        if len(candidates) > MOST_CASES and id(table) not in self._keyed:
-            return mapped(key, pinned)
-        for same, stored in candidates:
-            if same:
-                return stored
-        return SymbolicKey(key) if has_sizes(key) else key
-
-    def binary(self, op: ast.operator, left: Any, right: Any, *, in_place: bool = False) -> Any:
-        name = _BINARY[type(op)]
-        if name != "add" and (splice := splice_in(left) or splice_in(right)):
-            raise splice.unroll()
-        for items, times in ((left, right), (right, left)) if name == "mul" and not in_place else ():
-            if type(items) in (list, tuple) and items and isinstance(times, Int):
-                return self._repeated(items, times)
-        if isinstance(left, str) and name == "mod" and has_sizes(right):
-            return f"{left} % {right}"
-        for method_name in [f"__i{name}__"] * in_place + [f"__{name}__"]:
-            method = None if isinstance(left, Traced | Number | int) else self.special(left, method_name)
-            if method and (result := self.call(method, (left, right), {})) is not NotImplemented:
-                return result
-        if in_place and not isinstance(left, torch.Tensor | Number | int | float | tuple | str):
-            self.changing(left)
-        if isinstance(left, np.ndarray) and isinstance(right, torch.Tensor):
-            left = torch.from_numpy(left)
-        result = self.guarded(getattr(operator, f"__{'i' * in_place}{name}__"), left, right)
-        return self.journal.born(result) if type(result) in (list, dict, set) and result is not left else result
-
-    def _repeated(self, items: Sequence[Any], times: Int) -> Any:
-        if type(items) is tuple and 0 < len(self.trace.cases(as_size(times.expr))) <= MOST_CASES:
-            return items * times.pin()  # a real tuple serves more uses than a run
-        held, length = tuple(items), len(items) * maximum(as_size(times.expr), 0)
-        run = Run(self.trace, length, lambda index: self.item(held, index % len(held)), type(items))
-        return self.collect(run) if type(items) is list else run
+    def advance(self, iterator: Iterator[Any], default: Any) -> Any:
+        """As `next`. A generator runs natively, and so may one that another iterator draws from."""
+        if (
+            isinstance(iterator, GeneratorType | enumerate | zip | map | filter)
+            or type(iterator).__module__ != "builtins"
+        ):
+            method = _inherited(type(iterator), "__next__")
+            return self.guarded(lambda *_: next(iterator, default), iterator, method)
+        return next(iterator, default)
 
     def guarded(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Runs native code, which may swallow a signal or turn it into an error of its own."""
+        """Runs native code, which may change any object that it can get at, or swallow a signal."""
         self.trace.signal = None
         try:
-            result = function(*args, **kwargs)
+            with self.journal.watching(exposed_to(self.journal, function, (*args, *kwargs.values()))) as changed:
+                result = function(*args, **kwargs)
         except Exception:
             if self.trace.signal is None:
                 raise
         if self.trace.signal is not None:
             raise self.trace.signal
+        for container in changed:
+            self.arrays.before_write(container)
         return result
 
-    def truth(self, value: Any) -> Any:
-        """A bool, or a symbolic one."""
-        if value is True or value is False:
-            return value
-        if isinstance(value, torch.Tensor):
-            value = self.ops.call(torch.Tensor.item, (value,), {})
-        if isinstance(value, Number):
-            return apply(self.trace, "bool", value)
-        value = whole(value)
-        return wrap(self.trace, value.length > 0) if isinstance(value, Run) else bool(value)
 
-    def compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
-        if isinstance(op, ast.Is | ast.IsNot):
-            for one, other in ((left, right), (right, left)):
-                if isinstance(one, Traced) and isinstance(other, torch.Tensor) and one is not other:
-                    one.view_of.storage.tell_apart(self.ops.lift(other).view_of.storage)
-            flags = isinstance(left, Bool | bool) and isinstance(right, Bool | bool)
-            same = left == right if flags else left is right
-            return same if isinstance(op, ast.Is) else self.negated(same)
-        if is_quoted(left) or is_quoted(right):
-            left, right = settle(self.trace, left), settle(self.trace, right)
-        if isinstance(op, ast.In | ast.NotIn):
-            found = self.contains(whole(right), left)
-            return found if isinstance(op, ast.In) else self.negated(found)
-        if isinstance(op, ast.Eq | ast.NotEq) and isinstance(left, tuple | list):
-            return self.equal(left, right) if isinstance(op, ast.Eq) else self.negated(self.equal(left, right))
-        return self.guarded(_COMPARISONS[type(op)], whole(left), whole(right))
-
-    def negated(self, value: Any) -> Any:
-        flag = self.truth(value)
-        return not flag if isinstance(flag, bool) else apply(self.trace, "not", flag)
-
-    def equal(self, left: Any, right: Any) -> Any:
-        """As `==` between the items of containers, but as one condition for a whole shape."""
-        left, right = whole(left), whole(right)
-        if not any(isinstance(left, kind) and isinstance(right, kind) for kind in (tuple, list)):
-            return left is right or self.truth(left == right)
-        result = len(left) == len(right)
-        for pair in zip(left, right):
-            result = result if result is False else result & self.equal(*pair)
-        return result
-
-    def contains(self, container: Any, key: Any) -> Any:
-        if isinstance(container, dict):
-            return self.stored_key(container, key) in container
-        if isinstance(container, torch.Tensor):
-            return self.ops.call(torch.Tensor.__contains__, (container, key), {})
-        if isinstance(container, range) and isinstance(key, Int) and container.step > 0:
-            return (key >= container.start) & (key < container.stop) & ((key - container.start) % container.step == 0)
-        if isinstance(container, tuple | list | set | frozenset) and (has_sizes(key) or has_sizes(tuple(container))):
-            return wrap(self.trace, as_size(unwrap(sum(self.equal(item, key) for item in container))) > 0)
-        return key in container
-
-    def iterable(self, value: Any) -> Any:
-        """`value` as a `Run` if its length is not known."""
-        return value.unbind(0) if isinstance(value, torch.Tensor) else whole(value)
-
-    def collect(self, run: Run) -> Any:
-        """A list of the items, which holds a `Splice` if a loop could be compiled to make it."""
-        made = self.journal.born([])
-
-        def append(item: Any) -> bool:
-            self.journal.touch(made)
-            made.append(item)
-            return True
-
-        self.looper.over(("collect", self.trace.b.source), run, append)
-        return made
-
-    def iterate(self, value: Any) -> Iterator[Any]:
-        iterator = iter(self.iterable(value))
-        while True:
-            if iterator is value:
-                self.journal.spend(iterator)
-            if (item := next(iterator, iterator)) is iterator:
-                return
-            yield item
-
-    def unpack(self, value: Any, count: int) -> list[Any]:
-        value = self.iterable(value)
-        if isinstance(value, Run):
-            wanted = as_size(unwrap(apply(self.trace, "eq", wrap(self.trace, value.length), count))) > 0
-            self.trace.b.require(wanted, f"expected {count} values to unpack, got ", value.length)
-            return list(map(value.item, range(count)))
-        items = list(self.iterate(value))
-        if len(items) != count:
-            raise ValueError(f"expected {count} values to unpack, got {len(items)}")
-        return items
+def _own_attributes(owner: Any) -> Any:
+    kind = type(owner)
+    return object.__getattribute__(owner, "__dict__") if kind.__dictoffset__ and not isinstance(owner, type) else ()
 
 
-def _is_symbolic(key: Any) -> bool:
-    parts = (key.start, key.stop, key.step) if isinstance(key, slice) else key
-    return isinstance(key, Number | Traced) or (isinstance(parts, tuple) and any(map(_is_symbolic, parts)))
+def _inherited(kind: type, name: str) -> Any:
+    return next((vars(base)[name] for base in inspect.getmro(kind) if name in vars(base)), ABSENT)
