@@ -28,6 +28,7 @@ class RunWriter(EntryWriter):
 
     def write(self, steps: Sequence[st.Step]) -> str:
         writer = self.writer
+        writer.line("const ash_table *table = call->table;")
         self.read_sizes("call->threads")
         self._declare_memory(steps)
         for number, growth in self._layout.growths.items():

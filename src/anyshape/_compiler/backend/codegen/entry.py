@@ -22,8 +22,6 @@ class EntryWriter:
         self.writer.line("int overflow = 0;")
 
     def read_sizes(self, threads: str) -> None:
-        if threads != "threads":
-            self.writer.line("const ash_table *table = call->table;")
         for index, symbol in enumerate(self.program.sizes):
             self.sizes.declare(symbol, f"sizes[{index}]")
         self.sizes.declare(THREADS, threads)

@@ -11,7 +11,7 @@ from anyshape._compiler.backend.layout.indexing import Strided
 from anyshape._compiler.ir.graph import Node, Shape
 from anyshape._compiler.ir.sizes import Cond, Size, Symbol
 
-THREADS = Symbol("threads", 1, 2**31 - 1)
+THREADS = Symbol("#threads", 1, 2**31 - 1)  # a dim may be called `threads`, but not this
 
 
 @dataclass(eq=False)

@@ -13,7 +13,7 @@ from anyshape._compiler.backend.memory.ceilings import Ceilings
 from anyshape._compiler.backend.memory.placement import Segment, place
 from anyshape._compiler.backend.memory.reuse import reuse_inputs
 from anyshape._compiler.ir.graph import ops
-from anyshape._compiler.ir.sizes import Size, Symbol, product, substitute, upper_bound
+from anyshape._compiler.ir.sizes import Size, Symbol, product, substitute, unused_name, upper_bound
 from anyshape._format.manifest import Memory
 
 ALIGNMENT = 64
@@ -52,6 +52,7 @@ def plan_memory(steps: Sequence[Step], sizes: Sequence[Symbol]) -> Plan:
         return Plan(segments, [], Memory("", False, ceilings.culprit(unbounded[0]).name), ceilings)
     terms = [list(dict.fromkeys(end for x in amounts if (end := ceilings(x)) is not None)) for amounts in needs]
     text = " + ".join(f"max({', '.join(map(str, term))})" if len(term) > 1 else str(term[0]) for term in terms)
+    text = text.replace(THREADS.name, unused_name("threads", {symbol.name for symbol in sizes}))
     # Sizes are linear in the threads, so no thread adds more than these sizes come to on one.
     threaded = [[x for x in term if THREADS in x.symbols] for term in terms]
     per_thread = _worst_case([term for term in threaded if term], 1)

@@ -10,7 +10,7 @@ import onnx
 
 from anyshape._compiler.frontends.onnx.files import computed_type
 from anyshape._compiler.ir.graph import DType, Shape, TensorType
-from anyshape._compiler.ir.sizes import Size, bounded, parse_bounds, parse_dims, size
+from anyshape._compiler.ir.sizes import Size, bounded, bounds_of, parse_bounds, parse_dims, size, unused_name
 from anyshape._errors import CompileError
 
 Shapes: TypeAlias = Sequence[str | None] | Mapping[str, str | None] | str | None
@@ -126,14 +126,12 @@ class _Dims:
     def _invented(self, text: str) -> Size:
         name = re.sub(r"\W+", "_", text).strip("_")
         name = name if name.isidentifier() else f"dim_{name}"
-        while name in self._sizes or name in self._reserved:
-            name += "_"
-        return self._named(name)
+        return self._named(unused_name(name, self._sizes.keys() | self._reserved))
 
     def _named(self, name: str) -> Size:
         if name not in self._sizes:
-            low, high = self._bounds.get(name, (0, None))
-            if low < 0:
+            low, high = bounds_of(name, self._bounds, (0, None))
+            if low is not None and low < 0:
                 raise CompileError(f"bounds: the dim {name!r} cannot be as low as {low}")
             self._sizes[name] = bounded(name, low, high)
         return self._sizes[name]

@@ -5,13 +5,15 @@ from __future__ import annotations
 import ast
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from numbers import Integral
-from typing import Any
+from typing import TypeAlias
 
 from anyshape._compiler.ir.sizes.size import Size, size
 from anyshape._compiler.ir.sizes.terms import Symbol
 from anyshape._errors import CompileError
+
+Range: TypeAlias = tuple[int | None, int | None]
 
 _OPERATORS: dict[type, Callable[[Size, Size], Size]] = {
     ast.Add: operator.add,
@@ -38,25 +40,42 @@ def parse_dims(text: str, named: Callable[[str], Size]) -> tuple[Size, ...]:
         try:
             # The prefix lets a dim be called `in` or `lambda`.
             dims.append(convert(ast.parse(re.sub(r"\b(?=[^\W\d])", "_", word), mode="eval").body, word))
-        except SyntaxError:
+        except (SyntaxError, RecursionError):
             raise CompileError(
-                f"shapes: cannot read {word!r} in {text!r}; write names and whole numbers, joined by + - * //, "
-                "with spaces between dims"
+                f"shapes: cannot read {word!r:.80} in {text!r:.200}; write names and whole numbers, "
+                "joined by + - * //, with spaces between dims"
             ) from None
     return tuple(dims)
 
 
-def parse_bounds(bounds: Mapping[str, Any] | None) -> dict[str, tuple[int, int | None]]:
-    parsed = {}
-    for name, pair in (bounds or {}).items():
-        match pair:
-            case (Integral() as low, Integral() | None as high) if high is None or int(low) <= int(high):
-                parsed[name] = (int(low), None if high is None else int(high))
-            case _:
-                raise CompileError(
-                    f"bounds: {name!r} needs (low, high) with low <= high, or None for high; got {pair!r}"
-                )
-    return parsed
+def parse_bounds(bounds: object) -> dict[str, Range]:
+    if bounds is None or (isinstance(bounds, list | tuple) and not bounds):
+        return {}
+    if not isinstance(bounds, Mapping) or not all(isinstance(name, str) for name in bounds):
+        raise CompileError(f"bounds: got {bounds!r:.80}, expected a dict by name, such as {{'s': (1, 512)}}")
+    return {name: _range(name, pair) for name, pair in bounds.items()}
+
+
+def _range(name: str, pair: object) -> Range:
+    match pair:
+        case (Integral() | None, Integral() | None) as ends:
+            low, high = (None if end is None else int(end) for end in ends)
+            if low is None or high is None or low <= high:
+                return low, high
+    raise CompileError(f"bounds: {name!r} needs (low, high): whole numbers with low <= high, or None; got {pair!r}")
+
+
+def bounds_of(name: str, bounds: Mapping[str, Range], default: Range) -> Range:
+    """A low end of None leaves the size to start where it would without bounds."""
+    low, high = bounds.get(name, default)
+    return _range(name, (default[0] if low is None else low, high))
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """For a name that the compiler makes up and users see, which must not be one of theirs."""
+    while name in taken:
+        name += "_"
+    return name
 
 
 def bounded(name: str, low: int | None, high: int | None) -> Size:

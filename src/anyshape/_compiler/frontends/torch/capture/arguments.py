@@ -14,15 +14,18 @@ import torch
 from anyshape._compiler.frontends.torch.capture.containers import parts_of
 from anyshape._compiler.ir.graph import Shape, as_shape
 from anyshape._compiler.ir.sizes import (
+    Range,
     Size,
     Substitution,
     Symbol,
     bounded,
+    bounds_of,
     evaluate,
     parse_bounds,
     parse_dims,
     size,
     substitute,
+    unused_name,
 )
 from anyshape._errors import CompileError
 from anyshape._format.structure import Group, Leaf, Parameter, Static, Structure
@@ -144,9 +147,10 @@ def _specs(shapes: Any, names: list[str], by_position: int) -> list[Any]:
 class _Reader:
     """Reads dims over symbols without bounds, which get theirs once the example's sizes are known."""
 
-    def __init__(self, bounds: dict[str, tuple[int, int | None]], *, numbers_vary: bool) -> None:
+    def __init__(self, bounds: dict[str, Range], *, numbers_vary: bool) -> None:
         self._bounds, self._numbers_vary = bounds, numbers_vary
         self._slots: list[Slot] = []
+        self._invented: set[str] = set()
         self.guessed: set[str] = set()
 
     def read(self, name: str, value: Any, spec: Any) -> None:
@@ -169,25 +173,32 @@ class _Reader:
         word = re.sub(r"\W+", "_", name).strip("_")
         if isinstance(value, torch.Tensor):
             return Slot(name, value, self._dims(name, word, value, spec))
-        if spec is _UNDESCRIBED and (self._numbers_vary or word in self._bounds) and type(value) in (int, float):
+        is_guess = spec is _UNDESCRIBED
+        if is_guess and (self._numbers_vary or word in self._bounds) and type(value) in (int, float):
             spec = type(value)
-            self.guessed.add(word)
         if spec is None or spec is _UNDESCRIBED or value is None:
             return Slot(name, value)
         if (spec is float and type(value) in (int, float)) or (spec is bool and type(value) is bool):
-            return Slot(name, spec(value), real=Symbol(word, real=True))
+            return Slot(name, spec(value), real=Symbol(self._invent(word, is_guess), real=True))
         if type(value) is int and (spec is int or isinstance(spec, str)):
-            dims = (_loose(word),) if spec is int else parse_dims(str(spec), _loose)
+            dims = (_loose(self._invent(word, is_guess)),) if spec is int else parse_dims(str(spec), _loose)
             if len(dims) == 1:
                 return Slot(name, value, dims)
         raise CompileError(f"shapes: input '{name}' is {value!r} in the example, which {_show(spec)} does not describe")
+
+    def _invent(self, name: str, is_guess: bool) -> str:
+        """Different sizes may suggest one name: dim 0 of `x`, and an argument `x_0`."""
+        name = unused_name(name, self._invented)
+        self._invented.add(name)
+        if is_guess:
+            self.guessed.add(name)
+        return name
 
     def _dims(self, name: str, word: str, value: torch.Tensor, spec: Any) -> Shape:
         if spec is None:
             return as_shape(value.shape)
         if spec is _UNDESCRIBED:
-            self.guessed.update(names := [f"{word}_{axis}" for axis in range(value.ndim)])
-            return tuple(map(_loose, names))
+            return tuple(_loose(self._invent(f"{word}_{axis}", is_guess=True)) for axis in range(value.ndim))
         if not isinstance(spec, str):
             raise CompileError(
                 f"shapes: input '{name}' is a tensor, so give its dims as in \"b 3 h w\", not {_show(spec)}"
@@ -209,10 +220,15 @@ class _Reader:
         names = [symbol.name for symbol in values]
         for name in sorted(self._bounds.keys() - set(names)):
             raise CompileError(f"bounds: there is no size {name!r}; the sizes are {', '.join(names) or 'none'}")
+        self._invented.update(names)
+        for index, slot in enumerate(self._slots):
+            if slot.real is not None and slot.real.name in names:  # `shapes` calls a dim the same as this float
+                name = self._invent(slot.real.name, slot.real.name in self.guessed)
+                self._slots[index] = replace(slot, real=Symbol(name, real=True))
         of_tensors = {s for slot in self._slots if slot.is_tensor for dim in slot.dims for s in dim.symbols}
         final: dict[Symbol, Size] = {}
         for symbol, value in values.items():
-            low, high = self._bounds.get(symbol.name, (min(value, 1) if symbol in of_tensors else None, None))
+            low, high = bounds_of(symbol.name, self._bounds, (min(value, 1) if symbol in of_tensors else None, None))
             if symbol in of_tensors and low is not None and low < 0:
                 raise CompileError(f"bounds: {symbol.name!r} is a dim, so it cannot be as low as {low}")
             if (low is not None and value < low) or (high is not None and value > high):

@@ -23,7 +23,18 @@ from anyshape._compiler.frontends.torch.fx.walker import UnsupportedNode, Walker
 from anyshape._compiler.frontends.torch.lowering import Context, Tensor, Unsupported
 from anyshape._compiler.frontends.torch.lowering.from_sympy import as_sympy
 from anyshape._compiler.ir.graph import Builder, Program, State, Value, prune
-from anyshape._compiler.ir.sizes import Cond, Real, Size, Symbol, bounded, eq, evaluate, parse_bounds, parse_dims
+from anyshape._compiler.ir.sizes import (
+    Cond,
+    Real,
+    Size,
+    Symbol,
+    bounded,
+    bounds_of,
+    eq,
+    evaluate,
+    parse_bounds,
+    parse_dims,
+)
 from anyshape._errors import CompileError
 from anyshape._format.structure import Group, Leaf, Parameter, Static, Structure
 
@@ -117,7 +128,7 @@ class _Import:
         names = [name + path for name, spec, _ in self.arguments for path in _paths(spec)]
         examples = [node.meta.get("val") for node in self.given]
         written = self._written_dims(names, examples)
-        self.symbols.learn(example for example, dims in zip(examples, written) if dims is None)
+        self.symbols.learn((example for example, dims in zip(examples, written) if dims is None), self.names)
         self._check_bounds_are_used()
 
         leaves: list[Structure] = []
@@ -166,7 +177,7 @@ class _Import:
         def named(name: str) -> Size:
             exported = next((dim for word, dim in pairs if word == name and dim.is_Symbol), None)
             low, high = (1, None) if exported is None else self._range_of(exported)
-            return self.names.setdefault(name, bounded(name, *self.bounds.get(name, (low, high))))
+            return self.names.setdefault(name, bounded(name, *bounds_of(name, self.bounds, (low, high))))
 
         written = [parse_dims(texts[name], named) if name in texts else None for name in names]
         for name, example, dims in zip(names, examples, written):
@@ -193,7 +204,7 @@ class _Import:
     def _range_of(self, expr: sympy.Basic) -> Range:
         """`Dim.AUTO` and `Dim.DYNAMIC` record a range from 2, which PyTorch itself runs at 1."""
         low, high = self._exported_range(expr)
-        return self.bounds.get(str(expr), (1 if (low, high) == (2, None) else low, high))
+        return bounds_of(str(expr), self.bounds, (1 if (low, high) == (2, None) else low, high))
 
     def _require_exported_dims(self, name: str, example: Any, value: Any) -> None:
         theirs = list(example.shape) if isinstance(example, torch.Tensor) else [example] * len(integers_of(example))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Container, Iterable
+from typing import Any
 
 import sympy
 import torch
@@ -11,9 +11,7 @@ import torch
 from anyshape._compiler.frontends.torch.lowering import Tensor, graph_dtype
 from anyshape._compiler.frontends.torch.lowering.from_sympy import as_sympy, can_translate, from_sympy
 from anyshape._compiler.ir.graph import Builder, DType, Input, TensorType
-from anyshape._compiler.ir.sizes import Expr, Size, Symbol, bounded, eq, size
-
-Range: TypeAlias = tuple[int | None, int | None]
+from anyshape._compiler.ir.sizes import Expr, Range, Size, Symbol, bounded, eq, size, unused_name
 
 
 def as_range(bounds: Any) -> Range:
@@ -37,8 +35,11 @@ class Symbols:
         self.known: dict[sympy.Basic, Expr] = {}
         self.inputs: list[Input] = []
 
-    def learn(self, examples: Iterable[Any]) -> None:
-        """Takes in every input before any is declared, since a later one may show a symbol that an earlier uses."""
+    def learn(self, examples: Iterable[Any], taken: Container[str] = ()) -> None:
+        """Takes in every input before any is declared, since a later one may show a symbol that an earlier uses.
+
+        `taken` are the names that the user has given to other dims.
+        """
         waiting = [(expr, isinstance(x, torch.Tensor)) for x in examples for expr in integers_of(x)]
         for expr, is_dim in sorted(waiting, key=lambda item: (not item[0].is_Symbol, not item[1])):
             if self.can_express(expr):
@@ -50,9 +51,9 @@ class Symbols:
                 low = max(low or 0, 0)
             if low is not None:
                 name = unknown.name if unknown.is_Symbol else f"d{len(self.known)}"
-                self.known[unknown] = bounded(name, low, high)
+                self.known[unknown] = bounded(unused_name(name, taken), low, high)
             elif is_dim:
-                self.known[expr] = bounded(f"d{len(self.known)}", 0, None)
+                self.known[expr] = bounded(unused_name(f"d{len(self.known)}", taken), 0, None)
 
     def can_express(self, expr: sympy.Basic) -> bool:
         return can_translate(expr, self.known)

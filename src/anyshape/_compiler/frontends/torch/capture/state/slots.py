@@ -14,7 +14,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operat
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind
 from anyshape._compiler.frontends.torch.lowering import graph_dtype
 from anyshape._compiler.ir.graph import Array, DType, Node, State, TensorType, Value, as_shape, ops
-from anyshape._compiler.ir.sizes import Size, Symbol, eq, product, size
+from anyshape._compiler.ir.sizes import Size, Symbol, eq, product, size, unused_name
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,8 @@ class Slots:
         return dict(zip(slot.olds, [whole, *lengths], strict=False))
 
     def _state(self, name: str, dtype: DType, dims: tuple[int | None, ...], initial: Array | None) -> Value:
-        name = _unused(name, {state.name for state in self.states.values()})
-        length = Symbol(_unused(f"length_{len(self.states)}", {symbol.name for symbol in self._b.example}))
+        name = unused_name(name, {state.name for state in self.states.values()})
+        length = Symbol(unused_name(f"length_{len(self.states)}", {symbol.name for symbol in self._b.example}))
         old = self._b.parameter(TensorType(dtype, as_shape([size(length) if dim is None else dim for dim in dims])))
         self.states[old] = State(name, initial, dims.index(None) if None in dims else None)
         return old
@@ -90,9 +90,3 @@ class Slots:
             return np.array(
                 (tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy(), order="C"
             )
-
-
-def _unused(name: str, taken: set[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
