@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from anyshape._compiler.backend.codegen import functions
-from anyshape._compiler.backend.codegen.loops import fold_length, write_nest
+from anyshape._compiler.backend.codegen.loops import fold_length, has_long_fold, write_nest
 from anyshape._compiler.backend.codegen.parameters import Parameters
 from anyshape._compiler.backend.codegen.writer import Writer, c_type
 from anyshape._compiler.backend.fuse.expressions import Apply, Expression, Fold, Load, Nest, walk
@@ -49,6 +49,9 @@ class _KernelWriter:
         if kernel.nest:
             whole_rows = op is None and not _is_divisible(kernel.nest)
             self._bodies["block"] = "const float", write_nest(kernel.nest, parameters, whole_rows=whole_rows)
+            if op is None and has_long_fold(kernel.nest):
+                polling = write_nest(kernel.nest, parameters, whole_rows=whole_rows, polling=True)
+                self._bodies["polling"] = "const float", polling
         if kernel.bias:
             self._bodies["bias"] = "float", write_nest(kernel.bias, parameters, whole_rows=False)
         match op:
@@ -64,7 +67,7 @@ class _KernelWriter:
                 start, flops = self._by_rows(op, *kernel.operands)
         traffic = " + ".join(self._as_double(*factors) for factors in _traffic(kernel)) or "0"
         launcher = Writer()
-        launcher.line(f"const {NAME}_context context = {{{', '.join(['call->table', *parameters.names])}}};")
+        launcher.line(f"const {NAME}_context context = {{{', '.join(['call', *parameters.names])}}};")
         launcher.line(start)
         launcher.line(f"return ash_finish(call, step, {flops}, {traffic});")
         head = f"int32_t {NAME}({', '.join(['ash_call *call', 'int32_t step', *parameters.declarations()])})"
@@ -74,9 +77,11 @@ class _KernelWriter:
         """`restrict` is honoured only on parameters, so each body is a function of its own."""
         parameters = self._parameters
         fields = "".join(f" {declaration};" for declaration in parameters.declarations())
-        parts = [f"typedef struct {{ const ash_table *table;{fields} }} {NAME}_context;\n", self._preamble]
-        declarations = ", ".join(["const ash_table *table", *parameters.declarations("restrict ")])
-        arguments = ", ".join([*(f"c->{name}" for name in ["table", *parameters.names]), "block", *_BLOCK])
+        parts = [f"typedef struct {{ ash_call *call;{fields} }} {NAME}_context;\n", self._preamble]
+        declarations = ", ".join(["ash_call *call", "const ash_table *table", *parameters.declarations("restrict ")])
+        arguments = ", ".join(
+            [*(f"c->{name}" for name in ["call", "call->table", *parameters.names]), "block", *_BLOCK]
+        )
         for role, (type, body) in self._bodies.items():
             name = f"{NAME}_{role}"
             parts += [
@@ -120,7 +125,8 @@ class _KernelWriter:
             costs.append(work if nest.columns.counter in fold.counters else f"{work} / {self._size(columns)}")
         cost = " + ".join(costs)
         arguments = f"{self._size(rows)}, {self._size(columns)}, {0 if nest.serial else cost}, {_is_divisible(nest):d}"
-        return f"ash_loop(call, {NAME}_block, &context, {arguments});", f"({cost}) * {self._as_double(rows, columns)}"
+        blocks = f"{NAME}_block, {NAME}_{'polling' if 'polling' in self._bodies else 'block'}"
+        return f"ash_loop(call, {blocks}, &context, {arguments});", f"({cost}) * {self._as_double(rows, columns)}"
 
     def _matrix(self, operand: Operand, format: Format) -> str:
         strides = self._sizes(operand.at.strides[-2:])[1:] if format is Format.STRIDED else "0, 0}"
@@ -201,7 +207,7 @@ class _KernelWriter:
             each = f"for (int64_t at = 0; at < {n}; at++)"
             if isinstance(op, ops.ArgSort):
                 self._preamble = f"ASH_DEFINE_SORT({NAME}_sort, {type}, ASH_{'DE' if op.descending else 'A'}SCENDING)\n"
-                body.line(f"{NAME}_sort(from, {n}, to, {count});")
+                body.line(f"{NAME}_sort(call, from, {n}, to, {count});")
             elif isinstance(op, ops.Scan):
                 body.line(f"{c_type(DType.f64) if x.buffer.dtype.is_float else type} total = 0;")
                 body.line(f"{each} to[at] = total = at ? ASH_{op.combiner.upper()}(total, from[at]) : from[at];")
@@ -209,7 +215,8 @@ class _KernelWriter:
                 body.line(f"{each} if (from[at]) *to++ = at;")
         self._bodies["block"] = "const float", body
         cost = self._as_double(_TRANSCENDENTAL_COST, length)
-        return f"ash_loop(call, {NAME}_block, &context, {self._size(product(outer))}, 1, {cost}, 0);", "0"
+        rows = self._size(product(outer))
+        return f"ash_loop(call, {NAME}_block, {NAME}_block, &context, {rows}, 1, {cost}, 0);", "0"
 
 
 def _is_divisible(nest: Nest) -> bool:
