@@ -198,6 +198,67 @@ def test_a_frozen_buffer_thaws_when_it_changes(builds):
     assert [len(program.inputs) for program in builds] == [1, 2]
 
 
+class Weighted(nn.Module):
+    """`large`, `table` and `offsets` are above the size that is compared whole at each call."""
+
+    def __init__(self):
+        super().__init__()
+        self.small, self.large, self.table = nn.Linear(4, 160), nn.Linear(160, 160), nn.Embedding(5000, 4)
+        self.register_buffer("mean", torch.zeros(4))
+        self.register_buffer("offsets", torch.zeros(200, 160))
+
+    def forward(self, ids):
+        return self.large(self.small(self.table(ids) - self.mean)) + self.offsets[:3]
+
+
+CHANGES = {
+    "a buffer through data": lambda net: net.mean.data.add_(1),
+    "a buffer through numpy": lambda net: np.add.at(net.mean.numpy(), 2, 1),
+    "a replaced buffer": lambda net: setattr(net, "mean", net.mean + 1),
+    "one entry of a large buffer": lambda net: net.offsets.data[1, 7].add_(1),
+    "one entry of a small weight": lambda net: net.small.weight.data[5, 1].add_(1),
+    "one entry of a large weight": lambda net: net.large.weight[5, 1].add_(1),
+    "one row of a table": lambda net: net.table.weight.data[7].add_(1),
+    "a large weight through data": lambda net: net.large.weight.data.mul_(2),
+    "a large weight's data replaced": lambda net: setattr(net.large.weight, "data", net.large.weight.triu(-157)),
+    "a loaded state": lambda net: net.load_state_dict(Weighted().state_dict()),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@torch.no_grad()
+def test_a_change_to_a_frozen_tensor_is_seen(builds, change):
+    net, ids = Weighted(), torch.tensor([1, 7, 9])
+    compiled = native(net, options={"freeze": True})
+    for _ in range(3):
+        assert_close(compiled(ids), net(ids))
+        CHANGES[change](net)
+    assert len(builds[0].inputs) == 3 and len(builds) <= 2
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_frozen_batch_norm_sees_what_train_mode_calls_did(mode):
+    with mode():
+        net, x = small_cnn(), torch.randn(2, 3, 9, 9)
+        compiled = native(net, options={"freeze": True})
+        for train in (net, compiled):
+            assert_close(compiled(x), net(x))
+            net.train()
+            train(x * 3 + 1)
+            net.eval()
+        assert_close(compiled(x), net(x))
+
+
+@torch.no_grad()
+def test_weights_of_any_type_and_layout_stay_frozen_while_unchanged(builds):
+    net = nn.Conv2d(64, 64, 3).to(torch.bfloat16, memory_format=torch.channels_last)
+    net.bias[0], x = math.nan, torch.zeros(1, 64, 3, 3, dtype=torch.bfloat16)
+    compiled = native(net, options={"freeze": True})
+    for _ in range(2):
+        assert_close(compiled(x), net(x), equal_nan=True)
+    assert [len(program.inputs) for program in builds] == [1]
+
+
 class Encoder(nn.Module):
     def __init__(self):
         super().__init__()

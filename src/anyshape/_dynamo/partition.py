@@ -92,10 +92,10 @@ def is_random(node: Node) -> bool:
 
 def _can_be_native(node: Node) -> bool:
     examples = pytree.tree_leaves([x.meta.get("val") for x in (node, *node.all_input_nodes) if x.op != "get_attr"])
-    return is_lowered(node.target) and node.target not in _VIEWS_BY_STRIDES and all(map(_is_plain, examples))
+    return is_lowered(node.target) and node.target not in _VIEWS_BY_STRIDES and all(map(is_plain, examples))
 
 
-def _is_plain(example: Any) -> bool:
+def is_plain(example: Any) -> bool:
     if not isinstance(example, torch.Tensor):
         return example is None or isinstance(example, _NUMBERS)
     try:
