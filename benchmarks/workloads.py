@@ -59,7 +59,7 @@ class SentenceEmbedder(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.encoder = transformers.AutoModel.from_pretrained(MINILM)
+        self.encoder = transformers.AutoModel.from_pretrained(MINILM, trust_remote_code=False)
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         hidden = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
@@ -73,7 +73,9 @@ class DecodeStep(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.lm = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
+        self.lm = transformers.AutoModelForCausalLM.from_pretrained(
+            SMOLLM, dtype=torch.float32, trust_remote_code=False
+        )
 
     def forward(self, ids: Tensor, *past: Tensor) -> tuple[Tensor, ...]:
         cache = transformers.DynamicCache()
@@ -167,7 +169,7 @@ def embed_batch(rng: random.Random) -> Workload:
 @workload
 def resnet50(rng: random.Random) -> Workload:
     """Photos at their own size, in batches of changing size."""
-    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50", trust_remote_code=False)
     sizes = [(rng.choice([1, 1, 2, 4]), rng.randint(160, 320), rng.randint(160, 320)) for _ in range(8)]
     return vision(Field(model, "logits"), sizes)
 
@@ -181,7 +183,7 @@ def pose(rng: random.Random) -> Workload:
 @workload
 def dinov2(rng: random.Random) -> Workload:
     """A vision transformer whose position table is resampled to each image's size."""
-    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small", trust_remote_code=False)
     sizes = [(1, 14 * rng.randint(10, 24), 14 * rng.randint(10, 24)) for _ in range(6)]
     return vision(Field(model, "pooler_output"), sizes)
 
@@ -189,7 +191,7 @@ def dinov2(rng: random.Random) -> Workload:
 @workload
 def wav2vec2(rng: random.Random) -> Workload:
     """Utterances of one to five seconds."""
-    model = transformers.AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    model = transformers.AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h", trust_remote_code=False)
     calls = [(torch.randn(1, rng.randint(16000, 80000)),) for _ in range(3)]
     bounds = {"n": (800, 480000)}
     return Workload(Field(model, "logits"), ["1 n"], bounds, (torch.randn(1, 20000),), calls)

@@ -20,7 +20,7 @@ BATCHES = [
 class Embedder(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.encoder = transformers.AutoModel.from_pretrained(NAME)
+        self.encoder = transformers.AutoModel.from_pretrained(NAME, trust_remote_code=False)
 
     def forward(self, ids, mask):
         hidden = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
@@ -39,7 +39,7 @@ def milliseconds(model, arguments):
 
 @torch.no_grad()
 def main():
-    tokenizer, module = transformers.AutoTokenizer.from_pretrained(NAME), Embedder().eval()
+    tokenizer, module = transformers.AutoTokenizer.from_pretrained(NAME, trust_remote_code=False), Embedder().eval()
     tokens = [tokenizer(batch, padding=True, return_tensors="pt") for batch in BATCHES]
     calls = [(batch["input_ids"], batch["attention_mask"]) for batch in tokens]
 

@@ -54,8 +54,8 @@ def greedy(model, ids, most, stop):
 
 
 def main(question="What is a compiler?", most=64):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
-    lm = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(NAME, trust_remote_code=False)
+    lm = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32, trust_remote_code=False)
     chat = [{"role": "user", "content": question}]
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt", return_dict=True)
     model = compile_step(lm)

@@ -14,7 +14,7 @@ NAME = "sentence-transformers/all-MiniLM-L6-v2"
 class Embedder(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.encoder = transformers.AutoModel.from_pretrained(NAME)
+        self.encoder = transformers.AutoModel.from_pretrained(NAME, trust_remote_code=False)
 
     def forward(self, ids, mask):
         hidden = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
@@ -25,7 +25,7 @@ class Embedder(torch.nn.Module):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(NAME, trust_remote_code=False)
     tokens = tokenizer(["One example is enough."], return_tensors="pt")
     example = (tokens["input_ids"], tokens["attention_mask"])
     model = anyshape.compile(Embedder().eval(), example, shapes=["b s", "b s"], bounds={"b": (1, 16), "s": (1, 128)})

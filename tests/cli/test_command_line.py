@@ -1,7 +1,12 @@
 import json
+import py_compile
+import random
 import re
+import shutil
 import subprocess
 import sys
+import warnings
+import zipfile
 from html import unescape
 from html.parser import HTMLParser
 from pathlib import Path
@@ -16,6 +21,8 @@ from click.testing import CliRunner
 import anyshape
 from anyshape._cli.app import app
 from anyshape._cli.formulas import work_out
+from anyshape._cli.options import ShapeFlag
+from anyshape._cli.placeholders import name_placeholders
 from anyshape._compiler import api, pipeline
 from anyshape._compiler.ir.graph import Program, ops, rewrite, rule
 
@@ -46,6 +53,20 @@ def waves():
         second = first.cumsum(0).cos()
         return second * 2
     return forward, torch.randn(5)
+
+def flagged():
+    def forward(x, negate=False, *, extras=None):
+        return -x if negate and extras == {} else x
+    return {"model": forward, "example": (torch.ones(3), True), "kwargs": {"extras": {}}}
+
+def identity():
+    return lambda *inputs: [x + 0 for x in inputs]
+
+def never_a_number():
+    return lambda x: (-1 - x * x).sqrt(), torch.ones(3)
+
+def never_a_value():
+    return lambda x: x[x > 99], torch.ones(3)
 """
 GRAPH = """
 <ir_version: 10, opset_import: ["": 20]>
@@ -240,11 +261,198 @@ def test_an_exported_program_compiles_and_checks():
         ("bench net.ash --size q=1", 2, "no size 'q'"),
         ("check net.ash net.py:Net -b s=1:99", 2, "not within"),
         ("check net.ash halves.onnx", 2, "rejects every call"),
+        ("check net.ash net.py:Net --tolerance nan", 2, "nothing could fail"),
+        ("check net.ash net.py:Net --tolerance inf", 2, "nothing could fail"),
         ("export halves.onnx -o a.txt", 2, ".onnx or .mlir"),
     ],
 )
 def test_a_mistake_gets_a_message_and_an_exit_code(line, code, message):
     assert message in call(*line.split(), code=code).stderr
+
+
+@pytest.mark.parametrize("word", ["None", "?", "-1", "_", "*"])
+def test_each_placeholder_is_a_size_of_its_own(word):
+    shapes = ["-s", f"{word},{word}", "-s", f"{word} 3"]
+    report = call("inspect", "net.py:identity", *shapes, "-b", f"{word}=1:50", "-b", "input0_1=2:60", "--json")
+    assert "(inputs_0: f32[input0_0, input0_1], inputs_1: f32[input1_0, 3])" in report["signature"]
+    assert report["bounds"] == {"input0_0": [1, 50], "input0_1": [2, 60], "input1_0": [1, 50]}
+
+
+def test_placeholders_take_inputs_that_are_not_square():
+    call("compile", "net.py:identity", "--shape", "None,None", "-o", "any.ash")
+    assert anyshape.load("any.ash")(np.ones((2, 7), np.float32))[0].shape == (2, 7)
+    assert "x: f32[x_0, 6]" in call("inspect", "halves.onnx", "-s", "x=-1,6", "--json")["signature"]
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("1 3 -1 -1", "1 3 x_2 x_3"),
+        ("1, *, 3", "1 x_1 3"),
+        ("b * *", "b x_1 x_2"),
+        ("2 * n, n - 1 p + s n // 2", "2*n n-1 p+s n//2"),
+        ("x_1 ?", "x_1 x_1_"),
+    ],
+)
+def test_placeholders_are_told_from_arithmetic(written, read):
+    assert name_placeholders([ShapeFlag("x", written, None)], {})[0][0].dims == read
+
+
+FACTORY = """
+import torch, sibling
+
+def make():
+    net = torch.nn.Linear(2, 2)
+    net.load_state_dict(torch.load("weights.pt"))
+    return net, torch.ones(3, 2)
+"""
+
+
+@pytest.fixture
+def many_inputs(built, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("halves.onnx", "halves.ash", "net.py"):
+        shutil.copy(built / name, name)
+    shutil.copy("halves.onnx", "cut.rows4.onnx")
+    np.save("lr=0.1.npy", np.ones((2, 6), np.float32))
+    np.savez("call.npz", x=np.ones((2, 6), np.float32))
+    Path("sizes.json").write_text('[{"rows": 4}]')
+    Path("made.py").write_text(FACTORY)
+    Path("sibling.py").touch()
+    py_compile.compile("sibling.py")
+    monkeypatch.delitem(sys.modules, "sibling", raising=False)
+    torch.save(torch.nn.Linear(2, 2).state_dict(), "weights.pt")
+    split = onnx.parser.parse_model(GRAPH)
+    split.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(4, np.float32), "spare"))
+    onnx.save(split, "split.onnx", save_as_external_data=True, location="split.bin", size_threshold=0)
+    links = {"soft.npy": "lr=0.1.npy", "model.npz": "halves.ash", "made.ash": "made.py", "00-read.txt": "halves.onnx"}
+    for link, target in links.items():
+        Path(link).symlink_to(target)
+    Path("hard.npy").hardlink_to("lr=0.1.npy")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run halves.ash lr=0.1.npy -o lr=0.1.npy",
+        "run halves.ash x=lr=0.1.npy -o ./lr=0.1.npy",
+        "run halves.ash lr=0.1.npy -o soft.npy",
+        "run halves.ash soft.npy -o hard.npy",
+        "run halves.ash call.npz -o model.npz",
+        "compile halves.onnx -e x=call.npz -o call.npz",
+        "compile halves.onnx --buckets 1 --sample sizes.json -o sizes.json",
+        "compile halves.onnx --dump .",
+        "compile split.onnx -o split.bin",
+        "compile made.py:make",
+        "compile made.py:make -o weights.pt",
+        "compile made.py:make -o sibling.py",
+        "export halves.onnx -o halves.onnx",
+        "export cut.rows4.onnx -o cut.onnx --bucket rows=4",
+        "inspect net.py:waves --html net.py",
+        "inspect halves.ash --html model.npz",
+        "check halves.ash halves.onnx -e x=call.npz --save call.npz",
+        "check halves.ash halves.onnx --save model.npz",
+    ],
+)
+def test_no_command_overwrites_an_input(many_inputs, line):
+    def contents():
+        return {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+
+    before = contents()
+    assert "also an input" in call(*line.split(), code=2).stderr
+    assert contents() == before
+
+
+def test_outputs_beside_the_inputs_are_written_and_rewritten(many_inputs):
+    for _ in range(2):
+        call("run", "halves.ash", "x=lr=0.1.npy", "-o", "0.1.npy")
+        files = call("export", "cut.rows4.onnx", "-o", "cut.onnx", "--bucket", "rows=8", "--json")["files"]
+    assert np.load("0.1.npy").shape == (4, 3)
+    assert files == ["cut.onnx", "cut.rows8.onnx"] and all(onnx.load(name).graph.node for name in files)
+
+
+def test_no_control_character_reaches_the_terminal():
+    odd = "a\nforged\r\t\x1b[2J\x9b\u2028\u202e"
+    model = onnx.parser.parse_model(GRAPH)
+    model.graph.input[0].name = model.graph.node[1].input[0] = f"{odd}x"
+    model.graph.output[0].name = model.graph.node[2].output[0] = f"{odd}y"
+    onnx.save(model, f"{odd}.onnx")
+    np.save("rows.npy", np.zeros((2, 6), np.float32))
+    for code, *words in [
+        (0, "compile", f"{odd}.onnx"),
+        (0, "inspect", f"{odd}.onnx"),
+        (0, "inspect", f"{odd}.ash"),
+        (0, "run", f"{odd}.ash", "rows.npy"),
+        (0, "export", "halves.onnx", "-o", f"{odd}2.onnx"),
+        (4, "run", f"{odd}.ash", "x.npy"),
+        (3, "compile", "halves.onnx", "--dump", f"x.npy/{odd}"),
+        (2, "run", "halves.ash", odd),
+        (2, "compile", "halves.onnx", "-b", odd),
+        (2, "compile", "halves.onnx", odd),
+    ]:
+        printed = call(*words, code=code).output
+        assert r"a\nforged\r\t\x1b[2J\x9b\u2028\u202e" in printed, words
+        assert "\nforged" not in printed and printed.replace("\n", "").isprintable(), words
+
+
+def test_a_compile_error_keeps_its_own_lines():
+    first, place = call("compile", "net.py:Net", "-s", "b 7", "-s", "b", code=3).stderr.splitlines()[-2:]
+    assert first.startswith("error: ") and re.match(r"  \S*net\.py:12", place)
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".npz"])
+def test_a_damaged_header_is_a_mistake(suffix):
+    whole = Path("x.npy").read_bytes()
+    changes = [(b"(2, 5, 4)", b"(2, 5, 4 "), (b"(2, 5, 4)", b"(1, 5, 4)"), (b"(2, 5, 4)", b"(2,'5',4)")]
+    changes += [(b"'descr'", b"[1,2,3]"), (b"'<f4'", b"'<U1'"), (b"'<f4'", b"'f4,,'"), (b"'<f4'", b"()   ")]
+    changes += [(b"4), }" + b" " * len(digits), b"4" + digits + b"), }") for digits in (b"0" * 15, b"0" * 30)]
+    for old, new in changes:
+        path = Path("damaged" + suffix)
+        if suffix == ".npy":
+            path.write_bytes(whole.replace(old, new))
+        else:
+            with zipfile.ZipFile(path, "w") as archive:
+                archive.writestr("x.npy", whole.replace(old, new))
+        assert f"cannot read '{path}'" in call("run", "net.ash", path, "keep.npy", code=2).stderr
+
+
+def test_a_damaged_archive_gives_a_message_or_the_right_result():
+    np.savez_compressed("packed.npz", x=np.load("x.npy"), keep=np.load("keep.npy"))
+    whole, draw = Path("packed.npz").read_bytes(), random.Random(0)
+    wanted = call("run", "net.ash", "packed.npz").stdout
+    for at in range(0, len(whole), 5):
+        Path("damaged.npz").write_bytes(whole[:at] + draw.randbytes(1) + whole[at + 1 :])
+        result = CliRunner().invoke(app, ["run", "net.ash", "damaged.npz"], catch_exceptions=False)
+        assert result.stdout == wanted or result.stderr.startswith("error: ")
+
+
+def test_having_compared_nothing_is_never_called_a_match(monkeypatch):
+    def verify(model):
+        warnings.warn("nothing was compared:\n  every call\x1b failed", stacklevel=1)
+        return {"compared": [], "unverified": ["every call"]}
+
+    assert "matches eager at" in call("inspect", "net.ash").stdout
+    read = api.read_model
+    monkeypatch.setattr(api, "read_model", lambda *args: (read(*args)[0], verify))
+    result = call("compile", "net.py:waves", "-o", "unchecked.ash")
+    assert "warning: nothing was compared: every call\\x1b failed" in result.stderr.splitlines()
+    for printed in (result.stdout, call("inspect", "unchecked.ash").stdout):
+        assert "matches" not in printed and "WARNING: no call could be compared" in printed
+    assert len(call("compile", "net.py:waves", "-o", "unchecked.ash", "--json")["warnings"]) == 1
+
+
+@pytest.mark.parametrize("factory", ["never_a_number", "never_a_value"])
+def test_check_needs_a_value_to_compare(factory):
+    call("compile", f"net.py:{factory}", "-o", "idle.ash")
+    assert "no value was compared" in call("check", "idle.ash", f"net.py:{factory}", code=2).stderr
+
+
+def test_commands_pass_the_flags_that_a_model_was_compiled_for():
+    call("compile", "net.py:flagged", "-o", "flagged.ash")
+    np.save("pair.npy", np.float32([1, 2]))
+    assert call("run", "flagged.ash", "pair.npy", "--json")["results"]["output"]["values"] == [-1, -2]
+    assert call("check", "flagged.ash", "net.py:flagged", "--json")["matches"]
+    assert all("ms" in point for point in call("bench", "flagged.ash", "--seconds", 0, "--json")["points"])
 
 
 def test_an_error_is_json_too():

@@ -1,5 +1,9 @@
 """The commands, under one name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import click
 
 from anyshape._cli.bench import bench
@@ -7,9 +11,33 @@ from anyshape._cli.check import check
 from anyshape._cli.compile import compile_, export
 from anyshape._cli.inspect import inspect
 from anyshape._cli.run import run
+from anyshape._cli.terminal import printable
+
+
+class _Commands(click.Group):
+    """Click's own errors quote the command line, which is user text too."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args:  # click then raises the help page as an error
+            return super().parse_args(ctx, args)
+        with _printable_errors():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _printable_errors():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _printable_errors() -> Iterator[None]:
+    try:
+        yield
+    except click.UsageError as error:
+        raise click.UsageError(printable(error.format_message()), error.ctx) from error
 
 
 @click.group(
+    cls=_Commands,
     commands=[compile_, run, inspect, check, bench, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

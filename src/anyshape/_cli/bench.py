@@ -44,7 +44,7 @@ def _show(report: Report) -> None:
     ]
     show_table(["sizes", ">ms", ">memory", ""], rows)
     profile = report["profile"]
-    say(f"\nKernels at {spell_sizes(profile['sizes'])}")
+    say("", f"Kernels at {spell_sizes(profile['sizes'])}")
     kernels = [
         (f"{x['ms']:.3f}", f"{x['share']:.1%}", x["count"], f"{x['gflops']:.1f}", f"{x['gigabytes_per_second']:.1f}",
          x["kernel"], short_source(x["source"]))
@@ -92,7 +92,7 @@ def bench(model: Path, sweeps: Any, examples: Any, threads: int | None, seconds:
             if not sweeps and median > _SLOW_SECONDS:
                 break
     if profiled is None:
-        raise InputError(f"{points[-1]['rejected']}\nGive other sizes with --size, or real values with --example.")
+        raise InputError(f"{points[-1]['rejected']}. Give other sizes with --size, or real values with --example.")
     return {"points": points, "profile": {"sizes": profiled[0], "kernels": kernel_costs([profiled[1]])[:top]}}
 
 

@@ -66,7 +66,7 @@ def nest(structure: Structure, flat: Sequence[Any]) -> Any:
     if isinstance(structure, Leaf | Static):
         return flat[structure.index] if isinstance(structure, Leaf) else structure.value
     items = [nest(item, flat) for item in structure.items]
-    if structure.keys:
+    if structure.keys or structure.kind == "dict":
         return dict(zip(structure.keys, items))
     return items if structure.kind == "list" else tuple(items)
 

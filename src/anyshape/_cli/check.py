@@ -15,7 +15,7 @@ import anyshape
 from anyshape._cli import options
 from anyshape._cli.calls import Sizes, as_arguments, input_shapes, invent_inputs, named_leaves, nest, practical_range
 from anyshape._cli.difference import Difference, difference
-from anyshape._cli.files import check_output, read_arguments, write_arrays
+from anyshape._cli.files import argument_files, check_output, protect_inputs, read_arguments, write_arrays
 from anyshape._cli.reference import open_reference
 from anyshape._cli.run import in_order
 from anyshape._cli.sources import SOURCE_HELP, Source, as_torch, open_source
@@ -72,8 +72,10 @@ def check(
       anyshape check net.ash net.py:make
       anyshape check voice.ash voice.onnx --example inputs.npz --bound n=1:200
     """
+    if not math.isfinite(tolerance):
+        raise Mistake(f"--tolerance: nothing could fail a tolerance of {tolerance}")
     if save is not None:
-        check_output(save, ".npz", inputs=examples)
+        check_output(save, ".npz")
     manifest = read_file(model).manifest
     if any(state.growing_axis is not None for state in manifest.states):
         raise Mistake(
@@ -81,6 +83,7 @@ def check(
         )
     ranges = _ranges(manifest, dict(bounds))
     found = open_source(source)
+    protect_inputs([model, *found.files, *argument_files(examples)], [save])
     likes = in_order(manifest, *read_arguments(examples)) if examples else _own_example(found, manifest)
     comparison = _Comparison(anyshape.load(model, seed=seed), manifest, found, likes, seed)
     report: Report = {
@@ -95,6 +98,7 @@ def check(
         result = comparison.at(sizes)
         return isinstance(result, Difference) and result.error > tolerance
 
+    values = 0
     with working(f"Comparing with {comparison.reference.name}") as relabel:
         for sizes in _sizes_to_try(manifest, ranges, samples, random.Random(seed)):
             relabel(f"Comparing at {spell_sizes(sizes)}")
@@ -102,6 +106,7 @@ def check(
             if isinstance(result, str):
                 report["skipped"].append({"sizes": sizes, "reason": result})
                 continue
+            values += result.values
             report["compared"].append(sizes)
             report["error"] = max(report["error"], result.error)
             if result.error > tolerance:
@@ -114,6 +119,11 @@ def check(
         reason = report["skipped"][-1]["reason"]
         raise Mistake(
             f"the source rejects every call that was tried; give real values with --example. It said: {reason}"
+        )
+    if not values:
+        raise Mistake(
+            "no value was compared, since the source's results were empty or NaN in every call; "
+            "give real values with --example, or other sizes with --bound"
         )
     return report
 

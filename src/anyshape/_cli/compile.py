@@ -10,7 +10,7 @@ import click
 
 import anyshape
 from anyshape._cli import options
-from anyshape._cli.files import check_output
+from anyshape._cli.files import check_output, protect_inputs, staging
 from anyshape._cli.sources import SOURCE_HELP, open_source
 from anyshape._cli.summary import describe_file, overview
 from anyshape._cli.terminal import Report, reports, say, show_fields, spell_bytes, working
@@ -57,14 +57,20 @@ def compile_(
     """
     request = options.bucket_request(bucket, buckets, sample)
     if output is not None:
-        check_output(output, inputs=[source.partition(":")[0], *examples])
+        check_output(output)
     found = open_source(source, shapes, bounds, examples, kv_cache)
     output = output or Path(f"{found.name}.ash")
+    protect_inputs([*found.files, sample], [output, *_earlier_dump(settings["dump"])])
     settings |= {"target": list(target) or None, "state": dict(state) or found.state, "buckets": request}
     start = time.perf_counter()
     with working(f"Compiling {source}"):
         anyshape.compile(found.model, **found.arguments(), **settings).save(output)
     return {"seconds": time.perf_counter() - start, **describe_file(output)}
+
+
+def _earlier_dump(folder: Path | None) -> list[Path]:
+    """The files that a new dump may write over."""
+    return [] if folder is None else [*folder.glob("[0-9][0-9]-*.txt"), *folder.glob("[0-9][0-9]-model.c")]
 
 
 @click.command(epilog=SOURCE_HELP)
@@ -75,7 +81,7 @@ def compile_(
 @options.shape_flags
 @options.example_flag
 @options.bucket_flags
-@reports(lambda report: say("\n".join(f"Wrote {path}" for path in report["files"])))
+@reports(lambda report: say(*(f"Wrote {path}" for path in report["files"])))
 def export(
     source: str, output: Path, shapes: Any, bounds: Any, examples: Any, bucket: Any, buckets: int | None,
     sample: Path | None,
@@ -87,8 +93,12 @@ def export(
       anyshape export encoder.onnx -o encoder.mlir --bucket b=1,s=32 --bucket b=8,s=128
     """
     request = options.bucket_request(bucket, buckets, sample)
-    check_output(output, ".onnx", ".mlir", inputs=[source])
+    check_output(output, ".onnx", ".mlir")
     found = open_source(source, shapes, bounds, examples)
-    with working(f"Exporting {source}"):
-        written = anyshape.export(found.model, **found.arguments(), path=output, buckets=request)
-    return {"files": [str(path) for path in written]}
+    inputs = [*found.files, sample]
+    protect_inputs(inputs, [output])
+    # The names of the files for buckets and weights are known only once they have been written.
+    with working(f"Exporting {source}"), staging(output) as folder:
+        written = anyshape.export(found.model, **found.arguments(), path=folder / output.name, buckets=request)
+        protect_inputs(inputs, [output.with_name(path.name) for path in folder.iterdir()])
+    return {"files": [str(output.with_name(path.name)) for path in written]}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,10 +13,14 @@ from anyshape._cli.calls import Array
 
 @dataclass(frozen=True)
 class Difference:
-    """`error` is a share of the result's largest finite magnitude, and infinite if the two cannot be compared."""
+    """`error` is a share of the result's largest finite magnitude, and infinite if the two cannot be compared.
+
+    `values` counts the wanted values that could have shown an error, which leaves out NaNs.
+    """
 
     error: float = 0.0
     text: str = ""
+    values: int = 0
 
 
 def difference(got: Sequence[Array], wanted: Sequence[Array]) -> Difference:
@@ -24,7 +28,8 @@ def difference(got: Sequence[Array], wanted: Sequence[Array]) -> Difference:
     if len(got) != len(wanted):
         return Difference(math.inf, f"got {len(got)} results, expected {len(wanted)}")
     each = (_of_one(f"result {index}", *pair) for index, pair in enumerate(zip(got, wanted)))
-    return max(each, key=lambda found: found.error, default=Difference())
+    worst = max(each, key=lambda found: found.error, default=Difference())
+    return replace(worst, values=sum(int(np.count_nonzero(x == x)) for x in wanted))
 
 
 def _of_one(name: str, got: Array, wanted: Array) -> Difference:

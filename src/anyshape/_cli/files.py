@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import os
 import re
+import tempfile
 import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -21,8 +22,7 @@ def read_arguments(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
     """Each word is a file or a number, perhaps after `NAME=`. An `.npz` file gives its arrays' own names."""
     ordered: list[Any] = []
     named: dict[str, Any] = {}
-    for word in words:
-        name, _, text = ("", "", word) if os.path.exists(word) else word.rpartition("=")  # noqa: PTH110
+    for name, text in map(_name_and_value, words):
         found = _read(text)
         if name and len(found) != 1:
             raise Mistake(f"'{text}' holds {len(found)} arrays, so it cannot stand for the one input '{name}'")
@@ -37,21 +37,48 @@ def read_arguments(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
     return ordered, named
 
 
+def argument_files(words: Sequence[str]) -> list[Path]:
+    """The files that `read_arguments` reads."""
+    return [Path(text) for _, text in map(_name_and_value, words)]
+
+
+def _name_and_value(word: str) -> tuple[str, str]:
+    """A file's name may hold `=` too, as in `x=lr=0.1.npy`. The longest ending that names a file is the value."""
+    splits = [("", word), *((word[:at], word[at + 1 :]) for at, letter in enumerate(word) if letter == "=")]
+    return next((split for split in splits if os.path.exists(split[1])), splits[-1])  # noqa: PTH110
+
+
 def _read(text: str) -> dict[str, Any]:
-    with suppress(ValueError, SyntaxError):
+    with suppress(ValueError, SyntaxError, TypeError):
         if isinstance(number := ast.literal_eval(text), int | float):
             return {"arr_0": number}
     try:
         with Path(text).open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            is_archive = file.peek(2).startswith(b"PK")
+            arrays = _read_archive(file) if is_archive else {"arr_0": _read_array(file)}
     except OSError as error:
         raise Mistake(f"cannot read '{text}': {error.strerror or error}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except MemoryError as error:
+        raise Mistake(f"cannot read '{text}': its header describes more data than fits in memory") from error
+    except Exception as error:  # a header is parsed as Python, so a damaged one can raise nearly anything
         raise Mistake(f"cannot read '{text}': it is not a whole .npy or .npz file of numbers") from error
-    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise Mistake(f"cannot read '{text}': it is a zip file, but not one from numpy.savez")
+    for array in arrays.values():
+        if array.dtype.kind not in "biuf" or array.itemsize > 8:
+            raise Mistake(f"cannot read '{text}': it holds {array.dtype}, and models take bools, integers and floats")
     return arrays
+
+
+def _read_archive(file: IO[bytes]) -> dict[str, Any]:
+    with zipfile.ZipFile(file) as archive:
+        return {name.removesuffix(".npy"): _read_array(archive.open(name)) for name in archive.namelist()}
+
+
+def _read_array(file: IO[bytes]) -> Any:
+    """`numpy.load` stops where the header says, so a damaged shape would give it a part of the data."""
+    array = np.lib.format.read_array(file, allow_pickle=False)
+    if file.read(1):
+        raise ValueError("there is more data than the header describes")
+    return array
 
 
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
@@ -67,16 +94,21 @@ def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
                     np.save(member, array)
 
 
-def check_output(path: Path, *suffixes: str, inputs: Sequence[str | Path] = ()) -> None:
-    """Fails before the slow work, and never lets a result replace what it was made from."""
+def check_output(path: Path, *suffixes: str) -> None:
+    """Fails before the slow work."""
     if suffixes and path.suffix not in suffixes:
         raise Mistake(f"cannot write '{path}': its name should end in {' or '.join(suffixes)}")
     if not path.parent.is_dir() or path.is_dir():
         raise Mistake(f"cannot write '{path}': " + ("it is a folder" if path.is_dir() else "its folder does not exist"))
-    for given in inputs:
+
+
+def protect_inputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
+    """Never lets a result replace what it was made from, under any name or link. `None` is a flag not given."""
+    for given, path in itertools.product(filter(None, inputs), filter(None, outputs)):
         with suppress(OSError):
             if path.samefile(given):
-                raise Mistake(f"cannot write '{path}': it is also an input of this command")
+                alias = "" if path == given else f", as '{given}'"
+                raise Mistake(f"cannot write '{path}': it is also an input of this command{alias}")
 
 
 @contextmanager
@@ -93,3 +125,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def staging(path: Path) -> Iterator[Path]:
+    """A folder whose files move beside `path` if all goes well, with `path` last, since it may name the others."""
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".anyshape-") as folder:
+            yield Path(folder)
+            for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name):
+                file.replace(path.with_name(file.name))
+    except OSError as error:
+        raise Mistake(f"cannot write '{path}': {error.strerror}") from error

@@ -1,16 +1,20 @@
-"""Hugging Face models: picks the class, and works out its inputs from the configuration."""
+"""Hugging Face models as sources: works out their inputs from the configuration."""
 
 from __future__ import annotations
 
 import inspect
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
+from anyshape._cli.pretrained import load_pretrained, model_files
 from anyshape._cli.sources import Source
 from anyshape._cli.terminal import Mistake
+
+_CONTEXT_KEYS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
 
 
 class CachedDecoder(torch.nn.Module):
@@ -31,19 +35,20 @@ class CachedDecoder(torch.nn.Module):
         return (logits[:, -1:], *_cache_tensors(cache))
 
 
-def open_pretrained(name: str, kv_cache: bool) -> Source:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        kind = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
-        model = kind.from_pretrained(name, dtype=torch.float32).eval().requires_grad_(False)
-    except Exception as error:  # each of the hub's libraries has errors of its own
-        reason = str(error).strip().partition("\n")[0]
-        raise Mistake(f"'{name}' is no file, and cannot be loaded as a Hugging Face model: {reason}") from error
+def open_pretrained(name: str, kv_cache: bool, bounds: Mapping[str, Any]) -> Source:
+    """`bounds` are the user's own."""
+    model = load_pretrained(name, _call_once)
     stem = Path(name).resolve().name
-    if kv_cache:
-        return _with_cache(stem, model)
+    source = _with_cache(stem, model, bounds) if kv_cache else _without_cache(stem, model)
+    source.files = model_files(name)
+    return source
+
+
+def _call_once(model: Any) -> None:
+    model(**{key: example for key, (_, example) in _inputs(model).items()})
+
+
+def _without_cache(stem: str, model: Any) -> Source:
     if hasattr(model.config, "use_cache"):
         model.config.use_cache = False
     torch.manual_seed(0)
@@ -90,16 +95,28 @@ def _inputs(model: Any) -> dict[str, tuple[str, torch.Tensor]]:
     return {name: found[name] for name in inspect.signature(model.forward).parameters if name in found}
 
 
-def _with_cache(name: str, model: Any) -> Source:
+def _with_cache(stem: str, model: Any, bounds: Mapping[str, Any]) -> Source:
     if not model.can_generate() or model.config.is_encoder_decoder or not _takes(model, _cache_keyword(model)):
         raise Mistake(f"--kv-cache needs a causal language model, and this is a {type(model).__name__}")
-    ids = torch.arange(3, 15)[None]
+    context = bounds["p"][1] if "p" in bounds else _context_length(model.config)
+    bounds = {"s": (1, context), "p": (0, context), **bounds}
+    if context is not None and context < 2:
+        raise Mistake(f"--bound: the context 'p' must have room for 2 tokens or more, not {context}")
+    total = min(12, context or 12)
+    cached = total - min(total // 2, 5, bounds["s"][1] or 5)
+    ids = torch.arange(3, 3 + total)[None]
     cache = transformers.DynamicCache()
-    model(input_ids=ids[:, :7], use_cache=True, **{_cache_keyword(model): cache})
+    model(input_ids=ids[:, :cached], use_cache=True, **{_cache_keyword(model): cache})
     past = _cache_tensors(cache)
     shapes = ["1 s", *(f"1 {x.shape[1]} p {x.shape[3]}" for x in past)]
     state = {index: index for index in range(1, len(shapes))}
-    return Source(name, CachedDecoder(model).eval(), (ids[:, 7:], *past), None, shapes, {"p": (0, None)}, state)
+    return Source(stem, CachedDecoder(model).eval(), (ids[:, cached:], *past), None, shapes, bounds, state)
+
+
+def _context_length(config: Any) -> int | None:
+    """None for a model without a longest context, such as Bloom."""
+    lengths = (getattr(config.get_text_config(), key, None) for key in _CONTEXT_KEYS)
+    return next((length for length in lengths if isinstance(length, int) and length > 0), None)
 
 
 def _cache_keyword(model: Any) -> str:

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from anyshape._cli import options
-from anyshape._cli.files import check_output, replacing
+from anyshape._cli.files import check_output, protect_inputs, replacing
 from anyshape._cli.page import page
-from anyshape._cli.sources import open_source
+from anyshape._cli.sources import Source, open_source
 from anyshape._cli.summary import describe_file, overview
 from anyshape._cli.terminal import Mistake, Report, reports, say, show_fields, show_table, working
 from anyshape._format.image import read_file
@@ -40,24 +40,26 @@ def inspect(model: str, html: Path | None, shapes: Any, bounds: Any) -> Report:
       anyshape inspect voice.onnx
     """
     if html is not None:
-        check_output(html, inputs=[model])
+        check_output(html)
     path = Path(model)
     if path.suffix == ".ash" or (path.is_file() and path.suffix.lower() not in (".onnx", ".pt2", ".py")):
         if shapes or bounds:
             raise Mistake("a compiled file's shapes and bounds are settled; --shape and --bound are for sources")
+        protect_inputs([path], [html])
         report, graph = describe_file(path), read_file(path).manifest.notes.get("graph", [])
     else:
-        report, graph = _describe_source(model, shapes, bounds)
+        source = open_source(model, shapes, bounds)
+        protect_inputs(source.files, [html])
+        report, graph = _describe_source(model, source)
     if html is not None:
         with replacing(html) as file:
             file.write(page(path.name, report, graph))
     return report | {"page": html and str(html)}
 
 
-def _describe_source(text: str, shapes: Any, bounds: Any) -> tuple[Report, list[Report]]:
+def _describe_source(text: str, source: Source) -> tuple[Report, list[Report]]:
     from anyshape._compiler import api, description, pipeline
 
-    source = open_source(text, shapes, bounds)
     with working(f"Reading {text}"):
         program, _ = api.read_model(source.model, **source.arguments())
         program = pipeline.prepare(program)

@@ -44,7 +44,7 @@ SHAPE = Notation(
     "[NAME=]DIMS[:TYPE]",
     rf"(?:{_NAME})?\[?([^:=\[\]]*)\]?\s*(?::\s*({'|'.join(DTYPES)}))?",
     f"'b 3 h w' or 'ids=b s:i64'; the types are {', '.join(DTYPES)}",
-    lambda name, dims, dtype: ShapeFlag(name, dims.replace(",", " ").strip(), dtype),
+    lambda name, dims, dtype: ShapeFlag(name, dims.strip(), dtype),
 )
 BOUND = Notation(
     "NAME=LOW:HIGH",

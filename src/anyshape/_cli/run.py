@@ -12,7 +12,7 @@ import numpy as np
 import anyshape
 from anyshape._cli import options
 from anyshape._cli.calls import as_arguments, named_results
-from anyshape._cli.files import check_output, read_arguments, write_arrays
+from anyshape._cli.files import argument_files, check_output, protect_inputs, read_arguments, write_arrays
 from anyshape._cli.terminal import Report, reports, say
 from anyshape._errors import InputError
 from anyshape._format.image import read_file
@@ -24,7 +24,8 @@ def _show(report: Report) -> None:
     for name, result in report["results"].items():
         say(f"{name}: {result['dtype']}{result['shape']}")
         if "values" in result:
-            say(np.array2string(np.array(result["values"]), precision=5, threshold=60, suppress_small=True))
+            text = np.array2string(np.array(result["values"]), precision=5, threshold=60, suppress_small=True)
+            say(*text.splitlines())
     if report["path"]:
         say(f"Wrote {report['path']}")
 
@@ -49,7 +50,8 @@ def run(model: Path, inputs: tuple[str, ...], output: Path | None, threads: int 
       anyshape run voice.ash inputs.npz speed=1.2 -o audio.npz
     """
     if output is not None:
-        check_output(output, ".npy", ".npz", inputs=[word.rpartition("=")[2] for word in inputs])
+        check_output(output, ".npy", ".npz")
+        protect_inputs([model, *argument_files(inputs)], [output])
     manifest = read_file(model).manifest
     args, kwargs = as_arguments(manifest, in_order(manifest, *read_arguments(inputs)))
     loaded = anyshape.load(model, threads=threads, seed=seed)

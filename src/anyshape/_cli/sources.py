@@ -15,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from anyshape._cli.calls import invent
-from anyshape._cli.files import read_arguments
+from anyshape._cli.files import argument_files, read_arguments
 from anyshape._cli.formulas import work_out
 from anyshape._cli.options import ShapeFlag
+from anyshape._cli.placeholders import name_placeholders
+from anyshape._cli.reading import files_read, onnx_files
 from anyshape._cli.terminal import Mistake, working
 from anyshape._format.manifest import Input
 
@@ -33,7 +35,10 @@ _NUMBERS = {"int": int, "float": float}
 
 @dataclass
 class Source:
-    """`model` is a path, a module or a function. `name` is what its files are called by default."""
+    """`model` is a path, a module or a function. `name` is what its files are called by default.
+
+    `files` are those that the model and its example were read from.
+    """
 
     name: str
     model: Any
@@ -42,6 +47,7 @@ class Source:
     shapes: Any = None
     bounds: Mapping[str, Any] = field(default_factory=dict)
     state: Any = None
+    files: list[Path] = field(default_factory=list)
 
     @property
     def needs_example(self) -> bool:
@@ -60,12 +66,14 @@ def open_source(
     examples: Sequence[str] = (),
     kv_cache: bool = False,
 ) -> Source:
-    source = _find(text, kv_cache)
+    shapes, given_bounds = name_placeholders(shapes, dict(bounds))
+    source = _find(text, kv_cache, given_bounds)
+    source.files += argument_files(examples)
     if shapes:
         source.shapes = _merged(shapes, source.shapes)
         used = set(re.findall(r"\w+", repr(source.shapes)))
         source.bounds = {name: ends for name, ends in source.bounds.items() if name in used}
-    source.bounds = {**source.bounds, **dict(bounds)}
+    source.bounds = {**source.bounds, **given_bounds}
     if examples:
         ordered, named = read_arguments(examples)
         source.example, source.kwargs = tuple(ordered), named
@@ -85,26 +93,27 @@ def as_torch(value: Any) -> Any:
     return value
 
 
-def _find(text: str, kv_cache: bool) -> Source:
+def _find(text: str, kv_cache: bool, bounds: Mapping[str, Any]) -> Source:
     factory = re.fullmatch(r"(.+\.py):([\w.]+)", text)
     path = Path(factory[1] if factory else text)
     if path.is_dir() or not (path.exists() or path.suffix in (".onnx", ".pt2", ".py", ".ash", ".pt", ".pth")):
         from anyshape._cli.hub import open_pretrained
 
         with working(f"Loading {text}"):
-            return open_pretrained(text, kv_cache)
+            return open_pretrained(text, kv_cache, bounds)
     if not path.exists():
         raise Mistake(f"cannot read '{path}': No such file or directory")
     if kv_cache:
         raise Mistake("--kv-cache is for Hugging Face causal language models; for others, use --state")
     if factory:
-        with working(f"Running {text}"):
-            return _from_factory(path, factory[2])
+        with working(f"Running {text}"), files_read() as files:
+            source = _from_factory(path, factory[2])
+        return dataclasses.replace(source, files=[path, *files])
     if path.suffix == ".py":
         raise Mistake(f"name the function or class in '{path}' that makes the model, as in {path}:make_model")
     if path.suffix.lower() not in (".onnx", ".pt2"):
         raise Mistake(f"'{path}' is not a source: give an .onnx or .pt2 file, file.py:factory, or a Hugging Face model")
-    return Source(path.stem, path)
+    return Source(path.stem, path, files=onnx_files(path) if path.suffix.lower() == ".onnx" else [path])
 
 
 def _from_factory(path: Path, name: str) -> Source:
@@ -138,7 +147,7 @@ def _from_factory(path: Path, name: str) -> Source:
     parts = made if isinstance(made, Mapping) else {"model": made}
     if not callable(parts.get("model")):
         raise Mistake(f"{path}:{name} gave a {type(made).__name__}; return a module, or (module, example_inputs)")
-    known = {field.name for field in dataclasses.fields(Source)} - {"name"}
+    known = {field.name for field in dataclasses.fields(Source)} - {"name", "files"}
     source = Source(path.stem, **{key: value for key, value in parts.items() if key in known and value is not None})
     if isinstance(source.example, torch.Tensor | np.ndarray):
         source.example = (source.example,)

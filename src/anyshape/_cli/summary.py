@@ -98,7 +98,8 @@ def _memory(memory: Report) -> list[str]:
 
 def _verification(note: Report) -> list[str]:
     shapes = "; ".join(dict.fromkeys(map(spell_sizes, note["compared"])))
-    return [f"matches eager at {shapes}"] * bool(shapes) + [f"unverified: {what}" for what in note["unverified"]]
+    verdict = f"matches eager at {shapes}" if note["compared"] else "WARNING: no call could be compared with eager"
+    return [verdict, *(f"unverified: {what}" for what in note["unverified"])]
 
 
 def _weights(note: Report) -> list[str]:

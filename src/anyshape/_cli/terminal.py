@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import json
 import math
-import re
 import sys
+import unicodedata
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, TypeAlias
@@ -23,7 +24,8 @@ Report: TypeAlias = dict[str, Any]
 
 _EXIT_CODES = {CompileError: 3, InputError: 4, ArtifactError: 5}
 _EXTRAS = {"torch": "torch", "onnx": "onnx", "onnx_ir": "onnx", "z3": "compiler", "onnxruntime": "delegate"}
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# Unicode's controls, format characters (which can reverse a line), surrogates, and line and paragraph separators.
+_UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 
 
 class Mistake(Exception):
@@ -38,18 +40,20 @@ def reports(show: Callable[[Report], None]) -> Callable[[Callable[..., Report]],
         @functools.wraps(function)
         def command(as_json: bool, **options: Any) -> None:
             try:
-                with redirect_stdout(sys.stderr):  # a model's own prints would spoil the JSON
+                # A model's own prints would spoil the JSON.
+                with redirect_stdout(sys.stderr), _showing_warnings() as warned:
                     report = function(**options)
             except (Error, Mistake, ModuleNotFoundError, MemoryError) as error:
                 code, message = _explain(error)
                 if as_json:
                     click.echo(json.dumps({"error": message, "exit_code": code}))
-                click.echo(f"error: {printable(message)}", err=True)
+                lines = _own_lines(message) if isinstance(error, CompileError) else [message]
+                click.echo("error: " + "\n".join(map(printable, lines)), err=True)
                 sys.exit(code)
             except KeyboardInterrupt:
                 sys.exit(130)
             if as_json:
-                click.echo(json.dumps(_finite(report), indent=2))
+                click.echo(json.dumps(_finite(report) | {"warnings": warned}, indent=2))
             else:
                 show(report)
             if report.get("matches") is False:
@@ -58,6 +62,32 @@ def reports(show: Callable[[Report], None]) -> Callable[[Callable[..., Report]],
         return command
 
     return decorate
+
+
+@contextmanager
+def _showing_warnings() -> Iterator[list[str]]:
+    """Prints each Python warning once, on one line, and gives the list of those printed."""
+    shown: list[str] = []
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if (text := str(message)) not in shown:
+            shown.append(text)
+            click.echo(f"warning: {printable(' '.join(map(str.strip, _own_lines(text))))}", err=True)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield shown
+
+
+def _own_lines(message: str) -> list[str]:
+    """The compiler continues a message on indented lines. Any other line break comes from a name.
+
+    All lines after the first are indented, so none can pass for output of the command's own.
+    """
+    first, *rest = message.split("\n")
+    if not rest or not rest[0].startswith("  "):
+        return [message]
+    return [first, *("  " + line.removeprefix("  ") for line in rest)]
 
 
 def _explain(error: Exception) -> tuple[int, str]:
@@ -94,12 +124,12 @@ def working(label: str) -> Iterator[Callable[[str], None]]:
 
 
 def printable(text: object) -> str:
-    """Names come from the model, and must not steer the terminal."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
+    """Text on one line. Names come from the model, and must not steer the terminal."""
+    return "".join(ascii(x)[1:-1] if unicodedata.category(x) in _UNPRINTABLE else x for x in str(text))
 
 
-def say(text: str) -> None:
-    click.echo(printable(text))
+def say(*lines: str) -> None:
+    click.echo("\n".join(map(printable, lines)))
 
 
 def show_fields(fields: Mapping[str, object]) -> None:

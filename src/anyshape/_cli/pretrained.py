@@ -1,0 +1,150 @@
+"""Loads a Hugging Face model with its own weights and no others, and without running any of its folder's code.
+
+Left to itself, transformers fills what a checkpoint lacks with random numbers.
+"""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from anyshape._cli.terminal import Mistake
+
+_MOST_NAMES = 8
+_FACTORY = "load it yourself in a file.py:factory"
+_OUR_SUFFIXES = (".ash", ".html", ".mlir", ".npz", ".onnx", ".data")
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """The checkpoint lacks the `missing` weights, which the model reads, and has the `unused` ones to spare."""
+
+    model: Any
+    missing: Collection[str]
+    unused: Collection[str]
+
+
+def load_pretrained(name: str, call: Callable[[Any], object]) -> Any:
+    """`call` runs a model once, which shows whether it needs a weight that is missing."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    with _hub_errors(name):
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        later_steps = _sentence_steps(name)
+    declared = (config.architectures or ["AutoModel"])[0]
+    kind = _model_class(declared)
+    loaded = None if kind is None else _load(kind, name, call)
+    if "Pooling" in later_steps and (loaded is None or loaded.missing):
+        # sentence-transformers runs the bare encoder, whatever class the configuration names.
+        loaded = _load(transformers.AutoModel, name, call)
+        if loaded.missing and all(key.startswith("pooler.") for key in loaded.missing):
+            loaded = _load(transformers.AutoModel, name, call, add_pooling_layer=False)
+    if loaded is None:
+        raise Mistake(
+            f"'{name}' is a {declared}, a class that transformers {transformers.__version__} does not have; "
+            f"correct 'architectures' in its config.json, or {_FACTORY}"
+        )
+
+    built = type(loaded.model).__name__
+    if loaded.missing:
+        raise Mistake(
+            f"'{name}' lacks weights that a {built} needs, so they would be random: {_listed(loaded.missing)}. "
+            f"If it is another kind of model, correct 'architectures' in its config.json, or {_FACTORY}"
+        )
+    if loaded.unused:
+        warnings.warn(f"'{name}' is loaded as a {built}, which leaves out {_listed(loaded.unused)}", stacklevel=1)
+    if getattr(config, "auto_map", None):
+        warnings.warn(f"'{name}' has code of its own, which is not run; this is transformers' {built}", stacklevel=1)
+    if later_steps:
+        warnings.warn(
+            f"'{name}' is a sentence-transformers model, and the raw outputs of its {built} are not its embedding: "
+            f"that also takes {', '.join(later_steps)}. To compile those too, wrap the model in a file.py:factory",
+            stacklevel=1,
+        )
+    return loaded.model
+
+
+def model_files(name: str) -> list[Path]:
+    """All that its folder holds, here or in the hub's cache, but for what our commands may have written there."""
+    with _hub_errors(name):
+        folder = Path(transformers.utils.cached_file(name, "config.json")).parent
+    return [path for path in folder.iterdir() if path.suffix not in _OUR_SUFFIXES]
+
+
+@contextmanager
+def _hub_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each of the hub's libraries has errors of its own
+        reason = str(error).strip().partition("\n")[0]
+        if "trust_remote_code" in str(error):
+            reason = f"it needs code of its own, which is never run. If you trust that code, {_FACTORY}"
+        raise Mistake(f"'{name}' is no file, and cannot be loaded as a Hugging Face model: {reason}") from error
+
+
+def _sentence_steps(name: str) -> list[str]:
+    """What sentence-transformers does after the model itself, such as `["Pooling", "Normalize"]`."""
+    path = transformers.utils.cached_file(name, "modules.json", _raise_exceptions_for_missing_entries=False)
+    try:
+        return [step["type"].rpartition(".")[2] for step in json.loads(Path(path).read_bytes())[1:]] if path else []
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise ValueError(f"its modules.json is not a JSON list of modules: {error}") from error
+
+
+def _model_class(name: str) -> Any:
+    kind = getattr(transformers, name, None)
+    is_model = isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
+    return kind if is_model or name.startswith("AutoModel") else None
+
+
+def _load(kind: Any, name: str, call: Callable[[Any], object], **options: Any) -> _Loaded:
+    with _hub_errors(name):
+        model, found = kind.from_pretrained(
+            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True,
+            ignore_mismatched_sizes=True, **options,  # so that they are reported, and not merely logged
+        )  # fmt: skip
+    if mismatched := [f"{key} is {list(got)}, not {list(want)}" for key, got, want in found["mismatched_keys"]]:
+        raise Mistake(f"'{name}' has weights that do not fit its configuration: {_listed(mismatched, '; ')}")
+    model.eval().requires_grad_(False)
+    missing = found["missing_keys"]
+    if missing and not _reads_any(model, missing, call):
+        # Such as wav2vec2's `masked_spec_embed`, which is for training. Now any other path that reads one fails.
+        for key in missing:
+            owner, _, attribute = key.rpartition(".")
+            delattr(model.get_submodule(owner), attribute)
+        missing = ()
+    return _Loaded(model, missing, found["unexpected_keys"])
+
+
+def _reads_any(model: Any, keys: Collection[str], call: Callable[[Any], object]) -> bool:
+    """Also true if the call fails, since nothing is known then."""
+    weights = model.state_dict(keep_vars=True)
+    unread = {id(weights[key]) for key in keys}
+    count = len(unread)
+
+    class Reads(TorchDispatchMode):
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            unread.difference_update(map(id, pytree.tree_leaves([args, kwargs])))
+            return op(*args, **(kwargs or {}))
+
+    try:
+        with Reads():
+            call(model)
+    except Exception:
+        return True
+    return len(unread) < count
+
+
+def _listed(names: Collection[str], separator: str = ", ") -> str:
+    more = len(names) - _MOST_NAMES
+    return separator.join(sorted(names)[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
