@@ -455,6 +455,20 @@ def test_commands_pass_the_flags_that_a_model_was_compiled_for():
     assert all("ms" in point for point in call("bench", "flagged.ash", "--seconds", 0, "--json")["points"])
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_sample_is_read_as_other_programs_save_it(encoding):
+    Path("seen.json").write_text('[{"rows": 3.0},\r\n{"rows": 4e1}]', encoding)
+    report = call("compile", "halves.onnx", "--buckets", 2, "--sample", "seen.json", "-o", "seen.ash", "--json")
+    assert report["buckets"]["sizes"] == [{"rows": 3}, {"rows": 40}]
+
+
+def test_a_factory_is_read_as_other_programs_save_it():
+    text = "import torch\r\ndef make():\r\n    return lambda x: x + len('é'), torch.ones(2)"
+    Path("WINDOWS.PY").write_text(text, "utf-8-sig")
+    call("compile", "WINDOWS.PY:make")
+    assert anyshape.load("WINDOWS.ash")(np.float32([1, 2])).tolist() == [2, 3]
+
+
 def test_an_error_is_json_too():
     assert call("inspect", "gone.ash", "--json", code=5)["exit_code"] == 5
 

@@ -12,7 +12,9 @@ from safetensors.torch import load_file, save_file
 
 import anyshape
 from anyshape._cli.app import app
+from anyshape._cli.pretrained import load_pretrained
 from anyshape._cli.sources import open_source
+from anyshape._cli.terminal import Mistake
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
 TEXT = SMALL | {"vocab_size": 50, "max_position_embeddings": 32}
@@ -105,6 +107,7 @@ def classifier():
         (encoder, {"num_hidden_layers": 2}, "and 8 more"),
         (encoder, {"without": "word_embeddings", "sentence_steps": ["Pooling"]}, "embeddings.word_embeddings.weight"),
         (classifier, {"id2label": dict(enumerate("abc"))}, "classifier.bias is [2], not [3]"),
+        (classifier, {"hidden_size": "16"}, "expected int, got str"),
         (classifier, {"architectures": ["BertForSentiment"]}, "is a BertForSentiment, a class that"),
         (classifier, {"architectures": ["AutoTokenizer"]}, "is a AutoTokenizer, a class that"),
     ],
@@ -119,6 +122,29 @@ def test_a_missing_weight_that_is_never_read_does_no_harm(tmp_path):
     loaded = open_source(str(saved(tmp_path, source, without="masked_spec_embed")))
     torch.testing.assert_close(loaded.model(**loaded.kwargs).logits, source(**loaded.kwargs).logits)
     assert not hasattr(loaded.model.wav2vec2, "masked_spec_embed")
+
+
+def test_a_missing_weight_that_no_result_depends_on_does_no_harm(tmp_path):
+    eyes = hf.ViTModel(hf.ViTConfig(**SMALL, image_size=16, patch_size=8))
+    reader = hf.TrOCRConfig(vocab_size=50, d_model=16, decoder_layers=1, decoder_attention_heads=2, decoder_ffn_dim=8)
+    source = hf.VisionEncoderDecoderModel(encoder=eyes, decoder=hf.TrOCRForCausalLM(reader)).eval()
+    loaded = open_source(str(saved(tmp_path, source, without="pooler")))
+    compiled = anyshape.compile(loaded.model, **loaded.arguments())
+    torch.testing.assert_close(compiled(**loaded.kwargs).logits, source(**loaded.kwargs).logits)
+    assert loaded.model.encoder.pooler.dense.weight.isnan().all()
+
+
+@pytest.mark.parametrize(
+    "use", [lambda y, bias: y[:1].add_(bias[:1]), lambda y, bias: y.add_(bias[0].item())], ids=["view", "number"]
+)
+def test_a_missing_weight_is_followed_through_views_and_numbers(tmp_path, use):
+    def call(model):
+        result = torch.zeros(3)
+        use(result, model.classifier.bias)
+        return result
+
+    with pytest.raises(Mistake, match=r"would be random: classifier\.bias"):
+        load_pretrained(str(saved(tmp_path, classifier(), without="classifier.bias")), call)
 
 
 @pytest.mark.parametrize("architectures", [None, ["BertModel"]])

@@ -44,8 +44,8 @@ def open_pretrained(name: str, kv_cache: bool, bounds: Mapping[str, Any]) -> Sou
     return source
 
 
-def _call_once(model: Any) -> None:
-    model(**{key: example for key, (_, example) in _inputs(model).items()})
+def _call_once(model: Any) -> object:
+    return model(**{key: example for key, (_, example) in _inputs(model).items()})
 
 
 def _without_cache(stem: str, model: Any) -> Source:

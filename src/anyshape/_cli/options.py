@@ -111,8 +111,14 @@ def bucket_request(bucket: tuple[dict[str, int], ...], buckets: int | None, samp
     if buckets is None:
         raise Mistake("--sample needs --buckets N, the number of buckets to choose")
     try:
-        return {"sample": json.loads(sample.read_bytes()), "count": buckets}
+        return {"sample": json.loads(sample.read_bytes(), parse_float=_whole), "count": buckets}
     except OSError as error:
         raise Mistake(f"cannot read '{sample}': {error.strerror}") from error
     except ValueError as error:
         raise Mistake(f"cannot read '{sample}' as JSON: {error}") from error
+
+
+def _whole(text: str) -> float:
+    """pandas and spreadsheets write 17 as 17.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number

@@ -6,6 +6,7 @@ Left to itself, transformers fills what a checkpoint lacks with random numbers.
 from __future__ import annotations
 
 import json
+import re
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -27,7 +28,7 @@ _OUR_SUFFIXES = (".ash", ".html", ".mlir", ".npz", ".onnx", ".data")
 
 @dataclass(frozen=True)
 class _Loaded:
-    """The checkpoint lacks the `missing` weights, which the model reads, and has the `unused` ones to spare."""
+    """The checkpoint lacks the `missing` weights, which the results need, and has the `unused` ones to spare."""
 
     model: Any
     missing: Collection[str]
@@ -35,7 +36,7 @@ class _Loaded:
 
 
 def load_pretrained(name: str, call: Callable[[Any], object]) -> Any:
-    """`call` runs a model once, which shows whether it needs a weight that is missing."""
+    """`call` gives a model's results for an example, which shows whether they need a weight that is missing."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with _hub_errors(name):
@@ -86,10 +87,12 @@ def _hub_errors(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each of the hub's libraries has errors of its own
-        reason = str(error).strip().partition("\n")[0]
+        # The first line says why, unless it ends in a colon.
+        reason = re.sub(r":\s*\n\s*", ": ", str(error).strip()).partition("\n")[0]
         if "trust_remote_code" in str(error):
             reason = f"it needs code of its own, which is never run. If you trust that code, {_FACTORY}"
-        raise Mistake(f"'{name}' is no file, and cannot be loaded as a Hugging Face model: {reason}") from error
+        subject = f"the folder '{name}'" if Path(name).is_dir() else f"'{name}' is no file, and"
+        raise Mistake(f"{subject} cannot be loaded as a Hugging Face model: {reason}") from error
 
 
 def _sentence_steps(name: str) -> list[str]:
@@ -117,32 +120,57 @@ def _load(kind: Any, name: str, call: Callable[[Any], object], **options: Any) -
         raise Mistake(f"'{name}' has weights that do not fit its configuration: {_listed(mismatched, '; ')}")
     model.eval().requires_grad_(False)
     missing = found["missing_keys"]
-    if missing and not _reads_any(model, missing, call):
-        # Such as wav2vec2's `masked_spec_embed`, which is for training. Now any other path that reads one fails.
-        for key in missing:
-            owner, _, attribute = key.rpartition(".")
-            delattr(model.get_submodule(owner), attribute)
+    if missing and _discard(model, missing, call):
         missing = ()
     return _Loaded(model, missing, found["unexpected_keys"])
 
 
-def _reads_any(model: Any, keys: Collection[str], call: Callable[[Any], object]) -> bool:
-    """Also true if the call fails, since nothing is known then."""
-    weights = model.state_dict(keep_vars=True)
-    unread = {id(weights[key]) for key in keys}
-    count = len(unread)
+def _discard(model: Any, keys: Collection[str], call: Callable[[Any], object]) -> bool:
+    """Takes the random values of these weights out of the model, unless its results depend on them.
 
-    class Reads(TorchDispatchMode):
-        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            unread.difference_update(map(id, pytree.tree_leaves([args, kwargs])))
-            return op(*args, **(kwargs or {}))
-
+    wav2vec2 reads its `masked_spec_embed` only in training, and TrOCR runs its encoder's pooler and drops the result.
+    """
+    tensors = model.state_dict(keep_vars=True)
     try:
-        with Reads():
-            call(model)
-    except Exception:
-        return True
-    return len(unread) < count
+        with _Taint([tensors[key] for key in keys]) as taint:
+            results = call(model)
+    except Exception:  # nothing is known then
+        return False
+    if taint.has_escaped or taint.touches(results):
+        return False
+    # One call shows one path. On any other, these give an error or NaN, and not a plausible number.
+    for key in keys:
+        owner, _, attribute = key.rpartition(".")
+        if tensors[key].untyped_storage() in taint.read and tensors[key].is_floating_point():
+            tensors[key].fill_(torch.nan)
+        else:
+            delattr(model.get_submodule(owner), attribute)
+    return True
+
+
+class _Taint(TorchDispatchMode):
+    """Follows what is computed from some tensors. It goes by storage, so that it sees writes through views."""
+
+    def __init__(self, sources: list[torch.Tensor]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._tainted = _storages(sources)
+        self.read: set[torch.UntypedStorage] = set()
+        self.has_escaped = False  # into a Python number, where it cannot be followed
+
+    def touches(self, nested: object) -> bool:
+        return not self._tainted.isdisjoint(_storages(nested))
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        if read := self._tainted & _storages([args, kwargs]):
+            self.read |= read
+            self._tainted |= _storages(result)
+            self.has_escaped |= not _storages(result)
+        return result
+
+
+def _storages(nested: object) -> set[torch.UntypedStorage]:
+    return {leaf.untyped_storage() for leaf in pytree.tree_leaves(nested) if isinstance(leaf, torch.Tensor)}
 
 
 def _listed(names: Collection[str], separator: str = ", ") -> str:

@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
@@ -94,9 +95,10 @@ def as_torch(value: Any) -> Any:
 
 
 def _find(text: str, kv_cache: bool, bounds: Mapping[str, Any]) -> Source:
-    factory = re.fullmatch(r"(.+\.py):([\w.]+)", text)
+    factory = re.fullmatch(r"(.+\.py):([\w.]+)", text, re.IGNORECASE)
     path = Path(factory[1] if factory else text)
-    if path.is_dir() or not (path.exists() or path.suffix in (".onnx", ".pt2", ".py", ".ash", ".pt", ".pth")):
+    suffix = path.suffix.lower()
+    if path.is_dir() or not (path.exists() or suffix in (".onnx", ".pt2", ".py", ".ash", ".pt", ".pth")):
         from anyshape._cli.hub import open_pretrained
 
         with working(f"Loading {text}"):
@@ -109,24 +111,26 @@ def _find(text: str, kv_cache: bool, bounds: Mapping[str, Any]) -> Source:
         with working(f"Running {text}"), files_read() as files:
             source = _from_factory(path, factory[2])
         return dataclasses.replace(source, files=[path, *files])
-    if path.suffix == ".py":
+    if suffix == ".py":
         raise Mistake(f"name the function or class in '{path}' that makes the model, as in {path}:make_model")
-    if path.suffix.lower() not in (".onnx", ".pt2"):
+    if suffix not in (".onnx", ".pt2"):
         raise Mistake(f"'{path}' is not a source: give an .onnx or .pt2 file, file.py:factory, or a Hugging Face model")
-    return Source(path.stem, path, files=onnx_files(path) if path.suffix.lower() == ".onnx" else [path])
+    return Source(path.stem, path, files=onnx_files(path) if suffix == ".onnx" else [path])
 
 
 def _from_factory(path: Path, name: str) -> Source:
     import torch
 
     module_name = path.stem if path.stem not in sys.modules else f"_source_{path.stem}"
-    spec = importlib.util.spec_from_file_location(module_name, path.resolve())
-    assert spec is not None and spec.loader is not None
-    made: Any = sys.modules.setdefault(module_name, importlib.util.module_from_spec(spec))
+    loader = SourceFileLoader(module_name, str(path.resolve()))
+    spec = importlib.util.spec_from_loader(module_name, loader)
+    assert spec is not None
+    made: Any = importlib.util.module_from_spec(spec)
+    sys.modules[module_name] = made
     sys.path.insert(0, str(path.resolve().parent))
     torch.manual_seed(0)  # so that `check` meets the same random weights as `compile` did
     try:
-        spec.loader.exec_module(made)
+        loader.exec_module(made)
         for part in name.split("."):
             if not hasattr(made, part):
                 raise Mistake(f"'{path}' defines no '{name}'")
