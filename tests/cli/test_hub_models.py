@@ -52,10 +52,14 @@ def test_a_folder_compiles_with_no_flags(tmp_path, kind):
 def test_the_cache_of_a_language_model_becomes_state(tmp_path):
     source, ids = MODELS["causal"][0]().eval(), torch.randint(50, (1, 6))
     source.save_pretrained(tmp_path)
-    report("compile", tmp_path, "--kv-cache", "-o", tmp_path / "model.ash")
+    compiled = report("compile", tmp_path, "--kv-cache", "-o", tmp_path / "model.ash")
     model = anyshape.load(tmp_path / "model.ash")
     model(ids[:, :5])
     torch.testing.assert_close(model(ids[:, 5:]), source(ids).logits[:, -1:])
+    assert compiled["bounds"] == {"s": [1, 32], "p": [0, 32]}
+    with pytest.raises(anyshape.InputError, match="32"):
+        for _ in range(2):
+            model(torch.ones(1, 32, dtype=torch.long))
 
 
 @pytest.mark.parametrize(
