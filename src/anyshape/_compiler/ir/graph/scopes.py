@@ -17,11 +17,11 @@ from anyshape._errors import CompileError
 
 
 class Rejected(CompileError):
-    """The path being built fails for every input that reaches it."""
+    """The path being built fails for every input that reaches it. `eager` is the source program's own error."""
 
-    def __init__(self, message: Message, source: Source | None) -> None:
+    def __init__(self, message: Message, source: Source | None, eager: Exception | None = None) -> None:
         super().__init__("".join(map(str, message)) + (f" (at {source})" if source else ""))
-        self.message, self.source = message, source
+        self.message, self.source, self.eager = message, source, eager
 
 
 @dataclass
@@ -78,14 +78,17 @@ class ScopedBuilder:
             return (Item, op.message and op.symbol), inputs
         return (Nonzero if isinstance(op, Nonzero) else op), inputs
 
-    def require(self, cond: Cond, *message: str | SizeLike) -> None:
-        """Checks `cond` at run time unless it is known. Sizes in the message are shown with their values."""
+    def require(self, cond: Cond, *message: str | SizeLike, raises: type[Exception] | None = None) -> None:
+        """Checks `cond` at run time unless it is known. Sizes in the message are shown with their values.
+
+        `raises` is the type of the error that the source program meets where the check fails.
+        """
         cond = self.facts.simplify(cond)
         if cond.proved:
             return
         parts = tuple(part if isinstance(part, str) else size(part) for part in message)
         if cond.refuted:
-            raise Rejected(parts, self.source)
+            raise Rejected(parts, self.source, raises("".join(map(str, parts))) if raises else None)
         self.place(Check(cond, parts))
         self._scope.facts = self.facts.assume(cond)
 
@@ -136,7 +139,7 @@ class ScopedBuilder:
                 # Symbols born in the region have no value where the check will stand.
                 local = self.finish([]).bound_symbols
                 parts = (str(p) if isinstance(p, Size) and p.symbols & local else p for p in failure.message)
-                return Rejected(tuple(parts), failure.source)
+                return Rejected(tuple(parts), failure.source, failure.eager)
 
     def _rule_out(self, cond: Cond, failure: Rejected) -> None:
         source, self.source = self.source, failure.source

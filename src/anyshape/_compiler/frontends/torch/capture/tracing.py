@@ -50,7 +50,7 @@ class Tracing:
             )
         except RecursionError:
             failure = trace.refuse("the model recurses too deeply", "bound the sizes that the recursion runs over")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             failure = self._explained(error)
         else:
             failure = None
@@ -65,7 +65,7 @@ class Tracing:
             raise failure
         return program
 
-    def _explained(self, error: Exception) -> CompileError:
+    def _explained(self, error: BaseException) -> CompileError:
         source = source_of(error) or self.trace.b.source
         if isinstance(error, CompileError) and not isinstance(error, Rejected | Unsupported):
             return error

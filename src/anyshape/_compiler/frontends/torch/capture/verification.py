@@ -83,6 +83,8 @@ class _Verifier:
                 return self._calls(captured.model, arguments, point, style, change)
         except Exception as error:
             return error
+        except SystemExit as error:
+            return RuntimeError(f"SystemExit: {error}")
 
     def _calls(self, model: Any, arguments: Arguments, point: Point, style: str, change: Any = None) -> list[Any]:
         found = []

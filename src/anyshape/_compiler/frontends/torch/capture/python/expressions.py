@@ -3,46 +3,55 @@
 from __future__ import annotations
 
 import ast
-import operator
 from collections.abc import Callable, Iterator, Sequence, Sized
-from types import FunctionType
+from types import FunctionType, GeneratorType
 from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame
-from anyshape._compiler.frontends.torch.capture.python.operations import Counter, Operations, has_sizes
+from anyshape._compiler.frontends.torch.capture.python.operations import Counter, Operations
 from anyshape._compiler.frontends.torch.capture.python.source import FunctionNode, source_at
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, settle
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn, type_of
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
+from anyshape._compiler.frontends.torch.capture.symbolic.text import settle
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Trace
 
-_UNARY: dict[type, Callable[[Any], Any]] = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}
-_CONVERSIONS: dict[int, Callable[[Any], Any]] = {-1: lambda x: x, ord("s"): str, ord("r"): repr, ord("a"): repr}
+_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
-class Comprehension:
+class Comprehension(StandIn):
     """A generator expression. Taken whole, it is traced as a list comprehension is.
 
-    One that is a single loop of unknown length has a `search`. That gives each item to a `Looper`'s body.
+    `search` gives each item to a `Looper`'s body, until that ends the loop.
     """
 
+    plain = GeneratorType
+
     def __init__(
-        self, lazily: Iterator[Any], whole: Callable[[], list[Any]], search: Callable[..., Any] | None
+        self, trace: Trace, lazily: Iterator[Any], whole: Callable[[], list[Any]], search: Callable[..., Any]
     ) -> None:
-        self._lazily, self._whole, self._search, self._is_started = lazily, whole, search, False
+        self._trace, self._lazily, self._whole, self._search, self._is_started = trace, lazily, whole, search, False
 
     def search(self, body: Callable[[Any], Any]) -> bool:
         """False if the items must be drawn one by one instead."""
-        if self._is_started or self._search is None:
+        if self._is_started:
             return False
-        self._lazily, self._is_started = iter(()), True
+        self._lazily, self._is_started = iter(self._lost, None), True
         self._search(body)
         return True
+
+    def _lost(self) -> None:
+        raise self._trace.refuse("a generator is used again after `any` or `all`", "make a list of it first")
 
     def __iter__(self) -> Comprehension:
         return self
 
     def __next__(self) -> Any:
         self._is_started = True
-        return next(self._lazily)
+        try:
+            return next(self._lazily)
+        except StopIteration as end:
+            raise eager(end) from None
 
     def as_list(self) -> list[Any]:
         if self._is_started:
@@ -81,7 +90,7 @@ class Expressions(Operations):
 
         def rest() -> Any:
             if bool(flag) == stops_on:
-                return stops_on if isinstance(first, Bool) else first
+                return stops_on if type_of(first) is bool else first
             return self._short_circuit(node, parts[1:], frame, evaluate)
 
         return rest() if isinstance(flag, bool) else self.joiner.join(parts[0], rest)
@@ -112,7 +121,7 @@ class Expressions(Operations):
         if isinstance(items, Counter) and isinstance(getattr(site, "iter", None), ast.Call):
             items = items.rest
         if isinstance(items, Run | range):
-            return self.looper.over(site, items, body)
+            return self.looper.over(site, items.consume() if isinstance(items, Run) else items, body)
         # Items may be drawn past a `break` only where nothing else can tell.
         is_private = isinstance(items, Sized) or (
             type(items) in (enumerate, zip, reversed) and isinstance(getattr(site, "iter", None), ast.Call)
@@ -155,16 +164,19 @@ class Expressions(Operations):
         return self.journal.born(self._spread(node.elts, frame))
 
     def _Set(self, node: ast.Set, frame: Frame) -> Any:
-        return self.journal.born(set(self._spread(node.elts, frame)))
+        return self.call(set, (self._spread(node.elts, frame),), {})
 
     def _Dict(self, node: ast.Dict, frame: Frame) -> Any:
-        made = {}
+        made = self.journal.born({})
         for key, value in zip(node.keys, node.values, strict=True):
             if key is None:
-                made.update(self.evaluate(value, frame))
+                self.call(made.update, (self.evaluate(value, frame),), {})
             else:
-                made[settle(self.trace, self.evaluate(key, frame))] = self.evaluate(value, frame)
-        return self.journal.born(made)
+                self._enter(made, self.evaluate(key, frame), self.evaluate(value, frame))
+        return made
+
+    def _enter(self, made: dict[Any, Any], key: Any, value: Any) -> None:
+        self.directly(made.__setitem__, self.stored_key(made, settle(self.trace, key)), value)
 
     def _BinOp(self, node: ast.BinOp, frame: Frame) -> Any:
         return self.binary(node.op, self.evaluate(node.left, frame), self.evaluate(node.right, frame))
@@ -172,7 +184,7 @@ class Expressions(Operations):
     def _UnaryOp(self, node: ast.UnaryOp, frame: Frame) -> Any:
         if isinstance(node.op, ast.Not):
             return self.negated(self.condition(node.operand, frame))
-        return self.guarded(_UNARY[type(node.op)], self.evaluate(node.operand, frame))
+        return self.unary(node.op, self.evaluate(node.operand, frame))
 
     def _BoolOp(self, node: ast.BoolOp, frame: Frame) -> Any:
         return self._short_circuit(node, node.values, frame, self.evaluate)
@@ -196,12 +208,10 @@ class Expressions(Operations):
         return "".join([self.evaluate(part, frame) for part in node.values])
 
     def _FormattedValue(self, node: ast.FormattedValue, frame: Frame) -> str:
-        value = _CONVERSIONS[node.conversion](self.evaluate(node.value, frame))
-        return (
-            str(list(value))
-            if type(value).__name__ == "Size" and has_sizes(value)
-            else format(value, self.evaluate(node.format_spec, frame) or "")
-        )
+        value = self.evaluate(node.value, frame)
+        if node.conversion in _CONVERSIONS:
+            value = self.call(_CONVERSIONS[node.conversion], (value,), {})
+        return self.formatted(value, self.evaluate(node.format_spec, frame) or "")
 
     def _Lambda(self, node: ast.Lambda, frame: Frame) -> Any:
         return self.define(node, frame)
@@ -212,9 +222,9 @@ class Expressions(Operations):
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value, frame)
-            more = dict(value) if keyword.arg is None else {keyword.arg: value}
+            more = self.directly(dict, value) if keyword.arg is None else {keyword.arg: value}
             if repeated := more.keys() & kwargs.keys():
-                raise TypeError(f"got multiple values for keyword argument {repeated.pop()!r}")
+                raise eager(TypeError(f"got multiple values for keyword argument {repeated.pop()!r}"))
             kwargs |= more
         if function is super and not args:
             first = frame.function().definition.node.args
@@ -250,14 +260,17 @@ class Expressions(Operations):
         return self._collected(node, first, frame, lambda inner: self.evaluate(node.elt, inner))
 
     def _SetComp(self, node: ast.SetComp, frame: Frame) -> Any:
-        return self.journal.born(set(self.iterate(self._ListComp(node, frame))))
+        return self.call(set, (list(self.iterate(self._ListComp(node, frame))),), {})
 
     def _DictComp(self, node: ast.DictComp, frame: Frame) -> Any:
         def pair(inner: Frame) -> tuple[Any, Any]:
-            return settle(self.trace, self.evaluate(node.key, inner)), self.evaluate(node.value, inner)
+            return self.evaluate(node.key, inner), self.evaluate(node.value, inner)
 
         pairs = self._collected(node, self.evaluate(node.generators[0].iter, frame), frame, pair)
-        return self.journal.born(dict(self.iterate(pairs)))
+        made = self.journal.born({})
+        for key, value in self.iterate(pairs):
+            self._enter(made, key, value)
+        return made
 
     def _GeneratorExp(self, node: ast.GeneratorExp, frame: Frame) -> Any:
         first, inner = self.evaluate(node.generators[0].iter, frame), frame.for_comprehension()
@@ -275,15 +288,21 @@ class Expressions(Operations):
         def whole() -> list[Any]:
             return self._collected(node, first, frame, lambda inner: self.evaluate(node.elt, inner))
 
-        def search(body: Callable[[Any], Any]) -> None:
+        def search(body: Callable[[Any], Any], depth: int = 0) -> Any:
+            """Whether the search goes on."""
+            if depth == len(node.generators):
+                return body(self.evaluate(node.elt, inner))
+            clause, goes_on = node.generators[depth], f"search {depth}"
+
             def turn(item: Any) -> Any:
-                self.assign(outer.target, item, inner)
-                return not all(self.condition(test, inner) for test in outer.ifs) or body(
-                    self.evaluate(node.elt, inner)
-                )
+                self.assign(clause.target, item, inner)
+                flag = not all(self.condition(test, inner) for test in clause.ifs) or search(body, depth + 1)
+                inner.store(goes_on, flag)
+                return flag
 
-            self.for_each(outer, first, turn)
+            inner.store(goes_on, True)
+            items = self.evaluate(clause.iter, inner) if depth else first
+            self.for_each(clause, list(items) if type(items) is range and len(items) <= MOST_CASES else items, turn)
+            return inner.load(goes_on)
 
-        outer, *others = node.generators
-        is_open = not others and isinstance(self.iterable(first), Run)
-        return self.journal.born(Comprehension(level(0), whole, search if is_open else None))
+        return self.journal.born(Comprehension(self.trace, level(0), whole, search))

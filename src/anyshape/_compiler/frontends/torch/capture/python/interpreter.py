@@ -26,7 +26,7 @@ from anyshape._compiler.frontends.torch.capture.python.source import (
 from anyshape._compiler.frontends.torch.capture.python.statements import Statements
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import CONTAINERS
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_quoted, pinned, settle
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import pinned
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
@@ -40,6 +40,7 @@ _MAKE_ANEW = frozenset(["copy", "deepcopy", "sorted", "split", "replace", "from_
 _WRITES = frozenset(["delattr", "setitem", "update", "pop", "shuffle", "heappush", "heappop", "insort"])
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _LRU = type(functools.lru_cache(lambda: None))
+_SINGLE_DISPATCH = functools.singledispatch(id).__code__  # type: ignore[attr-defined]
 
 
 class Interpreter(Statements):
@@ -61,6 +62,8 @@ class Interpreter(Statements):
                 return self.ops.call(function, args, kwargs)
             if f"{os.sep}_dynamo{os.sep}" in function.__code__.co_filename and hasattr(function, "__wrapped__"):
                 return self.call(function.__wrapped__, args, kwargs)  # under `torch.compile`
+            if function.__code__ is _SINGLE_DISPATCH and args:
+                return self.call(function.dispatch(self.call(type, args[:1], {})), args, kwargs)
             return self.call_function(function, args, kwargs)
         if isinstance(function, torch.jit.ScriptModule):
             raise self.trace.refuse("a TorchScript module cannot be traced", "give the Python module that it came from")
@@ -110,7 +113,9 @@ class Interpreter(Statements):
         bind = FunctionType(definition.stub, _BIND, None, function.__defaults__)
         bind.__kwdefaults__ = function.__kwdefaults__
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        return self._run(Frame(self.trace, definition, bind(*args, **kwargs), function.__globals__, cells))
+        return self._run(
+            Frame(self.trace, definition, self.directly(bind, *args, **kwargs), function.__globals__, cells)
+        )
 
     def _run(self, frame: Frame) -> Any:
         node, source, outer = frame.definition.node, self.trace.b.source, self.frame
@@ -153,7 +158,7 @@ class Interpreter(Statements):
     def native(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Whatever the call may change is journalled first."""
         if type(function) is FunctionType and "__run" in function.__globals__:
-            return function(*args, **kwargs)  # made by `define`
+            return self.directly(function, *args, **kwargs)  # made by `define`
         name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
         given = [owner, *args, *kwargs.values()]
         for item in given:
@@ -161,16 +166,14 @@ class Interpreter(Statements):
                 raise splice.unroll()
             if hasattr(type(item), "__next__"):
                 self.journal.spend(item)
-        if any(map(is_quoted, given)) and not _is_for_messages(function):
-            args = [settle(self.trace, arg) for arg in args]
-            function = getattr(settle(self.trace, owner), name) if is_quoted(owner) else function
+        function, args, kwargs = self.with_settled_text(function, args, kwargs)
         if _is_numpy(function, owner):
             args, kwargs = mapped(tuple(args), pinned), {key: mapped(x, pinned) for key, x in kwargs.items()}
         modules: list[torch.nn.Module] = []
         if type(function) is FunctionType and not is_library(function.__code__.co_filename):
             if is_model_code(function.__code__.co_filename):
                 modules = [part for item in given if isinstance(item, torch.nn.Module) for part in item.modules()]
-                function = redirected(function, self.call)
+                function = redirected(self.trace, function, self.call)
             for item in [*given, *modules]:
                 self.journal.touch(item)
         elif isinstance(function, MethodWrapperType) or (isinstance(owner, CONTAINERS) and name not in _READS):
@@ -216,16 +219,6 @@ def _is_numpy(function: Any, owner: Any) -> bool:
     """Apart from its ufuncs, numpy would take a symbolic number for an object."""
     module = getattr(function, "__module__", None) or ""
     return (module.startswith(("numpy", "scipy")) or isinstance(owner, np.ndarray)) and type(function) is not np.ufunc
-
-
-def _is_for_messages(function: Any) -> bool:
-    module = getattr(function, "__module__", None) or ""
-    return (
-        function is print
-        or (isinstance(function, type) and issubclass(function, BaseException))
-        or getattr(function, "__name__", "") in ("format", "join", "append", "warn")
-        or module.partition(".")[0] in ("logging", "warnings", "torch")
-    )
 
 
 def _native_line(frame: FrameType | None) -> Source | None:

@@ -6,6 +6,7 @@ import builtins
 import dis
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -14,16 +15,19 @@ from typing import Any
 
 import torch
 
+from anyshape._compiler.frontends.torch.capture.symbolic.text import released
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
+
 _CONVERSIONS = (int, float, bool, range, type)
 
 
-def redirected(function: FunctionType, call: Callable[..., Any]) -> FunctionType:
+def redirected(trace: Trace, function: FunctionType, call: Callable[..., Any]) -> FunctionType:
     """A private copy whose calls of global functions, builtins and `math` go through `call`."""
     if (names := _only_called(function.__code__)) is None:
         return function
 
     def through(target: Any) -> Any:
-        return lambda *args, **kwargs: call(target, args, kwargs)
+        return lambda *args, **kwargs: released(trace, call(target, args, kwargs), sys._getframe(1))
 
     known = vars(builtins) | function.__globals__
     shadows = {name: through(known[name]) for name in names & known.keys() if _is_function(known[name])}

@@ -3,62 +3,58 @@
 from __future__ import annotations
 
 import ast
-import functools
+import itertools
 import operator
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 import torch
 
-from anyshape._compiler.frontends.torch.capture.python.objects import Objects
-from anyshape._compiler.frontends.torch.capture.python.source import definition_of
-from anyshape._compiler.frontends.torch.capture.symbolic.joining import Joiner
-from anyshape._compiler.frontends.torch.capture.symbolic.journal import containers_of
-from anyshape._compiler.frontends.torch.capture.symbolic.looping import Looper
-from anyshape._compiler.frontends.torch.capture.symbolic.merging import ABSENT
+from anyshape._compiler.frontends.torch.capture.files import is_model_code
+from anyshape._compiler.frontends.torch.capture.python.boundary import Boundary
+from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey, has_sizes, is_keyed_by_sizes, unwrapped
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
-    Bool,
     Int,
     Number,
+    StandIn,
     apply,
-    is_quoted,
     pinned,
-    settle,
+    type_of,
     unwrap,
     wrap,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, splice_in, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import stand_ins_in
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, position, splice_in, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, is_quoted, quote, settle
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
 from anyshape._compiler.frontends.torch.lowering import as_size
-from anyshape._compiler.ir.recipes import wrap_position
-from anyshape._compiler.ir.sizes import maximum, size
+from anyshape._compiler.ir.sizes import eq, maximum, size
 
 _BINARY: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Div: "truediv", ast.Mod: "mod",
     ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitOr: "or",
     ast.BitXor: "xor", ast.BitAnd: "and",
 }  # fmt: skip
-_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
+# Each comparison, and the one that asks the same of the right operand.
+_COMPARISONS: dict[type, tuple[str, str]] = {
+    ast.Eq: ("eq", "eq"), ast.NotEq: ("ne", "ne"), ast.Lt: ("lt", "gt"), ast.LtE: ("le", "ge"), ast.Gt: ("gt", "lt"),
+    ast.GtE: ("ge", "le"),
 }  # fmt: skip
+_UNARY: dict[type, str] = {ast.USub: "__neg__", ast.UAdd: "__pos__", ast.Invert: "__invert__"}
+_CONVERSION = re.compile(r"%[-+ #0-9.]*[a-zA-Z]")
 
 
-class SymbolicKey:
-    """A key that holds sizes, as it is kept in a dict. Looking one up compares it with every key."""
-
-    def __init__(self, key: Any) -> None:
-        self.key = key
-
-
-class Counter:
+class Counter(StandIn):
     """As `itertools.count`, but a loop over it can be compiled."""
+
+    plain = itertools.count
 
     def __init__(self, start: int, step: int) -> None:
         self.rest = range(start, 1 << 60, step)
@@ -71,62 +67,105 @@ class Counter:
         return first
 
 
-def has_sizes(key: Any) -> bool:
-    return isinstance(key, Number) or (isinstance(key, tuple) and any(map(has_sizes, key)))
-
-
-class Operations(Objects):
-    def __init__(self, ops: Operators) -> None:
-        super().__init__(ops)
-        self._keyed: dict[int, Any] = {}
+class Operations(Boundary):
+    def by_method(self, name: str, operation: Callable[..., Any], owner: Any, *args: Any) -> Any:
+        """An operation that calls the special method `name`, which is interpreted if it is the model's."""
+        if method := self.special(owner, name):
+            return self.call(method, (owner, *args), {})
+        method = getattr(type(owner), name, None)
+        is_models = type(method) is FunctionType and is_model_code(method.__code__.co_filename)
+        return (self.guarded if is_models else self.directly)(operation, owner, *args)
 
     def item(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, torch.Tensor):
             return self.ops.call(torch.Tensor.__getitem__, (owner, key), {})
-        owner, key = whole(owner), settle(self.trace, key)
+        owner, key = settle(self.trace, owner) if is_quoted(owner) else whole(owner), settle(self.trace, key)
         if method := self.special(owner, "__getitem__"):
             return self.call(method, (owner, key), {})
         if isinstance(owner, np.ndarray) and _is_symbolic(key):
-            return self.item(torch.from_numpy(owner), key)
+            return self._array_item(owner, key)
         if isinstance(owner, dict):
-            key = self.stored_key(owner, key)
-            if isinstance(owner, defaultdict) and key not in owner:
-                self.set_item(owner, key, self.call(owner.default_factory, (), {}))
-        elif isinstance(key, Traced) and not isinstance(owner, np.ndarray):
+            stored = self.stored_key(owner, key)
+            if stored not in owner and (method := self.special(owner, "__missing__")):
+                return self.call(method, (owner, key), {})
+            if isinstance(owner, defaultdict) and owner.default_factory is not None and stored not in owner:
+                self.set_item(owner, key, made := self.call(owner.default_factory, (), {}))
+                return made
+            if type(stored) is SymbolicKey and stored not in owner and not hasattr(owner, "__missing__"):
+                raise eager(KeyError(key))
+            key = stored
+        elif isinstance(key, Traced) and isinstance(owner, Sequence | Run | torch.nn.Module):
             key = key.item()
         if isinstance(key, Int) and isinstance(owner, list | tuple | torch.nn.ModuleList | torch.nn.Sequential):
-            key = pinned(wrap(self.trace, wrap_position(self.trace.b, as_size(key.expr), size(len(owner)))))
-        found = owner[key]
+            key = pinned(position(self.trace, key, size(len(owner))))
+        found = self.by_method("__getitem__", operator.getitem, owner, key)
         if isinstance(found, Run) and found.plain is list:
             return self.collect(found)
         return self.journal.born(found) if isinstance(key, slice) and type(found) is list else found
 
+    def _array_item(self, array: Any, key: Any) -> Any:
+        """It is indexed as a tensor, so that no size is pinned."""
+        found = self.item(torch.from_numpy(array), key)
+        return found if found.ndim else wrap(self.trace, unwrap(found.item()), array.dtype.type)
+
     def set_item(self, owner: Any, key: Any, value: Any) -> None:
         if isinstance(owner, torch.Tensor):
             self.ops.call(torch.Tensor.__setitem__, (owner, key, value), {})
-            return
+        else:
+            self._change_item("__setitem__", owner, key, value)
+
+    def delete_item(self, owner: Any, key: Any) -> None:
+        self._change_item("__delitem__", owner, key)
+
+    def _change_item(self, name: str, owner: Any, key: Any, *value: Any) -> None:
         if splice := splice_in(owner):
             raise splice.unroll()
         key = settle(self.trace, key)
+        if method := self.special(owner, name):
+            self.call(method, (owner, key, *value), {})
+            return
         if isinstance(owner, dict):
             key = self.stored_key(owner, key)
-            if isinstance(key, SymbolicKey):
-                self._keyed[id(owner)] = owner
+        elif isinstance(owner, np.ndarray):
+            key, value = mapped((key, value), pinned)
         self.changing(owner)
-        owner[key] = value
+        if isinstance(owner, dict | list | np.ndarray) and type(getattr(type(owner), name, None)) is not FunctionType:
+            self._write(getattr(operator, name), owner, key, *value)
+        else:
+            self.guarded(getattr(operator, name), owner, key, *value)
+
+    def _write(self, operation: Callable[..., None], *args: Any) -> None:
+        try:
+            operation(*args)
+        except LookupError as error:
+            raise eager(error) from None
 
     def stored_key(self, table: Any, key: Any) -> Any:
         """The key of `table` that equals `key`, or else one to store it under. Hashing a size would pin it."""
-        if not has_sizes(key) and id(table) not in self._keyed:
+        is_symbolic = is_keyed_by_sizes(self.trace, table)
+        if not has_sizes(key) and not is_symbolic:
             return key
-        matches = ((self.equal(x.key if isinstance(x, SymbolicKey) else x, key), x) for x in table)
+        if type(table).__module__ not in ("builtins", "collections") or hasattr(table, "most_common"):
+            return mapped(key, pinned)  # its own methods would see the wrapper
+        matches = ((self._same_key(unwrapped(stored), key), stored) for stored in table)
         candidates = [(same, stored) for same, stored in matches if same is not False]
-        if len(candidates) > MOST_CASES and id(table) not in self._keyed:
+        if len(candidates) > MOST_CASES and not is_symbolic:
             return mapped(key, pinned)
         for same, stored in candidates:
             if same:
                 return stored
-        return SymbolicKey(key) if has_sizes(key) else key
+        return SymbolicKey(self.trace, key) if has_sizes(key) else key
+
+    def _same_key(self, stored: Any, key: Any) -> Any:
+        if isinstance(stored, torch.Tensor) or isinstance(key, torch.Tensor):
+            return stored is key
+        if isinstance(stored, tuple) and isinstance(key, tuple):
+            return _all_pairs(self._same_key, stored, key)
+        return self.equal(stored, key)
+
+    def unary(self, op: ast.unaryop, value: Any) -> Any:
+        name = _UNARY[type(op)]
+        return self.by_method(name, getattr(operator, name), value)
 
     def binary(self, op: ast.operator, left: Any, right: Any, *, in_place: bool = False) -> Any:
         name = _BINARY[type(op)]
@@ -135,18 +174,59 @@ class Operations(Objects):
         for items, times in ((left, right), (right, left)) if name == "mul" and not in_place else ():
             if type(items) in (list, tuple) and items and isinstance(times, Int):
                 return self._repeated(items, times)
-        if isinstance(left, str) and name == "mod" and has_sizes(right):
-            return f"{left} % {right}"
-        for method_name in [f"__i{name}__"] * in_place + [f"__{name}__"]:
-            method = None if isinstance(left, Traced | Number | int) else self.special(left, method_name)
-            if method and (result := self.call(method, (left, right), {})) is not NotImplemented:
-                return result
+        if isinstance(left, str) and name == "mod" and (self.trace.quoted or any(True for _ in stand_ins_in(right))):
+            return self._interpolated(left, right)
+        names = [f"__i{name}__", f"__{name}__"] if in_place else [f"__{name}__"]
+        if (result := self._overloaded(left, right, names, f"__r{name}__")) is not NotImplemented:
+            return result
         if in_place and not isinstance(left, torch.Tensor | Number | int | float | tuple | str):
             self.changing(left)
         if isinstance(left, np.ndarray) and isinstance(right, torch.Tensor):
             left = torch.from_numpy(left)
-        result = self.guarded(getattr(operator, f"__{'i' * in_place}{name}__"), left, right)
+        result = self.guarded(getattr(operator, names[0]), left, right)
         return self.journal.born(result) if type(result) in (list, dict, set) and result is not left else result
+
+    def _overloaded(self, left: Any, right: Any, names: Sequence[str], reflected: str) -> Any:
+        """Tries the operands' methods in Python's order, if any of them is the model's."""
+        attempts = [(left, name, right) for name in names]
+        if type(right) is not type(left) or not reflected.startswith("__r"):
+            has_priority = type(right) is not type(left) and issubclass(type(right), type(left))
+            attempts.insert(len(names) - 1 if has_priority else len(names), (right, reflected, left))
+        if not any(self.special(owner, name) for owner, name, _ in attempts):
+            return NotImplemented
+        for owner, name, other in attempts:
+            is_sequence_op = isinstance(owner, list | tuple | str) and name.endswith(("add__", "mul__"))
+            if method := self.special(owner, name):
+                result = self.call(method, (owner, other), {})
+            elif (method := getattr(type(owner), name, None)) and not is_sequence_op:  # those are tried last
+                result = self.guarded(method, owner, other)
+            else:
+                continue
+            if result is not NotImplemented:
+                return result
+        return NotImplemented
+
+    def _interpolated(self, template: str, values: Any) -> str:
+        """As `template % values`."""
+        values = dict(values) if type(values) is dict else list(values) if type(values) is list else values
+        if not any(True for _ in stand_ins_in(values)) and not is_quoted(template + repr(values)):
+            return self.guarded(operator.mod, template, values)
+        shown = iter(values if isinstance(values, tuple) else [values])
+        message = as_message(self.trace, _CONVERSION.sub(lambda _: str(next(shown, "")), template))
+
+        def render() -> str:
+            return self.guarded(operator.mod, settle(self.trace, template), self.plain(self.settled(values)))
+
+        return quote(self.trace, render, message)
+
+    def formatted(self, value: Any, spec: str) -> str:
+        """As `format`."""
+        spec = settle(self.trace, spec)
+        if is_quoted(value) and spec:
+            return quote(self.trace, lambda: format(settle(self.trace, value), spec), as_message(self.trace, value))
+        if splice_in(value):
+            return repr(whole(value))
+        return self.by_method("__format__", format, value, spec) if type(value) is not str else format(value, spec)
 
     def _repeated(self, items: Sequence[Any], times: Int) -> Any:
         if type(items) is tuple and 0 < len(self.trace.cases(as_size(times.expr))) <= MOST_CASES:
@@ -164,24 +244,29 @@ class Operations(Objects):
         if isinstance(value, Number):
             return apply(self.trace, "bool", value)
         value = whole(value)
-        return wrap(self.trace, value.length > 0) if isinstance(value, Run) else bool(value)
+        if isinstance(value, Run):
+            return hasattr(value.plain, "__next__") or wrap(self.trace, value.length > 0)
+        name = "__bool__" if hasattr(type(value), "__bool__") else "__len__"
+        return self.truth(self.by_method(name, bool, value))
 
     def compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
         if isinstance(op, ast.Is | ast.IsNot):
             for one, other in ((left, right), (right, left)):
                 if isinstance(one, Traced) and isinstance(other, torch.Tensor) and one is not other:
                     one.view_of.storage.tell_apart(self.ops.lift(other).view_of.storage)
-            flags = isinstance(left, Bool | bool) and isinstance(right, Bool | bool)
-            same = left == right if flags else left is right
+            same = left == right if type_of(left) is bool and type_of(right) is bool else left is right
             return same if isinstance(op, ast.Is) else self.negated(same)
-        if is_quoted(left) or is_quoted(right):
-            left, right = settle(self.trace, left), settle(self.trace, right)
         if isinstance(op, ast.In | ast.NotIn):
             found = self.contains(whole(right), left)
             return found if isinstance(op, ast.In) else self.negated(found)
-        if isinstance(op, ast.Eq | ast.NotEq) and isinstance(left, tuple | list):
+        name, reflected = (f"__{name}__" for name in _COMPARISONS[type(op)])
+        if (result := self._overloaded(left, right, [name], reflected)) is not NotImplemented:
+            return result
+        if isinstance(op, ast.Eq | ast.NotEq) and _are_alike(left, right):
             return self.equal(left, right) if isinstance(op, ast.Eq) else self.negated(self.equal(left, right))
-        return self.guarded(_COMPARISONS[type(op)], whole(left), whole(right))
+        if left is not None and right is not None:
+            left, right = self.settled(left), self.settled(right)
+        return self.guarded(getattr(operator, name), whole(left), whole(right))
 
     def negated(self, value: Any) -> Any:
         flag = self.truth(value)
@@ -189,28 +274,37 @@ class Operations(Objects):
 
     def equal(self, left: Any, right: Any) -> Any:
         """As `==` between the items of containers, but as one condition for a whole shape."""
-        left, right = whole(left), whole(right)
-        if not any(isinstance(left, kind) and isinstance(right, kind) for kind in (tuple, list)):
-            return left is right or self.truth(left == right)
-        result = len(left) == len(right)
-        for pair in zip(left, right):
-            result = result if result is False else result & self.equal(*pair)
-        return result
+        if _are_alike(left, right):
+            return _all_pairs(self.equal, left, right)
+        return left is right or self.truth(self.compare(ast.Eq(), left, right))
 
     def contains(self, container: Any, key: Any) -> Any:
+        key = settle(self.trace, key)
+        if method := self.special(container, "__contains__"):
+            return self.truth(self.call(method, (container, key), {}))
         if isinstance(container, dict):
-            return self.stored_key(container, key) in container
+            return self.by_method("__contains__", operator.contains, container, self.stored_key(container, key))
         if isinstance(container, torch.Tensor):
             return self.ops.call(torch.Tensor.__contains__, (container, key), {})
         if isinstance(container, range) and isinstance(key, Int) and container.step > 0:
             return (key >= container.start) & (key < container.stop) & ((key - container.start) % container.step == 0)
         if isinstance(container, tuple | list | set | frozenset) and (has_sizes(key) or has_sizes(tuple(container))):
             return wrap(self.trace, as_size(unwrap(sum(self.equal(item, key) for item in container))) > 0)
-        return key in container
+        if isinstance(container, str | set | frozenset | Run):
+            return self.directly(operator.contains, settle(self.trace, container), key)
+        if type(container) in (tuple, list):
+            return any(self.equal(item, key) for item in container)
+        return self.guarded(operator.contains, container, key)
 
     def iterable(self, value: Any) -> Any:
         """`value` as a `Run` if its length is not known."""
-        return value.unbind(0) if isinstance(value, torch.Tensor) else whole(value)
+        if isinstance(value, torch.Tensor):
+            if not value.ndim:
+                raise eager(TypeError("iteration over a 0-d tensor"))
+            return value.unbind(0)
+        if is_keyed_by_sizes(self.trace, value):
+            return list(map(unwrapped, value))
+        return settle(self.trace, value) if is_quoted(value) else whole(value)
 
     def collect(self, run: Run) -> Any:
         """A list of the items, which holds a `Splice` if a loop could be compiled to make it."""
@@ -221,11 +315,11 @@ class Operations(Objects):
             made.append(item)
             return True
 
-        self.looper.over(("collect", self.trace.b.source), run, append)
+        self.looper.over(("collect", self.trace.b.source), run.consume(), append)
         return made
 
     def iterate(self, value: Any) -> Iterator[Any]:
-        iterator = iter(self.iterable(value))
+        iterator = self.by_method("__iter__", iter, self.iterable(value))
         while True:
             if iterator is value:
                 self.journal.spend(iterator)
@@ -236,13 +330,26 @@ class Operations(Objects):
     def unpack(self, value: Any, count: int) -> list[Any]:
         value = self.iterable(value)
         if isinstance(value, Run):
-            wanted = as_size(unwrap(apply(self.trace, "eq", wrap(self.trace, value.length), count))) > 0
-            self.trace.b.require(wanted, f"expected {count} values to unpack, got ", value.length)
+            length = value.consume().length
+            self.trace.check(eq(length, count), ValueError, f"expected {count} values to unpack, got ", length)
             return list(map(value.item, range(count)))
         items = list(self.iterate(value))
         if len(items) != count:
-            raise ValueError(f"expected {count} values to unpack, got {len(items)}")
+            raise eager(ValueError(f"expected {count} values to unpack, got {len(items)}"))
         return items
+
+
+def _are_alike(left: Any, right: Any) -> bool:
+    """Whether they are two tuples or two lists, of known lengths, that compare item by item."""
+    kinds = (kind for kind in (tuple, list) if type(left).__eq__ is kind.__eq__ is type(right).__eq__)
+    return any(kinds) and not (splice_in(left) or splice_in(right))
+
+
+def _all_pairs(test: Callable[[Any, Any], Any], left: Sequence[Any], right: Sequence[Any]) -> Any:
+    result = len(left) == len(right)
+    for pair in zip(left, right):
+        result = result if result is False else result & test(*pair)
+    return result
 
 
 def _is_symbolic(key: Any) -> bool:

@@ -29,7 +29,7 @@ _PLAIN_FORMS = str(Path(__file__).with_name("plain_forms.py"))
 _OWN = str(Path(__file__).parents[5]) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _LIBRARIES = ("numpy", "sympy", "packaging", "_pytest", "importlib_metadata")
-_NOT_INTERPRETED = (ast.Yield, ast.YieldFrom, ast.Await, ast.ClassDef, ast.AsyncFunctionDef, ast.Match, ast.TryStar)
+_NOT_INTERPRETED = (ast.Yield, ast.YieldFrom, ast.Await, ast.ClassDef, ast.AsyncFunctionDef, ast.TryStar)
 
 
 class Definition:

@@ -10,13 +10,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from anyshape._compiler.frontends.torch.capture.python.catching import suppressed_by
 from anyshape._compiler.frontends.torch.capture.python.expressions import Expressions
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump
-from anyshape._compiler.frontends.torch.capture.symbolic.joining import blame
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import settle
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import as_eager
+from anyshape._compiler.frontends.torch.capture.python.patterns import Matcher
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import blame, eager, fails_in_eager, judge
 from anyshape._compiler.ir.graph import Rejected
-from anyshape._errors import CompileError
 
 _DONE, _CONTINUE = Jump("done"), Jump("loop", True)
 
@@ -45,8 +44,9 @@ class Statements(Expressions):
         self.locate(node, frame)
         try:
             return getattr(self, f"_{type(node).__name__}")(node, frame)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             blame(error, self.trace.b.source)
+            judge(error, is_eager=False)
             raise
 
     def _Expr(self, node: ast.Expr, frame: Frame) -> None:
@@ -103,9 +103,7 @@ class Statements(Expressions):
                 case ast.Attribute(holder, name):
                     self.call(delattr, (self.evaluate(holder, frame), name), {})
                 case ast.Subscript(holder, index):
-                    self.call(
-                        self.evaluate(holder, frame).__delitem__, [settle(self.trace, self.evaluate(index, frame))], {}
-                    )
+                    self.delete_item(self.evaluate(holder, frame), self.evaluate(index, frame))
                 case ast.Tuple(parts) | ast.List(parts):
                     self._Delete(ast.Delete(parts), frame)
 
@@ -130,10 +128,24 @@ class Statements(Expressions):
 
     def import_module(self, name: str, package: str | None) -> Any:
         with self.ops.suspended():  # a module may make tensors as it loads, and those must be real
-            return importlib.import_module(name, package)
+            try:
+                return importlib.import_module(name, package)
+            except Exception as error:
+                raise eager(error) from None
 
     def _If(self, node: ast.If, frame: Frame) -> Jump | None:
         return self.block(node.body if self.condition(node.test, frame) else node.orelse, frame)
+
+    def _Match(self, node: ast.Match, frame: Frame) -> Jump | None:
+        subject = self.evaluate(node.subject, frame)
+        for case in node.cases:
+            matcher = Matcher(self, frame)
+            if matcher.matches(case.pattern, subject):
+                for name, value in matcher.captures.items():
+                    frame.store(name, value)
+                if case.guard is None or self.condition(case.guard, frame):
+                    return self.block(case.body, frame)
+        return None
 
     def _turn(self, node: ast.For | ast.While, frame: Frame) -> Any:
         jump = self.block(node.body, frame, _CONTINUE)
@@ -179,46 +191,50 @@ class Statements(Expressions):
 
     def _Assert(self, node: ast.Assert, frame: Frame) -> None:
         if not self.condition(node.test, frame):
-            self._throw(AssertionError(*([self.evaluate(node.msg, frame)] if node.msg else [])))
+            raise eager(AssertionError(*([self.evaluate(node.msg, frame)] if node.msg else [])))
 
     def _Raise(self, node: ast.Raise, frame: Frame) -> None:
         if node.exc is None:
             raise  # noqa: PLE0704
         error = self.evaluate(node.exc, frame)
-        self._throw(error() if isinstance(error, type) else error)
-
-    def _throw(self, error: BaseException) -> None:
-        blame(error, self.trace.b.source, raised=True)
-        raise error
+        error = self.call(error, (), {}) if isinstance(error, type) else error
+        if not isinstance(error, BaseException):
+            error = TypeError("exceptions must derive from BaseException")
+        if node.cause is None:
+            raise eager(error)
+        raise eager(error) from self.evaluate(node.cause, frame)
 
     def _Try(self, node: ast.Try, frame: Frame) -> Jump | None:
         try:
-            jump = self._with_handlers(node, frame)
+            with self.trace.catching(*([BaseException] if _may_jump(node.finalbody) else [])):
+                jump = self._with_handlers(node, frame)
         except BaseException as error:
-            if _is_models(error):
+            if _reaches_the_model(error):
                 if jump := self.block(node.finalbody, frame):
                     return jump
             elif node.finalbody:
                 with suppress(BaseException), self.trace.aside(), self.trace.b.region():
                     self.block(node.finalbody, frame)
-                self.trace.send(error)
+                self._pass_on(error)
             raise
         return self.block(node.finalbody, frame) or jump
 
     def _with_handlers(self, node: ast.Try, frame: Frame) -> Jump | None:
-        kinds: list[Any] = [self.evaluate(handler.type, frame) or Exception for handler in node.handlers]
-        recovers = [kind for kind, handler in zip(kinds, node.handlers) if not isinstance(handler.body[-1], ast.Raise)]
-        outer, self.trace.handlers = self.trace.handlers, [*self.trace.handlers, *recovers]
+        kinds = [self.evaluate(handler.type, frame) if handler.type else BaseException for handler in node.handlers]
+        # A handler that only raises another error recovers nothing, unless that one may be caught in turn.
+        recovers = [
+            kind
+            for kind, handler in zip(kinds, node.handlers)
+            if self.trace.handlers or _may_jump(handler.body) or not isinstance(handler.body[-1], ast.Raise)
+        ]
         try:
-            try:
+            with self.trace.catching(*recovers):
                 jump = self.block(node.body, frame)
-            finally:
-                self.trace.handlers = outer
-        except Exception as error:
+        except BaseException as error:
             for kind, handler in zip(kinds, node.handlers):
-                if _is_models(error) and isinstance(as_eager(error), kind):
+                if _reaches_the_model(error) and isinstance(error, kind):
                     if handler.name:
-                        frame.store(handler.name, as_eager(error))
+                        frame.store(handler.name, error)
                     return self.block(handler.body, frame)
             raise
         return jump or self.block(node.orelse, frame)
@@ -230,18 +246,23 @@ class Statements(Expressions):
         manager = self.evaluate(item.context_expr, frame)
         entered = self.call(manager.__enter__, (), {})
         try:
-            if item.optional_vars is not None:
-                self.assign(item.optional_vars, entered, frame)
-            jump = self._With(node, frame, place + 1)
+            with self.trace.catching(*suppressed_by(manager)):
+                if item.optional_vars is not None:
+                    self.assign(item.optional_vars, entered, frame)
+                jump = self._With(node, frame, place + 1)
         except BaseException as error:
-            if _is_models(error) and self.call(manager.__exit__, (type(error), error, error.__traceback__), {}):
-                return None
-            if not _is_models(error):
+            if not _reaches_the_model(error):
                 manager.__exit__(None, None, None)
-                self.trace.send(error)
+                self._pass_on(error)
+            elif self.truth(self.call(manager.__exit__, (type(error), error, error.__traceback__), {})):
+                return None
             raise
         self.call(manager.__exit__, (None, None, None), {})
         return jump
+
+    def _pass_on(self, error: BaseException) -> None:
+        """After the model's code has cleaned up, which may have cleared the signal."""
+        self.trace.signal = None if isinstance(error, Rejected) else error
 
 
 def _returns(nodes: Sequence[ast.stmt]) -> Iterator[ast.Return]:
@@ -251,8 +272,14 @@ def _returns(nodes: Sequence[ast.stmt]) -> Iterator[ast.Return]:
             yield node
         elif isinstance(node, ast.If | ast.For | ast.While):
             yield from _returns([*node.body, *node.orelse])
+        elif isinstance(node, ast.Match):
+            yield from _returns([statement for case in node.cases for statement in case.body])
 
 
-def _is_models(error: BaseException) -> bool:
-    """Whether the model would meet this error in eager, as opposed to one of the tracer's own."""
-    return isinstance(error, Rejected) or (isinstance(error, Exception) and not isinstance(error, CompileError))
+def _may_jump(nodes: Sequence[ast.stmt]) -> bool:
+    return any(isinstance(inner, ast.Return | ast.Break | ast.Continue) for node in nodes for inner in ast.walk(node))
+
+
+def _reaches_the_model(error: BaseException) -> bool:
+    """A rejection that the model can catch has been raised as eager's error instead: see `Trace.failing_as`."""
+    return fails_in_eager(error) and not isinstance(error, Rejected)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search, possible, related
 from anyshape._compiler.ir.graph import Builder, DType, Graph, If, Node, Rejected, Value, constant_of, ops
@@ -31,13 +31,19 @@ from anyshape._compiler.ir.sizes import (
 GUESS = "dims that are equal in the example must be equal, but got "
 
 
+class Handlers(Protocol):
+    """The `except` clauses of the model that are around the present point."""
+
+    def catches(self, kind: type[BaseException]) -> bool: ...
+
+    def before_check(self, cond: Cond, failure: Rejected) -> None: ...
+
+
 class TraceBuilder(Builder):
-    def __init__(
-        self, example: Point, guessed: frozenset[Symbol], before_check: Callable[[Cond, Rejected], None]
-    ) -> None:
+    def __init__(self, example: Point, guessed: frozenset[Symbol], handlers: Handlers) -> None:
         super().__init__(symbol.name for symbol in example)
         self.example, self.guessed = example, guessed
-        self._before_check = before_check
+        self._handlers = handlers
         self._contents = Contents()
         self.made: list[Symbol] = []
 
@@ -83,9 +89,14 @@ class TraceBuilder(Builder):
             return True
         return None if possible(cond, self.facts.conds) else False
 
-    def require(self, cond: Cond, *message: str | SizeLike) -> None:
-        if cond.symbols:
-            self._before_check(cond, Rejected(tuple(map(str, message)), self.source))
+    def require(self, cond: Cond, *message: str | SizeLike, raises: type[Exception] | None = None) -> None:
+        if cond.symbols and self._handlers.catches(BaseException):
+            parts = tuple(map(str, message))
+            self._handlers.before_check(cond, Rejected(parts, self.source, raises("".join(parts)) if raises else None))
+        super().require(cond, *message, raises=raises)
+
+    def restrict(self, cond: Cond, *message: str | SizeLike) -> None:
+        """A check that no handler of the model sees, since it stands for no error at this point in eager."""
         super().require(cond, *message)
 
     def either(self, cond: Cond, then: Size, otherwise: Size) -> Size:
@@ -149,18 +160,20 @@ class TraceBuilder(Builder):
     def _guess(self, a: Size, b: Size) -> Size | None:
         """Where the user has not described two dims that meet, the example says which of them may be broadcast."""
         symbols = a.symbols | b.symbols
+        if self._handlers.catches(RuntimeError):
+            return None  # the model itself deals with dims that differ
         if a == b or 1 in (a, b) or not symbols & self.guessed or not symbols <= self.example.keys():
             return None
         if not all(evaluate(fact, self.example) for fact in self.facts.conds if fact.symbols <= self.example.keys()):
             return None
         first, second = evaluate(a, self.example), evaluate(b, self.example)
         if first == second:
-            self.require(eq(a, b), GUESS, a, " and ", b)
+            self.restrict(eq(a, b), GUESS, a, " and ", b)
             return min(a, b, key=lambda dim: (dim.depth, len(dim.symbols)))
         if 1 not in (first, second):
             return None
         one, other = (a, b) if first == 1 else (b, a)
-        self.require(eq(one, 1) | eq(one, other), "cannot broadcast a dim of ", one, " to ", other)
+        self.restrict(eq(one, 1) | eq(one, other), "cannot broadcast a dim of ", one, " to ", other)
         return other
 
 

@@ -11,35 +11,16 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, source_of
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Arm, Merger, Unmergeable
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import as_message, is_quoted
+from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Step, Trace
-from anyshape._compiler.ir.graph import Rejected, Source, ops
+from anyshape._compiler.ir.graph import Rejected, ops
 from anyshape._compiler.ir.sizes import Cond, Size
-from anyshape._errors import CompileError
 
 T = TypeVar("T")
 
 _DEEPEST = 150
-# What Python itself raises for a value that it does not accept. Anything else may be the fault of a stand-in.
-_EAGER_ERRORS = (LookupError, ZeroDivisionError, UnboundLocalError, AssertionError, ValueError)
-
-
-def blame(error: BaseException, source: Source | None, *, raised: bool = False) -> None:
-    """Notes on an error the line where it began, and whether the model `raised` it on purpose."""
-    vars(error).setdefault("_anyshape", (source, raised))
-
-
-def source_of(error: BaseException) -> Source | None:
-    return error.source if isinstance(error, Rejected) else vars(error).get("_anyshape", (None,))[0]
-
-
-def fails_in_eager(error: BaseException) -> bool:
-    if isinstance(error, CompileError):
-        return isinstance(error, Rejected)
-    if vars(error).get("_anyshape", (None, False))[1]:
-        return True
-    return not is_quoted(str(error)) and (isinstance(error, _EAGER_ERRORS) or "'NoneType'" in str(error))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,10 +71,10 @@ class Joiner:
             trace.go_back(start, _answered(fork, answer))
             try:
                 arms.append(self._arm(start, fork, run, key))
-            except Exception as error:
-                if isinstance(error, Unmergeable) or not fails_in_eager(error):
+            except BaseException as error:
+                if not fails_in_eager(error):
                     raise
-                if trace.is_caught(error) or not trace.journal.can_undo(start.mark):
+                if _is_caught(trace, error) or not trace.journal.can_undo(start.mark):
                     raise Unmergeable from None
                 failure = error
                 break
@@ -104,7 +85,7 @@ class Joiner:
             trace.step, trace.b.facts, trace.b.source = len(fork.log), fork.facts, fork.source
             return Merger(trace, start, dataclasses.replace(fork, before=start.mark.time), arms, self._lift).merge(key)
         trace.b.facts, trace.b.source = fork.facts, source_of(failure)
-        trace.b.require(~fork.cond if answer else fork.cond, *self._message(failure, fork))
+        trace.b.restrict(~fork.cond if answer else fork.cond, *self._message(failure, fork))
         trace.go_back(start, _answered(fork, not answer))
         return self._nested(key, run)
 
@@ -129,11 +110,16 @@ class Joiner:
         finally:
             self._depth -= 1
 
-    def _message(self, error: Exception, fork: Fork) -> ops.Message:
+    def _message(self, error: BaseException, fork: Fork) -> ops.Message:
         text = f"the model raises {type(error).__name__}" + (f": {error}" if str(error) else "")
         parts = error.message if isinstance(error, Rejected) else as_message(self._trace, text)
         visible = self._trace.b.example.keys() | fork.cond.symbols
         return tuple(str(part) if isinstance(part, Size) and not part.symbols <= visible else part for part in parts)
+
+
+def _is_caught(trace: Trace, error: BaseException) -> bool:
+    """A rejection that the model catches has been raised as eager's error instead: see `Trace.failing_as`."""
+    return not isinstance(error, Rejected) and isinstance(error, tuple(trace.handlers))
 
 
 def _answered(fork: Fork, answer: bool) -> list[Step]:

@@ -125,7 +125,7 @@ class Looper:
                 raise trace.send(give_up) from None
             trace.decide(fork.cond)
             return False
-        except Exception as error:
+        except BaseException as error:
             if not fails_in_eager(error):
                 raise
             trace.go_back(start, log)

@@ -1,33 +1,65 @@
-"""Python numbers whose values are known only at run time.
+"""Numbers whose values are known only at run time.
 
 They subclass torch's symbolic numbers, which torch's argument parser and `torch.Size` accept, but share no code.
 """
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
+import builtins
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch.capture.files import is_own
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
+from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, is_quoted, quote, settle  # noqa: F401
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 from anyshape._compiler.frontends.torch.lowering import Unsupported, as_cond, as_size, scalar_function
-from anyshape._compiler.ir.graph import ops
+from anyshape._compiler.frontends.torch.lowering.numpy_scalars import UFUNCS, numpy_cast, numpy_function
 from anyshape._compiler.ir.sizes import Cond, Expr, Real, Size
 
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor")
 _ONE_SIDED = ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "floor", "ceil", "trunc")
-_UFUNCS = {"subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv", "remainder": "mod",
-           "power": "pow", "minimum": "min", "maximum": "max", "absolute": "abs", "negative": "neg", "less": "lt",
-           "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq", "not_equal": "ne",
-           "rint": "round"}  # fmt: skip
-_QUOTED = re.compile("\u27e6(\\d+)\u27e7")
 
 
-class Number:
+class StandIn:
+    """Stands for a value of the type `plain`, and says so to any code but the compiler's.
+
+    `isinstance`, `match`, abstract base classes and `singledispatch` all ask an object for its `__class__`.
+    """
+
     plain: type
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self) if is_own(sys._getframe(1).f_code.co_filename) else self.plain
+
+    def __copy__(self) -> StandIn:
+        return self
+
+    def attribute(self, name: str) -> Any:
+        """As `getattr` of the real value, which has none of the attributes that only a stand-in has."""
+        if name == "__class__":
+            return self.plain
+        if not hasattr(self.plain, name):
+            raise eager(self.missing(name))
+        return getattr(self, name)
+
+    def missing(self, name: str) -> AttributeError:
+        error = AttributeError(f"{self.plain.__name__!r} object has no attribute {name!r}")
+        is_for_torch = name == "node"  # what torch's own code wants of a symbolic number
+        return error if is_for_torch or hasattr(self.plain, name) else eager(error)
+
+
+class Number(StandIn):
+    """One of Python's numbers, or one of numpy's scalars."""
 
     def __init__(self, trace: Trace, expr: Expr) -> None:
         self.trace, self.expr = trace, expr
@@ -35,8 +67,19 @@ class Number:
     def pin(self) -> Any:
         """The plain number, on a path of its own for each value."""
         if isinstance(self.expr, Cond):
-            return self.trace.decide(self.expr)
-        return self.trace.pin(self.expr) if isinstance(self.expr, Size) else self.trace.pin_float(self.expr)
+            return self.plain(self.trace.decide(self.expr))
+        return self.plain(self.trace.pin(self.expr) if isinstance(self.expr, Size) else self.trace.pin_float(self.expr))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.plain, name):
+            raise self.missing(name)
+        if name in ("dtype", "shape", "ndim", "size", "itemsize"):
+            return getattr(self.plain(), name)
+        if name in ("item", "tolist"):
+            return partial(wrap, self.trace, self.expr)
+        if name == "astype":
+            return lambda dtype: cast(self, np.dtype(dtype).type)
+        return self if name in ("real", "numerator") else getattr(self.pin(), name)
 
     def __bool__(self) -> bool:
         return self.trace.decide(as_cond(self.expr))
@@ -54,46 +97,61 @@ class Number:
         return apply(self.trace, "round", self) if digits is None else round(self.pin(), digits)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return apply(self.trace, "floordiv", self, other), apply(self.trace, "mod", self, other)
+        return self // other, self % other  # type: ignore[operator]
 
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
-        return apply(self.trace, "floordiv", other, self), apply(self.trace, "mod", other, self)
+        return other // self, other % self
 
     def __format__(self, spec: str) -> str:
-        """A placeholder, since most text is for messages. See `settle` and `as_message`."""
-        self.trace.quoted.append((self, spec))
-        return f"\u27e6{len(self.trace.quoted) - 1}\u27e7"
+        return quote(self.trace, lambda: format(self.pin(), spec), self._shown())
 
     def __repr__(self) -> str:
-        return format(self)
+        return quote(self.trace, lambda: repr(self.pin()), self._shown())
 
-    __str__ = __repr__
+    def __str__(self) -> str:
+        return quote(self.trace, lambda: str(self.pin()), self._shown())
+
+    def _shown(self) -> tuple[Size | str]:
+        return (self.expr if isinstance(self.expr, Size) else str(self.expr),)
 
     def __deepcopy__(self, memo: Any) -> Number:
         return self
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.pin(), dtype)
+
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        args = tuple(x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in args)
         if method != "__call__" or kwargs or not all(map(is_number, args)):
-            return getattr(ufunc, method)(*map(pinned, args), **kwargs)
-        name = _UFUNCS.get(ufunc.__name__, ufunc.__name__)
-        result = apply(self.trace, name, *args)
-        stays_float = name in ("floor", "ceil", "trunc", "round") and isinstance(self.expr, Real)
-        return apply(self.trace, "float", result) if stays_float else result
+            return _on_pinned(partial(getattr(ufunc, method), **kwargs), args)
+        return _apply_ufunc(self.trace, ufunc, args)
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Number, *others: Any) -> Any:
+        args = (*others, self) if reflected else (self, *others)
+        if len(args) > 2:
+            return _on_pinned(pow, args)
         if not all(map(is_number, others)):
-            return NotImplemented
-        return apply(self.trace, name, *((*others, self) if reflected else (self, *others)))
+            is_exotic = isinstance(others[0], numbers.Number)  # a fraction, a decimal or a complex number
+            return _on_pinned(_plain_function(name), args) if is_exotic else NotImplemented
+        if name in UFUNCS and any(issubclass(type_of(arg), np.generic) for arg in args):
+            return _apply_ufunc(self.trace, UFUNCS[name], args)
+        return apply(self.trace, name, *args)
 
     return method
+
+
+def _of_the_plain_number(name: str) -> property:
+    return property(lambda self: self.__getattr__(name))
 
 
 for _name in _BINARY:
     setattr(Number, f"__r{_name}__", _operator(_name, reflected=True))
 for _name in _BINARY + _ONE_SIDED:
     setattr(Number, f"__{_name}__", _operator(_name))
+for _name in ("as_integer_ratio", "conjugate", "hex"):  # torch's classes have their own
+    setattr(Number, _name, _of_the_plain_number(_name))
 
 
 class Int(Number, torch.SymInt):
@@ -125,13 +183,20 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Number | int | float | np.integer | np.floating | np.bool_)
 
 
-def wrap(trace: Trace, expr: Any) -> Any:
-    """An expression as the model sees it: a plain number if it is a constant."""
+def wrap(trace: Trace, expr: Any, plain: type | None = None) -> Any:
+    """An expression as the model sees it: a plain number if it is a constant. `plain` may be a type of numpy's."""
     if isinstance(expr, Cond):
-        return Bool(trace, expr) if expr.symbols else expr.proved
-    if isinstance(expr, Size | Real):
-        return expr.constant if expr.constant is not None else (Int if isinstance(expr, Size) else Float)(trace, expr)
-    return expr
+        number = Bool(trace, expr) if expr.symbols else expr.proved
+    elif isinstance(expr, Size | Real):
+        number = (Int if isinstance(expr, Size) else Float)(trace, expr) if expr.constant is None else expr.constant
+    else:
+        number = expr
+    if plain is None or not issubclass(plain, np.generic):
+        return number
+    if not isinstance(number, Number):
+        return plain(number)  # type: ignore[call-arg]
+    number.plain = plain
+    return number
 
 
 def unwrap(value: Any) -> Any:
@@ -142,51 +207,53 @@ def pinned(value: Any) -> Any:
     return value.pin() if isinstance(value, Number) else value
 
 
+def type_of(value: Any) -> type:
+    """The type that a number has in eager."""
+    return value.plain if isinstance(value, Number) else type(value)
+
+
 def kind_of(value: Any) -> type:
+    """Which of `bool`, `int` and `float` a number is, leaving aside whether it is numpy's."""
     return getattr(type(unwrap(value) if isinstance(value, np.generic) else value), "plain", type(value))
 
 
 def apply(trace: Trace, name: str, *args: Any) -> Any:
-    """A function of `operator`, `math` or the builtins, by its name."""
-    exprs = tuple(map(unwrap, args))
+    """A function of `operator`, `math` or the builtins, by its name, with every number taken as one of Python's."""
     try:
-        return wrap(trace, scalar_function(trace.b, name, *exprs))
+        with trace.failing_as(None):
+            return wrap(trace, scalar_function(trace.b, name, *map(unwrap, args)))
     except Unsupported:
         if not any(isinstance(arg, Number) for arg in args):
             raise
-    return wrap(trace, _plain_function(name)(*map(pinned, args)))
+    return _on_pinned(_plain_function(name), args)
+
+
+def cast(number: Number, to: type, *, is_python: bool = False) -> Any:
+    """As one of numpy's scalars. If it `is_python`, a number that does not fit is an error, and does not wrap."""
+    trace = number.trace
+    try:
+        with trace.failing_as(None):
+            return wrap(trace, numpy_cast(trace.b, number.expr, to, is_python=is_python), to)
+    except Unsupported:
+        return _on_pinned(to, [number])
+
+
+def _apply_ufunc(trace: Trace, ufunc: np.ufunc, args: Sequence[Any]) -> Any:
+    try:
+        with trace.failing_as(None):
+            return wrap(trace, *numpy_function(trace.b, ufunc, list(map(unwrap, args)), list(map(type_of, args))))
+    except Unsupported:
+        return _on_pinned(ufunc, args)
+
+
+def _on_pinned(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    plain = list(map(pinned, args))
+    try:
+        return function(*plain)
+    except (ArithmeticError, TypeError, ValueError) as error:
+        raise eager(error) from None
 
 
 def _plain_function(name: str) -> Callable[..., Any]:
-    import builtins
-    import math
-    import operator
-
-    homes = ((operator, f"__{name}__"), (math, name), (builtins, name), (np, name))
+    homes = ((operator, f"__{name}__"), (math, name), (builtins, name))
     return next(getattr(home, attribute) for home, attribute in homes if hasattr(home, attribute))
-
-
-def is_quoted(text: Any) -> bool:
-    return isinstance(text, str) and "\u27e6" in text
-
-
-def settle(trace: Trace, text: Any) -> Any:
-    """Text with the true digits in place of each placeholder, for when the model's behaviour depends on it."""
-    if not is_quoted(text):
-        return text
-
-    def digits(found: re.Match[str]) -> str:
-        number, spec = trace.quoted[int(found[1])]
-        return format(number.pin(), spec)
-
-    if is_quoted(text := _QUOTED.sub(digits, text)):
-        raise trace.refuse("the model depends on the text of a tensor", "use the tensor's values instead")
-    return text
-
-
-def as_message(trace: Trace, text: str) -> ops.Message:
-    """Text whose placeholders are filled in when a check fails."""
-    parts: list[Any] = _QUOTED.split(re.sub("\u27e6(\\D.*?)\u27e7", r"\1", text))
-    exprs = (trace.quoted[int(index)][0].expr for index in parts[1::2])
-    parts[1::2] = [expr if isinstance(expr, Size) else str(expr) for expr in exprs]
-    return tuple(parts)

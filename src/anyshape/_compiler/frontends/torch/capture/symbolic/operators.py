@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflat
 from anyshape._compiler.frontends.torch.capture.symbolic import strides
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, pinned, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import QUERIES
+from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import failing_as_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.stand_ins import stand_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, View, fresh
@@ -80,6 +81,7 @@ class Operators(TorchFunctionMode):
     def suspended() -> Any:
         return torch._C.DisableTorchFunction()
 
+    @failing_as_in_eager
     def call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if (query := QUERIES.get(bare_name(func))) and (answer := query(self, func, *args, **kwargs)) is not QUERIES:
             return answer

@@ -6,10 +6,15 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import apply, pinned, unwrap, wrap
+import numpy as np
+import torch
+
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, Int, StandIn, pinned, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.text import quote
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Retrace, Trace, describe
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, mapped
-from anyshape._compiler.frontends.torch.lowering import as_size
+from anyshape._compiler.frontends.torch.lowering import as_cond, as_size
 from anyshape._compiler.ir.recipes import clamp_slice, wrap_position
 from anyshape._compiler.ir.sizes import Size, ceil_div, maximum
 
@@ -17,22 +22,49 @@ from anyshape._compiler.ir.sizes import Size, ceil_div, maximum
 ROLLED, PEELED, UNROLLED = range(3)
 
 
-class Run:
+class Run(StandIn):
     """A range, or the pieces of a tensor. `item` takes an index in range, and `plain` is the type in eager."""
 
     def __init__(self, trace: Trace, length: Size, item: Callable[[Any], Any], plain: type = tuple) -> None:
         self.trace, self.length, self.item, self.plain = trace, length, item, plain
+        self.is_used_up = False
         trace.journal.born(self)
+
+    def pin(self) -> Any:
+        """The plain sequence, on a path of its own for each length."""
+        if self.plain is range:
+            start, step = pinned(self.start), pinned(self.step)
+            return range(start, start + len(self) * step, step)
+        return self.plain(self) if self.plain in (list, tuple) else iter(self)
+
+    def consume(self) -> Run:
+        """To be called by whatever iterates over it. A run that stands for an iterator, such as a `zip`, serves once."""
+        if hasattr(self.plain, "__next__"):
+            if self.is_used_up:
+                raise self.trace.refuse("an iterator of unknown length is used twice", "make a list of it first")
+            self.trace.journal.touch(self)
+            self.is_used_up = True
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if self.plain is range and name in ("start", "step"):
+            return self.item(0) if name == "start" else self.item(1) - self.item(0)
+        if name in ("index", "count") and hasattr(self.plain, name):
+            return getattr(self.pin(), name)
+        raise self.missing(name)
+
+    def __repr__(self) -> str:
+        return quote(self.trace, lambda: repr(self.pin()), (f"a {self.plain.__name__} of ", self.length, " items"))
 
     def __len__(self) -> int:
         return self.trace.pin(self.length, "is the length of a sequence that Python needs whole")
 
     def __bool__(self) -> bool:
-        return self.trace.decide(self.length > 0)
+        return hasattr(self.plain, "__next__") or self.trace.decide(self.length > 0)
 
     def __iter__(self) -> Iterator[Any]:
         trace, index = self.trace, 0
-        check_turns(trace, self.length)
+        check_turns(trace, self.consume().length)
         while trace.decide(self.length > index):
             yield self.item(index)
             index += 1
@@ -43,7 +75,7 @@ class Run:
     def __getitem__(self, key: Any) -> Any:
         trace = self.trace
         if not isinstance(key, slice):
-            return self.item(wrap(trace, wrap_position(trace.b, as_size(unwrap(key)), self.length)))
+            return self.item(position(trace, key, self.length))
         step = 1 if key.step is None else pinned(key.step)
         first, count = clamp_slice(trace.b, self.length, unwrap(key.start), unwrap(key.stop), step)
         return run_of(trace, count, lambda index: self.item(wrap(trace, first) + index * step), self.plain)
@@ -52,16 +84,27 @@ class Run:
         return any(item == value for item in self)
 
     def __add__(self, other: Any) -> Any:
-        return self.plain(self) + other
+        return self.pin() + other
 
     def __radd__(self, other: Any) -> Any:
-        return other + self.plain(self)
+        return other + self.pin()
 
     def __eq__(self, other: object) -> Any:
-        return self.plain(self) == other
+        return self.pin() == other
 
     def __hash__(self) -> int:
-        return hash(tuple(self))
+        return hash(self.pin())
+
+
+def position(trace: Trace, index: Any, length: Size) -> Any:
+    """An index that may count from the end, as one that does not."""
+    index = index.item() if isinstance(index, torch.Tensor) else index
+    if not isinstance(index, Int | Bool | int | np.integer):
+        raise eager(TypeError("the index of a sequence must be an integer or a slice"))
+    place = as_size(unwrap(index))
+    message = ("index ", place, " is out of range for a sequence of length ", length)
+    trace.check((place < length) & (place >= -length), IndexError, *message)
+    return wrap(trace, wrap_position(trace.b, place, length))
 
 
 def check_turns(trace: Trace, count: Size) -> None:
@@ -77,14 +120,16 @@ def check_turns(trace: Trace, count: Size) -> None:
 def run_of(trace: Trace, length: Size, item: Callable[[Any], Any], plain: type = tuple) -> Any:
     if length.constant is None:
         return Run(trace, length, item, plain)
-    return (list if plain is list else tuple)(map(item, range(length.constant)))
+    items = (list if plain is list else tuple)(map(item, range(length.constant)))
+    return trace.journal.born(iter(items)) if hasattr(plain, "__next__") else items
 
 
 def span(trace: Trace, *args: Any) -> Any:
     """As `range`."""
     start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
+    start, stop, step = (wrap(trace, as_size(unwrap(x))) for x in (start, stop, step))
     distance = as_size(unwrap(stop)) - as_size(unwrap(start))
-    trace.b.require(as_size(unwrap(apply(trace, "ne", step, 0))) > 0, "range() arg 3 must not be zero")
+    trace.check(as_cond(unwrap(step)), ValueError, "range() arg 3 must not be zero")
     sign = 1 if step > 0 else -1
     count = trace.b.facts.simplify(maximum(ceil_div(distance * sign, as_size(unwrap(step)) * sign), 0))
     return run_of(trace, count, lambda index: start + index * step, range)
@@ -104,6 +149,7 @@ class Splice:
     count: Any = None
     stacks: tuple[Any, ...] = ()
     axis: int | None = None
+    plain: type = list  # a tuple of unknown length is kept as a list too
 
     def unroll(self) -> BaseException:
         return self.trace.send(Retrace({self.loop if self.stacks else (self.loop, Splice): UNROLLED}))
@@ -123,7 +169,7 @@ class Splice:
 
         if not self.stacks:
             raise self.unroll()
-        return Run(self.trace, as_size(unwrap(self.count)), item, list)
+        return Run(self.trace, as_size(unwrap(self.count)), item, self.plain)
 
 
 @dataclass(eq=False)
@@ -157,4 +203,4 @@ def whole(value: Any) -> Any:
             index -= length
         return parts[-1][index]
 
-    return Run(splice.trace, as_size(unwrap(sum(lengths))), item, list)
+    return Run(splice.trace, as_size(unwrap(sum(lengths))), item, splice.plain)

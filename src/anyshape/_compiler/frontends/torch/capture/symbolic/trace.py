@@ -10,23 +10,40 @@ import math
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.building import TraceBuilder
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import blame, eager
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal, Mark
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search, possible, related
 from anyshape._compiler.frontends.torch.lowering import Context
 from anyshape._compiler.ir.graph import Rejected, Source
-from anyshape._compiler.ir.sizes import Cond, Facts, Real, Size, SizeLike, Symbol, eq, evaluate, real_compare, size
+from anyshape._compiler.ir.sizes import (
+    TRUE,
+    Cond,
+    Facts,
+    Real,
+    Size,
+    SizeLike,
+    Symbol,
+    eq,
+    evaluate,
+    real_compare,
+    size,
+)
 from anyshape._errors import CompileError
 
 T = TypeVar("T")
+# Gives the error that the present op raises in eager where a condition holds, if it is found to raise one.
+Rehearsal: TypeAlias = Callable[[Cond], Exception | None]
 
 MOST_CASES = 65
 _MOST_FORKS = 3000
 _MOST_STEPS = 3_000_000
+_OP_ERRORS = (torch.linalg.LinAlgError, NotImplementedError, IndexError, ValueError, AssertionError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,22 +87,27 @@ class Retrace(BaseException):
     before: float = 0
 
 
+SIGNALS = (Fork, Retrace)
+
+
 class Trace:
     """`example` has each input size in the example. Those that are `guessed` may be fixed where the model needs it."""
 
     def __init__(self, example: Point, guessed: frozenset[Symbol], loop_styles: dict[Hashable, int]) -> None:
-        self.b = TraceBuilder(example, guessed, self._check_or_catch)
+        self.b = TraceBuilder(example, guessed, self)
         self.cx = _Context(self)
         self.journal = Journal()
         self.loop_styles = loop_styles
         self.log: list[Step] = []
         self.step = 0
         self.signal: BaseException | None = None  # kept here too, since native code may swallow what is raised
-        self.handlers: list[tuple[type[BaseException], ...]] = []
+        self.handlers: list[Any] = []  # the types that the model recovers from here, as `except` takes them
+        self._rehearse: Rehearsal | None = None
         self.maybe_shared: list[Any] = self.journal.born([])
         self.loop_start = 0  # when the present turn of a compiled loop began
         self.loop: Hashable = None
-        self.quoted: list[Any] = []
+        self.quoted: list[Any] = []  # see `text`
+        self.has_symbolic_keys = False
         self._forks = self._work = 0
 
     def position(self) -> Position:
@@ -152,7 +174,7 @@ class Trace:
             return cases[0]
         if value.symbols <= self.b.guessed:
             known = evaluate(value, self.b.example)
-            self.b.require(eq(value, known), f"the model is compiled for {value} = {known}, not ", value)
+            self.b.restrict(eq(value, known), f"the model is compiled for {value} = {known}, not ", value)
             return known
         raise self.refuse(
             f"the {describe(value)} {use}, and it can take too many values to compile the model for each",
@@ -199,12 +221,50 @@ class Trace:
         if self._work > _MOST_STEPS:
             raise self.refuse("the model runs too many Python statements to trace", "write its loops with tensor ops")
 
-    def is_caught(self, error: BaseException) -> bool:
-        """Whether a `try` of the model's, around the present point, deals with this error."""
-        return any(isinstance(as_eager(error), kinds) for kinds in self.handlers)
+    @contextmanager
+    def catching(self, *kinds: Any) -> Iterator[None]:
+        outer, self.handlers = self.handlers, [*self.handlers, *kinds]
+        try:
+            yield
+        finally:
+            self.handlers = outer
 
-    def _check_or_catch(self, cond: Cond, failure: Rejected) -> None:
-        if self.handlers and self.is_caught(failure) and not self.decide(cond):
+    def catches(self, kind: type[BaseException]) -> bool:
+        """Whether the model recovers here from errors of this type. `BaseException` asks about any type."""
+        return bool(self.handlers) if kind is BaseException else issubclass(kind, tuple(self.handlers))
+
+    @contextmanager
+    def failing_as(self, rehearse: Rehearsal | None) -> Iterator[None]:
+        """Around one op. If the builder rejects it where the model would catch eager's error, that error is raised."""
+        outer, self._rehearse = self._rehearse, rehearse
+        try:
+            yield
+        except Rejected as failure:
+            if not self.handlers:
+                raise
+            error = failure.eager = failure.eager or (rehearse(TRUE) if rehearse else None)
+            if error is not None and self.catches(type(error)):
+                blame(error, failure.source)
+                raise eager(error) from None
+            if error is None and any(map(self.catches, _OP_ERRORS)):
+                raise self.refuse(
+                    f"it is not known whether the model catches this failure ({''.join(map(str, failure.message))})",
+                    "test for it with `if`, and not with `try`",
+                ) from None
+            raise
+        finally:
+            self._rehearse = outer
+
+    def check(self, cond: Cond, raises: type[Exception], *message: str | SizeLike) -> None:
+        """A condition without which Python raises an error."""
+        with self.failing_as(None):
+            self.b.require(cond, *message, raises=raises)
+
+    def before_check(self, cond: Cond, failure: Rejected) -> None:
+        """A failure that the model catches is a branch. One that eager is not known to share stays a check."""
+        if failure.eager is None and self._rehearse and any(map(self.catches, _OP_ERRORS)):
+            failure.eager = None if self.b.known(cond) is True else self._rehearse(~cond)
+        if failure.eager is not None and self.catches(type(failure.eager)) and not self.decide(cond):
             raise failure
 
     def send(self, signal: T) -> T:
@@ -231,12 +291,3 @@ class _Context(Context):
 def describe(value: Size) -> str:
     from_data = any(symbol.name[0] == "u" and symbol.name[1:].isdigit() for symbol in value.symbols)
     return "number read from a tensor" if from_data else f"size {value}"
-
-
-def as_eager(error: BaseException) -> BaseException:
-    """The error that eager PyTorch raises where the builder rejects an op."""
-    if not isinstance(error, Rejected):
-        return error
-    text = str(error)
-    kind = ZeroDivisionError if "division by zero" in text else IndexError if "out of range" in text else RuntimeError
-    return kind(text)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of, unwrap
+from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
 from anyshape._compiler.frontends.torch.lowering import Tensor, torch_dtype
 from anyshape._compiler.ir.graph import DType, Value
 
@@ -24,11 +25,6 @@ class Kind:
 
     dtype: torch.dtype
     rank: int | None
-
-
-def rebuilt(original: Sequence[Any], items: Sequence[Any]) -> Any:
-    kind: Any = type(original)
-    return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 
 def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:

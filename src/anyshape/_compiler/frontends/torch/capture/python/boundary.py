@@ -1,0 +1,227 @@
+"""The boundary with native code: the stand-ins that may cross it, and whose errors come back."""
+
+from __future__ import annotations
+
+import dis
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from types import BuiltinFunctionType, FrameType, FunctionType, TracebackType
+from typing import Any
+
+from anyshape._compiler.frontends.torch.capture.files import is_model_code, is_own
+from anyshape._compiler.frontends.torch.capture.python.catching import overseeing
+from anyshape._compiler.frontends.torch.capture.python.keys import pin_keys
+from anyshape._compiler.frontends.torch.capture.python.objects import Objects
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, is_judged, judge
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, StandIn, pinned
+from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import eager_error, stand_ins_in
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
+from anyshape._compiler.frontends.torch.capture.symbolic.text import is_quoted, settle
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import SIGNALS
+from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
+
+# A stand-in answers any question about its value truly, so it can cause only the errors that its type does.
+_MAY_BE_OURS = (TypeError, ValueError, RuntimeError, SystemError)
+_CALLERS = tuple(f".capture.python.{name}" for name in ("boundary", "objects", "interpreter", "native"))
+# These move text about, or add to it, without looking at it.
+_CARRY_TEXT = (print, str, repr, dict, enumerate, zip, reversed, iter, next, id, callable)
+_CARRYING_METHODS = frozenset(
+    ["append", "appendleft", "extend", "insert", "copy", "clear", "reverse", "update", "join"]
+)
+_CARRYING_METHODS |= {"keys", "values", "items", "pop", "popleft", "popitem", "get", "setdefault", "__setattr__"}
+_DEEPEST = 4
+
+
+class Boundary(Objects):
+    def __init__(self, ops: Operators) -> None:
+        super().__init__(ops)
+        self._noticed: list[BaseException] = []  # the tracer's errors that the present native call has met
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, StandIn):
+            return owner.attribute(name)
+        if name == "__class__":
+            return self.call(type, (owner,), {})
+        try:
+            return super().attribute(owner, name)
+        except Exception as error:
+            if not isinstance(error, AttributeError) or error.obj is owner:
+                self._judge(error, getattr, (owner, name), {})
+            raise
+
+    def set_attribute(self, owner: Any, name: str, value: Any) -> None:
+        try:
+            super().set_attribute(owner, name, value)
+        except Exception as error:
+            self._judge(error, None, (value,), {})
+            raise
+
+    def directly(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Runs one of Python's own operations, which changes nothing, for the model."""
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            self._judge(error, function, args, kwargs)
+            raise
+
+    def guarded(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """If the function will not take a stand-in, it is given the plain value."""
+        if self.trace.has_symbolic_keys:
+            for item in _nested([getattr(function, "__self__", None), args, kwargs]):
+                pin_keys(self.trace, item)
+        try:
+            return self._overseen(function, args, kwargs)
+        except (Exception, SystemExit) as error:
+            if is_judged(error) or self._judge(error, function, args, kwargs) or not _can_repeat(function, args):
+                raise
+            if not any(isinstance(item, Number | Run) for item in stand_ins_in((args, kwargs))):
+                raise
+        return self.guarded(function, *self.plain(args), **self.plain(kwargs))
+
+    def _overseen(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """An error of the tracer's ends the call, even if the model's native code has caught it."""
+        may_run_python = type(function) is not BuiltinFunctionType or _has_iterator([function.__self__, *args])
+        outer, self._noticed = self._noticed, []
+        try:
+            with overseeing(self.trace, self._notice) if may_run_python else nullcontext():
+                return super().guarded(function, *args, **kwargs)
+        finally:
+            noticed, self._noticed = self._noticed, outer
+            if noticed:
+                raise noticed[0]
+
+    def _notice(self, error: BaseException, frames: TracebackType) -> None:
+        if isinstance(error, Exception) and not is_judged(error):
+            judge(error, is_eager=self._is_eager(error, frames, None, (), {}))
+        if isinstance(error, (Exception, *SIGNALS)) and not fails_in_eager(error):
+            self._noticed.append(error)
+
+    def _judge(self, error: BaseException, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        if not is_judged(error):
+            judge(error, is_eager=self._is_eager(error, error.__traceback__, function, args, kwargs))
+        return fails_in_eager(error)
+
+    def _is_eager(
+        self,
+        error: BaseException,
+        frames: TracebackType | None,
+        function: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> bool:
+        """Whether the same call would raise this error if it were given the real values."""
+        if (native := _native_frames(frames)) is None:
+            return False
+        if native and is_model_code(native[-1].f_code.co_filename) and _is_raise_statement(frames):
+            return True
+        if isinstance(error, AttributeError):
+            return not _is_own_object(error.obj)
+        if isinstance(error, LookupError | ValueError) and any(map(is_quoted, error.args)):
+            return False
+        if not isinstance(error, _MAY_BE_OURS) or "'NoneType'" in str(error):
+            return True
+        if not native and _has_iterator(args):
+            return isinstance(error, ValueError)
+        if not native and type(function) is FunctionType:
+            return True  # the arguments do not fit its parameters
+        if not any(True for _ in stand_ins_in([*args, *kwargs.values(), *(x.f_locals for x in native)])):
+            return True
+        if not _can_repeat(function, args):
+            return isinstance(error, ValueError) and bool(native) and is_model_code(native[-1].f_code.co_filename)
+        return type(eager_error(self.ops, function, args, kwargs)) is type(error)
+
+    def with_settled_text(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Any, Sequence[Any], Mapping[str, Any]]:
+        """A native call in which no placeholder can be looked at."""
+        owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+        if _is_for_messages(function):
+            return function, args, kwargs
+        if type(function) is BuiltinFunctionType and name in _CARRYING_METHODS:
+            has_key = isinstance(owner, dict) and name in ("get", "pop", "setdefault") and args
+            return function, [self.settled(args[0]), *args[1:]] if has_key else args, kwargs
+        if is_quoted(owner) or isinstance(owner, tuple):
+            function = getattr(self.settled(owner), name)
+        elif isinstance(owner, list):
+            self.settled(owner)
+        named = {key: self.settled(value) for key, value in kwargs.items()}
+        if callable(key := named.get("key")) and (function in (sorted, min, max) or name == "sort"):
+            named["key"] = lambda item: self.settled(self.call(key, (item,), {}))
+        return function, list(map(self.settled, args)), named
+
+    def settled(self, value: Any, depth: int = 0) -> Any:
+        """As `settle`, but lists and dicts are settled in place."""
+        if not self.trace.quoted or depth > _DEEPEST:
+            return value
+        if isinstance(value, tuple):
+            items = [self.settled(item, depth + 1) for item in value]
+            return value if all(new is old for new, old in zip(items, value)) else rebuilt(value, items)
+        if type(value) in (list, dict):
+            entries = dict(enumerate(value)) if type(value) is list else value
+            settled = {key: self.settled(item, depth + 1) for key, item in entries.items()}
+            if any(settled[key] is not item for key, item in entries.items()):
+                self.journal.replace(value, settled)
+        return settle(self.trace, value)
+
+    def plain(self, tree: Any) -> Any:
+        """With every number pinned. Only the containers that hold one are copied."""
+        if isinstance(tree, Run):
+            tree = tree.pin()
+        if not any(isinstance(item, Number | Run) for item in stand_ins_in(tree)):
+            return tree
+        if isinstance(tree, slice):
+            return slice(*self.plain((tree.start, tree.stop, tree.step)))
+        if isinstance(tree, dict):
+            return {key: self.plain(item) for key, item in tree.items()}
+        return rebuilt(tree, list(map(self.plain, tree))) if isinstance(tree, tuple | list) else pinned(tree)
+
+
+def _is_own_object(item: Any) -> bool:
+    return type(item).__module__.startswith("anyshape.") and not hasattr(type(item), "__torch_function__")
+
+
+def _is_for_messages(function: Any) -> bool:
+    module = getattr(function, "__module__", None) or ""
+    return (
+        any(function is known for known in _CARRY_TEXT)
+        or (isinstance(function, type) and issubclass(function, BaseException))
+        or getattr(function, "__name__", "") in ("warn", "exit", "write")
+        or module.partition(".")[0] in ("logging", "warnings", "torch")
+    )
+
+
+def _native_frames(frames: TracebackType | None) -> list[FrameType] | None:
+    """The frames that an error left after the interpreter called out. None if it began in the tracer itself."""
+    native: list[FrameType] = []
+    for frame, _ in reversed(list(traceback.walk_tb(frames))):
+        if is_own(frame.f_code.co_filename):
+            return native if frame.f_globals.get("__name__", "").endswith(_CALLERS) else None
+        native.insert(0, frame)
+    return native
+
+
+def _is_raise_statement(frames: TracebackType | None) -> bool:
+    assert frames is not None
+    while frames.tb_next is not None:
+        frames = frames.tb_next
+    return dis.opname[frames.tb_frame.f_code.co_code[frames.tb_lasti]] == "RAISE_VARARGS"
+
+
+def _has_iterator(items: Sequence[Any]) -> bool:
+    return any(hasattr(type(item), "__next__") for item in items)
+
+
+def _can_repeat(function: Any, args: Sequence[Any]) -> bool:
+    """Whether a call that has failed can be made again. The model's own code may have got halfway."""
+    code = getattr(function.__init__ if isinstance(function, type) else function, "__code__", None)
+    is_library = code is None or not (is_own(code.co_filename) or is_model_code(code.co_filename))
+    return function is not None and is_library and not _has_iterator(args)
+
+
+def _nested(tree: Any, depth: int = 0) -> Iterator[Any]:
+    yield tree
+    if depth < _DEEPEST and isinstance(tree, tuple | list | dict):
+        for item in list(tree.values() if isinstance(tree, dict) else tree):
+            yield from _nested(item, depth + 1)

@@ -1,0 +1,84 @@
+"""Which errors a piece of native code may catch."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import dis
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from functools import cache
+from types import CodeType, FrameType, FunctionType, TracebackType
+from typing import Any
+
+from anyshape._compiler.frontends.torch.capture.files import is_model_code
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
+
+
+@cache
+def caught_by(code: CodeType) -> tuple[type, ...]:
+    """The types in its `except` clauses. `Exception` stands for any that is not a builtin."""
+    instructions = list(dis.get_instructions(code))
+    kinds: list[Any] = []
+    for place, (before, now) in enumerate(itertools.pairwise(instructions)):
+        if before.opname == "PUSH_EXC_INFO" and now.opname == "POP_TOP":
+            kinds.append(BaseException)
+        elif now.opname == "CHECK_EXC_MATCH":
+            loads = itertools.takewhile(lambda x: x.opname in ("LOAD_GLOBAL", "BUILD_TUPLE"), instructions[place::-1])
+            names = [load.argval for load in loads if load.opname == "LOAD_GLOBAL"]
+            kinds += [getattr(builtins, name, Exception) for name in names] or [Exception]
+    return tuple(kinds)
+
+
+def suppressed_by(manager: Any) -> tuple[type, ...]:
+    """The types of the errors that may end at a `with` statement."""
+    if isinstance(manager, contextlib.suppress):
+        return vars(manager)["_exceptions"]
+    if isinstance(manager, contextlib._GeneratorContextManager):
+        return caught_by(manager.gen.gi_code)  # type: ignore[attr-defined]
+    leave = getattr(type(manager), "__exit__", None)
+    if type(leave) is FunctionType and is_model_code(leave.__code__.co_filename) and _may_return_true(leave.__code__):
+        return (Exception,)
+    return ()
+
+
+@cache
+def _may_return_true(code: CodeType) -> bool:
+    return any(
+        now.argval if now.opname == "RETURN_CONST" else before.opname != "LOAD_CONST" or before.argval
+        for before, now in itertools.pairwise(dis.get_instructions(code))
+        if now.opname in ("RETURN_VALUE", "RETURN_CONST")
+    )
+
+
+@contextlib.contextmanager
+def overseeing(trace: Trace, notice: Callable[[BaseException, TracebackType], None]) -> Iterator[None]:
+    """Watches the model's native code as a debugger would.
+
+    While a function with an `except` clause runs, the trace knows what it may catch. Each error that reaches a function
+    with any kind of handler is given to `notice`, before the handler can hide it.
+    """
+
+    def on_call(frame: FrameType, event: str, _: Any) -> Any:
+        code = frame.f_code
+        if not code.co_exceptiontable or not is_model_code(code.co_filename):
+            return None
+        outer, trace.handlers = trace.handlers, [*trace.handlers, *caught_by(code)]
+        frame.f_trace_lines = False
+
+        def on_event(frame: FrameType, event: str, argument: Any) -> Any:
+            if event == "exception":
+                notice(*argument[1:])
+            elif event == "return":
+                trace.handlers = outer
+            return on_event
+
+        return on_event
+
+    debugger = sys.gettrace()
+    sys.settrace(on_call)
+    try:
+        yield
+    finally:
+        sys.settrace(debugger)

@@ -1,0 +1,38 @@
+"""Dicts whose keys hold sizes.
+
+Hashing a size would pin it, so such a key is stored in a wrapper. The interpreter looks keys up by comparing them, and
+unwraps them as it iterates. Before any other code sees the dict, its keys are pinned.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, pinned
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
+
+
+class SymbolicKey:
+    def __init__(self, trace: Trace, key: Any) -> None:
+        self.key = key
+        trace.has_symbolic_keys = True
+
+
+def has_sizes(key: Any) -> bool:
+    return isinstance(key, Number) or (isinstance(key, tuple) and any(map(has_sizes, key)))
+
+
+def unwrapped(key: Any) -> Any:
+    return key.key if type(key) is SymbolicKey else key
+
+
+def is_keyed_by_sizes(trace: Trace, table: Any) -> bool:
+    return trace.has_symbolic_keys and isinstance(table, dict) and SymbolicKey in map(type, dict.keys(table))
+
+
+def pin_keys(trace: Trace, table: Any) -> None:
+    """Makes it an ordinary dict, if it is keyed by sizes."""
+    if is_keyed_by_sizes(trace, table):
+        entries = {mapped(unwrapped(key), pinned): value for key, value in table.items()}
+        trace.journal.replace(table, entries)

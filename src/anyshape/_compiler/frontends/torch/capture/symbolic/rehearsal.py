@@ -1,0 +1,136 @@
+"""Finds out what a call raises in eager, by making it on plain values at sizes that reach the present path."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import is_judged, judge
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search, related
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
+from anyshape._compiler.ir.graph import constant_of
+from anyshape._compiler.ir.sizes import TRUE, Cond, Symbol, evaluate
+
+if TYPE_CHECKING:
+    from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+
+_MOST_ELEMENTS = 1 << 24
+_DEEPEST = 4
+
+
+class _NoPlainValue(Exception):
+    pass
+
+
+def failing_as_in_eager(call: Callable[..., Any]) -> Callable[..., Any]:
+    """For the method that traces an op. Whatever goes wrong in it is judged by what torch does with the same call."""
+
+    @functools.wraps(call)
+    def traced(ops: Operators, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        try:
+            with ops.trace.failing_as(functools.partial(eager_error, ops, func, args, kwargs)):
+                return call(ops, func, args, kwargs)
+        except Exception as error:
+            if not is_judged(error):
+                judge(error, is_eager=type(eager_error(ops, func, args, kwargs)) is type(error))
+            raise
+
+    return traced
+
+
+def eager_error(
+    ops: Operators, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], where: Cond = TRUE
+) -> Exception | None:
+    """What the call raises where a condition holds. None unless every sample fails, and in the same way."""
+    given = (tuple(args), dict(kwargs))
+    visible = frozenset(symbol for item in stand_ins_in(given) for symbol in _symbols(item))
+    symbols = visible | where.symbols
+    search = Search([where, *related(ops.trace.b.facts.conds, symbols)], symbols)
+    errors = []
+    for index in sorted({search.count // part for part in (256, 32, 8)}) if search.count else ():
+        point = search.point(index)
+        # A check that is not about the arguments' sizes is about their contents, such as the largest index.
+        contents = [point[symbol] for symbol in sorted(where.symbols - visible, key=lambda symbol: symbol.order)]
+        tried = (_attempt(ops, function, given, point, fill) for fill in [*contents, *_usual_culprits(contents)])
+        try:
+            errors.append(next(filter(None, tried), None))
+        except _NoPlainValue:
+            break
+    return errors[0] if len(set(map(type, errors))) == 1 else None
+
+
+def stand_ins_in(tree: Any, depth: int = 0) -> Iterator[Any]:
+    if isinstance(tree, Number | Traced | Run | Splice):
+        yield tree
+    elif depth < _DEEPEST and isinstance(tree, tuple | list | dict | slice):
+        items = (tree.start, tree.stop, tree.step) if isinstance(tree, slice) else tree
+        for item in dict.values(items) if isinstance(items, dict) else items:
+            yield from stand_ins_in(item, depth + 1)
+
+
+def _usual_culprits(contents: Sequence[float]) -> Sequence[float | None]:
+    return (0, -1, math.nan) if contents else (None,)
+
+
+def _symbols(item: Any) -> frozenset[Symbol]:
+    if isinstance(item, Traced):
+        return item.view_of.first.value.type.symbols
+    if isinstance(item, Splice):
+        return _symbols(item.count) if isinstance(item.count, Number) else frozenset()
+    return (item.length if isinstance(item, Run) else item.expr).symbols
+
+
+def _attempt(ops: Operators, function: Any, given: Any, point: Point, fill: float | None) -> Exception | None:
+    with torch._C.DisableTorchFunction():
+        args, kwargs = _plain(ops, given, point, fill)
+        try:
+            function(*args, **kwargs)
+        except Exception as error:
+            return error.with_traceback(None)
+    return None
+
+
+def _plain(ops: Operators, tree: Any, point: Point, fill: float | None) -> Any:
+    """A copy without stand-ins, which the call may write to."""
+    plain = functools.partial(_plain, ops, point=point, fill=fill)
+    if isinstance(tree, Number):
+        return tree.plain(evaluate(tree.expr, point))
+    if isinstance(tree, torch.Tensor):
+        return _tensor(tree, point, fill) if isinstance(tree, Traced) else tree.detach().clone()
+    if isinstance(run := whole(tree), Run):
+        if evaluate(run.length, point) or run.plain not in (list, tuple):
+            raise _NoPlainValue
+        return run.plain()
+    if not any(True for _ in stand_ins_in(tree)) and type(tree) not in (list, tuple, dict):
+        return tree
+    if isinstance(tree, slice):
+        return slice(*plain((tree.start, tree.stop, tree.step)))
+    if isinstance(tree, dict):
+        return {key: plain(item) for key, item in tree.items()}
+    return rebuilt(tree, list(map(plain, tree)))
+
+
+def _tensor(tensor: Traced, point: Point, fill: float | None) -> torch.Tensor:
+    """Without a `fill`, the entries are ones that any op takes: floats are 1, and indices are 0."""
+    view, dtype = tensor.view_of, tensor.view_of.first.dtype
+    if view.storage.cell["value"] is view.then and (known := constant_of(view.first.value)) is not None:
+        return torch.tensor(known).to(dtype)
+    shape = [evaluate(dim, point) for dim in view.first.shape]
+    if math.prod(shape) > _MOST_ELEMENTS:
+        raise _NoPlainValue
+    if fill is None or (math.isnan(fill) and not dtype.is_floating_point):
+        fill = dtype.is_floating_point
+    if view.strides is None or not all(stride.symbols <= point.keys() for stride in view.strides):
+        return torch.tensor(fill).to(dtype).expand(shape).clone()
+    strides = [evaluate(stride, point) for stride in view.strides]
+    extent = 1 + sum(max(dim - 1, 0) * stride for dim, stride in zip(shape, strides, strict=True))
+    if extent > _MOST_ELEMENTS:
+        raise _NoPlainValue
+    return torch.tensor(fill).to(dtype).repeat(extent).as_strided(shape, strides)

@@ -1,0 +1,90 @@
+"""Text made from stand-ins.
+
+Most such text is for messages, so it holds placeholders: `f"{n} rows"` is `"⟦0⟧ rows"`. In the message of a check, they
+are filled in at run time. Any other use must `settle` the text, which pins the numbers in it.
+"""
+
+from __future__ import annotations
+
+import dis
+import re
+import sys
+from collections.abc import Callable
+from functools import cache
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from anyshape._compiler.frontends.torch.capture.files import is_model_code, is_own
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
+from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
+from anyshape._compiler.ir.graph import ops
+
+_PLACEHOLDER = re.compile("⟦(\\d+)⟧")
+_TENSOR = re.compile("⟦(\\D.*?)⟧")
+_DESCRIBES = frozenset(["__repr__", "__str__", "__format__", "extra_repr"])
+_REPORTS = frozenset(["print", "warn", "debug", "info", "warning", "warning_once", "error", "_check", "_assert"])
+
+
+class Quote(NamedTuple):
+    """What a placeholder stands for. `render` gives the true text."""
+
+    render: Callable[[], str]
+    message: ops.Message
+
+
+def quote(trace: Trace, render: Callable[[], str], message: ops.Message) -> str:
+    trace.quoted.append(Quote(render, message))
+    return released(trace, f"⟦{len(trace.quoted) - 1}⟧", sys._getframe(2))
+
+
+def is_quoted(text: Any) -> bool:
+    return isinstance(text, str) and "⟦" in text
+
+
+def settle(trace: Trace, text: Any) -> Any:
+    """Text, or a tuple that holds some, with the true digits in place of each placeholder."""
+    if isinstance(text, tuple):
+        items = [settle(trace, item) for item in text]
+        return text if all(new is old for new, old in zip(items, text)) else rebuilt(text, items)
+    if not is_quoted(text):
+        return text
+    if _TENSOR.search(text):
+        raise trace.refuse("the model depends on the text of a tensor", "use the tensor's values instead")
+    return _PLACEHOLDER.sub(lambda found: settle(trace, trace.quoted[int(found[1])].render()), text)
+
+
+def as_message(trace: Trace, text: str) -> ops.Message:
+    """Text whose placeholders are filled in when a check fails."""
+    first, *rest = _PLACEHOLDER.split(_TENSOR.sub(r"\1", text))
+    parts: list[Any] = [first]
+    for index, after in zip(rest[::2], rest[1::2], strict=True):
+        parts += [*trace.quoted[int(index)].message, after]
+    return tuple(parts)
+
+
+def released(trace: Trace, value: Any, frame: FrameType | None) -> Any:
+    """A value as the code in `frame` may have it. Native code cannot be watched, so it gets placeholders only for a
+    message."""
+    while frame is not None and not is_own((code := frame.f_code).co_filename):
+        if frame.f_globals.get("__name__") in ("logging", "warnings"):
+            break
+        if is_model_code(code.co_filename) and code.co_name not in _DESCRIBES:
+            return value if _makes_a_message(code, frame.f_lasti) else settle(trace, value)
+        frame = frame.f_back
+    return value
+
+
+@cache
+def _makes_a_message(code: CodeType, offset: int) -> bool:
+    """Whether the statement at `offset` prints or logs, or the code runs straight from there into a `raise`."""
+    reports = False
+    for instruction in dis.get_instructions(code):
+        name = instruction.opname
+        ends_block = "JUMP" in name or name.startswith(("RETURN", "YIELD", "FOR_ITER"))
+        if instruction.offset > offset and (ends_block or name in ("RAISE_VARARGS", "POP_TOP")):
+            return name == "RAISE_VARARGS" or (name == "POP_TOP" and reports)
+        if ends_block or name.startswith(("STORE", "POP_TOP")):
+            reports = False
+        elif name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"):
+            reports |= instruction.argval in _REPORTS
+    return False
