@@ -37,5 +37,7 @@ def load(name):
 
 def assert_same(got, wanted):
     """Compares leaves alone."""
-    got, wanted = ([torch.as_tensor(x) for x in pytree.tree_leaves(tree) if x is not None] for tree in (got, wanted))
+    sides = [[x for x in pytree.tree_leaves(tree) if x is not None] for tree in (got, wanted)]
+    assert [x for x in sides[0] if isinstance(x, str)] == [x for x in sides[1] if isinstance(x, str)]
+    got, wanted = ([torch.as_tensor(x) for x in side if not isinstance(x, str)] for side in sides)
     torch.testing.assert_close(got, wanted, rtol=1e-4, atol=1e-4, equal_nan=True)

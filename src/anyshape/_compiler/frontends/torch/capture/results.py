@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.containers import parts_of
+from anyshape._compiler.frontends.torch.capture.python.keys import pin_keys
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Either
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of, settle, unwrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
@@ -32,6 +33,7 @@ def frozen(ops: Operators, value: Any) -> Any:
         return settle(ops.trace, value)
     if isinstance(value := whole(value), Run):
         value = (list if value.plain is list else tuple)(item for item in value)
+    pin_keys(ops.trace, value)
     if (parts := parts_of(value)) is None:
         raise CompileError(
             f"the model returns a {type(value).__name__}; a compiled model returns tensors, numbers, strings and None, "

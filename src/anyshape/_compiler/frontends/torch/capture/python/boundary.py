@@ -16,7 +16,7 @@ from anyshape._compiler.frontends.torch.capture.python.objects import Objects
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, is_judged, judge
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, StandIn, pinned
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import eager_error, stand_ins_in
+from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import is_confirmed, stand_ins_in
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
 from anyshape._compiler.frontends.torch.capture.symbolic.text import is_quoted, settle
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import SIGNALS
@@ -130,7 +130,7 @@ class Boundary(Objects):
             return True
         if not _can_repeat(function, args):
             return isinstance(error, ValueError) and bool(native) and is_model_code(native[-1].f_code.co_filename)
-        return type(eager_error(self.ops, function, args, kwargs)) is type(error)
+        return is_confirmed(error, self.ops, function, args, kwargs)
 
     def with_settled_text(
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -149,7 +149,8 @@ class Boundary(Objects):
         named = {key: self.settled(value) for key, value in kwargs.items()}
         if callable(key := named.get("key")) and (function in (sorted, min, max) or name == "sort"):
             named["key"] = lambda item: self.settled(self.call(key, (item,), {}))
-        return function, list(map(self.settled, args)), named
+        drawn = [map(self.settled, arg) if _draws_from_the_interpreter(arg) else self.settled(arg) for arg in args]
+        return function, drawn, named
 
     def settled(self, value: Any, depth: int = 0) -> Any:
         """As `settle`, but lists and dicts are settled in place."""
@@ -180,6 +181,10 @@ class Boundary(Objects):
 
 def _is_own_object(item: Any) -> bool:
     return type(item).__module__.startswith("anyshape.") and not hasattr(type(item), "__torch_function__")
+
+
+def _draws_from_the_interpreter(item: Any) -> bool:
+    return type(item) in (map, zip, enumerate, filter) or (isinstance(item, StandIn) and _has_iterator([item]))
 
 
 def _is_for_messages(function: Any) -> bool:

@@ -113,9 +113,8 @@ class Interpreter(Statements):
         bind = FunctionType(definition.stub, _BIND, None, function.__defaults__)
         bind.__kwdefaults__ = function.__kwdefaults__
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        return self._run(
-            Frame(self.trace, definition, self.directly(bind, *args, **kwargs), function.__globals__, cells)
-        )
+        bound = self.directly(bind, *args, **kwargs)
+        return self._run(Frame(self.trace, definition, bound, function.__globals__, cells))
 
     def _run(self, frame: Frame) -> Any:
         node, source, outer = frame.definition.node, self.trace.b.source, self.frame

@@ -160,6 +160,11 @@ def _format(py: Interpreter, function: Any, value: Any, spec: str = "") -> str:
     return py.formatted(value, spec)
 
 
+@_replaces(ascii)
+def _ascii(py: Interpreter, function: Any, value: Any) -> str:
+    return settle(py.trace, py.call(repr, (value,), {})).encode("ascii", "backslashreplace").decode()
+
+
 @_method("format")
 def _format_text(py: Interpreter, template: Any, *args: Any, **kwargs: Any) -> Any:
     if type(template) is not str or not (py.trace.quoted or any(True for _ in stand_ins_in((args, kwargs)))):
@@ -201,6 +206,11 @@ def _numpy_scalar(py: Interpreter, function: Any, *args: Any) -> Any:
     if len(args) != 1 or not isinstance(number := args[0], Number):
         return INTRINSICS
     return cast(number, function, is_python=not issubclass(number.plain, np.generic))
+
+
+@_replaces(np.isscalar, np.ndim, np.shape)
+def _numpy_query(py: Interpreter, function: Any, value: Any) -> Any:
+    return function(value.plain()) if isinstance(value, Number) else INTRINSICS
 
 
 @_replaces(np.round, np.around)

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import functools
-import operator
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -19,24 +16,9 @@ from anyshape._compiler.frontends.torch.capture.symbolic.journal import containe
 from anyshape._compiler.frontends.torch.capture.symbolic.looping import Looper
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import ABSENT
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
-    Bool,
-    Int,
     Number,
-    apply,
-    is_quoted,
-    pinned,
-    settle,
-    unwrap,
-    wrap,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, splice_in, whole
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
-from anyshape._compiler.frontends.torch.lowering import as_size
-from anyshape._compiler.ir.recipes import wrap_position
-from anyshape._compiler.ir.sizes import maximum, size
 
 
 class Objects:
@@ -105,4 +87,3 @@ class Objects:
         if self.trace.signal is not None:
             raise self.trace.signal
         return result
-

@@ -14,11 +14,18 @@ from typing import Any, TypeAlias
 import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Contents, containers_of, contents, refill
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, is_number, kind_of, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
+    Number,
+    is_number,
+    kind_of,
+    type_of,
+    unwrap,
+    wrap,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Sometimes
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Trace
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Kind, rebuilt
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Either, Kind, rebuilt
 from anyshape._compiler.frontends.torch.lowering import Tensor, as_size, scalar_function
 from anyshape._compiler.ir.graph import DType, Graph, Value, ops
 from anyshape._compiler.ir.sizes import Symbol, lower_bound, size
@@ -40,15 +47,6 @@ class Variables(dict[str, Any]):
         if value is ABSENT:
             raise UnboundLocalError(f"the name {name!r} has no value here")
         return value
-
-
-@dataclass
-class Either:
-    """A variable that two arms left different in kind. Whatever reads it forks on `flag` again."""
-
-    flag: Any
-    then: Any
-    otherwise: Any
 
 
 @dataclass
@@ -132,6 +130,9 @@ class Merger:
 
     def _variable(self, a: Any, b: Any) -> Plan:
         def either() -> Plan:
+            if (sides := _by_type(a, b)) is not None:
+                fields = [self._pair(x, y) for x, y in zip(*sides, strict=True)]
+                return lambda: Either(*(field() for field in fields))
             then, otherwise = self._pair(a, ABSENT), self._pair(ABSENT, b)
             return lambda: Either(wrap(self._trace, self._fork.cond), then(), otherwise())
 
@@ -206,17 +207,17 @@ class Merger:
 
     def _numbers(self, a: Any, b: Any, present: list[Any]) -> Plan:
         trace, cond, kind = self._trace, self._fork.cond, kind_of(present[0])
-        if kind is not kind_of(present[-1]):
+        if (plain := type_of(present[0])) is not type_of(present[-1]):
             raise Unmergeable
         if any(isinstance(x, Number) and x.expr.symbols & self._local for x in present):
             read = self._slot(a, b)
-            return lambda: wrap(trace, read())
+            return lambda: wrap(trace, read(), plain)
         x, y = unwrap(present[0]), unwrap(present[-1])
         if type(x) is type(y) and (x is y or repr(x) == repr(y) if type(x) is float else x == y):
             return lambda: present[0]
         if kind is int:
-            return lambda: wrap(trace, trace.b.either(cond, as_size(x), as_size(y)))
-        return lambda: wrap(trace, scalar_function(trace.b, "ite", cond, x, y))
+            return lambda: wrap(trace, trace.b.either(cond, as_size(x), as_size(y)), plain)
+        return lambda: wrap(trace, scalar_function(trace.b, "ite", cond, x, y), plain)
 
     def _tensors(self, a: Any, b: Any) -> Plan:
         sides = [x if x is ABSENT else self._lift(x) for x in (a, b)]
@@ -301,6 +302,20 @@ class Merger:
         if value.dtype != DType.i64 or any(lower_bound(as_size(unwrap(x))) < 0 for x in numbers):
             return b.item(value)
         return size(b.place(ops.Item(b.fresh(0)), value).op.binds[0])
+
+
+def _by_type(a: Any, b: Any) -> list[tuple[Any, Any, Any]] | None:
+    """Numbers of two types, each as the fields of an `Either` with the types in one order. Merging then nests none."""
+    numbers = [x for side in (a, b) for x in ((side.then, side.otherwise) if type(side) is Either else (side,))]
+    if not all(map(is_number, numbers)) or len(types := sorted(set(map(type_of, numbers)), key=repr)) != 2:
+        return None
+
+    def fields(side: Any) -> tuple[Any, Any, Any]:
+        if type(side) is Either:
+            return side.flag, side.then, side.otherwise
+        return (True, side, ABSENT) if type_of(side) is types[0] else (False, ABSENT, side)
+
+    return [fields(a), fields(b)]
 
 
 def _selects(dim: Any, fork: Fork) -> bool:

@@ -214,7 +214,7 @@ def type_of(value: Any) -> type:
 
 def kind_of(value: Any) -> type:
     """Which of `bool`, `int` and `float` a number is, leaving aside whether it is numpy's."""
-    return getattr(type(unwrap(value) if isinstance(value, np.generic) else value), "plain", type(value))
+    return type(value).plain if isinstance(value, Number) else type(unwrap(value))
 
 
 def apply(trace: Trace, name: str, *args: Any) -> Any:

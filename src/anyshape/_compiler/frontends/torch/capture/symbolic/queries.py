@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic import strides
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import apply, is_number, pinned, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import apply, is_number, pinned, type_of, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, run_of, splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, leaves_of
 from anyshape._compiler.frontends.torch.lowering import as_size
 from anyshape._compiler.ir.graph import Shape
 from anyshape._compiler.ir.sizes import ceil_div, eq, maximum, product, size
@@ -260,14 +263,26 @@ def _cat(ops: Operators, func: Any, tensors: Any, dim: Any = 0, **kwargs: Any) -
     return torch.cat(parts, dim)
 
 
+def _dtype_from_numpy(data: Any) -> torch.dtype | None:
+    """The dtype that torch infers, if the data holds numpy's scalars, which lowering takes for Python's."""
+    forms = [item.form if isinstance(item, Splice) else item for item in data] if type(data) is list else data
+    types = {x.plain if isinstance(x, Kind) else type_of(x) for x in leaves_of(forms)}
+    if not any(issubclass(kind, np.generic) for kind in types) or any(issubclass(x, torch.Tensor) for x in types):
+        return None
+    with torch._C.DisableTorchFunction():
+        return reduce(torch.promote_types, (torch.tensor(kind(1)).dtype for kind in types))
+
+
 @_answers("tensor, as_tensor")
 def _tensor(ops: Operators, func: Any, data: Any, dtype: Any = None, **kwargs: Any) -> Any:
-    if (items := _spliced(ops, data)) is None:
+    items = _spliced(ops, data)
+    if dtype is None and (dtype := _dtype_from_numpy(items or data)) is not None and items is None:
+        return ops.call(func, (data,), kwargs | {"dtype": dtype})
+    if items is None:
         return QUERIES
 
     def part(splice: Splice) -> Any:
         rows = splice.stacked()
-        is_float = splice.form.rank is None and rows.dtype == torch.float64
-        return rows.to(dtype or (torch.get_default_dtype() if is_float else rows.dtype))
+        return rows.to(dtype or (torch.get_default_dtype() if splice.form.plain is float else rows.dtype))
 
     return torch.cat([part(item) if isinstance(item, Splice) else func([item], dtype=dtype) for item in items])

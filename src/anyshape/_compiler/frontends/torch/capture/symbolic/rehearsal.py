@@ -21,7 +21,8 @@ from anyshape._compiler.ir.sizes import TRUE, Cond, Symbol, evaluate
 if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 
-_MOST_ELEMENTS = 1 << 24
+_MOST_ELEMENTS = 1 << 22
+_MOST_POINTS = 512
 _DEEPEST = 4
 
 
@@ -35,35 +36,51 @@ def failing_as_in_eager(call: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(call)
     def traced(ops: Operators, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
-            with ops.trace.failing_as(functools.partial(eager_error, ops, func, args, kwargs)):
+            with ops.trace.failing_as(functools.partial(eager_errors, ops, func, args, kwargs)):
                 return call(ops, func, args, kwargs)
         except Exception as error:
             if not is_judged(error):
-                judge(error, is_eager=type(eager_error(ops, func, args, kwargs)) is type(error))
+                judge(error, is_eager=is_confirmed(error, ops, func, args, kwargs))
             raise
 
     return traced
 
 
-def eager_error(
+def is_confirmed(
+    error: BaseException, ops: Operators, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> bool:
+    """Whether the call fails in the same way on plain values."""
+    return set(map(type, eager_errors(ops, function, args, kwargs))) == {type(error)}
+
+
+def eager_errors(
     ops: Operators, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], where: Cond = TRUE
-) -> Exception | None:
-    """What the call raises where a condition holds. None unless every sample fails, and in the same way."""
+) -> list[Exception]:
+    """What the call raises at samples where a condition holds. Empty unless it fails at every one."""
     given = (tuple(args), dict(kwargs))
     visible = frozenset(symbol for item in stand_ins_in(given) for symbol in _symbols(item))
     symbols = visible | where.symbols
     search = Search([where, *related(ops.trace.b.facts.conds, symbols)], symbols)
     errors = []
-    for index in sorted({search.count // part for part in (256, 32, 8)}) if search.count else ():
-        point = search.point(index)
+    for point in _spread(search):
         # A check that is not about the arguments' sizes is about their contents, such as the largest index.
         contents = [point[symbol] for symbol in sorted(where.symbols - visible, key=lambda symbol: symbol.order)]
         tried = (_attempt(ops, function, given, point, fill) for fill in [*contents, *_usual_culprits(contents)])
         try:
-            errors.append(next(filter(None, tried), None))
+            error = next((error for error in tried if error is not None), None)
         except _NoPlainValue:
-            break
-    return errors[0] if len(set(map(type, errors))) == 1 else None
+            continue
+        if error is None:
+            return []
+        errors.append(error)
+    return errors
+
+
+def _spread(search: Search) -> list[Point]:
+    """The first few points, which are the smallest, and some from further on."""
+    indices = range(0, search.count, 1 + search.count // _MOST_POINTS)
+    points = list({tuple(point.values()): point for point in map(search.point, indices)}.values())
+    return points[:4] + points[4 :: 1 + len(points) // 3]
 
 
 def stand_ins_in(tree: Any, depth: int = 0) -> Iterator[Any]:

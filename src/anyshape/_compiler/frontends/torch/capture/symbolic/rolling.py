@@ -17,7 +17,7 @@ import torch
 from anyshape._compiler.frontends.torch.capture.symbolic.appending import Appended, Irregular, layout_of, tensors_in
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Contents, contents
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import ABSENT, Lost, Variables
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, type_of, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, fresh, joined
@@ -110,7 +110,7 @@ class RolledLoop:
         def leaf(first: Any) -> Any:
             value = next(values)
             if is_number(first):
-                return wrap(trace, self._b.item(value))
+                return wrap(trace, self._b.item(value), type_of(first))
             if isinstance(first, Tensor):
                 return first.like(value)
             return make(Tensor(self._b, value, self._ops.lift(first).view_of.first.dtype), self._ops.lift(first))

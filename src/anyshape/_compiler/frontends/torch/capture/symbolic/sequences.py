@@ -38,7 +38,7 @@ class Run(StandIn):
         return self.plain(self) if self.plain in (list, tuple) else iter(self)
 
     def consume(self) -> Run:
-        """To be called by whatever iterates over it. A run that stands for an iterator, such as a `zip`, serves once."""
+        """To be called by whatever iterates over it. One that stands for an iterator, such as a `zip`, serves once."""
         if hasattr(self.plain, "__next__"):
             if self.is_used_up:
                 raise self.trace.refuse("an iterator of unknown length is used twice", "make a list of it first")
@@ -165,7 +165,10 @@ class Splice:
                 joined, lengths = self.stacks
                 return joined.narrow(self.axis, lengths[:index].sum().item(), lengths[index].item())
             rows = (stack[index] for stack in self.stacks)
-            return mapped(self.form, lambda kind: next(rows).item() if kind.rank is None else next(rows))
+            return mapped(self.form, lambda kind: leaf(kind, next(rows)))
+
+        def leaf(kind: Kind, row: Any) -> Any:
+            return wrap(self.trace, unwrap(row.item()), kind.plain) if kind.rank is None else row
 
         if not self.stacks:
             raise self.unroll()

@@ -37,8 +37,8 @@ from anyshape._compiler.ir.sizes import (
 from anyshape._errors import CompileError
 
 T = TypeVar("T")
-# Gives the error that the present op raises in eager where a condition holds, if it is found to raise one.
-Rehearsal: TypeAlias = Callable[[Cond], Exception | None]
+# Gives the errors that the present op raises in eager, at samples where a condition holds. See `rehearsal`.
+Rehearsal: TypeAlias = Callable[[Cond], list[Exception]]
 
 MOST_CASES = 65
 _MOST_FORKS = 3000
@@ -242,15 +242,12 @@ class Trace:
         except Rejected as failure:
             if not self.handlers:
                 raise
-            error = failure.eager = failure.eager or (rehearse(TRUE) if rehearse else None)
+            error = failure.eager = failure.eager or self._eager_error(TRUE, failure)
             if error is not None and self.catches(type(error)):
                 blame(error, failure.source)
                 raise eager(error) from None
             if error is None and any(map(self.catches, _OP_ERRORS)):
-                raise self.refuse(
-                    f"it is not known whether the model catches this failure ({''.join(map(str, failure.message))})",
-                    "test for it with `if`, and not with `try`",
-                ) from None
+                raise self._in_doubt(failure) from None
             raise
         finally:
             self._rehearse = outer
@@ -262,10 +259,24 @@ class Trace:
 
     def before_check(self, cond: Cond, failure: Rejected) -> None:
         """A failure that the model catches is a branch. One that eager is not known to share stays a check."""
-        if failure.eager is None and self._rehearse and any(map(self.catches, _OP_ERRORS)):
-            failure.eager = None if self.b.known(cond) is True else self._rehearse(~cond)
+        if failure.eager is None and self._rehearse and self.b.known(cond) is not True:
+            failure.eager = self._eager_error(~cond, failure)
         if failure.eager is not None and self.catches(type(failure.eager)) and not self.decide(cond):
             raise failure
+
+    def _eager_error(self, where: Cond, failure: Rejected) -> Exception | None:
+        if self._rehearse is None or not any(map(self.catches, _OP_ERRORS)):
+            return None
+        errors = self._rehearse(where)
+        if len({tuple(isinstance(error, kinds) for kinds in self.handlers) for error in errors}) > 1:
+            raise self._in_doubt(failure)
+        return errors[0] if errors else None
+
+    def _in_doubt(self, failure: Rejected) -> Refusal:
+        return self.refuse(
+            f"it is not known which handler of the model gets this failure ({''.join(map(str, failure.message))})",
+            "test for it with `if`, and not with `try`",
+        )
 
     def send(self, signal: T) -> T:
         assert isinstance(signal, BaseException)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of, unwrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of, type_of, unwrap
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
 from anyshape._compiler.frontends.torch.lowering import Tensor, torch_dtype
 from anyshape._compiler.ir.graph import DType, Value
@@ -21,21 +21,40 @@ NUMBER_TYPES: dict[type, DType] = {bool: DType.bool, int: DType.i64, float: DTyp
 
 @dataclass(frozen=True)
 class Kind:
-    """What must stay the same about a leaf. A number has no `rank`."""
+    """What must stay the same about a leaf. A number has no `rank`, and is of the type `plain`."""
 
     dtype: torch.dtype
     rank: int | None
+    plain: type = torch.Tensor
+
+
+@dataclass
+class Either:
+    """A variable that two arms left different in kind. Whatever reads it forks on `flag` again."""
+
+    flag: Any
+    then: Any
+    otherwise: Any
+
+    @property
+    def is_number(self) -> bool:
+        """Whether only its type is open, as that of `max(0, x)` is. A loop can carry such a variable."""
+        return is_number(self.then) and is_number(self.otherwise)
 
 
 def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(tree, tuple) or type(tree) is list:
         return rebuilt(tree, [mapped(item, function) for item in tree])
+    if type(tree) is Either and tree.is_number:
+        return Either(*map(function, leaves_of(tree)))
     return function(tree) if _is_leaf(tree) else tree
 
 
 def leaves_of(tree: Any) -> list[Any]:
     if isinstance(tree, tuple) or type(tree) is list:
         return [leaf for item in tree for leaf in leaves_of(item)]
+    if type(tree) is Either and tree.is_number:
+        return [tree.flag, tree.then, tree.otherwise]
     return [tree] if _is_leaf(tree) else []
 
 
@@ -46,7 +65,7 @@ def _is_leaf(item: Any) -> bool:
 def _is_plain(tree: Any) -> bool:
     if isinstance(tree, tuple) or type(tree) is list:
         return all(map(_is_plain, tree))
-    return _is_leaf(tree) or tree is None or isinstance(tree, str)
+    return _is_leaf(tree) or tree is None or isinstance(tree, str) or (type(tree) is Either and tree.is_number)
 
 
 def form_of(ops: Operators, tree: Any) -> Any:
@@ -54,7 +73,7 @@ def form_of(ops: Operators, tree: Any) -> Any:
 
     def kind(leaf: Any) -> Kind:
         if is_number(leaf):
-            return Kind(torch_dtype(NUMBER_TYPES[kind_of(leaf)]), None)
+            return Kind(torch_dtype(NUMBER_TYPES[kind_of(leaf)]), None, type_of(leaf))
         like = leaf if isinstance(leaf, Tensor) else ops.lift(leaf).view_of.first
         return Kind(like.dtype, like.rank)
 

@@ -155,7 +155,8 @@ def narrow(cx: Context, input: Tensor, dim: int, start: Int, length: Int) -> Ten
     whole = input.shape[axis]
     first = cx.b.facts.simplify(select(given < 0, given + whole, given))
     message = ("cannot take ", count, " entries from position ", given, " of a dim of size ", whole)
-    cx.b.require((first >= 0) & (count >= 0) & (first + count <= whole), *message)
+    cx.b.require((first >= 0) & (first <= whole), *message)  # apart, since eager raises another type of error
+    cx.b.require((count >= 0) & (first + count <= whole), *message)
     return input.slice(axis, first, count)
 
 

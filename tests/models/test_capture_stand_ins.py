@@ -1,0 +1,390 @@
+"""What stands for a size or a number read from data acts as the real value does, or stops the compile."""
+
+import collections
+import functools
+import json
+import math
+import numbers
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+
+from anyshape import CompileError, InputError
+from anyshape._compiler.ir.graph import If
+from models.evaluated import check, count, rows, traced
+
+
+def without_source(text):
+    """A function `model` that has to run natively."""
+    names = {"torch": torch, "np": np, "math": math, "json": json, "numbers": numbers}
+    exec(text, names)
+    return names["model"]
+
+
+@functools.singledispatch
+def gain(value):
+    return 1
+
+
+@gain.register
+def _(value: int):
+    return 2 if value > 3 else 3
+
+
+@gain.register
+def _(value: float):
+    return 5
+
+
+@gain.register
+def _(value: torch.Tensor):
+    return 7
+
+
+class Dispatcher:
+    @functools.singledispatchmethod
+    def gain(self, value):
+        return 1
+
+    @gain.register
+    def _(self, value: int):
+        return 11
+
+
+def dispatched_on_type(x):
+    return x * gain(len(x)), gain(len(x) / 2), gain(x), gain(len(x) > 2), Dispatcher().gain(len(x))
+
+
+def types_and_abstract_types(x):
+    n, pieces = len(x), x.unbind(0)
+    return (
+        [isinstance(n, numbers.Integral), isinstance(n / 2, numbers.Rational), isinstance(n > 2, int), np.isscalar(n)],
+        [n.__class__ is int, x.__class__ is torch.Tensor, torch.is_tensor(n), type(n > 1).__name__],
+        [isinstance(pieces, Sequence), isinstance(tuple(row for row in x), tuple), isinstance(list(pieces), tuple)],
+        [hasattr(pieces, "item"), hasattr(n, "node"), getattr(n, "item", None), hasattr(n, "__len__"), n.real],
+        [isinstance(range(n), range), isinstance(zip(x, x), tuple), isinstance(np.ceil(n / 2), np.floating)],
+    )
+
+
+def types_in_a_generator(x):
+    def kinds(*values):
+        for value in values:
+            yield isinstance(value, int), isinstance(value, numbers.Real), isinstance(value, float | tuple)
+
+    return list(kinds(len(x), len(x) / 2, x.unbind(0)))
+
+
+@dataclass
+class Window:
+    length: int
+    step: float = 1.0
+
+
+def matched_by_class(x):
+    results = []
+    for subject in (len(x), len(x) / 2, len(x) > 4, x, Window(len(x)), None):
+        match subject:
+            case True:
+                results.append(0)
+            case int(n) if n > 6:
+                results.append(n)
+            case int() | None:
+                results.append(-1)
+            case float(half):
+                results.append(int(half))
+            case torch.Tensor(ndim=2, shape=(3, _)):
+                results.append(-2)
+            case Window(2 | 3 as length, step=1.0):
+                results.append(length * 100)
+            case _:
+                results.append(-3)
+    return results
+
+
+def matched_by_structure(x):
+    match x.unbind(0):
+        case [only]:
+            y = only
+        case [first, second]:
+            y = first - second
+        case [first, *middle, last]:
+            y = first + torch.stack(middle).sum(0) * last
+    match {"rows": len(x), "width": 3, "name": "x"}:
+        case {"rows": 4, **rest}:
+            return y * len(rest)
+        case {"depth": _}:
+            return y * 0
+        case {"width": width, "name": str()}:
+            return y * width
+
+
+class Ledger:
+    def __init__(self, total):
+        self.total, self.entries = total, {}
+
+    def __setitem__(self, key, value):
+        self.entries[key] = value * 2 if value > 3 else value
+
+    def __delitem__(self, key):
+        self.total += int(self.entries.pop(key))
+
+    def __contains__(self, value):
+        return int(value) < self.total
+
+    def __bool__(self):
+        return bool(self.total % 2)
+
+    def __eq__(self, other):
+        return int(other) == self.total
+
+    def __lt__(self, other):
+        return self.total < int(other)
+
+    def __radd__(self, other):
+        return int(other) + self.total
+
+    def __neg__(self):
+        return -int(self.total)
+
+    def __iter__(self):
+        return iter([int(self.total)])
+
+    __hash__ = None
+
+
+def special_methods(x):
+    ledger = Ledger(len(x))
+    ledger["a"] = len(x)
+    del ledger["a"]
+    flags = [7 in ledger, bool(ledger), ledger == 6, 12 == ledger, len(x) * 3 > ledger]  # noqa: SIM300
+    return flags, len(x) + ledger, sum([ledger, ledger]), -ledger, *ledger
+
+
+def numpy_scalars_keep_their_types(x):
+    n = len(x)
+    third, steps = np.float32(n) / 3, np.ceil(n / 4).astype(int)
+    chosen = third if n > 4 else np.float32(0.1)
+    total = np.float32(0)
+    for row in range(n):
+        total += np.float32(0.1) * row
+    made = [third, steps, np.sqrt(n), chosen * 3, total, np.float64(2), [third, 1], np.int32(n) * 2, third.item()]
+    return [str(torch.tensor(item).dtype) for item in made], x[::steps], int(total * 1e8), int(chosen * 1e9)
+
+
+def numpy_scalars_do_not_raise(x):
+    zero = np.int64(len(x)) - 3
+    with np.errstate(all="ignore"):
+        floats = [1 / zero, np.log(zero), np.sqrt(zero), np.float64(7) // zero, np.maximum(np.log(zero), 1.0)]
+        return torch.tensor(floats), int(5 // zero), int(5 % zero), int(np.uint8(len(x)) * np.uint8(50))
+
+
+def numpy_bools(x):
+    flag = np.float64(len(x)) > 3
+    return bool(~flag), int(flag + flag), flag is True, isinstance(flag, bool), int(np.prod(x.shape) // 0.5)
+
+
+def extremes_keep_their_types(x):
+    n = len(x)
+    return max(2, n / 2), min(n, 4.0), max(n > 3, n < 2), torch.arange(3) * max(1, n / 4)
+
+
+def extreme_carried_round_a_loop(x):
+    best = 0
+    for row in x:
+        best = max(best, row.sum().item())
+    return best, max(len(row[row > 0]) for row in x)
+
+
+def exotic_numbers(x):
+    n = len(x)
+    return float(Fraction(n, 4) + 1), Fraction(6, 2) == n, json.dumps({"rows": n}), n.conjugate(), pow(n, 3, 5)
+
+
+def text_is_read(x):
+    text = str(len(x))
+    digits = [int(digit) for digit in text]
+    return text[-1], digits, text[::-1], "1" in text, (text, 1) == ("10", 1), text in ["3", "11"], text in {"4"}
+
+
+def text_is_formatted(x):
+    n = len(x)
+    percent, braces = "%03d of %s" % (n, x.shape), "{:>4}|{name:^5}".format(n, name=str(n))  # noqa: UP031, UP032
+    return percent, braces, f"{n!s:>3}|{n / 3:.2f}|{x.shape}|{n!a}", "x".join(map(str, x.shape)), repr(range(n))
+
+
+def text_in_containers(x):
+    names = [f"r{len(x)}", "r5", "r10"]
+    table = {(f"r{len(x)}", 0): 1}
+    by_text = sorted([7, len(x)], key=lambda n: str(n))
+    return sorted(names), names.count("r5"), max(names), ("r2", 0) in table, by_text, sorted(str(n) for n in x.shape)
+
+
+def text_in_a_generator(x):
+    def digits():
+        if len(x) > 100:
+            raise ValueError(f"{len(x)} rows")
+        yield f"{len(x)}"[-1] == "0"
+        yield len(repr(len(x)))
+
+    return list(digits())
+
+
+def keys_are_sizes(x):
+    groups = {len(x): x, 3: x * 2}
+    groups.setdefault(len(x) // 2, x * 3)
+    total = sum(key * value for key, value in groups.items())
+    copy = groups.copy()
+    copy.pop(4, None)
+    return total, list(groups), [key == 5 for key in groups.keys()], sorted(copy), 6 in copy  # noqa: SIM118
+
+
+def keys_reach_native_code(x):
+    groups = collections.defaultdict(list)
+    groups[len(x)].append(1)
+    groups[4].append(2)
+    seen = collections.Counter()
+    seen[len(x)] += 1
+    by_key = operator.itemgetter(4)(groups)
+    return by_key, max(groups), {**groups}.get(2), seen.most_common(1), dict.fromkeys(x.shape, 1) == {3: 1}
+
+
+def keys_are_returned(x):
+    sizes = {}
+    sizes[len(x)] = x
+    return sizes
+
+
+def any_stops_early(x):
+    seen = []
+
+    def is_large(index):
+        seen.append(index)
+        return index + 1 >= len(x) or x[index + 1, 0] > 0
+
+    found = any(is_large(index) for index in (0, 1, 2))
+    return found, seen, all(len(x) > a and x[a, b] > -1 for a in (0, 3) for b in (0, 1)), any(map(is_large, [0, 1]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        dispatched_on_type,
+        types_and_abstract_types,
+        types_in_a_generator,
+        matched_by_class,
+        matched_by_structure,
+        special_methods,
+        numpy_scalars_keep_their_types,
+        numpy_scalars_do_not_raise,
+        numpy_bools,
+        extremes_keep_their_types,
+        extreme_carried_round_a_loop,
+        keys_are_sizes,
+        any_stops_early,
+    ],
+)
+def test_acts_as_the_real_value_at_any_size(function):
+    calls = rows(5, *range(1, 13), 70)
+    bounds = {"n": (1, 12)} if function is keys_are_sizes else None
+    calls = calls[:-1] if bounds else calls
+    check(function, calls + [-x.abs() for x in calls], ["n 3"], bounds)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        exotic_numbers,
+        text_is_read,
+        text_is_formatted,
+        text_in_containers,
+        text_in_a_generator,
+        keys_reach_native_code,
+        keys_are_returned,
+    ],
+)
+def test_uses_that_need_the_plain_value(function):
+    check(function, rows(5, *range(1, 13)), ["n 3"], {"n": (1, 12)})
+    with pytest.raises(CompileError, match=r"too many values"):
+        traced(function, tuple(rows(5)), ["n 3"])
+
+
+def test_float32_rounds_as_numpy_does():
+    ratio = np.float32(0.7)
+    compiled = traced(lambda x: (int(len(x) * ratio), len(x) / 10 == ratio), (torch.ones(5),), ["n"])
+    for n in range(1, 300):
+        assert compiled(torch.ones(n)) == (int(n * ratio), n / 10 == ratio)
+
+
+@pytest.mark.parametrize("pick", [min, max])
+def test_python_extremes_keep_the_first_beside_nan(pick):
+    def model(x):
+        mean = x[x > 0].mean().item()
+        return torch.tensor([pick(0.5, mean), pick(mean, 0.5), pick([0.2, mean, 0.7])])
+
+    compiled = traced(model, (torch.rand(5),), ["n"])
+    for x in (torch.rand(5), -torch.rand(5)):
+        torch.testing.assert_close(compiled(x), model(x), equal_nan=True)
+
+
+def test_a_key_that_is_a_size_compares_with_other_sizes():
+    def model(x, y):
+        groups = {}
+        groups[len(x)] = x
+        for n, group in groups.items():
+            if n == len(y):
+                y = y + group
+        return y
+
+    check(model, [(torch.randn(n), torch.randn(m)) for n, m in [(20, 7), (30, 30), (300, 300), (7, 20)]], ["n", "m"])
+
+
+def test_cases_join_after_the_match():
+    def model(x):
+        for _ in range(6):
+            match len(x):
+                case int(n) if n > 200:
+                    x = x * 2
+            x = x.tanh()
+        return x
+
+    assert count(check(model, rows(5, 200, 201), ["n 3"]), If) == 6
+
+
+def test_text_for_messages_pins_nothing():
+    def model(x):
+        notes = ["%d rows" % len(x), "{:>3} wide".format(x.shape[1]), str(x.shape)]  # noqa: UP031, UP032
+        notes.append(f"{x}")
+        if x.sum() > 100:
+            raise ValueError("; ".join(notes[:3]))
+        return x * len(notes)
+
+    with pytest.raises(InputError, match=r"70 rows;   3 wide; torch.Size\(\[70, 3\]\)"):
+        check(model, rows(5, 70), ["n 3"])(torch.ones(70, 3))
+
+
+def test_native_code_may_make_messages_of_any_size():
+    model = without_source("""
+def model(x):
+    print(f"{len(x)} rows")
+    if not isinstance(x.shape[0], numbers.Integral) or x.sum() > 100:
+        message = f"{len(x)} rows of " + repr(x.shape)
+        raise ValueError(message)
+    return x * 2
+""")
+    with pytest.raises(InputError, match="70 rows"):
+        check(model, rows(5, 70), ["n 3"])(torch.ones(70, 3))
+
+
+def test_an_iterator_of_unknown_length_serves_once():
+    def model(x):
+        pairs = zip(x, x)
+        first = sum(a * b for a, b in pairs)
+        return first + sum(a + b for a, b in pairs)
+
+    with pytest.raises(CompileError, match="used twice"):
+        traced(model, tuple(rows(5)), ["n 3"])
