@@ -125,8 +125,10 @@ def _setattr(py: Interpreter, function: Any, owner: Any, name: str, value: Any) 
 
 @_replaces(torch.nn.Module.register_buffer)
 def _register_buffer(py: Interpreter, function: Any, module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-    py.attributes_set.setdefault((id(module), name), (module, py.trace.b.source))
-    return INTRINSICS
+    """Run natively, so that its look at the other buffers does not count as reading them."""
+    py.about_to_set(module, name := settle(py.trace, name))
+    py.journal.touch(module._non_persistent_buffers_set)
+    return function(module, name, *args, **kwargs)
 
 
 @_replaces(bool, operator.truth)
@@ -142,6 +144,7 @@ def _len(py: Interpreter, function: Any, value: Any) -> Any:
         if not hasattr(value.plain, "__len__"):
             raise eager(TypeError(f"object of type {value.plain.__name__!r} has no len()"))
         return wrap(py.trace, value.length)
+    py.reads.survey(value)
     return py.by_method("__len__", len, settle(py.trace, value) if is_quoted(value) else value)
 
 

@@ -243,7 +243,7 @@ class Operations(Boundary):
             value = self.ops.call(torch.Tensor.item, (value,), {})
         if isinstance(value, Number):
             return apply(self.trace, "bool", value)
-        value = whole(value)
+        self.reads.survey(value := whole(value))
         if isinstance(value, Run):
             return hasattr(value.plain, "__next__") or wrap(self.trace, value.length > 0)
         name = "__bool__" if hasattr(type(value), "__bool__") else "__len__"
@@ -298,6 +298,7 @@ class Operations(Boundary):
 
     def iterable(self, value: Any) -> Any:
         """`value` as a `Run` if its length is not known."""
+        self.reads.survey(value)
         if isinstance(value, torch.Tensor):
             if not value.ndim:
                 raise eager(TypeError("iteration over a 0-d tensor"))
@@ -323,7 +324,7 @@ class Operations(Boundary):
         while True:
             if iterator is value:
                 self.journal.spend(iterator)
-            if (item := next(iterator, iterator)) is iterator:
+            if (item := self.advance(iterator, iterator)) is iterator:
                 return
             yield item
 

@@ -19,7 +19,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.files import is_own
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
-from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, is_quoted, quote, settle  # noqa: F401
+from anyshape._compiler.frontends.torch.capture.symbolic.text import quote
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 from anyshape._compiler.frontends.torch.lowering import Unsupported, as_cond, as_size, scalar_function
 from anyshape._compiler.frontends.torch.lowering.numpy_scalars import UFUNCS, numpy_cast, numpy_function
