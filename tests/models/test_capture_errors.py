@@ -129,7 +129,7 @@ def own_context_managers(x):
         x = x + x[3]
     with forgiving():
         x = x.reshape(2, -1)
-    return x
+    return x + 1
 
 
 def handler_that_may_raise_again(x):

@@ -11,7 +11,7 @@ from anyshape._compiler.frontends.torch.capture.python.interpreter import check_
 from anyshape._compiler.frontends.torch.capture.python.outside import never_called
 from anyshape._compiler.frontends.torch.capture.ranges import narrowed
 from anyshape._compiler.frontends.torch.capture.state.memory import MOST_FORMS, Memory
-from anyshape._compiler.frontends.torch.capture.symbolic.joining import fails_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
 from anyshape._compiler.frontends.torch.capture.tracing import Tracing
 from anyshape._compiler.frontends.torch.capture.verification import Captured

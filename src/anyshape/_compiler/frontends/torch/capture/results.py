@@ -11,10 +11,11 @@ import torch
 from anyshape._compiler.frontends.torch.capture.containers import parts_of
 from anyshape._compiler.frontends.torch.capture.python.keys import pin_keys
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Either
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of, settle, unwrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of, unwrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh
+from anyshape._compiler.frontends.torch.capture.symbolic.text import settle
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES
 from anyshape._compiler.frontends.torch.lowering import as_cond
 from anyshape._compiler.ir.graph import Builder, DType, Value

@@ -16,12 +16,13 @@ from anyshape._compiler.frontends.torch.capture.state.carrying import Carrier
 from anyshape._compiler.frontends.torch.capture.state.liveness import live_graph
 from anyshape._compiler.frontends.torch.capture.state.memory import Memory
 from anyshape._compiler.frontends.torch.capture.state.unseen import restoring, unaccounted
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, source_of
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
-from anyshape._compiler.frontends.torch.capture.symbolic.joining import fails_in_eager, source_of
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import as_message, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh, is_part
+from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES
 from anyshape._compiler.frontends.torch.lowering import Tensor, Unsupported, graph_dtype

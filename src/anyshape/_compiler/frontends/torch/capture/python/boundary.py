@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dis
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from types import BuiltinFunctionType, FrameType, FunctionType, TracebackType
 from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.files import is_model_code, is_own
 from anyshape._compiler.frontends.torch.capture.python.catching import overseeing
+from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
 from anyshape._compiler.frontends.torch.capture.python.keys import pin_keys
 from anyshape._compiler.frontends.torch.capture.python.objects import Objects
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, is_judged, judge
@@ -47,8 +48,7 @@ class Boundary(Objects):
         try:
             return super().attribute(owner, name)
         except Exception as error:
-            if not isinstance(error, AttributeError) or error.obj is owner:
-                self._judge(error, getattr, (owner, name), {})
+            self._judge(error, getattr, (owner, name), {})
             raise
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
@@ -68,8 +68,9 @@ class Boundary(Objects):
 
     def guarded(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """If the function will not take a stand-in, it is given the plain value."""
-        if self.trace.has_symbolic_keys:
-            for item in _nested([getattr(function, "__self__", None), args, kwargs]):
+        if self.trace.has_symbolic_keys and getattr(function, "__name__", "") != "append":
+            operands = (*args, *kwargs.values())
+            for item in (*operands, *exposed_to(self.journal, function, operands)):
                 pin_keys(self.trace, item)
         try:
             return self._overseen(function, args, kwargs)
@@ -223,10 +224,3 @@ def _can_repeat(function: Any, args: Sequence[Any]) -> bool:
     code = getattr(function.__init__ if isinstance(function, type) else function, "__code__", None)
     is_library = code is None or not (is_own(code.co_filename) or is_model_code(code.co_filename))
     return function is not None and is_library and not _has_iterator(args)
-
-
-def _nested(tree: Any, depth: int = 0) -> Iterator[Any]:
-    yield tree
-    if depth < _DEEPEST and isinstance(tree, tuple | list | dict):
-        for item in list(tree.values() if isinstance(tree, dict) else tree):
-            yield from _nested(item, depth + 1)

@@ -185,7 +185,7 @@ class Expressions(Operations):
         made = self.journal.born({})
         for key, value in zip(node.keys, node.values, strict=True):
             if key is None:
-                self.call(made.update, (self.evaluate(value, frame),), {})
+                made.update(self.call(dict, (self.evaluate(value, frame),), {}))
             else:
                 self._enter(made, self.evaluate(key, frame), self.evaluate(value, frame))
         return made

@@ -13,6 +13,7 @@ import torch
 from anyshape._compiler.frontends.torch.capture.python.arrays import SharedArrays
 from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
 from anyshape._compiler.frontends.torch.capture.python.source import definition_of
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.joining import Joiner
 from anyshape._compiler.frontends.torch.capture.symbolic.looping import Looper
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, containers_of
@@ -65,8 +66,8 @@ class Objects:
         if type(inherited) is property and (getter := self.special(owner, name)):
             try:
                 return self.call(getter, (owner,), {})
-            except AttributeError:
-                if not hasattr(kind, "__getattr__"):
+            except AttributeError as error:
+                if not hasattr(kind, "__getattr__") or not fails_in_eager(error):
                     raise
                 return kind.__getattr__(owner, name)
         if isinstance(inherited, functools.cached_property) and not is_own:

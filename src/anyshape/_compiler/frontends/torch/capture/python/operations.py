@@ -292,6 +292,8 @@ class Operations(Boundary):
             return wrap(self.trace, as_size(unwrap(sum(self.equal(item, key) for item in container))) > 0)
         if isinstance(container, str | set | frozenset | Run):
             return self.directly(operator.contains, settle(self.trace, container), key)
+        if type(container) in (tuple, list) and type(key) in (str, int, float, type(None)):
+            return self.directly(operator.contains, self.settled(container) if type(key) is str else container, key)
         if type(container) in (tuple, list):
             return any(self.equal(item, key) for item in container)
         return self.guarded(operator.contains, container, key)

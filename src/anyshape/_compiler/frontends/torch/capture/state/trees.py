@@ -24,10 +24,11 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     contents,
     refill,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, kind_of, settle, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, kind_of, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom, is_tracers
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.text import settle
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Kind, form_of, rebuilt
 from anyshape._compiler.frontends.torch.lowering import as_size
 

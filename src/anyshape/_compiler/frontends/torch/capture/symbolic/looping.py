@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from anyshape._compiler.frontends.torch.capture.symbolic.joining import Joiner, fails_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.joining import Joiner
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.rolling import RolledLoop

@@ -21,7 +21,14 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     is_same_item,
     refill,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, is_number, kind_of, type_of, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
+    Number,
+    is_number,
+    kind_of,
+    type_of,
+    unwrap,
+    wrap,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Sometimes
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Trace
