@@ -9,11 +9,13 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.containers import parts_of
+from anyshape._compiler.frontends.torch.capture.python.keys import pin_keys
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Either
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of, settle, unwrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of, unwrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh
+from anyshape._compiler.frontends.torch.capture.symbolic.text import settle
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES
 from anyshape._compiler.frontends.torch.lowering import as_cond
 from anyshape._compiler.ir.graph import Builder, DType, Value
@@ -32,6 +34,7 @@ def frozen(ops: Operators, value: Any) -> Any:
         return settle(ops.trace, value)
     if isinstance(value := whole(value), Run):
         value = (list if value.plain is list else tuple)(item for item in value)
+    pin_keys(ops.trace, value)
     if (parts := parts_of(value)) is None:
         raise CompileError(
             f"the model returns a {type(value).__name__}; a compiled model returns tensors, numbers, strings and None, "
