@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 from anyshape._compiler import pipeline
 from anyshape._compiler.ir.graph import Program
+from anyshape._compiler.reporting import with_public_errors
 from anyshape._errors import CompileError
 from anyshape._runtime.model import Model
 
@@ -17,6 +18,7 @@ Shapes: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 Bounds: TypeAlias = Mapping[str, tuple[int | None, int | None]] | None
 
 
+@with_public_errors
 def compile(
     model: Any,
     example: Any = None,
@@ -58,6 +60,7 @@ def compile(
     return pipeline.build(program, options, verify)
 
 
+@with_public_errors
 def export(
     model: Any,
     example: Any = None,
@@ -72,12 +75,11 @@ def export(
 
     The other arguments are those of `compile`. With `buckets`, each bucket also gets a file of fixed shapes.
     """
-    from anyshape._compiler.export import export_program
-
-    program, _ = read_model(model, example, kwargs, shapes, bounds)
-    return export_program(pipeline.prepare(program), path, buckets)
+    program, verify = read_model(model, example, kwargs, shapes, bounds)
+    return pipeline.export(program, path, buckets, verify)
 
 
+@with_public_errors
 def read_model(
     model: Any,
     example: Any = None,

@@ -105,7 +105,7 @@ def graph_notes(
     in_shapes = {symbol for node in graph.walk() for value in node.outputs for symbol in value.type.symbols}
     born = [
         {"name": s.name, "low": s.low, "high": s.high, "limit": None if s.limit is None else str(s.limit)}
-        | {"source": str(node.source or "")}
+        | {"source": node.source.portable if node.source else ""}
         for node in graph.walk()
         for s in node.op.binds
         if s in in_shapes

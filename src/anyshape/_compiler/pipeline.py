@@ -12,18 +12,21 @@ from anyshape._compiler.backend import codegen, toolchain
 from anyshape._compiler.backend.fuse import schedule
 from anyshape._compiler.backend.layout import lay_out
 from anyshape._compiler.backend.memory import plan_memory
+from anyshape._compiler.departures import Departures
 from anyshape._compiler.description import graph_notes, manifest_of, with_notes
 from anyshape._compiler.ir.graph import Graph, Program, show_graph
 from anyshape._compiler.ir.graph import verify as verify_graph
 from anyshape._compiler.passes.simplify import merge_projections, simplify
-from anyshape._compiler.passes.state import tie
+from anyshape._compiler.passes.state import tie, tied_pairs
 from anyshape._compiler.passes.unpad import skip_padding
 from anyshape._errors import CompileError
 from anyshape._format import image
 from anyshape._format.manifest import Manifest
 from anyshape._runtime.model import Model, from_image
 
-Verifier: TypeAlias = Callable[[Model], dict[str, Any]]
+Verifier: TypeAlias = Callable[[Any, Departures], dict[str, Any]]
+"""Compares a model, or what acts as one, with its source. It gives the notes "compared" and "unverified"."""
+
 _MOST_RANK = 12  # ASH_MAX_RANK
 
 
@@ -82,6 +85,9 @@ class Built:
     def image(self, **notes: Any) -> memoryview:
         return image.build_image(with_notes(self.manifest, **notes), self.code, self.weights)
 
+    def model(self) -> Model:
+        return from_image(self.image(), as_torch=True)
+
 
 def prepare(program: Program, options: Options | None = None, dump: Dump | None = None) -> Program:
     """The simplified graph, which is where export leaves."""
@@ -132,15 +138,46 @@ def build_image(program: Program, options: Options | None = None, verify: Verifi
     options = options or Options()
     dump = Dump(options.dump)
     simplified = prepare(program, options, dump)
-    built = lower(_optimize(simplified, options, dump), options, dump)
+    optimized = _optimize(simplified, options, dump)
+    built = lower(optimized, options, dump)
     if verify is None:
         return built.image()
-    # Some options change the results or the arguments on purpose. What is checked then is the model without them.
-    runs_here = any(map(toolchain.runs_here, toolchain.resolve_targets(options.target)))
-    plain = replace(options, state=None, weights=None, target=options.target if runs_here else None)
-    plain = replace(plain, skip_padding="proved") if options.skip_padding == "always" else plain
-    checked = built if plain == options else lower(_optimize(simplified, plain, Dump(None)), plain, Dump(None))
-    return built.image(verification=verify(from_image(checked.image(), as_torch=True)))
+    departures = Departures(zero_padding=options.skip_padding == "always")
+    if options.state is not None:
+        departures = replace(departures, parameters=optimized.parameters, fed_back=tied_pairs(program, options.state))
+    return built.image(verification=_verified(built, optimized, options, verify, departures))
+
+
+def _verified(
+    built: Built, optimized: Program, options: Options, verify: Verifier, departures: Departures
+) -> dict[str, Any]:
+    """Checks the code that ships. If this machine cannot run it, the same C is built again for this machine."""
+    if not any(map(toolchain.runs_here, toolchain.resolve_targets(options.target))):
+        options = replace(options, target=None)
+        built = lower(optimized, options, Dump(None))
+    if (quantised := built.manifest.notes.get("weights")) is None:
+        return verify(built.model(), departures)
+    # Quantised weights allow only a loose comparison, so the model is first checked closely without them.
+    report = verify(lower(optimized, replace(options, weights=None), Dump(None)).model(), departures)
+    loose = verify(built.model(), replace(departures, weight_error=quantised["worst_relative_error"]))
+    return report | {"unverified": list(dict.fromkeys(report["unverified"] + loose["unverified"]))}
+
+
+def export(program: Program, path: str | os.PathLike[str], buckets: Any, verify: Verifier | None) -> list[Path]:
+    """Writes the files. The check runs the first of them if it can, and otherwise the same graph as native code."""
+    from anyshape._compiler.export import export_program, open_exported
+
+    simplified = prepare(program)
+
+    def check(file: Path) -> None:
+        if verify is None:
+            return
+        if (exported := open_exported(simplified, file)) is None:
+            verify(lower(simplified, Options()).model(), Departures())
+        else:
+            verify(exported, Departures(parameters=exported.parameters))
+
+    return export_program(simplified, path, buckets, check)
 
 
 def build(program: Program, options: Options | None = None, verify: Verifier | None = None) -> Model:

@@ -13,10 +13,12 @@ from anyshape._compiler.passes.buckets import fix_shapes, plan_buckets, with_dis
 from anyshape._errors import CompileError
 
 
-def export_program(program: Program, path: str | os.PathLike[str], buckets: object = None) -> list[Path]:
+def export_program(
+    program: Program, path: str | os.PathLike[str], buckets: object = None, check: Callable[[Path], None] | None = None
+) -> list[Path]:
     """Writes `path`, and beside it one fixed-shape file for each bucket. Gives those paths, `path` first.
 
-    No file is replaced until all have been written.
+    No file is replaced until all have been written, and `check` has seen the first.
     """
     if not isinstance(path, str | os.PathLike):
         raise CompileError(f"path: got {path!r:.80}, expected the path of an .onnx or .mlir file")
@@ -34,6 +36,8 @@ def export_program(program: Program, path: str | os.PathLike[str], buckets: obje
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".anyshape-") as folder:
             for name, written in programs.items():
                 save(written, Path(folder, name))
+            if check is not None:
+                check(Path(folder, target.name))
             for file in sorted(Path(folder).iterdir(), reverse=True):  # weights before the model that names them
                 file.replace(target.with_name(file.name))
     except OSError as error:

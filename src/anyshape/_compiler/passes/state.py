@@ -11,8 +11,11 @@ from anyshape._errors import CompileError
 from anyshape._format.structure import Group, Leaf, Structure, leaves
 
 
-def tie(program: Program, state: Mapping[Any, Any]) -> Program:
-    """Each key names an argument or gives its position. Its value names a result, or gives its position or a slice."""
+def tied_pairs(program: Program, state: Mapping[Any, Any]) -> dict[int, int]:
+    """The flat result for each flat input that `state` ties.
+
+    Each key names an argument or gives its position. Its value names a result, or gives its position or a slice.
+    """
     if not isinstance(state, Mapping):
         raise CompileError(f"state: got {state!r}, expected a dict from arguments to results")
     if len(program.variants) > 1:
@@ -25,8 +28,11 @@ def tie(program: Program, state: Mapping[Any, Any]) -> Program:
         pairs.update(zip(inputs, results, strict=True))
     if written := pairs.keys() & set(program.updates):
         raise CompileError(f"state: the model writes to input '{program.inputs[min(written)].name}' in place")
+    return pairs
 
-    graph = program.graph
+
+def tie(program: Program, state: Mapping[Any, Any]) -> Program:
+    graph, pairs = program.graph, tied_pairs(program, state)
     kept_inputs = [index for index in range(len(program.inputs)) if index not in pairs]
     kept_results = [index for index in range(len(program.results)) if index not in pairs.values()]
     order = [*kept_inputs, *range(len(program.inputs), len(graph.parameters)), *pairs]

@@ -69,7 +69,7 @@ def _is_blank(part: str | Size) -> bool:
 
 
 def _placed(message: ops.Message, source: Source | None) -> ops.Message:
-    return (*(part for part in message if part != ""), *([f" (at {source})"] if source else []))
+    return (*(part for part in message if part != ""), *([f" (at {source.portable})"] if source else []))
 
 
 def write_bind(program: Program, checks: Sequence[Node]) -> str:

@@ -13,19 +13,33 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+from anyshape._compiler.ir.graph.locations import portable_path
 from anyshape._compiler.ir.graph.types import Array, DType, Shape, TensorType
 from anyshape._compiler.ir.sizes import Cond, Expr, Real, Size, Symbol
 
 
 @dataclass(frozen=True)
 class Source:
-    """Where in the user's model a node comes from: `file:line`, or an ONNX node's name."""
+    """Where in the user's model a node comes from: `file:line`, or an ONNX node's name.
+
+    `place` and `portable` go into compiled files, so they name no folder of the compiling machine. Compile errors
+    use `str`, which shows the whole path of the `file`.
+    """
 
     place: str
     text: str = ""
+    file: str = ""
+
+    @classmethod
+    def at(cls, file: str, line: int, text: str) -> Self:
+        return cls(f"{portable_path(file)}:{line}", text, file)
+
+    @property
+    def portable(self) -> str:
+        return f"{self.place}: {self.text}" if self.text else self.place
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.text}" if self.text else self.place
+        return self.file + self.portable.removeprefix(portable_path(self.file))
 
 
 @dataclass(frozen=True)

@@ -12,3 +12,9 @@ def installed_path(file: str) -> Path | None:
     parts = Path(file).parts
     places = [place for place, part in enumerate(parts[:-1]) if part in _PACKAGE_FOLDERS]
     return Path(*parts[places[-1] + 1 :]) if places else None
+
+
+def portable_path(file: str) -> str:
+    """A name for the file that is the same in any folder: its installed path, or else its last part."""
+    installed = installed_path(file)
+    return Path(file).name if installed is None else installed.as_posix()

@@ -1,18 +1,22 @@
-"""Compares results with eager's, and tells a true difference from one that rounding or a tie may cause."""
+"""Compares one call's results with eager's."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
 
 from anyshape._compiler.frontends.torch.capture.containers import leaves_of
 
-_RELATIVE, _ABSOLUTE = 2e-3, 1e-4
+Results: TypeAlias = dict[str, Any]
+"""Arrays, strings and None, by the names that messages use."""
+
+_ABSOLUTE = 1e-4
 _HUGE = 1e30  # masks are filled with values like these, which say nothing of a result's scale
+_MARGIN = 4  # over what a few noisy runs have shown
 
 
 def arrays_of(value: Any) -> list[Any]:
@@ -27,55 +31,63 @@ def arrays_of(value: Any) -> list[Any]:
     return list(map(array, leaves_of(value)))
 
 
-def difference(got: Sequence[Any], wanted: Sequence[Any], names: Sequence[str], slack: float = 1) -> str | None:
-    """The first difference that matters, in words."""
-    if len(got) != len(wanted):
-        return f"it has {len(got)} results, but eager has {len(wanted)}"
-    for name, ours, theirs in zip(names, got, wanted, strict=True):
-        if not isinstance(ours, np.ndarray) or not isinstance(theirs, np.ndarray):
-            if type(ours) is not type(theirs) or ours != theirs:
-                return f"{name} is {ours!r}, but {theirs!r} in eager"
-        elif (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-            return f"{name} is {ours.dtype}{list(ours.shape)}, but {theirs.dtype}{list(theirs.shape)} in eager"
-        elif (far := _far(ours, theirs, slack)).any():
-            at = tuple(map(int, np.unravel_index(np.argmax(far), far.shape)))
-            return f"{name}{list(at) if at else ''} is {ours[at]}, but {theirs[at]} in eager"
-    return None
+@dataclass(frozen=True)
+class Tolerance:
+    """A float may be off by `relative` times its own magnitude plus its result's largest, and by 1e-4 besides."""
+
+    relative: float = 2e-3
+    zero_padding: bool = False
+
+    def difference(self, got: Results, wanted: Results, noisy: Sequence[Results] = ()) -> str | None:
+        """The first difference that matters, in words.
+
+        `noisy` holds eager's results with noise added where it rounds. They excuse a result only for the kind and the
+        amount of change that they show in that same result.
+        """
+        if got.keys() != wanted.keys():
+            if any(other.keys() != wanted.keys() for other in noisy):
+                return None
+            return f"{min(got.keys() ^ wanted.keys())} is missing from one of them"
+        for name, theirs in wanted.items():
+            ours, others = got[name], [other[name] for other in noisy if name in other]
+            alike = [other for other in others if _form(other) == _form(theirs)]
+            if _form(ours) != _form(theirs):
+                if len(alike) == len(others):
+                    return f"{name} is {_form(ours)}, but {_form(theirs)} in eager"
+            elif isinstance(theirs, np.ndarray) and (at := self._first_wrong(ours, theirs, alike)) is not None:
+                return f"{name}{list(at) if at else ''} is {ours[at]}, but {theirs[at]} in eager"
+        return None
+
+    def _first_wrong(self, ours: Any, theirs: Any, noisy: Sequence[Any]) -> tuple[int, ...] | None:
+        allowed, error = self._allowed(theirs), _distance(ours, theirs)
+        far = error > allowed
+        if self.zero_padding and ours.any():
+            far &= ours != 0
+        if not far.any():
+            return None
+        if noisy:
+            moved = _MARGIN * np.max([_distance(other, theirs) for other in noisy], axis=0)
+            is_no_wider = np.count_nonzero(far) <= _MARGIN * np.count_nonzero(moved > allowed)
+            if is_no_wider and np.all(error <= moved.max() + allowed):
+                return None
+        return tuple(map(int, np.unravel_index(np.argmax(far), far.shape)))
+
+    def _allowed(self, theirs: Any) -> Any:
+        if theirs.dtype.kind != "f":
+            return 0
+        magnitude = np.nan_to_num(np.abs(theirs), nan=0, posinf=0)
+        scale = np.max(magnitude, where=magnitude < _HUGE, initial=0)
+        return self.relative * magnitude + (self.relative * scale + _ABSOLUTE)
 
 
-def _far(ours: Any, theirs: Any, slack: float) -> Any:
-    if theirs.dtype.kind != "f":
-        return np.asarray(ours != theirs)
+def _form(leaf: Any) -> str:
+    return f"{leaf.dtype}{list(leaf.shape)}" if isinstance(leaf, np.ndarray) else repr(leaf)
+
+
+def _distance(a: Any, b: Any) -> Any:
+    """Infinite where just one is NaN, and at least 1 between integers that differ."""
+    if a.dtype.kind != "f":
+        return np.maximum(np.abs(a.astype(np.float64) - b), a != b)
     with np.errstate(all="ignore"):
-        scale = np.max(np.abs(theirs), where=np.abs(theirs) < _HUGE, initial=0)
-        tolerance = slack * (_RELATIVE * float(scale) + _ABSOLUTE)
-        return np.asarray(~np.isclose(ours, theirs, rtol=slack * _RELATIVE, atol=tolerance, equal_nan=True))
-
-
-def nudged(leaf: Any) -> Any:
-    """A float tensor, moved about as far as rounding moves one."""
-    if not isinstance(leaf, torch.Tensor) or not leaf.is_floating_point():
-        return leaf
-    return leaf * (1 + 1e-6 * torch.randn(leaf.shape, generator=torch.Generator().manual_seed(1))).to(leaf.dtype)
-
-
-class LooseEnds(TorchFunctionMode):
-    """Notices ties, whose order PyTorch leaves open, and half precision. Zeroes memory that nothing has set."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.found: str | None = None
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        result = func(*args, **kwargs)
-        if name in ("topk", "sort", "argsort", "kthvalue", "median", "mode") and not kwargs.get("stable"):
-            x, place = (args[0] if args else kwargs["input"]), 2 if name in ("topk", "kthvalue") else 1
-            dim = kwargs.get("dim", args[place] if len(args) > place else -1)
-            if x.ndim and (x.double().sort(dim).values.diff(dim=dim) == 0).any():
-                self.found = f"{name} meets equal values, whose order PyTorch leaves open"
-        elif name in ("empty", "empty_like", "new_empty"):
-            result.zero_()
-        elif isinstance(result, torch.Tensor) and result.dtype in (torch.float16, torch.bfloat16):
-            self.found = "eager rounds to half precision, where the compiled model keeps float32"
-        return result
+        gap = np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gap)

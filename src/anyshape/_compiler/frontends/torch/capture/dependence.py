@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 
-from anyshape._compiler.ir.graph import Graph, If, Node, Value, ops
+from anyshape._compiler.ir.graph import Attention, Graph, If, Node, Value, ops
 from anyshape._compiler.ir.sizes import TRUE, Cond, Symbol
 
 
@@ -17,10 +17,43 @@ def affected(nodes: Iterable[Node], seeds: Iterable[Value], is_seed: Callable[[N
             return True
         return any(not found.isdisjoint(x.outputs) or any(map(depends, x.nodes)) for x in node.op.regions)
 
-    for node in nodes:
-        if depends(node):
-            found.update(node.outputs, node.op.binds)
+    def visit(nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            op = node.op
+            if isinstance(op, If) and not is_seed(node) and found.isdisjoint(op.cond.symbols):
+                visit((*op.then.nodes, *op.otherwise.nodes))
+                pairs = zip(op.then.outputs, op.otherwise.outputs, strict=True)
+                found.update(x for x, pair in zip(node.outputs, pairs, strict=True) if not found.isdisjoint(pair))
+                found.update(symbol for index, _, symbol in op.escapes if node.outputs[index] in found)
+            elif depends(node):
+                found.update(node.outputs, op.binds)
+
+    visit(nodes)
     return found
+
+
+def affected_outputs(graph: Graph, nodes: Set[Node], carried: Mapping[int, int]) -> set[int]:
+    """The outputs that depend on the nodes, in one run or after others. `carried` maps parameters to outputs."""
+    outputs: set[int] = set()
+    while True:
+        seeds = [graph.parameters[parameter] for parameter, output in carried.items() if output in outputs]
+        found = affected(graph.nodes, seeds, nodes.__contains__)
+        if (now := {place for place, value in enumerate(graph.outputs) if value in found}) == outputs:
+            return outputs
+        outputs = now
+
+
+def decisions(graph: Graph) -> list[Node]:
+    """The nodes that make an index, a flag or a size of floats that may come from a product."""
+    inexact = affected(graph.nodes, (), lambda node: isinstance(node.op, ops.MatMul | ops.Conv | Attention))
+    outermost = set(graph.nodes)
+    return [
+        node
+        for node in graph.walk()
+        if not node.op.regions
+        and any(x.dtype.is_float and (x in inexact or node not in outermost) for x in node.inputs)
+        and (node.op.binds or not all(x.dtype.is_float for x in node.outputs))
+    ]
 
 
 def requirements(graph: Graph, symbols: Set[Symbol]) -> dict[Cond, Node]:

@@ -2,90 +2,185 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Slot
+from anyshape._compiler.frontends.torch.capture.cost import Cost, CostModel
 from anyshape._compiler.frontends.torch.capture.dependence import arms, requirements
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search
-from anyshape._compiler.ir.graph import Graph
+from anyshape._compiler.ir.graph import Graph, ops
 from anyshape._compiler.ir.sizes import TRUE, Cond, Symbol, all_of, evaluate, product, size
 
-# Inputs may be this much larger than the example's, or else have this many elements.
+_CHEAP_WEIGHTS = 1 << 21
+# Sets of sizes, for a cheap model and for any other.
+_MOST_NEAR, _FEW_NEAR = 12, 4
+_MOST_FAR, _FEW_FAR = 6, 2
+# Near the example, inputs may be this much larger than the example's, or else have this many elements.
 _GROWTH, _SMALL = 2, 1 << 12
+# Far from it, a call may cost a few times the example's, or else about a tenth of a second and 64 tokens' products.
+_FAR_WORK, _FAR_WORK_PER_WEIGHT, _FAR_ELEMENTS = 1 << 30, 64, 1 << 24
+_FAR_SIZE = 1 << 12
+
+STYLES = ("larger", "negated", "zero", "one")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One call's arguments. Variation 0 has the example's values, and each other one has values of its own."""
+
+    point: Point
+    variation: int = 0
+    style: str = "like"
+    is_far: bool = False
+
+    def __str__(self) -> str:
+        return ", ".join(f"{symbol} = {value}" for symbol, value in self.point.items()) or "the example"
 
 
 class Sampler:
-    def __init__(self, arguments: Arguments, graph: Graph) -> None:
-        self._arguments, self._graph = arguments, graph
+    """The `lengths` are those of growing state, which earlier calls decide."""
+
+    def __init__(self, arguments: Arguments, graph: Graph, lengths: Iterable[Symbol] = ()) -> None:
+        self._arguments, self._example = arguments, arguments.sizes
         self.symbols = frozenset(symbol for symbol in arguments.sizes if not symbol.real)
+        self._free = [symbol for symbol in arguments.sizes if symbol in self.symbols - set(lengths)]
         self._required = list(requirements(graph, self.symbols))
+        self._paths = list(dict.fromkeys(self._size_part(reached) for _, _, reached in arms(graph)))
         self._elements = sum((product(slot.dims) for slot in arguments.slots if slot.is_tensor), size(0))
         self._most = max(_GROWTH * evaluate(self._elements, arguments.sizes), _SMALL)
+        weights = sum(node.op.array.size for node in graph.walk() if isinstance(node.op, ops.Constant))
+        self.is_cheap = weights <= _CHEAP_WEIGHTS
+        self._cost = CostModel(graph)
+        work, largest = self._cost.at(self._example)
+        self._budget = Cost(max(5 * work, _FAR_WORK + _FAR_WORK_PER_WEIGHT * weights), max(3 * largest, _FAR_ELEMENTS))
+        self._most_far = _MOST_FAR if self.is_cheap and work <= _FAR_WORK else _FEW_FAR
 
-    def points(self, *, is_cheap: bool) -> Iterator[Point]:
-        """The example, the smallest sizes, the smallest on each path that those miss, and then a few others."""
-        chosen: list[Point] = []
-        for point in self._candidates(chosen, is_cheap):
-            if point is not None and (point := self._arguments.sizes | point) not in chosen:
-                chosen.append(point)
-                yield point
+    def sequence(self) -> list[Sample]:
+        """The example, other values at its sizes, sizes far above it, and then the smallest and a few others."""
+        near: list[Point] = []
+        near_points = _new(self._near_points(near), near)
+        _, *others = itertools.islice(near_points, _MOST_NEAR if self.is_cheap else _FEW_NEAR)
+        chosen = list(near)
+        far = list(itertools.islice(_new(self._far_points(chosen), chosen), self._most_far))
+        later = enumerate([self._example, *far, *others], 1)
+        return [Sample(self._example), *(Sample(point, n, is_far=point in far) for n, point in later)]
 
-    def _candidates(self, chosen: list[Point], is_cheap: bool) -> Iterator[Point | None]:
-        yield self._arguments.sizes
-        yield self._find(self._required, 0)
-        yield self._find(self._required, 0.3 if is_cheap else 0.05)
-        paths = [self.size_part(reached) for _, _, reached in arms(self._graph)]
-        for path in paths:
-            if not any(evaluate(path, point) for point in chosen):
-                yield self._find([path, *self._required], 0)
-        if is_cheap:
-            yield self._find(self._required, 1)
-            for path in dict.fromkeys(paths):
-                yield from (self._find([path, *self._required], end) for end in (0, 1))
+    def has_room_above(self, points: Sequence[Point]) -> bool:
+        """Whether the bounds allow some size to be twice the example's, while none is at any of the points."""
+        doubles = {symbol: 2 * max(self._example[symbol], 1) for symbol in self._free}
+        is_allowed = any(symbol.high is None or symbol.high >= double for symbol, double in doubles.items())
+        return is_allowed and not any(point[x] >= double for point in points for x, double in doubles.items())
 
     def rejected(self) -> Iterator[Point]:
         """Sizes inside the bounds at which a check fails."""
         for place, cond in enumerate(self._required):
-            if (point := self._find([~cond, *self._required[:place]], 0)) is not None:
-                yield self._arguments.sizes | point
+            if (point := self._find_near([~cond, *self._required[:place]], 0)) is not None:
+                yield point
 
-    def size_part(self, cond: Cond) -> Cond:
+    def _size_part(self, cond: Cond) -> Cond:
         return all_of(part for part in (cond.args if cond.op == "all" else [cond]) if part.symbols <= self.symbols)
 
-    def _find(self, conds: list[Cond], rank: float) -> Point | None:
+    def _near_points(self, chosen: list[Point]) -> Iterator[Point | None]:
+        """The example, the smallest sizes, the smallest on each path that those miss, and then a few others."""
+        yield self._example
+        yield self._find_near(self._required, 0)
+        yield self._find_near(self._required, 0.3 if self.is_cheap else 0.05)
+        for path in self._missed_paths(chosen):
+            yield self._find_near([path, *self._required], 0)
+        if self.is_cheap:
+            yield self._find_near(self._required, 1)
+            for path in self._paths:
+                yield from (self._find_near([path, *self._required], end) for end in (0, 1))
+
+    def _missed_paths(self, chosen: list[Point]) -> Iterator[Cond]:
+        return (path for path in self._paths if not any(evaluate(path, point) for point in chosen))
+
+    def _find_near(self, conds: list[Cond], rank: float) -> Point | None:
         """`rank` runs from the smallest point that is cheap to run, at 0, to the largest, at 1."""
-        near = (self._near(symbol) for symbol in self.symbols)
-        search = Search([*conds, *near], self.symbols)
-        cost = search.values(self._elements) + sum(np.abs(search.values(size(symbol))) for symbol in self.symbols)
+        search, cost = self._search([*conds, *map(self._near, self.symbols)])
         order = np.argsort(cost, kind="stable")
         cheap = order[: max(np.count_nonzero(cost <= self._most), min(len(order), 1))]
         if not len(cheap) or cost[cheap[0]] > 16 * self._most:
             return None
-        return search.point(int(cheap[math.floor(rank * (len(cheap) - 1))]))
+        return self._example | search.point(int(cheap[math.floor(rank * (len(cheap) - 1))]))
+
+    def _search(self, conds: list[Cond]) -> tuple[Search, Any]:
+        """Points that meet the conditions, and how large the inputs are at each."""
+        search = Search(conds, self.symbols)
+        return search, search.values(self._elements) + sum(np.abs(search.values(size(x))) for x in self.symbols)
 
     def _near(self, symbol: Symbol) -> Cond:
         """A size may cost far more than its elements, as a length does in attention or a count in a loop."""
-        example = int(self._arguments.sizes[symbol])
+        example = int(self._example[symbol])
         return (
             abs(size(symbol)) <= max(2 * abs(example), abs(symbol.low or 0) + 130) if symbol in self.symbols else TRUE
         )
 
+    def _far_points(self, chosen: list[Point]) -> Iterator[Point | None]:
+        """The longest dim alone, all sizes at once, the paths that are still missed, and each other size alone."""
+        smallest = self._find_near(self._required, 0) or self._example
+        bases = [self._example, smallest] if self._most_far == _MOST_FAR else [smallest, self._example]
+        alone = (self._grown([x], bases) for x in sorted(self._free, key=lambda x: -self._example[x]))
+        yield next(alone, None)
+        yield self._grown(self._free, [self._example])
+        for path in itertools.islice(self._missed_paths(chosen), self._most_far):
+            search, cost = self._search([path, *self._required])
+            if search.count and self._is_bearable(point := self._example | search.point(int(np.argmin(cost)))):
+                yield point
+        yield from alone
 
-def leaves_at(arguments: Arguments, point: Point, style: str = "like") -> list[Any]:
-    """A value for each slot. Its own tensors are like the example's, or are changed in the given style."""
-    random = torch.Generator().manual_seed(0)
-    return [_restyled(_leaf(slot, point, random), style) if slot.is_input else slot.example for slot in arguments.slots]
+    def _grown(self, symbols: Sequence[Symbol], bases: Sequence[Point]) -> Point | None:
+        """The largest bearable point at which the symbols are one multiple of the example's, or at their bounds.
+
+        One more than the multiple is tried first, since an odd size leaves a remainder in every blocked loop.
+        """
+        if not symbols:
+            return None
+        starts = {symbol: max(int(self._example[symbol]), 1) for symbol in symbols}
+        doublings = max((_FAR_SIZE - 1) // max(starts.values()), 4).bit_length()
+        for power, extra, base in itertools.product(range(doublings, 0, -1), (1, 0), bases):
+            sizes = {symbol: (start << power) + extra for symbol, start in starts.items()}
+            point = base | {x: value if x.high is None else min(value, x.high) for x, value in sizes.items()}
+            if all(evaluate(cond, point) for cond in self._required) and self._is_bearable(point):
+                return point
+        return None
+
+    def _is_bearable(self, point: Point) -> bool:
+        work, largest = self._cost.at(point)
+        return work <= self._budget.work and largest <= self._budget.largest
 
 
-def _leaf(slot: Slot, point: Point, random: torch.Generator) -> Any:
+def _new(points: Iterable[Point | None], chosen: list[Point]) -> Iterator[Point]:
+    """Those that are not yet among the `chosen`, which they join."""
+    for point in points:
+        if point is not None and point not in chosen:
+            chosen.append(point)
+            yield point
+
+
+def leaves_at(arguments: Arguments, sample: Sample) -> list[Any]:
+    """A value for each slot. Its own tensors are like the example's, or are changed in the sample's style."""
+    random = torch.Generator().manual_seed(sample.variation)
+    return [
+        _restyled(_leaf(slot, sample, random), sample.style) if slot.is_input else slot.example
+        for slot in arguments.slots
+    ]
+
+
+def _leaf(slot: Slot, sample: Sample, random: torch.Generator) -> Any:
+    is_odd = sample.variation % 2 == 1
+    if slot.real is not None:
+        return slot.example if not is_odd else not slot.example if type(slot.example) is bool else slot.example * 0.875
     if not slot.is_tensor:
-        return slot.example if slot.real is not None else evaluate(slot.dims[0], point)
-    example, shape = slot.example.detach(), [evaluate(dim, point) for dim in slot.dims]
+        return evaluate(slot.dims[0], sample.point)
+    example, shape = slot.example.detach(), [evaluate(dim, sample.point) for dim in slot.dims]
     example = example.float() if example.is_floating_point() and example.itemsize < 4 else example
     if not example.numel():
         return torch.randn(shape, generator=random).mul(example.is_floating_point()).to(example.dtype)
@@ -93,13 +188,15 @@ def _leaf(slot: Slot, point: Point, random: torch.Generator) -> Any:
     for axis, length in enumerate(shape):
         tiled = tiled.index_select(axis, torch.arange(length) % example.shape[axis])
     finite = example[example.isfinite()] if example.is_floating_point() else None
-    if finite is None or tiled.shape == example.shape or torch.equal(finite, finite.round()):
-        return tiled.clone(memory_format=torch.contiguous_format)
-    # Repeated values would tie, and rows that are alike hide a wrong index.
-    return (tiled * (1 - 0.2 * torch.rand(shape, generator=random))).contiguous()
-
-
-STYLES = ("larger", "negated", "zero", "one")
+    if finite is None or torch.equal(finite, finite.round()):
+        # Ids, masks and lengths stay valid if they only change places. A mask stays padded on its own side.
+        is_mask = bool(((example == 0) | (example == 1)).all())
+        if sample.variation == 1 and shape:
+            tiled = tiled.roll(1, 0) if is_mask else tiled.roll(1)
+    elif sample.variation or tiled.shape != example.shape:
+        # Repeated values would tie, and rows that are alike hide a wrong index.
+        tiled = tiled * (1 - 0.2 * torch.rand(shape, generator=random))
+    return tiled.clone(memory_format=torch.contiguous_format)
 
 
 def _restyled(leaf: Any, style: str) -> Any:

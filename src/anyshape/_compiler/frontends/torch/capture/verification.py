@@ -1,31 +1,40 @@
-"""Checks a compiled model against the model that it was traced from."""
+"""Checks a compiled model against the model that it was traced from.
+
+Both make the same sequence of calls. Where they differ, eager runs again: first with ties settled as compiled code
+settles them, and then with noise where it rounds. What those runs do not explain is an error.
+"""
 
 from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
+from anyshape._compiler.departures import Departures
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments
-from anyshape._compiler.frontends.torch.capture.comparing import LooseEnds, arrays_of, difference, nudged
-from anyshape._compiler.frontends.torch.capture.dependence import affected, arms
+from anyshape._compiler.frontends.torch.capture.comparing import Results, Tolerance, arrays_of
+from anyshape._compiler.frontends.torch.capture.coverage import Coverage
+from anyshape._compiler.frontends.torch.capture.dependence import affected_outputs, decisions
+from anyshape._compiler.frontends.torch.capture.eager_modes import Noisy, OurChoices
+from anyshape._compiler.frontends.torch.capture.feedback import Feedback
 from anyshape._compiler.frontends.torch.capture.preserving import on_copies, preserved
 from anyshape._compiler.frontends.torch.capture.python.source import is_library
-from anyshape._compiler.frontends.torch.capture.samples import STYLES, Sampler, leaves_at
+from anyshape._compiler.frontends.torch.capture.samples import STYLES, Sample, Sampler, leaves_at
 from anyshape._compiler.frontends.torch.capture.state import Memory
-from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point
-from anyshape._compiler.ir.graph import Evaluator, If, Node, Program, While, bind_sizes, ops
-from anyshape._compiler.ir.sizes import evaluate
+from anyshape._compiler.ir.graph import Node, Program, While, ops
+from anyshape._compiler.reporting import warn
 from anyshape._errors import CompileError, InputError
-from anyshape._format.structure import leaves as leaves_in
+from anyshape._runtime.results import assembler
 
-_MOST_POINTS, _FEW_POINTS = 12, 4
-_CHEAP_WEIGHTS = 1 << 21
+_NOISY_RUNS = 4
+_QUANTISED_CALLS, _QUANTISED_TOLERANCE = 2, 0.025
 _MOST_LINES = 100_000
 
 
@@ -41,169 +50,244 @@ class Captured:
     touched: list[Any]
     halves: list[torch.Tensor]
 
-    def verify(self, compiled: Any) -> dict[str, Any]:
+    def verify(self, compiled: Any, departures: Departures | None = None) -> dict[str, Any]:
         """Raises a `CompileError` at the first difference from eager. Otherwise reports what was compared."""
-        return _Verifier(self, compiled.session()).run()
+        return _Verifier(self, compiled.session(), departures or Departures()).run()
+
+
+@dataclass(frozen=True)
+class _Call:
+    """A call that eager has made. `inputs` are the program's, as they were before it."""
+
+    sample: Sample
+    inputs: list[Any]
+    results: Results
 
 
 class _Verifier:
-    def __init__(self, captured: Captured, compiled: Any) -> None:
-        self._captured, self._compiled = captured, compiled
+    def __init__(self, captured: Captured, compiled: Any, departures: Departures) -> None:
+        self._captured, self._compiled, self._departures = captured, compiled, departures
         self._program, self._arguments = captured.program, captured.arguments
         graph = captured.program.graph
-        self._nodes = list(graph.walk())
-        self._sampler = Sampler(captured.arguments, graph)
-        weights = sum(node.op.array.size for node in self._nodes if isinstance(node.op, ops.Constant))
-        self._is_cheap = weights <= _CHEAP_WEIGHTS
-        self._random = affected(graph.nodes, (), lambda node: isinstance(node.op, ops.Random))
-        self._unreached = {(node, side): reached for node, side, reached in arms(graph)}
-        self._compared: list[dict[str, Any]] = []
-        self._unverified: list[str] = []
+        self._has_loops = any(isinstance(node.op, While) for node in graph.walk())
+        self._slot_of = [place for place, slot in enumerate(captured.arguments.slots) if slot.is_input]
+        self._feedback = Feedback(captured.program, departures.fed_back)
+        self._sampler = Sampler(captured.arguments, graph, self._feedback.axes)
+        self._coverage = Coverage(captured.program, self._sampler.symbols)
+        self._tolerance = Tolerance(zero_padding=departures.zero_padding)
+        unpredictable = [node for node in graph.walk() if isinstance(node.op, ops.Random)]
+        self._unverified = [f"random values at {_place(node)}" for node in unpredictable]
+        if departures.weight_error:
+            self._tolerance = replace(self._tolerance, relative=_QUANTISED_TOLERANCE)
+            unpredictable += decisions(graph)
+        self._skipped = self._names_affected_by(set(unpredictable))
+        self._matched: list[Sample] = []
+        self._longest = 0
 
     def run(self) -> dict[str, Any]:
-        points = self._sampler.points(is_cheap=self._is_cheap)
-        for point in itertools.islice(points, _MOST_POINTS if self._is_cheap else _FEW_POINTS):
-            self._compare(point, "like")
-        for style in STYLES if self._is_cheap else ():
-            if any(not reached.symbols <= self._sampler.symbols for reached in self._unreached.values()):
-                self._compare(self._arguments.sizes, style)
+        samples = self._sampler.sequence()
+        if self._departures.weight_error:
+            self._compare_all(samples[:_QUANTISED_CALLS])
+            note = "with int8 weights, results were compared loosely, and only where no threshold decides them"
+            return {"compared": [], "unverified": [note]}
+        self._compare_all(samples)
+        if self._longest == 1:
+            self._compare_all([samples[0]] * 2)
+        if self._sampler.is_cheap:
+            if self._program.states or self._feedback.pairs:  # any size may be that of the first call
+                for sample in samples[2:]:
+                    if not sample.is_far:
+                        self._compare_all([sample, replace(sample, variation=0)])
+            for style in STYLES:
+                if self._coverage.misses_data_paths:
+                    self._compare_all([Sample(self._arguments.sizes, variation, style) for variation in (0, 1)])
         self._confirm_rejections()
-        self._unverified += [f"a path of the branch at {node.source} was not reached" for node, _ in self._unreached]
-        self._unverified += [f"random values at {x.source}" for x in self._nodes if isinstance(x.op, ops.Random)]
-        return {"compared": self._compared, "unverified": list(dict.fromkeys(self._unverified))}
+        return self._report()
 
-    def _eager(self, arguments: Arguments, point: Point, style: str, change: Any = None) -> list[Any] | Exception:
-        """The results and the arguments afterwards. With state, those of a second call follow."""
-        captured = self._captured
+    def _report(self) -> dict[str, Any]:
+        missed = [f"a path of the branch at {_place(node)} was not reached" for node in self._coverage.missed]
+        unverified = list(dict.fromkeys(self._unverified + missed))
+        if not self._matched:
+            reasons = "; ".join(self._unverified[:1]) or "the model returns no values"
+            warn(f"the compiled model is unchecked, since no result could be compared with eager's: {reasons}")
+            unverified.append("no result could be compared with eager's")
+        elif self._sampler.has_room_above([sample.point for sample in self._matched]):
+            unverified.append("no size well above the example was compared")
+        symbols = [symbol for symbol in self._arguments.sizes if not symbol.real]
+        points = dict.fromkeys(tuple((x.name, sample.point[x]) for x in symbols) for sample in self._matched)
+        return {"compared": list(map(dict, points)), "unverified": unverified}
+
+    def _compare_all(self, samples: Sequence[Sample]) -> None:
+        """A call that eager refuses ends a sequence, and starts the next, since earlier calls may be the cause."""
+        while samples:
+            calls, error = self._eager(samples)
+            if calls:
+                self._compare(calls)
+            elif error is not None and samples[0] == Sample(self._arguments.sizes):
+                if not self._captured.halves and not self._feedback.pairs:
+                    raise CompileError(f"the model fails on the example: {type(error).__name__}: {error}") from error
+                how = "with its state as it starts" if self._feedback.pairs else "in float32"
+                self._unverified.append(f"{how}, eager raises {type(error).__name__} at the example")
+            self._longest = max(self._longest, len(calls))
+            samples = samples[max(len(calls), 1) :]
+
+    def _eager(
+        self, samples: Sequence[Sample], mode: OurChoices | None = None, arguments: Arguments | None = None
+    ) -> tuple[list[_Call], Exception | None]:
+        """Makes the calls in order, from the model's first state, up to the first that raises."""
+        captured, arguments = self._captured, arguments or self._arguments
         state = [kept.first for kept in captured.memory.kept.values() if isinstance(kept.first, torch.Tensor)]
-        has_loops = any(isinstance(node.op, While) for node in self._nodes)
-        try:
-            limit = _bounded() if has_loops and (style, point) != ("like", arguments.sizes) else nullcontext()
-            with preserved(captured.model, captured.touched), on_copies(state, captured.halves), limit:
-                return self._calls(captured.model, arguments, point, style, change)
-        except Exception as error:
-            return error
+        calls: list[_Call] = []
+        with preserved(captured.model, captured.touched), on_copies(state, captured.halves):
+            fed_back = self._feedback.first()
+            for sample in samples:
+                sample = replace(sample, point=sample.point | self._feedback.sizes(fed_back))
+                leaves = leaves_at(arguments, sample)
+                for index, value in fed_back.items():
+                    leaves[self._slot_of[index]] = value
+                inputs = arrays_of([leaves[slot] for slot in self._slot_of])
+                if isinstance(mode, Noisy):
+                    mode.move_inputs(leaves)
+                args, kwargs = arguments.rebuild(leaves)
+                limit = _bounded() if self._has_loops and sample != Sample(arguments.sizes) else nullcontext()
+                try:
+                    with mode or nullcontext(), limit:
+                        returned = captured.model(*args, **kwargs)
+                except Exception as error:
+                    return calls, error
+                results, fed_back = self._feedback.split(arrays_of(returned))
+                if not self._feedback.fits(fed_back):
+                    break
+                calls.append(_Call(sample, inputs, self._named(results, leaves)))
+        return calls, None
 
-    def _calls(self, model: Any, arguments: Arguments, point: Point, style: str, change: Any = None) -> list[Any]:
-        found = []
-        for _ in range(2 if self._captured.memory.kept or (self._captured.touched and self._is_cheap) else 1):
-            leaves = list(map(change or (lambda leaf: leaf), leaves_at(arguments, point, style)))
+    def _ours(self, sample: Sample, arguments: Arguments | None = None) -> Results:
+        """The compiled model's next call."""
+        arguments, parameters = arguments or self._arguments, self._departures.parameters
+        leaves = leaves_at(arguments, sample)
+        if parameters is None:
             args, kwargs = arguments.rebuild(leaves)
-            results = arrays_of(model(*args, **kwargs))
-            found += [(f"result {index}", array) for index, array in enumerate(results)]
-            tensors = [(slot.name, leaf) for slot, leaf in zip(arguments.slots, leaves) if slot.is_tensor]
-            found += [(f"input '{name}', after the call,", arrays_of(leaf)[0]) for name, leaf in tensors]
-        return found
-
-    def _compare(self, point: Point, style: str) -> None:
-        wanted = self._eager(self._arguments, point, style)
-        if isinstance(wanted, Exception):
-            if point == self._arguments.sizes and style == "like" and not self._captured.halves:
-                raise CompileError(f"the model fails on the example: {type(wanted).__name__}: {wanted}") from wanted
-            return
-        self._compiled.reset()
-        try:
-            problem = self._difference(self._calls(self._compiled, self._arguments, point, style), wanted)
-        except InputError as error:
-            problem = f"it refuses the call ({error}), but eager accepts it"
-        if problem is None:
-            self._compared.append({symbol.name: point[symbol] for symbol in self._arguments.sizes if not symbol.real})
-            self._note_paths(point, style)
-        elif excuse := self._excuse(point, style, wanted):
-            self._unverified.append(f"at {_show(point)}, {excuse}")
         else:
-            raise CompileError(
-                f"the compiled model differs from eager at {_show(point)}: {problem}. The model may depend on "
-                "something that tracing does not see, such as Python's random numbers or a list that keeps growing."
-            )
+            given = [leaves[slot] for index, slot in enumerate(self._slot_of) if index not in self._feedback.pairs]
+            flat = [leaf if isinstance(leaf, torch.Tensor) else np.array(leaf) for leaf in given]
+            args, kwargs = (), {parameter.name: assembler(parameter.structure)(flat) for parameter in parameters}
+        return self._named(arrays_of(self._compiled(*args, **kwargs)), leaves)
 
-    def _difference(self, got: list[Any], wanted: list[Any], slack: float = 1) -> str | None:
-        program = self._program
-        if self._random and (
-            len(program.variants) > 1 or not self._random.isdisjoint(program.graph.outputs[len(program.results) :])
-        ):
+    def _compare(self, calls: list[_Call]) -> None:
+        samples = [call.sample for call in calls]
+
+        @cache
+        def rerun(run: int | None) -> list[Results]:
+            """Eager with our choices, and from run 0 on with noise as well."""
+            mode = OurChoices() if run is None else Noisy(run, self._departures.weight_error)
+            again, _ = self._eager(samples, mode)
+            self._unverified += mode.made if run is None else []
+            return [call.results for call in again]
+
+        self._compiled.reset()
+        for index, call in enumerate(calls):
+            try:
+                ours = self._ours(call.sample)
+            except InputError as error:
+                if not call.sample.is_far:
+                    problem = f"it refuses the call ({error}), but eager accepts it"
+                    raise _differs(samples[: index + 1], problem) from None
+                # An error is no wrong number, and far sizes meet limits such as 64 bits.
+                self._unverified.append(f"at {call.sample}, the compiled model refuses a call that eager accepts")
+                self._compare_all(samples[index + 1 :])
+                del calls[index:]
+                break
+            if difference := self._judge(ours, call, lambda run: rerun(run)[index : index + 1]):  # noqa: B023
+                raise _differs(samples[: index + 1], difference)
+            self._coverage.visit_sizes(call.sample.point)
+        if self._sampler.is_cheap:
+            self._coverage.visit_data(call.inputs for call in calls if self._program.states or not call.sample.is_far)
+
+    def _judge(self, ours: Results, call: _Call, rerun: Callable[[int | None], list[Results]]) -> str | None:
+        """The first difference that nothing explains. A rerun that did not get as far as this call gives no results."""
+        wanted = call.results
+        if difference := self._tolerance.difference(ours, wanted):
+            wanted = next(iter(rerun(None)), wanted)
+            difference = self._tolerance.difference(ours, wanted)
+        if not difference:
+            written = {_input_name(self._program, index) for index in self._program.updates}
+            values = (x for name, x in wanted.items() if name.startswith("result") or name in written)
+            if any(isinstance(x, np.ndarray) for x in values):
+                self._matched.append(call.sample)
             return None
-        drawn = {
-            f"result {n}"
-            for n, index in enumerate(_result_indices(program))
-            if index is not None and program.results[index] in self._random
-        }
-        ours, theirs = ([(name, x) for name, x in side if name not in drawn] for side in (got, wanted))
-        return difference([x for _, x in ours], [x for _, x in theirs], [name for name, _ in theirs], slack)
+        noisy: list[Results] = []
+        for run in range(_NOISY_RUNS):
+            noisy += rerun(run)
+            if not (difference := self._tolerance.difference(ours, wanted, noisy)):
+                self._unverified.append(f"at {call.sample}, the results differ by as much as rounding moves eager's")
+                break
+        return difference
 
-    def _excuse(self, point: Point, style: str, wanted: list[Any]) -> str | None:
-        with LooseEnds() as loose:
-            again = self._eager(self._arguments, point, style)
-        if loose.found:
-            return loose.found
-        if not isinstance(again, Exception) and self._difference(again, wanted):
-            self._compiled.reset()
-            is_unset = not self._difference(self._calls(self._compiled, self._arguments, point, style), again)
-            return "the model returns memory that it has not set" if is_unset else None
-        moved = self._eager(self._arguments, point, style, nudged)
-        if isinstance(moved, Exception) or self._difference(moved, wanted, slack=0.1):
-            return "eager's own result changes with the last bits of its input"
-        return None
+    def _named(self, results: list[Any], leaves: list[Any]) -> Results:
+        """The results, and the arguments after the call, as far as they can be foreseen."""
+        if self._skipped is None:
+            return {}
+        named = {f"result {place}": result for place, result in enumerate(results)}
+        for index, slot in enumerate(self._slot_of):
+            if isinstance(leaves[slot], torch.Tensor) and index not in self._feedback.pairs:
+                (named[_input_name(self._program, index)],) = arrays_of(leaves[slot])
+        return {name: value for name, value in named.items() if name not in self._skipped}
 
-    def _note_paths(self, point: Point, style: str) -> None:
-        by_data = False
-        for key, reached in list(self._unreached.items()):
-            if not reached.symbols <= self._sampler.symbols:
-                by_data = True
-            elif evaluate(reached, point):
-                del self._unreached[key]
-        if not by_data or not self._is_cheap or any(state.initial is None for state in self._program.states):
-            return
-
-        def watch(node: Node, _: Any) -> None:
-            if isinstance(node.op, If):
-                self._unreached.pop((node, evaluate(node.op.cond, evaluator.sizes)), None)
-
-        leaves = [
-            x for slot, x in zip(self._arguments.slots, leaves_at(self._arguments, point, style)) if slot.is_input
-        ]
-        arrays: list[Any] = [*arrays_of(leaves), *(state.initial for state in self._program.states)]
-        evaluator = Evaluator(bind_sizes(self._program, arrays), watch)
-        evaluator.run(self._program.graph, arrays)
+    def _names_affected_by(self, nodes: set[Node]) -> set[str] | None:
+        """The results and inputs that depend on the nodes, also through state. None if the choice of variant does."""
+        program = self._program
+        written = dict(zip(program.updates, itertools.count(len(program.results))))
+        kept = {index: output for index, output in written.items() if index >= len(program.inputs)}
+        outputs = affected_outputs(program.graph, nodes, {**kept, **self._feedback.pairs})
+        if len(program.variants) > 1 and 0 in outputs:
+            return None
+        names = {_input_name(program, index) for index, output in written.items() if output in outputs}
+        for returned in map(self._feedback.returned, program.variants):
+            names |= {f"result {place}" for place, index in enumerate(returned) if index in outputs}
+        return names
 
     def _confirm_rejections(self) -> None:
         """Sizes that the user has declared, and that the compiled model refuses, must be ones that eager refuses."""
-        if self._captured.declared.guessed:
-            return
         declared = self._captured.declared
+        if declared.guessed:
+            return
         points = [(self._arguments, point) for point in itertools.islice(self._sampler.rejected(), 3)]
         final = {symbol.name: symbol for symbol in self._arguments.sizes}
         for symbol in declared.sizes:
             kept = final[symbol.name]
             outside = [kept.low - 1] if kept.low is not None and kept.low != symbol.low else []
-            outside += [kept.high + 1] if kept.high is not None and kept.high != symbol.high and self._is_cheap else []
+            if kept.high is not None and kept.high != symbol.high and self._sampler.is_cheap:
+                outside.append(kept.high + 1)
             points += [(declared, declared.sizes | {symbol: value}) for value in outside]
         for arguments, point in points:
-            if not isinstance(self._eager(arguments, point, "like"), Exception):
+            # The declared sizes have the names of the narrowed ones, but are other symbols.
+            empty = {symbol: 0 for symbol in point if final[symbol.name] in self._feedback.axes}
+            sample = Sample(point | empty)
+            if self._eager([sample], arguments=arguments)[0]:
+                self._compiled.reset()
                 try:
-                    self._calls(self._compiled, arguments, point, "like")
+                    self._ours(sample, arguments)
                 except InputError as error:
                     raise CompileError(
-                        f"eager accepts {_show(point)}, but the compiled model cannot: {error}. Leave these sizes out "
+                        f"eager accepts {sample}, but the compiled model cannot: {error}. Leave these sizes out "
                         "with bounds=."
                     ) from None
 
 
-def _result_indices(program: Program) -> list[int | None]:
-    """For each leaf of the return value, the flat result that it is, if it is one."""
-
-    def walk(structure: Any) -> Iterator[int | None]:
-        if hasattr(structure, "items"):
-            for item in structure.items:
-                yield from walk(item)
-        else:
-            yield next((leaf.index for leaf in leaves_in(structure)), None)
-
-    return list(walk(program.variants[0]))
+def _differs(samples: Sequence[Sample], problem: str) -> CompileError:
+    earlier = f" This was call {len(samples)} of a sequence, after one at {samples[-2]}." if len(samples) > 1 else ""
+    return CompileError(
+        f"the compiled model differs from eager at {samples[-1]}: {problem}.{earlier} The model may depend on "
+        "something that tracing does not see, such as Python's random numbers or the time."
+    )
 
 
-def _show(point: Point) -> str:
-    return ", ".join(f"{symbol} = {value}" for symbol, value in point.items()) or "the example"
+def _input_name(program: Program, index: int) -> str:
+    return f"input '{program.inputs[index].name}', after the call," if index < len(program.inputs) else "state"
+
+
+def _place(node: Node) -> str:
+    return node.source.portable if node.source else "an unknown line"
 
 
 @contextmanager

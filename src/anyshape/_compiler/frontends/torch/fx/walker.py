@@ -47,7 +47,7 @@ def source_of(node: Node) -> Source | None:
     """The innermost frame that is not PyTorch's own."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
-    return Source(f"{frames[-1][0]}:{frames[-1][1]}", frames[-1][2]) if frames else None
+    return Source.at(frames[-1][0], int(frames[-1][1]), frames[-1][2]) if frames else None
 
 
 def is_lowered(target: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame
 from anyshape._compiler.frontends.torch.capture.python.operations import Counter, Operations, has_sizes
-from anyshape._compiler.frontends.torch.capture.python.source import FunctionNode, source_at
+from anyshape._compiler.frontends.torch.capture.python.source import FunctionNode, is_model_code, source_at
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, settle
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
 
@@ -62,7 +62,8 @@ class Expressions(Operations):
 
     def locate(self, node: ast.stmt | ast.expr, frame: Frame) -> None:
         """Torch's own lines count only where the model has none, as in a bare `nn.Sequential`."""
-        if not frame.definition.is_torch or self.trace.b.source is None:
+        source = self.trace.b.source
+        if not frame.definition.is_torch or source is None or not is_model_code(source.file):
             self.trace.b.source = source_at(frame.definition.file, node.lineno)
 
     def condition(self, node: ast.expr, frame: Frame) -> Any:

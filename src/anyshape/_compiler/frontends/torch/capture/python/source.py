@@ -53,7 +53,7 @@ class Definition:
 
 @cache
 def source_at(file: str, line: int) -> Source:
-    return Source(f"{file}:{line}", linecache.getline(file, line).strip())
+    return Source.at(file, line, linecache.getline(file, line).strip())
 
 
 @cache

@@ -1,0 +1,23 @@
+"""How a compiled model differs from its source on purpose. The check against eager allows for this and no more."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from anyshape._format.structure import Parameter
+
+
+@dataclass(frozen=True)
+class Departures:
+    parameters: tuple[Parameter, ...] | None = None
+    """How a call nests the inputs that are not fed back, where that is not as the source does."""
+
+    fed_back: Mapping[int, int] = field(default_factory=dict)
+    """From `state=`: for each flat input that the model keeps, the flat result that gives its next value."""
+
+    zero_padding: bool = False
+    """From `skip_padding="always"`: results may hold 0 at padded positions."""
+
+    weight_error: float = 0.0
+    """From `weights=`: the largest relative error of a quantised weight."""

@@ -1,0 +1,58 @@
+"""Gives eager what `state=` gives a compiled model: some results of each call as arguments of the next."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point
+from anyshape._compiler.ir.graph import Array, Program, Value
+from anyshape._format.structure import Group, Leaf, Structure
+
+
+class Feedback:
+    """`pairs` has the flat result for each flat input that is kept. Without any, nothing is fed back."""
+
+    def __init__(self, program: Program, pairs: Mapping[int, int]) -> None:
+        self._program, self.pairs = program, pairs
+        shapes = {index: program.graph.parameters[index].shape for index in pairs}
+        self.axes = {x.symbol: (n, axis) for n, shape in shapes.items() for axis, x in enumerate(shape) if x.symbol}
+        """The input and the axis that give each growing size."""
+
+    def first(self) -> dict[int, Any]:
+        return {index: self._as_input(index, zeros_like(self._program.graph.parameters[index])) for index in self.pairs}
+
+    def split(self, results: list[Any]) -> tuple[list[Any], dict[int, Any]]:
+        """Eager's results, as those that the compiled model returns and the inputs that it keeps."""
+        if not self.pairs:
+            return results, {}
+        numbered = list(zip(_indices(self._program.variants[0]), results, strict=True))
+        kept = {index: self._as_input(index, dict(numbered)[output]) for index, output in self.pairs.items()}
+        return [result for index, result in numbered if index not in self.pairs.values()], kept
+
+    def returned(self, variant: Structure) -> list[int | None]:
+        """For each leaf that the compiled model returns, the flat result that it is, if it is one."""
+        return [index for index in _indices(variant) if index not in self.pairs.values()]
+
+    def sizes(self, kept: dict[int, Any]) -> Point:
+        return {symbol: kept[index].shape[axis] for symbol, (index, axis) in self.axes.items()}
+
+    def fits(self, kept: dict[int, Any]) -> bool:
+        return all(symbol.high is None or length <= symbol.high for symbol, length in self.sizes(kept).items())
+
+    def _as_input(self, index: int, array: Array) -> Any:
+        return array.item() if self._program.inputs[index].is_number else torch.from_numpy(array.copy())
+
+
+def zeros_like(state: Value) -> Array:
+    """State as it starts: empty along an axis that grows."""
+    return np.zeros([dim.constant or 0 for dim in state.shape], state.dtype.numpy)
+
+
+def _indices(structure: Structure) -> list[int | None]:
+    if isinstance(structure, Group):
+        return [index for item in structure.items for index in _indices(item)]
+    return [structure.index if isinstance(structure, Leaf) else None]
