@@ -1,6 +1,7 @@
 """What a caller sees when `compile` or `export` fails, and what a compiled file tells of the machine that made it."""
 
 import runpy
+import sys
 import traceback
 
 import pytest
@@ -44,10 +45,17 @@ def nested(depth):
 
 
 def test_deeply_nested_modules():
-    model = nested(250)
-    assert_same(anyshape.compile(model, X, shapes=["n 3"])(X), model(X))
-    with pytest.raises(CompileError, match=r"too deeply|recursion"):
-        anyshape.compile(nested(2000), X, shapes=["n 3"])
+    """Eager itself needs more than Python's default limit at a depth of 250."""
+    model, limit = nested(250), sys.getrecursionlimit()
+    try:
+        sys.setrecursionlimit(1000)
+        for too_deep in (model, nested(2000)):
+            with pytest.raises(CompileError, match=r"too deeply.*setrecursionlimit"):
+                anyshape.compile(too_deep, X, shapes=["n 3"])
+        sys.setrecursionlimit(2000)
+        assert_same(anyshape.compile(model, X, shapes=["n 3"])(X), model(X))
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def test_an_error_in_a_sequential_names_the_layers_line():

@@ -38,7 +38,7 @@ def _public(error: BaseException) -> Error:
     if isinstance(error, Error):
         failure, cause = CompileError(str(error)) if _is_private(error) else error, error.__cause__
     elif isinstance(error, RecursionError):
-        failure, cause = CompileError("the model is nested too deeply; raise sys.setrecursionlimit to compile it"), None
+        failure, cause = CompileError("the model nests too deeply for Python; see sys.setrecursionlimit"), None
     elif isinstance(error, OSError):
         failure = CompileError(f"cannot read or write a file: {error}")
     else:

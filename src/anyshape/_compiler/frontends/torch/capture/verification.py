@@ -124,6 +124,8 @@ class _Verifier:
             if calls:
                 self._compare(calls)
             elif error is not None and samples[0] == Sample(self._arguments.sizes):
+                if isinstance(error, RecursionError):
+                    raise error
                 if not self._captured.halves and not self._feedback.pairs:
                     raise CompileError(f"the model fails on the example: {type(error).__name__}: {error}") from error
                 how = "with its state as it starts" if self._feedback.pairs else "in float32"
