@@ -24,10 +24,11 @@ from anyshape._compiler.frontends.torch.capture.coverage import Coverage
 from anyshape._compiler.frontends.torch.capture.dependence import affected_outputs, decisions
 from anyshape._compiler.frontends.torch.capture.eager_modes import Noisy, OurChoices
 from anyshape._compiler.frontends.torch.capture.feedback import Feedback
+from anyshape._compiler.frontends.torch.capture.files import is_library
 from anyshape._compiler.frontends.torch.capture.preserving import on_copies, preserved
-from anyshape._compiler.frontends.torch.capture.python.source import is_library
 from anyshape._compiler.frontends.torch.capture.samples import STYLES, Sample, Sampler, leaves_at
-from anyshape._compiler.frontends.torch.capture.state import Memory
+from anyshape._compiler.frontends.torch.capture.state.memory import Memory
+from anyshape._compiler.frontends.torch.capture.state.unseen import restoring
 from anyshape._compiler.ir.graph import Node, Program, While, ops
 from anyshape._compiler.reporting import warn
 from anyshape._errors import CompileError, InputError
@@ -40,14 +41,13 @@ _MOST_LINES = 100_000
 
 @dataclass(frozen=True)
 class Captured:
-    """`arguments` are the `declared` ones, narrowed. Eager changes the `touched` containers, and uses the `halves`."""
+    """`arguments` are the `declared` ones, narrowed. Eager has the `halves` widened to float32."""
 
     program: Program
     model: Any
     arguments: Arguments
     declared: Arguments
     memory: Memory
-    touched: list[Any]
     halves: list[torch.Tensor]
 
     def verify(self, compiled: Any, departures: Departures | None = None) -> dict[str, Any]:
@@ -100,7 +100,8 @@ class _Verifier:
                         self._compare_all([sample, replace(sample, variation=0)])
             for style in STYLES:
                 if self._coverage.misses_data_paths:
-                    self._compare_all([Sample(self._arguments.sizes, variation, style) for variation in (0, 1)])
+                    styled = [Sample(self._arguments.sizes, variation, style) for variation in (0, 1)]
+                    self._compare_all([*styled, *samples[:2]])  # what a rare path leaves behind shows later
         self._confirm_rejections()
         return self._report()
 
@@ -138,9 +139,9 @@ class _Verifier:
     ) -> tuple[list[_Call], Exception | None]:
         """Makes the calls in order, from the model's first state, up to the first that raises."""
         captured, arguments = self._captured, arguments or self._arguments
-        state = [kept.first for kept in captured.memory.kept.values() if isinstance(kept.first, torch.Tensor)]
+        state = captured.memory.tensors.values()
         calls: list[_Call] = []
-        with preserved(captured.model, captured.touched), on_copies(state, captured.halves):
+        with restoring(captured.memory), preserved(), on_copies(state, captured.halves):
             fed_back = self._feedback.first()
             for sample in samples:
                 sample = replace(sample, point=sample.point | self._feedback.sizes(fed_back))
