@@ -98,6 +98,8 @@ class Joiner:
         except Fork as inner:
             if len(inner.log) < len(fork.log):
                 raise  # an earlier join is being undone
+            if inner.before < start.mark.time:  # so this fork cannot be joined before then either
+                raise trace.send(dataclasses.replace(fork, before=inner.before)) from None
             raise Unmergeable from None
         if not trace.journal.can_undo(start.mark):
             raise Unmergeable

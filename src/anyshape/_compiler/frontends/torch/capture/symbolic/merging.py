@@ -7,7 +7,7 @@ it may prove impossible halfway.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -38,7 +38,7 @@ from anyshape._compiler.ir.graph import DType, Graph, Value, ops
 from anyshape._compiler.ir.sizes import Symbol, lower_bound, size
 
 Plan: TypeAlias = Callable[[], Any]
-_DEEPEST = 12
+_DEEPEST, _MOST_CLASHES = 12, 4
 
 
 class Variables(dict[str, Any]):
@@ -96,12 +96,24 @@ class Merger:
         for which, (container, _) in (arms[0].changes | arms[1].changes).items():
             if container is not trace.maybe_shared:
                 a, b = (arm.changes[which][1] if which in arm.changes else contents(container) for arm in arms)
-                updates.append((container, self._contents(container, a, b)))
+                try:
+                    updates.append((container, self._contents(container, a, b)))
+                except Unmergeable:
+                    self._note_clash(container)
+                    raise
         graphs = [self._finish(side) for side in (0, 1)]
         self._filled = trace.once(key, lambda: self._place(*graphs))
         for container, plan in updates:
             trace.journal.replace(container, plan())
         return result()
+
+    def _note_clash(self, container: Any) -> None:
+        """A lasting object that the arms leave unlike seldom becomes alike again, and each try traces more code twice."""
+        trace = self._trace
+        if container in trace.journal.heap and trace.call_began < self._start.mark.time:
+            trace.clashes[key := (id(container), self._fork.source)] += 1
+            if trace.clashes[key] > _MOST_CLASHES:
+                raise trace.send(replace(self._fork, before=trace.call_began))
 
     def _contents(self, container: Any, a: Contents, b: Contents, depth: int = 0) -> Plan:
         if isinstance(container, Cell):

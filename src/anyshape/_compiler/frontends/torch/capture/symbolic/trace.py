@@ -7,6 +7,7 @@ see `joining`. The part before the question is not traced twice: each step is ke
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -107,6 +108,8 @@ class Trace:
         self.handlers: list[Any] = []  # the types that the model recovers from here, as `except` takes them
         self._rehearse: Rehearsal | None = None
         self.maybe_shared: list[Any] = self.journal.born([])
+        self.call_began = 0  # a fork that reaches this time splits the whole call
+        self.clashes: Counter[Hashable] = Counter()  # see `Merger.merge`
         self.loop_start = 0  # when the present turn of a compiled loop began
         self.loop: Hashable = None
         self.quoted: list[Any] = []  # see `text`
