@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import contextvars
 import copy
 import dataclasses
 import functools
@@ -809,6 +810,18 @@ def test_a_streamer_of_generate_is_refused():
             {"s": (1, 9)},
         )
     assert streamer.pieces == []
+
+
+def test_state_that_only_native_code_can_find_is_refused():
+    hidden = contextvars.ContextVar("hidden", default={"calls": 0})  # noqa: B039
+
+    def model(x):
+        hidden.get()["calls"] += 1
+        return x * (hidden.get()["calls"] < 1000)
+
+    with pytest.raises(CompileError, match="eager changes 'a dict'"):
+        traced(model, (torch.ones(2, 3),), ["n 3"])
+    assert hidden.get() == {"calls": 0}
 
 
 def test_state_that_only_eager_changes_is_refused():

@@ -62,6 +62,7 @@ def capture(
             arguments = widest  # later calls may accept sizes that the first does not
         else:
             _check_callbacks(memory, {state.name for state in program.states})
+            memory.suspect(tracing.strangers.values())
             return Captured(program, model, arguments, declared, memory, tracing.halves())
     raise CompileError(f"the model still had not settled after {_MOST_TRACES} traces; describe its inputs with shapes=")
 

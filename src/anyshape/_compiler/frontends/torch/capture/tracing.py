@@ -38,6 +38,7 @@ class Tracing:
         self._model, self._arguments, self._memory = model, arguments, memory
         self.trace = Trace(dict(arguments.sizes), arguments.guessed, loop_styles, memory.reads)
         self.py = Interpreter(Operators(self.trace))
+        self.strangers: dict[int, Any] = {}
 
     def so_far(self) -> Graph:
         return self.trace.b.finish([])
@@ -163,6 +164,7 @@ class Tracing:
         result = frozen(py.ops, py.call(self._model, *py.adopted(arguments.rebuild(leaves))))
         for location in py.journal.lasting_changes(start):
             self._memory.changed.setdefault(location, py.journal.line(location))
+        self.strangers |= py.journal.strangers(start)
         py.arrays.check_lasting()
         py.cached.check_unchanged()
         return result

@@ -24,6 +24,7 @@ from anyshape._compiler.frontends.torch.capture.python.statements import Stateme
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import pinned
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import homes_of, namespace
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
 from anyshape._compiler.ir.graph import Source
@@ -117,8 +118,8 @@ class Interpreter(Statements):
             function = torch.nn.Module._call_impl
         if type(function) is not FunctionType or (definition := definition_of(function)) is None:
             return self.native(function, args, kwargs)
-        if "<locals>" not in function.__code__.co_qualname and not definition.is_torch:
-            self.journal.heap.add(function, function.__name__, self.journal.birth)  # for its defaults
+        if not definition.is_torch and function not in self.journal.heap and _outlasts_the_call(function, args):
+            self.journal.heap.add(function, function.__name__, self.journal.birth)  # for its defaults and its closure
         bind = FunctionType(definition.stub, _BIND, None, function.__defaults__)
         bind.__kwdefaults__ = function.__kwdefaults__
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
@@ -215,6 +216,13 @@ class Interpreter(Statements):
         )
         context = SimpleNamespace(needs_input_grad=(False,) * len(args), **dict.fromkeys(ignored, lambda *_: None))
         return self.call(function.forward, (self.journal.born(context), *args), kwargs)
+
+
+def _outlasts_the_call(function: FunctionType, args: Sequence[Any]) -> bool:
+    """Whether it was defined at the top of a module, or is a method. Any other is reached through what holds it."""
+    classes = (home for owner in args[:1] for home in homes_of(owner))
+    is_method = any(item is function for home in classes for item in namespace(home).values())
+    return is_method or "<locals>" not in function.__code__.co_qualname
 
 
 def check_mode(module: torch.nn.Module) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from types import CellType
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,13 @@ from anyshape._compiler.frontends.torch.capture.state.lists import Lists
 from anyshape._compiler.frontends.torch.capture.state.sharing import Sharing
 from anyshape._compiler.frontends.torch.capture.state.trees import Opaque, Reader, Table, parts
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Heap, Location
-from anyshape._compiler.frontends.torch.capture.symbolic.mutable import GENERATORS
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, GENERATORS
 from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
 from anyshape._compiler.ir.graph import Source
 
 MOST_FORMS = 34
+_PLAIN = ("builtins", "collections", "numpy")  # the tracer has containers of its own
 
 
 class Memory:
@@ -43,6 +45,13 @@ class Memory:
     def observed(self) -> list[Location]:
         """The locations through which one call may reach the next."""
         return self.reads.among(self.changed, before_set=True)
+
+    def suspect(self, strangers: Iterable[Any]) -> None:
+        """Native code has most likely made these in the call. If one is lasting, eager will be seen to change it."""
+        for container in strangers:
+            if isinstance(container, (*COLLECTIONS, CellType, np.ndarray)) and type(container).__module__ in _PLAIN:
+                self.heap.watch(container)
+                self.reads.expose(container)
 
     def keep(self, locations: list[Location]) -> None:
         for location in locations:

@@ -143,7 +143,9 @@ class Numbering:
 
 
 def _has_symbols(key: Any) -> bool:
-    return any(map(_has_symbols, key)) if isinstance(key, tuple) else bool(getattr(key, "symbols", None))
+    if isinstance(key, tuple):
+        return any(map(_has_symbols, key))
+    return not isinstance(key, type) and bool(getattr(key, "symbols", None))
 
 
 def _reshaping(before: Shape, after: Shape) -> Hashable:

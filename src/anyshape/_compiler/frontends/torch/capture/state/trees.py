@@ -143,7 +143,7 @@ class Reader:
         def tree(location: Location, name: str) -> Tree:
             return self._table(location.container, name) if location.key is WHOLE else self.tree(location.get(), name)
 
-        return Table((), tuple(tree(location, self._heap.name(location)) for location in kept), "")
+        return Table((), tuple(map(tree, kept, _distinct([self._heap.name(location) for location in kept]))), "")
 
     def tree(self, value: Any, name: str) -> Tree:
         if isinstance(value, Number) or type(value) in NUMBER_TYPES:
@@ -260,6 +260,17 @@ class _ByIdentity:
 
     def __hash__(self) -> int:
         return id(self.item)
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """No part of one location may have the name of a part of another, as a list and the attribute that held it would."""
+    found: list[str] = []
+    for name in names:
+        name += "'" * any(name.startswith((f"{other}[", f"{other}.")) for other in names)
+        while name in found:
+            name += "'"
+        found.append(name)
+    return found
 
 
 def _homes(made: Any) -> list[Any]:

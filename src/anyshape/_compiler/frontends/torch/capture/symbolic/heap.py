@@ -101,6 +101,11 @@ class Heap:
                 ):
                     self._owners[id(container)] = item
 
+    def watch(self, container: Any) -> None:
+        """As `add`, but without what it holds."""
+        self._reached[id(container)] = Reached(container, None, f"a {type(container).__name__}")
+        self._first[id(container)] = container, contents(container)
+
     def add_binding(self, home: Any, name: str, is_new: Callable[[Any], Any]) -> None:
         """A module or a class is watched name by name, since imports change the rest of it."""
         if (location := Location(home, name)) not in self._bindings:

@@ -126,6 +126,11 @@ class Journal:
             x for item, old in touched if not self.birth(item) for x in self.heap.changes(item, old, contents(item))
         ]
 
+    def strangers(self, mark: Mark) -> dict[int, Any]:
+        """By id, the changed containers that are neither known to be new nor known to be lasting."""
+        changed = (item for item, _ in self.changes(mark).values() if not self.birth(item))
+        return {id(item): item for item in changed if item not in self.heap and not self.heap.is_home(item)}
+
     def undo(self, mark: Mark) -> None:
         """Objects made since `mark` stay as they are."""
         for container, old in self.earlier(mark).values():

@@ -108,7 +108,7 @@ class Merger:
         return result()
 
     def _note_clash(self, container: Any) -> None:
-        """A lasting object that the arms leave unlike seldom becomes alike again, and each try traces more code twice."""
+        """A lasting object that the arms leave unlike seldom becomes alike again, and each try traces more twice."""
         trace = self._trace
         if container in trace.journal.heap and trace.call_began < self._start.mark.time:
             trace.clashes[key := (id(container), self._fork.source)] += 1
