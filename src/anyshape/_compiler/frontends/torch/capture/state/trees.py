@@ -263,7 +263,7 @@ class _ByIdentity:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """No part of one location may have the name of a part of another, as a list and the attribute that held it would."""
+    """No part of one location may have the name of a part of another, as a list and its attribute would."""
     found: list[str] = []
     for name in names:
         name += "'" * any(name.startswith((f"{other}[", f"{other}.")) for other in names)
