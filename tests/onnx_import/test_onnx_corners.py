@@ -92,6 +92,26 @@ def test_a_nan_is_the_extreme_only_if_it_comes_first(op, last):
     assert_matches(source, [np.float32(list(itertools.product([NAN, -INF, 0, 1, INF], repeat=3)))])
 
 
+def test_a_range_of_floats_is_counted_in_doubles():
+    source = model("(float a, float z, float by) => (float[] y) { y = Range(a, z, by) }")
+    assert len(first_result(source, *map(np.array, np.float32([0.1, 0.4, 0.1])))) == 3
+    assert_matches(source, *(np.float32([a, z, by]) / 10 for a in range(4) for z in range(4, 20) for by in (1, 3)))
+
+
+def test_attention_takes_a_scale_of_0_at_its_word():
+    source, x = (
+        model("(float[1, 1, n, 2] x) => (float[] y) { y = Attention<scale=0.0>(x, x, x) }", 23),
+        floats(1, 1, 3, 2),
+    )
+    np.testing.assert_allclose(evaluate_program(simplified(source), [x])[0][0, 0], [x[0, 0].mean(0)] * 3, 1e-5)
+
+
+def test_a_quantised_softmax_runs_along_the_last_axis_in_any_opset():
+    text = "(uint8[a, b, c] x) => (uint8[] y) { y = com.microsoft.QLinearSoftmax<opset=11>(x, s, z, t, z) }"
+    source = model(text, s=np.float32(0.01), t=np.float32(1 / 256), z=np.uint8(0))
+    assert (first_result(source, np.zeros((2, 3, 4), np.uint8)) == 64).all()
+
+
 def test_the_sign_of_nan_is_nan():
     program = simplified(model("(float[n] x) => (float[] y) { y = Sign(x) }"))
     np.testing.assert_array_equal(evaluate_program(program, [np.float32([NAN, -2, 0])])[0], [NAN, -1, 0])

@@ -7,7 +7,15 @@ import pytest
 
 import anyshape
 from anyshape._compiler.ir.graph import evaluate_program
-from onnx_import.small_models import assert_close, assert_matches, integers, model, onnxruntime_function, simplified
+from onnx_import.small_models import (
+    assert_close,
+    assert_matches,
+    floats,
+    integers,
+    model,
+    onnxruntime_function,
+    simplified,
+)
 
 TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 MODES = [
@@ -85,3 +93,16 @@ def test_linear_resizing_of_integers_truncates(dtype, scales):
     text = f'({dtype}[1, a, b, c] x) => ({dtype}[] y) {{ y = Resize<mode="linear">(x, "", s) }}'
     source, x = model(text, s=np.float32(scales)), integers(dtype, 1, 5, 7, 6, low=0, high=128)
     assert_close(evaluate_program(simplified(source), [x]), onnxruntime_function(source)(x))
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_antialiasing_copies_along_an_axis_that_keeps_its_length(mode):
+    text = f'(float[1, 1, h, w] x) => (float[] y) {{ y = Resize<mode="{mode}", antialias=1>(x, "", s) }}'
+    assert_matches(model(text, s=np.float32([1, 1, 1.1, 0.5])), [floats(1, 1, 5, 6)], [floats(1, 1, 12, 6)])
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("dtype", ["uint8", "int32"])
+def test_antialiasing_of_integers_rounds_after_each_axis(dtype, mode):
+    text = f'({dtype}[1, 2, h, w] x) => ({dtype}[] y) {{ y = Resize<mode="{mode}", antialias=1>(x, "", s) }}'
+    assert_matches(model(text, s=np.float32([1, 1, 0.33, 0.7])), [integers(dtype, 1, 2, 39, 19, low=0, high=256)])

@@ -76,7 +76,7 @@ class Attending:
         return [scores.value, capped.value, masked.value, weights.value]
 
     def _scale(self) -> Real:
-        return real(self.scale) if self.scale else 1 / real_function("sqrt", self.q.shape[3])
+        return 1 / real_function("sqrt", self.q.shape[3]) if self.scale is None else real(self.scale)
 
     def _total(self, terms: Iterable[Value]) -> Value:
         shape = [*self.q.shape[:3], self.k.shape[2]]

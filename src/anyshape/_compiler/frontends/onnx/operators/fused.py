@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from anyshape._compiler.frontends.onnx.attributes import keywords
 from anyshape._compiler.frontends.onnx.nodes import MICROSOFT, OPERATORS, PRECISION, NodeBuilder, operator
 from anyshape._compiler.frontends.onnx.operators.attention import at_positions
 from anyshape._compiler.frontends.onnx.operators.indexing import gather
@@ -141,6 +142,8 @@ def fused_gemm(
     activation_beta: float | None = None,
     **options: Any,
 ) -> Value:
+    if activation_alpha is None and activation_beta is not None:
+        b.refuse("activation_beta needs activation_alpha")
     parameters = [given for given in (activation_alpha, activation_beta) if given is not None]
     return _activated(b, gemm(b, *operands, **options), activation, parameters)
 
@@ -195,7 +198,7 @@ def _in_floats(b: NodeBuilder, triples: Sequence[Any], scale: Value, zero: Value
         dequantized(b, x, b.only(step), origin and b.only(origin)) for x, step, origin in zip(*[iter(triples)] * 3)
     ]
     with b.as_operator(b.op_type.removeprefix("QLinear"), attributes.pop("opset", 13)):
-        result = OPERATORS["", b.op_type](b, *operands, **attributes)
+        result = OPERATORS["", b.op_type](b, *operands, **keywords(("", b.op_type), attributes))
     return quantized(b, result, b.only(scale), b.only(zero) if zero else b.scalar(0, triples[0].dtype))
 
 
@@ -209,6 +212,8 @@ def quantized_binary(b: NodeBuilder, *inputs: Any) -> Value:
 )
 def quantized_unary(b: NodeBuilder, *inputs: Any, channels_last: int = 0, **attributes: Any) -> Value:
     b.one_of("channels_last", channels_last, [0])
+    if b.op_type == "QLinearSoftmax":  # Its default does not depend on the opset, as Softmax's does.
+        attributes.setdefault("axis", -1)
     return _in_floats(b, inputs[:3], inputs[3], inputs[4] if inputs[4:] else None, **attributes)
 
 

@@ -72,7 +72,7 @@ def _self_attention(
     if past is not None:
         stacked = Formula(b, b.conform(past, [2, *past.shape[1:]], "the past"))
         k, v = after(b, stacked.pick(0, 0).value, k), after(b, stacked.pick(0, 1).value, v)
-    heads = Attending(b, q, k, v, scale, causal=k.shape[2] - q.shape[2] if unidirectional else None)
+    heads = Attending(b, q, k, v, scale or None, causal=k.shape[2] - q.shape[2] if unidirectional else None)
     result = _attend(heads, mask, attention_bias, mask_filter_value)
     return result, b.concat([b.unsqueeze(k, 0), b.unsqueeze(v, 0)], 0) if b.wants(1) else None
 
@@ -134,7 +134,7 @@ def multi_head_attention(
         parts = [b.map("add", x, own) if x.rank == 3 else x for x, own in zip(parts, split_by(b, bias, 0, widths))]
     q, k, v = (split_heads(b, x, num_heads) if x.rank == 3 else x for x in parts)
     keys, values = after(b, past_key, k), after(b, past_value, v)
-    heads = Attending(b, q, keys, values, scale)
+    heads = Attending(b, q, keys, values, scale or None)
     past, queries = keys.shape[2] - k.shape[2], q.shape[2]
     if unidirectional and b.facts.prove(k.shape[2] <= queries):
         heads.causal = past
@@ -192,7 +192,7 @@ def group_query_attention(
         index = b.unsqueeze(b.checked_index(own.value, room.shape[2], wrap=False, what="position"), 1)
         return b.scatter(room, 0, [b.iota(batch, 0, 3), b.iota(kv_num_heads, 1, 3), index], x)
 
-    heads = Attending(b, q, cache(past_key, k), cache(past_value, v), scale, softcap)
+    heads = Attending(b, q, cache(past_key, k), cache(past_value, v), scale or None, softcap)
     place = own.reshape(batch, 1, new, 1)
     heads.show_only(heads.keys <= place)
     if local_window_size > 0:

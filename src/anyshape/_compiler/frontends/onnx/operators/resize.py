@@ -222,6 +222,8 @@ def resize(
         plan = _copy_if_unchanged(b, plan)
     else:
         b.refuse("it has neither scales nor sizes")
+    if antialias:  # ONNX Runtime then copies along each axis that keeps its length.
+        plan = [_copy_if_unchanged(b, [axis])[0] for axis in plan]
     starts, ends = [real(0)] * rank, [real(1)] * rank
     if transform == _CROP and roi is not None:
         box = Formula(b, b.reshape(roi, [2, count]))
@@ -245,10 +247,14 @@ def resize(
     elif changed and kernel == "linear" and not (x.dtype.is_float or antialias or exclude_outside):
         result = _linear_on_integers(b, x, sources, plan[min(1, rank - 1)].scale)
     elif changed:
+        # ONNX Runtime antialiases integers from the last axis on, and rounds after each.
+        rounds_each_axis = antialias and not x.dtype.is_float
         result = x if x.dtype.is_float else b.cast(x, DType.f32)
-        for n, axis, source in changed:
+        for n, axis, source in reversed(changed) if rounds_each_axis else changed:
             stretch = 1 / axis.scale if antialias else None
             result = recipes.resample(b, result, n, source.value, kernel, cubic_coeff_a, bool(exclude_outside), stretch)
+            if rounds_each_axis:
+                result = (Formula(b, result) + 0.5).map("floor").clamp(x.dtype.lowest, x.dtype.highest).value
         if not x.dtype.is_float:
             result = Formula(b, result).map("round").clamp(x.dtype.lowest, x.dtype.highest).cast(x.dtype).value
     for n, axis, source in changed if transform == _CROP else ():

@@ -74,7 +74,8 @@ def _count(b: NodeBuilder, start: Value, limit: Value, delta: Value) -> Size:
 
 def _float_count(b: NodeBuilder, start: Value, limit: Value, delta: Value) -> Size:
     b.require(b.truth(b.map("ne", delta, 0)), "the step of a Range cannot be 0")
-    span = limit if _is(start, 0) else b.map("sub", limit, start)
+    # In doubles, as in ONNX Runtime and numpy: in float32, 0.4 - 0.1 holds a fourth step of 0.1.
+    span = limit if _is(start, 0) else b.map("sub", b.cast(limit, DType.f64), b.cast(start, DType.f64))
     if not _is(delta, 1):
         span = b.map("div", b.cast(span, DType.f64), b.cast(delta, DType.f64))
     return b.size(b.map("ceil", span))
