@@ -130,6 +130,7 @@ def test_every_unsupported_operator_is_listed_at_once():
         ("y = Relu(nothing)", "no node computes its input 'nothing'"),
         ("z = Relu(x)", "no node computes the output 'y'"),
         ("y = Relu(z)  z = Relu(y)", "the graph has a cycle"),
+        ("y = Relu(x)  y = Neg(x)", "two nodes compute 'y'"),
         ("y = MatMul(x, w)", r"cannot multiply \[n, 3\] by \[16, 40\] \(at y: MatMul\)"),
         ("y = Cast<to=8>(x)", "the element type string is not supported"),
         ("y = SequenceConstruct(x)", "output 'y': only tensors"),

@@ -105,4 +105,8 @@ def test_antialiasing_copies_along_an_axis_that_keeps_its_length(mode):
 @pytest.mark.parametrize("dtype", ["uint8", "int32"])
 def test_antialiasing_of_integers_rounds_after_each_axis(dtype, mode):
     text = f'({dtype}[1, 2, h, w] x) => ({dtype}[] y) {{ y = Resize<mode="{mode}", antialias=1>(x, "", s) }}'
-    assert_matches(model(text, s=np.float32([1, 1, 0.33, 0.7])), [integers(dtype, 1, 2, 39, 19, low=0, high=256)])
+    source, x = model(text, s=np.float32([1, 1, 0.33, 0.7])), integers(dtype, 1, 2, 39, 19, low=0, high=256)
+    errors = np.abs(evaluate_program(simplified(source), [x])[0].astype(int) - onnxruntime_function(source)(x)[0])
+    # Ties may go either way. Rounding only once would change one entry in seven.
+    assert errors.max() <= 1
+    assert errors.mean() < 0.01

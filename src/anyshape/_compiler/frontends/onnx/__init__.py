@@ -37,7 +37,7 @@ def import_onnx(
         tuple(map(Input, inputs)),
         tuple(Parameter(name, Leaf(index)) for index, name in enumerate(inputs)),
         (leaves[0] if len(leaves) == 1 else Group("tuple", leaves),),
-        result_names=tuple(names),
+        result_names=tuple(map(str, names)),
     )
 
 

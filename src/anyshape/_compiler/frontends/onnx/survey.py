@@ -29,6 +29,9 @@ def all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 def in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     """Each node after those it reads. Files should be sorted so, but some graph editors leave them otherwise."""
     makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    for index, node in enumerate(nodes):
+        if twice := [name for name in node.output if name and makers[name] != index]:
+            raise CompileError(f"two nodes compute {twice[0]!r}")
     entered, done = set(), set()
     for first in range(len(nodes)):
         pending = [first]
