@@ -72,7 +72,8 @@ def _takes(translation: Callable[..., Any], attribute: str) -> bool:
 def _standard_attributes() -> dict[tuple[str, str], dict[str, set[int]]]:
     """For each of the standard's operators, the types that its attributes have had in any opset."""
     table: dict[tuple[str, str], dict[str, set[int]]] = {}
-    for schema in defs.get_all_schemas_with_history():
+    schemas: Iterable[Any] = defs.get_all_schemas_with_history()
+    for schema in schemas:
         types = table.setdefault((schema.domain, schema.name), {})
         for name, attribute in schema.attributes.items():
             types.setdefault(name, set()).add(int(attribute.type))

@@ -150,7 +150,7 @@ def _linear_on_integers(b: NodeBuilder, x: Value, sources: Sequence[Formula | No
                 data = data.like(recipes.resample(b, data.value, n, source.value, "linear"))
         taps = []
         for n in together:
-            source = positions(b, x.shape[n]).cast(DType.f32) if sources[n] is None else sources[n]
+            source = positions(b, x.shape[n]).cast(DType.f32) if (given := sources[n]) is None else given
             taps.append(_linear_taps(source, x.shape[n], fixed_point))
         terms = []
         for corner in itertools.product(*taps):

@@ -239,8 +239,8 @@ def pool(
         coordinates = (
             place.apply("rem", place / product(pooled[n + 1 :]), dim) + (space[n] - dim) for n, dim in enumerate(pooled)
         )
-        strides = (product(space[:n] if storage_order else space[n + 1 :]) for n in range(len(space)))
-        place = reduce(add, map(mul, coordinates, strides))
+        weights = (product(space[:n] if storage_order else space[n + 1 :]) for n in range(len(space)))
+        place = reduce(add, map(mul, coordinates, weights))
     plane = positions(b, x.shape[0], 0, x.rank) * x.shape[1] + positions(b, x.shape[1], 1, x.rank)
     return recipes.max_pool(b, x, window), (plane * product(space) + place).value
 
