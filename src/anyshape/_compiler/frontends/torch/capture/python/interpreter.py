@@ -47,10 +47,9 @@ class Interpreter(Statements):
         self.chance, self.callbacks, self.cached = Chance(self.trace), Callbacks(ops), CachedFunctions(ops)
 
     def call_at(self, site: ast.Call, frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        # A function of the model's own goes by a global name, and a list of its own is named beside `.append`.
-        is_own = isinstance(site.func, ast.Name) and frame.is_global(site.func.id)
-        is_own |= type(function) is BuiltinFunctionType and getattr(site.func, "attr", "") == function.__name__
-        if not is_own and self.callbacks.may_be(function, [*args, *kwargs.values()]):
+        if not _is_models_own(site, frame, function, args) and self.callbacks.may_be(
+            function, [*args, *kwargs.values()]
+        ):
             return self.callbacks.watch(function, lambda: self.call(function, args, kwargs))
         result = self.call(function, args, kwargs)
         if type(function) in (BuiltinFunctionType, MethodType) and getattr(function, "__name__", "") in SHARING:
@@ -216,6 +215,14 @@ class Interpreter(Statements):
         )
         context = SimpleNamespace(needs_input_grad=(False,) * len(args), **dict.fromkeys(ignored, lambda *_: None))
         return self.call(function.forward, (self.journal.born(context), *args), kwargs)
+
+
+def _is_models_own(site: ast.Call, frame: Frame, function: Any, args: Sequence[Any]) -> bool:
+    """As opposed to a callback: a global function, an enclosed one that is given the module, or `own_list.append`."""
+    if not isinstance(site.func, ast.Name):
+        return type(function) is BuiltinFunctionType and getattr(site.func, "attr", "") == function.__name__
+    is_given_module = any(isinstance(arg, torch.nn.Module) for arg in args)
+    return frame.is_global(site.func.id) or (site.func.id in frame.cells and is_given_module)
 
 
 def _outlasts_the_call(function: FunctionType, args: Sequence[Any]) -> bool:
