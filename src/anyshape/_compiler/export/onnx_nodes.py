@@ -27,6 +27,7 @@ _OP_TYPES = {
     "where": "Where",
     **{name: f"Bitwise{name.capitalize()}" for name in ("and", "or", "xor", "not")},
 }
+_HALVES = {"round_f16": ir.DataType.FLOAT16, "round_bf16": ir.DataType.BFLOAT16}
 _ON_BOOLS = {"and": "And", "or": "Or", "xor": "Xor", "not": "Not", "min": "And", "max": "Or", "eq": "Equal"}
 # Few engines compute on narrow types, though all can move and cast them.
 _WIDER = {**dict.fromkeys([DType.bool, DType.i8, DType.i16, DType.u8, DType.u16], DType.i32), DType.u32: DType.i64}
@@ -38,7 +39,7 @@ def element_type(dtype: DType) -> ir.DataType:
 
 class NodeWriter(Writer):
     format = "ONNX"
-    functions = frozenset([*_OP_TYPES, "rem", "gelu", "gelu_tanh", "shl", "shr"])
+    functions = frozenset([*_OP_TYPES, *_HALVES, "rem", "gelu", "gelu_tanh", "shl", "shr"])
 
     def __init__(self, reserved: Sequence[str]) -> None:
         super().__init__()
@@ -100,6 +101,8 @@ class NodeWriter(Writer):
             return self.emit(_ON_BOOLS[function], type, *operands)
         if function in ("shl", "shr"):
             return self._shift(function, type, *operands)
+        if function in _HALVES:
+            return self._through_half(operands[0], _HALVES[function])
         if dtype in _WIDER:
             head = operands[: function == "where"]
             return self.cast(self.map(function, *head, *map(self.widened, operands[len(head) :])), type.dtype)
@@ -116,6 +119,12 @@ class NodeWriter(Writer):
         if any(x.array is None and x.rank == len(type.shape) for x in operands):
             operands = tuple(map(_without_leading_ones, operands))
         return self.emit(_OP_TYPES[function], type, *operands)
+
+    def _through_half(self, x: Tensor, half: ir.DataType) -> Tensor:
+        single = self.cast(x, DType.f32)
+        narrow = self.emit("Cast", single.type, single, to=int(half))
+        narrow.handle.dtype = half
+        return self.convert(narrow, x.dtype)
 
     def _shift(self, function: str, type: TensorType, x: Tensor, count: Tensor) -> Tensor:
         """BitShift takes only unsigned integers, and counts below their width."""

@@ -36,6 +36,7 @@ _STABLEHLO = {
 }
 # StableHLO leaves these to CHLO, its companion dialect.
 _CHLO = ["erf", "erfc", "lgamma", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"]
+_HALVES = {"round_f16": "f16", "round_bf16": "bf16"}
 _MOST_LISTED = 16
 
 
@@ -66,7 +67,7 @@ def _dense(array: Array) -> str:
 
 class TextWriter(Writer):
     format = "StableHLO"
-    functions = frozenset([*_STABLEHLO, *_CHLO])
+    functions = frozenset([*_STABLEHLO, *_CHLO, *_HALVES])
 
     def __init__(self) -> None:
         super().__init__()
@@ -130,6 +131,8 @@ class TextWriter(Writer):
         dtype, operands = operands[-1].dtype, tuple(self.conform(x, type.shape) for x in operands)
         if function in _CHLO:
             return self.emit(f"chlo.{function}", type, *operands)
+        if function in _HALVES:
+            return self._through_half(operands[0], _HALVES[function])
         if function in ops.COMPARISONS:
             direction = f"#stablehlo<comparison_direction {function.upper()}>"
             if dtype == DType.bool:
@@ -141,6 +144,14 @@ class TextWriter(Writer):
             return operands[0]
         is_logical = dtype.numpy.kind == "u" and function == "shr"
         return self.emit("shift_right_logical" if is_logical else _STABLEHLO[function], type, *operands)
+
+    def _through_half(self, x: Tensor, half: str) -> Tensor:
+        single = self.cast(x, DType.f32)
+        narrow, result, wide = self.new_tensor(single.type), self.new_tensor(single.type), type_text(single.type)
+        narrow_type = wide.replace("f32", half)
+        self.lines.append(f'{narrow.handle} = "stablehlo.convert"({self.name(single)}) : ({wide}) -> {narrow_type}')
+        self.lines.append(f'{result.handle} = "stablehlo.convert"({narrow.handle}) : ({narrow_type}) -> {wide}')
+        return self.cast(result, x.dtype)
 
     def convert(self, x: Tensor, dtype: DType, bitwise: bool = False) -> Tensor:
         if dtype == DType.bool:

@@ -20,6 +20,16 @@ _IN_DOUBLES = {
     "gelu_tanh": "0.5 * {0} * (1 + table->tanh(0.79788456080286536 * ({0} + 0.044715 * {0} * {0} * {0})))",
     "rem": "table->fmod({0}, {1})",
 }
+# Adding a power of two whose last bit is worth a float16's last bit, and taking it away again, rounds the rest off.
+_F16_SHIFT = "ash_at_least(ash_float_from_bits(ash_float_bits({0}) & 0x7f800000), 0x1p-14f) * 0x1p13f"
+_TO_HALVES = {
+    "round_f16": "__builtin_copysignf(__builtin_fabsf({0}) >= 65520 ? __builtin_inff() : "
+    f"__builtin_fabsf({{0}}) + {_F16_SHIFT} - {_F16_SHIFT}, {{0}})",
+    "round_bf16": "{0} != {0} ? {0} : "
+    "ash_float_from_bits((ash_float_bits({0}) + 0x7fff + (ash_float_bits({0}) >> 16 & 1)) & 0xffff0000)",
+}
+"""Each of these C functions takes a float, which rounds an f64 operand first."""
+
 _ON_SIGNED = {
     "abs": "{0} < 0 ? -{0} : {0}",
     "div": "{1} == 0 ? 0 : {1} == -1 ? -{0} : {0} / {1}",
@@ -70,6 +80,8 @@ def _template(function: str, source: DType, result: DType) -> str:
 def _on_floats(function: str, suffix: str) -> str:
     if function == "div":
         return "{0} / {1}"
+    if function in _TO_HALVES:
+        return _TO_HALVES[function]
     if function in ("abs", "sqrt"):
         return f"__builtin_{'fabs' if function == 'abs' else function}{suffix}({{0}})"
     operands = "{0}, {1}" if function in ("pow", "atan2", "hypot") else "{0}"

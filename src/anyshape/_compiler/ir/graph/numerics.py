@@ -32,6 +32,13 @@ def _power(base: Array, exponent: Array) -> Array:
     return np.where(exponent < 0, inverse, np.power(base, np.maximum(exponent, 0)))
 
 
+def _round_to_bfloat16(x: Array) -> Array:
+    """A bfloat16 is the upper half of a float32."""
+    bits = np.asarray(x, np.float32).view(np.uint32)
+    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
+    return np.where(np.isnan(x), x, rounded.view(np.float32))
+
+
 _erfc = _pointwise(math.erfc)
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ops.FUNCTIONS if hasattr(np, name)},
@@ -50,6 +57,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "gelu": lambda x: 0.5 * x * _erfc(-x / math.sqrt(2)),
     "gelu_tanh": lambda x: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
     "round": np.rint,
+    "round_f16": lambda x: x.astype(np.float32).astype(np.float16),
+    "round_bf16": _round_to_bfloat16,
     "neg": np.negative,
     "sub": np.subtract,
     "mul": np.multiply,

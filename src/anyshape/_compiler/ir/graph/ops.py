@@ -102,11 +102,13 @@ class Random(Op):
 #   min, max   give NaN if either operand is NaN
 #   shl, shr   shift every bit out for a count that is negative or too large
 #   round      goes to the even neighbour on a tie
+#   round_f16  gives the nearest float16, likewise, and round_bf16 the nearest bfloat16; an f64 goes through f32
 FUNCTIONS: dict[str, tuple[int, str]] = {
     **dict.fromkeys(["exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "erf", "erfc", "lgamma"], (1, "f")),
     **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan"], (1, "f")),
     **dict.fromkeys(["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"], (1, "f")),
     **dict.fromkeys(["sigmoid", "silu", "gelu", "gelu_tanh", "floor", "ceil", "trunc", "round"], (1, "f")),
+    **dict.fromkeys(["round_f16", "round_bf16"], (1, "f")),
     **dict.fromkeys(["atan2", "hypot"], (2, "f")),
     **dict.fromkeys(["neg", "abs"], (1, "fiu")),
     **dict.fromkeys(["add", "sub", "mul", "div", "rem", "pow"], (2, "fiu")),
