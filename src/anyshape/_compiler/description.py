@@ -43,7 +43,9 @@ def _dims(shape: Shape) -> tuple[manifest.Dim, ...]:
 def manifest_of(program: Program, plan: Plan, catalog: Catalog) -> manifest.Manifest:
     parameters = program.graph.parameters
     inputs = [
-        manifest.Input(given.name, value.dtype.name, _dims(value.shape), index in program.updates, given.is_number)
+        manifest.Input(
+            given.name, value.dtype.name, _dims(value.shape), index in program.updates, given.is_number, given.limits
+        )
         for index, (given, value) in enumerate(zip(program.inputs, parameters, strict=False))
     ]
     results = []

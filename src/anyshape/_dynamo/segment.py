@@ -65,6 +65,7 @@ class Segment:
             walker.values[node] = value
         walker.values |= {node: self._symbols.size(_example(node)) for node in self._derived}
         walker.values |= {node: walker.cx.constant(data) for node, data in self.constants.items()}
+        walker.cx.widened = {x.dtype for x in walker.values.values() if isinstance(x, Tensor)}
         walker.run(self.nodes)
 
         results = []

@@ -6,7 +6,7 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeAlias
 
-from anyshape._format.structure import Group, Leaf, Parameter, Static, Structure
+from anyshape._format.structure import Group, Leaf, Limits, Parameter, Static, Structure
 
 # The element types, in the order of their codes in ash_abi.h, each with numpy's name for it.
 DTYPES = {
@@ -22,6 +22,21 @@ DTYPES = {
     "f32": "float32",
     "f64": "float64",
 }
+# Each type, and the others that hold every one of its values.
+WIDENS_TO = {
+    "bool": set(DTYPES) - {"bool"},
+    "i8": {"i16", "i32", "i64", "f32", "f64"},
+    "i16": {"i32", "i64", "f32", "f64"},
+    "i32": {"i64", "f64"},
+    "u8": {"u16", "u32", "u64", "i16", "i32", "i64", "f32", "f64"},
+    "u16": {"u32", "u64", "i32", "i64", "f32", "f64"},
+    "u32": {"u64", "i64", "f64"},
+    "f16": {"f32", "f64"},
+    "bf16": {"f32", "f64"},
+    "f32": {"f64"},
+}
+# The names of those types in numpy and PyTorch, by which a call may give them.
+GIVEN_DTYPES = DTYPES | {"f16": "float16", "bf16": "bfloat16"}
 
 Dim: TypeAlias = int | str
 """A fixed extent, or a formula of the sizes as the signature prints it."""
@@ -41,6 +56,7 @@ class Input:
     dims: tuple[Dim, ...]
     mutated: bool = False
     is_number: bool = False
+    limits: Limits = field(default_factory=Limits)
 
 
 @dataclass(frozen=True)
@@ -127,10 +143,12 @@ def from_json(text: bytes, payloads: list[bytes]) -> Manifest:
     return Manifest(
         signature=fields["signature"],
         sizes=tuple(_record(Size, item) for item in fields["sizes"]),
-        inputs=tuple(_record(Input, item) for item in fields["inputs"]),
+        inputs=tuple(
+            _record(Input, item | {"limits": _record(Limits, item.get("limits", {}))}) for item in fields["inputs"]
+        ),
         results=tuple(_record(Result, item) for item in fields["results"]),
         parameters=tuple(
-            Parameter(item["name"], _structure(item["structure"]), item["positional"]) for item in fields["parameters"]
+            _record(Parameter, item | {"structure": _structure(item["structure"])}) for item in fields["parameters"]
         ),
         variants=tuple(map(_structure, fields["variants"])),
         states=tuple(_record(State, item) for item in fields["states"]),

@@ -6,6 +6,13 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 LeafKind: TypeAlias = Literal["tensor", "int", "float", "bool"]
+KINDS = {
+    "array": "a numpy array",
+    "tensor": "a tensor",
+    "requires_grad": "a tensor that requires grad",
+    "int": "an int",
+    "bool": "a bool",
+}
 
 
 @dataclass(frozen=True)
@@ -18,9 +25,10 @@ class Leaf:
 
 @dataclass(frozen=True)
 class Static:
-    """A value fixed at compile time. As an argument, a call must pass an equal one."""
+    """A value fixed at compile time. As an argument, a call must pass an equal one, of the same type if `exact`."""
 
     value: bool | int | float | str | None
+    exact: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,12 +37,17 @@ class Group:
 
     A record comes back as a named tuple called `name` that also takes string keys. A cache comes back as a tuple of
     per-layer (key, value) tuples, and as an argument may also be a transformers cache.
+
+    As an argument, a list and a tuple stand for each other and a dict's keys come in any order, unless it is `exact`.
+    A key with a static value may be left out, unless it is `required`.
     """
 
     kind: Literal["tuple", "list", "dict", "record", "cache"]
     items: tuple[Structure, ...]
     keys: tuple[str | int, ...] = ()
     name: str = ""
+    exact: bool = False
+    required: tuple[str | int, ...] = ()
 
 
 Structure: TypeAlias = Leaf | Static | Group
@@ -42,11 +55,31 @@ Structure: TypeAlias = Leaf | Static | Group
 
 @dataclass(frozen=True)
 class Parameter:
-    """One argument of a call. Positional ones come first and may be passed by name too. Static ones may be left out."""
+    """One argument of a call. Positional ones come first and may be passed by name too.
+
+    A static one may be left out, unless it is `required`. Those that are `ordered` must be passed in their order here.
+    """
 
     name: str
     structure: Structure
     positional: bool = True
+    required: bool = False
+    ordered: bool = False
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a call may not pass for one input, although it could be converted, because the model would act otherwise.
+
+    `refused_dtypes` are types that widen to the input's own. `refused_kinds` are among `KINDS`. `same_as` and
+    `distinct_from` name other inputs, and compare them with this one as `is` does.
+    """
+
+    refused_dtypes: tuple[str, ...] = ()
+    refused_kinds: tuple[str, ...] = ()
+    contiguous: bool = False
+    same_as: tuple[str, ...] = ()
+    distinct_from: tuple[str, ...] = ()
 
 
 def leaves(structure: Structure) -> list[Leaf]:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from anyshape._errors import InputError
-from anyshape._format.manifest import Manifest
-from anyshape._format.structure import Group, Leaf, Static, Structure, leaves
-from anyshape._runtime.tensors import describe
+from anyshape._format.manifest import Input, Manifest
+from anyshape._format.structure import KINDS, Group, Leaf, Static, Structure, leaves
+from anyshape._runtime.tensors import describe, is_tensor
 
 
 class Arguments:
@@ -21,6 +21,9 @@ class Arguments:
         self._manifest = manifest
         varying = [parameter for parameter in manifest.parameters if leaves(parameter.structure)]
         plain = all(isinstance(p.structure, Leaf) and p.structure.index == index for index, p in enumerate(varying))
+        self._limited = [(index, wanted) for index, wanted in enumerate(manifest.inputs) if _has_object_limits(wanted)]
+        self._ordered = [parameter.name for parameter in manifest.parameters if parameter.ordered]
+        plain &= not (self._limited or self._ordered or any(parameter.required for parameter in manifest.parameters))
         names = [parameter.name for parameter in varying]
         leading = takewhile(lambda parameter: parameter.positional and parameter.name in names, manifest.parameters)
         # For each count of positional arguments, the keywords that complete the flat inputs.
@@ -35,7 +38,52 @@ class Arguments:
                 return args + tuple([kwargs[name] for name in keywords])
             except KeyError:
                 pass
-        return _flatten(self._manifest, args, kwargs)
+        flat = _flatten(self._manifest, args, kwargs)
+        if self._ordered:
+            _check_order("the keyword arguments", self._ordered, kwargs)
+        for index, wanted in self._limited:
+            _check_kind(wanted, flat[index])
+            _check_identity(wanted, flat[index], {other.name: x for other, x in zip(self._manifest.inputs, flat)})
+        return flat
+
+
+def _has_object_limits(wanted: Input) -> bool:
+    """Whether it matters which Python object the input is, and not just what that holds."""
+    return bool(wanted.limits.refused_kinds or wanted.limits.same_as or wanted.limits.distinct_from)
+
+
+def _check_kind(wanted: Input, value: Any) -> None:
+    if is_tensor(value):
+        kinds = ["tensor", "requires_grad"] if value.requires_grad else ["tensor"]
+    else:
+        kinds = ["array" if isinstance(value, np.ndarray) else type(value).__name__]
+    for kind in kinds:
+        if kind in wanted.limits.refused_kinds:
+            raise InputError(
+                f"input '{wanted.name}': got {KINDS[kind]}, which the model tells apart from what it was compiled for"
+            )
+
+
+def _check_identity(wanted: Input, value: Any, given: Mapping[str, Any]) -> None:
+    """An input that has become state is not `given`, and so is no other input."""
+    for other in wanted.limits.same_as:
+        if given.get(other) is not value:
+            raise InputError(
+                f"input '{wanted.name}': the model asks whether it is input '{other}', and was compiled for one tensor "
+                "passed as both; to pass two, compile from an example with two"
+            )
+    for other in wanted.limits.distinct_from:
+        if given.get(other) is value:
+            raise InputError(
+                f"input '{wanted.name}': the model asks whether it is input '{other}', and was compiled for two "
+                "tensors; to pass one as both, compile from an example that does"
+            )
+
+
+def _check_order(what: str, keys: Sequence[Any], given: Mapping[Any, Any]) -> None:
+    got, expected = [key for key in given if key in keys], [key for key in keys if key in given]
+    if got != expected:
+        raise InputError(f"{what}: got the order {got}, but the model depends on it and was compiled for {expected}")
 
 
 def _flatten(manifest: Manifest, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -57,6 +105,11 @@ def _flatten(manifest: Manifest, args: Sequence[Any], kwargs: Mapping[str, Any])
             _collect(parameter.structure, given[parameter.name], parameter.name, flat)
         elif leaves(parameter.structure):
             raise InputError(f"input '{parameter.name}' is missing, expected {manifest.signature}")
+        elif parameter.required:
+            raise InputError(
+                f"input '{parameter.name}' is missing, and the model does something else without it; "
+                f"expected {manifest.signature}"
+            )
     return tuple(flat)
 
 
@@ -64,7 +117,7 @@ def _collect(structure: Structure, value: Any, name: str, flat: list[Any]) -> No
     if isinstance(structure, Leaf):
         flat[structure.index] = value
     elif isinstance(structure, Static):
-        _check_static(structure.value, value, name)
+        _check_static(structure, value, name)
     else:
         for key, item, part in zip(
             structure.keys or range(len(structure.items)), structure.items, _parts(structure, value, name)
@@ -75,13 +128,16 @@ def _collect(structure: Structure, value: Any, name: str, flat: list[Any]) -> No
                 _collect(item, part, f"{name}[{key!r}]", flat)
 
 
-def _check_static(fixed: object, value: object, name: str) -> None:
+def _check_static(static: Static, value: object, name: str) -> None:
+    fixed = static.value
     if isinstance(value, np.generic):
         value = value.item()
     if value is not None and not isinstance(value, bool | int | float | str):
         raise InputError(f"input '{name}': got {describe(value)}, but the model was compiled for {fixed!r}")
     if value != fixed and not (value != value and fixed != fixed):
         raise InputError(f"input '{name}': got {value!r}, but the model was compiled for {fixed!r}")
+    if static.exact and repr(value) != repr(fixed):
+        raise InputError(f"input '{name}': got {value!r}, which the model may tell apart from the expected {fixed!r}")
 
 
 def _parts(group: Group, value: Any, name: str) -> Sequence[Any]:
@@ -93,6 +149,8 @@ def _parts(group: Group, value: Any, name: str) -> Sequence[Any]:
         return [getattr(value, str(key)) for key in group.keys]
     if group.kind == "dict" or not isinstance(value, tuple | list):
         raise InputError(f"input '{name}': got {describe(value)}, expected a {group.name or group.kind}")
+    if group.exact and isinstance(value, list) != (group.kind == "list"):
+        raise InputError(f"input '{name}': got {describe(value)}, which the model tells apart from a {group.kind}")
     if len(value) != len(group.items):
         raise InputError(f"input '{name}': got {len(value)} items, expected {len(group.items)}")
     return value
@@ -102,9 +160,11 @@ def _by_key(group: Group, mapping: Mapping[Any, Any], name: str) -> list[Any]:
     for key in mapping:
         if key not in group.keys:
             raise InputError(f"input '{name}': got an unknown key {key!r}, expected {list(group.keys)}")
+    if group.exact:
+        _check_order(f"input '{name}'", group.keys, mapping)
     parts = []
     for key, item in zip(group.keys, group.items):
-        if key not in mapping and not isinstance(item, Static):
+        if key not in mapping and (not isinstance(item, Static) or key in group.required):
             raise InputError(f"input '{name}': the key {key!r} is missing")
         parts.append(mapping[key] if key in mapping or not isinstance(item, Static) else item.value)
     return parts

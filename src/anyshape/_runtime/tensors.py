@@ -11,23 +11,10 @@ import numpy as np
 
 from anyshape import _native
 from anyshape._errors import InputError
-from anyshape._format.manifest import DTYPES, Input
+from anyshape._format.manifest import DTYPES, GIVEN_DTYPES, WIDENS_TO, Input
 
-_SHORT_NAMES = {long: short for short, long in DTYPES.items()} | {"float16": "f16", "bfloat16": "bf16"}
+_SHORT_NAMES = {long: short for short, long in GIVEN_DTYPES.items()}
 _HALVES = ("f16", "bf16")
-# Each type, and the others that hold every one of its values.
-_WIDENS_TO = {
-    "bool": set(DTYPES),
-    "i8": {"i16", "i32", "i64", "f32", "f64"},
-    "i16": {"i32", "i64", "f32", "f64"},
-    "i32": {"i64", "f64"},
-    "u8": {"u16", "u32", "u64", "i16", "i32", "i64", "f32", "f64"},
-    "u16": {"u32", "u64", "i32", "i64", "f32", "f64"},
-    "u32": {"u64", "i64", "f64"},
-    "f16": {"f32", "f64"},
-    "bf16": {"f32", "f64"},
-    "f32": {"f64"},
-}
 
 
 @functools.cache
@@ -68,10 +55,22 @@ def _check_dtype(wanted: Input, value: Any) -> None:
     if given == wanted.dtype:
         return
     problem = f"input '{wanted.name}': got {given}, expected {wanted.dtype}"
-    if wanted.dtype not in _WIDENS_TO.get(given, ()):
+    if wanted.dtype not in WIDENS_TO.get(given, ()):
         raise InputError(f"{problem}, and converting it could lose information")
+    if given in wanted.limits.refused_dtypes:
+        raise InputError(
+            f"{problem}, and the model may treat the two differently; convert it, or compile from an example of {given}"
+        )
     if wanted.mutated and given not in _HALVES:
         raise InputError(f"{problem}, and the model writes to it")
+
+
+def _check_layout(wanted: Input, is_contiguous: bool) -> None:
+    if wanted.limits.contiguous and not is_contiguous:
+        raise InputError(
+            f"input '{wanted.name}': it is not contiguous, and what the model does depends on that, "
+            "as when it writes to a reshaped or contiguous() form of it; pass a contiguous one"
+        )
 
 
 def _adapt_array(wanted: Input, value: Any) -> np.ndarray[Any, Any]:
@@ -82,6 +81,7 @@ def _adapt_array(wanted: Input, value: Any) -> np.ndarray[Any, Any]:
         raise InputError(f"input '{wanted.name}': got {describe(value)}, expected {expected}")
     array = np.asarray(value)
     _check_dtype(wanted, array)
+    _check_layout(wanted, array.flags.c_contiguous)
     return np.require(array, DTYPES[wanted.dtype], ["C", "A"])
 
 
@@ -96,6 +96,7 @@ def _adapt_tensor(wanted: Input, tensor: Any) -> Any:
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise InputError(f"input '{wanted.name}': got a {type(tensor).__name__}, expected a plain tensor")
     _check_dtype(wanted, tensor)
+    _check_layout(wanted, tensor.is_contiguous())
     if type(tensor) is not torch.Tensor:
         tensor = tensor.as_subclass(torch.Tensor)
     dense = tensor.detach().to(getattr(torch, DTYPES[wanted.dtype])).resolve_neg().contiguous()
@@ -109,6 +110,8 @@ def _from_numbers(wanted: Input, numbers: Any) -> np.ndarray[Any, Any]:
         given = np.asarray(numbers)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"input '{wanted.name}': cannot make an array of it: {error}") from error
+    if given.dtype.kind == "b" and given.size:  # bools do have a type, and it may make them a mask
+        _check_dtype(wanted, given)
     if given.dtype.kind in ("biuf" if dtype.kind == "f" else "biu") or given.size == 0:
         converted = given.astype(dtype, order="C")
         if dtype.kind == "f" or np.array_equal(converted, given):

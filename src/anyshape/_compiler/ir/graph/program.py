@@ -8,7 +8,7 @@ from typing import Any
 from anyshape._compiler.ir.graph.ir import Graph, Value
 from anyshape._compiler.ir.graph.types import Array
 from anyshape._compiler.ir.sizes import Symbol
-from anyshape._format.structure import Parameter, Structure
+from anyshape._format.structure import Limits, Parameter, Structure
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Input:
     name: str
     is_number: bool = False
     symbol: Symbol | None = None
+    limits: Limits = field(default_factory=Limits)
 
 
 @dataclass(frozen=True, eq=False)

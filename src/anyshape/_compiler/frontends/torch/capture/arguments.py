@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -27,17 +27,25 @@ from anyshape._compiler.ir.sizes import (
 from anyshape._errors import CompileError
 from anyshape._format.structure import Group, Leaf, Parameter, Static, Structure
 
+Path: TypeAlias = tuple[Any, ...]
+"""A parameter's name, and then keys and positions."""
+
 _UNDESCRIBED: Any = object()
 
 
 @dataclass(frozen=True)
 class Slot:
-    """A leaf of the example: a tensor with `dims`, or a number that is `dims[0]` or `real`, or else a constant."""
+    """A leaf of the example: a tensor with `dims`, or a number that is `dims[0]` or `real`, or else a constant.
+
+    A tensor is made from the user's `source`, and the model gets it as a numpy array if it `is_array`.
+    """
 
     name: str
     example: Any
     dims: Shape = ()
     real: Symbol | None = None
+    source: Any = None
+    is_array: bool = False
 
     @property
     def is_tensor(self) -> bool:
@@ -50,7 +58,10 @@ class Slot:
 
 @dataclass(frozen=True)
 class Arguments:
-    """`sizes` has each symbol's value in the example. Those that the user did not declare are `guessed`."""
+    """`sizes` has each symbol's value in the example. Those that the user did not declare are `guessed`.
+
+    The model has to get each pair of inputs in `same` as one object. The other fields make `variations` of the call.
+    """
 
     given: dict[str, Any]
     by_position: int
@@ -58,16 +69,26 @@ class Arguments:
     slots: tuple[Slot, ...]
     sizes: dict[Symbol, float]
     guessed: frozenset[Symbol]
+    same: tuple[tuple[str, str], ...] = ()
+    edits: tuple[tuple[Path, Callable[[Any], Any]], ...] = ()
+    pretends_grad: bool = False
+    pretends_strided: bool = False
 
     def rebuild(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The example's args and kwargs with other leaves, one for each slot."""
-        rest = iter(leaves)
+        named = {slot.name: _as_given(slot, leaf) for slot, leaf in zip(self.slots, leaves, strict=True)}
+        for first, second in sorted(self.same):
+            named[second] = named[first]
+        rest = iter(named.values())
 
         def rebuilt(value: Any) -> Any:
             parts = parts_of(value)
             return next(rest) if parts is None else parts.rebuild([rebuilt(item) for item in parts.items])
 
-        pairs = [(name, rebuilt(value)) for name, value in self.given.items()]
+        given = {name: rebuilt(value) for name, value in self.given.items()}
+        for path, change in reversed(self.edits):  # what is inside a container comes before the container
+            given = _edited(given, path, change)
+        pairs = list(given.items())
         return tuple(value for _, value in pairs[: self.by_position]), dict(pairs[self.by_position :])
 
     def parameters(self) -> tuple[Parameter, ...]:
@@ -94,9 +115,29 @@ class Arguments:
         guessed = frozenset(live[symbol.name] for symbol in self.guessed if symbol.name in live)
         return replace(self, slots=slots, sizes=sizes, guessed=guessed)
 
+    def with_slots(self, names: Collection[str], **changes: Any) -> Arguments:
+        return replace(self, slots=tuple(replace(x, **changes) if x.name in names else x for x in self.slots))
+
+    def edited(self, path: Path, change: Callable[[Any], Any]) -> Arguments:
+        """With `change` of what is at `path`. The empty path is that of all arguments by name."""
+        return replace(self, edits=(*self.edits, (path, change)))
+
     def with_fixed(self, floats: frozenset[Symbol]) -> Arguments:
         slots = tuple(replace(slot, real=None) if slot.real in floats else slot for slot in self.slots)
         return replace(self, slots=slots).substituted({})
+
+
+def _as_given(slot: Slot, leaf: Any) -> Any:
+    return leaf.numpy() if slot.is_array and type(leaf) is torch.Tensor else leaf
+
+
+def _edited(value: Any, path: Path, change: Callable[[Any], Any]) -> Any:
+    if not path:
+        return change(value)
+    parts = parts_of(value)
+    assert parts is not None
+    pairs = zip(parts.keys or range(len(parts.items)), parts.items, strict=True)
+    return parts.rebuild([_edited(item, path[1:], change) if key == path[0] else item for key, item in pairs])
 
 
 def describe(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], shapes: Any, bounds: Any) -> Arguments:
@@ -109,12 +150,16 @@ def describe(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], shapes:
     return Arguments(given, len(args), positional, slots, sizes, guessed)
 
 
+def signature_of(model: Any) -> inspect.Signature:
+    try:
+        return inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model)
+    except (ValueError, TypeError):
+        return inspect.signature(lambda *input, **kwargs: None)
+
+
 def _named(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
     """The arguments by name in the model's own order, and how many of them may be passed by position."""
-    try:
-        signature = inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model)
-    except (ValueError, TypeError):
-        signature = inspect.signature(lambda *input, **kwargs: None)
+    signature = signature_of(model)
     try:
         signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -151,7 +196,8 @@ class _Reader:
 
     def read(self, name: str, value: Any, spec: Any) -> None:
         if (parts := parts_of(value)) is None:
-            self._slots.append(self._slot(name, _plain(name, value), spec))
+            slot = self._slot(name, _plain(name, value), spec)
+            self._slots.append(replace(slot, source=value, is_array=isinstance(value, np.ndarray)))
             return
         keys = parts.keys or tuple(range(len(parts.items)))
         if isinstance(spec, Mapping):

@@ -53,6 +53,15 @@ def _refilled(mapping: Any, pairs: Any) -> Any:
     return made
 
 
+def rearranged(mapping: Any, keys: Sequence[Any]) -> Any:
+    """A mapping like this one with only these keys, in this order."""
+    pairs = [(key, mapping[key]) for key in keys]
+    if hasattr(mapping, "__setitem__"):
+        mapping = copy.copy(mapping)
+        mapping.clear()
+    return _refilled(mapping, pairs)
+
+
 def _layers(cache: Any) -> list[tuple[Any, ...]]:
     if hasattr(cache, "self_attention_cache"):
         own, cross = _layers(cache.self_attention_cache), _layers(cache.cross_attention_cache)

@@ -11,6 +11,7 @@ from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Slot
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter, training_mode
 from anyshape._compiler.frontends.torch.capture.results import flatten, frozen
 from anyshape._compiler.frontends.torch.capture.state import Memory, Rebinding, rebound
+from anyshape._compiler.frontends.torch.capture.symbolic.inputs import as_inputs
 from anyshape._compiler.frontends.torch.capture.symbolic.joining import fails_in_eager, source_of
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import ABSENT, Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import as_message, wrap
@@ -35,7 +36,8 @@ class Tracing:
         return self.trace.b.finish([])
 
     def halves(self) -> list[torch.Tensor]:
-        return [tensor for tensor, _ in self.py.ops.lifted.values() if tensor.dtype in (torch.float16, torch.bfloat16)]
+        widened = self.trace.cx.widened & {torch.float16, torch.bfloat16}
+        return [tensor for tensor, _ in self.py.ops.lifted.values() if tensor.dtype in widened]
 
     def run(self) -> Program:
         trace = self.trace
@@ -83,9 +85,10 @@ class Tracing:
         states, kept = self._memory.declare(py, _names(self._model))
         given = iter(inputs)
         leaves = [self._leaf(slot, next(given)) if slot.is_input else slot.example for slot in slots]
+        leaves = as_inputs(trace, self._arguments, leaves)
         tensors = [leaf for leaf in leaves if isinstance(leaf, Traced)]
-        storages = [tensor.view_of.storage for tensor in tensors]
-        olds = [storage.read().value for storage in storages] + kept
+        views = [tensor.view_of for tensor in tensors]
+        olds = [view.read().value for view in views] + kept
         outcome = trace.journal.born(Variables())
 
         def call() -> None:
@@ -93,7 +96,7 @@ class Tracing:
             self._memory.begin_call(py, kept)
             args, kwargs = self._arguments.rebuild(leaves)
             result = frozen(py.ops, py.call(self._model, *py.adopted((args, kwargs))))
-            updates = (*(fresh(trace, storage.read()) for storage in storages), *self._memory.end_call(py, kept))
+            updates = (*(fresh(trace, view.read()) for view in views), *self._memory.end_call(py, kept))
             self._notice_state(start, olds)
             trace.journal.touch(outcome)
             outcome.update(result=result, updates=updates)

@@ -28,6 +28,7 @@ from anyshape._errors import CompileError
 from anyshape._format.structure import Group, Leaf, Parameter, Static, Structure
 
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+_SET_PRECISION = (InputKind.USER_INPUT, InputKind.PARAMETER)
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.USER_INPUT_MUTATION)
 
 
@@ -89,6 +90,8 @@ class _Import:
         parameters = self._declare_inputs()
         written = {spec.target for spec in signature.output_specs if spec.kind in _MUTATIONS}
         states = self._declare_weights(written)
+        given = (values[node] for node, spec in self.specs.items() if spec.kind in _SET_PRECISION)
+        self.walker.cx.widened = {x.dtype for x in given if isinstance(x, Tensor)}
         outputs = self.walker.call(self.exported.graph_module, [values[node] for node in self.specs])
 
         targets = {spec.target or node.name: values[node] for node, spec in self.specs.items()}

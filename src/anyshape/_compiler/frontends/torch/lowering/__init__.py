@@ -7,6 +7,7 @@ from anyshape._compiler.frontends.torch.lowering.mutation import write_back
 from anyshape._compiler.frontends.torch.lowering.scalars import as_cond, as_real, as_size, scalar_function
 from anyshape._compiler.frontends.torch.lowering.table import Lowered, Lowering, Sharing, lookup, name_of
 from anyshape._compiler.frontends.torch.lowering.tensor import (
+    LoweringBug,
     Scalar,
     Tensor,
     Unsupported,
@@ -16,6 +17,7 @@ from anyshape._compiler.frontends.torch.lowering.tensor import (
 )
 
 __all__ = [
-    "Context", "Lowered", "Lowering", "Scalar", "Sharing", "Tensor", "Unsupported", "as_cond", "as_real", "as_size",
-    "as_tensor", "graph_dtype", "lookup", "lower", "name_of", "ops", "scalar_function", "torch_dtype", "write_back",
+    "Context", "Lowered", "Lowering", "LoweringBug", "Scalar", "Sharing", "Tensor", "Unsupported", "as_cond", "as_real",
+    "as_size", "as_tensor", "graph_dtype", "lookup", "lower", "name_of", "ops", "scalar_function", "torch_dtype",
+    "write_back",
 ]  # fmt: skip

@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 import torch
 
 from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, Tensor, Unsupported, as_tensor, graph_dtype
-from anyshape._compiler.ir.graph import Builder, Value
+from anyshape._compiler.ir.graph import Builder, Value, ops
 from anyshape._compiler.ir.sizes import Cond, Size, SizeLike, eq, size
+
+_ROUNDINGS = {torch.float16: "round_f16", torch.bfloat16: "round_bf16"}
 
 
 class Context:
@@ -17,6 +19,9 @@ class Context:
     `decide` says whether a condition holds at the example, and restricts the trace to the sizes with the same answer.
     `example` gives a size's value at the example, and restricts nothing. Without them, an op whose structure depends
     on a size is `Unsupported`.
+
+    The graph holds half precision as float32. A type in `widened`, which is that of some parameter or input, is
+    computed as float32 too. Any other is there because the model casts to it, and is rounded as in eager.
     """
 
     def __init__(
@@ -25,6 +30,7 @@ class Context:
         self.b = b
         self._decide, self._example = decide, example
         self.writes: list[tuple[Tensor, Tensor]] = []
+        self.widened: set[torch.dtype] = set()
 
     def decide(self, cond: Cond | bool) -> bool:
         if not isinstance(cond, Cond):
@@ -51,8 +57,18 @@ class Context:
 
     def write(self, target: Tensor, new: Tensor) -> Tensor:
         """Records that the op leaves `new` in its argument `target`."""
+        new = self.rounded(new)
         self.writes.append((target, new))
         return new
+
+    def rounds(self, dtype: torch.dtype) -> bool:
+        return dtype in _ROUNDINGS and dtype not in self.widened
+
+    def rounded(self, x: Tensor) -> Tensor:
+        """With only the precision that its type has."""
+        if not self.rounds(x.dtype) or x.value.op == ops.Map(_ROUNDINGS[x.dtype]):
+            return x
+        return x.like(self.b.map(_ROUNDINGS[x.dtype], x.value))
 
     def tensor(self, value: Value, dtype: torch.dtype | None = None) -> Tensor:
         return Tensor(self.b, value, dtype)

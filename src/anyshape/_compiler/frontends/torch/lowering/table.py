@@ -18,9 +18,10 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.lowering.context import Context
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, Unsupported
+from anyshape._compiler.frontends.torch.lowering.tensor import LoweringBug, Tensor, Unsupported
 from anyshape._compiler.ir.graph import Rejected
 from anyshape._compiler.ir.sizes import Cond, Real, Size
+from anyshape._errors import CompileError
 
 # Whether the result shares memory with the first argument: `if_possible` where that depends on its strides.
 Sharing: TypeAlias = Literal["never", "view", "if_possible"]
@@ -29,6 +30,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 _PYTHON_PREFIXES = {"torch.nn.functional": "F", "torch.functional": "torch", "torch._tensor": "Tensor"}
 _KEYWORD_ALIASES = {"self": "input", "x": "input", "a": "input", "x1": "input", "x2": "other", "axis": "dim",
                     "keepdims": "keepdim"}  # fmt: skip
+_OPERATORS = {
+    "add": "add", "sub": "sub", "mul": "mul", "div": "div", "truediv": "div", "floordiv": "floor_divide",
+    "mod": "remainder", "pow": "pow", "matmul": "matmul", "and": "bitwise_and", "or": "bitwise_or",
+    "xor": "bitwise_xor", "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift", "invert": "bitwise_not",
+}  # fmt: skip
+_UNTAGGED_POINTWISE = frozenset(["floor_divide", "multiply", "divide", "subtract", "rsub", "negative", "absolute"])
 # These say where and how a tensor is stored, which the compiler decides.
 _STORAGE_KEYWORDS = frozenset(["device", "layout", "pin_memory", "memory_format", "requires_grad", "non_blocking"])
 
@@ -81,19 +88,18 @@ class Lowering:
                 target = call.args[1]
                 result = cx.write(target, result if sharing != "never" else _stored(target, result))
             elif isinstance(out, Tensor):
-                result, sharing = cx.write(out, _fresh(result.to(out.dtype))), "never"
+                result, sharing = cx.write(out, _fresh(cx, result.to(out.dtype))), "never"
             elif out is not None:
-                result = tuple(cx.write(to, _fresh(part.to(to.dtype))) for to, part in zip(out, result, strict=True))
+                parts = zip(out, result, strict=True)
+                result = tuple(cx.write(to, _fresh(cx, part.to(to.dtype))) for to, part in parts)
             elif sharing == "never" and not any(result is new for _, new in cx.writes):
-                result = _fresh(result)
+                result = _fresh(cx, result)
             return Lowered(result, cx.writes, sharing)
-        except (
-            AttributeError,
-            LookupError,
-            TypeError,
-            ValueError,
-        ) as error:  # as from an overload that it does not know
-            raise Unsupported(f"{self.name} with these arguments") from error
+        except (CompileError, MemoryError, RecursionError):
+            raise
+        except Exception as error:
+            crash = f"{type(error).__name__}: {error}"
+            raise LoweringBug(f"{self.name}, because of a bug in anyshape's lowering of it ({crash})") from error
         finally:
             cx.writes = outer
 
@@ -115,10 +121,11 @@ def _plain(cx: Context, arg: Any) -> Any:
     return arg
 
 
-def _fresh(result: Any) -> Any:
+def _fresh(cx: Context, result: Any) -> Any:
+    """As the contents of new memory."""
     if isinstance(result, list | tuple):
-        return type(result)(map(_fresh, result))
-    return result.like(result.value) if isinstance(result, Tensor) else result
+        return type(result)(_fresh(cx, part) for part in result)
+    return cx.rounded(result.like(result.value)) if isinstance(result, Tensor) else result
 
 
 def _stored(target: Tensor, new: Tensor) -> Tensor:
@@ -147,6 +154,28 @@ def lowers(names: str, sharing: Sharing | Callable[..., Sharing] = "never") -> C
 def name_of(target: Any) -> str:
     """What a message calls a function or op."""
     return _names(target)[0]
+
+
+@cache
+def op_name(target: Any) -> str:
+    """One name for all forms of an op: `add` for `torch.add`, `Tensor.add_`, `Tensor.__radd__` and `aten.add.out`."""
+    name = name_of(getattr(target, "overloadpacket", target)).rpartition(".")[2]
+    if not name.startswith("__"):
+        return name.removesuffix("_")
+    name = name.strip("_")
+    return _OPERATORS.get(name) or (name[0] in "ri" and _OPERATORS.get(name[1:])) or name
+
+
+def op_names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+@cache
+def is_pointwise(name: str) -> bool:
+    """Of an `op_name`."""
+    packet: Any = getattr(torch.ops.aten, name, None)
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if hasattr(packet, "overloads") else []
+    return name != "clone" and (name in _UNTAGGED_POINTWISE or any(torch.Tag.pointwise in x.tags for x in overloads))
 
 
 def _names(target: Any) -> list[str]:

@@ -25,6 +25,10 @@ class Unsupported(CompileError):
     """An op, or this way of calling it, has no lowering."""
 
 
+class LoweringBug(Unsupported):
+    """A lowering has crashed. A front end may get round that as it does a missing one, or else reports it as a bug."""
+
+
 def graph_dtype(dtype: torch.dtype) -> DType:
     if dtype not in _GRAPH_DTYPES:
         raise Unsupported(f"tensors of type {dtype}")

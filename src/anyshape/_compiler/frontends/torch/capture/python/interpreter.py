@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch.capture.python import questions  # noqa: F401
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump
 from anyshape._compiler.frontends.torch.capture.python.intrinsics import INTRINSICS, METHODS
 from anyshape._compiler.frontends.torch.capture.python.native import calls_redirected, redirected

@@ -17,6 +17,8 @@ from torch.utils._pytree import tree_leaves
 from anyshape._compiler.frontends.torch.capture.python.expressions import Comprehension
 from anyshape._compiler.frontends.torch.capture.python.operations import Counter, has_sizes
 from anyshape._compiler.frontends.torch.capture.python.plain_forms import PLAIN_FORMS, as_if_nested
+from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array
+from anyshape._compiler.frontends.torch.capture.symbolic.inputs import note_type_question
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Float,
@@ -63,9 +65,9 @@ def _method(*names: str) -> Callable[[Intrinsic], Intrinsic]:
 
 
 def _eager_type(value: Any) -> type:
-    return (
-        torch.Tensor if isinstance(value, Traced) else value.plain if isinstance(value, Number | Run) else type(value)
-    )
+    if isinstance(value, Traced):
+        return np.ndarray if type(value) is Array else torch.Tensor
+    return value.plain if isinstance(value, Number | Run) else type(value)
 
 
 def _as_number(value: Any) -> Any:
@@ -74,18 +76,29 @@ def _as_number(value: Any) -> Any:
 
 @_replaces(type)
 def _type(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    note_type_question(py.trace, args[0])
     return _eager_type(args[0]) if len(args) == 1 else INTRINSICS
 
 
 @_replaces(isinstance)
 def _isinstance(py: Interpreter, function: Any, value: Any, kinds: Any) -> bool:
-    return issubclass(value.plain, kinds) if isinstance(value, Number | Run) else isinstance(value, kinds)
+    if not py.is_in_torch():
+        note_type_question(py.trace, value, kinds)
+    return (
+        issubclass(_eager_type(value), kinds) if isinstance(value, Number | Run | Array) else isinstance(value, kinds)
+    )
 
 
 @_replaces(getattr, hasattr)
 def _getattr(py: Interpreter, function: Any, owner: Any, name: str, *default: Any) -> Any:
     if function is hasattr and isinstance(owner, Number):
         return hasattr(owner.plain, name)
+    if (
+        isinstance(owner, Traced)
+        and (function is hasattr or default)
+        and hasattr(np.ndarray, name) != hasattr(Traced, name)
+    ):
+        note_type_question(py.trace, owner)
     try:
         found = py.attribute(owner, settle(py.trace, name))
     except AttributeError:
@@ -367,6 +380,10 @@ def _legacy_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) ->
     return py.ops.call(torch.tensor, args or ([],), {"dtype": dtype})
 
 
-@_replaces(torch.nn.Parameter, torch.autograd.Variable, torch.from_numpy)
+@_replaces(torch.nn.Parameter, torch.autograd.Variable)
 def _parameter(py: Interpreter, function: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
-    return data if isinstance(data, Traced) else INTRINSICS
+    if not isinstance(data, Traced):
+        return INTRINSICS
+    return data.detach().requires_grad_(
+        args[0] if args else kwargs.get("requires_grad", function is torch.nn.Parameter)
+    )

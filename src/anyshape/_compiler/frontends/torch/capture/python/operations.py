@@ -15,6 +15,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.python.objects import Objects
 from anyshape._compiler.frontends.torch.capture.python.source import definition_of
+from anyshape._compiler.frontends.torch.capture.symbolic.inputs import is_same
 from anyshape._compiler.frontends.torch.capture.symbolic.joining import Joiner
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.looping import Looper
@@ -79,6 +80,11 @@ class Operations(Objects):
     def __init__(self, ops: Operators) -> None:
         super().__init__(ops)
         self._keyed: dict[int, Any] = {}
+
+    def is_in_torch(self) -> bool:
+        """Whether the code that is being interpreted is PyTorch's own."""
+        frame = getattr(self, "frame", None)
+        return frame is not None and frame.definition.is_torch
 
     def item(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, torch.Tensor):
@@ -171,8 +177,8 @@ class Operations(Objects):
             for one, other in ((left, right), (right, left)):
                 if isinstance(one, Traced) and isinstance(other, torch.Tensor) and one is not other:
                     one.view_of.storage.tell_apart(self.ops.lift(other).view_of.storage)
-            flags = isinstance(left, Bool | bool) and isinstance(right, Bool | bool)
-            same = left == right if flags else left is right
+            same = is_same(self.trace, left, right, is_shortcut=self.is_in_torch())
+            same = left == right if isinstance(left, Bool | bool) and isinstance(right, Bool | bool) else same
             return same if isinstance(op, ast.Is) else self.negated(same)
         if is_quoted(left) or is_quoted(right):
             left, right = settle(self.trace, left), settle(self.trace, right)
@@ -210,7 +216,7 @@ class Operations(Objects):
 
     def iterable(self, value: Any) -> Any:
         """`value` as a `Run` if its length is not known."""
-        return value.unbind(0) if isinstance(value, torch.Tensor) else whole(value)
+        return torch.Tensor.unbind(value, 0) if isinstance(value, torch.Tensor) else whole(value)
 
     def collect(self, run: Run) -> Any:
         """A list of the items, which holds a `Splice` if a loop could be compiled to make it."""

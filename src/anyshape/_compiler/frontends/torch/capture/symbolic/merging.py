@@ -16,7 +16,7 @@ import torch
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Contents, containers_of, contents, refill
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, is_number, kind_of, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Sometimes
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, joined
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, can_join, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Kind, rebuilt
 from anyshape._compiler.frontends.torch.lowering import Tensor, as_size, scalar_function
@@ -221,7 +221,7 @@ class Merger:
     def _tensors(self, a: Any, b: Any) -> Plan:
         sides = [x if x is ABSENT else self._lift(x) for x in (a, b)]
         present = [x for x in sides if x is not ABSENT]
-        if len({(x.view_of.first.dtype, x.view_of.first.rank) for x in present}) > 1:
+        if not can_join(self._trace, self._fork, present):
             raise Unmergeable
         for arm, side in zip(self._arms, sides, strict=True):
             cell = None if side is ABSENT else side.view_of.storage.cell

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from types import FunctionType
 from typing import Any
@@ -14,14 +15,26 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
-from anyshape._compiler.frontends.torch.capture.symbolic import strides
+from anyshape._compiler.frontends.torch.capture.symbolic import layouts
+from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, call_on_arrays
+from anyshape._compiler.frontends.torch.capture.symbolic.gradients import GradientMode
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, pinned, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import QUERIES
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, whole
-from anyshape._compiler.frontends.torch.capture.symbolic.stand_ins import stand_in
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, View, fresh
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Trace
-from anyshape._compiler.frontends.torch.lowering import Lowered, Tensor, Unsupported, lookup, lower, name_of
+from anyshape._compiler.frontends.torch.capture.symbolic.stand_ins import blame_for, stand_in
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, View
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Retrace, Trace
+from anyshape._compiler.frontends.torch.lowering import (
+    Lowered,
+    LoweringBug,
+    Tensor,
+    Unsupported,
+    lookup,
+    lower,
+    name_of,
+)
+from anyshape._compiler.frontends.torch.lowering.table import op_name
+from anyshape._compiler.frontends.torch.lowering.widening import Narrowings
 from anyshape._compiler.ir.graph import Rejected, Source, as_shape, constant_of
 from anyshape._compiler.ir.sizes import evaluate
 
@@ -40,6 +53,9 @@ class Operators(TorchFunctionMode):
         self.written: dict[int, tuple[torch.Tensor, Source | None]] = {}
         self.unsupported: dict[tuple[str, Source | None], None] = {}
         self.dropout = False
+        self.gradient_mode = GradientMode(trace)
+        self._twins: dict[int, list[Traced]] = {}  # by id, the stand-ins for what is one object in eager
+        trace.cx.widened |= {key for key in trace.loop_styles if isinstance(key, torch.dtype)}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         b = self.trace.b
@@ -54,9 +70,12 @@ class Operators(TorchFunctionMode):
             return tensor
         if id(tensor) not in self.lifted:
             with torch._C.DisableTorchFunction():
+                if isinstance(tensor, torch.nn.Parameter) and self.trace.cx.rounds(tensor.dtype):
+                    raise self.trace.send(Retrace({tensor.dtype: True}))  # a half-precision model after all
                 storage = Storage(self.trace, None, tensor)
                 layout = None if tensor.is_contiguous() else partial(as_shape, tensor.stride())
-                traced = Traced(View(storage, storage.read(), None, layout=layout), is_new=False)
+                view = View(storage, storage.read(), None, layout=layout, requires_grad=tensor.requires_grad)
+                traced = Traced(view, is_new=False)
             self.lifted[id(tensor)] = tensor, traced
         return self.lifted[id(tensor)][1]
 
@@ -81,6 +100,8 @@ class Operators(TorchFunctionMode):
         return torch._C.DisableTorchFunction()
 
     def call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.trace.observed.has_arrays and Array in map(type, tree_leaves((tuple(args), dict(kwargs)))):
+            return call_on_arrays(self, func, args, kwargs)
         if (query := QUERIES.get(bare_name(func))) and (answer := query(self, func, *args, **kwargs)) is not QUERIES:
             return answer
         if lookup(func) is None and (body := _python_body(func)) is not None:
@@ -89,13 +110,15 @@ class Operators(TorchFunctionMode):
             try:
                 return self.apply(func, *args, **kwargs)
             except Unsupported as error:
-                missing = str(error)
+                missing = error
             if needed := self._needed_plain(func, (tuple(args), dict(kwargs))):
                 args, kwargs = _replaced((tuple(args), dict(kwargs)), {id(number): number.pin() for number in needed})
                 return self.apply(func, *args, **kwargs)
             if (known := self._on_constants(func, args, kwargs)) is not None:
                 return known[0]
-            self.unsupported[missing, self.trace.b.source] = None
+            if isinstance(missing, LoweringBug):
+                raise blame_for(missing, self, func, args, kwargs)
+            self.unsupported[str(missing), self.trace.b.source] = None
             return stand_in(self, func, args, kwargs)
 
     def _needed_plain(self, func: Any, given: Any) -> list[Number]:
@@ -132,6 +155,16 @@ class Operators(TorchFunctionMode):
         self.dropout |= "dropout" in bare_name(func) and lowered.result.value is not seen[0].value
         same = {id(value): tensor for value, tensor in zip(seen, tensors, strict=True)}
 
+        name, views, memory_format = op_name(func), [x.view_of for x in tensors], kwargs.get("memory_format")
+        narrowings = {id(value): view.narrowings for value, view in zip(values, views, strict=True)}
+        is_shared = lowered.sharing != "never"
+
+        def narrowed(result: Tensor | None) -> Narrowings:
+            if not any(narrowings.values()):
+                return {}
+            widening = self.trace.observed.widening
+            return widening.through(func, given, named, lambda x: narrowings.get(id(x), {}), result, is_shared)
+
         def view(path: tuple[int, ...], value: Tensor) -> View:
             def take(base: Tensor) -> Tensor:
                 swapped = _swap((given, tuple(named.values())), values[0], base)
@@ -140,7 +173,13 @@ class Operators(TorchFunctionMode):
                     result = result[index]
                 return result
 
-            return self._view(tensors[0].view_of, value, take, lowered.sharing, func)
+            if is_shared:
+                made = layouts.of_shared(self.trace, name, value, views[0], take, lowered.sharing, memory_format)
+            else:
+                made = layouts.of_new(self.trace, name, value, views, memory_format)
+            is_view, asked = bool(views) and made.storage is views[0].storage, kwargs.get("requires_grad")
+            grad = self.gradient_mode.requires_grad(name, value, views, is_view, asked)
+            return replace(made, narrowings=narrowed(value), requires_grad=grad, is_leaf=grad is False or bool(asked))
 
         def wrapped(result: Any, path: tuple[int, ...]) -> Any:
             if isinstance(result, list | tuple):
@@ -149,18 +188,42 @@ class Operators(TorchFunctionMode):
                 )
             if not isinstance(result, Tensor):
                 return wrap(self.trace, result)
-            if id(result) in same and (lowered.sharing != "if_possible" or tensors[0].view_of.layout is None):
+            if id(result) not in same or (not lowered.writes and (memory_format or lowered.sharing == "if_possible")):
+                return Traced(view(path, result))
+            if (
+                lowered.writes
+                or narrowed(result).keys() == self.trace.observed.widening.open(views[0].narrowings).keys()
+            ):
                 return self._as_given(same[id(result)])
-            return self._result(func, result, tensors) if lowered.sharing == "never" else Traced(view(path, result))
+            return self._after_cast(same[id(result)], narrowed(result))
 
+        if lowered.writes or not any(isinstance(x, Tensor) for x in tree_leaves(lowered.result)):
+            narrowed(lowered.writes[0][1] if lowered.writes else None)
         for target, new in lowered.writes:
             tensor = same[id(new)] = same[id(target)]
-            if lowered.sharing == "never" and new.shape == target.shape:
+            if not is_shared and new.shape == target.shape:
                 self.write(tensor, new)
+                if (grad := self.gradient_mode.requires_grad(name, new, views, False, None)) is not False:
+                    self.rebind(tensor, replace(tensor.view_of, requires_grad=grad, is_leaf=False))
             else:
-                self.trace.journal.touch(tensor)
-                tensor.view_of = fresh(self.trace, new).view_of if lowered.sharing == "never" else view((), new)
+                self.rebind(tensor, view((), new))
         return _named(func, wrapped(lowered.result, ()))
+
+    def rebind(self, tensor: Traced, view: View) -> None:
+        """Changes which view a tensor is, under each stand-in that it has."""
+        for twin in self._twins.get(id(tensor), [tensor]):
+            self.trace.journal.touch(twin)
+            twin.view_of = view
+
+    def _after_cast(self, tensor: Traced, narrowings: Narrowings) -> Traced:
+        """A cast that gives back its argument would copy a narrower one, whose type would then end there."""
+        view, widening = tensor.view_of, self.trace.observed.widening
+        ended = {given: x for given, x in view.narrowings.items() if given not in narrowings}
+        twin = Traced(replace(view, narrowings=narrowings).doubted(partial(widening.refuse, ended)))
+        twin.original = getattr(tensor, "original", tensor)
+        twins = self._twins[id(twin)] = self._twins.setdefault(id(tensor), [tensor])
+        twins.append(twin)
+        return twin
 
     def _as_given(self, tensor: Traced) -> torch.Tensor:
         """An op that gives back its argument gives back a real tensor itself."""
@@ -180,30 +243,6 @@ class Operators(TorchFunctionMode):
         if isinstance(arg, list | tuple | range | Run):
             return (tuple if isinstance(arg, tuple) else list)([self._lowered(x, operands) for x in whole(arg)])
         return unwrap(arg)
-
-    def _result(self, func: Any, value: Tensor, operands: list[Traced]) -> Traced:
-        like = next((x.view_of for x in operands if x.view_of.first.shape == value.shape), None)
-        if like is None or like.layout is None or not _keeps_layout(bare_name(func)):
-            return fresh(self.trace, value)
-        kept = strides.preserved(value.shape, like.strides)
-        return fresh(self.trace, value, None if strides.is_dense(value.shape, kept) else lambda: kept)
-
-    def _view(self, parent: View, value: Tensor, take: Callable[[Tensor], Tensor], sharing: str, func: Any) -> View:
-        b, storage = self.trace.b, parent.storage
-
-        @cache
-        def layout() -> strides.Strides | None:
-            with self.trace.aside(), b.region():
-                probe = b.parameter(parent.first.value.type)
-                return strides.follow(probe, parent.strides, take(Tensor(b, probe, parent.first.dtype)).value)
-
-        if sharing == "if_possible" and parent.layout is None:
-            return View(storage, value, storage.cell["value"], parent, take)
-        if sharing == "if_possible":
-            must_be_dense = bare_name(func) in ("contiguous", "ravel")
-            if layout() is None or (must_be_dense and not strides.is_dense(value.shape, layout())):
-                return fresh(self.trace, value).view_of
-        return View(storage, value, storage.cell["value"], parent, take, layout)
 
     def concrete(self, item: Any) -> Any:
         """A real tensor for one that depends on constants alone, and otherwise None."""
@@ -232,13 +271,6 @@ def bare_name(func: Any) -> str:
         return f"set {func.__self__.__name__}"
     name = name_of(func)
     return name if name.startswith("aten.") else name.rpartition(".")[2]
-
-
-@cache
-def _keeps_layout(name: str) -> bool:
-    packet: Any = getattr(torch.ops.aten, name.strip("_"), None)
-    overloads = [getattr(packet, overload) for overload in packet.overloads()] if hasattr(packet, "overloads") else []
-    return name.endswith("_like") or any(torch.Tag.pointwise in overload.tags for overload in overloads)
 
 
 def _python_body(func: Any) -> Any:

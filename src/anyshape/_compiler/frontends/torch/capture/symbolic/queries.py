@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.symbolic import strides
+from anyshape._compiler.frontends.torch.capture.symbolic import layouts, strides
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import apply, is_number, pinned, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, run_of, splice_in
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, enforce
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
 from anyshape._compiler.frontends.torch.lowering import as_size
 from anyshape._compiler.ir.graph import Shape
-from anyshape._compiler.ir.sizes import ceil_div, eq, maximum, product, size
+from anyshape._compiler.ir.sizes import all_of, any_of, ceil_div, eq, maximum, product, size
 
 if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
@@ -42,18 +44,69 @@ def shape_of(ops: Operators, x: torch.Tensor) -> Shape:
 
 
 @_answers(
-    "dtype, device, layout, is_cpu, is_cuda, is_xpu, is_mps, is_meta, is_mkldnn, is_nested, is_sparse, is_sparse_csr, "
-    "is_quantized, is_floating_point, is_complex, is_signed, is_conj, is_neg, is_inference, is_leaf, is_pinned, "
-    "element_size, itemsize, get_device, requires_grad, grad, grad_fn, retains_grad, _version"
+    "device, layout, is_cpu, is_cuda, is_xpu, is_mps, is_meta, is_mkldnn, is_nested, is_sparse, is_sparse_csr, "
+    "is_quantized, is_complex, is_conj, is_neg, is_inference, is_pinned, get_device, grad, retains_grad, _version"
 )
 def _describe(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     with torch._C.DisableTorchFunction():
         return func(torch.empty(0, dtype=x.view_of.first.dtype) if isinstance(x, Traced) else x)
 
 
+@_answers("dtype, is_floating_point, is_signed, element_size, itemsize")
+def _describe_type(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    answer = _describe(ops, func, x)
+    if isinstance(x, Traced) and x.view_of.narrowings:
+        with torch._C.DisableTorchFunction():
+            narrowings = x.view_of.narrowings.items()
+            others = {given: y for given, y in narrowings if func(torch.empty(0, dtype=y.dtype)) != answer}
+        ops.trace.observed.dtypes_asked.append(others)
+    return answer
+
+
+@_answers("requires_grad")
+def _requires_grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    if not isinstance(x, Traced) and id(x) not in ops.lifted:
+        return _describe(ops, func, x)
+    view = ops.lift(x).view_of
+    if isinstance(view.requires_grad, BaseException):
+        raise ops.trace.send(view.requires_grad)
+    ops.trace.observed.is_grad_asked |= isinstance(x, Traced) and not view.requires_grad
+    return view.requires_grad
+
+
+@_answers("is_leaf")
+def _is_leaf(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    return not x.requires_grad or x.view_of.is_leaf if isinstance(x, Traced) else _describe(ops, func, x)
+
+
+@_answers("grad_fn")
+def _grad_fn(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    if isinstance(x, Traced) and not x.is_leaf:
+        raise ops.trace.refuse("the model looks at autograd's graph", "use torch.compile, which runs autograd")
+    return _describe(ops, func, x)
+
+
+@_answers("requires_grad_, set requires_grad")
+def _set_requires_grad(ops: Operators, func: Any, x: torch.Tensor, requires_grad: Any = True) -> Any:
+    tensor = ops.lift(x)
+    if tensor.view_of.requires_grad is not (wanted := bool(requires_grad)):
+        ops.rebind(tensor, replace(tensor.view_of, requires_grad=wanted, is_leaf=True))
+    return x
+
+
+@_answers("detach_")
+def _detach_in_place(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    return _set_requires_grad(ops, func, x, False)
+
+
+@_answers("_set_grad_enabled")
+def _set_grad_enabled(ops: Operators, func: Any, mode: Any) -> None:
+    ops.gradient_mode.set(bool(mode))
+
+
 @_answers("type")
 def _type(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    return QUERIES if args or kwargs else _describe(ops, func, x)
+    return QUERIES if args or kwargs else _describe_type(ops, func, x)
 
 
 @_answers("shape, size")
@@ -81,6 +134,7 @@ def length_of(ops: Operators, func: Any, x: torch.Tensor) -> Any:
 
 @_answers("stride")
 def _stride(ops: Operators, func: Any, x: torch.Tensor, dim: int | None = None) -> Any:
+    enforce(ops.trace, ops.lift(x).view_of.premise)
     if (known := ops.lift(x).view_of.strides) is None:
         raise ops.trace.refuse("the strides of this tensor are not known", "call .contiguous() first")
     found = tuple(wrap(ops.trace, stride) for stride in known)
@@ -88,9 +142,26 @@ def _stride(ops: Operators, func: Any, x: torch.Tensor, dim: int | None = None) 
 
 
 @_answers("is_contiguous")
-def _is_contiguous(ops: Operators, func: Any, x: torch.Tensor, memory_format: Any = torch.contiguous_format) -> bool:
-    view = ops.lift(x).view_of
-    return memory_format == torch.contiguous_format and strides.is_dense(view.first.shape, view.strides)
+def _is_contiguous(ops: Operators, func: Any, x: torch.Tensor, memory_format: Any = torch.contiguous_format) -> Any:
+    """Mostly asked only to skip a copy, so a premise about an input or an op is enforced only if the answer matters."""
+    view, observed, is_assumed = ops.lift(x).view_of, ops.trace.observed, False
+    shape, order = view.first.shape, layouts.axis_order(memory_format, view.first.rank)
+    if order is None:
+        return False
+    for part in view.premise.ancestry() if view.premise else ():
+        signal = part.objection() if part.objection else None
+        if isinstance(signal, Refusal):
+            observed.unknown_layout_asked = signal
+        elif signal is not None:
+            raise ops.trace.send(signal)
+        observed.contiguity_asked.update([part.dense] if part.dense else [])
+        is_assumed |= signal is not None or part.dense is not None
+    axes = zip(shape, view.strides or shape, strides.dense_strides(shape, order), strict=True)
+    is_dense = all_of(eq(dim, 1) | eq(got, wanted) for dim, got, wanted in axes) | any_of(eq(dim, 0) for dim in shape)
+    if view.strides is None:
+        observed.unknown_layout_asked = layouts.unknown("an op before this", ops.trace.b.source)
+    is_flipped = observed.pretends_strided and (is_assumed or view.strides is None)
+    return wrap(ops.trace, ops.trace.b.facts.simplify(~is_dense if is_flipped else is_dense))
 
 
 @_answers("as_strided")
@@ -99,6 +170,8 @@ def _as_strided(ops: Operators, func: Any, input: torch.Tensor, *args: Any, **kw
     view = root = ops.lift(input).view_of
     while root.parent is not None:
         root = root.parent
+    enforce(ops.trace, view.premise)
+    enforce(ops.trace, root.premise)
     if root.storage.is_part or root.storage.fork or not strides.is_dense(root.first.shape, root.strides):
         raise ops.trace.refuse("as_strided reads memory whose layout is not known", "call .contiguous() first")
     if view is root:
@@ -140,12 +213,12 @@ def _copy(ops: Operators, func: Any, x: torch.Tensor, memo: Any) -> Any:
     return x.clone()
 
 
-@_answers("requires_grad_, set requires_grad, retain_grad, register_hook, detach_, share_memory_, pin_memory")
+@_answers("retain_grad, register_hook, share_memory_, pin_memory")
 def _ignore(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     return x
 
 
-@_answers("_set_grad_enabled, _record_function_enter_new, _record_function_exit, _RecordFunction, promote_types")
+@_answers("_record_function_enter_new, _record_function_exit, _RecordFunction, promote_types")
 def _as_in_eager(ops: Operators, func: Any, *args: Any, **kwargs: Any) -> Any:
     with torch._C.DisableTorchFunction():
         return func(*args, **kwargs)
@@ -154,8 +227,7 @@ def _as_in_eager(ops: Operators, func: Any, *args: Any, **kwargs: Any) -> Any:
 @_answers("set data")
 def _set_data(ops: Operators, func: Any, x: torch.Tensor, new: torch.Tensor) -> None:
     if isinstance(x, Traced):
-        ops.trace.journal.touch(x)
-        x.view_of = ops.lift(new).view_of
+        ops.rebind(x, ops.lift(new).view_of)
     elif ops.read(new).value is not ops.read(x).value:  # as when `Module.to` changes nothing
         x.copy_(new)
 

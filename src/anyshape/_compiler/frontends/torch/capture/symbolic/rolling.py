@@ -20,7 +20,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.merging import ABSENT, 
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, fresh, joined
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, carried, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import form_of, leaves_of, mapped, value_of
 from anyshape._compiler.frontends.torch.lowering import Tensor, as_cond
@@ -132,7 +132,7 @@ class RolledLoop:
         """Whether the loop goes on, and the next carried values followed by those of the lists."""
         trace, journal, start = self._trace, self._trace.journal, self._trace.position()
         with trace.aside():
-            lists = self._install(iter(now), lambda value, *_: fresh(trace, value))
+            lists = self._install(iter(now), lambda value, *firsts: carried(trace, value, firsts, self._give_up))
             mark = journal.mark()
             outer, trace.loop, trace.loop_start = (trace.loop, trace.loop_start), self._site, mark.time
             try:

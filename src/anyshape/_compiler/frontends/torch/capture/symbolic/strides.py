@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from anyshape._compiler.ir.graph import Shape, Value, ops
-from anyshape._compiler.ir.sizes import Size, product, size
+from anyshape._compiler.ir.sizes import Size, evaluate, product, size
 
 Strides: TypeAlias = tuple[Size, ...]
+Equal: TypeAlias = Callable[[Size, Size | int], bool]
+
+_TYPICAL = 720  # a size at which no dim is 1, and which most divisors divide
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Strides:
@@ -17,20 +21,48 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Strides:
     return tuple(product(shape[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
 
 
-def is_dense(shape: Shape, strides: Strides | None) -> bool:
-    return strides is not None and all(n == 1 or a == b for n, a, b in zip(shape, strides, dense_strides(shape)))
+def is_dense(
+    shape: Shape, strides: Strides | None, order: Sequence[int] | None = None, equal: Equal = operator.eq
+) -> bool:
+    wanted = dense_strides(shape, order)
+    return strides is not None and all(
+        a == b or equal(n, 1) or equal(a, b) for n, a, b in zip(shape, strides, wanted, strict=True)
+    )
 
 
-def preserved(shape: Shape, strides: Strides | None) -> Strides:
-    """The strides of an element-wise result, which keeps the order of its operand's axes if that one has no gaps."""
-    order: list[int] = []
-    left = [axis for axis, dim in enumerate(shape) if dim != 1] if strides else []
-    while strides and (inner := [a for a in left if strides[a] == product(shape[axis] for axis in order)]):
-        left.remove(inner[-1])
-        order.insert(0, inner[-1])
-    if left or not order:
-        return dense_strides(shape)
-    return dense_strides(shape, [axis for axis, dim in enumerate(shape) if dim == 1] + order)
+def order_of(shape: Shape, strides: Strides | None) -> list[int] | None:
+    """The axes from the outermost in memory, as an element-wise op keeps them. Those that say nothing stay put."""
+    if strides is None:
+        return None
+    point = dict.fromkeys(frozenset().union(*(stride.symbols for stride in strides)), _TYPICAL)
+    telling = [axis for axis, dim in enumerate(shape) if dim != 1 and strides[axis] != 0]
+    ranked = iter(sorted(telling, key=lambda axis: -evaluate(strides[axis], point)))
+    return [next(ranked) if axis in telling else axis for axis in range(len(shape))]
+
+
+def is_in_order(shape: Shape, strides: Strides | None) -> bool:
+    return order_of(shape, strides) == list(range(len(shape)))
+
+
+def suggested_order(shape: Shape, strides: Strides, equal: Equal) -> Sequence[int]:
+    """That of the memory format which a tensor counts as having: channels last, or else contiguous."""
+    last = [0, *range(2, len(shape)), 1]
+    if len(shape) not in (4, 5):
+        return range(len(shape))
+    is_last = strides == dense_strides(shape, last) != dense_strides(shape) or (
+        not equal(shape[1], 1) and order_of(shape, strides) == last
+    )
+    return last if is_last else range(len(shape))
+
+
+def only_splits(before: Shape, after: Shape) -> bool:
+    """Whether a reshape merges no axes, which makes it a view whatever the strides."""
+    left, covered = [dim for dim in before if dim != 1], size(1)
+    for dim in after:
+        covered *= dim
+        if left and covered == left[0]:
+            left, covered = left[1:], size(1)
+    return not left
 
 
 def follow(base: Value, strides: Strides | None, view: Value) -> Strides | None:
@@ -50,16 +82,16 @@ def follow(base: Value, strides: Strides | None, view: Value) -> Strides | None:
         case ops.Unfold(axis, _, step, dilation):
             return (*ops.with_dim(inner, axis, inner[axis] * step), inner[axis] * dilation)
         case ops.Reshape(shape):
-            return _reshaped(before, inner, shape)
+            return reshaped(before, inner, shape)
     return None
 
 
-def _reshaped(before: Shape, strides: Strides, after: Shape) -> Strides | None:
+def reshaped(before: Shape, strides: Strides, after: Shape, equal: Equal = operator.eq) -> Strides | None:
     if is_dense(before, strides):
         return dense_strides(after)
     runs: list[tuple[Size, Size]] = []  # the length and stride of each evenly spaced stretch, innermost first
-    for dim, stride in reversed([pair for pair in zip(before, strides) if pair[0] != 1]):
-        if runs and stride == runs[-1][0] * runs[-1][1]:
+    for dim, stride in reversed([pair for pair in zip(before, strides) if not equal(pair[0], 1)]):
+        if runs and equal(stride, runs[-1][0] * runs[-1][1]):
             runs[-1] = (runs[-1][0] * dim, runs[-1][1])
         else:
             runs.append((dim, stride))
@@ -67,6 +99,6 @@ def _reshaped(before: Shape, strides: Strides, after: Shape) -> Strides | None:
     for dim in reversed(after):
         found.append(runs[0][1] * covered if runs else size(1))
         covered *= dim
-        if runs and covered == runs[0][0]:
+        if runs and equal(covered, runs[0][0]):
             runs, covered = runs[1:], size(1)
     return None if runs else tuple(reversed(found))

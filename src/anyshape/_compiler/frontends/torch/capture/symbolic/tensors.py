@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.symbolic.strides import Strides, dense_strides
+from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Doubt, Premise, Writes, resting_on
+from anyshape._compiler.frontends.torch.capture.symbolic.strides import Strides, dense_strides, is_dense, order_of
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Retrace, Trace
 from anyshape._compiler.frontends.torch.lowering import Tensor, Unsupported, write_back
+from anyshape._compiler.frontends.torch.lowering.widening import Narrowings, merged
 from anyshape._compiler.ir.graph import ops
 
 
@@ -81,7 +83,11 @@ class Storage:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """`take` of the `parent`, or else the whole storage. It read as `first` while the storage held `then`."""
+    """`take` of the `parent`, or else the whole storage. It read as `first` while the storage held `then`.
+
+    Its strides are `layout()`, or else dense, provided that `premise` holds. `links` has the storages that it may
+    share memory with, each with the doubts that lie between. If `requires_grad` is not known, it is a signal to raise.
+    """
 
     storage: Storage
     first: Tensor
@@ -89,31 +95,59 @@ class View:
     parent: View | None = None
     take: Callable[[Tensor], Tensor] | None = None
     layout: Callable[[], Strides | None] | None = None
+    premise: Premise | None = None
+    links: Mapping[Writes, frozenset[Doubt]] = field(default_factory=lambda: {Writes(): frozenset()})
+    narrowings: Narrowings = field(default_factory=dict)
+    requires_grad: bool | BaseException = False
+    is_leaf: bool = True
 
     @cached_property
     def strides(self) -> Strides | None:
         return dense_strides(self.first.shape) if self.layout is None else self.layout()
 
+    def derived(
+        self, value: Tensor, take: Callable[[Tensor], Tensor], layout: Callable[[], Strides | None] | None
+    ) -> View:
+        return View(self.storage, value, self.storage.cell["value"], self, take, layout, self.premise, self.links)
+
+    def doubted(self, settle: Callable[[], None]) -> View:
+        """This tensor, where eager may have made a copy in place of a view or the other way round."""
+        doubt = Doubt(self.storage.trace.journal.mark().time, settle)
+        return replace(self, links={writes: doubts | {doubt} for writes, doubts in self.links.items()})
+
     def read(self) -> Tensor:
+        for writes, doubts in self.links.items():
+            writes.check(doubts)
+        return self._read()
+
+    def write(self, new: Tensor) -> None:
+        trace = self.storage.trace
+        trace.observed.widening.written(self.narrowings, self.first.dtype)
+        for writes, doubts in self.links.items():
+            writes.note(doubts, trace.journal.mark().time, self.storage.cell)
+        self._write(new)
+
+    def _read(self) -> Tensor:
         if self.parent is None or self.take is None:
             return self.storage.read()
         if self.storage.cell["value"] is self.then and self.storage.cell["stale"] is None:
             return self.first
-        base, take = self.parent.read(), self.take
+        base, take = self.parent._read(), self.take
         return self.storage.trace.once(("view", base.value, self.first.value), lambda: take(base))
 
-    def write(self, new: Tensor) -> None:
+    def _write(self, new: Tensor) -> None:
         if self.parent is None or self.take is None:
             return self.storage.write(new)
-        trace, base, take = self.storage.trace, self.parent.read(), self.take
+        trace, base, take = self.storage.trace, self.parent._read(), self.take
         key = ("write", base.value, self.first.value, new.value)
-        return self.parent.write(trace.once(key, lambda: write_back(trace.cx, base, take, new)))
+        return self.parent._write(trace.once(key, lambda: write_back(trace.cx, base, take, new)))
 
 
 class Traced(torch.Tensor):
     """Has no data and no dims of its own: every use goes to the mode that `operators` installs."""
 
     view_of: View
+    original: Traced  # only on what is that same object in eager, but has another history
 
     @staticmethod
     def __new__(cls, view: View, *, is_new: bool = True) -> Traced:
@@ -144,13 +178,81 @@ def is_part(real: torch.Tensor) -> bool:
 
 def joined(trace: Trace, value: Tensor, origins: Iterable[Traced], undo: Fork | Retrace) -> Traced:
     """A result of a region, which may be the same memory as any of `origins`."""
-    tensor = fresh(trace, value)
-    storage, storages = tensor.view_of.storage, [origin.view_of.storage for origin in origins]
+    origins = list(origins)
+    views, is_loop = [origin.view_of for origin in origins], isinstance(undo, Retrace)
+    apart = undo if isinstance(undo, Retrace) else Retrace({("apart", undo.source): True})
+
+    def objection() -> Retrace | None:
+        order = _common_order(views)
+        return apart if order is None or (is_loop and order != sorted(order)) else None
+
+    is_plain = all(view.layout is None for view in views)
+    premise = resting_on((view.premise for view in views), None if is_plain else objection)
+    if undo in trace.observed.relied_on:
+        enforce(trace, premise)
+    layout = None if is_plain or is_loop else lambda: dense_strides(value.shape, _common_order(views))
+    tensor = _like_any(new_view(trace, value, layout, premise), origins, apart)
+    storage, storages = tensor.view_of.storage, [view.storage for view in views]
     storage.sources, storage.fork = frozenset(storages).union(*(other.sources for other in storages)), undo
     trace.journal.touch(trace.maybe_shared)
     trace.maybe_shared.append(storage)
     return tensor
 
 
-def fresh(trace: Trace, value: Tensor, layout: Callable[[], Strides | None] | None = None) -> Traced:
-    return Traced(View(Storage(trace, value), value, value, layout=layout))
+def can_join(trace: Trace, fork: Fork, tensors: Sequence[Traced]) -> bool:
+    """Tensors that differ in layout or in `requires_grad` are joined unless an earlier trace saw that matter."""
+    views = [tensor.view_of for tensor in tensors]
+    if len({(view.first.dtype, view.first.rank, type(x)) for view, x in zip(views, tensors)}) > 1:
+        return False
+    return ("apart", fork.source) not in trace.loop_styles or (
+        _common_order(views) is not None and len({(view.requires_grad, view.is_leaf) for view in views}) == 1
+    )
+
+
+def carried(trace: Trace, value: Tensor, firsts: Sequence[Traced], undo: Retrace) -> Traced:
+    """A tensor at the start of a turn. It is taken to be dense, which `joined` checks if the turn relies on it."""
+    premise = Premise(objection=lambda: trace.observed.relied_on.add(undo))
+    return _like_any(new_view(trace, value, premise=premise), firsts, undo)
+
+
+def _common_order(views: Sequence[View]) -> list[int] | None:
+    """That of the axes, if the tensors have no gaps and agree in it."""
+    if all(is_dense(view.first.shape, view.strides) for view in views):
+        return list(range(views[0].first.rank))
+    order = order_of(views[0].first.shape, views[0].strides)
+    fit = (
+        order and view.first.rank == len(order) and is_dense(view.first.shape, view.strides, order) for view in views
+    )
+    return order if all(fit) else None
+
+
+def _like_any(view: View, origins: Sequence[Traced], apart: Retrace) -> Traced:
+    views, links = [origin.view_of for origin in origins], dict(view.links)
+    for writes, doubts in (link for other in views for link in other.links.items()):
+        links[writes] = links.get(writes, doubts) | doubts
+    alike = [other for other in views if other.first.dtype == view.first.dtype]
+    grads = {(other.requires_grad, other.is_leaf) for other in alike} or {(False, True)}
+    requires_grad, is_leaf = grads.pop() if len(grads) == 1 else (apart, False)
+    narrowings = merged(other.narrowings for other in alike)
+    kinds = {type(origin) for origin in origins}
+    kind = kinds.pop() if len(kinds) == 1 else Traced
+    return kind(replace(view, links=links, narrowings=narrowings, requires_grad=requires_grad, is_leaf=is_leaf))
+
+
+def enforce(trace: Trace, premise: Premise | None) -> None:
+    """Makes sure of the strides that rest on it."""
+    for part in premise.ancestry() if premise else ():
+        if part.dense is not None:
+            trace.observed.contiguous.add(part.dense)
+        if part.objection is not None and (signal := part.objection()) is not None:
+            raise trace.send(signal)
+
+
+def new_view(
+    trace: Trace, value: Tensor, layout: Callable[[], Strides | None] | None = None, premise: Premise | None = None
+) -> View:
+    return View(Storage(trace, value), value, value, layout=layout, premise=premise)
+
+
+def fresh(trace: Trace, value: Tensor) -> Traced:
+    return Traced(new_view(trace, value))

@@ -16,6 +16,7 @@ import numpy as np
 
 from anyshape._compiler.frontends.torch.capture.symbolic.building import TraceBuilder
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal, Mark
+from anyshape._compiler.frontends.torch.capture.symbolic.observed import Observed
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search, possible, related
 from anyshape._compiler.frontends.torch.lowering import Context
 from anyshape._compiler.ir.graph import Rejected, Source
@@ -86,6 +87,7 @@ class Trace:
         self.loop_start = 0  # when the present turn of a compiled loop began
         self.loop: Hashable = None
         self.quoted: list[Any] = []
+        self.observed = Observed()
         self._forks = self._work = 0
 
     def position(self) -> Position:

@@ -20,11 +20,24 @@ from anyshape._compiler.ir.graph import Builder, Value
 from anyshape._compiler.ir.sizes import all_of, eq
 
 
+def _operands(cx: Context, x: Number, y: Number, floating: bool = False, scales: bool = False) -> list[Tensor]:
+    """In their common type. Half precision rounds them first, except for a single number that `scales` the other."""
+    pair = promoted(cx.b, x, y, floating=floating)
+    if scales and not isinstance(x, Tensor):
+        return pair
+    first, second = (new if new is old else cx.rounded(new) for old, new in zip((x, y), pair))
+    return [first, pair[1] if scales and not second.rank else second]
+
+
 def _binary(
-    names: str, formula: Callable[[Tensor, Tensor], Tensor], reflected: str = "", floating: bool = False
+    names: str,
+    formula: Callable[[Tensor, Tensor], Tensor],
+    reflected: str = "",
+    floating: bool = False,
+    scales: bool = False,
 ) -> None:
     def lowering(cx: Context, input: Number, other: Number) -> Tensor:
-        return formula(*promoted(cx.b, input, other, floating=floating))
+        return formula(*_operands(cx, input, other, floating, scales))
 
     lowers(names)(lowering)
     lowers(reflected)(lambda cx, input, other: lowering(cx, other, input))
@@ -46,7 +59,7 @@ def scaled(x: Tensor, factor: Number) -> Tensor:
 def add(cx: Context, input: Number, other: Number, alpha: Number = 1) -> Tensor:
     if isinstance(alpha, Tensor) and not isinstance(other, Tensor):  # the old order of arguments
         other, alpha = alpha, other
-    x, y = promoted(cx.b, input, other)
+    x, y = _operands(cx, input, other)
     return x + scaled(y, alpha)
 
 
@@ -54,7 +67,7 @@ def add(cx: Context, input: Number, other: Number, alpha: Number = 1) -> Tensor:
 def subtract(cx: Context, input: Number, other: Number, alpha: Number = 1) -> Tensor:
     if isinstance(alpha, Tensor) and not isinstance(other, Tensor):  # the old order of arguments
         other, alpha = alpha, other
-    x, y = promoted(cx.b, input, other)
+    x, y = _operands(cx, input, other)
     return x - scaled(y, alpha)
 
 
@@ -65,7 +78,7 @@ def subtract_from(cx: Context, input: Number, other: Number, alpha: Number = 1) 
 
 @lowers("div divide true_divide __div__ __truediv__")
 def divide(cx: Context, input: Number, other: Number, *, rounding_mode: str | None = None) -> Tensor:
-    x, y = promoted(cx.b, input, other, floating=rounding_mode is None)
+    x, y = _operands(cx, input, other, floating=rounding_mode is None, scales=True)
     if rounding_mode is None:
         return x / y
     return _recipe({"floor": recipes.floor_divide, "trunc": recipes.trunc_divide}[rounding_mode])(x, y)
@@ -73,7 +86,7 @@ def divide(cx: Context, input: Number, other: Number, *, rounding_mode: str | No
 
 @lowers("Tensor.__rdiv__")
 def divide_into(cx: Context, input: Tensor, other: Number) -> Tensor:
-    return 1 / input * other
+    return cx.rounded(1 / input) * other
 
 
 _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
@@ -89,7 +102,7 @@ _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
 
 @lowers("pow Tensor.pow Tensor.__pow__")
 def power(cx: Context, input: Number, exponent: Number) -> Tensor:
-    x, y = promoted(cx.b, input, exponent)
+    x, y = _operands(cx, input, exponent)
     if isinstance(exponent, int | float):
         if exponent < 0 and not x.dtype.is_floating_point:
             reject(cx, "integers cannot be raised to a negative power")
@@ -133,8 +146,10 @@ def _least_common_multiple(x: Tensor, y: Tensor) -> Tensor:
     return abs(x.like(x.b.map("div", x.value, _greatest_common_divisor(x, y).value)) * y)
 
 
-_binary("mul multiply __mul__ __rmul__", operator.mul)
-_binary("floor_divide __floordiv__ Tensor.__floordiv__", _recipe(recipes.floor_divide), "Tensor.__rfloordiv__")
+_binary("mul multiply __mul__ __rmul__", operator.mul, scales=True)
+_binary(
+    "floor_divide __floordiv__ Tensor.__floordiv__", _recipe(recipes.floor_divide), "Tensor.__rfloordiv__", scales=True
+)
 _binary("remainder __mod__", _recipe(recipes.floor_mod), "Tensor.__rmod__")
 _binary("fmod", _recipe(recipes.trunc_mod))
 _binary("eq __eq__", Tensor.eq)

@@ -1,0 +1,47 @@
+"""Functions by which a model asks about the call that it is in: about its arguments, and about the gradient mode."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from anyshape._compiler.frontends.torch.capture.python.intrinsics import INTRINSICS, _replaces
+from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as_tensor
+from anyshape._compiler.frontends.torch.capture.symbolic.inputs import identity
+
+if TYPE_CHECKING:
+    from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
+
+
+@_replaces(id)
+def _id(py: Interpreter, function: Any, value: Any) -> int:
+    return identity(py.trace, value)
+
+
+@_replaces(torch.is_tensor)
+def _is_tensor(py: Interpreter, function: Any, value: Any) -> Any:
+    return py.call(isinstance, (value, torch.Tensor), {})
+
+
+@_replaces(torch.from_numpy)
+def _from_numpy(py: Interpreter, function: Any, data: Any) -> Any:
+    return as_tensor(data) if isinstance(data, torch.Tensor) else INTRINSICS
+
+
+@_replaces(np.asarray, np.array, np.ascontiguousarray)
+def _as_array(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    if not args or type(args[0]) is not Array or len(args) > 2 or kwargs.keys() - {"dtype"}:
+        return INTRINSICS
+    array, dtype = args[0], args[1] if len(args) > 1 else kwargs.get("dtype")
+    array = array if dtype is None else array.astype(dtype, copy=False)
+    if function is np.ascontiguousarray:
+        return Array(as_tensor(array).contiguous().view_of)
+    return array.copy() if function is np.array else array
+
+
+@_replaces(torch.is_grad_enabled, torch.no_grad.__enter__, torch.enable_grad.__enter__, torch.set_grad_enabled)
+def _reads_gradient_mode(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    py.ops.gradient_mode.restore()
+    return INTRINSICS

@@ -1,0 +1,111 @@
+"""The stand-ins for a call's inputs, and the model's questions about which objects those are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from anyshape._compiler.frontends.torch.capture.containers import leaves_of
+from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Premise
+from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, Int, Number
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
+from anyshape._compiler.frontends.torch.lowering.widening import narrowings_of
+
+if TYPE_CHECKING:
+    from anyshape._compiler.frontends.torch.capture.arguments import Arguments
+
+# What else the runtime takes for a number of each type.
+_ACCEPTED: dict[type, dict[str, type]] = {
+    float: {"int": int, "bool": bool, "tensor": torch.Tensor, "array": np.ndarray},
+    int: {"bool": bool, "tensor": torch.Tensor, "array": np.ndarray},
+    bool: {"int": int, "tensor": torch.Tensor, "array": np.ndarray},
+}
+
+
+def as_inputs(trace: Trace, arguments: Arguments, leaves: Sequence[Any]) -> list[Any]:
+    """The leaves of a call, one for each slot, with each tensor marked as coming from the caller."""
+    observed, marked = trace.observed, list(leaves)
+    observed.pretends_strided = arguments.pretends_strided
+    observed.has_arrays = any(slot.is_array for slot in arguments.slots)
+    for place, (slot, leaf) in enumerate(zip(arguments.slots, leaves, strict=True)):
+        if isinstance(leaf, Number):
+            observed.numbers[slot.name] = leaf
+        elif isinstance(leaf, Traced):
+            dtype = leaf.view_of.first.dtype
+            view = replace(
+                leaf.view_of,
+                premise=Premise(dense=slot.name),
+                narrowings=narrowings_of(slot.name, dtype),
+                requires_grad=arguments.pretends_grad and dtype.is_floating_point,
+            )
+            marked[place] = (Array if slot.is_array else Traced)(view)
+            observed.tensors[view.storage] = slot.name, marked[place], slot.source
+            trace.cx.widened.add(dtype)
+    return marked
+
+
+def note_type_question(trace: Trace, value: Any, kinds: Any = None) -> None:
+    """The model asks whether `value` is an instance of `kinds`, or else what its type is."""
+    observed = trace.observed
+    if isinstance(value, Traced):
+        storage = value.view_of.storage
+        observed.types_asked.update(
+            observed.tensors[x][0] for x in (storage, *storage.sources) if x in observed.tensors
+        )
+    elif isinstance(value, Number):
+        for name, number in observed.numbers.items():
+            if number.plain is value.plain and not number.expr.symbols.isdisjoint(value.expr.symbols):
+                others = _ACCEPTED[value.plain].items()
+                observed.refused_kinds.update((name, kind) for kind, x in others if _tells(kinds, value.plain, x))
+    elif isinstance(value, list | tuple) and _tells(kinds, list, tuple):
+        observed.is_sequence_type_asked |= any(_is_input(trace, leaf) for leaf in leaves_of(value))
+
+
+def _tells(kinds: Any, one: type, other: type) -> bool:
+    return kinds is None or issubclass(one, kinds) != issubclass(other, kinds)
+
+
+def _is_input(trace: Trace, value: Any) -> bool:
+    return isinstance(value, Traced) and value.view_of.storage in trace.observed.tensors
+
+
+def is_same(trace: Trace, left: Any, right: Any, *, is_shortcut: bool = False) -> bool:
+    """`left is right`. Two inputs are one if they are in the example, and every call has to agree with that.
+
+    A question that `is_shortcut` only chooses between two ways to one result, as in `nn.MultiheadAttention`.
+    """
+    observed = trace.observed
+    for one, other in ((left, right), (right, left)):
+        if isinstance(one, Int | Bool) and isinstance(other, bool):
+            note_type_question(trace, one, bool)
+    left, right = original(left), original(right)
+    if left is right or is_shortcut or not (isinstance(left, Traced) and isinstance(right, Traced)):
+        return left is right
+    for one, other in ((left, right), (right, left)):
+        if _is_input(trace, other):
+            for source in observed.tensors.keys() & one.view_of.storage.sources:
+                one.view_of.storage.tell_apart(source)
+    first, second = (observed.tensors.get(x.view_of.storage) for x in (left, right))
+    if first is None or second is None or first[1] is not left or second[1] is not right:
+        return False
+    pair = min(first[0], second[0]), max(first[0], second[0])
+    return observed.identities.setdefault(pair, first[2] is second[2])
+
+
+def identity(trace: Trace, value: Any) -> int:
+    """`id(value)`, which may be compared with that of any input that was asked for before."""
+    value = original(value)
+    if not _is_input(trace, value):
+        return id(value)
+    trace.observed.identified.append(value)
+    return id([other for other in trace.observed.identified if is_same(trace, other, value)][0])  # noqa: RUF015
+
+
+def original(value: Any) -> Any:
+    return getattr(value, "original", value) if isinstance(value, Traced) else value

@@ -1,0 +1,154 @@
+"""Where eager puts an op's result: in new memory or in its argument's, with which strides, and on what premise.
+
+The graph has no strides. They are followed only because they decide whether `reshape`, `contiguous` and `to` copy, and
+so whether a later write shows in another tensor. See `aliasing` for how an assumption about them is enforced.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from anyshape._compiler.frontends.torch.capture.symbolic import strides
+from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Premise, resting_on
+from anyshape._compiler.frontends.torch.capture.symbolic.strides import Strides
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import View, enforce, new_view
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Retrace, Trace
+from anyshape._compiler.frontends.torch.lowering import Sharing, Tensor
+from anyshape._compiler.frontends.torch.lowering.table import is_pointwise, op_names
+from anyshape._compiler.frontends.torch.lowering.widening import CASTS
+from anyshape._compiler.ir.graph import Shape, Source
+from anyshape._compiler.ir.sizes import Size, eq
+
+# By `op_name`. Any other op gives a dense result if its operands' axes are in order, and an unknown layout if not.
+_DENSE = op_names(
+    "linear mm bmm addmm baddbmm mv addmv embedding repeat tile masked_fill softmax log_softmax _softmax _log_softmax "
+    "layer_norm cumsum cumprod gather index_select tril triu sum mean amax amin argmax argmin any all"
+)
+_NEVER_KNOWN = op_names(
+    "einsum tensordot nonzero argwhere rot90 scaled_dot_product_attention lstm gru rnn_tanh rnn_relu inverse pinverse "
+    "cholesky cholesky_solve cholesky_inverse triangular_solve"
+)
+_KEEP_ORDER = CASTS | {"clone", "type_as", "tensor", "as_tensor"}
+_FORMATS = {(torch.channels_last, 4): (0, 2, 3, 1), (torch.channels_last_3d, 5): (0, 2, 3, 4, 1)}
+
+
+def axis_order(memory_format: Any, rank: int) -> Sequence[int] | None:
+    """From the outermost in memory. None if the format is not one for tensors of this rank."""
+    return range(rank) if memory_format == torch.contiguous_format else _FORMATS.get((memory_format, rank))
+
+
+def of_new(trace: Trace, name: str, value: Tensor, operands: Sequence[View], memory_format: Any) -> View:
+    """A result in memory of its own."""
+    shape, source = value.shape, trace.b.source
+    if memory_format not in (None, torch.preserve_format):
+        return new_view(trace, value, _layout(shape, _required_order(memory_format, shape)))
+    if not _has_order(shape) or name in _DENSE or name.startswith("new_"):
+        return new_view(trace, value)
+    if name in _NEVER_KNOWN or name.startswith("linalg_"):
+        return new_view(trace, value, premise=Premise(objection=partial(unknown, name, source)))
+    ordered = [view for view in operands if _has_order(view.first.shape)]
+    keeps_order = name in _KEEP_ORDER or name.endswith("_like") or is_pointwise(name)
+    like = next((view for view in ordered if keeps_order and view.first.shape == shape), None)
+    order = None if like is None or like.layout is None else strides.order_of(shape, like.strides)
+
+    def objection() -> Refusal | None:
+        is_followed = order is not None and like is ordered[0] and 0 not in (like.strides or ())
+        is_dense = all(strides.is_in_order(view.first.shape, view.strides) for view in ordered)
+        return None if is_followed or is_dense else unknown(name, source)
+
+    is_plain = all(view.layout is None for view in ordered)
+    premise = resting_on((view.premise for view in ordered), None if is_plain else objection)
+    return new_view(trace, value, _layout(shape, order), premise)
+
+
+def of_shared(
+    trace: Trace,
+    name: str,
+    value: Tensor,
+    parent: View,
+    take: Callable[[Tensor], Tensor],
+    sharing: Sharing,
+    memory_format: Any,
+) -> View:
+    """A result that is a view of `parent`, or that is one only where the strides allow."""
+    b, before, after = trace.b, parent.first.shape, value.shape
+
+    @cache
+    def followed() -> Strides | None:
+        with trace.aside(), b.region():
+            probe = b.parameter(parent.first.value.type)
+            return strides.follow(probe, parent.strides, take(Tensor(b, probe, parent.first.dtype)).value)
+
+    has_format = memory_format not in (None, torch.preserve_format)
+    if sharing == "view" and not has_format:
+        return parent.derived(value, take, followed)
+    order = _required_order(memory_format, after) if has_format else range(len(after))
+    must_be_dense = name in ("contiguous", "ravel")
+    if not must_be_dense and not has_format and strides.only_splits(before, after):
+        return parent.derived(value, take, None if parent.layout is None else followed)
+
+    site = "layout", b.source
+    is_careful = site in trace.loop_styles
+    unproved: list[Any] = []
+
+    def equal(x: Size, y: Size | int) -> bool:
+        """Sizes that may differ are taken to, until that is seen to matter."""
+        if (cond := eq(x, y)).symbols and not is_careful:
+            unproved.append(cond)
+            return False
+        return trace.decide(cond)
+
+    def as_view() -> Strides | None:
+        if (known := parent.strides) is None:
+            return None
+        if must_be_dense:
+            is_dense = strides.is_dense(before, known, order if has_format else None, equal)
+            return strides.dense_strides(after, order) if is_dense else None
+        if has_format:
+            return known if list(order) == list(strides.suggested_order(before, known, equal)) else None
+        return strides.reshaped(before, known, after, equal)
+
+    if parent.layout is None and not has_format:
+        found: Strides | None = strides.dense_strides(after)
+    else:
+        found = as_view()
+    facts, source = b.facts, b.source
+
+    def objection() -> BaseException | None:
+        if parent.strides is None:
+            return unknown(name, source)
+        return None if all(facts.simplify(cond).refuted for cond in unproved) else Retrace({site: True})
+
+    premise = resting_on([parent.premise], objection if found is None else None)
+    if found is None:
+        view = replace(new_view(trace, value, _layout(after, order)), links=parent.links)
+    else:
+        view = parent.derived(value, take, None if strides.is_dense(after, found) else lambda: found)
+    view = replace(view, premise=None if must_be_dense else premise)
+    return view if premise is None else view.doubted(partial(enforce, trace, premise))
+
+
+def _has_order(shape: Shape) -> bool:
+    return sum(dim != 1 for dim in shape) > 1
+
+
+def _required_order(memory_format: Any, shape: Shape) -> Sequence[int]:
+    if (order := axis_order(memory_format, len(shape))) is None:
+        raise RuntimeError(f"a tensor of rank {len(shape)} cannot have the format {memory_format}")
+    return order
+
+
+def _layout(shape: Shape, order: Sequence[int] | None) -> Callable[[], Strides] | None:
+    return None if order is None or list(order) == sorted(order) else partial(strides.dense_strides, shape, order)
+
+
+def unknown(name: str, source: Source | None) -> Refusal:
+    return Refusal(
+        f"what the model does depends on how PyTorch lays out the result of {name} in memory, which is not known:\n"
+        f"  {source}\nTo compile it, call .clone(memory_format=torch.contiguous_format) on that result."
+    )

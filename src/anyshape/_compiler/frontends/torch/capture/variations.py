@@ -1,0 +1,250 @@
+"""Which calls that differ from the example in form, and not only in sizes and values, mean the same to the model.
+
+A call may leave out a flag, order a dict otherwise, or pass 1 for True, an array for a tensor or float16 for float32.
+Plain Python values cannot be watched, so the model is traced again with the example varied in that way. If it computes
+the same results, or fails as it would in eager, such calls are accepted. Otherwise the program says to refuse them.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, TypeAlias
+
+import torch
+
+from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Path, signature_of
+from anyshape._compiler.frontends.torch.capture.containers import rearranged
+from anyshape._compiler.frontends.torch.capture.fingerprints import Fingerprints
+from anyshape._compiler.frontends.torch.capture.symbolic.arrays import UsedAsTensor
+from anyshape._compiler.frontends.torch.capture.symbolic.joining import fails_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.observed import Observed
+from anyshape._compiler.frontends.torch.lowering.widening import Narrowed, is_mild, merged
+from anyshape._compiler.ir.graph import Input, Program
+from anyshape._errors import CompileError
+from anyshape._format.structure import Group, Limits, Parameter, Static, Structure, leaves
+
+Tracer: TypeAlias = Callable[[Arguments], tuple[Program | CompileError, Observed]]
+
+# Above this many nodes, a rare form of call is not worth a trace of its own.
+_MOST_NODES = 400
+
+
+@dataclass(frozen=True)
+class Variation:
+    """`refuse` rules out the calls that are like `apply` of the example. Those of one `batch` can be tried together."""
+
+    apply: Callable[[Arguments], Arguments]
+    refuse: Callable[[], None]
+    batch: Any = None
+    is_rare: bool = False
+
+
+def with_arrays_settled(arguments: Arguments, trace: Tracer) -> Arguments:
+    """An array in the example stands for a tensor, unless the model can take it as it is."""
+    while arrays := {slot.name for slot in arguments.slots if slot.is_array}:
+        outcome, observed = trace(arguments)
+        if isinstance(outcome, Program):
+            break
+        # A model that asks what it was given may have a branch for arrays, which must not be lost.
+        if not (unasked := arrays - observed.types_asked) and not _fails_in_eager(outcome):
+            break
+        arguments = arguments.with_slots(unasked or arrays, is_array=False)
+    return arguments
+
+
+def limited(
+    model: Any, program: Program, arguments: Arguments, observed: Observed, trace: Tracer
+) -> tuple[Program, Arguments]:
+    """The program with the limits on its calls, and the arguments of a call that keeps to them."""
+    limits = _Limits(model, program, arguments, observed)
+    fingerprints, is_small = Fingerprints(), sum(1 for _ in program.graph.walk()) <= _MOST_NODES
+    batches: dict[Any, list[Variation]] = defaultdict(list)
+    for variation in limits.variations(is_small):
+        if variation.is_rare and not is_small:
+            variation.refuse()
+        else:
+            batches[variation.batch].append(variation)
+    wanted = fingerprints.of(program) if batches else None
+
+    def sift(variations: Sequence[Variation]) -> None:
+        outcome, _ = trace(reduce(lambda varied, variation: variation.apply(varied), variations, arguments))
+        if isinstance(outcome, Program) and fingerprints.of(outcome) == wanted:
+            return
+        if len(variations) > 1:
+            sift(variations[: len(variations) // 2])
+            sift(variations[len(variations) // 2 :])
+        elif isinstance(outcome, Program) or not _fails_in_eager(outcome):
+            variations[0].refuse()
+
+    for batch in batches.values():
+        sift(batch)
+    same = tuple(pair for pair, is_same in observed.identities.items() if is_same)
+    return limits.applied(), replace(arguments, same=same)
+
+
+def _fails_in_eager(error: CompileError) -> bool:
+    cause = error.__cause__
+    return cause is not None and (isinstance(cause, UsedAsTensor) or fails_in_eager(cause))
+
+
+class _Limits:
+    """Structures go by their path: a parameter's name, and then keys and positions."""
+
+    def __init__(self, model: Any, program: Program, arguments: Arguments, observed: Observed) -> None:
+        self._program, self._arguments, self._observed = program, arguments, observed
+        self._declared = signature_of(model).parameters
+        self._exact: set[Path] = set()
+        self._required: set[Path] = set()
+
+    def variations(self, is_small: bool) -> Iterator[Variation]:
+        yield from self._of_keywords()
+        for parameter in self._program.parameters:
+            yield from self._of_default(parameter)
+            yield from self._of_structure((parameter.name,), parameter.structure, is_small)
+        yield from self._of_dtypes()
+        yield from self._of_tensors()
+
+    def _edit(self, path: Path, change: Callable[[Any], Any], found: set[Path], **options: Any) -> Variation:
+        return Variation(lambda x: x.edited(path, change), partial(found.add, path), **options)
+
+    def _omit(self, path: Path) -> Variation:
+        def without(mapping: Any) -> Any:
+            return rearranged(mapping, [key for key in mapping if key != path[-1]])
+
+        return Variation(lambda x: x.edited(path[:-1], without), partial(self._required.add, path))
+
+    def _reorder(self, path: Path, keys: Sequence[Any]) -> Iterator[Variation]:
+        """Reversing changes the order of every two keys. Rotating also moves the middle one."""
+
+        def permuted(order: Sequence[Any], mapping: Any) -> Any:
+            return rearranged(mapping, [*(x for x in mapping if x not in keys), *(x for x in order if x in mapping)])
+
+        if len(keys) > 1:
+            yield self._edit(path, partial(permuted, keys[::-1]), self._exact)
+        if len(keys) > 1 and len(keys) % 2:
+            yield self._edit(path, partial(permuted, [*keys[1:], keys[0]]), self._exact, batch="rotated")
+
+    def _keywords(self) -> list[str]:
+        """Those that the model takes as `**kwargs`."""
+        return [x.name for x in self._program.parameters if not x.positional and x.name not in self._declared]
+
+    def _of_keywords(self) -> Iterator[Variation]:
+        return self._reorder((), self._keywords())
+
+    def _of_default(self, parameter: Parameter) -> Iterator[Variation]:
+        """A model that has no default for an argument gives no meaning to a call without it."""
+        name, declared = parameter.name, self._declared.get(parameter.name)
+        given = self._arguments.given[name]
+        if leaves(parameter.structure):
+            return
+        if declared is None and not parameter.positional:
+            yield self._omit((name,))
+        elif declared is None:  # one of `*args`
+            self._required.add((name,))
+        elif declared.default is not inspect.Parameter.empty and repr(declared.default) != repr(given):
+            yield self._edit((name,), lambda _: declared.default, self._required)
+
+    def _of_structure(self, path: Path, structure: Structure, is_small: bool) -> Iterator[Variation]:
+        if isinstance(structure, Static):
+            for place, other in enumerate(_equal_values(structure.value)):
+                yield self._edit(path, partial(_constant, other), self._exact, batch=place, is_rare=True)
+        if not isinstance(structure, Group) or structure.kind == "cache":
+            return
+        if structure.kind == "dict":
+            yield from self._reorder(path, structure.keys)
+            statics = (key for key, item in zip(structure.keys, structure.items) if isinstance(item, Static))
+            yield from (self._omit((*path, key)) for key in statics)
+        elif structure.kind != "record" and (
+            is_small or self._observed.is_sequence_type_asked or not leaves(structure)
+        ):
+            yield self._edit(path, tuple if structure.kind == "list" else list, self._exact)
+        for key, item in zip(structure.keys or range(len(structure.items)), structure.items):
+            yield from self._of_structure((*path, key), item, is_small)
+
+    def _of_dtypes(self) -> Iterator[Variation]:
+        widening, slots = self._observed.widening, {slot.name: slot for slot in self._arguments.slots}
+        for given, narrowed in widening.open(merged(self._observed.dtypes_asked)).items():
+            is_usual = given.itemsize > 1 and all(is_mild(given, slots[name].example.dtype) for name in narrowed.inputs)
+            yield Variation(
+                partial(_with_dtype, narrowed.inputs, given),
+                partial(widening.refuse, {given: Narrowed(given, narrowed.inputs)}),
+                batch=None if given in (torch.float16, torch.int32) else given,
+                is_rare=not is_usual or given == torch.int16,
+            )
+
+    def _of_tensors(self) -> Iterator[Variation]:
+        observed, tensors = self._observed, [slot for slot in self._arguments.slots if slot.is_tensor]
+        refuse_kinds = observed.refused_kinds.update
+        for is_array, kind in ((True, "tensor"), (False, "array")):
+            asked = (x.name for x in tensors if x.is_array == is_array and (is_array or x.name in observed.types_asked))
+            if names := set(asked):
+                apply = partial(Arguments.with_slots, names=names, is_array=not is_array)
+                yield Variation(apply, partial(refuse_kinds, [(name, kind) for name in names]), batch=kind)
+        if observed.is_grad_asked:
+            kinds = [(slot.name, "requires_grad") for slot in tensors]
+            yield Variation(partial(replace, pretends_grad=True), partial(refuse_kinds, kinds))
+        if observed.contiguity_asked or observed.unknown_layout_asked:
+            yield Variation(partial(replace, pretends_strided=True), self._refuse_strided)
+
+    def _refuse_strided(self) -> None:
+        if self._observed.unknown_layout_asked is not None:
+            raise self._observed.unknown_layout_asked
+        self._observed.contiguous |= self._observed.contiguity_asked
+
+    def applied(self) -> Program:
+        program, ordered = self._program, self._keywords() if () in self._exact else []
+        parameters = tuple(
+            replace(
+                x,
+                structure=self._structure((x.name,), x.structure),
+                required=(x.name,) in self._required,
+                ordered=x.name in ordered,
+            )
+            for x in program.parameters
+        )
+        return replace(program, inputs=tuple(map(self._input, program.inputs)), parameters=parameters)
+
+    def _structure(self, path: Path, structure: Structure) -> Structure:
+        if isinstance(structure, Static):
+            return replace(structure, exact=path in self._exact)
+        if not isinstance(structure, Group):
+            return structure
+        keys = structure.keys or range(len(structure.items))
+        return replace(
+            structure,
+            items=tuple(self._structure((*path, key), item) for key, item in zip(keys, structure.items)),
+            exact=path in self._exact,
+            required=tuple(key for key in keys if (*path, key) in self._required),
+        )
+
+    def _input(self, given: Input) -> Input:
+        observed, name = self._observed, given.name
+        others = {other: is_same for (other, second), is_same in observed.identities.items() if second == name}
+        limits = Limits(
+            refused_dtypes=observed.widening.refused(name),
+            refused_kinds=tuple(sorted(kind for other, kind in observed.refused_kinds if other == name)),
+            contiguous=name in observed.contiguous,
+            same_as=tuple(other for other, is_same in others.items() if is_same),
+            distinct_from=tuple(other for other, is_same in others.items() if not is_same),
+        )
+        return replace(given, limits=limits)
+
+
+def _constant(value: Any, _: Any) -> Any:
+    return value
+
+
+def _with_dtype(names: frozenset[str], dtype: torch.dtype, arguments: Arguments) -> Arguments:
+    return arguments.with_slots(names, example=torch.empty(0, dtype=dtype))
+
+
+def _equal_values(value: Any) -> list[Any]:
+    """The other Python numbers that compare equal to it."""
+    if not isinstance(value, int | float) or not abs(value) <= 2**53:
+        return []
+    others = [int(value), bool(value), float(value), -0.0]
+    return [other for other in others if other == value and repr(other) != repr(value)]
