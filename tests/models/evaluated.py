@@ -38,7 +38,10 @@ class Evaluated:
     def __call__(self, *args, **kwargs):
         program = self.program
         manifest = SimpleNamespace(parameters=program.parameters, inputs=program.inputs, signature="")
-        given = Arguments(manifest).flatten(args, kwargs)
+        return self.run(Arguments(manifest).flatten(args, kwargs))
+
+    def run(self, given):
+        program = self.program
         arrays = [np.array(_numbers(x), value.dtype.numpy) for x, value in zip(given, program.graph.parameters)]
         outputs = graph.evaluate_program(program, arrays + self._states)
         results = [torch.from_numpy(np.array(output)) for output in outputs]
