@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
@@ -26,8 +26,6 @@ from anyshape._compiler.frontends.torch.lowering.widening import Narrowed, is_mi
 from anyshape._compiler.ir.graph import Input, Program
 from anyshape._errors import CompileError
 from anyshape._format.structure import Group, Limits, Parameter, Static, Structure, leaves
-
-Tracer: TypeAlias = Callable[[Arguments], tuple[Program | CompileError, Observed]]
 
 # Above this many nodes, a rare form of call is not worth a trace of its own.
 _MOST_NODES = 400
@@ -43,23 +41,18 @@ class Variation:
     is_rare: bool = False
 
 
-def with_arrays_settled(arguments: Arguments, trace: Tracer) -> Arguments:
-    """An array in the example stands for a tensor, unless the model can take it as it is."""
-    while arrays := {slot.name for slot in arguments.slots if slot.is_array}:
-        outcome, observed = trace(arguments)
-        if isinstance(outcome, Program):
-            break
-        # A model that asks what it was given may have a branch for arrays, which must not be lost.
-        if not (unasked := arrays - observed.types_asked) and not _fails_in_eager(outcome):
-            break
-        arguments = arguments.with_slots(unasked or arrays, is_array=False)
-    return arguments
+def arrays_as_tensors(arguments: Arguments, failure: CompileError, observed: Observed) -> Arguments | None:
+    """The example to try next, if the model does not take its arrays as they are. They then stand for tensors."""
+    arrays = {slot.name for slot in arguments.slots if slot.is_array}
+    # A model that asks what it was given may have a branch for arrays, which must not be lost.
+    replaced = arrays - observed.types_asked or (arrays if _fails_in_eager(failure) else None)
+    return arguments.with_slots(replaced, is_array=False) if replaced else None
 
 
 def limited(
-    model: Any, program: Program, arguments: Arguments, observed: Observed, trace: Tracer
-) -> tuple[Program, Arguments]:
-    """The program with the limits on its calls, and the arguments of a call that keeps to them."""
+    model: Any, program: Program, arguments: Arguments, observed: Observed, trace: Callable[[Arguments], Program]
+) -> tuple[Program, tuple[tuple[str, str], ...]]:
+    """The program with the limits on its calls, and the pairs of inputs that each call has to pass as one."""
     limits = _Limits(model, program, arguments, observed)
     fingerprints, is_small = Fingerprints(), sum(1 for _ in program.graph.walk()) <= _MOST_NODES
     batches: dict[Any, list[Variation]] = defaultdict(list)
@@ -71,19 +64,21 @@ def limited(
     wanted = fingerprints.of(program) if batches else None
 
     def sift(variations: Sequence[Variation]) -> None:
-        outcome, _ = trace(reduce(lambda varied, variation: variation.apply(varied), variations, arguments))
-        if isinstance(outcome, Program) and fingerprints.of(outcome) == wanted:
-            return
-        if len(variations) > 1:
+        try:
+            if fingerprints.of(trace(reduce(lambda x, variation: variation.apply(x), variations, arguments))) == wanted:
+                return
+        except CompileError as error:
+            if len(variations) == 1 and _fails_in_eager(error):
+                return
+        if len(variations) == 1:
+            variations[0].refuse()
+        else:
             sift(variations[: len(variations) // 2])
             sift(variations[len(variations) // 2 :])
-        elif isinstance(outcome, Program) or not _fails_in_eager(outcome):
-            variations[0].refuse()
 
     for batch in batches.values():
         sift(batch)
-    same = tuple(pair for pair, is_same in observed.identities.items() if is_same)
-    return limits.applied(), replace(arguments, same=same)
+    return limits.applied(), tuple(pair for pair, is_same in observed.identities.items() if is_same)
 
 
 def _fails_in_eager(error: CompileError) -> bool:

@@ -30,10 +30,6 @@ class UsedAsTensor(AttributeError, TypeError):
 class Array(Traced):
     """Has only those of an ndarray's attributes that can be traced, each with numpy's meaning."""
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
-        return np.ndarray
-
     def __getattribute__(self, name: str) -> Any:
         if name.startswith("_") or name in ("view_of", "original"):
             return super().__getattribute__(name)

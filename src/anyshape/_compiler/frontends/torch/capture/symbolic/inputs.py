@@ -92,7 +92,7 @@ def is_same(trace: Trace, left: Any, right: Any, *, is_shortcut: bool = False) -
             for source in observed.tensors.keys() & one.view_of.storage.sources:
                 one.view_of.storage.tell_apart(source)
     first, second = (observed.tensors.get(x.view_of.storage) for x in (left, right))
-    if first is None or second is None or first[1] is not left or second[1] is not right:
+    if first is None or second is None or first[1] is not left or second[1] is not right or first[0] == second[0]:
         return False
     pair = min(first[0], second[0]), max(first[0], second[0])
     return observed.identities.setdefault(pair, first[2] is second[2])

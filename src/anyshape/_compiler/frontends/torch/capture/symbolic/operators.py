@@ -206,6 +206,10 @@ class Operators(TorchFunctionMode):
                 if (grad := self.gradient_mode.requires_grad(name, new, views, False, None)) is not False:
                     self.rebind(tensor, replace(tensor.view_of, requires_grad=grad, is_leaf=False))
             else:
+                if self._as_given(tensor) is not tensor and not self.trace.journal.birth(self._as_given(tensor)):
+                    raise self.trace.refuse(
+                        "the model changes the shape of one of its tensors in place", "assign the new tensor instead"
+                    )
                 self.rebind(tensor, view((), new))
         return _named(func, wrapped(lowered.result, ()))
 
@@ -262,6 +266,7 @@ class Operators(TorchFunctionMode):
         state = torch.get_rng_state()
         given, named = tree_unflatten(list(map(pinned, known)), structure)
         result = func(*given, **named)
+        tree_map(lambda x: self.trace.journal.born(x) if isinstance(x, torch.Tensor) else x, result)
         return (result,) if torch.equal(state, torch.get_rng_state()) else None
 
 

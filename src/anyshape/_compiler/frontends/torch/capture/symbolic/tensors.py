@@ -34,7 +34,8 @@ class Storage:
         self.cell = Cell(value=value, stale=None, owner=self)
         self.sources: frozenset[Storage] = frozenset()
         self.fork: Fork | Retrace | None = None
-        self.repeats = False
+        self.repeats = self.is_from_earlier_call = False
+        self._first = value
         self.is_part = real is not None and is_part(real)
         if real is None:
             trace.journal.born(self.cell)
@@ -45,6 +46,10 @@ class Storage:
         op = self.trace.cx.constant(self.real).value.op
         assert isinstance(op, ops.Constant)
         return op
+
+    @property
+    def is_written(self) -> bool:
+        return self.cell["value"] is not self._first or self.cell["stale"] is not None
 
     def read(self) -> Tensor:
         if self.cell["stale"] is not None:
@@ -75,6 +80,10 @@ class Storage:
         """Undoes the join that has left it open whether the two are one."""
         if self.fork is not None and other in self.sources:
             raise self.trace.send(self.fork)
+        if other is not self and any(x.is_from_earlier_call for x in (self, *self.sources)):
+            raise self.trace.refuse(
+                "the model asks whether a tensor is one from an earlier call", "compare their values"
+            )
 
     def _set(self, key: str, item: Any) -> None:
         self.trace.journal.touch(self.cell)
@@ -104,6 +113,10 @@ class View:
     @cached_property
     def strides(self) -> Strides | None:
         return dense_strides(self.first.shape) if self.layout is None else self.layout()
+
+    @property
+    def is_strided(self) -> bool:
+        return self.layout is not None and not is_dense(self.first.shape, self.strides)
 
     def derived(
         self, value: Tensor, take: Callable[[Tensor], Tensor], layout: Callable[[], Strides | None] | None
