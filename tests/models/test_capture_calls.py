@@ -1,5 +1,7 @@
 """A call that differs from the example in form means what it means in eager, or is refused."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from anyshape import CompileError, InputError
-from models.calling import assert_follows_eager, compiled_for
+from anyshape._compiler.frontends.torch.fx import import_exported
+from models.calling import Checked, assert_follows_eager, compiled_for
 
 TABLE = torch.arange(12.0).reshape(4, 3)
 BYTES = torch.tensor([200, 0, 131, 7], dtype=torch.uint8)
@@ -32,6 +35,13 @@ def wraps_in_a_loop(x):
     total = x[0]
     for item in x:
         total = total + item
+    return total
+
+
+def differences_in_a_loop(x):
+    total, last = torch.tensor(0.0), torch.tensor(0.0)
+    for item in x:
+        total, last = total + (item - last), item
     return total
 
 
@@ -70,6 +80,7 @@ def cast_where_needed(x):
         (written_after_a_cast, FLOATS, FLOATS.half()),
         (filled_like, FLOATS, BYTES),
         (wraps_in_a_loop, FLOATS, BYTES),
+        (differences_in_a_loop, FLOATS, BYTES),
     ],
 )
 def test_a_type_that_changes_the_meaning_is_refused(model, example, given):
@@ -77,6 +88,29 @@ def test_a_type_that_changes_the_meaning_is_refused(model, example, given):
     assert_follows_eager(compiled, model, example)
     with pytest.raises(InputError, match="the model may treat the two differently"):
         compiled(given.clone())
+
+
+def test_a_type_that_state_would_take_is_refused():
+    class Motion:
+        last = torch.zeros(4)
+
+        def __call__(self, frame):
+            change, self.last = frame - self.last, frame
+            return change
+
+    with pytest.raises(InputError, match="got u8"):
+        compiled_for(Motion(), FLOATS, shapes=["4"])(BYTES)
+
+
+def test_an_exported_program_refuses_and_widens_alike():
+    class Model(nn.Module):
+        def forward(self, x, mask, gain):
+            return F.scaled_dot_product_attention(x, x, x, mask[None]) * (gain.float() - 128)[:, None]
+
+    compiled = Checked(import_exported(torch.export.export(Model(), (TABLE, FLOATS, FLOATS + 1))))
+    assert_follows_eager(compiled, Model(), TABLE, FLOATS, BYTES)
+    with pytest.raises(InputError, match="input 'mask': got bool"):
+        compiled(TABLE, FLAGS, FLOATS)
 
 
 def test_a_list_of_bools_is_no_index():
@@ -177,6 +211,7 @@ def matches_a_bool(x, flag):
     ("model", "example", "given"),
     [
         (lambda x, flag: x * 2 if flag is True else x, True, 1),
+        (lambda x, flag: x * 2 if flag is True else x, True, np.True_),
         (matches_a_bool, 1, True),
         (lambda x, size: x[:size] if isinstance(size, int) else x * size, 1, 1.0),
         (lambda x, n: x * len(f"{n}"), 2.0, 2),
@@ -241,6 +276,31 @@ def test_a_dict_whose_order_counts_must_keep_it(model):
 def test_a_dict_whose_order_does_not_count_may_have_any(model):
     compiled, reordered = compiled_for(model, FEATURES), {key: FEATURES[key] for key in "bca"}
     torch.testing.assert_close(compiled(reordered), model(reordered))
+
+
+def test_a_dataclass_is_not_initialised_twice():
+    @dataclass
+    class Batch:
+        pixels: torch.Tensor
+
+        def __post_init__(self):
+            self.pixels = self.pixels / 255
+
+    compiled = compiled_for(lambda batch: batch.pixels * 255, Batch(FLOATS))
+    torch.testing.assert_close(compiled(Batch(FLOATS)), FLOATS)
+
+
+def test_a_cache_that_has_dropped_keys_is_refused():
+    from transformers.cache_utils import DynamicCache, DynamicSlidingWindowLayer
+
+    keys, plain, sliding = torch.ones(1, 1, 5, 2), DynamicCache(), DynamicCache()
+    sliding.layers = [DynamicSlidingWindowLayer(sliding_window=3)]
+    for cache in (plain, sliding):
+        cache.update(keys, keys, 0)
+    compiled = compiled_for(lambda cache: FLOATS * cache.get_seq_length(), plain)
+    torch.testing.assert_close(compiled(plain), FLOATS * 5)
+    with pytest.raises(InputError, match="at position 5 but holds 2 keys"):
+        compiled(sliding)
 
 
 def test_a_list_is_no_tuple_if_the_model_asks():

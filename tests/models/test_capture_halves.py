@@ -41,7 +41,7 @@ def test_casts_and_arithmetic_give_eagers_bits(function, half):
 
 class Positions(nn.Linear):
     def forward(self, x):
-        return super().forward(x) + torch.arange(len(x)).to(torch.bfloat16)[:, None]
+        return super().forward(x) + torch.arange(x.shape[0]).to(torch.bfloat16)[:, None]
 
 
 def exported(model, x):

@@ -12,6 +12,8 @@ KINDS = {
     "requires_grad": "a tensor that requires grad",
     "int": "an int",
     "bool": "a bool",
+    "float": "a float",
+    "numpy": "a numpy scalar",
 }
 
 
@@ -25,10 +27,10 @@ class Leaf:
 
 @dataclass(frozen=True)
 class Static:
-    """A value fixed at compile time. As an argument, a call must pass an equal one, of the same type if `exact`."""
+    """A value fixed at compile time. As an argument, a call must pass an equal one, not of the `refused_kinds`."""
 
     value: bool | int | float | str | None
-    exact: bool = False
+    refused_kinds: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -53,15 +53,19 @@ def _has_object_limits(wanted: Input) -> bool:
 
 
 def _check_kind(wanted: Input, value: Any) -> None:
-    if is_tensor(value):
-        kinds = ["tensor", "requires_grad"] if value.requires_grad else ["tensor"]
-    else:
-        kinds = ["array" if isinstance(value, np.ndarray) else type(value).__name__]
-    for kind in kinds:
+    for kind in _kinds(value):
         if kind in wanted.limits.refused_kinds:
             raise InputError(
                 f"input '{wanted.name}': got {KINDS[kind]}, which the model tells apart from what it was compiled for"
             )
+
+
+def _kinds(value: Any) -> list[str]:
+    if is_tensor(value):
+        return ["tensor", "requires_grad"] if value.requires_grad else ["tensor"]
+    if isinstance(value, np.generic):
+        return _kinds(value.item()) if isinstance(value, float) else ["numpy", *_kinds(value.item())]
+    return ["array" if isinstance(value, np.ndarray) else type(value).__name__]
 
 
 def _check_identity(wanted: Input, value: Any, given: Mapping[str, Any]) -> None:
@@ -129,20 +133,21 @@ def _collect(structure: Structure, value: Any, name: str, flat: list[Any]) -> No
 
 
 def _check_static(static: Static, value: object, name: str) -> None:
-    fixed = static.value
+    fixed, given = static.value, value
     if isinstance(value, np.generic):
         value = value.item()
     if value is not None and not isinstance(value, bool | int | float | str):
         raise InputError(f"input '{name}': got {describe(value)}, but the model was compiled for {fixed!r}")
     if value != fixed and not (value != value and fixed != fixed):
         raise InputError(f"input '{name}': got {value!r}, but the model was compiled for {fixed!r}")
-    if static.exact and repr(value) != repr(fixed):
-        raise InputError(f"input '{name}': got {value!r}, which the model may tell apart from the expected {fixed!r}")
+    for kind in _kinds(given) if static.refused_kinds else ():
+        if kind in static.refused_kinds and (kind == "numpy" or repr(value) != repr(fixed)):
+            raise InputError(f"input '{name}': got {given!r}, which the model may tell apart from {fixed!r}")
 
 
 def _parts(group: Group, value: Any, name: str) -> Sequence[Any]:
     if group.kind == "cache" and not isinstance(value, tuple | list):
-        value = _cache_layers(value)
+        value = _cache_layers(value, name)
     if group.kind in ("dict", "record") and isinstance(value, Mapping):
         return _by_key(group, value, name)
     if group.kind == "record" and not isinstance(value, tuple) and all(hasattr(value, str(key)) for key in group.keys):
@@ -170,11 +175,27 @@ def _by_key(group: Group, mapping: Mapping[Any, Any], name: str) -> list[Any]:
     return parts
 
 
-def _cache_layers(cache: Any) -> Any:
+def _cache_layers(cache: Any, name: str) -> Any:
     """A transformers cache as per-layer tuples. Anything else is returned as it is."""
     if hasattr(cache, "self_attention_cache"):
-        own, cross = _cache_layers(cache.self_attention_cache), _cache_layers(cache.cross_attention_cache)
+        own, cross = (_cache_layers(x, name) for x in (cache.self_attention_cache, cache.cross_attention_cache))
         return [(*own_layer, *cross_layer) for own_layer, cross_layer in zip(own, cross)]
     if hasattr(cache, "layers"):
-        return [(getattr(layer, "keys", None), getattr(layer, "values", None)) for layer in cache.layers]
+        return [_cache_layer(layer, name) for layer in cache.layers]
     return cache
+
+
+def _cache_layer(layer: Any, name: str) -> tuple[Any, Any]:
+    """A sliding or static layer counts its positions apart from its keys, and a compiled model sees only the keys."""
+    keys = getattr(layer, "keys", None)
+    if (
+        is_tensor(keys)
+        and keys.ndim > 1
+        and hasattr(layer, "get_seq_length")
+        and layer.get_seq_length() != keys.shape[-2]
+    ):
+        raise InputError(
+            f"input '{name}': got a {type(layer).__name__} that is at position {layer.get_seq_length()} "
+            f"but holds {keys.shape[-2]} keys; pass a DynamicCache made without a config"
+        )
+    return keys, getattr(layer, "values", None)

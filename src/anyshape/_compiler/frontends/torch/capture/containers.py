@@ -24,7 +24,7 @@ def parts_of(value: Any) -> Parts | None:
     kind: Any = type(value)
     if isinstance(value, tuple):
         if fields := getattr(kind, "_fields", ()):
-            return Parts("record", value, lambda items: kind(*items), tuple(fields), kind.__name__)
+            return Parts("record", value, kind._make, tuple(fields), kind.__name__)
         if kind.__module__ == "torch.return_types":
             return Parts("record", value, kind, kind.__match_args__, kind.__name__)
         return Parts("tuple", value, tuple)
@@ -34,7 +34,7 @@ def parts_of(value: Any) -> Parts | None:
         # A transformers output is a mapping too, of the fields that are set.
         keys = tuple(value) if isinstance(value, Mapping) else tuple(field.name for field in dataclasses.fields(value))
         items = [value[key] if isinstance(value, Mapping) else getattr(value, key) for key in keys]
-        return Parts("record", items, lambda items: kind(**dict(zip(keys, items))), keys, kind.__name__)
+        return Parts("record", items, lambda items: _with_fields(value, dict(zip(keys, items))), keys, kind.__name__)
     if isinstance(value, Mapping):
         keys = tuple(value)
         if not all(isinstance(key, str | int) for key in keys):
@@ -43,6 +43,19 @@ def parts_of(value: Any) -> Parts | None:
     if any(base.__name__ == "Cache" and base.__module__.startswith("transformers") for base in kind.__mro__):
         return Parts("cache", _layers(value), lambda layers: _with_layers(value, layers))
     return None
+
+
+def _with_fields(record: Any, fields: dict[str, Any]) -> Any:
+    """`__post_init__` has been applied to the fields already, so it runs again only for the other attributes it sets."""
+    if isinstance(record, Mapping) or getattr(record, "__dict__", {}).keys() - fields.keys():
+        made = type(record)(
+            **{x.name: fields[x.name] for x in dataclasses.fields(record) if x.init and x.name in fields}
+        )
+    else:
+        made = copy.copy(record)
+    for name, item in fields.items():
+        object.__setattr__(made, name, item)
+    return made
 
 
 def _refilled(mapping: Any, pairs: Any) -> Any:

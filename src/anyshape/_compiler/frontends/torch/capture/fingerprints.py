@@ -84,7 +84,8 @@ class Fingerprints:
 
 
 def _kind(value: Value) -> str:
-    return value.dtype.numpy.kind
+    """A byte wraps around too soon to count as just another integer."""
+    return value.dtype.name if value.dtype.bytes == 1 else value.dtype.numpy.kind
 
 
 def _keeps_values(node: Node) -> bool:

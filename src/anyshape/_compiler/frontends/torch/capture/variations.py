@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Path, signature_of
@@ -22,7 +23,7 @@ from anyshape._compiler.frontends.torch.capture.fingerprints import Fingerprints
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import UsedAsTensor
 from anyshape._compiler.frontends.torch.capture.symbolic.joining import fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.observed import Observed
-from anyshape._compiler.frontends.torch.lowering.widening import Narrowed, is_mild, merged
+from anyshape._compiler.frontends.torch.lowering.widening import is_mild, merged
 from anyshape._compiler.ir.graph import Input, Program
 from anyshape._errors import CompileError
 from anyshape._format.structure import Group, Limits, Parameter, Static, Structure, leaves
@@ -39,6 +40,7 @@ class Variation:
     refuse: Callable[[], None]
     batch: Any = None
     is_rare: bool = False
+    accept: Callable[[], None] = lambda: None
 
 
 def arrays_as_tensors(arguments: Arguments, failure: CompileError, observed: Observed) -> Arguments | None:
@@ -66,6 +68,8 @@ def limited(
     def sift(variations: Sequence[Variation]) -> None:
         try:
             if fingerprints.of(trace(reduce(lambda x, variation: variation.apply(x), variations, arguments))) == wanted:
+                for variation in variations:
+                    variation.accept()
                 return
         except CompileError as error:
             if len(variations) == 1 and _fails_in_eager(error):
@@ -94,6 +98,7 @@ class _Limits:
         self._declared = signature_of(model).parameters
         self._exact: set[Path] = set()
         self._required: set[Path] = set()
+        self._refused_kinds: dict[Path, list[str]] = defaultdict(list)
 
     def variations(self, is_small: bool) -> Iterator[Variation]:
         yield from self._of_keywords()
@@ -103,8 +108,8 @@ class _Limits:
         yield from self._of_dtypes()
         yield from self._of_tensors()
 
-    def _edit(self, path: Path, change: Callable[[Any], Any], found: set[Path], **options: Any) -> Variation:
-        return Variation(lambda x: x.edited(path, change), partial(found.add, path), **options)
+    def _edit(self, path: Path, change: Callable[[Any], Any], found: set[Path], batch: Any = None) -> Variation:
+        return Variation(lambda x: x.edited(path, change), partial(found.add, path), batch)
 
     def _omit(self, path: Path) -> Variation:
         def without(mapping: Any) -> Any:
@@ -145,8 +150,9 @@ class _Limits:
 
     def _of_structure(self, path: Path, structure: Structure, is_small: bool) -> Iterator[Variation]:
         if isinstance(structure, Static):
-            for place, other in enumerate(_equal_values(structure.value)):
-                yield self._edit(path, partial(_constant, other), self._exact, batch=place, is_rare=True)
+            for place, (kind, other) in enumerate(_equal_values(structure.value).items()):
+                apply = partial(Arguments.edited, path=path, change=partial(_constant, other))
+                yield Variation(apply, partial(self._refused_kinds[path].append, kind), batch=place, is_rare=True)
         if not isinstance(structure, Group) or structure.kind == "cache":
             return
         if structure.kind == "dict":
@@ -162,13 +168,14 @@ class _Limits:
 
     def _of_dtypes(self) -> Iterator[Variation]:
         widening, slots = self._observed.widening, {slot.name: slot for slot in self._arguments.slots}
-        for given, narrowed in widening.open(merged(self._observed.dtypes_asked)).items():
+        for given, narrowed in merged(self._observed.dtypes_asked).items():
             is_usual = given.itemsize > 1 and all(is_mild(given, slots[name].example.dtype) for name in narrowed.inputs)
             yield Variation(
                 partial(_with_dtype, narrowed.inputs, given),
-                partial(widening.refuse, {given: Narrowed(given, narrowed.inputs)}),
+                partial(widening.refuse, {given: narrowed}),
                 batch=None if given in (torch.float16, torch.int32) else given,
                 is_rare=not is_usual or given == torch.int16,
+                accept=partial(widening.allow, {given: narrowed}),  # the answer may have led to a cast
             )
 
     def _of_tensors(self) -> Iterator[Variation]:
@@ -205,7 +212,7 @@ class _Limits:
 
     def _structure(self, path: Path, structure: Structure) -> Structure:
         if isinstance(structure, Static):
-            return replace(structure, exact=path in self._exact)
+            return replace(structure, refused_kinds=tuple(self._refused_kinds[path]))
         if not isinstance(structure, Group):
             return structure
         keys = structure.keys or range(len(structure.items))
@@ -237,9 +244,13 @@ def _with_dtype(names: frozenset[str], dtype: torch.dtype, arguments: Arguments)
     return arguments.with_slots(names, example=torch.empty(0, dtype=dtype))
 
 
-def _equal_values(value: Any) -> list[Any]:
-    """The other Python numbers that compare equal to it."""
+def _equal_values(value: Any) -> dict[str, Any]:
+    """The other numbers that compare equal to it, by their kinds."""
     if not isinstance(value, int | float) or not abs(value) <= 2**53:
-        return []
-    others = [int(value), bool(value), float(value), -0.0]
-    return [other for other in others if other == value and repr(other) != repr(value)]
+        return {}
+    as_float = -value if type(value) is float and not value else float(value)  # the other zero
+    as_numpy = np.float32(value) if type(value) is float else np.array(value)[()]
+    others = {"int": int(value), "bool": bool(value), "float": as_float, "numpy": as_numpy}
+    return {
+        kind: x for kind, x in others.items() if float(x) == value and (type(x), repr(x)) != (type(value), repr(value))
+    }

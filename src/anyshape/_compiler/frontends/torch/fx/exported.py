@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from collections import namedtuple
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import sympy
@@ -22,10 +23,11 @@ from anyshape._compiler.frontends.torch.fx.symbols import Range, Symbols, as_ran
 from anyshape._compiler.frontends.torch.fx.walker import UnsupportedNode, Walker, is_lowered
 from anyshape._compiler.frontends.torch.lowering import Context, Tensor, Unsupported
 from anyshape._compiler.frontends.torch.lowering.from_sympy import as_sympy
+from anyshape._compiler.frontends.torch.lowering.widening import narrowings_of
 from anyshape._compiler.ir.graph import Builder, Program, State, Value, prune
 from anyshape._compiler.ir.sizes import Cond, Real, Size, Symbol, bounded, eq, evaluate, parse_bounds, parse_dims
 from anyshape._errors import CompileError
-from anyshape._format.structure import Group, Leaf, Parameter, Static, Structure
+from anyshape._format.structure import Group, Leaf, Limits, Parameter, Static, Structure
 
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 _SET_PRECISION = (InputKind.USER_INPUT, InputKind.PARAMETER)
@@ -108,7 +110,8 @@ class _Import:
         results: list[Value] = []
         variant = _structure(self.exported.call_spec.out_spec, (self._result(x, results) for x in returned))
         graph = prune(self.b.finish([*results, *updates.values()]))
-        return Program(graph, tuple(self.symbols.inputs), parameters, (variant,), tuple(states), tuple(updates))
+        inputs = (replace(x, limits=Limits(self.walker.widening.refused(x.name))) for x in self.symbols.inputs)
+        return Program(graph, tuple(inputs), parameters, (variant,), tuple(states), tuple(updates))
 
     def _result(self, x: Any, results: list[Value]) -> Structure:
         if not isinstance(x, Tensor | Size | Real | Cond):
@@ -132,6 +135,8 @@ class _Import:
                 value = self.symbols.declare(name, example, dims)
             else:
                 leaves.append(Static(value := self.specs[node].arg.value))
+            if isinstance(value, Tensor):
+                self.walker.narrowings[value] = narrowings_of(name, value.dtype)
             self.walker.values[node] = value
             by_path |= dict.fromkeys(map(plain_name, [name, node.name, f"flat_args_{index}"]), value)
         for node, name in zip(self.given, names):

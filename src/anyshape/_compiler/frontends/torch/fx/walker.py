@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node, map_arg
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from anyshape._compiler.frontends.torch.lowering import (
     Context,
@@ -22,6 +23,7 @@ from anyshape._compiler.frontends.torch.lowering import (
     name_of,
     scalar_function,
 )
+from anyshape._compiler.frontends.torch.lowering.widening import Narrowings, Widening
 from anyshape._compiler.ir.graph import DType, Source, Value
 from anyshape._compiler.ir.sizes import Cond, Real, Size, eq
 
@@ -58,11 +60,16 @@ def is_lowered(target: Any) -> bool:
 
 
 class Walker:
-    """`values` holds what each node has become: a `Tensor`, a number, an expression, or a sequence of them."""
+    """`values` holds what each node has become: a `Tensor`, a number, an expression, or a sequence of them.
+
+    If the inputs are given `narrowings`, then `widening` learns which narrower types would change their meaning.
+    """
 
     def __init__(self, cx: Context) -> None:
         self.cx, self.b = cx, cx.b
         self.values: dict[Node, Any] = {}
+        self.narrowings: dict[Tensor, Narrowings] = {}
+        self.widening = Widening()
 
     def call(self, module: GraphModule, arguments: Sequence[Any]) -> Any:
         graph = module.graph
@@ -94,6 +101,8 @@ class Walker:
         if node.op != "call_function" or not is_lowered(node.target):
             raise Unsupported(name_of(node.target))
         if handler := _handler(node.target):
+            for x in _tensors(args) if any(isinstance(arg, GraphModule) for arg in args) else ():
+                self.widening.require_mild(self.narrowings.get(x, {}), x.dtype)
             return handler(self, *args, **kwargs)
         if name := _scalar_name(node.target):
             if any(isinstance(arg, Tensor) for arg in args):
@@ -104,7 +113,14 @@ class Walker:
         lowered = lower(self.cx, node.target, args, kwargs)
         if lowered.writes:
             raise Unsupported(f"{node.target} where it writes to its arguments")
-        return lowered.result
+        if not any(self.narrowings.get(x) for x in _tensors(arguments)):
+            return lowered.result
+        results = tree_map_only(Tensor, lambda x: x.like(x.value), lowered.result)  # a cast may give back its argument
+        for result in _tensors(results):
+            self.narrowings[result] = self.widening.through(
+                node.target, args, kwargs, lambda x: self.narrowings.get(x, {}), result, lowered.sharing != "never"
+            )
+        return results
 
     def _compare_with_torch(self, node: Node, result: Any) -> None:
         """PyTorch has typed every node too, so a lowering that strays is caught before it gives a wrong number."""
@@ -209,6 +225,10 @@ _HANDLERS: dict[str, Callable[..., Any]] = {
     "wrap_with_autocast": Walker._autocast,
     "invoke_subgraph": lambda walker, body, name, *args: walker.call(body, args),
 }
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    return [x for x in tree_leaves(tree) if isinstance(x, Tensor)]
 
 
 def _handler(target: Any) -> Callable[..., Any] | None:

@@ -102,12 +102,17 @@ class Widening:
             for name in narrowed.inputs:
                 self._refused[name].add(given)
 
+    def allow(self, narrowings: Narrowings) -> None:
+        for given, narrowed in narrowings.items():
+            for name in narrowed.inputs:
+                self._refused[name].discard(given)
+
     def open(self, narrowings: Narrowings) -> Narrowings:
         """Those that some call may still bring about."""
         return {given: x for given, x in narrowings.items() if any(given not in self._refused[n] for n in x.inputs)}
 
-    def written(self, narrowings: Narrowings, dtype: torch.dtype) -> None:
-        """What is written to a tensor has to fit its type."""
+    def require_mild(self, narrowings: Narrowings, dtype: torch.dtype) -> None:
+        """For a tensor that is written to, or that is kept where its type can no longer be followed."""
         self.refuse({given: x for given, x in narrowings.items() if not is_mild(x.dtype, dtype)})
 
     def through(
@@ -158,7 +163,7 @@ class _Call:
             return self._promoted(narrow, is_mild_here)
         if self._has_mask(narrow):
             return None
-        if name in _WITH_WEIGHTS and len(narrow) < len(self.tensors):
+        if name in _WITH_WEIGHTS and any(id(x) not in narrow for x in self.tensors):
             return self._result
         kept = narrow.get(id(first), self._result) if first.dtype == self._result else self._result
         if name in _ACCUMULATE:

@@ -10,7 +10,7 @@ from anyshape._compiler.frontends.torch.capture.state.forms import Form, Known
 from anyshape._compiler.frontends.torch.capture.state.memory import Memory
 from anyshape._compiler.frontends.torch.capture.state.slots import Slot, Slots
 from anyshape._compiler.frontends.torch.capture.state.trees import Leaf, Loader, Reader, leaves
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, View, fresh
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, fresh, view_of_real
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, form_of
 from anyshape._compiler.frontends.torch.lowering import Tensor
 from anyshape._compiler.ir.graph import State, Value
@@ -42,7 +42,10 @@ class Carrier:
             kind, dims = Kind(tensor.dtype, tensor.ndim), tuple(tensor.shape)
             old = self._slots.declare(self._memory.heap.name(tensor), kind, Known(True, dims), tensor).loaded
             value = Tensor(trace.b, old, tensor.dtype)
-            ops.lifted[id(tensor)] = tensor, Traced(View(Storage(trace, value, tensor), value, value), is_new=False)
+            ops.lifted[id(tensor)] = (
+                tensor,
+                Traced(view_of_real(Storage(trace, value, tensor), value, value), is_new=False),
+            )
         return old
 
     def begin_call(self) -> tuple[Form, dict[Storage, str]]:

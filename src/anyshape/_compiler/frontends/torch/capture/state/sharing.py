@@ -31,6 +31,8 @@ class Sharing:
             for storage in storages:
                 users.setdefault(storage, []).append(leaf.name)
         in_rows = {leaf.name for part in parts(tree) if isinstance(part, Rows) for leaf in part.stacks}
+        for view in (ops.lift(tensor).view_of for leaf, _ in held for tensor in leaf.origins):
+            ops.trace.observed.widening.require_mild(view.narrowings, view.first.dtype)
         for leaf, storages in held:
             reals = [x.real for x in storages if x.real is not None and not ops.trace.journal.birth(x.real)]
             is_shared = bool(reals) or any(len(users[storage]) > 1 for storage in storages)

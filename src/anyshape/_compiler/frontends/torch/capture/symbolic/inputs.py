@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
 # What else the runtime takes for a number of each type.
 _ACCEPTED: dict[type, dict[str, type]] = {
-    float: {"int": int, "bool": bool, "tensor": torch.Tensor, "array": np.ndarray},
-    int: {"bool": bool, "tensor": torch.Tensor, "array": np.ndarray},
-    bool: {"int": int, "tensor": torch.Tensor, "array": np.ndarray},
+    float: {"int": int, "bool": bool, "numpy": np.float32, "tensor": torch.Tensor, "array": np.ndarray},
+    int: {"bool": bool, "numpy": np.int64, "tensor": torch.Tensor, "array": np.ndarray},
+    bool: {"int": int, "numpy": np.bool_, "tensor": torch.Tensor, "array": np.ndarray},
 }
 
 

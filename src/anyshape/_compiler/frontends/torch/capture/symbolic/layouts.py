@@ -26,7 +26,7 @@ from anyshape._compiler.ir.sizes import Size, eq
 
 # By `op_name`. Any other op gives a dense result if its operands' axes are in order, and an unknown layout if not.
 _DENSE = op_names(
-    "linear mm bmm addmm baddbmm mv addmv embedding repeat tile masked_fill softmax log_softmax _softmax _log_softmax "
+    "linear matmul mm bmm addmm baddbmm mv addmv embedding repeat tile masked_fill softmax log_softmax _softmax _log_softmax "
     "layer_norm cumsum cumprod gather index_select tril triu sum mean amax amin argmax argmin any all"
 )
 _NEVER_KNOWN = op_names(

@@ -22,7 +22,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, 
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import QUERIES
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.stand_ins import blame_for, stand_in
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, View
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, View, view_of_real
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Retrace, Trace
 from anyshape._compiler.frontends.torch.lowering import (
     Lowered,
@@ -35,7 +35,7 @@ from anyshape._compiler.frontends.torch.lowering import (
 )
 from anyshape._compiler.frontends.torch.lowering.table import op_name
 from anyshape._compiler.frontends.torch.lowering.widening import Narrowings
-from anyshape._compiler.ir.graph import Rejected, Source, as_shape, constant_of
+from anyshape._compiler.ir.graph import Rejected, Source, constant_of
 from anyshape._compiler.ir.sizes import evaluate
 
 
@@ -73,9 +73,7 @@ class Operators(TorchFunctionMode):
                 if isinstance(tensor, torch.nn.Parameter) and self.trace.cx.rounds(tensor.dtype):
                     raise self.trace.send(Retrace({tensor.dtype: True}))  # a half-precision model after all
                 storage = Storage(self.trace, None, tensor)
-                layout = None if tensor.is_contiguous() else partial(as_shape, tensor.stride())
-                view = View(storage, storage.read(), None, layout=layout, requires_grad=tensor.requires_grad)
-                traced = Traced(view, is_new=False)
+                traced = Traced(view_of_real(storage, storage.read(), None), is_new=False)
             self.lifted[id(tensor)] = tensor, traced
         return self.lifted[id(tensor)][1]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.strides import Strides,
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Retrace, Trace
 from anyshape._compiler.frontends.torch.lowering import Tensor, Unsupported, write_back
 from anyshape._compiler.frontends.torch.lowering.widening import Narrowings, merged
-from anyshape._compiler.ir.graph import ops
+from anyshape._compiler.ir.graph import as_shape, ops
 
 
 class Cell(dict[str, Any]):
@@ -135,7 +135,7 @@ class View:
 
     def write(self, new: Tensor) -> None:
         trace = self.storage.trace
-        trace.observed.widening.written(self.narrowings, self.first.dtype)
+        trace.observed.widening.require_mild(self.narrowings, self.first.dtype)
         for writes, doubts in self.links.items():
             writes.note(doubts, trace.journal.mark().time, self.storage.cell)
         self._write(new)
@@ -203,6 +203,9 @@ def joined(trace: Trace, value: Tensor, origins: Iterable[Traced], undo: Fork | 
     premise = resting_on((view.premise for view in views), None if is_plain else objection)
     if undo in trace.observed.relied_on:
         enforce(trace, premise)
+    for view in views[1:] if is_loop else ():  # a turn has seen only the narrowings of what the loop began with
+        later = {given: x for given, x in view.narrowings.items() if given not in views[0].narrowings}
+        trace.observed.widening.require_mild(later, view.first.dtype)
     layout = None if is_plain or is_loop else lambda: dense_strides(value.shape, _common_order(views))
     tensor = _like_any(new_view(trace, value, layout, premise), origins, apart)
     storage, storages = tensor.view_of.storage, [view.storage for view in views]
@@ -265,6 +268,14 @@ def new_view(
     trace: Trace, value: Tensor, layout: Callable[[], Strides | None] | None = None, premise: Premise | None = None
 ) -> View:
     return View(Storage(trace, value), value, value, layout=layout, premise=premise)
+
+
+def view_of_real(storage: Storage, value: Tensor, then: Tensor | None) -> View:
+    real = storage.real
+    assert real is not None
+    with torch._C.DisableTorchFunction():
+        layout = None if real.is_contiguous() else partial(as_shape, real.stride())
+        return View(storage, value, then, layout=layout, requires_grad=real.requires_grad)
 
 
 def fresh(trace: Trace, value: Tensor) -> Traced:
