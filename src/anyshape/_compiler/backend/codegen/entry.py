@@ -22,8 +22,6 @@ class EntryWriter:
         self.writer.line("int overflow = 0;")
 
     def read_sizes(self, threads: str) -> None:
-        if threads != "threads":
-            self.writer.line("const ash_table *table = call->table;")
         for index, symbol in enumerate(self.program.sizes):
             self.sizes.declare(symbol, f"sizes[{index}]")
         self.sizes.declare(THREADS, threads)
@@ -69,7 +67,7 @@ def _is_blank(part: str | Size) -> bool:
 
 
 def _placed(message: ops.Message, source: Source | None) -> ops.Message:
-    return (*(part for part in message if part != ""), *([f" (at {source})"] if source else []))
+    return (*(part for part in message if part != ""), *([f" (at {source.portable})"] if source else []))
 
 
 def write_bind(program: Program, checks: Sequence[Node]) -> str:

@@ -19,6 +19,21 @@
     if (step) return call->status; \
   } while (0)
 
+/* Cancellation. The pool looks for one between tasks, but a fold or a sort cannot be cut into tasks. So it counts its
+ * steps in `until_poll`, asks each time that runs out, and leaves its results unfinished if the call is cancelled. */
+
+enum { ASH_POLL_STEPS = 1 << 22, ASH_STRETCH = 1 << 14 /* turns of a loop between counts: whole strips */ };
+
+__attribute__((cold)) int32_t ash_cancelled(ash_call *call);
+
+#define ASH_POLL(steps)                                       \
+  do {                                                        \
+    if (__builtin_expect((until_poll -= (steps)) < 0, 0)) {   \
+      if (ash_cancelled(call)) return;                        \
+      until_poll = ASH_POLL_STEPS;                            \
+    }                                                         \
+  } while (0)
+
 /* Sizes. Arithmetic that the bounds do not prove safe is done in ash_wide, and narrowed with a check. */
 
 typedef __int128 ash_wide;
@@ -86,6 +101,11 @@ enum { ASH_LANES = 16, ASH_STRIP = 256 };
   ASH_UNROLL for (int half = ASH_LANES / 2; half; half /= 2)                                       \
     ASH_UNROLL for (int lane = 0; lane < half; lane++) (lanes)[lane] = combine((lanes)[lane], (lanes)[lane + half])
 
+enum {
+  ASH_SINK_STEPS = 1 << 8, /* in a large heap, most levels miss the cache */
+  ASH_SMALL_HEAP = 64,     /* with no more, as in argmax, a sort is one quick pass over the keys */
+};
+
 /* Writes the first `count` indices of a stable sort of `keys`. They are kept as a heap, with the last on top, so this
  * needs no other memory. `before(a, b)` says whether key `a` comes strictly first. */
 #define ASH_ASCENDING(a, b) ((a) < (b) || ((b) != (b) && (a) == (a)))
@@ -102,23 +122,32 @@ enum { ASH_LANES = 16, ASH_STRIP = 256 };
     }                                                                                            \
     heap[at] = index;                                                                            \
   }                                                                                              \
-  static void name(const type *keys, int64_t length, int64_t *heap, int64_t count) {             \
-    for (int64_t at = count; at--;) name##_sink(keys, heap, count, at, at);                      \
+  static void name(ash_call *call, const type *keys, int64_t length, int64_t *heap, int64_t count) { \
+    int64_t until_poll = ASH_POLL_STEPS;                                                         \
+    for (int64_t at = count; at--;) {                                                            \
+      name##_sink(keys, heap, count, at, at);                                                    \
+      ASH_POLL(ASH_SINK_STEPS);                                                                  \
+    }                                                                                            \
     for (int64_t index = count; count && index < length; index++)                                \
-      if (before(keys[index], keys[heap[0]])) name##_sink(keys, heap, count, 0, index);          \
+      if (before(keys[index], keys[heap[0]])) {                                                  \
+        name##_sink(keys, heap, count, 0, index);                                                \
+        if (count > ASH_SMALL_HEAP) ASH_POLL(ASH_SINK_STEPS);                                    \
+      }                                                                                          \
     while (count-- > 1) {                                                                        \
       int64_t displaced = heap[count];                                                           \
       heap[count] = heap[0];                                                                     \
       name##_sink(keys, heap, count, 0, displaced);                                              \
+      ASH_POLL(ASH_SINK_STEPS);                                                                  \
     }                                                                                            \
   }
 
 /* Steps. Each returns the call's status. */
 
 /* Runs `block` over [rows, columns], without a block of values. `cost` is the work for one element, in additions; at
- * 0 all of it runs as one block. Columns are split only if they are `divisible`. */
-void ash_loop(ash_call *call, ash_epilogue block, const void *context, int64_t rows, int64_t columns, double cost,
-              int divisible);
+ * 0 all of it runs as one block. Columns are split only if they are `divisible`. Where that leaves long blocks,
+ * `polling` runs in place of `block`: it does the same, but notices a cancellation. */
+void ash_loop(ash_call *call, ash_epilogue block, ash_epilogue polling, const void *context, int64_t rows,
+              int64_t columns, double cost, int divisible);
 
 /* Ends a kernel: charges it to the profile, and notices a cancellation. */
 int32_t ash_finish(ash_call *call, int32_t step, double flops, double bytes);

@@ -12,8 +12,9 @@ from anyshape._compiler.frontends.torch.capture.python.interpreter import check_
 from anyshape._compiler.frontends.torch.capture.python.outside import never_called
 from anyshape._compiler.frontends.torch.capture.ranges import narrowed
 from anyshape._compiler.frontends.torch.capture.state.memory import MOST_FORMS, Memory
-from anyshape._compiler.frontends.torch.capture.symbolic.joining import fails_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.observed import Observed
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
 from anyshape._compiler.frontends.torch.capture.tracing import Tracing
 from anyshape._compiler.frontends.torch.capture.variations import arrays_as_tensors, limited
@@ -71,6 +72,9 @@ def _settled(
         except CompileError as error:
             if memory.is_tracing_later_call and error.__cause__ and fails_in_eager(error.__cause__):
                 continue  # it is a check, once all the forms are traced together
+            if memory.is_tracing_later_call and (styles := memory.lists.styles(loop_styles)):
+                loop_styles |= dict.fromkeys(styles.values(), UNROLLED)  # a list of known length can do more
+                continue
             # What went wrong may be out of reach at the sizes that the model accepts.
             if tracing.py.ops.unsupported or (better := narrowed(arguments, tracing.so_far())) is None:
                 raise

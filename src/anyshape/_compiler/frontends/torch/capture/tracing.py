@@ -16,13 +16,14 @@ from anyshape._compiler.frontends.torch.capture.state.carrying import Carrier
 from anyshape._compiler.frontends.torch.capture.state.liveness import live_graph
 from anyshape._compiler.frontends.torch.capture.state.memory import Memory
 from anyshape._compiler.frontends.torch.capture.state.unseen import restoring, unaccounted
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, source_of
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import as_inputs
-from anyshape._compiler.frontends.torch.capture.symbolic.joining import fails_in_eager, source_of
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import as_message, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh, is_part
+from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES
 from anyshape._compiler.frontends.torch.lowering import Tensor, Unsupported, graph_dtype
@@ -60,14 +61,19 @@ class Tracing:
 
             def call() -> Any:
                 leaves = self._leaves(arguments, inputs)
-                return self._call(arguments, leaves), *(leaf for leaf in leaves if isinstance(leaf, Traced))
+                tensors = [leaf for leaf in leaves if isinstance(leaf, Traced)]
+                result = self._call(arguments, leaves)
+                for tensor in tensors:
+                    tensor.view_of.storage.is_from_earlier_call = True
+                return result, *tensors
 
             return call
 
         self._attempt(lambda: CacheProof(self.py, kept, twins).run(caller(earlier), caller(present)))
 
     def _attempt(self, work: Callable[[], T]) -> T:
-        with restoring(self._memory) as unseen, preserved(), as_exporting():
+        unseen: list[Location] = []
+        with restoring(self._memory, unseen), preserved(), as_exporting():
             result = self._traced(work)
         for location in unseen:
             raise unaccounted(self._memory, location, "code that runs natively")
@@ -86,7 +92,7 @@ class Tracing:
             )
         except RecursionError:
             failure = trace.refuse("the model recurses too deeply", "bound the sizes that the recursion runs over")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             failure = self._explained(error)
         else:
             failure = None
@@ -101,7 +107,7 @@ class Tracing:
             raise failure
         return result
 
-    def _explained(self, error: Exception) -> CompileError:
+    def _explained(self, error: BaseException) -> CompileError:
         source = source_of(error) or self.trace.b.source
         if isinstance(error, CompileError) and not isinstance(error, Rejected | Unsupported):
             return error
@@ -124,6 +130,7 @@ class Tracing:
 
         def call() -> None:
             start = trace.journal.mark()
+            trace.call_began = start.time
             begun = carrier.begin_call()
             result = self._call(self._arguments, leaves)
             updates = (*(fresh(trace, view.read()) for view in views), *carrier.end_call(*begun))

@@ -21,7 +21,7 @@ from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Path
 from anyshape._compiler.frontends.torch.capture.containers import rearranged
 from anyshape._compiler.frontends.torch.capture.fingerprints import Fingerprints
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import UsedAsTensor
-from anyshape._compiler.frontends.torch.capture.symbolic.joining import fails_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.observed import Observed
 from anyshape._compiler.frontends.torch.lowering.widening import is_mild, merged
 from anyshape._compiler.ir.graph import Input, Program

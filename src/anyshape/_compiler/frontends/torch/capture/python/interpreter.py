@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from anyshape._compiler.frontends.torch.capture.python import questions  # noqa: F401
 from anyshape._compiler.frontends.torch.capture.files import is_library, is_model_code
+from anyshape._compiler.frontends.torch.capture.python import questions  # noqa: F401
 from anyshape._compiler.frontends.torch.capture.python.arrays import SHARING
 from anyshape._compiler.frontends.torch.capture.python.chance import Chance
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump
@@ -23,7 +23,7 @@ from anyshape._compiler.frontends.torch.capture.python.outside import CachedFunc
 from anyshape._compiler.frontends.torch.capture.python.source import Definition, FunctionNode, definition_of, source_at
 from anyshape._compiler.frontends.torch.capture.python.statements import Statements
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_quoted, pinned, settle
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import pinned
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
@@ -35,6 +35,7 @@ _BIND = {"__run": Variables, "__locals": locals}
 _MAKE_ANEW = frozenset(["copy", "deepcopy", "sorted", "split", "replace", "from_numpy"])
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _LRU = type(functools.lru_cache(lambda: None))
+_SINGLE_DISPATCH = functools.singledispatch(id).__code__  # type: ignore[attr-defined]
 
 
 class Interpreter(Statements):
@@ -69,6 +70,8 @@ class Interpreter(Statements):
                 return self.ops.call(function, args, kwargs)
             if f"{os.sep}_dynamo{os.sep}" in function.__code__.co_filename and hasattr(function, "__wrapped__"):
                 return self.call(function.__wrapped__, args, kwargs)  # under `torch.compile`
+            if function.__code__ is _SINGLE_DISPATCH and args:
+                return self.call(function.dispatch(self.call(type, args[:1], {})), args, kwargs)
             return self.call_function(function, args, kwargs)
         if isinstance(function, torch.jit.ScriptModule):
             raise self.trace.refuse("a TorchScript module cannot be traced", "give the Python module that it came from")
@@ -120,7 +123,8 @@ class Interpreter(Statements):
         bind = FunctionType(definition.stub, _BIND, None, function.__defaults__)
         bind.__kwdefaults__ = function.__kwdefaults__
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        return self._run(Frame(self.trace, definition, bind(*args, **kwargs), function.__globals__, cells))
+        bound = self.directly(bind, *args, **kwargs)
+        return self._run(Frame(self.trace, definition, bound, function.__globals__, cells))
 
     def _run(self, frame: Frame) -> Any:
         node, source, outer = frame.definition.node, self.trace.b.source, self.frame
@@ -162,7 +166,7 @@ class Interpreter(Statements):
 
     def native(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if type(function) is FunctionType and "__run" in function.__globals__:
-            return function(*args, **kwargs)  # made by `define`
+            return self.directly(function, *args, **kwargs)  # made by `define`
         name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
         given = [owner, *args, *kwargs.values()]
         for item in given:
@@ -173,9 +177,7 @@ class Interpreter(Statements):
         if (drawn := self.chance.draw(function, args, kwargs)) is not None:
             return drawn
         self.callbacks.prints += function is print
-        if any(map(is_quoted, given)) and not _is_for_messages(function):
-            args = [settle(self.trace, arg) for arg in args]
-            function = getattr(settle(self.trace, owner), name) if is_quoted(owner) else function
+        function, args, kwargs = self.with_settled_text(function, args, kwargs)
         if _is_numpy(function, owner):
             args, kwargs = mapped(tuple(args), pinned), {key: mapped(x, pinned) for key, x in kwargs.items()}
         if type(function) is FunctionType and is_model_code(function.__code__.co_filename):
@@ -197,7 +199,7 @@ class Interpreter(Statements):
 
         def run(*_: Any) -> Any:
             with calls_redirected(modules, self.call):
-                return redirected(function, self.call)(*args, **kwargs)
+                return redirected(self.trace, function, self.call)(*args, **kwargs)
 
         return self.guarded(run, function, *given)
 
@@ -236,16 +238,6 @@ def _is_numpy(function: Any, owner: Any) -> bool:
     """Apart from its ufuncs, numpy would take a symbolic number for an object."""
     module = getattr(function, "__module__", None) or ""
     return (module.startswith(("numpy", "scipy")) or isinstance(owner, np.ndarray)) and type(function) is not np.ufunc
-
-
-def _is_for_messages(function: Any) -> bool:
-    module = getattr(function, "__module__", None) or ""
-    return (
-        function is print
-        or (isinstance(function, type) and issubclass(function, BaseException))
-        or getattr(function, "__name__", "") in ("format", "join", "append", "warn")
-        or module.partition(".")[0] in ("logging", "warnings", "torch")
-    )
 
 
 def _native_line(frame: FrameType | None) -> Source | None:

@@ -18,7 +18,7 @@ from anyshape._compiler.ir.graph import Source
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 
-_NOT_INTERPRETED = (ast.Yield, ast.YieldFrom, ast.Await, ast.ClassDef, ast.AsyncFunctionDef, ast.Match, ast.TryStar)
+_NOT_INTERPRETED = (ast.Yield, ast.YieldFrom, ast.Await, ast.ClassDef, ast.AsyncFunctionDef, ast.TryStar)
 
 
 class Definition:
@@ -42,7 +42,7 @@ class Definition:
 
 @cache
 def source_at(file: str, line: int) -> Source:
-    return Source(f"{file}:{line}", linecache.getline(file, line).strip())
+    return Source.at(file, line, linecache.getline(file, line).strip())
 
 
 def definition_of(function: FunctionType) -> Definition | None:

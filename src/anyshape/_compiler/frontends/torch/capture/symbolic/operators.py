@@ -20,6 +20,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, ca
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import GradientMode
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, pinned, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import QUERIES
+from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import failing_as_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.stand_ins import blame_for, stand_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, View, view_of_real
@@ -97,6 +98,7 @@ class Operators(TorchFunctionMode):
     def suspended() -> Any:
         return torch._C.DisableTorchFunction()
 
+    @failing_as_in_eager
     def call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.trace.observed.has_arrays and Array in map(type, tree_leaves((tuple(args), dict(kwargs)))):
             return call_on_arrays(self, func, args, kwargs)

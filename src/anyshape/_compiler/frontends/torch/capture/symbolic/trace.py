@@ -7,28 +7,46 @@ see `joining`. The part before the question is not traced twice: each step is ke
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.building import TraceBuilder
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import blame, eager
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal, Mark
 from anyshape._compiler.frontends.torch.capture.symbolic.observed import Observed
 from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search, possible, related
 from anyshape._compiler.frontends.torch.lowering import Context
 from anyshape._compiler.ir.graph import Rejected, Source
-from anyshape._compiler.ir.sizes import Cond, Facts, Real, Size, SizeLike, Symbol, eq, evaluate, real_compare, size
+from anyshape._compiler.ir.sizes import (
+    TRUE,
+    Cond,
+    Facts,
+    Real,
+    Size,
+    SizeLike,
+    Symbol,
+    eq,
+    evaluate,
+    real_compare,
+    size,
+)
 from anyshape._errors import CompileError
 
 T = TypeVar("T")
+# Gives the errors that the present op raises in eager, at samples where a condition holds. See `rehearsal`.
+Rehearsal: TypeAlias = Callable[[Cond], list[Exception]]
 
 MOST_CASES = 65
 _MOST_FORKS = 3000
 _MOST_STEPS = 3_000_000
+_OP_ERRORS = (torch.linalg.LinAlgError, NotImplementedError, IndexError, ValueError, AssertionError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,24 +90,31 @@ class Retrace(BaseException):
     before: float = 0
 
 
+SIGNALS = (Fork, Retrace)
+
+
 class Trace:
     """`example` has each input size in the example. Those that are `guessed` may be fixed where the model needs it."""
 
     def __init__(
         self, example: Point, guessed: frozenset[Symbol], loop_styles: dict[Hashable, int], reads: Reads
     ) -> None:
-        self.b = TraceBuilder(example, guessed, self._check_or_catch)
+        self.b = TraceBuilder(example, guessed, self)
         self.cx = _Context(self)
         self.journal = Journal(reads, lambda: self.b.source)
         self.loop_styles = loop_styles
         self.log: list[Step] = []
         self.step = 0
         self.signal: BaseException | None = None  # kept here too, since native code may swallow what is raised
-        self.handlers: list[tuple[type[BaseException], ...]] = []
+        self.handlers: list[Any] = []  # the types that the model recovers from here, as `except` takes them
+        self._rehearse: Rehearsal | None = None
         self.maybe_shared: list[Any] = self.journal.born([])
+        self.call_began = 0  # a fork that reaches this time splits the whole call
+        self.clashes: Counter[Hashable] = Counter()  # see `Merger.merge`
         self.loop_start = 0  # when the present turn of a compiled loop began
         self.loop: Hashable = None
-        self.quoted: list[Any] = []
+        self.quoted: list[Any] = []  # see `text`
+        self.has_symbolic_keys = False
         self.observed = Observed()
         self.before_merge: Callable[[Position, Fork, Any], None] = lambda *_: None  # may send the fork further out
         self._forks = self._work = 0
@@ -158,7 +183,7 @@ class Trace:
             return cases[0]
         if value.symbols <= self.b.guessed:
             known = evaluate(value, self.b.example)
-            self.b.require(eq(value, known), f"the model is compiled for {value} = {known}, not ", value)
+            self.b.restrict(eq(value, known), f"the model is compiled for {value} = {known}, not ", value)
             return known
         raise self.refuse(
             f"the {describe(value)} {use}, and it can take too many values to compile the model for each",
@@ -205,13 +230,62 @@ class Trace:
         if self._work > _MOST_STEPS:
             raise self.refuse("the model runs too many Python statements to trace", "write its loops with tensor ops")
 
-    def is_caught(self, error: BaseException) -> bool:
-        """Whether a `try` of the model's, around the present point, deals with this error."""
-        return any(isinstance(as_eager(error), kinds) for kinds in self.handlers)
+    @contextmanager
+    def catching(self, *kinds: Any) -> Iterator[None]:
+        outer, self.handlers = self.handlers, [*self.handlers, *kinds]
+        try:
+            yield
+        finally:
+            self.handlers = outer
 
-    def _check_or_catch(self, cond: Cond, failure: Rejected) -> None:
-        if self.handlers and self.is_caught(failure) and not self.decide(cond):
+    def catches(self, kind: type[BaseException]) -> bool:
+        """Whether the model recovers here from errors of this type. `BaseException` asks about any type."""
+        return bool(self.handlers) if kind is BaseException else issubclass(kind, tuple(self.handlers))
+
+    @contextmanager
+    def failing_as(self, rehearse: Rehearsal | None) -> Iterator[None]:
+        """Around one op. If the builder rejects it where the model would catch eager's error, that error is raised."""
+        outer, self._rehearse = self._rehearse, rehearse
+        try:
+            yield
+        except Rejected as failure:
+            if not self.handlers:
+                raise
+            error = failure.eager = failure.eager or self._eager_error(TRUE, failure)
+            if error is not None and self.catches(type(error)):
+                blame(error, failure.source)
+                raise eager(error) from None
+            if error is None and any(map(self.catches, _OP_ERRORS)):
+                raise self._in_doubt(failure) from None
+            raise
+        finally:
+            self._rehearse = outer
+
+    def check(self, cond: Cond, raises: type[Exception], *message: str | SizeLike) -> None:
+        """A condition without which Python raises an error."""
+        with self.failing_as(None):
+            self.b.require(cond, *message, raises=raises)
+
+    def before_check(self, cond: Cond, failure: Rejected) -> None:
+        """A failure that the model catches is a branch. One that eager is not known to share stays a check."""
+        if failure.eager is None and self._rehearse and self.b.known(cond) is not True:
+            failure.eager = self._eager_error(~cond, failure)
+        if failure.eager is not None and self.catches(type(failure.eager)) and not self.decide(cond):
             raise failure
+
+    def _eager_error(self, where: Cond, failure: Rejected) -> Exception | None:
+        if self._rehearse is None or not any(map(self.catches, _OP_ERRORS)):
+            return None
+        errors = self._rehearse(where)
+        if len({tuple(isinstance(error, kinds) for kinds in self.handlers) for error in errors}) > 1:
+            raise self._in_doubt(failure)
+        return errors[0] if errors else None
+
+    def _in_doubt(self, failure: Rejected) -> Refusal:
+        return self.refuse(
+            f"it is not known which handler of the model gets this failure ({''.join(map(str, failure.message))})",
+            "test for it with `if`, and not with `try`",
+        )
 
     def send(self, signal: T) -> T:
         assert isinstance(signal, BaseException)
@@ -237,12 +311,3 @@ class _Context(Context):
 def describe(value: Size) -> str:
     from_data = any(symbol.name[0] == "u" and symbol.name[1:].isdigit() for symbol in value.symbols)
     return "number read from a tensor" if from_data else f"size {value}"
-
-
-def as_eager(error: BaseException) -> BaseException:
-    """The error that eager PyTorch raises where the builder rejects an op."""
-    if not isinstance(error, Rejected):
-        return error
-    text = str(error)
-    kind = ZeroDivisionError if "division by zero" in text else IndexError if "out of range" in text else RuntimeError
-    return kind(text)
