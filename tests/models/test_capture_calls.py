@@ -224,7 +224,7 @@ def matches_a_bool(x, flag):
 def test_an_equal_value_of_another_type_is_refused_if_the_model_can_tell(model, example, given):
     compiled = compiled_for(model, FLOATS, example, shapes=["n", None])
     assert_follows_eager(compiled, model, FLOATS, example)
-    with pytest.raises(InputError, match="tells? apart"):
+    with pytest.raises(InputError, match=r"tells? apart"):
         compiled(FLOATS, given)
 
 

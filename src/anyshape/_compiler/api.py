@@ -56,7 +56,7 @@ def compile(
         CompileError: naming the line or node that cannot be compiled.
     """
     options = pipeline.Options(target, state, weights, dump, buckets, delegate, skip_padding, bounds=bounds)
-    program, verify = read_model(model, example, kwargs, shapes, bounds)
+    program, verify = read_model(model, example, kwargs, shapes, bounds, state)
     return pipeline.build(program, options, verify)
 
 
@@ -86,6 +86,7 @@ def read_model(
     kwargs: Mapping[str, Any] | None = None,
     shapes: Shapes = None,
     bounds: Bounds = None,
+    state: Mapping[Any, Any] | None = None,
 ) -> tuple[Program, pipeline.Verifier | None]:
     """The graph, and for a traced model a function that compares a compiled one with it."""
     is_path = isinstance(model, str | os.PathLike)
@@ -113,7 +114,7 @@ def read_model(
     if is_exported:
         return import_exported(model, shapes, bounds), None
     args = () if example is None else tuple(example) if isinstance(example, tuple | list) else (example,)
-    captured = capture(model, args, kwargs or {}, shapes, bounds)
+    captured = capture(model, args, kwargs or {}, shapes, bounds, list(state) if isinstance(state, Mapping) else ())
     return captured.program, captured.verify
 
 

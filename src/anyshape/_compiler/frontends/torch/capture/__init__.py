@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +28,12 @@ _MOST_TRACES, _MOST_PROOFS = 40 + 4 * MOST_FORMS, 8
 
 
 def capture(
-    model: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, shapes: Any = None, bounds: Any = None
+    model: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    shapes: Any = None,
+    bounds: Any = None,
+    tied: Collection[Any] = (),
 ) -> Captured:
     """Traces the example, and then `variations` of it to learn which other forms of call mean the same."""
     for module in modules_of(model):
@@ -48,7 +53,7 @@ def capture(
     def trace(varied: Arguments) -> Program:
         return _settled(model, varied, dict(loop_styles), []).program
 
-    program, same = limited(model, captured.program, captured.arguments, observations[-1], trace)
+    program, same = limited(model, captured.program, captured.arguments, observations[-1], trace, tied)
     arguments, declared = (replace(x, same=same) for x in (captured.arguments, declared))
     return replace(captured, program=program, arguments=arguments, declared=declared)
 

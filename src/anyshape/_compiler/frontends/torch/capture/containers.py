@@ -46,7 +46,7 @@ def parts_of(value: Any) -> Parts | None:
 
 
 def _with_fields(record: Any, fields: dict[str, Any]) -> Any:
-    """`__post_init__` has been applied to the fields already, so it runs again only for the other attributes it sets."""
+    """`__post_init__` has been applied to the fields already, so it runs again only if it sets other attributes."""
     if isinstance(record, Mapping) or getattr(record, "__dict__", {}).keys() - fields.keys():
         made = type(record)(
             **{x.name: fields[x.name] for x in dataclasses.fields(record) if x.init and x.name in fields}

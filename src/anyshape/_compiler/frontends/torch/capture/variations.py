@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
@@ -20,27 +20,37 @@ import torch
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Path, signature_of
 from anyshape._compiler.frontends.torch.capture.containers import rearranged
 from anyshape._compiler.frontends.torch.capture.fingerprints import Fingerprints
-from anyshape._compiler.frontends.torch.capture.symbolic.arrays import UsedAsTensor
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.observed import Observed
-from anyshape._compiler.frontends.torch.lowering.widening import is_mild, merged
+from anyshape._compiler.frontends.torch.lowering.widening import merged
 from anyshape._compiler.ir.graph import Input, Program
 from anyshape._errors import CompileError
 from anyshape._format.structure import Group, Limits, Parameter, Static, Structure, leaves
 
 # Above this many nodes, a rare form of call is not worth a trace of its own.
-_MOST_NODES = 400
+_MOST_NODES = 100
+_USUAL_WIDENINGS = {
+    (torch.float16, torch.float32),
+    (torch.bfloat16, torch.float32),
+    (torch.float32, torch.float64),
+    (torch.int32, torch.int64),
+    (torch.bool, torch.int64),
+}
 
 
 @dataclass(frozen=True)
 class Variation:
-    """`refuse` rules out the calls that are like `apply` of the example. Those of one `batch` can be tried together."""
+    """`refuse` rules out the calls that are like `apply` of the example. Those of one `batch` can be tried together.
+
+    A different outcome needs no refusal if it `is_harmless`: if eager fails, the call has no other meaning.
+    """
 
     apply: Callable[[Arguments], Arguments]
     refuse: Callable[[], None]
     batch: Any = None
     is_rare: bool = False
     accept: Callable[[], None] = lambda: None
+    is_harmless: Callable[[Program | CompileError], bool] | None = None
 
 
 def arrays_as_tensors(arguments: Arguments, failure: CompileError, observed: Observed) -> Arguments | None:
@@ -52,10 +62,18 @@ def arrays_as_tensors(arguments: Arguments, failure: CompileError, observed: Obs
 
 
 def limited(
-    model: Any, program: Program, arguments: Arguments, observed: Observed, trace: Callable[[Arguments], Program]
+    model: Any,
+    program: Program,
+    arguments: Arguments,
+    observed: Observed,
+    trace: Callable[[Arguments], Program],
+    tied: Collection[Any],
 ) -> tuple[Program, tuple[tuple[str, str], ...]]:
-    """The program with the limits on its calls, and the pairs of inputs that each call has to pass as one."""
-    limits = _Limits(model, program, arguments, observed)
+    """The program with the limits on its calls, and the pairs of inputs that each call has to pass as one.
+
+    The `tied` arguments, by name or position, are to become state, so no call passes them.
+    """
+    limits = _Limits(model, program, arguments, observed, tied)
     fingerprints, is_small = Fingerprints(), sum(1 for _ in program.graph.walk()) <= _MOST_NODES
     batches: dict[Any, list[Variation]] = defaultdict(list)
     for variation in limits.variations(is_small):
@@ -66,36 +84,40 @@ def limited(
     wanted = fingerprints.of(program) if batches else None
 
     def sift(variations: Sequence[Variation]) -> None:
+        outcome: Program | CompileError
         try:
-            if fingerprints.of(trace(reduce(lambda x, variation: variation.apply(x), variations, arguments))) == wanted:
-                for variation in variations:
-                    variation.accept()
-                return
+            outcome = trace(reduce(lambda varied, variation: variation.apply(varied), variations, arguments))
         except CompileError as error:
-            if len(variations) == 1 and _fails_in_eager(error):
-                return
-        if len(variations) == 1:
-            variations[0].refuse()
-        else:
+            outcome = error
+        if isinstance(outcome, Program) and fingerprints.of(outcome) == wanted:
+            for variation in variations:
+                variation.accept()
+        elif len(variations) > 1:
             sift(variations[: len(variations) // 2])
             sift(variations[len(variations) // 2 :])
+        elif not (variations[0].is_harmless or _fails_in_eager)(outcome):
+            variations[0].refuse()
 
     for batch in batches.values():
         sift(batch)
     return limits.applied(), tuple(pair for pair, is_same in observed.identities.items() if is_same)
 
 
-def _fails_in_eager(error: CompileError) -> bool:
-    cause = error.__cause__
-    return cause is not None and (isinstance(cause, UsedAsTensor) or fails_in_eager(cause))
+def _fails_in_eager(outcome: Program | CompileError) -> bool:
+    cause = outcome.__cause__ if isinstance(outcome, CompileError) else None
+    return cause is not None and fails_in_eager(cause)
 
 
 class _Limits:
     """Structures go by their path: a parameter's name, and then keys and positions."""
 
-    def __init__(self, model: Any, program: Program, arguments: Arguments, observed: Observed) -> None:
+    def __init__(
+        self, model: Any, program: Program, arguments: Arguments, observed: Observed, tied: Collection[Any]
+    ) -> None:
         self._program, self._arguments, self._observed = program, arguments, observed
         self._declared = signature_of(model).parameters
+        kept = [x for place, x in enumerate(program.parameters) if place in tied or x.name in tied]
+        self._tied = {program.inputs[leaf.index].name for x in kept for leaf in leaves(x.structure)}
         self._exact: set[Path] = set()
         self._required: set[Path] = set()
         self._refused_kinds: dict[Path, list[str]] = defaultdict(list)
@@ -169,28 +191,39 @@ class _Limits:
     def _of_dtypes(self) -> Iterator[Variation]:
         widening, slots = self._observed.widening, {slot.name: slot for slot in self._arguments.slots}
         for given, narrowed in merged(self._observed.dtypes_asked).items():
-            is_usual = given.itemsize > 1 and all(is_mild(given, slots[name].example.dtype) for name in narrowed.inputs)
+            if not (names := narrowed.inputs - self._tied):
+                continue
+            is_usual = all((given, slots[name].example.dtype) in _USUAL_WIDENINGS for name in names)
             yield Variation(
                 partial(_with_dtype, narrowed.inputs, given),
                 partial(widening.refuse, {given: narrowed}),
                 batch=None if given in (torch.float16, torch.int32) else given,
-                is_rare=not is_usual or given == torch.int16,
+                is_rare=not is_usual,
                 accept=partial(widening.allow, {given: narrowed}),  # the answer may have led to a cast
             )
 
     def _of_tensors(self) -> Iterator[Variation]:
         observed, tensors = self._observed, [slot for slot in self._arguments.slots if slot.is_tensor]
         refuse_kinds = observed.refused_kinds.update
-        for is_array, kind in ((True, "tensor"), (False, "array")):
-            asked = (x.name for x in tensors if x.is_array == is_array and (is_array or x.name in observed.types_asked))
-            if names := set(asked):
-                apply = partial(Arguments.with_slots, names=names, is_array=not is_array)
-                yield Variation(apply, partial(refuse_kinds, [(name, kind) for name in names]), batch=kind)
+        if arrays := {slot.name for slot in tensors if slot.is_array}:
+            apply = partial(Arguments.with_slots, names=arrays, is_array=False)
+            yield Variation(apply, partial(refuse_kinds, [(name, "tensor") for name in arrays]), batch="tensor")
+        if asked := observed.types_asked - arrays:
+            apply = partial(Arguments.with_slots, names=asked, is_array=True)
+            refuse = partial(refuse_kinds, [(name, "array") for name in asked])
+            yield Variation(apply, refuse, batch="array", is_harmless=partial(self._takes_no_arrays, asked))
         if observed.is_grad_asked:
             kinds = [(slot.name, "requires_grad") for slot in tensors]
             yield Variation(partial(replace, pretends_grad=True), partial(refuse_kinds, kinds))
         if observed.contiguity_asked or observed.unknown_layout_asked:
             yield Variation(partial(replace, pretends_strided=True), self._refuse_strided)
+
+    def _takes_no_arrays(self, names: set[str], outcome: Program | CompileError) -> bool:
+        """Arrays stand for tensors wherever PyTorch is not installed, so only a branch meant for them refuses them."""
+        if isinstance(outcome, CompileError):
+            return _fails_in_eager(outcome) or not self._observed.is_array_expected
+        given = (value for x, value in zip(outcome.inputs, outcome.graph.parameters) if x.name in names)
+        return not self._observed.is_array_expected and not any(value in outcome.graph.users for value in given)
 
     def _refuse_strided(self) -> None:
         if self._observed.unknown_layout_asked is not None:

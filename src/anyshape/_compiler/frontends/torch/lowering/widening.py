@@ -167,7 +167,8 @@ class _Call:
             return self._result
         kept = narrow.get(id(first), self._result) if first.dtype == self._result else self._result
         if name in _ACCUMULATE:
-            return kept if kept.is_floating_point else torch.int64
+            overflows = "prod" in name and first.dtype.is_floating_point
+            return kept if kept.is_floating_point else None if overflows else torch.int64
         if is_mild_here or self._is_view or name in _MOVES:
             return kept
         stores = name in _TAKE_VALUES or name == "setitem"
@@ -184,8 +185,9 @@ class _Call:
         tensors = self.tensors[:1] if name == "masked_fill" else self.tensors
         if not any(id(x) in narrow for x in tensors):
             return self._result
-        if len(tensors) > 1 and any(x in (torch.uint16, torch.uint32) for x in narrow.values()):
-            return None  # PyTorch promotes these with nothing
+        dtypes = {narrow.get(id(x), x.dtype) for x in tensors}
+        if len(dtypes) > 1 and dtypes & {torch.uint16, torch.uint32}:
+            return self._result  # eager fails, since it promotes these with nothing
         promotes = is_pointwise(name) and name != "masked_fill"
         numbers = [x for x in self._args if promotes and not isinstance(x, Tensor | str | list | tuple | None)]
         wide = result_type(*tensors, *numbers)
@@ -203,6 +205,8 @@ class _Call:
         """Those that an op takes as values: not a dim, nor the widths of padding."""
         if self._name in ("cat", "concat", "concatenate", "stack"):
             return True
+        if self._name == "masked_fill" and len(self.tensors) > 2:
+            return False
         low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
         return all(
             isinstance(x, int | float) and low <= x <= high and x == int(x)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
@@ -21,10 +22,6 @@ if TYPE_CHECKING:
 
 _ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "floor_divide", "remainder", "pow", "matmul")
 _ALIKE = ("reshape", "ravel", "squeeze", "swapaxes", "clip", "argmax", "argmin", "any", "all", "item", "tolist")
-
-
-class UsedAsTensor(AttributeError, TypeError):
-    """Eager fails here on an array, so an array in the example stands for a tensor."""
 
 
 class Array(Traced):
@@ -41,9 +38,7 @@ class Array(Traced):
             raise self.view_of.storage.trace.refuse(
                 f"'{name}' of a numpy array cannot be traced", "call torch.from_numpy on the array first"
             )
-        raise (UsedAsTensor if hasattr(torch.Tensor, name) else AttributeError)(
-            f"'numpy.ndarray' object has no attribute '{name}'"
-        )
+        raise eager(AttributeError(f"'numpy.ndarray' object has no attribute '{name}'"))
 
 
 def as_tensor(value: Any) -> Any:
@@ -57,7 +52,7 @@ def call_on_arrays(ops: Operators, func: Any, args: Sequence[Any], kwargs: Mappi
     if name in ("as_tensor", "tensor", "asarray") or (name == "getitem" and type(args[0]) is not Array):
         return ops.call(func, given, named)
     if not name_of(func).startswith("Tensor."):
-        raise UsedAsTensor(f"{name_of(func)} takes tensors, not numpy arrays")
+        raise eager(TypeError(f"{name_of(func)} takes tensors, not numpy arrays"))
     if any(isinstance(x, torch.Tensor) and type(x) is not Array for x in tree_leaves(tuple(args))):
         raise ops.trace.refuse("a numpy array meets a tensor", "call torch.from_numpy on the array first")
     is_in_place = func.__name__.startswith("__i") or func.__name__.removesuffix("__").endswith("_")

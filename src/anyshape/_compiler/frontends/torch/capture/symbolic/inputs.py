@@ -53,11 +53,11 @@ def as_inputs(trace: Trace, arguments: Arguments, leaves: Sequence[Any]) -> list
 def note_type_question(trace: Trace, value: Any, kinds: Any = None) -> None:
     """The model asks whether `value` is an instance of `kinds`, or else what its type is."""
     observed = trace.observed
-    if isinstance(value, Traced):
+    if isinstance(value, Traced) and _tells(kinds, torch.Tensor, np.ndarray):
         storage = value.view_of.storage
-        observed.types_asked.update(
-            observed.tensors[x][0] for x in (storage, *storage.sources) if x in observed.tensors
-        )
+        names = [observed.tensors[x][0] for x in (storage, *storage.sources) if x in observed.tensors]
+        observed.types_asked.update(names)
+        observed.is_array_expected |= bool(names) and _tells(kinds, np.ndarray, object) and kinds is not None
     elif isinstance(value, Number):
         for name, number in observed.numbers.items():
             if number.plain is value.plain and not number.expr.symbols.isdisjoint(value.expr.symbols):
@@ -68,7 +68,10 @@ def note_type_question(trace: Trace, value: Any, kinds: Any = None) -> None:
 
 
 def _tells(kinds: Any, one: type, other: type) -> bool:
-    return kinds is None or issubclass(one, kinds) != issubclass(other, kinds)
+    try:
+        return kinds is None or issubclass(one, kinds) != issubclass(other, kinds)
+    except TypeError:  # a protocol, which only an instance can be checked against
+        return True
 
 
 def _is_input(trace: Trace, value: Any) -> bool:

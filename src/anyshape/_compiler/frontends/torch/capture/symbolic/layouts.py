@@ -26,12 +26,13 @@ from anyshape._compiler.ir.sizes import Size, eq
 
 # By `op_name`. Any other op gives a dense result if its operands' axes are in order, and an unknown layout if not.
 _DENSE = op_names(
-    "linear matmul mm bmm addmm baddbmm mv addmv embedding repeat tile masked_fill softmax log_softmax _softmax _log_softmax "
-    "layer_norm cumsum cumprod gather index_select tril triu sum mean amax amin argmax argmin any all"
+    "linear matmul mm bmm addmm baddbmm mv addmv embedding repeat tile masked_fill softmax log_softmax _softmax "
+    "_log_softmax mvlgamma layer_norm cumsum cumprod gather index_select tril triu sum mean amax amin argmax argmin "
+    "any all"
 )
 _NEVER_KNOWN = op_names(
     "einsum tensordot nonzero argwhere rot90 scaled_dot_product_attention lstm gru rnn_tanh rnn_relu inverse pinverse "
-    "cholesky cholesky_solve cholesky_inverse triangular_solve"
+    "cholesky cholesky_solve cholesky_inverse triangular_solve quantile nanquantile"
 )
 _KEEP_ORDER = CASTS | {"clone", "type_as", "tensor", "as_tensor"}
 _FORMATS = {(torch.channels_last, 4): (0, 2, 3, 1), (torch.channels_last_3d, 5): (0, 2, 3, 4, 1)}
@@ -49,7 +50,7 @@ def of_new(trace: Trace, name: str, value: Tensor, operands: Sequence[View], mem
         return new_view(trace, value, _layout(shape, _required_order(memory_format, shape)))
     if not _has_order(shape) or name in _DENSE or name.startswith("new_"):
         return new_view(trace, value)
-    if name in _NEVER_KNOWN or name.startswith("linalg_"):
+    if name in _NEVER_KNOWN or name.startswith("linalg_") or name.endswith("_scatter"):
         return new_view(trace, value, premise=Premise(objection=partial(unknown, name, source)))
     ordered = [view for view in operands if _has_order(view.first.shape)]
     keeps_order = name in _KEEP_ORDER or name.endswith("_like") or is_pointwise(name)

@@ -26,6 +26,7 @@ class Observed:
 
     dtypes_asked: list[Narrowings] = field(default_factory=list)
     types_asked: set[str] = field(default_factory=set)
+    is_array_expected: bool = False  # one of those questions names `np.ndarray`
     is_sequence_type_asked: bool = False
     is_grad_asked: bool = False
     contiguity_asked: set[str] = field(default_factory=set)

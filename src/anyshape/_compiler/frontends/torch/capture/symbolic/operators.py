@@ -20,11 +20,11 @@ from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, ca
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import GradientMode
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, pinned, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import QUERIES
-from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import failing_as_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import eager_errors, failing_as_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, whole
-from anyshape._compiler.frontends.torch.capture.symbolic.stand_ins import blame_for, stand_in
+from anyshape._compiler.frontends.torch.capture.symbolic.stand_ins import stand_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, View, view_of_real
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Retrace, Trace
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Refusal, Retrace, Trace
 from anyshape._compiler.frontends.torch.lowering import (
     Lowered,
     LoweringBug,
@@ -117,9 +117,17 @@ class Operators(TorchFunctionMode):
             if (known := self._on_constants(func, args, kwargs)) is not None:
                 return known[0]
             if isinstance(missing, LoweringBug):
-                raise blame_for(missing, self, func, args, kwargs)
+                raise self._blame(missing, func, args, kwargs) from missing.__cause__
             self.unsupported[str(missing), self.trace.b.source] = None
             return stand_in(self, func, args, kwargs)
+
+    def _blame(self, crash: LoweringBug, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Refusal:
+        """The fault is ours, unless PyTorch itself rejects the call."""
+        if errors := eager_errors(self, func, args, kwargs):
+            problem = f"PyTorch does not accept these arguments: {type(errors[0]).__name__}: {errors[0]}"
+        else:
+            problem = f"internal error in {crash}. The model is not at fault; please report this"
+        return self.trace.send(Refusal(f"{problem}\n  {self.trace.b.source}"))
 
     def _needed_plain(self, func: Any, given: Any) -> list[Number]:
         """The symbolic numbers that keep an op from being lowered, found by trying it with plain ones."""
