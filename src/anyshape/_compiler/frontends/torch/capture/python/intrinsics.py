@@ -22,7 +22,9 @@ from anyshape._compiler.frontends.torch.capture.python.expressions import Compre
 from anyshape._compiler.frontends.torch.capture.python.keys import has_sizes, is_keyed_by_sizes, unwrapped
 from anyshape._compiler.frontends.torch.capture.python.operations import Counter
 from anyshape._compiler.frontends.torch.capture.python.plain_forms import PLAIN_FORMS, as_if_nested
+from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager, fails_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.inputs import note_type_question
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Float,
@@ -56,6 +58,7 @@ _LARGEST_FACTORED = 4096
 # How to make an instance of each type that has a stand-in, where calling the type does not.
 _EXAMPLES: dict[type, Callable[[], Any]] = {
     range: lambda: range(0),
+    np.ndarray: lambda: np.empty(0),
     enumerate: lambda: enumerate(()),
     reversed: lambda: reversed(()),
     Comprehension.plain: lambda: (item for item in "a"),
@@ -80,7 +83,7 @@ def _method(*names: str) -> Callable[[Intrinsic], Intrinsic]:
 
 def _eager_type(value: Any) -> type:
     if isinstance(value, Traced):
-        return torch.Tensor
+        return np.ndarray if type(value) is Array else torch.Tensor
     stand_in = value if isinstance(value, StandIn) else splice_in(value)
     return type(value) if stand_in is None else stand_in.plain
 
@@ -91,12 +94,15 @@ def _as_number(value: Any) -> Any:
 
 @_replaces(type)
 def _type(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    note_type_question(py.trace, args[0])
     return _eager_type(args[0]) if len(args) == 1 else INTRINSICS
 
 
 @_replaces(isinstance)
 def _isinstance(py: Interpreter, function: Any, value: Any, kinds: Any) -> bool:
-    if isinstance(value, StandIn) or splice_in(value):
+    if not py.is_in_torch():
+        note_type_question(py.trace, value, kinds)
+    if isinstance(value, StandIn | Array) or splice_in(value):
         value = _EXAMPLES.get(kind := _eager_type(value), kind)()
     return py.directly(isinstance, value, kinds)
 
@@ -108,6 +114,8 @@ def _getattr(py: Interpreter, function: Any, owner: Any, name: str, *default: An
         return py.attribute(owner, name)
     if function is hasattr and isinstance(owner, StandIn):
         return hasattr(owner.plain, name)
+    if isinstance(owner, Traced) and hasattr(np.ndarray, name) != hasattr(Traced, name):
+        note_type_question(py.trace, owner)
     try:
         with py.trace.catching(AttributeError):
             found = py.attribute(owner, name)
@@ -505,6 +513,10 @@ def _legacy_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) ->
     return py.ops.call(torch.tensor, args or ([],), {"dtype": dtype})
 
 
-@_replaces(torch.nn.Parameter, torch.autograd.Variable, torch.from_numpy)
+@_replaces(torch.nn.Parameter, torch.autograd.Variable)
 def _parameter(py: Interpreter, function: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
-    return data if isinstance(data, Traced) else INTRINSICS
+    if not isinstance(data, Traced):
+        return INTRINSICS
+    return data.detach().requires_grad_(
+        args[0] if args else kwargs.get("requires_grad", function is torch.nn.Parameter)
+    )

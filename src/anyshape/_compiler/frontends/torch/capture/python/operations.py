@@ -18,6 +18,7 @@ from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.python.boundary import Boundary
 from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey, has_sizes, is_keyed_by_sizes, unwrapped
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
+from anyshape._compiler.frontends.torch.capture.symbolic.inputs import is_same
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Int,
     Number,
@@ -75,6 +76,11 @@ class Operations(Boundary):
         method = getattr(type(owner), name, None)
         is_models = type(method) is FunctionType and is_model_code(method.__code__.co_filename)
         return (self.guarded if is_models else self.directly)(operation, owner, *args)
+
+    def is_in_torch(self) -> bool:
+        """Whether the code that is being interpreted is PyTorch's own."""
+        frame = getattr(self, "frame", None)
+        return frame is not None and frame.definition.is_torch
 
     def item(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, torch.Tensor):
@@ -254,7 +260,8 @@ class Operations(Boundary):
             for one, other in ((left, right), (right, left)):
                 if isinstance(one, Traced) and isinstance(other, torch.Tensor) and one is not other:
                     one.view_of.storage.tell_apart(self.ops.lift(other).view_of.storage)
-            same = left == right if type_of(left) is bool and type_of(right) is bool else left is right
+            same = is_same(self.trace, left, right, is_shortcut=self.is_in_torch())
+            same = left == right if type_of(left) is bool and type_of(right) is bool else same
             return same if isinstance(op, ast.Is) else self.negated(same)
         if isinstance(op, ast.In | ast.NotIn):
             found = self.contains(whole(right), left)
@@ -304,7 +311,7 @@ class Operations(Boundary):
         if isinstance(value, torch.Tensor):
             if not value.ndim:
                 raise eager(TypeError("iteration over a 0-d tensor"))
-            return value.unbind(0)
+            return torch.Tensor.unbind(value, 0)
         if is_keyed_by_sizes(self.trace, value):
             return list(map(unwrapped, value))
         return settle(self.trace, value) if is_quoted(value) else whole(value)
