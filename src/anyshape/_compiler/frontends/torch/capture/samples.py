@@ -33,10 +33,10 @@ STYLES = ("larger", "negated", "zero", "one")
 
 @dataclass(frozen=True)
 class Sample:
-    """One call's arguments. Variation 0 has the example's values, and each other one has values of its own."""
+    """One call's arguments. Draw 0 has the example's values, and each other one has values of its own."""
 
     point: Point
-    variation: int = 0
+    draw: int = 0
     style: str = "like"
     is_far: bool = False
 
@@ -167,7 +167,7 @@ def _new(points: Iterable[Point | None], chosen: list[Point]) -> Iterator[Point]
 
 def leaves_at(arguments: Arguments, sample: Sample) -> list[Any]:
     """A value for each slot. Its own tensors are like the example's, or are changed in the sample's style."""
-    random = torch.Generator().manual_seed(sample.variation)
+    random = torch.Generator().manual_seed(sample.draw)
     return [
         _restyled(_leaf(slot, sample, random), sample.style) if slot.is_input else slot.example
         for slot in arguments.slots
@@ -175,7 +175,7 @@ def leaves_at(arguments: Arguments, sample: Sample) -> list[Any]:
 
 
 def _leaf(slot: Slot, sample: Sample, random: torch.Generator) -> Any:
-    is_odd = sample.variation % 2 == 1
+    is_odd = sample.draw % 2 == 1
     if slot.real is not None:
         return slot.example if not is_odd else not slot.example if type(slot.example) is bool else slot.example * 0.875
     if not slot.is_tensor:
@@ -191,9 +191,9 @@ def _leaf(slot: Slot, sample: Sample, random: torch.Generator) -> Any:
     if finite is None or torch.equal(finite, finite.round()):
         # Ids, masks and lengths stay valid if they only change places. A mask stays padded on its own side.
         is_mask = bool(((example == 0) | (example == 1)).all())
-        if sample.variation == 1 and shape:
+        if sample.draw == 1 and shape:
             tiled = tiled.roll(1, 0) if is_mask else tiled.roll(1)
-    elif sample.variation or tiled.shape != example.shape:
+    elif sample.draw or tiled.shape != example.shape:
         # Repeated values would tie, and rows that are alike hide a wrong index.
         tiled = tiled * (1 - 0.2 * torch.rand(shape, generator=random))
     return tiled.clone(memory_format=torch.contiguous_format)

@@ -20,6 +20,7 @@ import torch
 from anyshape._compiler.departures import Departures
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments
 from anyshape._compiler.frontends.torch.capture.comparing import Results, Tolerance, arrays_of
+from anyshape._compiler.frontends.torch.capture.containers import leaves_of
 from anyshape._compiler.frontends.torch.capture.coverage import Coverage
 from anyshape._compiler.frontends.torch.capture.dependence import affected_outputs, decisions
 from anyshape._compiler.frontends.torch.capture.eager_modes import Noisy, OurChoices
@@ -97,10 +98,10 @@ class _Verifier:
             if self._program.states or self._feedback.pairs:  # any size may be that of the first call
                 for sample in samples[2:]:
                     if not sample.is_far:
-                        self._compare_all([sample, replace(sample, variation=0)])
+                        self._compare_all([sample, replace(sample, draw=0)])
             for style in STYLES:
                 if self._coverage.misses_data_paths:
-                    styled = [Sample(self._arguments.sizes, variation, style) for variation in (0, 1)]
+                    styled = [Sample(self._arguments.sizes, draw, style) for draw in (0, 1)]
                     self._compare_all([*styled, *samples[:2]])  # what a rare path leaves behind shows later
         self._confirm_rejections()
         return self._report()
@@ -168,11 +169,11 @@ class _Verifier:
         """The compiled model's next call."""
         arguments, parameters = arguments or self._arguments, self._departures.parameters
         leaves = leaves_at(arguments, sample)
-        if parameters is None:
-            args, kwargs = arguments.rebuild(leaves)
-        else:
-            given = [leaves[slot] for index, slot in enumerate(self._slot_of) if index not in self._feedback.pairs]
-            flat = [leaf if isinstance(leaf, torch.Tensor) else np.array(leaf) for leaf in given]
+        args, kwargs = arguments.rebuild(leaves)
+        if parameters is not None:
+            given = leaves_of((args, kwargs))
+            inputs = [given[slot] for index, slot in enumerate(self._slot_of) if index not in self._feedback.pairs]
+            flat = [np.array(leaf) if isinstance(leaf, int | float) else leaf for leaf in inputs]
             args, kwargs = (), {parameter.name: assembler(parameter.structure)(flat) for parameter in parameters}
         return self._named(arrays_of(self._compiled(*args, **kwargs)), leaves)
 
