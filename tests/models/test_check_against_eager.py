@@ -169,6 +169,23 @@ def test_a_threshold_excuses_only_the_values_at_it():
         verify(model, example, ["41"], lambda result, *_: result - 1)
 
 
+def test_rounding_that_grows_with_a_size_is_no_difference():
+    def chirp(x):
+        return x + (torch.linspace(0, len(x), len(x)) ** 2).sin()
+
+    assert traced(chirp, (torch.randn(5),), ["n"]).report["compared"]
+
+
+def test_invented_values_may_be_refused():
+    def refusing(result, calls, ids):
+        if ids[0] > ids[1]:
+            raise anyshape.InputError("the ids must rise")
+        return result
+
+    report = verify(torch.neg, (torch.arange(6),), ["6"], refusing)
+    assert report["compared"] and "refuses a call" in report["unverified"][0]
+
+
 def test_unset_memory_excuses_nothing_else():
     def model(x):
         return torch.empty(len(x)), x * 2

@@ -10,7 +10,8 @@ from torch.overrides import TorchFunctionMode
 
 _HALVES = (torch.float16, torch.bfloat16)
 _PRODUCT = re.compile("matmul|mm$|linear|conv|einsum|tensordot|attention|embedding|lstm|gru|rnn")
-_FLOAT32_NOISE = 1e-5
+_INEXACT = re.compile("linspace|exp(?!and)|log|pow|sqrt|sin|cos|tan|erf|sigmoid|softmax|sum|mean|norm")
+_SUM_NOISE, _FUNCTION_NOISE = 1e-5, 2e-7
 
 
 class OurChoices(TorchFunctionMode):
@@ -86,7 +87,7 @@ _ORDERS: dict[str, Any] = {
 
 
 class Noisy(OurChoices):
-    """Moves values about as far as rounding may: inputs, the results of products, and half-precision arithmetic.
+    """Moves values about as far as rounding may: inputs, products, inexact functions and half-precision arithmetic.
 
     Runs 0 and 1, 2 and 3, and so on draw opposite noise, so that a value next to a threshold crosses it in one of them.
     Products also move by `weight_error` of their typical value.
@@ -105,20 +106,20 @@ class Noisy(OurChoices):
             if not isinstance(x, torch.Tensor) or not x.is_floating_point() or x.layout != torch.strided:
                 continue
             if _PRODUCT.search(name):
-                self._move(x)
+                self._move(x, _SUM_NOISE)
                 if self._weight_error:
                     x.add_(self._noise(x) * (2 * self._weight_error * x.float().square().nanmean().sqrt()))
-            elif x.dtype in _HALVES and _is_arithmetic(name, x, operands):
-                self._move(x)
+            elif _INEXACT.search(name) or (x.dtype in _HALVES and _is_arithmetic(name, x, operands)):
+                self._move(x, _FUNCTION_NOISE)
         return result
 
     def move_inputs(self, leaves: list[Any]) -> None:
         for leaf in leaves:
             if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
-                self._move(leaf)
+                self._move(leaf, _SUM_NOISE)
 
-    def _move(self, x: torch.Tensor) -> None:
-        step = torch.finfo(x.dtype).eps / 2 if x.dtype in _HALVES else _FLOAT32_NOISE
+    def _move(self, x: torch.Tensor, step: float) -> None:
+        step = max(step, torch.finfo(x.dtype).eps / 2)
         x.data.copy_(x * (1 + step * self._noise(x)))
 
     def _noise(self, x: torch.Tensor) -> torch.Tensor:

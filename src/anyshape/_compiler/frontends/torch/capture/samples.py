@@ -28,6 +28,8 @@ _GROWTH, _SMALL = 2, 1 << 12
 _FAR_WORK, _FAR_WORK_PER_WEIGHT, _FAR_ELEMENTS = 1 << 30, 64, 1 << 24
 _FAR_SIZE = 1 << 12
 
+_REORDERED = 1  # the draw in which integers change places
+
 STYLES = ("larger", "negated", "zero", "one")
 
 
@@ -39,6 +41,11 @@ class Sample:
     draw: int = 0
     style: str = "like"
     is_far: bool = False
+
+    @property
+    def may_be_refused(self) -> bool:
+        """Far sizes meet limits such as 64 bits, and reordered values may break rules that eager does not check."""
+        return self.is_far or self.draw == _REORDERED
 
     def __str__(self) -> str:
         return ", ".join(f"{symbol} = {value}" for symbol, value in self.point.items()) or "the example"
@@ -191,7 +198,7 @@ def _leaf(slot: Slot, sample: Sample, random: torch.Generator) -> Any:
     if finite is None or torch.equal(finite, finite.round()):
         # Ids, masks and lengths stay valid if they only change places. A mask stays padded on its own side.
         is_mask = bool(((example == 0) | (example == 1)).all())
-        if sample.draw == 1 and shape:
+        if sample.draw == _REORDERED and shape:
             tiled = tiled.roll(1, 0) if is_mask else tiled.roll(1)
     elif sample.draw or tiled.shape != example.shape:
         # Repeated values would tie, and rows that are alike hide a wrong index.

@@ -193,10 +193,9 @@ class _Verifier:
             try:
                 ours = self._ours(call.sample)
             except InputError as error:
-                if not call.sample.is_far:
+                if not call.sample.may_be_refused:
                     problem = f"it refuses the call ({error}), but eager accepts it"
                     raise _differs(samples[: index + 1], problem) from None
-                # An error is no wrong number, and far sizes meet limits such as 64 bits.
                 self._unverified.append(f"at {call.sample}, the compiled model refuses a call that eager accepts")
                 self._compare_all(samples[index + 1 :])
                 del calls[index:]
