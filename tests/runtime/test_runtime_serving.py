@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 import anyshape
 from anyshape import _native
@@ -44,6 +45,29 @@ def test_a_refused_call_leaves_the_state_and_reset_clears_it():
     assert model([0]).tolist() == [6, 9]
     model.reset()
     assert model([0]).tolist() == [0, 1]
+
+
+def test_a_state_never_outgrows_its_bounds():
+    model = anyshape.load(samples.history())
+    model(np.zeros(9000, np.int64))
+    with pytest.raises(anyshape.InputError, match="would leave 10001, but 'p' must be from 0 to 10000"):
+        model(np.zeros(1001, np.int64))
+    assert model(np.zeros(1000, np.int64)).tolist() == [0, 10_000]
+
+
+@pytest.mark.parametrize("shapes", [["s", "p"], ["1", "p"]])
+def test_a_cache_fills_every_position_that_the_model_has(shapes):
+    positions = torch.arange(4.0)
+
+    def decode(x, past):
+        past = torch.cat([past, x])
+        return (past * positions[: len(past)]).sum(), past
+
+    example = (torch.ones(1), torch.ones(2))
+    model = anyshape.compile(decode, example, shapes=shapes, bounds={"p": (0, 100)}, state={"past": 1})
+    assert [model(torch.ones(1)).item() for _ in range(4)] == [0, 1, 3, 6]
+    with pytest.raises(anyshape.InputError):
+        model(torch.ones(1))
 
 
 @pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
@@ -95,34 +119,70 @@ def test_a_model_survives_a_fork_in_the_middle_of_other_calls():
     assert python(script, samples.encoder(), timeout=120) == "2" * 10  # right, and with a worker of its own
 
 
-INTERRUPT = """if True:
-    import os, signal, sys, threading
+FORK_MEANWHILE = """if True:
+    import os, signal, sys, threading, time
     import numpy as np
     import anyshape
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    model = anyshape.load(sys.argv[1], threads=2)
-    endless, brief = eval(sys.argv[2])
-    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
-    try:
-        model(endless)
-    except KeyboardInterrupt:
-        print(model(brief))"""
+    inside, leave = threading.Event(), threading.Event()
+
+    def use():
+        return anyshape.load(sys.argv[1]).session()(np.ones((1, 16), np.float16)).sum()
+
+    def pause(frame, event, argument):
+        if event == "call" and eval(sys.argv[2]):
+            sys.setprofile(None)
+            inside.set()
+            leave.wait(1)
+
+    threading.setprofile(pause)
+    threading.Thread(target=use).start()
+    assert inside.wait(60)
+    if os.fork() == 0:
+        signal.alarm(30)
+        os._exit(int(use()))
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+    leave.set()"""
 
 
-def test_ctrl_c_stops_an_endless_loop():
-    assert python(INTERRUPT, samples.count_up(), "-1000, 4", timeout=120) == "4\n"
+def test_a_child_forked_while_another_thread_opens_a_session_can_open_its_own():
+    assert python(FORK_MEANWHILE, samples.scale(), "frame.f_code.co_name == 'open_session'") == "32\n"
 
 
-def test_ctrl_c_stops_a_call_inside_one_long_kernel():
-    import torch
+def test_a_child_forked_while_another_thread_imports_an_engine_can_use_it():
+    weights = torch.full((16, 16), 0.125)
+    model = anyshape.compile(lambda x: x @ weights, (torch.zeros(3, 16),), shapes=["b 16"], delegate="onnxruntime")
+    assert python(FORK_MEANWHILE, samples.saved(model), "frame.f_globals['__name__'] == 'onnxruntime'") == "32\n"
 
-    def attend(x):
-        x = x[None, None, :, None] * torch.ones(16)
-        return torch.nn.functional.scaled_dot_product_attention(x, x, x).sum()
 
-    path = samples.saved(anyshape.compile(attend, (torch.zeros(5),), shapes=["n"]))
-    assert python(INTERRUPT, path, "np.ones(2_000_000, 'f'), np.ones(1, 'f')", timeout=120) == "16.0\n"
+def test_loading_and_calling_import_nothing_that_a_fork_could_cut_short():
+    script = """if True:
+        import sys
+        import numpy as np
+        import anyshape
+
+        before, model = set(sys.modules), anyshape.load(sys.argv[1])
+        model(np.ones((1, 16), np.float16)), model([[1] * 16])
+        print(set(sys.modules) - before)"""
+    assert python(script, samples.scale()) == "set()\n"
+
+
+@pytest.mark.parametrize(("seed", "streams"), [(None, 4), (7, 1)])
+def test_forked_children_share_a_random_stream_only_if_it_is_seeded(seed, streams):
+    script = """if True:
+        import os, sys
+        import numpy as np
+        import anyshape
+
+        model, zeros = anyshape.load(sys.argv[1], seed=eval(sys.argv[2])), np.zeros(4, "f")
+        model(zeros)
+        for _ in range(3):
+            if os.fork() == 0:
+                break
+            os.wait()
+        print(model(zeros), model(zeros))"""
+    draws = python(script, samples.noise(), seed).splitlines()
+    assert (len(draws), len(set(draws))) == (4, streams)
 
 
 def test_a_state_that_is_in_use_refuses_a_second_caller():

@@ -44,7 +44,7 @@ SHAPE = Notation(
     "[NAME=]DIMS[:TYPE]",
     rf"(?:{_NAME})?\[?([^:=\[\]]*)\]?\s*(?::\s*({'|'.join(DTYPES)}))?",
     f"'b 3 h w' or 'ids=b s:i64'; the types are {', '.join(DTYPES)}",
-    lambda name, dims, dtype: ShapeFlag(name, dims.replace(",", " ").strip(), dtype),
+    lambda name, dims, dtype: ShapeFlag(name, dims.strip(), dtype),
 )
 BOUND = Notation(
     "NAME=LOW:HIGH",
@@ -111,8 +111,14 @@ def bucket_request(bucket: tuple[dict[str, int], ...], buckets: int | None, samp
     if buckets is None:
         raise Mistake("--sample needs --buckets N, the number of buckets to choose")
     try:
-        return {"sample": json.loads(sample.read_bytes()), "count": buckets}
+        return {"sample": json.loads(sample.read_bytes(), parse_float=_whole), "count": buckets}
     except OSError as error:
         raise Mistake(f"cannot read '{sample}': {error.strerror}") from error
     except ValueError as error:
         raise Mistake(f"cannot read '{sample}' as JSON: {error}") from error
+
+
+def _whole(text: str) -> float:
+    """pandas and spreadsheets write 17 as 17.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number

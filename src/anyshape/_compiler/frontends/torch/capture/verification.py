@@ -29,7 +29,8 @@ from anyshape._compiler.frontends.torch.capture.files import is_library
 from anyshape._compiler.frontends.torch.capture.preserving import on_copies, preserved
 from anyshape._compiler.frontends.torch.capture.samples import STYLES, Sample, Sampler, leaves_at
 from anyshape._compiler.frontends.torch.capture.state.memory import Memory
-from anyshape._compiler.frontends.torch.capture.state.unseen import restoring
+from anyshape._compiler.frontends.torch.capture.state.unseen import are_alike, restoring, unaccounted
+from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.ir.graph import Node, Program, While, ops
 from anyshape._compiler.reporting import warn
 from anyshape._errors import CompileError, InputError
@@ -84,6 +85,7 @@ class _Verifier:
         self._skipped = self._names_affected_by(set(unpredictable))
         self._matched: list[Sample] = []
         self._longest = 0
+        self._changed: list[Location] = []  # by eager, of what the trace reads
 
     def run(self) -> dict[str, Any]:
         samples = self._sampler.sequence()
@@ -103,8 +105,28 @@ class _Verifier:
                 if self._coverage.misses_data_paths:
                     styled = [Sample(self._arguments.sizes, draw, style) for draw in (0, 1)]
                     self._compare_all([*styled, *samples[:2]])  # what a rare path leaves behind shows later
+        self._confirm_effects(samples)
         self._confirm_rejections()
         return self._report()
+
+    def _confirm_effects(self, samples: Sequence[Sample]) -> None:
+        """Eager may fill a cache that the trace, being told that it is compiling, has not. It may not count."""
+        memory = self._captured.memory
+        if unseen := [location for location in dict.fromkeys(self._changed) if location not in memory.changed]:
+            for sample in samples:
+                left = [self._left_by([sample] * count, unseen) for count in (2, 3)]
+                for location, before, after in zip(unseen, *left, strict=True):
+                    if not are_alike(before, after):
+                        raise unaccounted(memory, location, "eager")
+
+    def _left_by(self, samples: Sequence[Sample], locations: list[Location]) -> list[Any]:
+        held = [None] * len(locations)
+
+        def look() -> None:
+            held[:] = [location.get() for location in locations]
+
+        self._eager(samples, after_call=look)
+        return held
 
     def _report(self) -> dict[str, Any]:
         missed = [f"a path of the branch at {_place(node)} was not reached" for node in self._coverage.missed]
@@ -136,13 +158,17 @@ class _Verifier:
             samples = samples[max(len(calls), 1) :]
 
     def _eager(
-        self, samples: Sequence[Sample], mode: OurChoices | None = None, arguments: Arguments | None = None
+        self,
+        samples: Sequence[Sample],
+        mode: OurChoices | None = None,
+        arguments: Arguments | None = None,
+        after_call: Callable[[], None] = lambda: None,
     ) -> tuple[list[_Call], Exception | None]:
         """Makes the calls in order, from the model's first state, up to the first that raises."""
         captured, arguments = self._captured, arguments or self._arguments
         state = captured.memory.tensors.values()
         calls: list[_Call] = []
-        with restoring(captured.memory), preserved(), on_copies(state, captured.halves):
+        with restoring(captured.memory, self._changed), preserved(), on_copies(state, captured.halves):
             fed_back = self._feedback.first()
             for sample in samples:
                 sample = replace(sample, point=sample.point | self._feedback.sizes(fed_back))
@@ -159,6 +185,9 @@ class _Verifier:
                         returned = captured.model(*args, **kwargs)
                 except Exception as error:
                     return calls, error
+                except SystemExit as error:
+                    return calls, RuntimeError(f"SystemExit: {error}")
+                after_call()
                 results, fed_back = self._feedback.split(arrays_of(returned))
                 if not self._feedback.fits(fed_back):
                     break

@@ -18,7 +18,7 @@ from anyshape._compiler.ir.graph import Source
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 
-_NOT_INTERPRETED = (ast.Yield, ast.YieldFrom, ast.Await, ast.ClassDef, ast.AsyncFunctionDef, ast.Match, ast.TryStar)
+_NOT_INTERPRETED = (ast.Yield, ast.YieldFrom, ast.Await, ast.ClassDef, ast.AsyncFunctionDef, ast.TryStar)
 
 
 class Definition:

@@ -18,7 +18,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
-from anyshape._compiler.frontends.torch.capture.python.operations import SymbolicKey
+from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey
 from anyshape._compiler.frontends.torch.capture.state.numbering import Numbering
 from anyshape._compiler.frontends.torch.capture.state.trees import Leaf, Memo, Reader, Table, Tree, leaves, parts
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
@@ -53,7 +53,7 @@ class CacheProof:
     def __init__(self, py: Interpreter, kept: Sequence[Location], twins: dict[Symbol, Symbol]) -> None:
         self._py, self._trace, self._kept = py, py.trace, kept
         self._twins = {new: size(old) for old, new in twins.items() if not old.real}
-        self._began = self._later_began = math.inf
+        self._later_began = math.inf
 
     def run(self, earlier: Callable[[], Any], present: Callable[[], Any]) -> None:
         """Raises `NotCaches` unless the proof holds on every path."""
@@ -62,15 +62,15 @@ class CacheProof:
 
     def _keep_paths_apart(self, start: Position, fork: Fork, arms: Sequence[Arm]) -> None:
         """A branch on what is cached would make the later call's graph unlike the fresh one's."""
-        if start.mark.time < self._began:
+        if start.mark.time < self._trace.call_began:
             return
         is_on_cache = start.mark.time > self._later_began and not fork.cond.symbols.isdisjoint(self._twins)
         if is_on_cache or any(location.address in arm.changes for location in self._kept for arm in arms):
-            raise self._trace.send(replace(fork, before=self._began))
+            raise self._trace.send(replace(fork, before=self._trace.call_began))
 
     def _on_path(self, earlier: Callable[[], Any], present: Callable[[], Any]) -> None:
         journal, start = self._trace.journal, self._trace.journal.mark()
-        self._began, self._later_began = start.time, math.inf
+        self._trace.call_began, self._later_began = start.time, math.inf
         first = self._left()
         earlier()
         left_earlier, self._later_began = self._left(), journal.mark().time

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from anyshape._compiler.frontends.torch.capture.python.operations import SymbolicKey
+from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     ABSENT,
@@ -24,10 +24,11 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     contents,
     refill,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, kind_of, settle, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, type_of, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom, is_tracers
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.text import settle
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Kind, form_of, rebuilt
 from anyshape._compiler.frontends.torch.lowering import as_size
 
@@ -146,7 +147,7 @@ class Reader:
 
     def tree(self, value: Any, name: str) -> Tree:
         if isinstance(value, Number) or type(value) in NUMBER_TYPES:
-            if (kind := kind_of(value)) is not getattr(value, "eager_type", kind):
+            if type_of(value) not in NUMBER_TYPES:
                 return Opaque(id(value), value, name)
             return Leaf(form_of(self.ops, value), name, unwrap(value))
         if isinstance(value, torch.Tensor):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from anyshape._compiler.frontends.torch.capture.symbolic.joining import Joiner, fails_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.joining import Joiner
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.rolling import RolledLoop
@@ -125,7 +126,7 @@ class Looper:
                 raise trace.send(give_up) from None
             trace.decide(fork.cond)
             return False
-        except Exception as error:
+        except BaseException as error:
             if not fails_in_eager(error):
                 raise
             trace.go_back(start, log)

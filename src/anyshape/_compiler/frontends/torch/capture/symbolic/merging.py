@@ -7,7 +7,7 @@ it may prove impossible halfway.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -21,17 +21,24 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     is_same_item,
     refill,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, is_number, kind_of, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
+    Number,
+    is_number,
+    kind_of,
+    type_of,
+    unwrap,
+    wrap,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Sometimes
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Trace
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Kind, rebuilt
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Either, Kind, rebuilt
 from anyshape._compiler.frontends.torch.lowering import Tensor, as_size, scalar_function
 from anyshape._compiler.ir.graph import DType, Graph, Value, ops
 from anyshape._compiler.ir.sizes import Symbol, lower_bound, size
 
 Plan: TypeAlias = Callable[[], Any]
-_DEEPEST = 12
+_DEEPEST, _MOST_CLASHES = 12, 4
 
 
 class Variables(dict[str, Any]):
@@ -46,15 +53,6 @@ class Variables(dict[str, Any]):
         if value is ABSENT:
             raise UnboundLocalError(f"the name {name!r} has no value here")
         return value
-
-
-@dataclass
-class Either:
-    """A variable that two arms left different in kind. Whatever reads it forks on `flag` again."""
-
-    flag: Any
-    then: Any
-    otherwise: Any
 
 
 @dataclass
@@ -98,12 +96,24 @@ class Merger:
         for which, (container, _) in (arms[0].changes | arms[1].changes).items():
             if container is not trace.maybe_shared:
                 a, b = (arm.changes[which][1] if which in arm.changes else contents(container) for arm in arms)
-                updates.append((container, self._contents(container, a, b)))
+                try:
+                    updates.append((container, self._contents(container, a, b)))
+                except Unmergeable:
+                    self._note_clash(container)
+                    raise
         graphs = [self._finish(side) for side in (0, 1)]
         self._filled = trace.once(key, lambda: self._place(*graphs))
         for container, plan in updates:
             trace.journal.replace(container, plan())
         return result()
+
+    def _note_clash(self, container: Any) -> None:
+        """A lasting object that the arms leave unlike seldom becomes alike again, and each try traces more code twice."""
+        trace = self._trace
+        if container in trace.journal.heap and trace.call_began < self._start.mark.time:
+            trace.clashes[key := (id(container), self._fork.source)] += 1
+            if trace.clashes[key] > _MOST_CLASHES:
+                raise trace.send(replace(self._fork, before=trace.call_began))
 
     def _contents(self, container: Any, a: Contents, b: Contents, depth: int = 0) -> Plan:
         if isinstance(container, Cell):
@@ -141,6 +151,9 @@ class Merger:
 
     def _variable(self, a: Any, b: Any) -> Plan:
         def either() -> Plan:
+            if (sides := _by_type(a, b)) is not None:
+                fields = [self._pair(x, y) for x, y in zip(*sides, strict=True)]
+                return lambda: Either(*(field() for field in fields))
             then, otherwise = self._pair(a, ABSENT), self._pair(ABSENT, b)
             return lambda: Either(wrap(self._trace, self._fork.cond), then(), otherwise())
 
@@ -215,17 +228,17 @@ class Merger:
 
     def _numbers(self, a: Any, b: Any, present: list[Any]) -> Plan:
         trace, cond, kind = self._trace, self._fork.cond, kind_of(present[0])
-        if kind is not kind_of(present[-1]):
+        if (plain := type_of(present[0])) is not type_of(present[-1]):
             raise Unmergeable
         if any(isinstance(x, Number) and x.expr.symbols & self._local for x in present):
             read = self._slot(a, b)
-            return lambda: wrap(trace, read())
+            return lambda: wrap(trace, read(), plain)
         x, y = unwrap(present[0]), unwrap(present[-1])
         if type(x) is type(y) and (x is y or repr(x) == repr(y) if type(x) is float else x == y):
             return lambda: present[0]
         if kind is int:
-            return lambda: wrap(trace, trace.b.either(cond, as_size(x), as_size(y)))
-        return lambda: wrap(trace, scalar_function(trace.b, "ite", cond, x, y))
+            return lambda: wrap(trace, trace.b.either(cond, as_size(x), as_size(y)), plain)
+        return lambda: wrap(trace, scalar_function(trace.b, "ite", cond, x, y), plain)
 
     def _tensors(self, a: Any, b: Any) -> Plan:
         sides = [x if x is ABSENT else self._lift(x) for x in (a, b)]
@@ -310,6 +323,20 @@ class Merger:
         if value.dtype != DType.i64 or any(lower_bound(as_size(unwrap(x))) < 0 for x in numbers):
             return b.item(value)
         return size(b.place(ops.Item(b.fresh(0)), value).op.binds[0])
+
+
+def _by_type(a: Any, b: Any) -> list[tuple[Any, Any, Any]] | None:
+    """Numbers of two types, each as the fields of an `Either` with the types in one order. Merging then nests none."""
+    numbers = [x for side in (a, b) for x in ((side.then, side.otherwise) if type(side) is Either else (side,))]
+    if not all(map(is_number, numbers)) or len(types := sorted(set(map(type_of, numbers)), key=repr)) != 2:
+        return None
+
+    def fields(side: Any) -> tuple[Any, Any, Any]:
+        if type(side) is Either:
+            return side.flag, side.then, side.otherwise
+        return (True, side, ABSENT) if type_of(side) is types[0] else (False, ABSENT, side)
+
+    return [fields(a), fields(b)]
 
 
 def _selects(dim: Any, fork: Fork) -> bool:
