@@ -11,6 +11,7 @@ from torch import nn
 import anyshape
 from anyshape import CompileError
 from anyshape._compiler import pipeline
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
 from models.catalog import assert_same
 
 X = torch.ones(2, 3)
@@ -26,7 +27,6 @@ def test_tracebacks_name_only_public_classes(model, exports, tmp_path):
     function, options = (anyshape.export, {"path": tmp_path / "m.onnx"}) if exports else (anyshape.compile, {})
     with pytest.raises(CompileError) as caught:
         function(model, X, shapes=["n 3"], **options)
-    assert type(caught.value) is CompileError
     assert "anyshape._" not in "".join(traceback.format_exception(caught.value))
 
 
@@ -35,6 +35,17 @@ def test_an_unexpected_exception_is_reported_as_our_bug(monkeypatch):
     with pytest.raises(CompileError, match=r"bug in anyshape.*KeyError") as caught:
         anyshape.compile(torch.sin, X)
     assert isinstance(caught.value.__cause__, KeyError)
+
+
+def test_a_signal_that_escapes_is_reported_as_our_bug(monkeypatch):
+    def escape(program):
+        raise Retrace()
+
+    monkeypatch.setattr(pipeline, "simplify", escape)
+    with pytest.raises(CompileError, match="bug in anyshape") as caught:
+        anyshape.compile(torch.sin, X)
+    text = "".join(traceback.format_exception(caught.value))
+    assert "in escape" in text and "anyshape._" not in text
 
 
 def nested(depth):

@@ -16,7 +16,7 @@ _Result = TypeVar("_Result")
 
 
 def with_public_errors(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Has the function raise `CompileError` itself in place of the compiler's own exceptions."""
+    """Has the function raise an `anyshape.Error` in place of an unexpected exception."""
 
     @functools.wraps(function)
     def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
@@ -28,37 +28,38 @@ def with_public_errors(function: Callable[_Arguments, _Result]) -> Callable[_Arg
             if not isinstance(error, Exception) and not _is_private(error):
                 raise
             failure = _public(error)
-        raise failure  # out here, so that it does not get the private one as its context
+        raise failure  # out here, so that it gets no context
 
     return wrapper
 
 
 def _public(error: BaseException) -> Error:
-    cause: BaseException | None = error
+    if isinstance(error, RecursionError):
+        return CompileError("the model nests too deeply for Python; see sys.setrecursionlimit")
     if isinstance(error, Error):
-        failure, cause = CompileError(str(error)) if _is_private(error) else error, error.__cause__
-    elif isinstance(error, RecursionError):
-        failure, cause = CompileError("the model nests too deeply for Python; see sys.setrecursionlimit"), None
+        failure = error
     elif isinstance(error, OSError):
         failure = CompileError(f"cannot read or write a file: {error}")
     else:
         failure = CompileError(f"this is a bug in anyshape, and not in your model: {type(error).__name__}: {error}")
         failure.with_traceback(error.__traceback__ if _is_private(error) else None)
-    failure.__cause__ = _public_chain(cause)
+    if failure is not error:
+        failure.__cause__ = error
+    _drop_private_causes(failure)
     return failure
 
 
-def _public_chain(error: BaseException | None) -> BaseException | None:
-    """The chain of causes that a traceback prints, without the private ones."""
+def _drop_private_causes(error: BaseException) -> None:
+    """Takes the compiler's own signals out of the chain that a traceback prints."""
     chain: list[BaseException] = []
-    while error is not None and not any(error is earlier for earlier in chain):
-        chain.append(error)
-        error = error.__cause__ if error.__suppress_context__ else error.__context__
+    link: BaseException | None = error
+    while link is not None and not any(link is earlier for earlier in chain):
+        chain.append(link)
+        link = link.__cause__ if link.__suppress_context__ else link.__context__
     shown = [link for link in chain if not _is_private(link)]
     if len(shown) < len(chain):
         for link, cause in zip(shown, [*shown[1:], None]):
             link.__cause__ = cause
-    return shown[0] if shown else None
 
 
 def _is_private(error: BaseException) -> bool:

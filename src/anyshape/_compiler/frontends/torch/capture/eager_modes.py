@@ -101,15 +101,15 @@ class Noisy(OurChoices):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_function__(func, types, args, kwargs)
         name = getattr(func, "__name__", "")
-        operands = [x for x in args if isinstance(x, torch.Tensor)]
+        operands = [x for x in (*args, *(kwargs or {}).values()) if isinstance(x, torch.Tensor)]
         for x in result if isinstance(result, tuple) else [result]:
-            if not isinstance(x, torch.Tensor) or not x.is_floating_point() or x.layout != torch.strided:
+            if not _is_computed(name, x, operands):
                 continue
             if _PRODUCT.search(name):
                 self._move(x, _SUM_NOISE)
                 if self._weight_error:
                     x.add_(self._noise(x) * (2 * self._weight_error * x.float().square().nanmean().sqrt()))
-            elif _INEXACT.search(name) or (x.dtype in _HALVES and _is_arithmetic(name, x, operands)):
+            elif _INEXACT.search(name) or (x.dtype in _HALVES and any(y.dtype in _HALVES for y in operands)):
                 self._move(x, _FUNCTION_NOISE)
         return result
 
@@ -126,9 +126,9 @@ class Noisy(OurChoices):
         return self._sign * torch.randn(x.shape, generator=self._random)
 
 
-def _is_arithmetic(name: str, result: torch.Tensor, operands: list[torch.Tensor]) -> bool:
-    """Whether the op has computed new values from half-precision ones. A cast to half rounds in compiled code too."""
-    if not any(x.dtype in _HALVES for x in operands) or name in ("to", "type_as", "copy_"):
+def _is_computed(name: str, result: Any, operands: list[torch.Tensor]) -> bool:
+    """Whether the op has computed floats, and not just passed some on. A cast to half rounds in compiled code too."""
+    if not isinstance(result, torch.Tensor) or not result.is_floating_point() or name in ("to", "type_as", "copy_"):
         return False
     is_in_place = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
     memory = result.untyped_storage().data_ptr()
