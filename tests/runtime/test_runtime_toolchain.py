@@ -1,6 +1,8 @@
 import ctypes
+import os
 import re
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +17,27 @@ from runtime.samples import assert_close, tokens
 
 def test_compiling_twice_gives_the_same_file():
     assert samples.compile_encoder().content_hash == read_file(samples.encoder()).content_hash
+
+
+@pytest.mark.parametrize("compiler", ["", "cc"])
+def test_code_is_the_same_in_whatever_folder_it_is_built(tmp_path, monkeypatch, compiler):
+    def build(folder):
+        folder.mkdir()
+        (folder / "twice.h").write_text("int twice(int x);")
+        (folder / "twice.c").write_text('#include "twice.h"\nint twice(int x) { return 2 * x; }')
+        monkeypatch.setattr(tempfile, "tempdir", str(folder))
+        monkeypatch.setenv("ANYSHAPE_CACHE", str(folder))
+        source = '#include "twice.h"\n__attribute__((visibility("default"))) int four(void) { return twice(2); }'
+        return toolchain.build(source, [folder / "twice.c"], [folder], toolchain.host_targets()[0])
+
+    monkeypatch.setenv("ANYSHAPE_CC", compiler)
+    assert build(tmp_path / "here") == build(tmp_path / "somewhere else")
+
+
+def test_a_file_holds_no_path_of_the_compiler():
+    image = samples.encoder().read_bytes()
+    assert bytes(Path(anyshape.__file__).parent) not in image
+    assert os.fsencode(Path(tempfile.gettempdir(), "anyshape-")) not in image
 
 
 @pytest.mark.slow
