@@ -12,7 +12,7 @@ class Error(Exception):
         if cls.__module__.startswith("anyshape._"):
             public = next(base for base in reversed(cls.__mro__) if Error in base.__bases__)
             cls.__module__, cls.__name__, cls.__qualname__ = public.__module__, public.__name__, public.__qualname__
-            cls.__reduce__ = lambda error: (public, (str(error),))  # type: ignore[assignment, method-assign, misc]
+            cls.__reduce__ = lambda error: (public, (str(error),))  # type: ignore[assignment, method-assign]
 
 
 class CompileError(Error):
