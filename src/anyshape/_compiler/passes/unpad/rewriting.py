@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from anyshape._compiler.ir.graph import Attention, Graph, If, Node, PackedAttention, Program, Rewriter, Value
+from anyshape._compiler.ir.graph import Attention, DType, Graph, If, Node, Program, Rewriter, Value
 from anyshape._compiler.passes.simplify import simplify
 from anyshape._compiler.passes.simplify.rows import rebuilt
 from anyshape._compiler.passes.unpad.packing import Packing
 from anyshape._compiler.passes.unpad.planning import Plan, Tokens, plan_region
-from anyshape._compiler.passes.unpad.proofs import Layout, Mask, masks_behind, plain_causality
+from anyshape._compiler.passes.unpad.proofs import Layout, Mask, among_real_tokens, masks_behind
 
 # Tokens before heads, as attention's result is laid out for the product that follows it.
 _TOKENS_FIRST = (0, 2, 1, 3)
@@ -26,7 +26,9 @@ def skip_padding(program: Program, padded_outputs: bool = False) -> Program:
 
 
 def _plans(region: Graph, free_outputs: Sequence[int]) -> Iterator[Plan]:
-    biased = {node.inputs[3]: node for node in region.nodes if isinstance(node.op, Attention) and len(node.inputs) == 4}
+    # Only the float32 kernel keeps packed sequences apart. Any other type would multiply them all by each other.
+    attentions = (node for node in region.nodes if isinstance(node.op, Attention) and node.output.dtype == DType.f32)
+    biased = {node.inputs[3]: node for node in attentions if len(node.inputs) > 3}
     masks: dict[Mask, None] = dict.fromkeys(mask for node in biased.values() for mask in masks_behind(node))
     yield from filter(None, (plan_region(region, mask, free_outputs) for mask in masks))
     returned = {region.outputs[position] for position in free_outputs}
@@ -35,6 +37,14 @@ def _plans(region: Graph, free_outputs: Sequence[int]) -> Iterator[Plan]:
             only_returned = (x in returned and region.users[x] == [None] for x in node.outputs)
             passed_on = [position for position, free in enumerate(only_returned) if free and isinstance(node.op, If)]
             yield from _plans(inner, passed_on)
+
+
+def _made_from_float_inputs(graph: Graph) -> set[Value]:
+    found = {x for x in graph.parameters if x.dtype.is_float}
+    for node in graph.walk():
+        if node.op.regions or not found.isdisjoint(node.inputs):  # a region may read any outer value
+            found.update(x for x in node.outputs if x.dtype.is_float)
+    return found
 
 
 class _Packer(Rewriter):
@@ -66,9 +76,10 @@ class _Packer(Rewriter):
         ]
 
     def _start(self) -> Packing:
-        sources = self._plan.behind(*self._plan.wanted())
-        watched = [(x, layout) for x, layout in sources if x.dtype.is_float and x in self.graph.parameters]
-        return Packing(self, self._plan.mask, watched)
+        """Watches the floats that packed work starts from: inputs, or what a padded front end has made of them."""
+        plan, supplied = self._plan, _made_from_float_inputs(self.graph)
+        gathered = [(x, layout) for x, layout in plan.behind(*plan.wanted()) if plan.sources(x, layout) is None]
+        return Packing(self, plan.mask, [(x, layout) for x, layout in gathered if x in supplied and x in self.copies])
 
     def _unpacked(self, wanted: Value, wanted_layout: Layout) -> Value:
         packing = self._packing = self._packing or self._start()
@@ -95,18 +106,18 @@ class _Packer(Rewriter):
     def _attend(self, packing: Packing, node: Node, inputs: Sequence[Value]) -> Value:
         """The attention as written, between an unpack and a pack, is right for any mask and any bias."""
         op, heads = node.op.map_expressions(self.updated), self._plan.heads
-        assert isinstance(op, Attention)
-        *packed, bias = inputs
-        causal = plain_causality(node, self._plan.mask)
+        packed, masks = inputs[:3], inputs[3:]
+        plain = among_real_tokens(node, self._plan.mask)
 
         def end_to_end() -> list[Value]:
-            result = self.emit(PackedAttention(op.scale, bool(causal)), *packed, packing.offsets)
+            assert plain is not None
+            result = self.emit(plain.map_expressions(self.updated), *packed, packing.offsets)
             return [self.transpose(result, _TOKENS_FIRST)]
 
         def padded() -> list[Value]:
             spread = (packing.unpack(x, old.shape, heads) for x, old in zip(packed, node.inputs))
-            result = packing.pack(self.emit(op, *spread, bias), node.output.shape, heads)
+            result = packing.pack(self.emit(op, *spread, *masks), node.output.shape, heads)
             return [self.transpose(result, _TOKENS_FIRST)]
 
-        (result,) = padded() if causal is None else self.conditional(packing.all_regular, end_to_end, padded)
+        (result,) = padded() if plain is None else self.conditional(packing.all_regular, end_to_end, padded)
         return self.transpose(result, _TOKENS_FIRST)

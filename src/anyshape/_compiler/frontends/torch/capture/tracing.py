@@ -16,12 +16,13 @@ from anyshape._compiler.frontends.torch.capture.state.carrying import Carrier
 from anyshape._compiler.frontends.torch.capture.state.liveness import live_graph
 from anyshape._compiler.frontends.torch.capture.state.memory import Memory
 from anyshape._compiler.frontends.torch.capture.state.unseen import restoring, unaccounted
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, source_of
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
-from anyshape._compiler.frontends.torch.capture.symbolic.joining import fails_in_eager, source_of
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import as_message, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh, is_part
+from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES
 from anyshape._compiler.frontends.torch.lowering import Tensor, Unsupported, graph_dtype
@@ -37,6 +38,7 @@ class Tracing:
         self._model, self._arguments, self._memory = model, arguments, memory
         self.trace = Trace(dict(arguments.sizes), arguments.guessed, loop_styles, memory.reads)
         self.py = Interpreter(Operators(self.trace))
+        self.strangers: dict[int, Any] = {}
 
     def so_far(self) -> Graph:
         return self.trace.b.finish([])
@@ -58,14 +60,19 @@ class Tracing:
 
             def call() -> Any:
                 leaves = self._leaves(arguments, inputs)
-                return self._call(arguments, leaves), *(leaf for leaf in leaves if isinstance(leaf, Traced))
+                tensors = [leaf for leaf in leaves if isinstance(leaf, Traced)]
+                result = self._call(arguments, leaves)
+                for tensor in tensors:
+                    tensor.view_of.storage.is_from_earlier_call = True
+                return result, *tensors
 
             return call
 
         self._attempt(lambda: CacheProof(self.py, kept, twins).run(caller(earlier), caller(present)))
 
     def _attempt(self, work: Callable[[], T]) -> T:
-        with restoring(self._memory) as unseen, preserved(), as_exporting():
+        unseen: list[Location] = []
+        with restoring(self._memory, unseen), preserved(), as_exporting():
             result = self._traced(work)
         for location in unseen:
             raise unaccounted(self._memory, location, "code that runs natively")
@@ -84,7 +91,7 @@ class Tracing:
             )
         except RecursionError:
             failure = trace.refuse("the model recurses too deeply", "bound the sizes that the recursion runs over")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             failure = self._explained(error)
         else:
             failure = None
@@ -99,7 +106,7 @@ class Tracing:
             raise failure
         return result
 
-    def _explained(self, error: Exception) -> CompileError:
+    def _explained(self, error: BaseException) -> CompileError:
         source = source_of(error) or self.trace.b.source
         if isinstance(error, CompileError) and not isinstance(error, Rejected | Unsupported):
             return error
@@ -122,6 +129,7 @@ class Tracing:
 
         def call() -> None:
             start = trace.journal.mark()
+            trace.call_began = start.time
             begun = carrier.begin_call()
             result = self._call(self._arguments, leaves)
             updates = (*(fresh(trace, storage.read()) for storage in storages), *carrier.end_call(*begun))
@@ -156,6 +164,7 @@ class Tracing:
         result = frozen(py.ops, py.call(self._model, *py.adopted(arguments.rebuild(leaves))))
         for location in py.journal.lasting_changes(start):
             self._memory.changed.setdefault(location, py.journal.line(location))
+        self.strangers |= py.journal.strangers(start)
         py.arrays.check_lasting()
         py.cached.check_unchanged()
         return result
