@@ -78,7 +78,7 @@ class _Phases(NamedTuple):
     Output `m` of the `p`th is the sum over `t` of `weight[first_tap + t * tap_step + p] * x[m - delay - t * gap]`.
     """
 
-    count: int
+    length: int
     taps: Size
     first_tap: int = 0
     tap_step: int = 1
@@ -111,7 +111,7 @@ class _Axis(NamedTuple):
         for phase in range(self.stride):
             taps = [tap for tap in range(int(self.window)) if tap * self.dilation % self.stride == phase]
             if runs and runs[-1].taps == len(taps) and (self.dilation == 1 or not taps):
-                runs[-1] = runs[-1]._replace(count=runs[-1].count + 1)
+                runs[-1] = runs[-1]._replace(length=runs[-1].length + 1)
             elif taps:
                 runs.append(_Phases(1, size(len(taps)), taps[0], tap_step, taps[0] * self.dilation // self.stride, gap))
             else:
@@ -142,7 +142,7 @@ def _by_phases(b: Builder, x: Value, weight: Value, axes: Sequence[_Axis], group
 
     def convolve(runs: Sequence[_Phases]) -> Value:
         """`[n, groups, *phases, outputs, *space]`."""
-        shape = [batch, groups, *(run.count for run in runs), outputs, *space]
+        shape: list[SizeLike] = [batch, groups, *(run.length for run in runs), outputs, *space]
         if any(run.taps == 0 for run in runs):
             return b.full(shape, 0, x.dtype)
         before = [run.reach - first for run, first in zip(runs, firsts)]
@@ -169,11 +169,11 @@ def _phase_filters(b: Builder, weight: Value, runs: Sequence[_Phases], groups: i
     for axis, run in reversed(list(enumerate(runs, 2))):
         # The axis becomes two: the taps, last first, and the phases.
         last_tap = run.first_tap + run.tap_step * (run.taps - 1)
-        phases = [b.slice(weight, axis, last_tap + phase, run.taps, -run.tap_step) for phase in range(run.count)]
+        phases = [b.slice(weight, axis, last_tap + phase, run.taps, -run.tap_step) for phase in range(run.length)]
         weight = b.concat([b.unsqueeze(taps, axis + 1) for taps in phases], axis + 1)
     weight = b.reshape(weight, [groups, inputs, *weight.shape[1:]])
     weight = b.transpose(weight, [0, *range(4, 4 + 2 * rank, 2), 2, 1, *range(3, 3 + 2 * rank, 2)])
-    channels = groups * outputs * math.prod(run.count for run in runs)
+    channels = groups * outputs * math.prod(run.length for run in runs)
     return b.reshape(weight, [channels, inputs, *(run.taps for run in runs)])
 
 

@@ -62,7 +62,7 @@ def add_windows(
     lead, counts, window = patches.shape[: -2 * rank], patches.shape[-2 * rank : -rank], patches.shape[-rank:]
     places = []
     for axis in range(rank):
-        starts = b.map("mul", b.iota(counts[axis], axis, 2 * rank), strides[axis])
+        starts = b.map("mul", b.iota(counts[axis], axis, 2 * rank), size(strides[axis]))
         taps = b.map("mul", b.iota(window[axis], rank + axis, 2 * rank), dilations[axis])
         places.append(b.map("add", starts, taps))
     return b.scatter(b.full([*lead, *space], 0, patches.dtype), len(lead), places, patches, "add")
