@@ -152,7 +152,7 @@ class _Taint(TorchDispatchMode):
     """Follows what is computed from some tensors. It goes by storage, so that it sees writes through views."""
 
     def __init__(self, sources: list[torch.Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._tainted = _storages(sources)
         self.read: set[torch.UntypedStorage] = set()
         self.has_escaped = False  # into a Python number, where it cannot be followed
