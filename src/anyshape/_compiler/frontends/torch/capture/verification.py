@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -113,20 +113,12 @@ class _Verifier:
         """Eager may fill a cache that the trace, being told that it is compiling, has not. It may not count."""
         memory = self._captured.memory
         if unseen := [location for location in dict.fromkeys(self._changed) if location not in memory.changed]:
-            for sample in samples:
-                left = [self._left_by([sample] * count, unseen) for count in (2, 3)]
-                for location, before, after in zip(unseen, *left, strict=True):
-                    if not are_alike(before, after):
+            for sample in [x for x in samples if not x.is_far][: None if self._sampler.is_cheap else 1]:
+                left: list[list[Any]] = []
+                self._eager([sample] * 3, after_call=partial(_note_contents, unseen, left))
+                for location, *held in zip(unseen, *left[1:], strict=True):
+                    if len(held) == 2 and not are_alike(*held):
                         raise unaccounted(memory, location, "eager")
-
-    def _left_by(self, samples: Sequence[Sample], locations: list[Location]) -> list[Any]:
-        held = [None] * len(locations)
-
-        def look() -> None:
-            held[:] = [location.get() for location in locations]
-
-        self._eager(samples, after_call=look)
-        return held
 
     def _report(self) -> dict[str, Any]:
         missed = [f"a path of the branch at {_place(node)} was not reached" for node in self._coverage.missed]
@@ -320,6 +312,10 @@ def _input_name(program: Program, index: int) -> str:
 
 def _place(node: Node) -> str:
     return node.source.portable if node.source else "an unknown line"
+
+
+def _note_contents(locations: list[Location], found: list[list[Any]]) -> None:
+    found.append([location.get() for location in locations])
 
 
 @contextmanager

@@ -42,6 +42,8 @@ class Chance:
             raise self._trace.refuse(f"the model depends on what {name}() gives", "pass the value in")
         if function is torch.manual_seed:
             self._torch_seeded_at = self._trace.b.source
+        if args and (isinstance(args[0], random.Random) or _is_numpy_random(args[0])) and hasattr(args[0], name):
+            owner, *args = args  # a method that is not written in C
         generator = getattr(owner, "bit_generator", owner) if _is_numpy_random(owner) else owner
         if not isinstance(generator, GENERATORS):
             return None
