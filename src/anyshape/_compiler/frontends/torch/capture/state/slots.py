@@ -42,7 +42,7 @@ class Slots:
         b, dtype = self._b, graph_dtype(kind.dtype)
         if kind.rank is None:
             old = self._state(name, dtype, (), None if first is None else np.array(first, dtype.numpy))
-            return Slot((old,), wrap(self._trace, self._natural(old) if known.is_natural else b.item(old)))
+            return Slot((old,), wrap(self._trace, self._natural(old) if known.is_natural else b.item(old), kind.plain))
         if known.dims.count(None) <= 1:
             is_given = first is not None and None not in known.dims
             old = self._state(name, dtype, known.dims, self._array(first) if is_given else None)
