@@ -674,7 +674,12 @@ def pythons_random_number(self, x):
     return x * 2 if random.random() < 1e-6 else x  # here
 
 
-@refused("draws random numbers from outside torch", generator=np.random.default_rng(0))
+@refused("draws random numbers from outside torch")
+def numpys_random_numbers(self, x):
+    return x + torch.from_numpy(np.random.normal(size=3))  # here
+
+
+@refused("keeps 'generator' from one call to the next", generator=np.random.default_rng(0))
 def lasting_generator(self, x):
     return x + torch.from_numpy(self.generator.normal(size=3))  # here
 

@@ -17,6 +17,8 @@ OPSET = 20
 REDUCTIONS = {"add": "ReduceSum", "mul": "ReduceProd", "min": "ReduceMin", "max": "ReduceMax"}
 _LONGEST_DIM_NAME = 60
 _SAME_NAME = "exp log sqrt erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid floor ceil round"
+# On doubles, ONNX Runtime lacks these or computes them coarsely.
+_SINGLES_ONLY = "erf gelu gelu_tanh sigmoid tan asin acos atan sinh cosh asinh acosh atanh"
 _OP_TYPES = {
     **{name: name.capitalize() for name in [*_SAME_NAME.split(), "neg", "abs", "add", "sub", "mul", "div", "pow"]},
     "min": "Min",
@@ -27,6 +29,7 @@ _OP_TYPES = {
     "where": "Where",
     **{name: f"Bitwise{name.capitalize()}" for name in ("and", "or", "xor", "not")},
 }
+_HALVES = {"round_f16": ir.DataType.FLOAT16, "round_bf16": ir.DataType.BFLOAT16}
 _ON_BOOLS = {"and": "And", "or": "Or", "xor": "Xor", "not": "Not", "min": "And", "max": "Or", "eq": "Equal"}
 # Few engines compute on narrow types, though all can move and cast them.
 _WIDER = {**dict.fromkeys([DType.bool, DType.i8, DType.i16, DType.u8, DType.u16], DType.i32), DType.u32: DType.i64}
@@ -38,7 +41,8 @@ def element_type(dtype: DType) -> ir.DataType:
 
 class NodeWriter(Writer):
     format = "ONNX"
-    functions = frozenset([*_OP_TYPES, "rem", "gelu", "gelu_tanh", "shl", "shr"])
+    functions = frozenset([*_OP_TYPES, *_HALVES, "rem", "gelu", "gelu_tanh", "shl", "shr"])
+    functions_on_doubles = functions.difference(_SINGLES_ONLY.split())
 
     def __init__(self, reserved: Sequence[str]) -> None:
         super().__init__()
@@ -100,6 +104,8 @@ class NodeWriter(Writer):
             return self.emit(_ON_BOOLS[function], type, *operands)
         if function in ("shl", "shr"):
             return self._shift(function, type, *operands)
+        if function in _HALVES:
+            return self._through_half(operands[0], _HALVES[function])
         if dtype in _WIDER:
             head = operands[: function == "where"]
             return self.cast(self.map(function, *head, *map(self.widened, operands[len(head) :])), type.dtype)
@@ -116,6 +122,12 @@ class NodeWriter(Writer):
         if any(x.array is None and x.rank == len(type.shape) for x in operands):
             operands = tuple(map(_without_leading_ones, operands))
         return self.emit(_OP_TYPES[function], type, *operands)
+
+    def _through_half(self, x: Tensor, half: ir.DataType) -> Tensor:
+        single = self.cast(x, DType.f32)
+        narrow = self.emit("Cast", single.type, single, to=int(half))
+        narrow.handle.dtype = half
+        return self.convert(narrow, x.dtype)
 
     def _shift(self, function: str, type: TensorType, x: Tensor, count: Tensor) -> Tensor:
         """BitShift takes only unsigned integers, and counts below their width."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -11,8 +12,9 @@ from anyshape._compiler.export.writer import Tensor, Writer, constant
 from anyshape._compiler.ir.graph import Array, DType, Shape, TensorType, as_shape, ops
 from anyshape._compiler.ir.sizes import Size
 
+# `atan2` is left to a formula, since IREE gives NaN at the origin.
 _STABLEHLO = {
-    **{name: name for name in ["log", "sqrt", "tan", "tanh", "floor", "ceil", "atan2", "abs", "add"]},
+    **{name: name for name in ["log", "sqrt", "tan", "tanh", "floor", "ceil", "abs", "add"]},
     **{name: name for name in ["and", "or", "xor", "not"]},
     "exp": "exponential",
     "expm1": "exponential_minus_one",
@@ -36,6 +38,9 @@ _STABLEHLO = {
 }
 # StableHLO leaves these to CHLO, its companion dialect.
 _CHLO = ["erf", "erfc", "lgamma", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"]
+# On doubles, IREE lacks these or computes them coarsely.
+_SINGLES_ONLY = "expm1 log1p erfc asin acos atan sinh cosh tanh asinh acosh atanh"
+_HALF_MANTISSAS = {"round_f16": 10, "round_bf16": 7}
 _MOST_LISTED = 16
 
 
@@ -66,7 +71,8 @@ def _dense(array: Array) -> str:
 
 class TextWriter(Writer):
     format = "StableHLO"
-    functions = frozenset([*_STABLEHLO, *_CHLO])
+    functions = frozenset([*_STABLEHLO, *_CHLO, *_HALF_MANTISSAS])
+    functions_on_doubles = functions.difference(_SINGLES_ONLY.split())
 
     def __init__(self) -> None:
         super().__init__()
@@ -130,6 +136,8 @@ class TextWriter(Writer):
         dtype, operands = operands[-1].dtype, tuple(self.conform(x, type.shape) for x in operands)
         if function in _CHLO:
             return self.emit(f"chlo.{function}", type, *operands)
+        if function in _HALF_MANTISSAS:
+            return self.cast(self._rounded_to_half(function, self.cast(operands[0], DType.f32)), dtype)
         if function in ops.COMPARISONS:
             direction = f"#stablehlo<comparison_direction {function.upper()}>"
             if dtype == DType.bool:
@@ -141,6 +149,17 @@ class TextWriter(Writer):
             return operands[0]
         is_logical = dtype.numpy.kind == "u" and function == "shr"
         return self.emit("shift_right_logical" if is_logical else _STABLEHLO[function], type, *operands)
+
+    def _rounded_to_half(self, function: str, x: Tensor) -> Tensor:
+        """On the bits, since XLA and IREE may take a conversion there and back to cancel."""
+        f, bits, dropped = self.map, self.convert(x, DType.u32, bitwise=True), 23 - _HALF_MANTISSAS[function]
+        raised = f("add", f("add", bits, 2 ** (dropped - 1) - 1), f("and", f("shr", bits, dropped), 1))
+        rounded = self.convert(f("and", raised, 2**32 - 2**dropped), DType.f32, bitwise=True)
+        if function == "round_f16":
+            subnormal = f("mul", f("round", f("mul", x, 2.0**24)), 2.0**-24)
+            rounded = f("where", f("lt", f("abs", x), 2.0**-14), subnormal, rounded)
+            rounded = f("where", f("lt", f("abs", rounded), 2.0**16), rounded, f("mul", x, math.inf))
+        return f("where", f("eq", x, x), rounded, x)
 
     def convert(self, x: Tensor, dtype: DType, bitwise: bool = False) -> Tensor:
         if dtype == DType.bool:

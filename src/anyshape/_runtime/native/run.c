@@ -13,6 +13,7 @@ static void begin(ash_session *session) {
   session->call.profiling = session->profile != NULL;
   atomic_store_explicit(&session->failed, false, memory_order_relaxed);
   atomic_store_explicit(&session->cancelled, false, memory_order_relaxed);
+  session->caller = pthread_self();
   session->next_poll = 0;
   if (session->profile) session->last_report = ash_nanoseconds(CLOCK_MONOTONIC);
 }
@@ -68,6 +69,7 @@ ash_status ash_run(ash_session *session, const ash_tensor *inputs, int32_t input
     finish(session, status == ASH_OK);
     if (status) ash_refuse(error, status, "%s", session->error.message);
   }
+  ash_release_inputs(session);
   atomic_store_explicit(&session->busy, false, memory_order_release);
   return status;
 }

@@ -59,14 +59,19 @@ class Tracing:
 
             def call() -> Any:
                 leaves = self._leaves(arguments, inputs)
-                return self._call(arguments, leaves), *(leaf for leaf in leaves if isinstance(leaf, Traced))
+                tensors = [leaf for leaf in leaves if isinstance(leaf, Traced)]
+                result = self._call(arguments, leaves)
+                for tensor in tensors:
+                    tensor.view_of.storage.is_from_earlier_call = True
+                return result, *tensors
 
             return call
 
         self._attempt(lambda: CacheProof(self.py, kept, twins).run(caller(earlier), caller(present)))
 
     def _attempt(self, work: Callable[[], T]) -> T:
-        with restoring(self._memory) as unseen, preserved(), as_exporting():
+        unseen: list[Location] = []
+        with restoring(self._memory, unseen), preserved(), as_exporting():
             result = self._traced(work)
         for location in unseen:
             raise unaccounted(self._memory, location, "code that runs natively")
@@ -123,6 +128,7 @@ class Tracing:
 
         def call() -> None:
             start = trace.journal.mark()
+            trace.call_began = start.time
             begun = carrier.begin_call()
             result = self._call(self._arguments, leaves)
             updates = (*(fresh(trace, storage.read()) for storage in storages), *carrier.end_call(*begun))

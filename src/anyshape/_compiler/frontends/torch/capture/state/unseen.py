@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
 from anyshape._compiler.frontends.torch.capture.state.memory import Memory
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
 
 
 @contextmanager
-def restoring(memory: Memory) -> Iterator[list[Location]]:
-    """Afterwards the list has the locations that had changed, and that a trace reads. All is then as at first."""
+def restoring(memory: Memory, observed: list[Location]) -> Iterator[None]:
+    """Puts all back as it was at first. `observed` gets the locations that had changed, and that a trace reads."""
     heap = memory.heap
-    observed: list[Location] = []
     try:
-        yield observed
+        yield
     finally:
         changed = heap.differences()
         # Another thread may be at work on something that the model refers to, so what it has no part in is left alone.
@@ -27,8 +28,20 @@ def restoring(memory: Memory) -> Iterator[list[Location]]:
         observed += memory.reads.among(changed, before_set=True)
 
 
+def are_alike(a: Any, b: Any) -> bool:
+    """Whether two contents of a location hold the same tensors and plain values."""
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, torch.Tensor):
+        return a.shape == b.shape and bool(a.isclose(b, 0, 0, equal_nan=True).all())
+    if isinstance(a, tuple | list | dict):
+        parts = [list(x.values() if isinstance(x, dict) else x) for x in (a, b)]
+        return len(a) == len(b) and all(map(are_alike, *parts))
+    return not is_atom(type(a)) or repr(a) == repr(b)
+
+
 def unaccounted(memory: Memory, location: Location, by: str) -> Refusal:
     return Refusal(
         f"{by} changes '{memory.heap.name(location)}', which the model reads, in a way that the trace cannot follow.\n"
-        "To compile it, change it in the model's own Python code, whether or not it is being compiled."
+        "To compile it, change it in the model's own Python code, and whether or not torch.compiler.is_compiling()."
     )
