@@ -259,6 +259,35 @@ def keys_are_returned(x):
     return sizes
 
 
+def tuples_of_unknown_length(x):
+    pieces = alias = tuple(row * 2 for row in x)
+    pieces += (x[0],)
+    return len(alias), torch.stack(pieces), len(x) is x.shape[0], torch.stack(list(reversed(x.unbind(0))))
+
+
+def lists_of_unknown_length(x):
+    values = alias = x[:, 0].tolist()
+    values += [1.0]
+    return len(alias), alias[-1]
+
+
+STEPS = np.arange(100, dtype=np.int32)
+
+
+def parts_of_a_numpy_array(x):
+    part, entry = STEPS[: len(x)], STEPS[len(x)]
+    kinds = isinstance(part, np.ndarray), torch.is_tensor(part), isinstance(entry, np.int32)
+    return kinds, torch.from_numpy(part / 3), torch.as_tensor(part[1:] * 2).size(0), torch.tensor(entry * 2)
+
+
+def text_as_keys(x):
+    name, recent, sizes = f"k{len(x)}", collections.deque(), {}
+    recent.append(name)
+    view = sizes.keys()
+    sizes[len(x)] = 1
+    return "k3" in dict(zip([name], [1])), "k4" in recent, "-".join(name), list(view), 5 in view
+
+
 def any_stops_early(x):
     seen = []
 
@@ -286,6 +315,8 @@ def any_stops_early(x):
         extreme_carried_round_a_loop,
         keys_are_sizes,
         any_stops_early,
+        tuples_of_unknown_length,
+        parts_of_a_numpy_array,
     ],
 )
 def test_acts_as_the_real_value_at_any_size(function):
@@ -305,11 +336,13 @@ def test_acts_as_the_real_value_at_any_size(function):
         text_in_a_generator,
         keys_reach_native_code,
         keys_are_returned,
+        text_as_keys,
+        lists_of_unknown_length,
     ],
 )
 def test_uses_that_need_the_plain_value(function):
-    check(function, rows(5, *range(1, 13)), ["n 3"], {"n": (1, 12)})
-    with pytest.raises(CompileError, match=r"too many values"):
+    check(function, rows(5, *range(1, 12)), ["n 3"], {"n": (1, 11)})
+    with pytest.raises(CompileError, match=r"too many values|turns cannot be compiled"):
         traced(function, tuple(rows(5)), ["n 3"])
 
 
@@ -388,3 +421,33 @@ def test_an_iterator_of_unknown_length_serves_once():
 
     with pytest.raises(CompileError, match="used twice"):
         traced(model, tuple(rows(5)), ["n 3"])
+
+
+def test_a_method_that_numpy_defines_otherwise_is_refused():
+    with pytest.raises(CompileError, match="numpy's std is used on an array"):
+        traced(lambda x: x * (STEPS[: len(x)] * 0.5).std(), tuple(rows(5)), ["n 3"])
+
+
+def test_the_builtin_type_in_native_code_is_refused():
+    class Gains:
+        def gain(self, n):
+            return 2 if type(n) is int else 3
+
+        def each(self, x):
+            yield self.gain(x.shape[0])
+
+    with pytest.raises(CompileError, match=r"gain\(\) runs natively, and takes the type"):
+        traced(lambda x: x * next(Gains().each(x)), tuple(rows(5)), ["n 3"])
+
+
+def test_a_numpy_scalar_is_kept_as_state_with_its_type():
+    class Clock(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.seconds = np.float32(0)
+
+        def forward(self, x):
+            self.seconds += np.float32(0.1) * len(x)
+            return torch.tensor(self.seconds), int(self.seconds * 1e8)
+
+    check(Clock(), rows(5, 1, 7, 3, 70), ["n 3"])

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import dis
 import traceback
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from types import BuiltinFunctionType, FrameType, FunctionType, TracebackType
 from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.files import is_model_code, is_own
+from anyshape._compiler.frontends.torch.capture.python.array_parts import ArrayParts
 from anyshape._compiler.frontends.torch.capture.python.catching import overseeing
 from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
 from anyshape._compiler.frontends.torch.capture.python.keys import pin_keys
 from anyshape._compiler.frontends.torch.capture.python.objects import Objects
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, is_judged, judge
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import contents
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, StandIn, pinned
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import is_confirmed, stand_ins_in
@@ -23,8 +26,10 @@ from anyshape._compiler.frontends.torch.capture.symbolic.text import is_quoted, 
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import SIGNALS
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
 
-# A stand-in answers any question about its value truly, so it can cause only the errors that its type does.
-_MAY_BE_OURS = (TypeError, ValueError, RuntimeError, SystemError)
+# A stand-in answers any question about its value truly, so it never causes these errors. Its type may cause others.
+_ABOUT_VALUES = (
+    LookupError, ArithmeticError, StopIteration, AssertionError, NameError, ImportError, OSError, SystemExit,
+)  # fmt: skip
 _CALLERS = tuple(f".capture.python.{name}" for name in ("boundary", "objects", "interpreter", "native"))
 # These move text about, or add to it, without looking at it.
 _CARRY_TEXT = (print, str, repr, dict, enumerate, zip, reversed, iter, next, id, callable)
@@ -39,10 +44,13 @@ class Boundary(Objects):
     def __init__(self, ops: Operators) -> None:
         super().__init__(ops)
         self._noticed: list[BaseException] = []  # the tracer's errors that the present native call has met
+        self.array_parts = ArrayParts(self.trace)
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, StandIn):
             return owner.attribute(name)
+        if owner in self.array_parts:
+            self.array_parts.check_attribute(name)
         if name == "__class__":
             return self.call(type, (owner,), {})
         try:
@@ -86,7 +94,7 @@ class Boundary(Objects):
         may_run_python = type(function) is not BuiltinFunctionType or _has_iterator([function.__self__, *args])
         outer, self._noticed = self._noticed, []
         try:
-            with overseeing(self.trace, self._notice) if may_run_python else nullcontext():
+            with overseeing(self.trace, self._notice, self._noticed) if may_run_python else nullcontext():
                 return super().guarded(function, *args, **kwargs)
         finally:
             noticed, self._noticed = self._noticed, outer
@@ -121,7 +129,7 @@ class Boundary(Objects):
             return not _is_own_object(error.obj)
         if isinstance(error, LookupError | ValueError) and any(map(is_quoted, error.args)):
             return False
-        if not isinstance(error, _MAY_BE_OURS) or "'NoneType'" in str(error):
+        if isinstance(error, _ABOUT_VALUES) or "'NoneType'" in str(error):
             return True
         if not native and _has_iterator(args):
             return isinstance(error, ValueError)
@@ -138,20 +146,28 @@ class Boundary(Objects):
     ) -> tuple[Any, Sequence[Any], Mapping[str, Any]]:
         """A native call in which no placeholder can be looked at."""
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+        if (function is dict or (isinstance(owner, dict) and name == "update")) and args:
+            is_pairs = isinstance(args[0], list | tuple) or _has_iterator(args)
+            return function, [map(self._with_settled_key, args[0]), *args[1:]] if is_pairs else args, kwargs
         if _is_for_messages(function):
             return function, args, kwargs
         if type(function) is BuiltinFunctionType and name in _CARRYING_METHODS:
             has_key = isinstance(owner, dict) and name in ("get", "pop", "setdefault") and args
-            return function, [self.settled(args[0]), *args[1:]] if has_key else args, kwargs
+            is_read = has_key or (name == "join" and args and isinstance(args[0], str))
+            return function, [self.settled(args[0]), *args[1:]] if is_read else args, kwargs
         if is_quoted(owner) or isinstance(owner, tuple):
             function = getattr(self.settled(owner), name)
-        elif isinstance(owner, list):
+        elif isinstance(owner, list | deque):
             self.settled(owner)
         named = {key: self.settled(value) for key, value in kwargs.items()}
         if callable(key := named.get("key")) and (function in (sorted, min, max) or name == "sort"):
             named["key"] = lambda item: self.settled(self.call(key, (item,), {}))
         drawn = [map(self.settled, arg) if _draws_from_the_interpreter(arg) else self.settled(arg) for arg in args]
         return function, drawn, named
+
+    def _with_settled_key(self, pair: Any) -> Any:
+        is_pair = isinstance(pair, list | tuple) and len(pair) == 2
+        return (self.settled(pair[0]), pair[1]) if is_pair else pair
 
     def settled(self, value: Any, depth: int = 0) -> Any:
         """As `settle`, but lists and dicts are settled in place."""
@@ -160,8 +176,8 @@ class Boundary(Objects):
         if isinstance(value, tuple):
             items = [self.settled(item, depth + 1) for item in value]
             return value if all(new is old for new, old in zip(items, value)) else rebuilt(value, items)
-        if type(value) in (list, dict):
-            entries = dict(enumerate(value)) if type(value) is list else value
+        if type(value) in (list, dict, deque):
+            entries = contents(value)
             settled = {key: self.settled(item, depth + 1) for key, item in entries.items()}
             if any(settled[key] is not item for key, item in entries.items()):
                 self.journal.replace(value, settled)
@@ -194,7 +210,8 @@ def _is_for_messages(function: Any) -> bool:
         any(function is known for known in _CARRY_TEXT)
         or (isinstance(function, type) and issubclass(function, BaseException))
         or getattr(function, "__name__", "") in ("warn", "exit", "write")
-        or module.partition(".")[0] in ("logging", "warnings", "torch")
+        or module.partition(".")[0] in ("logging", "warnings")
+        or (module.partition(".")[0] == "torch" and type(function) is FunctionType)
     )
 
 

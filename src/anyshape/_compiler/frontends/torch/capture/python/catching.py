@@ -1,4 +1,4 @@
-"""Which errors a piece of native code may catch."""
+"""What the model's native code may do that would hide the tracer from itself: catch an error, or ask for a type."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn
+from anyshape._compiler.frontends.torch.capture.symbolic.text import makes_a_message
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 
 
@@ -52,17 +54,37 @@ def _may_return_true(code: CodeType) -> bool:
     )
 
 
+@cache
+def _typed_arguments(code: CodeType) -> list[str]:
+    """The variables that it gives to `type`, other than for a message."""
+    return [
+        now.argval
+        for before, now in itertools.pairwise(dis.get_instructions(code))
+        if (before.opname, before.argval) == ("LOAD_GLOBAL", "type") and now.opname.startswith("LOAD_FAST")
+        if not makes_a_message(code, now.offset)
+    ]
+
+
 @contextlib.contextmanager
-def overseeing(trace: Trace, notice: Callable[[BaseException, TracebackType], None]) -> Iterator[None]:
+def overseeing(
+    trace: Trace, notice: Callable[[BaseException, TracebackType], None], faults: list[BaseException]
+) -> Iterator[None]:
     """Watches the model's native code as a debugger would.
 
     While a function with an `except` clause runs, the trace knows what it may catch. Each error that reaches a function
-    with any kind of handler is given to `notice`, before the handler can hide it.
+    with any kind of handler is given to `notice`, before the handler can hide it. Nothing can fool the builtin `type`,
+    so a function that would give it a stand-in adds a refusal to `faults`.
     """
 
     def on_call(frame: FrameType, event: str, _: Any) -> Any:
         code = frame.f_code
-        if not code.co_exceptiontable or not is_model_code(code.co_filename):
+        if not is_model_code(code.co_filename):
+            return None
+        typed = () if "type" in frame.f_globals else _typed_arguments(code)
+        if any(isinstance(frame.f_locals.get(name), StandIn) for name in typed):
+            problem = f"{code.co_name}() runs natively, and takes the type of a value that is known only at run time"
+            faults.append(trace.refuse(problem, "use isinstance there"))
+        if not code.co_exceptiontable:
             return None
         outer, trace.handlers = trace.handlers, [*trace.handlers, *caught_by(code)]
         frame.f_trace_lines = False

@@ -91,14 +91,16 @@ def _as_number(value: Any) -> Any:
 
 @_replaces(type)
 def _type(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
-    return _eager_type(args[0]) if len(args) == 1 else INTRINSICS
+    if len(args) != 1:
+        return INTRINSICS
+    return np.ndarray if args[0] in py.array_parts else _eager_type(args[0])
 
 
 @_replaces(isinstance)
 def _isinstance(py: Interpreter, function: Any, value: Any, kinds: Any) -> bool:
     if isinstance(value, StandIn) or splice_in(value):
         value = _EXAMPLES.get(kind := _eager_type(value), kind)()
-    return py.directly(isinstance, value, kinds)
+    return py.directly(isinstance, np.empty(0) if value in py.array_parts else value, kinds)
 
 
 @_replaces(getattr, hasattr)
@@ -352,7 +354,9 @@ def _reversed(py: Interpreter, function: Any, items: Any) -> Any:
     run = whole(items)
     if is_quoted(run) or is_keyed_by_sizes(py.trace, run):
         return py.native(reversed, [py.iterable(run)], {})
-    return run[::-1] if isinstance(run, Run | range) else INTRINSICS
+    if isinstance(run, Run):
+        return Run(py.trace, run.length, lambda index: run.item(wrap(py.trace, run.length) - 1 - index), reversed)
+    return run[::-1] if isinstance(run, range) else INTRINSICS
 
 
 @_replaces(enumerate)
@@ -507,4 +511,16 @@ def _legacy_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) ->
 
 @_replaces(torch.nn.Parameter, torch.autograd.Variable, torch.from_numpy)
 def _parameter(py: Interpreter, function: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if data in py.array_parts:
+        return data[...]  # another object, which is a tensor to the model too
     return data if isinstance(data, Traced) else INTRINSICS
+
+
+@_replaces(torch.as_tensor, torch.asarray)
+def _as_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    return py.call(function, (args[0][...], *args[1:]), kwargs) if args and args[0] in py.array_parts else INTRINSICS
+
+
+@_replaces(torch.is_tensor)
+def _is_tensor(py: Interpreter, function: Any, value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value not in py.array_parts

@@ -12,6 +12,9 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, 
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
 
+_KEYS: Any = type({}.keys())
+_ITEMS: Any = type({}.items())
+
 
 class SymbolicKey:
     def __init__(self, trace: Trace, key: Any) -> None:
@@ -29,6 +32,14 @@ def unwrapped(key: Any) -> Any:
 
 def is_keyed_by_sizes(trace: Trace, table: Any) -> bool:
     return trace.has_symbolic_keys and isinstance(table, dict) and SymbolicKey in map(type, dict.keys(table))
+
+
+def keys_or_items(trace: Trace, value: Any) -> list[Any] | None:
+    """What iterating gives, for a dict that is keyed by sizes or for a view of one. Otherwise None."""
+    is_view = trace.has_symbolic_keys and isinstance(value, _KEYS | _ITEMS)
+    if not (SymbolicKey in map(type, value.mapping) if is_view else is_keyed_by_sizes(trace, value)):
+        return None
+    return [(unwrapped(x[0]), x[1]) if isinstance(value, _ITEMS) else unwrapped(x) for x in value]
 
 
 def pin_keys(trace: Trace, table: Any) -> None:

@@ -16,7 +16,13 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.python.boundary import Boundary
-from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey, has_sizes, is_keyed_by_sizes, unwrapped
+from anyshape._compiler.frontends.torch.capture.python.keys import (
+    SymbolicKey,
+    has_sizes,
+    is_keyed_by_sizes,
+    keys_or_items,
+    unwrapped,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Int,
@@ -78,12 +84,13 @@ class Operations(Boundary):
 
     def item(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, torch.Tensor):
-            return self.ops.call(torch.Tensor.__getitem__, (owner, key), {})
+            found = self.ops.call(torch.Tensor.__getitem__, (owner, key), {})
+            return self.array_parts.result(found) if owner in self.array_parts else found
         owner, key = settle(self.trace, owner) if is_quoted(owner) else whole(owner), settle(self.trace, key)
         if method := self.special(owner, "__getitem__"):
             return self.call(method, (owner, key), {})
         if isinstance(owner, np.ndarray) and _is_symbolic(key):
-            return self._array_item(owner, key)
+            return self.array_parts.result(self.item(torch.from_numpy(owner), key))
         if isinstance(owner, dict):
             stored = self.stored_key(owner, key)
             if stored not in owner and (method := self.special(owner, "__missing__")):
@@ -102,11 +109,6 @@ class Operations(Boundary):
         if isinstance(found, Run) and found.plain is list:
             return self.collect(found)
         return self.journal.born(found) if isinstance(key, slice) and type(found) is list else found
-
-    def _array_item(self, array: Any, key: Any) -> Any:
-        """It is indexed as a tensor, so that no size is pinned."""
-        found = self.item(torch.from_numpy(array), key)
-        return found if found.ndim else wrap(self.trace, unwrap(found.item()), array.dtype.type)
 
     def set_item(self, owner: Any, key: Any, value: Any) -> None:
         if isinstance(owner, torch.Tensor):
@@ -171,6 +173,10 @@ class Operations(Boundary):
         name = _BINARY[type(op)]
         if name != "add" and (splice := splice_in(left) or splice_in(right)):
             raise splice.unroll()
+        if name == "add" and any(_is_open_tuple(side) for side in (left, right)):
+            return self._joined_tuples(left, right)
+        if in_place and isinstance(left, Run) and left.plain is list:
+            return self._grown(left, self.binary(op, left, right))
         for items, times in ((left, right), (right, left)) if name == "mul" and not in_place else ():
             if type(items) in (list, tuple) and items and isinstance(times, Int):
                 return self._repeated(items, times)
@@ -181,10 +187,27 @@ class Operations(Boundary):
             return result
         if in_place and not isinstance(left, torch.Tensor | Number | int | float | tuple | str):
             self.changing(left)
+        if left in self.array_parts or right in self.array_parts:
+            return self.array_parts.arithmetic(getattr(operator, names[0]), left, right)
+        if isinstance(left, torch.Tensor) and type_of(right) is np.bool_ and name in ("add", "sub", "mul"):
+            right = self.call(float, (right,), {})  # torch takes it for one
         if isinstance(left, np.ndarray) and isinstance(right, torch.Tensor):
             left = torch.from_numpy(left)
         result = self.guarded(getattr(operator, names[0]), left, right)
         return self.journal.born(result) if type(result) in (list, dict, set) and result is not left else result
+
+    def _joined_tuples(self, left: Any, right: Any) -> Any:
+        """A tuple of unknown length is kept as a list, which `+=` must not change."""
+        sides = [self.call(tuple, (side,), {}) if isinstance(side, Run) else side for side in (left, right)]
+        if not all(isinstance(side, tuple) or _is_open_tuple(side) for side in sides):
+            raise eager(TypeError("can only concatenate tuple to tuple"))
+        return self.journal.born([*sides[0], *sides[1]])
+
+    def _grown(self, run: Run, items: list[Any]) -> list[Any]:
+        """After `+=`, the list's other names show its new items too."""
+        self.journal.touch(run)
+        run.length, run.item = size(len(items)), lambda index: self.item(items, index)
+        return items
 
     def _overloaded(self, left: Any, right: Any, names: Sequence[str], reflected: str) -> Any:
         """Tries the operands' methods in Python's order, if any of them is the model's."""
@@ -254,7 +277,7 @@ class Operations(Boundary):
             for one, other in ((left, right), (right, left)):
                 if isinstance(one, Traced) and isinstance(other, torch.Tensor) and one is not other:
                     one.view_of.storage.tell_apart(self.ops.lift(other).view_of.storage)
-            same = left == right if type_of(left) is bool and type_of(right) is bool else left is right
+            same = _is_same(left, right)
             return same if isinstance(op, ast.Is) else self.negated(same)
         if isinstance(op, ast.In | ast.NotIn):
             found = self.contains(whole(right), left)
@@ -284,6 +307,7 @@ class Operations(Boundary):
             return self.truth(self.call(method, (container, key), {}))
         if isinstance(container, dict):
             return self.by_method("__contains__", operator.contains, container, self.stored_key(container, key))
+        container = keys_or_items(self.trace, container) or container
         if isinstance(container, torch.Tensor):
             return self.ops.call(torch.Tensor.__contains__, (container, key), {})
         if isinstance(container, range) and isinstance(key, Int) and container.step > 0:
@@ -296,7 +320,7 @@ class Operations(Boundary):
             return self.directly(operator.contains, self.settled(container) if type(key) is str else container, key)
         if type(container) in (tuple, list):
             return any(self.equal(item, key) for item in container)
-        return self.guarded(operator.contains, container, key)
+        return self.guarded(operator.contains, self.settled(container), key)
 
     def iterable(self, value: Any) -> Any:
         """`value` as a `Run` if its length is not known."""
@@ -305,8 +329,8 @@ class Operations(Boundary):
             if not value.ndim:
                 raise eager(TypeError("iteration over a 0-d tensor"))
             return value.unbind(0)
-        if is_keyed_by_sizes(self.trace, value):
-            return list(map(unwrapped, value))
+        if (entries := keys_or_items(self.trace, value)) is not None:
+            return entries
         return settle(self.trace, value) if is_quoted(value) else whole(value)
 
     def collect(self, run: Run) -> Any:
@@ -340,6 +364,23 @@ class Operations(Boundary):
         if len(items) != count:
             raise eager(ValueError(f"expected {count} values to unpack, got {len(items)}"))
         return items
+
+
+def _is_open_tuple(value: Any) -> bool:
+    return (splice := splice_in(value)) is not None and splice.plain is tuple
+
+
+def _is_same(left: Any, right: Any) -> Any:
+    """As `is`. Python has one object for each bool and for each small int."""
+    if (
+        left is right
+        or not (isinstance(left, Number) or isinstance(right, Number))
+        or type_of(left) is not type_of(right)
+    ):
+        return left is right
+    if type_of(left) is int:
+        return (left == right) & (left >= -5) & (left <= 256)
+    return type_of(left) is bool and left == right
 
 
 def _are_alike(left: Any, right: Any) -> bool:

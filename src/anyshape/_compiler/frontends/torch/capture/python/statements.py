@@ -235,7 +235,10 @@ class Statements(Expressions):
                 if _reaches_the_model(error) and isinstance(error, kind):
                     if handler.name:
                         frame.store(handler.name, error)
-                    return self.block(handler.body, frame)
+                    jump = self.block(handler.body, frame)
+                    if handler.name:
+                        frame.delete(handler.name)
+                    return jump
             raise
         return jump or self.block(node.orelse, frame)
 

@@ -24,7 +24,12 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     contents,
     refill,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, type_of, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
+    is_number,
+    kind_of,
+    unwrap,
+    wrap,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom, is_tracers
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, splice_in
@@ -146,9 +151,7 @@ class Reader:
         return Table((), tuple(map(tree, kept, _distinct([self._heap.name(location) for location in kept]))), "")
 
     def tree(self, value: Any, name: str) -> Tree:
-        if isinstance(value, Number) or type(value) in NUMBER_TYPES:
-            if type_of(value) not in NUMBER_TYPES:
-                return Opaque(id(value), value, name)
+        if is_number(value) and kind_of(value) in NUMBER_TYPES:
             return Leaf(form_of(self.ops, value), name, unwrap(value))
         if isinstance(value, torch.Tensor):
             return self._tensor(value, name)

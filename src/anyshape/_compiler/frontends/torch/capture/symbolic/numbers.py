@@ -117,6 +117,9 @@ class Number(StandIn):
     def __deepcopy__(self, memo: Any) -> Number:
         return self
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.plain, (self.pin(),)
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(self.pin(), dtype)
 

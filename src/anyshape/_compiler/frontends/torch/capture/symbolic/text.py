@@ -69,13 +69,13 @@ def released(trace: Trace, value: Any, frame: FrameType | None) -> Any:
         if frame.f_globals.get("__name__") in ("logging", "warnings"):
             break
         if is_model_code(code.co_filename) and code.co_name not in _DESCRIBES:
-            return value if _makes_a_message(code, frame.f_lasti) else settle(trace, value)
+            return value if makes_a_message(code, frame.f_lasti) else settle(trace, value)
         frame = frame.f_back
     return value
 
 
 @cache
-def _makes_a_message(code: CodeType, offset: int) -> bool:
+def makes_a_message(code: CodeType, offset: int) -> bool:
     """Whether the statement at `offset` prints or logs, or the code runs straight from there into a `raise`."""
     reports = False
     for instruction in dis.get_instructions(code):
