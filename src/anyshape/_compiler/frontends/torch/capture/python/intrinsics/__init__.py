@@ -1,0 +1,12 @@
+"""Functions that would pin a size or tell a stand-in from the real thing, in forms that do not."""
+
+from anyshape._compiler.frontends.torch.capture.python.intrinsics import (
+    arithmetic,
+    containers,
+    formatting,
+    objects,
+    pytorch,
+)
+from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, METHODS
+
+__all__ = ["INTRINSICS", "METHODS", "arithmetic", "containers", "formatting", "objects", "pytorch"]

@@ -1,0 +1,116 @@
+"""Intrinsics for the functions of numbers in the builtins, `math` and numpy."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import (
+    INTRINSICS,
+    METHODS,
+    as_number,
+    method,
+    replaces,
+)
+from anyshape._compiler.frontends.torch.capture.python.keys import has_sizes
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
+    Float,
+    Int,
+    Number,
+    apply,
+    cast,
+    is_number,
+    type_of,
+    wrap,
+)
+from anyshape._compiler.frontends.torch.lowering import as_size
+from anyshape._compiler.ir.sizes import eq, select, size
+
+if TYPE_CHECKING:
+    from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
+
+_LARGEST_FACTORED = 4096
+
+
+@replaces(abs)
+def _abs(py: Interpreter, function: Any, value: Any) -> Any:
+    return py.by_method("__abs__", abs, value)
+
+
+_RENAMED: dict[Any, str] = {
+    torch.sym_int: "int", torch.sym_float: "float", torch.sym_not: "not", torch.sym_ite: "ite", torch.sym_min: "min",
+    torch.sym_max: "max", math.fabs: "abs", math.pow: "math.pow",
+}  # fmt: skip
+_MATH = ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "tanh", "fmod", "floor", "ceil", "trunc")
+
+
+@replaces(int, float, operator.index, *(getattr(math, name) for name in _MATH), *_RENAMED)
+def _arithmetic(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    numbers = list(map(as_number, args))
+    if not any(isinstance(number, Number) for number in numbers):
+        return INTRINSICS if all(map(operator.is_, numbers, args)) else py.directly(function, *numbers, **kwargs)
+    if kwargs or (function is int and len(args) > 1) or not all(map(is_number, numbers)):
+        return INTRINSICS
+    if function is math.fabs:
+        numbers[0] = apply(py.trace, "float", numbers[0])
+    return apply(py.trace, _RENAMED.get(function, function.__name__), *numbers)
+
+
+@replaces(np.float64, np.float32, np.int64, np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8, np.bool_)
+def _numpy_scalar(py: Interpreter, function: Any, *args: Any) -> Any:
+    if len(args) != 1 or not isinstance(number := args[0], Number):
+        return INTRINSICS
+    return cast(number, function, is_python=not issubclass(number.plain, np.generic))
+
+
+@replaces(np.isscalar, np.ndim, np.shape)
+def _numpy_query(py: Interpreter, function: Any, value: Any) -> Any:
+    return function(value.plain()) if isinstance(value, Number) else INTRINSICS
+
+
+@replaces(np.round, np.around)
+def _numpy_round(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    return np.rint(args[0]) if len(args) == 1 and not kwargs and isinstance(args[0], Float) else INTRINSICS
+
+
+@replaces(math.isqrt)
+def _isqrt(py: Interpreter, function: Any, value: Any) -> Any:
+    return apply(py.trace, "int", apply(py.trace, "sqrt", value)) if isinstance(value, Int) else INTRINSICS
+
+
+@replaces(math.gcd)
+def _gcd(py: Interpreter, function: Any, *args: Any) -> Any:
+    fixed = math.gcd(*(arg for arg in args if not isinstance(arg, Number)))
+    if not 0 < fixed <= _LARGEST_FACTORED or not has_sizes(args) or any(isinstance(arg, Float) for arg in args):
+        return INTRINSICS
+    sizes, result = [as_size(arg.expr) for arg in args if isinstance(arg, Number)], size(1)
+    for divisor in (divisor for divisor in range(2, fixed + 1) if fixed % divisor == 0):
+        result = select(eq(sum(x % divisor for x in sizes), 0), divisor, result)
+    return wrap(py.trace, result)
+
+
+@replaces(math.isnan, math.isinf, math.isfinite)
+def _classify(py: Interpreter, function: Any, value: Any) -> Any:
+    if not isinstance(x := as_number(value), Number):
+        return py.directly(function, x)
+    x = apply(py.trace, "float", x)
+    return x != x if function is math.isnan else abs(x) == math.inf if function is math.isinf else abs(x) < math.inf
+
+
+@replaces(np.prod)
+def _product(py: Interpreter, function: Any, items: Any, *args: Any, **kwargs: Any) -> Any:
+    if args or kwargs.keys() - {"dtype"} or not isinstance(items, list | tuple) or not has_sizes(tuple(items)):
+        return INTRINSICS
+    if not all(map(is_number, items)):
+        return INTRINSICS
+    kind = type(np.prod([type_of(item)(1) for item in items], **kwargs))
+    return math.prod(py.call(kind, (item,), {}) for item in items)
+
+
+@method("numel")
+def _numel(py: Interpreter, owner: Any) -> Any:
+    return math.prod(owner) if isinstance(owner, torch.Size) else METHODS

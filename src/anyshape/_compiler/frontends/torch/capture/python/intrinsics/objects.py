@@ -1,0 +1,91 @@
+"""Intrinsics for types, attributes, truth, and ending the process."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from anyshape._compiler.frontends.torch.capture.python.expressions import Comprehension
+from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, replaces
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager, fails_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
+    StandIn,
+)
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.text import settle
+
+if TYPE_CHECKING:
+    from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
+
+# How to make an instance of each type that has a stand-in, where calling the type does not.
+_EXAMPLES: dict[type, Callable[[], Any]] = {
+    range: lambda: range(0),
+    enumerate: lambda: enumerate(()),
+    reversed: lambda: reversed(()),
+    Comprehension.plain: lambda: (item for item in "a"),
+}
+
+
+def _eager_type(value: Any) -> type:
+    if isinstance(value, Traced):
+        return torch.Tensor
+    stand_in = value if isinstance(value, StandIn) else splice_in(value)
+    return type(value) if stand_in is None else stand_in.plain
+
+
+@replaces(type)
+def _type(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 1:
+        return INTRINSICS
+    return np.ndarray if args[0] in py.array_parts else _eager_type(args[0])
+
+
+@replaces(isinstance)
+def _isinstance(py: Interpreter, function: Any, value: Any, kinds: Any) -> bool:
+    if isinstance(value, StandIn) or splice_in(value):
+        value = _EXAMPLES.get(kind := _eager_type(value), kind)()
+    return py.directly(isinstance, np.empty(0) if value in py.array_parts else value, kinds)
+
+
+@replaces(getattr, hasattr)
+def _getattr(py: Interpreter, function: Any, owner: Any, name: str, *default: Any) -> Any:
+    name = settle(py.trace, name)
+    if function is getattr and not default:
+        return py.attribute(owner, name)
+    if function is hasattr and isinstance(owner, StandIn):
+        return hasattr(owner.plain, name)
+    try:
+        with py.trace.catching(AttributeError):
+            found = py.attribute(owner, name)
+    except AttributeError as error:
+        if not fails_in_eager(error):
+            raise
+        return function is getattr and default[0]
+    return function is hasattr or found
+
+
+@replaces(setattr)
+def _setattr(py: Interpreter, function: Any, owner: Any, name: str, value: Any) -> None:
+    py.set_attribute(owner, settle(py.trace, name), value)
+
+
+@replaces(bool, operator.truth)
+def _bool(py: Interpreter, function: Any, value: Any = False) -> Any:
+    return py.truth(value)
+
+
+@replaces(*(getattr(builtins, name) for name in ("exit", "quit") if hasattr(builtins, name)))
+def _quit(py: Interpreter, function: Any, code: Any = None) -> None:
+    raise eager(SystemExit(code))  # the real one would also close the standard input
+
+
+@replaces(os._exit, os.abort)
+def _end_process(py: Interpreter, function: Any, *args: Any) -> None:
+    raise py.trace.refuse("the model may end the process", "raise an error there instead")

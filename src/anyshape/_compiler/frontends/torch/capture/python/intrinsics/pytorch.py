@@ -1,0 +1,110 @@
+"""Intrinsics for the functions of torch that are not ops."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.utils.checkpoint
+from torch.utils._pytree import tree_leaves
+
+from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, METHODS, method, replaces
+from anyshape._compiler.frontends.torch.capture.python.plain_forms import PLAIN_FORMS, as_if_nested
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
+    Int,
+    unwrap,
+)
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, settle
+from anyshape._compiler.frontends.torch.lowering import as_cond
+
+if TYPE_CHECKING:
+    from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
+
+
+@replaces(torch.nn.Module.register_buffer)
+def _register_buffer(py: Interpreter, function: Any, module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    """Run natively, so that its look at the other buffers does not count as reading them."""
+    py.about_to_set(module, name := settle(py.trace, name))
+    py.journal.touch(module._non_persistent_buffers_set)
+    return function(module, name, *args, **kwargs)
+
+
+@replaces(torch.overrides.has_torch_function, torch._C._has_torch_function_unary, torch._C._has_torch_function_variadic)
+def _has_torch_function(py: Interpreter, function: Any, *args: Any) -> bool:
+    """True keeps torch's modules off their fused paths, and False has its functions run their own bodies."""
+    return py.frame is not None and py.frame.globals.get("__name__", "").startswith("torch.nn.modules")
+
+
+_CHECKS: dict[Any, type[Exception]] = {
+    torch._assert: AssertionError,
+    torch._check_value: ValueError,
+    torch._check_index: IndexError,
+}
+
+
+@replaces(torch._check, torch._assert, torch._check_value, torch._check_index, torch._check_tensor_all)
+def _check(py: Interpreter, function: Any, cond: Any, message: Any = None) -> None:
+    flag = py.truth(cond.all() if isinstance(cond, torch.Tensor) else cond)
+    text = py.call(message, (), {}) if callable(message) else message
+    raises = _CHECKS.get(function, RuntimeError)
+    py.trace.check(as_cond(unwrap(flag)), raises, *as_message(py.trace, str(text or "a check in the model fails")))
+
+
+@replaces(torch._check_is_size)
+def _check_is_size(py: Interpreter, function: Any, value: Any, message: Any = None, *, max: Any = None) -> None:
+    _check(py, function, (value >= 0) & (max is None or value <= max), message)
+
+
+@replaces(*PLAIN_FORMS)
+def _higher_order(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    return py.call(PLAIN_FORMS[function], args, kwargs)
+
+
+@replaces(torch.nn.TransformerEncoder.forward)
+def _encode(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    return py.call(as_if_nested, (py.call_function(function, args, kwargs), *args), kwargs)
+
+
+@replaces(torch.utils.checkpoint.checkpoint)
+def _checkpoint(py: Interpreter, function: Any, body: Any, *args: Any, **kwargs: Any) -> Any:
+    own = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
+    return py.call(body, args, {key: value for key, value in kwargs.items() if key not in own})
+
+
+@method("apply")
+def _apply(py: Interpreter, kind: Any, *args: Any, **kwargs: Any) -> Any:
+    is_function = isinstance(kind, type) and issubclass(kind, torch.autograd.Function)
+    return py.call_without_gradients(kind, args, kwargs) if is_function else METHODS
+
+
+# Before torch 2.14, that method is written in Python.
+if (_python_apply := getattr(torch.autograd.Function.apply, "__func__", None)) is not None:
+    replaces(_python_apply)(lambda py, function, *args, **kwargs: _apply(py, *args, **kwargs))
+
+
+@replaces(torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor, torch.BoolTensor)
+def _legacy_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    dtype = torch.get_default_dtype() if function is torch.Tensor else function.dtype
+    if args and (isinstance(args[0], torch.Size) or all(isinstance(arg, Int | int) for arg in args)):
+        return py.ops.call(
+            torch.zeros, (tree_leaves([*args[0]] if isinstance(args[0], tuple) else args),), {"dtype": dtype}
+        )
+    return py.ops.call(torch.tensor, args or ([],), {"dtype": dtype})
+
+
+@replaces(torch.nn.Parameter, torch.autograd.Variable, torch.from_numpy)
+def _parameter(py: Interpreter, function: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if data in py.array_parts:
+        return data[...]  # another object, which is a tensor to the model too
+    return data if isinstance(data, Traced) else INTRINSICS
+
+
+@replaces(torch.as_tensor, torch.asarray)
+def _as_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    return py.call(function, (args[0][...], *args[1:]), kwargs) if args and args[0] in py.array_parts else INTRINSICS
+
+
+@replaces(torch.is_tensor)
+def _is_tensor(py: Interpreter, function: Any, value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value not in py.array_parts
