@@ -277,7 +277,8 @@ STEPS = np.arange(100, dtype=np.int32)
 def parts_of_a_numpy_array(x):
     part, entry = STEPS[: len(x)], STEPS[len(x)]
     kinds = isinstance(part, np.ndarray), torch.is_tensor(part), isinstance(entry, np.int32)
-    return kinds, torch.from_numpy(part / 3), torch.as_tensor(part[1:] * 2).size(0), torch.tensor(entry * 2)
+    scaled = x * part[:, None] * float((part * 0.5).std())
+    return kinds, scaled, torch.from_numpy(part / 3), torch.as_tensor(part[1:] * 2).size(0), torch.tensor(entry * 2)
 
 
 def text_as_keys(x):
@@ -421,11 +422,6 @@ def test_an_iterator_of_unknown_length_serves_once():
 
     with pytest.raises(CompileError, match="used twice"):
         traced(model, tuple(rows(5)), ["n 3"])
-
-
-def test_a_method_that_numpy_defines_otherwise_is_refused():
-    with pytest.raises(CompileError, match="numpy's std is used on an array"):
-        traced(lambda x: x * (STEPS[: len(x)] * 0.5).std(), tuple(rows(5)), ["n 3"])
 
 
 def test_the_builtin_type_in_native_code_is_refused():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, describe
@@ -12,10 +13,13 @@ from anyshape._compiler.frontends.torch.capture.python.outside import never_call
 from anyshape._compiler.frontends.torch.capture.ranges import narrowed
 from anyshape._compiler.frontends.torch.capture.state.memory import MOST_FORMS, Memory
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.observed import Observed
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
 from anyshape._compiler.frontends.torch.capture.tracing import Tracing
+from anyshape._compiler.frontends.torch.capture.variations import arrays_as_tensors, limited
 from anyshape._compiler.frontends.torch.capture.verification import Captured
+from anyshape._compiler.ir.graph import Program
 from anyshape._errors import CompileError
 
 __all__ = ["Captured", "capture"]
@@ -24,16 +28,45 @@ _MOST_TRACES, _MOST_PROOFS = 40 + 4 * MOST_FORMS, 8
 
 
 def capture(
-    model: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, shapes: Any = None, bounds: Any = None
+    model: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    shapes: Any = None,
+    bounds: Any = None,
+    tied: Collection[Any] = (),
 ) -> Captured:
-    """Traces again for as long as a trace teaches something about the arguments, the state or the loops."""
+    """Traces the example, and then `variations` of it to learn which other forms of call mean the same."""
     for module in modules_of(model):
         check_mode(module)
-    declared = widest = arguments = describe(model, args, kwargs or {}, shapes, bounds)
+    declared = describe(model, args, kwargs or {}, shapes, bounds)
+    observations: list[Observed] = []
+    while True:
+        loop_styles: dict[Hashable, int] = {}
+        try:
+            captured = _settled(model, declared, loop_styles, observations)
+            break
+        except CompileError as error:
+            if (other := arrays_as_tensors(declared, error, observations[-1])) is None:
+                raise
+            declared = other
+
+    def trace(varied: Arguments) -> Program:
+        return _settled(model, varied, dict(loop_styles), []).program
+
+    program, same = limited(model, captured.program, captured.arguments, observations[-1], trace, tied)
+    arguments, declared = (replace(x, same=same) for x in (captured.arguments, declared))
+    return replace(captured, program=program, arguments=arguments, declared=declared)
+
+
+def _settled(
+    model: Any, declared: Arguments, loop_styles: dict[Hashable, int], observations: list[Observed]
+) -> Captured:
+    """Traces again for as long as a trace teaches something about the arguments, the state or the loops."""
+    widest = arguments = declared
     memory = Memory(model)
-    loop_styles: dict[Hashable, int] = {}
     for _ in range(_MOST_TRACES):
         tracing = Tracing(model, arguments, memory, loop_styles)
+        observations[:] = [tracing.trace.observed]
         try:
             program = tracing.run()
         except Retrace as lesson:

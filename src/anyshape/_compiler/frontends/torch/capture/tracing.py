@@ -18,6 +18,7 @@ from anyshape._compiler.frontends.torch.capture.state.memory import Memory
 from anyshape._compiler.frontends.torch.capture.state.unseen import restoring, unaccounted
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, source_of
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
+from anyshape._compiler.frontends.torch.capture.symbolic.inputs import as_inputs
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
@@ -44,7 +45,8 @@ class Tracing:
         return self.trace.b.finish([])
 
     def halves(self) -> list[torch.Tensor]:
-        return [tensor for tensor, _ in self.py.ops.lifted.values() if tensor.dtype in (torch.float16, torch.bfloat16)]
+        widened = self.trace.cx.widened & {torch.float16, torch.bfloat16}
+        return [tensor for tensor, _ in self.py.ops.lifted.values() if tensor.dtype in widened]
 
     def run(self) -> Program:
         return self._attempt(self._program)
@@ -123,8 +125,8 @@ class Tracing:
         inputs = self._inputs(self._arguments)
         carrier = Carrier(py, self._memory)
         leaves = self._leaves(self._arguments, inputs)
-        storages = [leaf.view_of.storage for leaf in leaves if isinstance(leaf, Traced)]
-        olds = [storage.read().value for storage in storages] + list(carrier.states)
+        views = [leaf.view_of for leaf in leaves if isinstance(leaf, Traced)]
+        olds = [view.read().value for view in views] + list(carrier.states)
         outcome = trace.journal.born(Variables())
 
         def call() -> None:
@@ -132,7 +134,7 @@ class Tracing:
             trace.call_began = start.time
             begun = carrier.begin_call()
             result = self._call(self._arguments, leaves)
-            updates = (*(fresh(trace, storage.read()) for storage in storages), *carrier.end_call(*begun))
+            updates = (*(fresh(trace, view.read()) for view in views), *carrier.end_call(*begun))
             trace.journal.undo(start)  # so that paths merge whatever they did to the model
             trace.journal.touch(outcome)
             outcome.update(result=result, updates=updates)
@@ -157,7 +159,8 @@ class Tracing:
 
     def _leaves(self, arguments: Arguments, inputs: list[Value]) -> list[Any]:
         given = iter(inputs)
-        return [self._leaf(slot, next(given)) if slot.is_input else slot.example for slot in arguments.slots]
+        leaves = [self._leaf(slot, next(given)) if slot.is_input else slot.example for slot in arguments.slots]
+        return as_inputs(self.trace, arguments, leaves)
 
     def _call(self, arguments: Arguments, leaves: list[Any]) -> Any:
         py, start = self.py, self.trace.journal.mark()

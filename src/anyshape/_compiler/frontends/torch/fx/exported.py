@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from collections import namedtuple
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import sympy
@@ -22,6 +23,7 @@ from anyshape._compiler.frontends.torch.fx.symbols import Range, Symbols, as_ran
 from anyshape._compiler.frontends.torch.fx.walker import UnsupportedNode, Walker, is_lowered
 from anyshape._compiler.frontends.torch.lowering import Context, Tensor, Unsupported
 from anyshape._compiler.frontends.torch.lowering.from_sympy import as_sympy
+from anyshape._compiler.frontends.torch.lowering.widening import narrowings_of
 from anyshape._compiler.ir.graph import Builder, Program, State, Value, prune
 from anyshape._compiler.ir.sizes import (
     Cond,
@@ -36,9 +38,10 @@ from anyshape._compiler.ir.sizes import (
     parse_dims,
 )
 from anyshape._errors import CompileError
-from anyshape._format.structure import Group, Leaf, Parameter, Static, Structure
+from anyshape._format.structure import Group, Leaf, Limits, Parameter, Static, Structure
 
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+_SET_PRECISION = (InputKind.USER_INPUT, InputKind.PARAMETER)
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.USER_INPUT_MUTATION)
 
 
@@ -100,6 +103,8 @@ class _Import:
         parameters = self._declare_inputs()
         written = {spec.target for spec in signature.output_specs if spec.kind in _MUTATIONS}
         states = self._declare_weights(written)
+        given = (values[node] for node, spec in self.specs.items() if spec.kind in _SET_PRECISION)
+        self.walker.cx.widened = {x.dtype for x in given if isinstance(x, Tensor)}
         outputs = self.walker.call(self.exported.graph_module, [values[node] for node in self.specs])
 
         targets = {spec.target or node.name: values[node] for node, spec in self.specs.items()}
@@ -116,7 +121,8 @@ class _Import:
         results: list[Value] = []
         variant = _structure(self.exported.call_spec.out_spec, (self._result(x, results) for x in returned))
         graph = prune(self.b.finish([*results, *updates.values()]))
-        return Program(graph, tuple(self.symbols.inputs), parameters, (variant,), tuple(states), tuple(updates))
+        inputs = (replace(x, limits=Limits(self.walker.widening.refused(x.name))) for x in self.symbols.inputs)
+        return Program(graph, tuple(inputs), parameters, (variant,), tuple(states), tuple(updates))
 
     def _result(self, x: Any, results: list[Value]) -> Structure:
         if not isinstance(x, Tensor | Size | Real | Cond):
@@ -140,6 +146,8 @@ class _Import:
                 value = self.symbols.declare(name, example, dims)
             else:
                 leaves.append(Static(value := self.specs[node].arg.value))
+            if isinstance(value, Tensor):
+                self.walker.narrowings[value] = narrowings_of(name, value.dtype)
             self.walker.values[node] = value
             by_path |= dict.fromkeys(map(plain_name, [name, node.name, f"flat_args_{index}"]), value)
         for node, name in zip(self.given, names):

@@ -11,7 +11,6 @@ from types import BuiltinFunctionType, FrameType, FunctionType, TracebackType
 from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.files import is_model_code, is_own
-from anyshape._compiler.frontends.torch.capture.python.array_parts import ArrayParts
 from anyshape._compiler.frontends.torch.capture.python.catching import overseeing
 from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
 from anyshape._compiler.frontends.torch.capture.python.keys import pin_keys
@@ -44,13 +43,10 @@ class Boundary(Objects):
     def __init__(self, ops: Operators) -> None:
         super().__init__(ops)
         self._noticed: list[BaseException] = []  # the tracer's errors that the present native call has met
-        self.array_parts = ArrayParts(self.trace)
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, StandIn):
             return owner.attribute(name)
-        if owner in self.array_parts:
-            self.array_parts.check_attribute(name)
         if name == "__class__":
             return self.call(type, (owner,), {})
         try:

@@ -23,7 +23,9 @@ from anyshape._compiler.frontends.torch.capture.python.keys import (
     keys_or_items,
     unwrapped,
 )
+from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as_tensor
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
+from anyshape._compiler.frontends.torch.capture.symbolic.inputs import is_same
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Int,
     Number,
@@ -82,15 +84,20 @@ class Operations(Boundary):
         is_models = type(method) is FunctionType and is_model_code(method.__code__.co_filename)
         return (self.guarded if is_models else self.directly)(operation, owner, *args)
 
+    def is_in_torch(self) -> bool:
+        """Whether the code that is being interpreted is PyTorch's own."""
+        frame = getattr(self, "frame", None)
+        return frame is not None and frame.definition.is_torch
+
     def item(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, torch.Tensor):
-            found = self.ops.call(torch.Tensor.__getitem__, (owner, key), {})
-            return self.array_parts.result(found) if owner in self.array_parts else found
+            return self.ops.call(torch.Tensor.__getitem__, (owner, key), {})
         owner, key = settle(self.trace, owner) if is_quoted(owner) else whole(owner), settle(self.trace, key)
         if method := self.special(owner, "__getitem__"):
             return self.call(method, (owner, key), {})
         if isinstance(owner, np.ndarray) and _is_symbolic(key):
-            return self.array_parts.result(self.item(torch.from_numpy(owner), key))
+            found = self.item(torch.from_numpy(owner), key)  # so that no size is pinned
+            return Array(found.view_of) if found.ndim else wrap(self.trace, unwrap(found.item()), owner.dtype.type)
         if isinstance(owner, dict):
             stored = self.stored_key(owner, key)
             if stored not in owner and (method := self.special(owner, "__missing__")):
@@ -187,9 +194,9 @@ class Operations(Boundary):
             return result
         if in_place and not isinstance(left, torch.Tensor | Number | int | float | tuple | str):
             self.changing(left)
-        if left in self.array_parts or right in self.array_parts:
-            return self.array_parts.arithmetic(getattr(operator, names[0]), left, right)
-        if isinstance(left, torch.Tensor) and type_of(right) is np.bool_ and name in ("add", "sub", "mul"):
+        if type(right) is Array and isinstance(left, torch.Tensor) and type(left) is not Array and not in_place:
+            return as_tensor(self.binary(op, Array(self.ops.lift(left).view_of), right))  # numpy computes this one
+        if type(left) is Traced and type_of(right) is np.bool_ and name in ("add", "sub", "mul"):
             right = self.call(float, (right,), {})  # torch takes it for one
         if isinstance(left, np.ndarray) and isinstance(right, torch.Tensor):
             left = torch.from_numpy(left)
@@ -277,7 +284,10 @@ class Operations(Boundary):
             for one, other in ((left, right), (right, left)):
                 if isinstance(one, Traced) and isinstance(other, torch.Tensor) and one is not other:
                     one.view_of.storage.tell_apart(self.ops.lift(other).view_of.storage)
-            same = _is_same(left, right)
+            is_numbers = isinstance(left, Number) or isinstance(right, Number)
+            same = (
+                _is_one(left, right) if is_numbers else is_same(self.trace, left, right, is_shortcut=self.is_in_torch())
+            )
             return same if isinstance(op, ast.Is) else self.negated(same)
         if isinstance(op, ast.In | ast.NotIn):
             found = self.contains(whole(right), left)
@@ -328,7 +338,7 @@ class Operations(Boundary):
         if isinstance(value, torch.Tensor):
             if not value.ndim:
                 raise eager(TypeError("iteration over a 0-d tensor"))
-            return value.unbind(0)
+            return torch.Tensor.unbind(value, 0)
         if (entries := keys_or_items(self.trace, value)) is not None:
             return entries
         return settle(self.trace, value) if is_quoted(value) else whole(value)
@@ -370,13 +380,9 @@ def _is_open_tuple(value: Any) -> bool:
     return (splice := splice_in(value)) is not None and splice.plain is tuple
 
 
-def _is_same(left: Any, right: Any) -> Any:
-    """As `is`. Python has one object for each bool and for each small int."""
-    if (
-        left is right
-        or not (isinstance(left, Number) or isinstance(right, Number))
-        or type_of(left) is not type_of(right)
-    ):
+def _is_one(left: Any, right: Any) -> Any:
+    """As `is` for numbers. Python has one object for each bool and for each small int."""
+    if left is right or type_of(left) is not type_of(right):
         return left is right
     if type_of(left) is int:
         return (left == right) & (left >= -5) & (left <= 256)

@@ -19,6 +19,7 @@ import torch
 from anyshape._compiler.frontends.torch.capture.symbolic.building import TraceBuilder
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import blame, eager
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal, Mark
+from anyshape._compiler.frontends.torch.capture.symbolic.observed import Observed
 from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search, possible, related
 from anyshape._compiler.frontends.torch.lowering import Context
@@ -114,6 +115,7 @@ class Trace:
         self.loop: Hashable = None
         self.quoted: list[Any] = []  # see `text`
         self.has_symbolic_keys = False
+        self.observed = Observed()
         self.before_merge: Callable[[Position, Fork, Any], None] = lambda *_: None  # may send the fork further out
         self._forks = self._work = 0
 

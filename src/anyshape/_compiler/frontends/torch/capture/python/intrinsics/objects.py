@@ -13,7 +13,9 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.python.expressions import Comprehension
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, replaces
+from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager, fails_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.inputs import note_type_question
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     StandIn,
 )
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 # How to make an instance of each type that has a stand-in, where calling the type does not.
 _EXAMPLES: dict[type, Callable[[], Any]] = {
     range: lambda: range(0),
+    np.ndarray: lambda: np.empty(0),
     enumerate: lambda: enumerate(()),
     reversed: lambda: reversed(()),
     Comprehension.plain: lambda: (item for item in "a"),
@@ -35,23 +38,24 @@ _EXAMPLES: dict[type, Callable[[], Any]] = {
 
 def _eager_type(value: Any) -> type:
     if isinstance(value, Traced):
-        return torch.Tensor
+        return np.ndarray if type(value) is Array else torch.Tensor
     stand_in = value if isinstance(value, StandIn) else splice_in(value)
     return type(value) if stand_in is None else stand_in.plain
 
 
 @replaces(type)
 def _type(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
-    if len(args) != 1:
-        return INTRINSICS
-    return np.ndarray if args[0] in py.array_parts else _eager_type(args[0])
+    note_type_question(py.trace, args[0])
+    return _eager_type(args[0]) if len(args) == 1 else INTRINSICS
 
 
 @replaces(isinstance)
 def _isinstance(py: Interpreter, function: Any, value: Any, kinds: Any) -> bool:
-    if isinstance(value, StandIn) or splice_in(value):
+    if not py.is_in_torch():
+        note_type_question(py.trace, value, kinds)
+    if isinstance(value, StandIn | Array) or splice_in(value):
         value = _EXAMPLES.get(kind := _eager_type(value), kind)()
-    return py.directly(isinstance, np.empty(0) if value in py.array_parts else value, kinds)
+    return py.directly(isinstance, value, kinds)
 
 
 @replaces(getattr, hasattr)
@@ -61,6 +65,8 @@ def _getattr(py: Interpreter, function: Any, owner: Any, name: str, *default: An
         return py.attribute(owner, name)
     if function is hasattr and isinstance(owner, StandIn):
         return hasattr(owner.plain, name)
+    if isinstance(owner, Traced) and hasattr(np.ndarray, name) != hasattr(Traced, name):
+        note_type_question(py.trace, owner)
     try:
         with py.trace.catching(AttributeError):
             found = py.attribute(owner, name)

@@ -93,18 +93,10 @@ def _legacy_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) ->
     return py.ops.call(torch.tensor, args or ([],), {"dtype": dtype})
 
 
-@replaces(torch.nn.Parameter, torch.autograd.Variable, torch.from_numpy)
+@replaces(torch.nn.Parameter, torch.autograd.Variable)
 def _parameter(py: Interpreter, function: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
-    if data in py.array_parts:
-        return data[...]  # another object, which is a tensor to the model too
-    return data if isinstance(data, Traced) else INTRINSICS
-
-
-@replaces(torch.as_tensor, torch.asarray)
-def _as_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
-    return py.call(function, (args[0][...], *args[1:]), kwargs) if args and args[0] in py.array_parts else INTRINSICS
-
-
-@replaces(torch.is_tensor)
-def _is_tensor(py: Interpreter, function: Any, value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value not in py.array_parts
+    if not isinstance(data, Traced):
+        return INTRINSICS
+    return data.detach().requires_grad_(
+        args[0] if args else kwargs.get("requires_grad", function is torch.nn.Parameter)
+    )
