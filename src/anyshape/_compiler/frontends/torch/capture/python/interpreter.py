@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.files import is_library, is_model_code
-from anyshape._compiler.frontends.torch.capture.python import questions  # noqa: F401
 from anyshape._compiler.frontends.torch.capture.python.arrays import SHARING
 from anyshape._compiler.frontends.torch.capture.python.chance import Chance
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump

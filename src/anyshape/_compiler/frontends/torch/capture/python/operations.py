@@ -284,10 +284,10 @@ class Operations(Boundary):
             for one, other in ((left, right), (right, left)):
                 if isinstance(one, Traced) and isinstance(other, torch.Tensor) and one is not other:
                     one.view_of.storage.tell_apart(self.ops.lift(other).view_of.storage)
-            is_numbers = isinstance(left, Number) or isinstance(right, Number)
-            same = (
-                _is_one(left, right) if is_numbers else is_same(self.trace, left, right, is_shortcut=self.is_in_torch())
-            )
+            if isinstance(left, Number) or isinstance(right, Number):
+                same = _is_one(left, right)
+            else:
+                same = is_same(self.trace, left, right, is_shortcut=self.is_in_torch())
             return same if isinstance(op, ast.Is) else self.negated(same)
         if isinstance(op, ast.In | ast.NotIn):
             found = self.contains(whole(right), left)

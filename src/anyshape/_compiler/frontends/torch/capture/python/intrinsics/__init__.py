@@ -9,4 +9,4 @@ from anyshape._compiler.frontends.torch.capture.python.intrinsics import (
 )
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, METHODS
 
-__all__ = ["INTRINSICS", "METHODS", "arithmetic", "containers", "formatting", "objects", "pytorch"]
+__all__ = ["INTRINSICS", "METHODS", "arithmetic", "containers", "formatting", "objects", "pytorch", "questions"]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from anyshape._compiler.frontends.torch.capture.python.intrinsics import INTRINSICS, _replaces
+from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, replaces
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as_tensor
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import identity
 
@@ -15,22 +15,22 @@ if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
 
 
-@_replaces(id)
+@replaces(id)
 def _id(py: Interpreter, function: Any, value: Any) -> int:
     return identity(py.trace, value)
 
 
-@_replaces(torch.is_tensor)
+@replaces(torch.is_tensor)
 def _is_tensor(py: Interpreter, function: Any, value: Any) -> Any:
     return py.call(isinstance, (value, torch.Tensor), {})
 
 
-@_replaces(torch.from_numpy)
+@replaces(torch.from_numpy)
 def _from_numpy(py: Interpreter, function: Any, data: Any) -> Any:
     return as_tensor(data) if isinstance(data, torch.Tensor) else INTRINSICS
 
 
-@_replaces(np.asarray, np.array, np.ascontiguousarray)
+@replaces(np.asarray, np.array, np.ascontiguousarray)
 def _as_array(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
     if not args or type(args[0]) is not Array or len(args) > 2 or kwargs.keys() - {"dtype"}:
         return INTRINSICS
@@ -41,7 +41,7 @@ def _as_array(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
     return array.copy() if function is np.array else array
 
 
-@_replaces(torch.is_grad_enabled, torch.no_grad.__enter__, torch.enable_grad.__enter__, torch.set_grad_enabled)
+@replaces(torch.is_grad_enabled, torch.no_grad.__enter__, torch.enable_grad.__enter__, torch.set_grad_enabled)
 def _reads_gradient_mode(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
     py.ops.gradient_mode.restore()
     return INTRINSICS
