@@ -16,7 +16,14 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.python.boundary import Boundary
-from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey, has_sizes, is_keyed_by_sizes, unwrapped
+from anyshape._compiler.frontends.torch.capture.python.keys import (
+    SymbolicKey,
+    has_sizes,
+    is_keyed_by_sizes,
+    keys_or_items,
+    unwrapped,
+)
+from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as_tensor
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import is_same
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
@@ -89,7 +96,8 @@ class Operations(Boundary):
         if method := self.special(owner, "__getitem__"):
             return self.call(method, (owner, key), {})
         if isinstance(owner, np.ndarray) and _is_symbolic(key):
-            return self._array_item(owner, key)
+            found = self.item(torch.from_numpy(owner), key)  # so that no size is pinned
+            return Array(found.view_of) if found.ndim else wrap(self.trace, unwrap(found.item()), owner.dtype.type)
         if isinstance(owner, dict):
             stored = self.stored_key(owner, key)
             if stored not in owner and (method := self.special(owner, "__missing__")):
@@ -108,11 +116,6 @@ class Operations(Boundary):
         if isinstance(found, Run) and found.plain is list:
             return self.collect(found)
         return self.journal.born(found) if isinstance(key, slice) and type(found) is list else found
-
-    def _array_item(self, array: Any, key: Any) -> Any:
-        """It is indexed as a tensor, so that no size is pinned."""
-        found = self.item(torch.from_numpy(array), key)
-        return found if found.ndim else wrap(self.trace, unwrap(found.item()), array.dtype.type)
 
     def set_item(self, owner: Any, key: Any, value: Any) -> None:
         if isinstance(owner, torch.Tensor):
@@ -177,6 +180,10 @@ class Operations(Boundary):
         name = _BINARY[type(op)]
         if name != "add" and (splice := splice_in(left) or splice_in(right)):
             raise splice.unroll()
+        if name == "add" and any(_is_open_tuple(side) for side in (left, right)):
+            return self._joined_tuples(left, right)
+        if in_place and isinstance(left, Run) and left.plain is list:
+            return self._grown(left, self.binary(op, left, right))
         for items, times in ((left, right), (right, left)) if name == "mul" and not in_place else ():
             if type(items) in (list, tuple) and items and isinstance(times, Int):
                 return self._repeated(items, times)
@@ -187,10 +194,27 @@ class Operations(Boundary):
             return result
         if in_place and not isinstance(left, torch.Tensor | Number | int | float | tuple | str):
             self.changing(left)
+        if type(right) is Array and isinstance(left, torch.Tensor) and type(left) is not Array and not in_place:
+            return as_tensor(self.binary(op, Array(self.ops.lift(left).view_of), right))  # numpy computes this one
+        if type(left) is Traced and type_of(right) is np.bool_ and name in ("add", "sub", "mul"):
+            right = self.call(float, (right,), {})  # torch takes it for one
         if isinstance(left, np.ndarray) and isinstance(right, torch.Tensor):
             left = torch.from_numpy(left)
         result = self.guarded(getattr(operator, names[0]), left, right)
         return self.journal.born(result) if type(result) in (list, dict, set) and result is not left else result
+
+    def _joined_tuples(self, left: Any, right: Any) -> Any:
+        """A tuple of unknown length is kept as a list, which `+=` must not change."""
+        sides = [self.call(tuple, (side,), {}) if isinstance(side, Run) else side for side in (left, right)]
+        if not all(isinstance(side, tuple) or _is_open_tuple(side) for side in sides):
+            raise eager(TypeError("can only concatenate tuple to tuple"))
+        return self.journal.born([*sides[0], *sides[1]])
+
+    def _grown(self, run: Run, items: list[Any]) -> list[Any]:
+        """After `+=`, the list's other names show its new items too."""
+        self.journal.touch(run)
+        run.length, run.item = size(len(items)), lambda index: self.item(items, index)
+        return items
 
     def _overloaded(self, left: Any, right: Any, names: Sequence[str], reflected: str) -> Any:
         """Tries the operands' methods in Python's order, if any of them is the model's."""
@@ -260,8 +284,10 @@ class Operations(Boundary):
             for one, other in ((left, right), (right, left)):
                 if isinstance(one, Traced) and isinstance(other, torch.Tensor) and one is not other:
                     one.view_of.storage.tell_apart(self.ops.lift(other).view_of.storage)
-            same = is_same(self.trace, left, right, is_shortcut=self.is_in_torch())
-            same = left == right if type_of(left) is bool and type_of(right) is bool else same
+            if isinstance(left, Number) or isinstance(right, Number):
+                same = _is_one(left, right)
+            else:
+                same = is_same(self.trace, left, right, is_shortcut=self.is_in_torch())
             return same if isinstance(op, ast.Is) else self.negated(same)
         if isinstance(op, ast.In | ast.NotIn):
             found = self.contains(whole(right), left)
@@ -291,6 +317,7 @@ class Operations(Boundary):
             return self.truth(self.call(method, (container, key), {}))
         if isinstance(container, dict):
             return self.by_method("__contains__", operator.contains, container, self.stored_key(container, key))
+        container = keys_or_items(self.trace, container) or container
         if isinstance(container, torch.Tensor):
             return self.ops.call(torch.Tensor.__contains__, (container, key), {})
         if isinstance(container, range) and isinstance(key, Int) and container.step > 0:
@@ -303,7 +330,7 @@ class Operations(Boundary):
             return self.directly(operator.contains, self.settled(container) if type(key) is str else container, key)
         if type(container) in (tuple, list):
             return any(self.equal(item, key) for item in container)
-        return self.guarded(operator.contains, container, key)
+        return self.guarded(operator.contains, self.settled(container), key)
 
     def iterable(self, value: Any) -> Any:
         """`value` as a `Run` if its length is not known."""
@@ -312,8 +339,8 @@ class Operations(Boundary):
             if not value.ndim:
                 raise eager(TypeError("iteration over a 0-d tensor"))
             return torch.Tensor.unbind(value, 0)
-        if is_keyed_by_sizes(self.trace, value):
-            return list(map(unwrapped, value))
+        if (entries := keys_or_items(self.trace, value)) is not None:
+            return entries
         return settle(self.trace, value) if is_quoted(value) else whole(value)
 
     def collect(self, run: Run) -> Any:
@@ -347,6 +374,19 @@ class Operations(Boundary):
         if len(items) != count:
             raise eager(ValueError(f"expected {count} values to unpack, got {len(items)}"))
         return items
+
+
+def _is_open_tuple(value: Any) -> bool:
+    return (splice := splice_in(value)) is not None and splice.plain is tuple
+
+
+def _is_one(left: Any, right: Any) -> Any:
+    """As `is` for numbers. Python has one object for each bool and for each small int."""
+    if left is right or type_of(left) is not type_of(right):
+        return left is right
+    if type_of(left) is int:
+        return (left == right) & (left >= -5) & (left <= 256)
+    return type_of(left) is bool and left == right
 
 
 def _are_alike(left: Any, right: Any) -> bool:
