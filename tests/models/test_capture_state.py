@@ -6,7 +6,9 @@ import contextvars
 import copy
 import dataclasses
 import functools
+import io
 import itertools
+import operator
 import random
 import sys
 import time
@@ -217,6 +219,75 @@ def list_that_is_flushed(self, x):
 def moving_average(self, x):
     self.history.append(x.mean(0))
     return torch.stack(list(self.history)).mean(0)
+
+
+@stateful(history=collections.deque(maxlen=100))
+def long_moving_average(self, x):
+    self.history.append(x.sum().item())
+    return x * sum(self.history) / len(self.history)
+
+
+@stateful(chunks=collections.deque(maxlen=3))
+def deque_of_chunks(self, x):
+    self.chunks.append(x)
+    self.chunks.append(x[:1] + 1)
+    return torch.cat(tuple(self.chunks)), self.chunks[0], isinstance(self.chunks, collections.deque)
+
+
+@stateful(pending=collections.deque())
+def queue_that_is_drained(self, x):
+    self.pending.append(x.sum(0))
+    while len(self.pending) > 4:
+        self.pending.popleft()
+    return sum(self.pending)
+
+
+@stateful(rows=[], numbers=[])
+def lists_that_are_extended(self, x):
+    self.rows.extend(x)
+    self.numbers += x[:, 0].tolist()
+    return torch.stack(self.rows), torch.tensor(self.numbers)
+
+
+@stateful(pairs=[])
+def list_of_keys_and_values(self, x):
+    self.pairs.append((x, x * 2))
+    return torch.cat([key for key, _ in self.pairs]) + torch.cat([value for _, value in self.pairs])
+
+
+@stateful(order=collections.OrderedDict(a=1, b=2), wheel=collections.deque([1, 2, 3]))
+def only_the_order_changes(self, x):
+    self.order.move_to_end(next(iter(self.order)))
+    self.wheel.rotate()
+    return x * next(iter(self.order.values())) + self.wheel[0]
+
+
+@stateful(activation=torch.relu, part=slice(0, 1))
+def function_and_slice(self, x):
+    out = self.activation(x[self.part])
+    self.activation, self.part = torch.sin if len(x) > 2 else torch.cos, slice(0, 2)
+    return out
+
+
+@stateful(length=0, other=types.SimpleNamespace(length=0))
+def read_by_native_code(self, x):
+    out = x * operator.attrgetter("length")(self) + copy.copy(self.other).length
+    self.length = self.other.length = len(x)
+    return out
+
+
+@stateful(count=0)
+def set_while_an_error_is_caught(self, x):
+    try:
+        self.count += 1
+        if len(x) > 3:
+            raise ValueError
+        self.count += 10
+    except ValueError:
+        pass
+    finally:
+        self.count += 100
+    return x * self.count
 
 
 @stateful(memory={})
@@ -606,7 +677,8 @@ def test_a_layer_built_in_the_first_call_keeps_its_weights():
         return self.layer(x)
 
     model, x = Model(step, layer=None), torch.randn(4, 3)
-    compiled = anyshape.compile(model, (x,), shapes=["n 3"])
+    with pytest.warns(UserWarning, match="unchecked"):
+        compiled = anyshape.compile(model, (x,), shapes=["n 3"])
     first = compiled(x)
     assert model.layer is None and first.abs().max() > 0
     torch.testing.assert_close(compiled(x), first)
@@ -668,6 +740,31 @@ def tensor_written_through_an_array(self, x):
 @refused("advances 'numbers', an iterator", numbers=itertools.count())
 def lasting_iterator(self, x):
     return x * next(self.numbers)  # here
+
+
+@refused("keeps 'numbers' .* cannot be state", numbers=None)
+def iterator_of_an_earlier_call(self, x):
+    self.numbers = self.numbers or itertools.count()  # here
+    return x * (next(self.numbers) < 1000)
+
+
+@refused("reads a StringIO that outlasts a call", stream=io.StringIO())
+def lasting_stream(self, x):
+    self.stream.write(".")
+    return x * (self.stream.tell() < 1000)  # here
+
+
+@refused("sets `.data` to a tensor of another shape", weight=torch.ones(2, 3))
+def data_of_another_shape(self, x):
+    self.weight.data = x[:1] * 1  # here
+    return self.weight.sum(0)
+
+
+@refused("that it has made the `.data` of another", weight=torch.ones(3))
+def data_that_is_then_written(self, x):
+    self.weight.data = row = x[0] * 1  # here
+    row += 1
+    return self.weight * 1
 
 
 @refused("depends on a random number from outside torch")
@@ -810,6 +907,18 @@ def test_a_streamer_of_generate_is_refused():
             {"s": (1, 9)},
         )
     assert streamer.pieces == []
+
+
+def test_a_setting_that_a_call_leaves_changed_is_refused():
+    calls = contextvars.ContextVar("calls", default=0)
+
+    def model(x):
+        calls.set(calls.get() + 1)
+        return x * (calls.get() < 1000)
+
+    with pytest.raises(CompileError, match="leaves the context variable 'calls' changed"):
+        traced(model, (torch.ones(2, 3),), ["n 3"])
+    assert calls.get() == 0
 
 
 def test_state_that_only_native_code_can_find_is_refused():

@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,8 @@ def modules_of(model: Any) -> list[torch.nn.Module]:
 
 @contextmanager
 def preserved() -> Iterator[None]:
-    """Restores the random generators and the gradient mode."""
-    saved = random.getstate(), np.random.get_state()
+    """Restores the random generators, the default dtype and the gradient mode."""
+    saved = random.getstate(), np.random.get_state(), torch.get_default_dtype()
     try:
         with (
             _plain_control_flow(),
@@ -39,6 +40,13 @@ def preserved() -> Iterator[None]:
     finally:
         random.setstate(saved[0])
         np.random.set_state(saved[1])
+        torch.set_default_dtype(saved[2])
+
+
+def settings() -> dict[str, Any]:
+    """What a call could leave changed that lives in no Python object. Values go by identity."""
+    variables = {f"the context variable '{variable.name}'": value for variable, value in copy_context().items()}
+    return {"torch's default dtype": torch.get_default_dtype(), **variables}
 
 
 @contextmanager

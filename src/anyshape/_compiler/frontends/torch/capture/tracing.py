@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 import torch
 
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Slot
-from anyshape._compiler.frontends.torch.capture.preserving import as_exporting, preserved
+from anyshape._compiler.frontends.torch.capture.preserving import as_exporting, preserved, settings
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter, training_mode
 from anyshape._compiler.frontends.torch.capture.results import flatten, frozen
 from anyshape._compiler.frontends.torch.capture.state.caches import CacheProof, with_twins
@@ -20,6 +21,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import as_inputs
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import is_same_item
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh, is_part
@@ -75,7 +77,7 @@ class Tracing:
     def _attempt(self, work: Callable[[], T]) -> T:
         unseen: list[Location] = []
         with restoring(self._memory, unseen), preserved(), as_exporting():
-            result = self._traced(work)
+            result = copy_context().run(self._traced, work)
         for location in unseen:
             raise unaccounted(self._memory, location, "code that runs natively")
         return result
@@ -164,9 +166,15 @@ class Tracing:
 
     def _call(self, arguments: Arguments, leaves: list[Any]) -> Any:
         py, start = self.py, self.trace.journal.mark()
+        before = settings()
         result = frozen(py.ops, py.call(self._model, *py.adopted(arguments.rebuild(leaves))))
         for location in py.journal.lasting_changes(start):
             self._memory.changed.setdefault(location, py.journal.line(location))
+        for name, value in settings().items():
+            if not is_same_item(before.get(name), value):
+                raise self.trace.refuse(
+                    f"the model leaves {name} changed for its next call", "set it outside the model"
+                )
         self.strangers |= py.journal.strangers(start)
         py.arrays.check_lasting()
         py.cached.check_unchanged()

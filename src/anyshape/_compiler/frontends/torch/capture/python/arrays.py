@@ -67,9 +67,6 @@ class SharedArrays:
         return self._ops.lift(tensor).view_of.storage.cell["value"] is not value
 
     def _refusal(self) -> Refusal:
-        signal = self._trace.signal
-        refusal = self._trace.refuse(
+        return self._trace.refusal(
             "the model writes to memory that a numpy array and a tensor share, and uses both", "copy one of them first"
         )
-        self._trace.signal = signal  # it is sent only if the stale one is read
-        return refusal

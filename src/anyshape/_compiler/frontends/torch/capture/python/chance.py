@@ -1,4 +1,4 @@
-"""Values that differ from call to call for reasons outside the model: Python's random numbers, and the time.
+"""Values that differ from call to call for reasons outside the model: Python's random numbers, the time, a stream.
 
 Many models draw one and use it only in training. So a float is traced as an unknown, which no result may depend on.
 """
@@ -6,7 +6,9 @@ Many models draw one and use it only in training. So a float is traced as an unk
 from __future__ import annotations
 
 import datetime
+import io
 import os
+import queue
 import random
 import time
 import uuid
@@ -40,6 +42,11 @@ class Chance:
             return self._unknown("the time")
         if any(function is other for other in _OTHERS) or (owner is datetime.datetime and name.endswith("now")):
             raise self._trace.refuse(f"the model depends on what {name}() gives", "pass the value in")
+        is_stream = isinstance(owner, io.IOBase | queue.SimpleQueue) and not self._trace.journal.birth(owner)
+        if is_stream and name.startswith(("read", "get", "tell", "qsize", "empty")):
+            raise self._trace.refuse(
+                f"the model reads a {type(owner).__name__} that outlasts a call", "pass the value in"
+            )
         if function is torch.manual_seed:
             self._torch_seeded_at = self._trace.b.source
         if args and (isinstance(args[0], random.Random) or _is_numpy_random(args[0])) and hasattr(args[0], name):

@@ -5,7 +5,6 @@ Everything that the code can get at is copied before it runs and compared afterw
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType
 from typing import Any
@@ -26,7 +25,9 @@ from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
 # Methods of a collection that tell their caller nothing about what it holds.
 BLIND_WRITES = frozenset(["append", "appendleft", "extend", "add", "clear", "update"])
 _BY_KEY = frozenset(["get", "setdefault", "__getitem__", "__setitem__", "__contains__", "getitem", "setitem"])
+_INERT = (type, ModuleType, torch.Tensor, torch.Size, slice)
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_READ_ATTRIBUTES = frozenset(["attrgetter", "__getattribute__", "__getattr__", "format", "copy", "deepcopy"])
 _REFLECTION = frozenset(["getattr", "hasattr", "vars", "__dict__", "attrgetter", "deepcopy", "copy"])
 
 
@@ -56,6 +57,9 @@ def exposed_to(journal: Journal, function: Any, operands: Iterable[Any]) -> list
     for item in near:
         if not isinstance(item, torch.nn.Module):
             for container in () if item is owner else _containers([item]):
+                journal.reads.expose(container)
+        elif name in _READ_ATTRIBUTES or type(function).__name__ in _READ_ATTRIBUTES:
+            for container in containers_of(item):
                 journal.reads.expose(container)
         elif "buffers" in name:
             for module in item.modules():
@@ -93,9 +97,4 @@ def _is_inert(item: Any) -> bool:
         return _is_inert(item.__self__)
     if type(item) is tuple:
         return all(map(_is_inert, item))
-    return _is_inert_kind(type(item)) or is_tracers(item)
-
-
-@functools.cache
-def _is_inert_kind(kind: type) -> bool:
-    return is_atom(kind) or issubclass(kind, type | ModuleType | torch.Tensor | torch.Size | slice)
+    return is_atom(item) or issubclass(type(item), _INERT) or is_tracers(item)

@@ -183,10 +183,8 @@ class Interpreter(Statements):
             result = self._run_natively(function, args, kwargs)
         else:
             if function is delattr or name in ("__setattr__", "__delattr__"):
-                self.about_to_set(
-                    *([owner] if isinstance(function, MethodWrapperType) else args[:1]),
-                    args[-1 if "del" in name else -2],
-                )
+                target, attribute, *_ = (owner, *args) if isinstance(function, MethodWrapperType) else args
+                self.about_to_set(target, attribute)
             result = self.guarded(function, *args, **kwargs)
         self.chance.made(function, args, kwargs, result)
         return self.journal.born(result) if hasattr(type(result), "__next__") or name in _MAKE_ANEW else result

@@ -49,7 +49,7 @@ class Objects:
 
     def attribute(self, owner: Any, name: str) -> Any:
         kind = type(owner)
-        if is_atom(kind) or (issubclass(kind, torch.Tensor) and hasattr(torch.Tensor, name)):
+        if is_atom(owner) or (issubclass(kind, torch.Tensor) and hasattr(torch.Tensor, name)):
             return getattr(owner, name)
         for home in homes_of(owner):
             if name in namespace(home) or kind is ModuleType:

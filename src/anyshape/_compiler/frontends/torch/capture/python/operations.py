@@ -6,7 +6,7 @@ import ast
 import itertools
 import operator
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from anyshape._compiler.frontends.torch.capture.files import is_model_code
+from anyshape._compiler.frontends.torch.capture.files import is_torch
 from anyshape._compiler.frontends.torch.capture.python.boundary import Boundary
 from anyshape._compiler.frontends.torch.capture.python.keys import (
     SymbolicKey,
@@ -36,6 +36,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     unwrap,
     wrap,
 )
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_tracers
 from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import stand_ins_in
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, position, splice_in, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
@@ -81,8 +82,10 @@ class Operations(Boundary):
         if method := self.special(owner, name):
             return self.call(method, (owner, *args), {})
         method = getattr(type(owner), name, None)
-        is_models = type(method) is FunctionType and is_model_code(method.__code__.co_filename)
-        return (self.guarded if is_models else self.directly)(operation, owner, *args)
+        is_python = type(method) is FunctionType and not is_torch(method.__code__.co_filename) and not is_tracers(owner)
+        if not is_python:
+            return self.directly(operation, owner, *args)
+        return self.guarded(lambda _, *given: operation(*given), method, owner, *args)
 
     def is_in_torch(self) -> bool:
         """Whether the code that is being interpreted is PyTorch's own."""
@@ -182,6 +185,11 @@ class Operations(Boundary):
             raise splice.unroll()
         if name == "add" and any(_is_open_tuple(side) for side in (left, right)):
             return self._joined_tuples(left, right)
+        if name == "add" and in_place and type(left) is list and isinstance(right, Run):
+            self.call(left.extend, (right,), {})
+            return left
+        if type(left) is deque and (splice := splice_in(left)):
+            raise splice.unroll()
         if in_place and isinstance(left, Run) and left.plain is list:
             return self._grown(left, self.binary(op, left, right))
         for items, times in ((left, right), (right, left)) if name == "mul" and not in_place else ():

@@ -20,8 +20,20 @@ from anyshape._compiler.frontends.torch.capture.arguments import Arguments
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
 from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey
 from anyshape._compiler.frontends.torch.capture.state.numbering import Numbering
-from anyshape._compiler.frontends.torch.capture.state.trees import Leaf, Memo, Reader, Table, Tree, leaves, parts
+from anyshape._compiler.frontends.torch.capture.state.trees import (
+    Leaf,
+    Made,
+    Memo,
+    Opaque,
+    Reader,
+    Table,
+    Tree,
+    homes,
+    leaves,
+    parts,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
+from anyshape._compiler.frontends.torch.capture.symbolic.journal import Mark
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Arm
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, contents, is_same_item
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Refusal
@@ -73,8 +85,11 @@ class CacheProof:
         self._trace.call_began, self._later_began = start.time, math.inf
         first = self._left()
         earlier()
-        left_earlier, self._later_began = self._left(), journal.mark().time
+        left_earlier, between = self._left(), journal.mark()
+        self._later_began = between.time
         later, left_later = self._seen(present()), self._left()
+        if self._changes_the_unseen(left_earlier, between):
+            raise self._trace.send(NotCaches())
         journal.undo(start)
         fresh, left_fresh = self._seen(present()), self._left()
         journal.undo(start)
@@ -82,6 +97,18 @@ class CacheProof:
         is_known = self._same(left_later, left_earlier) or self._same(left_later, left_fresh)
         if not (is_known and self._same(later, fresh) and self._memos_hold(left_earlier, left_later, left_fresh)):
             raise self._trace.send(NotCaches())
+
+    def _changes_the_unseen(self, left: Table, between: Mark) -> bool:
+        """Whether the later call has changed something in an `Opaque` part, such as an iterator or a closure."""
+        journal = self._trace.journal
+        if not any(isinstance(part, Opaque) for part in parts(left)):
+            return False
+        seen = {id(home) for part in parts(left) if isinstance(part, Made) for home in homes(part.template)}
+        seen.add(id(self._trace.maybe_shared))
+        changed = (container for key, (container, _) in journal.changes(between).items() if key not in seen)
+        return not journal.can_undo(between) or any(
+            container not in journal.heap and not journal.heap.is_home(container) for container in changed
+        )
 
     def _seen(self, outcome: Any) -> Tree:
         return Reader(self._py.ops).tree(outcome, "")

@@ -1,7 +1,8 @@
-"""Kept lists that grow from call to call. They are held as `Rows`, or else as a form for each length."""
+"""Kept lists and deques that grow from call to call. They are held as `Rows`, or else as a form for each length."""
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -34,12 +35,12 @@ class Lists:
         lengths = {part.name: len(part.items) for part in parts(loaded) if isinstance(part, Table)}
 
         def collection(reader: Reader, items: Any, name: str) -> Rows | None:
-            if type(items) is not list or not items:
+            if type(items) not in (list, deque) or not items:
                 return None
             if name not in self._axes and (splice_in(items) or 0 < lengths.get(name, 0) < len(items)):
-                self._axes[name] = _axes(reader.ops, items)
+                self._axes[name] = _axes(reader.ops, list(items))
             if style := self.styles(reader.ops.trace.loop_styles).get(name):
-                return _rows(reader.ops, items, name, style)
+                return _rows(reader.ops, list(items), name, style)
             if splice := splice_in(items):
                 raise splice.unroll()
             return None
@@ -50,9 +51,10 @@ class Lists:
 def _axes(ops: Operators, items: list[Any]) -> tuple[int | None, ...]:
     """The axes along which the items may differ, last first."""
     spliced = [item.axis for item in items if isinstance(item, Splice) and item.axis is not None]
-    if not all(isinstance(item, torch.Tensor | Splice) for item in items):
+    tensors = [leaf for item in items if not isinstance(item, Splice) for leaf in leaves_of(item)]
+    if not all(isinstance(leaf, torch.Tensor) for leaf in tensors):
         return (None,)
-    shapes = [ops.read(item).shape for item in items if isinstance(item, torch.Tensor)]
+    shapes = [ops.read(tensor).shape for tensor in tensors]
     varying = [axis for axis, dims in enumerate(zip(*shapes)) if len(set(dims)) > 1 or dims[0].constant is None]
     return (*sorted({*spliced, *varying}, reverse=True), None)
 
@@ -62,7 +64,7 @@ def _rows(ops: Operators, items: list[Any], name: str, style: Any) -> Rows:
     forms = [item.form if isinstance(item, Splice) else form_of(ops, item) for item in items]
     form, kinds = forms[0], leaves_of(forms[0])
     try:
-        fits = axis is None or (isinstance(form, Kind) and axis < (form.rank or 0))
+        fits = axis is None or all(axis < (kind.rank or 0) for kind in kinds)
         if not (fits and kinds and _is_hashable(form)) or any(other != form for other in forms):
             raise Irregular
         values = Appended(ops, items, Layout(form, (), axis)).joined(items)
@@ -70,11 +72,9 @@ def _rows(ops: Operators, items: list[Any], name: str, style: Any) -> Rows:
         raise trace.send(Retrace({style: UNROLLED})) from None
     origins = tuple(tensor for item in items for tensor in tensors_in(item))
     dtypes = [*(kind.dtype for kind in kinds), torch.int64]
-    names = (
-        [name, f"{name}.lengths"] if axis is not None else [f"{name}[:][{n}]" if n else name for n in range(len(kinds))]
-    )
+    names = [name, *(f"{name}[:][{n}]" for n in range(1, len(kinds))), f"{name}.lengths"]
     stacks = (Leaf(Kind(dtype, x.rank), own, x, origins) for x, dtype, own in zip(values, dtypes, names, strict=False))
-    return Rows(form, axis, tuple(stacks), style)
+    return Rows(form, axis, tuple(stacks), getattr(splice_in(items), "plain", list), style)
 
 
 def _is_hashable(form: Any) -> bool:

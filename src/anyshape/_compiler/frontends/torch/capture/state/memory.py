@@ -85,7 +85,11 @@ class Memory:
         assert self._forms is not None
         for part in parts(tree):
             if isinstance(part, Opaque):
-                what = type(part.value).__name__.replace("SymbolicKey", "dict keyed by sizes or tensors")
+                what = (
+                    type(part.value)
+                    .__name__.replace("SymbolicKey", "dict keyed by sizes")
+                    .replace("Traced", "tensor's attribute")
+                )
                 raise py.trace.send(self.refusal(part.name, f"a {what} cannot be state", "keep tensors and numbers"))
         self._forms.add(Form.of(py.ops, tree))
         if len(self._forms) > MOST_FORMS:

@@ -95,7 +95,7 @@ class Numbering:
     def _op(self, node: Node) -> Hashable:
         match op := node.op:
             case ops.Item() | ops.Nonzero():
-                return type(op)
+                return type(op).__name__
             case If(cond, then, otherwise):
                 return If, self.expression(cond), self._region(then), self._region(otherwise)
             case For(count, index, body):
@@ -124,7 +124,7 @@ class Numbering:
                 return op, numbers
             case ops.Slice(axis, start, _, step):
                 start, step = self._shape((start, step))
-                return numbers[0] if (start, step) == (0, 1) else (ops.Slice, axis, start, step, numbers)
+                return numbers[0] if start == 0 and step == 1 else (ops.Slice, axis, start, step, numbers)
             case ops.Broadcast():
                 stretched = tuple(axis for axis, (a, b) in enumerate(zip(before, self._shape(shape))) if a != b)
                 if all(before[axis] == 1 for axis in stretched):

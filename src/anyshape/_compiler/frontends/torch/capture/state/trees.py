@@ -101,6 +101,7 @@ class Rows:
     form: Any
     axis: int | None
     stacks: tuple[Leaf, ...]
+    plain: type
     style: Hashable = field(compare=False)
 
 
@@ -157,11 +158,15 @@ class Reader:
             return self._tensor(value, name)
         if isinstance(value, tuple):
             return Made(type(value), (self._items(dict(enumerate(value)), name),), name, value)
-        if is_atom(type(value)) or isinstance(value, frozenset):
+        if is_atom(value) or isinstance(value, frozenset):
             value = settle(self.ops.trace, value)
-            return Fixed((type(value), value.tobytes() if isinstance(value, np.generic) else value), value)
+            return Fixed((id(type(value)), value.tobytes() if isinstance(value, np.generic) else value), value)
         if value is ABSENT or value in self._heap or isinstance(value, type | ModuleType):
             return Fixed(id(value), value)
+        if _is_global_function(value):
+            return Fixed(value, value)
+        if type(value) is slice and all(type(x) in (int, type(None)) for x in (value.start, value.stop, value.step)):
+            return Fixed(repr(value), value)
         if type(value) is MethodType and value.__self__ in self._heap:
             return Fixed(value, value)
         return self._made(value, name)
@@ -170,6 +175,8 @@ class Reader:
         traced = self.ops.lift(tensor)
         real = traced.view_of.storage.real
         is_real = real is not None and self.ops.lift(real) is traced
+        if not is_real and (tags := vars(traced).keys() - {"view_of", "original"}):
+            return Opaque(id(tensor), tensor, f"{name}.{min(tags)}")
         if self._tells_tensors_apart:
             if is_real and not self.ops.trace.journal.birth(real):
                 return Fixed(id(real), real)
@@ -181,12 +188,11 @@ class Reader:
     def _made(self, value: Any, name: str) -> Tree:
         if (first := self._names.setdefault(id(value), name)) != name:
             return Alias(first)
-        homes = _homes(value)
         is_hidden = isinstance(value, (FunctionType, BuiltinFunctionType, *GENERATORS)) or is_tracers(value)
-        if is_hidden or not homes or self._depth > _DEEPEST or not _is_all_in_sight(type(value)):
+        if is_hidden or not homes(value) or self._depth > _DEEPEST or not _is_all_in_sight(type(value)):
             return Opaque(id(value), value, name)
         self._depth += 1
-        tables = tuple(self._table(home, name, is_attributes=home is not value) for home in homes)
+        tables = tuple(self._table(home, name, is_attributes=home is not value) for home in homes(value))
         self._depth -= 1
         if isinstance(value, np.ndarray):
             tables += (self._items({0: (value.shape, value.strides, str(value.dtype))}, name, fixed=True),)
@@ -234,15 +240,15 @@ class Loader:
                 return self._named[tree.name]
             case Alias(name):
                 return self._named[name]
-            case Rows(form, axis, stacks, style):
+            case Rows(form, axis, stacks, plain, style):
                 held = tuple(map(self._value, stacks))
                 count = wrap(self._trace, as_size(unwrap(held[-1].shape[0])))
-                return self._trace.journal.born(Splice(self._trace, style, form, count, held, axis))
+                return self._trace.journal.born(Splice(self._trace, style, form, count, held, axis, plain))
             case Made(kind, (table,)) if issubclass(kind, tuple):
                 return rebuilt(tree.template, list(map(self._value, table.items)))
             case Made(template=made):
                 self._named[tree.name] = made
-                for home, table in zip(_homes(made), tree.tables, strict=False):
+                for home, table in zip(homes(made), tree.tables, strict=False):
                     refill(home, self._contents(table, home))
                 return self._trace.journal.born(made)
         assert isinstance(tree, Fixed)
@@ -265,6 +271,12 @@ class _ByIdentity:
         return id(self.item)
 
 
+def _is_global_function(value: Any) -> bool:
+    if type(value) is BuiltinFunctionType:
+        return isinstance(value.__self__, ModuleType | type | None)
+    return type(value) is FunctionType and not is_tracers(value) and "<" not in value.__code__.co_qualname
+
+
 def _distinct(names: list[str]) -> list[str]:
     """No part of one location may have the name of a part of another, as a list and its attribute would."""
     found: list[str] = []
@@ -276,7 +288,7 @@ def _distinct(names: list[str]) -> list[str]:
     return found
 
 
-def _homes(made: Any) -> list[Any]:
+def homes(made: Any) -> list[Any]:
     """A module's tables of parameters and the like are among its attributes."""
     own = getattr(made, "__dict__", None)
     return [home for home in containers_of(made) if home is made or home is own or isinstance(home, np.ndarray)]

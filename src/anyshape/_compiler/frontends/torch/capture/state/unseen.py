@@ -25,7 +25,7 @@ def restoring(memory: Memory, observed: list[Location]) -> Iterator[None]:
         # Another thread may be at work on something that the model refers to, so what it has no part in is left alone.
         read = memory.reads.among(changed, before_set=False)
         heap.restore(x for x in changed if x in read or x in memory.changed or heap.is_within(x, torch.nn.Module))
-        observed += memory.reads.among(changed, before_set=True)
+        observed += read
 
 
 def are_alike(a: Any, b: Any) -> bool:
@@ -37,7 +37,7 @@ def are_alike(a: Any, b: Any) -> bool:
     if isinstance(a, tuple | list | dict):
         parts = [list(x.values() if isinstance(x, dict) else x) for x in (a, b)]
         return len(a) == len(b) and all(map(are_alike, *parts))
-    return not is_atom(type(a)) or repr(a) == repr(b)
+    return not is_atom(a) or repr(a) == repr(b)
 
 
 def unaccounted(memory: Memory, location: Location, by: str) -> Refusal:

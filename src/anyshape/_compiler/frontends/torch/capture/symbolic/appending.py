@@ -15,7 +15,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, form_of, leaves_of, value_of
 from anyshape._compiler.frontends.torch.lowering import Tensor, as_cond
 from anyshape._compiler.ir.graph import DType, TensorType, Value, ops
-from anyshape._compiler.ir.sizes import Symbol, size
+from anyshape._compiler.ir.sizes import Symbol, eq, size
 
 
 class Irregular(Exception):
@@ -49,7 +49,7 @@ class Appended:
         return len(self.layout.types) + (self.layout.axis is not None)
 
     def extended(self, held: Sequence[Value], items: Sequence[Any]) -> list[Value]:
-        b, axes = self.ops.trace.b, [self.layout.axis or 0, *[0] * (len(held) - 1)]
+        b, axes = self.ops.trace.b, [*[self.layout.axis or 0] * (len(held) - 1), 0]
         return [b.concat(parts, axis) for axis, *parts in zip(axes, held, *map(self._block, items))]
 
     def joined(self, items: Sequence[Any]) -> list[Value]:
@@ -66,7 +66,9 @@ class Appended:
         values = [value_of(self.ops, leaf) for leaf in leaves_of(item)]
         if axis is None:
             return [b.unsqueeze(value, 0) for value in values]
-        return [values[0], b.full([1], values[0].shape[axis], DType.i64)]
+        for value in values[1:]:
+            b.require(eq(value.shape[axis], values[0].shape[axis]), "the tensors in an item of a list differ in length")
+        return [*values, b.full([1], values[0].shape[axis], DType.i64)]
 
     def splice(self, loop: Hashable, held: Sequence[Value], make: Callable[[Tensor], Traced]) -> Splice:
         trace, layout = self.ops.trace, self.layout

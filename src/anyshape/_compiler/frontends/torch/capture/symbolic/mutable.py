@@ -29,7 +29,7 @@ _CONTAINERS = (*COLLECTIONS, *GENERATORS, CellType)
 
 def containers_of(owner: Any) -> list[Any]:
     """Where an object keeps its items and attributes."""
-    kind = type(owner)
+    kind: type = type(owner)
     if issubclass(kind, type):
         return [owner]
     if issubclass(kind, np.ndarray):
@@ -46,7 +46,7 @@ def containers_of(owner: Any) -> list[Any]:
 
 def contents(container: Any) -> Contents:
     """A shallow copy."""
-    kind = type(container)
+    kind: type = type(container)
     if kind is dict:
         return container.copy()
     if issubclass(kind, dict):
@@ -86,7 +86,7 @@ def is_same_item(a: Any, b: Any) -> bool:
 
 def refill(container: Any, wanted: Contents) -> None:
     """Bypasses a subclass's own methods, which may refuse."""
-    kind = type(container)
+    kind: type = type(container)
     if issubclass(kind, dict):
         _refill_dict(container, wanted)
     elif issubclass(kind, list):
@@ -124,7 +124,8 @@ def _set_attribute(owner: Any, key: str, item: Any) -> None:
     if isinstance(owner, type):
         type.__delattr__(owner, key) if item is ABSENT else type.__setattr__(owner, key, item)
     else:
-        slot = _slots(type(owner))[key]
+        kind: type = type(owner)
+        slot = _slots(kind)[key]
         slot.__delete__(owner) if item is ABSENT else slot.__set__(owner, item)
 
 

@@ -269,7 +269,7 @@ class Operators(TorchFunctionMode):
         known = [self.concrete(x) if isinstance(x, Traced) or id(x) in self.written else x for x in leaves]
         if any(isinstance(x, Number | Run) or (y is None and x is not None) for x, y in zip(leaves, known)):
             return None
-        if ((name := bare_name(func)).endswith("_") and not name.endswith("__")) or name == "__setitem__":
+        if ((name := bare_name(func)).endswith("_") and not name.endswith("__")) or name.startswith(("__set", "set ")):
             return None
         state = torch.get_rng_state()
         given, named = tree_unflatten(list(map(pinned, known)), structure)

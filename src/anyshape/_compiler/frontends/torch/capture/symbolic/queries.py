@@ -231,8 +231,21 @@ def _as_in_eager(ops: Operators, func: Any, *args: Any, **kwargs: Any) -> Any:
 def _set_data(ops: Operators, func: Any, x: torch.Tensor, new: torch.Tensor) -> None:
     if isinstance(x, Traced):
         ops.rebind(x, ops.lift(new).view_of)
-    elif ops.read(new).value is not ops.read(x).value:  # as when `Module.to` changes nothing
-        x.copy_(new)
+        return
+    old, value, storage = ops.read(x), ops.read(new), ops.lift(new).view_of.storage
+    if value.value is old.value:  # as when `Module.to` changes nothing
+        return
+    is_alike = (value.dtype, value.rank) == (old.dtype, old.rank) and not storage.is_from_earlier_call
+    if not is_alike or not all(ops.trace.b.known(eq(*dims)) for dims in zip(old.shape, value.shape)):
+        raise ops.trace.refuse(
+            "the model sets `.data` to a tensor of another shape or type", "assign the tensor itself"
+        )
+    x.copy_(new)
+    # In eager the two are one memory from now on.
+    storage.repeats, storage.fork = (
+        True,
+        ops.trace.refusal("the model writes to a tensor that it has made the `.data` of another", "assign a clone"),
+    )
 
 
 @_answers("numpy, __array__, data_ptr, untyped_storage, __dlpack__")
@@ -325,7 +338,7 @@ def _cat(ops: Operators, func: Any, tensors: Any, dim: Any = 0, **kwargs: Any) -
     dim = pinned(kwargs.get("axis", dim))
 
     def part(splice: Splice) -> Any:
-        if splice.axis is not None and splice.axis == dim % splice.stacks[0].ndim:
+        if splice.axis is not None and isinstance(splice.form, Kind) and splice.axis == dim % splice.stacks[0].ndim:
             return splice.stacks[0]
         axis = dim % (splice.stacked().ndim - 1)
         return splice.stacked().movedim(0, axis).flatten(axis, axis + 1)

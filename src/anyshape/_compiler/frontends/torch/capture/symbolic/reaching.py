@@ -47,21 +47,26 @@ class Reached(NamedTuple):
     key: Any
 
 
+def is_atom(item: Any) -> bool:
+    kind: type = type(item)
+    return _is_atom_type(kind)
+
+
 @cache
-def is_atom(kind: type) -> bool:
+def _is_atom_type(kind: type) -> bool:
     return issubclass(kind, _ATOMS)
 
 
 def reachable(roots: Iterable[Any], enters: Callable[[Any], bool]) -> Iterator[Reached]:
     """Each object once, nearest first. Modules and classes are not looked into: see `bindings_used`."""
-    pending = [Reached(root, None, None) for root in roots if not is_atom(type(root))]
+    pending = [Reached(root, None, None) for root in roots if not is_atom(root)]
     seen = {id(sys.modules)}
     for found in pending:
         if id(item := found.item) not in seen:
             seen.add(id(item))
             yield found
             if enters(item):
-                pending += (Reached(part, item, key) for key, part in _parts(item) if not is_atom(type(part)))
+                pending += (Reached(part, item, key) for key, part in _parts(item) if not is_atom(part))
 
 
 def _parts(item: Any) -> Iterator[tuple[Any, Any]]:
@@ -90,12 +95,7 @@ def is_tracers(item: Any) -> bool:
     """Whether it is a part of the tracer: a stand-in, or a function that the interpreter has defined."""
     if type(item) is FunctionType:
         return "__run" in item.__globals__ or item.__globals__.get("__name__", "").startswith("anyshape.")
-    return _is_own_class(type(item))
-
-
-@cache
-def _is_own_class(kind: type) -> bool:
-    return str(kind.__module__).partition(".")[0] == "anyshape"
+    return str(type(item).__module__).partition(".")[0] == "anyshape"
 
 
 def is_model_function(item: Any) -> bool:
@@ -146,7 +146,8 @@ def homes_of(item: Any) -> Iterable[Any]:
     """The model's classes in which an attribute of `item` may be found, or its globals if it is a module."""
     if type(item) is ModuleType:
         return [vars(item)] if _is_model_module(item) else []
-    return _model_classes(item if issubclass(type(item), type) else type(item))
+    kind: type = item if issubclass(type(item), type) else type(item)
+    return _model_classes(kind)
 
 
 @cache

@@ -10,7 +10,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Heap, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, containers_of
-from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reachable
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import homes_of, reachable
 
 
 class Reads:
@@ -54,7 +54,7 @@ class Reads:
 
     def among(self, locations: Iterable[Location], *, before_set: bool) -> list[Location]:
         """Those that were read, or that may have been read `before_set` in a call. Ask once the heap is put back."""
-        held = (x.item for x in reachable(self._used.values(), lambda item: isinstance(item, (*COLLECTIONS, tuple))))
+        held = (found.item for found in reachable(self._used.values(), _is_read_natively))
         whole = {id(part) for item in held for part in containers_of(item)[:1] if part is item or _is_array(item)}
 
         def is_read(location: Location) -> bool:
@@ -74,6 +74,13 @@ class Reads:
         owner = self.heap.owner(location)
         tables = (vars(owner).get(name) for name in ("_parameters", "_modules") if isinstance(owner, torch.nn.Module))
         return any(location.container is table for table in tables)
+
+
+def _is_read_natively(item: Any) -> bool:
+    """A model's own objects are read by its code. What a library's object does with its parts is not seen."""
+    return isinstance(item, (*COLLECTIONS, tuple)) or not (
+        homes_of(item) or isinstance(item, torch.nn.Module) or callable(item)
+    )
 
 
 def _is_array(item: Any) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -137,7 +138,7 @@ def span(trace: Trace, *args: Any) -> Any:
 
 @dataclass(eq=False)
 class Splice:
-    """Stands in a list for the `count` items that a compiled loop has appended to it, each of one `form`.
+    """Stands in a list for the `count` items, each of one `form`, that a compiled loop or earlier calls have appended.
 
     `stacks` has a tensor for each leaf, with the items on a new first axis, or else the items joined along `axis` and
     their lengths. Inside a counted loop there are none. A use that cannot take this has the loop traced anew.
@@ -159,12 +160,23 @@ class Splice:
             raise self.unroll()
         return self.stacks[0]
 
+    def without_first(self, count: Any) -> Splice:
+        """`count` is at most its own."""
+        if not self.stacks:
+            raise self.unroll()
+        stacks = [stack[count:] for stack in self.stacks]
+        if self.axis is not None:
+            start = self.stacks[-1][:count].sum().item()
+            stacks[:-1] = (x.narrow(self.axis, start, x.shape[self.axis] - start) for x in self.stacks[:-1])
+        return self.trace.journal.born(replace(self, count=self.count - count, stacks=tuple(stacks)))
+
     def run(self) -> Run:
         def item(index: Any) -> Any:
-            if self.axis is not None:
-                joined, lengths = self.stacks
-                return joined.narrow(self.axis, lengths[:index].sum().item(), lengths[index].item())
-            rows = (stack[index] for stack in self.stacks)
+            if self.axis is None:
+                rows = (stack[index] for stack in self.stacks)
+            else:
+                *joined, lengths = self.stacks
+                rows = (x.narrow(self.axis, lengths[:index].sum().item(), lengths[index].item()) for x in joined)
             return mapped(self.form, lambda kind: leaf(kind, next(rows)))
 
         def leaf(kind: Kind, row: Any) -> Any:
@@ -187,7 +199,7 @@ class Sometimes(Splice):
 
 
 def splice_in(value: Any) -> Splice | None:
-    return next((item for item in value if isinstance(item, Splice)), None) if type(value) is list else None
+    return next((item for item in value if isinstance(item, Splice)), None) if type(value) in (list, deque) else None
 
 
 def whole(value: Any) -> Any:

@@ -11,7 +11,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Doubt, Premise, Writes, resting_on
 from anyshape._compiler.frontends.torch.capture.symbolic.strides import Strides, dense_strides, is_dense, order_of
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Retrace, Trace
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Refusal, Retrace, Trace
 from anyshape._compiler.frontends.torch.lowering import Tensor, Unsupported, write_back
 from anyshape._compiler.frontends.torch.lowering.widening import Narrowings, merged
 from anyshape._compiler.ir.graph import as_shape, ops
@@ -33,7 +33,7 @@ class Storage:
         self.trace, self.real = trace, real
         self.cell = Cell(value=value, stale=None, owner=self)
         self.sources: frozenset[Storage] = frozenset()
-        self.fork: Fork | Retrace | None = None
+        self.fork: Fork | Retrace | Refusal | None = None
         self.repeats = self.is_from_earlier_call = False
         self._first = value
         self.is_part = real is not None and is_part(real)

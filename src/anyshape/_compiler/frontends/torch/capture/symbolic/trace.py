@@ -293,8 +293,12 @@ class Trace:
         return signal
 
     def refuse(self, problem: str, remedy: str) -> Refusal:
+        return self.send(self.refusal(problem, remedy))
+
+    def refusal(self, problem: str, remedy: str) -> Refusal:
+        """One that may be sent later."""
         place = f"\n  {self.b.source}" if self.b.source else ""
-        return self.send(Refusal(f"{problem}:{place}\nTo compile it, {remedy}."))
+        return Refusal(f"{problem}:{place}\nTo compile it, {remedy}.")
 
 
 class _Context(Context):

@@ -6,7 +6,19 @@ from anyshape._compiler.frontends.torch.capture.python.intrinsics import (
     formatting,
     objects,
     pytorch,
+    questions,
+    queues,
 )
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, METHODS
 
-__all__ = ["INTRINSICS", "METHODS", "arithmetic", "containers", "formatting", "objects", "pytorch", "questions"]
+__all__ = [
+    "INTRINSICS",
+    "METHODS",
+    "arithmetic",
+    "containers",
+    "formatting",
+    "objects",
+    "pytorch",
+    "questions",
+    "queues",
+]

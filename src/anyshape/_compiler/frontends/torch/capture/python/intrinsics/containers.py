@@ -69,7 +69,9 @@ def _range(py: Interpreter, function: Any, *args: Any) -> Any:
 
 @replaces(itertools.count)
 def _count(py: Interpreter, function: Any, start: Any = 0, step: Any = 1) -> Any:
-    return Counter(start, step) if type(start) is int and type(step) is int and step > 0 else INTRINSICS
+    return (
+        py.journal.born(Counter(start, step)) if type(start) is int and type(step) is int and step > 0 else INTRINSICS
+    )
 
 
 def _taken(py: Interpreter, items: Any) -> Any:
@@ -200,7 +202,7 @@ def _reduce(py: Interpreter, function: Any, step: Any, items: Any, *first: Any) 
     return py.native(function, (lambda a, b: py.call(step, (a, b), {}), items, *first), {})
 
 
-def _by_key(name: str) -> Intrinsic:
+def by_key(name: str) -> Intrinsic:
     def intrinsic(py: Interpreter, table: Any, *args: Any) -> Any:
         if not isinstance(table, dict) or not args or not (has_sizes(args[0]) or is_keyed_by_sizes(py.trace, table)):
             return METHODS
@@ -226,7 +228,7 @@ def _as_a_whole(read: Callable[[Any], Any]) -> Intrinsic:
     return intrinsic
 
 
-METHODS |= {name: _by_key(name) for name in ("get", "pop", "setdefault")}
+METHODS |= {name: by_key(name) for name in ("get", "setdefault")}
 METHODS["keys"] = _as_a_whole(lambda table: list(map(unwrapped, table)))
 METHODS["items"] = _as_a_whole(lambda table: [(unwrapped(key), value) for key, value in table.items()])
 METHODS["values"] = _as_a_whole(lambda table: list(table.values()))

@@ -39,7 +39,7 @@ _EXAMPLES: dict[type, Callable[[], Any]] = {
 def _eager_type(value: Any) -> type:
     if isinstance(value, Traced):
         return np.ndarray if type(value) is Array else torch.Tensor
-    stand_in = value if isinstance(value, StandIn) else splice_in(value)
+    stand_in = value if isinstance(value, StandIn) else splice_in(value) if type(value) is list else None
     return type(value) if stand_in is None else stand_in.plain
 
 
