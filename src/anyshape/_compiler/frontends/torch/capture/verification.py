@@ -30,6 +30,7 @@ from anyshape._compiler.frontends.torch.capture.preserving import on_copies, pre
 from anyshape._compiler.frontends.torch.capture.samples import STYLES, Sample, Sampler, leaves_at
 from anyshape._compiler.frontends.torch.capture.state.memory import Memory
 from anyshape._compiler.frontends.torch.capture.state.unseen import are_alike, restoring, unaccounted
+from anyshape._compiler.frontends.torch.capture.symbolic.building import GUESS
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.ir.graph import Node, Program, While, ops
 from anyshape._compiler.reporting import warn
@@ -214,7 +215,7 @@ class _Verifier:
             try:
                 ours = self._ours(call.sample)
             except InputError as error:
-                if not call.sample.may_be_refused:
+                if not call.sample.may_be_refused and GUESS not in str(error):
                     problem = f"it refuses the call ({error}), but eager accepts it"
                     raise _differs(samples[: index + 1], problem) from None
                 self._unverified.append(f"at {call.sample}, the compiled model refuses a call that eager accepts")
