@@ -14,6 +14,7 @@ import anyshape
 from benchmarks import contest, report, results, timing
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from dynamo.native_share import native_share
 from models.catalog import ZOO, assert_same, load
 
 ROUNDS = 7
@@ -43,7 +44,8 @@ def through_dynamo(name: str, retrace: bool = True) -> dict:
     case = load(name)
     model = torch.compile(case.model, backend="anyshape", dynamic=True)
     model(*case.inputs[0])
-    row = {"graphs": len(counts), "native": sum(x for x, _ in counts), "in_pytorch": sum(x for _, x in counts)}
+    row = {"graphs": len(counts), "native": sum(x for x, _ in counts)}
+    row["share"] = native_share(model, case.model, case.inputs[:1])
     with torch.compiler.set_stance("default" if retrace else "fail_on_recompile"):
         return row | _compare(model, name)
 
@@ -78,14 +80,16 @@ def write_page() -> None:
     def cells(row: dict | None, *figures: Callable[[dict], object]) -> list[object]:
         if row is None or "failure" in row:
             return [row["failure"] if row else "not run", *[""] * (2 + len(figures))]
-        return ["matches", row["inputs"], report.spell_error(row["error"]), *(figure(row) for figure in figures)]
+        # A file has no share, since all of it is native.
+        status = "matches" if row.get("share", 1) >= 0.5 else "ran eagerly"
+        return [status, row["inputs"], report.spell_error(row["error"]), *(figure(row) for figure in figures)]
 
     first = [
         (name, *cells(files.get(name), lambda x: f"{x['compile_seconds']:.1f}", lambda x: f"{x['speed_up']:.1f}x"))
         for name in ZOO
     ]
     second = [
-        (name, *cells(dynamo.get(name), lambda x: x["graphs"], lambda x: x["native"], lambda x: x["in_pytorch"]))
+        (name, *cells(dynamo.get(name), lambda x: x["graphs"], lambda x: x["native"], lambda x: f"{x['share']:.1%}"))
         for name in ZOO
     ]
     tables = {
@@ -93,7 +97,7 @@ def write_page() -> None:
             ["model", "status", "inputs", "error", "compile time, s", "speed against eager"], first, left=2
         ),
         "dynamo": report.table(
-            ["model", "status", "inputs", "error", "graphs", "ops native", "ops in PyTorch"], second, left=2
+            ["model", "status", "inputs", "error", "graphs", "ops native", "work native"], second, left=2
         ),
     }
     report.fill(report.DOCS / "models.md", tables)
