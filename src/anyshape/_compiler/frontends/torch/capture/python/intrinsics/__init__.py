@@ -1,12 +1,13 @@
 """Functions that would pin a size or tell a stand-in from the real thing, in forms that do not."""
 
-from anyshape._compiler.frontends.torch.capture.python.intrinsics import (
+from anyshape._compiler.frontends.torch.capture.python.intrinsics import (  # noqa: F401
     arithmetic,
     containers,
     formatting,
     objects,
     pytorch,
+    questions,
 )
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, METHODS
 
-__all__ = ["INTRINSICS", "METHODS", "arithmetic", "containers", "formatting", "objects", "pytorch", "questions"]
+__all__ = ["INTRINSICS", "METHODS"]
