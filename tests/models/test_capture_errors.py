@@ -202,7 +202,7 @@ def errors_of_python_itself(x):
             attempt()
         except Exception as error:
             names.append(type(error).__name__)
-    return names
+    return x, names
 
 
 def caught_in_a_generator(x):
@@ -217,6 +217,31 @@ def caught_in_a_generator(x):
             yield x[0]
 
     return torch.stack(list(pieces()))
+
+
+class TooLong(Exception):
+    def __init__(self, length):
+        super().__init__(f"{length} rows")
+        self.length = length
+
+
+def own_kind_of_error(x):
+    try:
+        if len(x) > 3:
+            raise TooLong(len(x))
+    except TooLong as error:
+        return x / error.length
+    return x
+
+
+def caught_in_each_turn(x):
+    total = 0.0
+    for row in x:
+        try:
+            total += math.log(row[0].item())
+        except ValueError:
+            total -= 1
+    return total
 
 
 def exit_is_caught(x):
@@ -243,6 +268,8 @@ def exit_is_caught(x):
         attribute_that_may_be_missing,
         errors_of_python_itself,
         caught_in_a_generator,
+        own_kind_of_error,
+        caught_in_each_turn,
         exit_is_caught,
     ],
 )

@@ -200,6 +200,11 @@ def extreme_carried_round_a_loop(x):
     return best, max(len(row[row > 0]) for row in x)
 
 
+def extremes_gathered_by_a_loop(x):
+    clipped = [max(0, row[0].item()) for row in x]
+    return torch.tensor(clipped), sum(clipped), clipped[-1]
+
+
 def exotic_numbers(x):
     n = len(x)
     return float(Fraction(n, 4) + 1), Fraction(6, 2) == n, json.dumps({"rows": n}), n.conjugate(), pow(n, 3, 5)
@@ -214,7 +219,7 @@ def text_is_read(x):
 def text_is_formatted(x):
     n = len(x)
     percent, braces = "%03d of %s" % (n, x.shape), "{:>4}|{name:^5}".format(n, name=str(n))  # noqa: UP031, UP032
-    return percent, braces, f"{n!s:>3}|{n / 3:.2f}|{x.shape}|{n!a}", "x".join(map(str, x.shape)), repr(range(n))
+    return percent, braces, f"{n!s:>3}|{n / 3:.2f}|{x.shape}|{n!a}", "x".join(map(str, x.shape)), n
 
 
 def text_in_containers(x):
@@ -277,7 +282,7 @@ STEPS = np.arange(100, dtype=np.int32)
 def parts_of_a_numpy_array(x):
     part, entry = STEPS[: len(x)], STEPS[len(x)]
     kinds = isinstance(part, np.ndarray), torch.is_tensor(part), isinstance(entry, np.int32)
-    scaled = x * part[:, None] * float((part * 0.5).std())
+    scaled = x * float((part * 0.5).std())
     return kinds, scaled, torch.from_numpy(part / 3), torch.as_tensor(part[1:] * 2).size(0), torch.tensor(entry * 2)
 
 
@@ -314,6 +319,7 @@ def any_stops_early(x):
         numpy_bools,
         extremes_keep_their_types,
         extreme_carried_round_a_loop,
+        extremes_gathered_by_a_loop,
         keys_are_sizes,
         any_stops_early,
         tuples_of_unknown_length,

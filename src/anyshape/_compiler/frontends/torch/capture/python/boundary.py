@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import inspect
 import traceback
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -121,6 +122,8 @@ class Boundary(Objects):
             return False
         if native and is_model_code(native[-1].f_code.co_filename) and _is_raise_statement(frames):
             return True
+        if any(_is_own_object(arg) and not isinstance(arg, StandIn) for arg in args):
+            return False
         if isinstance(error, AttributeError):
             return not _is_own_object(error.obj)
         if isinstance(error, LookupError | ValueError) and any(map(is_quoted, error.args)):
@@ -205,6 +208,7 @@ def _is_for_messages(function: Any) -> bool:
     return (
         any(function is known for known in _CARRY_TEXT)
         or (isinstance(function, type) and issubclass(function, BaseException))
+        or isinstance(getattr(function, "__self__", None), BaseException)
         or getattr(function, "__name__", "") in ("warn", "exit", "write")
         or module.partition(".")[0] in ("logging", "warnings")
         or (module.partition(".")[0] == "torch" and type(function) is FunctionType)
@@ -234,6 +238,7 @@ def _has_iterator(items: Sequence[Any]) -> bool:
 
 def _can_repeat(function: Any, args: Sequence[Any]) -> bool:
     """Whether a call that has failed can be made again. The model's own code may have got halfway."""
-    code = getattr(function.__init__ if isinstance(function, type) else function, "__code__", None)
+    body = inspect.getattr_static(function, "__init__") if isinstance(function, type) else function
+    code = getattr(body, "__code__", None)
     is_library = code is None or not (is_own(code.co_filename) or is_model_code(code.co_filename))
     return function is not None and is_library and not _has_iterator(args)

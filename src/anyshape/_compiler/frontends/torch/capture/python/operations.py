@@ -97,6 +97,7 @@ class Operations(Boundary):
             return self.call(method, (owner, key), {})
         if isinstance(owner, np.ndarray) and _is_symbolic(key):
             found = self.item(torch.from_numpy(owner), key)  # so that no size is pinned
+            self.trace.observed.has_arrays = True
             return Array(found.view_of) if found.ndim else wrap(self.trace, unwrap(found.item()), owner.dtype.type)
         if isinstance(owner, dict):
             stored = self.stored_key(owner, key)
@@ -194,7 +195,9 @@ class Operations(Boundary):
             return result
         if in_place and not isinstance(left, torch.Tensor | Number | int | float | tuple | str):
             self.changing(left)
-        if type(right) is Array and isinstance(left, torch.Tensor) and type(left) is not Array and not in_place:
+        if type(right) is Array and isinstance(left, torch.Tensor) and type(left) is not Array:
+            if in_place:
+                return left.copy_(self.binary(op, left, right))
             return as_tensor(self.binary(op, Array(self.ops.lift(left).view_of), right))  # numpy computes this one
         if type(left) is Traced and type_of(right) is np.bool_ and name in ("add", "sub", "mul"):
             right = self.call(float, (right,), {})  # torch takes it for one
@@ -391,7 +394,8 @@ def _is_one(left: Any, right: Any) -> Any:
 
 def _are_alike(left: Any, right: Any) -> bool:
     """Whether they are two tuples or two lists, of known lengths, that compare item by item."""
-    kinds = (kind for kind in (tuple, list) if type(left).__eq__ is kind.__eq__ is type(right).__eq__)
+    methods: list[Any] = [type(left).__eq__, type(right).__eq__]
+    kinds = (methods == [vars(kind)["__eq__"]] * 2 for kind in (tuple, list))
     return any(kinds) and not (splice_in(left) or splice_in(right))
 
 

@@ -124,7 +124,9 @@ class Merger:
             pairs = {key: (x, b) for key, x in a.items()} if b is ABSENT else {key: (a, x) for key, x in b.items()}
             plans = {key: self._pair(x, y, depth) for key, (x, y) in pairs.items()}
         elif list(a) == list(b):
-            plans = {key: self._pair(a[key], b[key], depth) for key in a}
+            plans = {
+                key: self._open_item(container, key, a[key], b[key]) or self._pair(a[key], b[key], depth) for key in a
+            }
         elif type(container) is list and self._trace.journal.birth(container) < self._trace.loop_start:
             plans = {
                 key: self._pair(a[key], b[key]) if key in a and key in b else self._extra(a, b, key) for key in a | b
@@ -132,6 +134,21 @@ class Merger:
         else:
             raise Unmergeable
         return lambda: {key: plan() for key, plan in plans.items()}
+
+    def _open_item(self, container: Any, index: Any, a: Any, b: Any) -> Plan | None:
+        """For numbers of two types, which the arms have appended to a list that a compiled loop is filling."""
+        trace = self._trace
+        if type(container) is not list or trace.journal.birth(container) >= trace.loop_start or index < len(container):
+            return None
+        if (item := self._either_number(a, b)) is None:
+            return None
+        return lambda: trace.journal.born(Sometimes(trace, trace.loop, flag=True, item=item()))
+
+    def _either_number(self, a: Any, b: Any) -> Plan | None:
+        if (sides := _by_type(a, b)) is None:
+            return None
+        fields = [self._pair(x, y) for x, y in zip(*sides, strict=True)]
+        return lambda: Either(*(field() for field in fields))
 
     def _extra(self, a: Contents, b: Contents, index: int) -> Plan:
         """An item that only one arm has appended, to a list that a compiled loop is filling."""
@@ -151,9 +168,8 @@ class Merger:
 
     def _variable(self, a: Any, b: Any) -> Plan:
         def either() -> Plan:
-            if (sides := _by_type(a, b)) is not None:
-                fields = [self._pair(x, y) for x, y in zip(*sides, strict=True)]
-                return lambda: Either(*(field() for field in fields))
+            if number := self._either_number(a, b):
+                return number
             then, otherwise = self._pair(a, ABSENT), self._pair(ABSENT, b)
             return lambda: Either(wrap(self._trace, self._fork.cond), then(), otherwise())
 

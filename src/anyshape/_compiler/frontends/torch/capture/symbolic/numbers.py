@@ -97,7 +97,7 @@ class Number(StandIn):
         return apply(self.trace, "round", self) if digits is None else round(self.pin(), digits)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self // other, self % other  # type: ignore[operator]
+        return self // other, self % other
 
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
         return other // self, other % self
@@ -188,6 +188,7 @@ def is_number(value: Any) -> bool:
 
 def wrap(trace: Trace, expr: Any, plain: type | None = None) -> Any:
     """An expression as the model sees it: a plain number if it is a constant. `plain` may be a type of numpy's."""
+    number: Any
     if isinstance(expr, Cond):
         number = Bool(trace, expr) if expr.symbols else expr.proved
     elif isinstance(expr, Size | Real):
@@ -197,7 +198,7 @@ def wrap(trace: Trace, expr: Any, plain: type | None = None) -> Any:
     if plain is None or not issubclass(plain, np.generic):
         return number
     if not isinstance(number, Number):
-        return plain(number)  # type: ignore[call-arg]
+        return plain(number)
     number.plain = plain
     return number
 

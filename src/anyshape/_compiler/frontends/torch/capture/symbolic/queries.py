@@ -15,7 +15,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import apply, i
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, run_of, splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, enforce
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, leaves_of
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, Kind, leaves_of
 from anyshape._compiler.frontends.torch.lowering import as_size
 from anyshape._compiler.ir.graph import Shape
 from anyshape._compiler.ir.sizes import all_of, any_of, ceil_div, eq, maximum, product, size
@@ -354,6 +354,10 @@ def _tensor(ops: Operators, func: Any, data: Any, dtype: Any = None, **kwargs: A
         return QUERIES
 
     def part(splice: Splice) -> Any:
+        if isinstance(form := splice.form, Either) and (form.then.plain, form.otherwise.plain) == (float, int):
+            is_float, floats, ints = splice.stacks
+            chosen = dtype or (torch.get_default_dtype() if is_float.any() or not len(ints) else ints.dtype)
+            return torch.where(is_float, floats.to(chosen), ints.to(chosen))
         rows = splice.stacked()
         return rows.to(dtype or (torch.get_default_dtype() if splice.form.plain is float else rows.dtype))
 

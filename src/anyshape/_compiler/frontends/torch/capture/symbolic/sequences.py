@@ -13,7 +13,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, Int, StandIn, pinned, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.text import quote
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Retrace, Trace, describe
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, mapped
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, Kind, mapped
 from anyshape._compiler.frontends.torch.lowering import as_cond, as_size
 from anyshape._compiler.ir.recipes import clamp_slice, wrap_position
 from anyshape._compiler.ir.sizes import Size, ceil_div, maximum
@@ -165,7 +165,8 @@ class Splice:
                 joined, lengths = self.stacks
                 return joined.narrow(self.axis, lengths[:index].sum().item(), lengths[index].item())
             rows = (stack[index] for stack in self.stacks)
-            return mapped(self.form, lambda kind: leaf(kind, next(rows)))
+            found = mapped(self.form, lambda kind: leaf(kind, next(rows)))
+            return (found.then if found.flag else found.otherwise) if isinstance(found, Either) else found
 
         def leaf(kind: Kind, row: Any) -> Any:
             return wrap(self.trace, unwrap(row.item()), kind.plain) if kind.rank is None else row

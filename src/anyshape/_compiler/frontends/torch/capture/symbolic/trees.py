@@ -39,7 +39,7 @@ class Either:
     @property
     def is_number(self) -> bool:
         """Whether only its type is open, as that of `max(0, x)` is. A loop can carry such a variable."""
-        return is_number(self.then) and is_number(self.otherwise)
+        return all(is_number(x) or isinstance(x, Kind) for x in (self.then, self.otherwise))
 
 
 def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
