@@ -44,6 +44,7 @@ FAILING_OPS = {
     "gather": lambda x: TABLE.gather(0, (x[:, :2].abs() * 4).long()),
     "index": lambda x: TABLE[(x.abs() * 4).long()],
     "embedding": lambda x: F.embedding((x.abs() * 4).long(), TABLE),
+    "view_of_a_transpose": lambda x: x.t().view(-1),
     "wrong_dim": lambda x: x.sum(2),
     "wrong_dim_of_size": lambda x: x * x.size(2),
     "nothing_to_stack": lambda x: torch.stack([row for row in x[3:]]),  # noqa: C416

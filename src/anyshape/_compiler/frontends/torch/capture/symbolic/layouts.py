@@ -15,6 +15,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic import strides
 from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Premise, resting_on
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.strides import Strides
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import View, enforce, new_view
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Retrace, Trace
@@ -86,6 +87,11 @@ def of_shared(
             return strides.follow(probe, parent.strides, take(Tensor(b, probe, parent.first.dtype)).value)
 
     has_format = memory_format not in (None, torch.preserve_format)
+    # Where eager cannot make a view it fails. That matters only to a model that catches the failure.
+    if name in ("view", "view_as") and trace.catches(RuntimeError) and (known := parent.strides) is not None:
+        is_possible = strides.reshaped(before, known, after, lambda x, y: trace.decide(eq(x, y))) is not None
+        if not is_possible and not trace.decide(eq(value.elements, 0)):
+            raise eager(RuntimeError("view size is not compatible with input tensor's size and stride"))
     if sharing == "view" and not has_format:
         return parent.derived(value, take, followed)
     order = _required_order(memory_format, after) if has_format else range(len(after))

@@ -356,7 +356,7 @@ def _tensor(ops: Operators, func: Any, data: Any, dtype: Any = None, **kwargs: A
     def part(splice: Splice) -> Any:
         if isinstance(form := splice.form, Either) and (form.then.plain, form.otherwise.plain) == (float, int):
             is_float, floats, ints = splice.stacks
-            chosen = dtype or (torch.get_default_dtype() if is_float.any() or not len(ints) else ints.dtype)
+            chosen = dtype or (torch.get_default_dtype() if is_float.any() or ints.shape[0] == 0 else ints.dtype)
             return torch.where(is_float, floats.to(chosen), ints.to(chosen))
         rows = splice.stacked()
         return rows.to(dtype or (torch.get_default_dtype() if splice.form.plain is float else rows.dtype))

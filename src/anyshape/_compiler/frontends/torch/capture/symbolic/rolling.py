@@ -22,7 +22,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operat
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, carried, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import form_of, leaves_of, mapped, value_of
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, form_of, leaves_of, mapped, value_of
 from anyshape._compiler.frontends.torch.lowering import Tensor, as_cond
 from anyshape._compiler.ir.graph import DType, Value, ops
 from anyshape._compiler.ir.sizes import TRUE, Cond, Size, eq, size
@@ -186,6 +186,8 @@ class RolledLoop:
             before = container["owner"]  # a real tensor's, to be read where the loop begins
         entry = self._carried[id(container), key] = known or _Carried(container, key, before)
         form = form_of(self._ops, after.get(key, ABSENT))
+        if isinstance(form, Either) and is_number(entry.first) and (first := _widened(entry.first, form)):
+            entry.first, known = first, None
         is_cell = isinstance(container, Cell)
         fits = key == "value" if is_cell else form is not None and form == form_of(self._ops, entry.first)
         if not fits and not isinstance(container, Variables):
@@ -210,3 +212,11 @@ class RolledLoop:
             return [value_of(self._ops, leaf) for leaf in [*leaves, *leaves_of(list(tails.values()))]]
         grown = (entry.extended(lists[key], tails[key]) for key, entry in self._appended.items())
         return [*(value_of(self._ops, leaf) for leaf in leaves), *(value for held in grown for value in held)]
+
+
+def _widened(number: Any, form: Either) -> Either | None:
+    """A number as the start of a variable that has either of two types."""
+    one, other = form.then.plain, form.otherwise.plain
+    if type_of(number) is one:
+        return Either(True, number, other())
+    return Either(False, one(), number) if type_of(number) is other else None
