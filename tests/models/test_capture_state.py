@@ -706,6 +706,21 @@ def test_an_argument_may_be_called_length():
     check(lambda length: model(length), calls())
 
 
+def test_the_caches_and_hooks_of_transformers_are_no_state():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.XGLMConfig(
+        vocab_size=50,
+        d_model=16,
+        ffn_dim=16,
+        num_layers=1,
+        attention_heads=2,
+        max_position_embeddings=8,
+        use_cache=False,
+    )
+    xglm, ids = transformers.XGLMModel(config).eval(), [torch.randint(50, (1, n)) for n in (7, 30, 9, 40)]
+    assert not check(lambda ids: xglm(ids, output_hidden_states=True).hidden_states, ids, ["1 s"]).program.states
+
+
 def test_dynamic_rope_keeps_the_longest_length():
     transformers = pytest.importorskip("transformers")
     config = transformers.LlamaConfig(

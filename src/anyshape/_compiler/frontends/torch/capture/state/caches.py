@@ -40,6 +40,8 @@ from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Posi
 from anyshape._compiler.ir.graph import Evaluator, Graph, Value, prune
 from anyshape._compiler.ir.sizes import Cond, Real, Size, Symbol, size, substitute
 
+_ROUNDING = 1e-3
+
 
 class NotCaches(Refusal):
     pass
@@ -177,4 +179,7 @@ class CacheProof:
         assert known is not None
         if any(new < old for new, old in zip(grown.shape, known.shape, strict=True)):
             return False
-        return bool(np.allclose(grown[tuple(map(slice, known.shape))], known, rtol=1e-6, atol=1e-6))
+        # Torch computed the one and numpy the other, and the sine of a far position magnifies their rounding.
+        scale = np.abs(known, where=np.isfinite(known), out=np.zeros(known.shape)).max(initial=0)
+        tolerance = _ROUNDING * scale if known.dtype.kind == "f" else 0
+        return bool(np.allclose(grown[tuple(map(slice, known.shape))], known, rtol=0, atol=tolerance))

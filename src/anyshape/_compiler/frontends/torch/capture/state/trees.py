@@ -33,11 +33,13 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom, is_tracers
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.text import settle
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Kind, form_of, rebuilt
 from anyshape._compiler.frontends.torch.lowering import as_size
 
 _DEEPEST = 32
+_KNOWN_ATTRIBUTES = {*Traced.__annotations__, "persistent", "_is_buffer"}  # the last two are those of `nn.Buffer`
 
 
 @dataclass(frozen=True)
@@ -175,7 +177,7 @@ class Reader:
         traced = self.ops.lift(tensor)
         real = traced.view_of.storage.real
         is_real = real is not None and self.ops.lift(real) is traced
-        if not is_real and (tags := vars(traced).keys() - {"view_of", "original"}):
+        if not is_real and (tags := vars(traced).keys() - _KNOWN_ATTRIBUTES):
             return Opaque(id(tensor), tensor, f"{name}.{min(tags)}")
         if self._tells_tensors_apart:
             if is_real and not self.ops.trace.journal.birth(real):
