@@ -61,6 +61,13 @@ def with_twins(arguments: Arguments) -> tuple[Arguments, dict[Symbol, Symbol]]:
     ), twins
 
 
+def _opaque(tree: Tree) -> set[tuple[str, int]]:
+    """A later call must leave these as they are, since two cannot be compared."""
+    found = {(part.name, id(part.value)) for part in parts(tree) if isinstance(part, Opaque)}
+    memos = (part for part in parts(tree) if isinstance(part, Memo))
+    return found.union(*(_opaque(entry) for memo in memos for _, entry in memo.entries))
+
+
 class CacheProof:
     """`earlier` and `present` each trace a call, and give all that its caller sees."""
 
@@ -90,7 +97,7 @@ class CacheProof:
         left_earlier, between = self._left(), journal.mark()
         self._later_began = between.time
         later, left_later = self._seen(present()), self._left()
-        if self._changes_the_unseen(left_earlier, between):
+        if self._changes_the_unseen(left_earlier, between) or not _opaque(left_later) <= _opaque(left_earlier):
             raise self._trace.send(NotCaches())
         journal.undo(start)
         fresh, left_fresh = self._seen(present()), self._left()
@@ -103,7 +110,7 @@ class CacheProof:
     def _changes_the_unseen(self, left: Table, between: Mark) -> bool:
         """Whether the later call has changed something in an `Opaque` part, such as an iterator or a closure."""
         journal = self._trace.journal
-        if not any(isinstance(part, Opaque) for part in parts(left)):
+        if not _opaque(left):
             return False
         seen = {id(home) for part in parts(left) if isinstance(part, Made) for home in homes(part.template)}
         seen.add(id(self._trace.maybe_shared))

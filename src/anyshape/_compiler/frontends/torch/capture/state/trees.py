@@ -64,10 +64,11 @@ class Fixed:
 
 
 @dataclass(frozen=True)
-class Opaque(Fixed):
-    """Something that a call has made, and that cannot be made again, such as a closure."""
+class Opaque:
+    """Something that a call has made, and that cannot be made again, such as a closure. What is in it is not seen."""
 
-    name: str = field(compare=False)
+    value: Any = field(compare=False)
+    name: str
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class Memo:
     name: str
 
 
-Tree: TypeAlias = Leaf | Fixed | Alias | Table | Made | Rows | Memo
+Tree: TypeAlias = Leaf | Fixed | Opaque | Alias | Table | Made | Rows | Memo
 
 
 def parts(tree: Tree) -> Iterator[Tree]:
@@ -178,7 +179,7 @@ class Reader:
         real = traced.view_of.storage.real
         is_real = real is not None and self.ops.lift(real) is traced
         if not is_real and (tags := vars(traced).keys() - _KNOWN_ATTRIBUTES):
-            return Opaque(id(tensor), tensor, f"{name}.{min(tags)}")
+            return Opaque(tensor, f"{name}.{min(tags)}")
         if self._tells_tensors_apart:
             if is_real and not self.ops.trace.journal.birth(real):
                 return Fixed(id(real), real)
@@ -192,7 +193,7 @@ class Reader:
             return Alias(first)
         is_hidden = isinstance(value, (FunctionType, BuiltinFunctionType, *GENERATORS)) or is_tracers(value)
         if is_hidden or not homes(value) or self._depth > _DEEPEST or not _is_all_in_sight(type(value)):
-            return Opaque(id(value), value, name)
+            return Opaque(value, name)
         self._depth += 1
         tables = tuple(self._table(home, name, is_attributes=home is not value) for home in homes(value))
         self._depth -= 1
@@ -204,7 +205,7 @@ class Reader:
         if not is_attributes and (own := self._collection(self, container, name)) is not None:
             return Table((0,), (own,), name)
         if splice := splice_in(container):
-            return Table((0,), (Opaque(id(splice), splice, name),), name)
+            return Table((0,), (Opaque(splice, name),), name)
         held = contents(container)
         if isinstance(container, set):
             held = {item: item for item in sorted(container, key=repr)}
@@ -215,7 +216,7 @@ class Reader:
             if fixed:
                 return Fixed(item, item)
             if isinstance(key, SymbolicKey | torch.Tensor) and key not in self._heap:
-                return Opaque(id(key), key, name)
+                return Opaque(key, name)
             return self.tree(item, f"{name}.{key}" if is_attributes else f"{name}[{key!r}]")
 
         keys = tuple(_ByIdentity(key) if isinstance(key, torch.Tensor) else key for key in held)
