@@ -47,7 +47,7 @@ class Evaluated:
         results = [torch.from_numpy(np.array(output)) for output in outputs]
         for index, new in zip(program.updates, results[len(program.results) :]):
             if index < len(given):
-                given[index].copy_(new)
+                torch.as_tensor(given[index]).copy_(new)
             else:
                 self._states[index - len(given)] = new.numpy()
         return assembler(program.variants[int(results[0]) if len(program.variants) > 1 else 0])(results)

@@ -1,5 +1,7 @@
 """A call that differs from the example in form means what it means in eager, or is refused."""
 
+import functools
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -182,6 +184,15 @@ def test_an_argument_whose_default_acts_alike_may_be_left_out(given):
     assert_follows_eager(compiled_for(flagged, FLOATS, shapes=["n"], **given), flagged, FLOATS)
 
 
+def test_a_decorator_may_have_a_default_of_its_own():
+    @functools.wraps(flagged)
+    def model(x, **options):
+        return flagged(x, **{"twice": True} | options)
+
+    with pytest.raises(InputError, match="input 'twice' is missing"):
+        compiled_for(model, FLOATS, twice=False)(FLOATS)
+
+
 def test_each_argument_is_judged_by_itself():
     compiled = compiled_for(flagged, FLOATS, shapes=["n"], twice=True, scale=3, unread=None)
     assert_follows_eager(compiled, flagged, FLOATS, twice=True)
@@ -303,6 +314,27 @@ def test_a_cache_that_has_dropped_keys_is_refused():
         compiled(sliding)
 
 
+def remembers(x, cache):
+    cache["total"] = cache["total"] + x  # here
+    return x * 2
+
+
+def consumes(x, cache):
+    return x + cache["queue"].pop()  # here
+
+
+@pytest.mark.parametrize("model", [remembers, consumes])
+def test_a_change_to_an_arguments_container_is_not_lost(model):
+    example = FLOATS, {"total": FLOATS * 2, "queue": [FLOATS * 3]}
+    with pytest.raises(CompileError, match=r"(?s)changes the \w+ in its argument 'cache'.*# here"):
+        compiled_for(model, *example)
+
+    def returning(x, cache):
+        return model(x, cache), cache
+
+    torch.testing.assert_close(compiled_for(returning, *example)(*example), returning(*example))
+
+
 def test_a_list_is_no_tuple_if_the_model_asks():
     compiled = compiled_for(lambda xs: xs[0] if isinstance(xs, tuple) else xs[1], (FLOATS, -FLOATS))
     with pytest.raises(InputError, match="tells apart from a tuple"):
@@ -311,7 +343,12 @@ def test_a_list_is_no_tuple_if_the_model_asks():
 
 @pytest.mark.parametrize(
     "is_same",
-    [lambda q, k: k is q, lambda q, k: id(q) == id(k), lambda q, k: (q if len(q) > 2 else q * 1).float() is k],
+    [
+        lambda q, k: k is q,
+        lambda q, k: id(q) == id(k),
+        lambda q, k: operator.is_(q, k),
+        lambda q, k: (q if len(q) > 2 else q * 1).float() is k,
+    ],
 )
 @pytest.mark.parametrize("passes_one", [True, False])
 def test_whether_two_inputs_are_one_is_as_in_the_example(is_same, passes_one):
@@ -324,6 +361,23 @@ def test_whether_two_inputs_are_one_is_as_in_the_example(is_same, passes_one):
     assert_follows_eager(compiled, model, *calls[0])
     with pytest.raises(InputError, match="the model asks whether it is input"):
         compiled(*calls[1])
+
+
+def test_inputs_that_are_keys_must_be_distinct():
+    compiled = compiled_for(lambda q, k: q * len({q, k}), FLOATS, -FLOATS)
+    with pytest.raises(InputError, match="the model asks whether it is input"):
+        compiled(FLOATS, FLOATS)
+
+
+def test_the_check_passes_one_tensor_twice_if_the_example_does():
+    def model(q, k):
+        def sums():
+            yield q + k if q is k else q - k
+
+        return next(sums())
+
+    with pytest.raises(CompileError, match="differs from eager"):
+        compiled_for(model, FLOATS, FLOATS)
 
 
 def test_attention_takes_one_tensor_or_several():
@@ -433,6 +487,20 @@ def test_requires_grad_is_followed(model):
     compiled = compiled_for(model, FLOATS)
     assert_follows_eager(compiled, model, FLOATS)
     assert_follows_eager(compiled, model, -FLOATS)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (lambda x: torch.autograd.grad(x.sum(), x), "computes a gradient"),
+        (lambda x: x.sum().backward(), "computes a gradient"),
+        (lambda x: x * x._version, "asks how a tensor came about"),
+        (lambda x: x * x.storage_offset(), "starts in its memory"),
+    ],
+)
+def test_what_is_not_followed_is_refused(model, message):
+    with pytest.raises(CompileError, match=message):
+        compiled_for(model, FLOATS)
 
 
 def test_an_input_that_requires_grad_is_refused_if_the_model_asks():

@@ -29,6 +29,7 @@ def stored(x, half):
         lambda x, half: (x * 0 + 0.1).to(half) == 0.1,
         lambda x, half: torch.tensor(0.1, dtype=half) * torch.full_like(x, 0.3, dtype=half) + x,
         lambda x, half: (x * 1e5).type_as(torch.ones(1, dtype=half)),
+        lambda x, half: x[:, None].expand(-1, 3).sum(1, dtype=half),
         stored,
     ],
 )

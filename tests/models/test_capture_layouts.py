@@ -38,6 +38,7 @@ def read_after_a_write_to_the_input(x):
         written(lambda x: x.clone() if len(x) > 2 else x.sin(), torch.Tensor.contiguous),
         read_after_a_write_to_the_input,
         lambda x: x * 2 if x.is_contiguous() else x,
+        lambda x: x * 2 if x.contiguous() is x else x,
         lambda x: x * x.stride(0),
         lambda x: x.as_strided((2,), (1,)) * 1,
     ],
@@ -134,4 +135,6 @@ def test_a_layout_that_is_not_known_is_refused_where_it_counts():
 
     with pytest.raises(CompileError, match=r"(?s)lays out the result of einsum.*ij->ji"):
         compiled_for(written(make, torch.flatten), torch.randn(4, 3))
+    with pytest.raises(CompileError, match="lays out the result of einsum"):
+        compiled_for(written(torch.clone, lambda y: torch.einsum("ij->ji", y)), torch.randn(4, 3))
     compiled_for(lambda x: make(x).flatten().add_(1), torch.randn(4, 3))

@@ -53,9 +53,8 @@ def capture(
     def trace(varied: Arguments) -> Program:
         return _settled(model, varied, dict(loop_styles), []).program
 
-    program, same = limited(model, captured.program, captured.arguments, observations[-1], trace, tied)
-    arguments, declared = (replace(x, same=same) for x in (captured.arguments, declared))
-    return replace(captured, program=program, arguments=arguments, declared=declared)
+    program, arguments = limited(model, captured.program, captured.arguments, observations[-1], trace, tied)
+    return replace(captured, program=program, arguments=arguments, declared=replace(declared, same=arguments.same))
 
 
 def _settled(

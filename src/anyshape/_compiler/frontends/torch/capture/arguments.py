@@ -63,7 +63,8 @@ class Slot:
 class Arguments:
     """`sizes` has each symbol's value in the example. Those that the user did not declare are `guessed`.
 
-    The model has to get each pair of inputs in `same` as one object. The other fields make `variations` of the call.
+    The model has to get each pair of inputs in `same` as one object. Those in `repeated` are one in the example, and
+    nothing was seen to depend on it. The other fields make `variations` of the call.
     """
 
     given: dict[str, Any]
@@ -73,6 +74,7 @@ class Arguments:
     sizes: dict[Symbol, float]
     guessed: frozenset[Symbol]
     same: tuple[tuple[str, str], ...] = ()
+    repeated: tuple[tuple[str, str], ...] = ()
     edits: tuple[tuple[Path, Callable[[Any], Any]], ...] = ()
     pretends_grad: bool = False
     pretends_strided: bool = False
@@ -82,6 +84,9 @@ class Arguments:
         named = {slot.name: _as_given(slot, leaf) for slot, leaf in zip(self.slots, leaves, strict=True)}
         for first, second in sorted(self.same):
             named[second] = named[first]
+        for first, second in self.repeated:  # so that the check sees an `is` that tracing did not
+            if _are_alike(named[first], named[second]):
+                named[second] = named[first]
         rest = iter(named.values())
 
         def rebuilt(value: Any) -> Any:
@@ -132,6 +137,12 @@ class Arguments:
 
 def _as_given(slot: Slot, leaf: Any) -> Any:
     return leaf.numpy() if slot.is_array and type(leaf) is torch.Tensor else leaf
+
+
+def _are_alike(first: Any, second: Any) -> bool:
+    """Real tensors that are equal, but for the noise that the check adds."""
+    is_comparable = type(first) is type(second) is torch.Tensor and first.shape == second.shape
+    return is_comparable and torch.allclose(first.double(), second.double(), rtol=1e-4)
 
 
 def _edited(value: Any, path: Path, change: Callable[[Any], Any]) -> Any:

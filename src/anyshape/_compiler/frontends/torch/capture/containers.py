@@ -7,6 +7,8 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+import torch
+
 from anyshape._errors import CompileError
 
 
@@ -27,7 +29,7 @@ def parts_of(value: Any) -> Parts | None:
             return Parts("record", value, kind._make, tuple(fields), kind.__name__)
         if kind.__module__ == "torch.return_types":
             return Parts("record", value, kind, kind.__match_args__, kind.__name__)
-        return Parts("tuple", value, tuple)
+        return Parts("tuple", value, torch.Size if kind is torch.Size else tuple)
     if isinstance(value, list):
         return Parts("list", value, list)
     if dataclasses.is_dataclass(value):

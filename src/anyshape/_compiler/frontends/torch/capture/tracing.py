@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from anyshape._compiler.frontends.torch.capture.argument_changes import ArgumentContainers
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Slot
 from anyshape._compiler.frontends.torch.capture.preserving import as_exporting, preserved
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter, training_mode
@@ -164,7 +165,10 @@ class Tracing:
 
     def _call(self, arguments: Arguments, leaves: list[Any]) -> Any:
         py, start = self.py, self.trace.journal.mark()
-        result = frozen(py.ops, py.call(self._model, *py.adopted(arguments.rebuild(leaves))))
+        args, kwargs = py.adopted(arguments.rebuild(leaves))
+        containers = ArgumentContainers(py.journal, dict(zip(arguments.given, args)) | kwargs)
+        result = frozen(py.ops, returned := py.call(self._model, args, kwargs))
+        containers.check_returned(returned)
         for location in py.journal.lasting_changes(start):
             self._memory.changed.setdefault(location, py.journal.line(location))
         self.strangers |= py.journal.strangers(start)

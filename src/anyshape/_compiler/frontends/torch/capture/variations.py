@@ -68,8 +68,8 @@ def limited(
     observed: Observed,
     trace: Callable[[Arguments], Program],
     tied: Collection[Any],
-) -> tuple[Program, tuple[tuple[str, str], ...]]:
-    """The program with the limits on its calls, and the pairs of inputs that each call has to pass as one.
+) -> tuple[Program, Arguments]:
+    """The program with the limits on its calls, and the arguments of a call that keeps to them.
 
     The `tied` arguments, by name or position, are to become state, so no call passes them.
     """
@@ -100,7 +100,19 @@ def limited(
 
     for batch in batches.values():
         sift(batch)
-    return limits.applied(), tuple(pair for pair, is_same in observed.identities.items() if is_same)
+    same = tuple(pair for pair, is_same in observed.identities.items() if is_same)
+    return limits.applied(), replace(arguments, same=same, repeated=_repeated(program, arguments, observed))
+
+
+def _repeated(program: Program, arguments: Arguments, observed: Observed) -> tuple[tuple[str, str], ...]:
+    """The pairs of inputs that are one tensor in the example, and that a call may pass as one or as two."""
+    written = {x.name for index, x in enumerate(program.inputs) if index in program.updates}
+    names: dict[int, list[str]] = defaultdict(list)
+    for slot in arguments.slots:
+        if slot.is_tensor and slot.name not in written:
+            names[id(slot.source)].append(slot.name)
+    pairs = ((first, other) for first, *others in map(sorted, names.values()) for other in others)
+    return tuple(pair for pair in pairs if pair not in observed.identities)
 
 
 def _fails_in_eager(outcome: Program | CompileError) -> bool:
@@ -116,6 +128,7 @@ class _Limits:
     ) -> None:
         self._program, self._arguments, self._observed = program, arguments, observed
         self._declared = signature_of(model).parameters
+        self._is_wrapped = hasattr(getattr(model, "forward", model), "__wrapped__")  # maybe with defaults of its own
         kept = [x for place, x in enumerate(program.parameters) if place in tied or x.name in tied]
         self._tied = {program.inputs[leaf.index].name for x in kept for leaf in leaves(x.structure)}
         self._exact: set[Path] = set()
@@ -159,16 +172,17 @@ class _Limits:
 
     def _of_default(self, parameter: Parameter) -> Iterator[Variation]:
         """A model that has no default for an argument gives no meaning to a call without it."""
-        name, declared = parameter.name, self._declared.get(parameter.name)
-        given = self._arguments.given[name]
-        if leaves(parameter.structure):
+        name, given = parameter.name, self._arguments.given
+        default = self._declared[name].default if name in self._declared else inspect.Parameter.empty
+        if leaves(parameter.structure) or (repr(default) == repr(given[name]) and not self._is_wrapped):
             return
-        if declared is None and not parameter.positional:
-            yield self._omit((name,))
-        elif declared is None:  # one of `*args`
+        if list(given).index(name) >= self._arguments.by_position:
+            if name not in self._declared or default is not inspect.Parameter.empty or self._is_wrapped:
+                yield self._omit((name,))
+        elif name not in self._declared:  # one of `*args`
             self._required.add((name,))
-        elif declared.default is not inspect.Parameter.empty and repr(declared.default) != repr(given):
-            yield self._edit((name,), lambda _: declared.default, self._required)
+        elif default is not inspect.Parameter.empty:
+            yield self._edit((name,), partial(_constant, default), self._required)
 
     def _of_structure(self, path: Path, structure: Structure, is_small: bool) -> Iterator[Variation]:
         if isinstance(structure, Static):

@@ -61,7 +61,7 @@ class Context:
         self.writes.append((target, new))
         return new
 
-    def rounds(self, dtype: torch.dtype) -> bool:
+    def rounds(self, dtype: object) -> bool:
         return dtype in _ROUNDINGS and dtype not in self.widened
 
     def rounded(self, x: Tensor) -> Tensor:

@@ -80,6 +80,8 @@ class Lowering:
             call = self._signature.bind(cx, *(_plain(cx, arg) for arg in args), **keywords)
         except TypeError as error:
             raise Unsupported(f"{self.name} with these arguments ({error})") from None
+        if self.sharing == "never" and not self.in_place and cx.rounds(keywords.get("dtype")):
+            _cast_first(cx, call.arguments, keywords["dtype"])
         outer, cx.writes = cx.writes, []
         try:
             result = self.function(*call.args, **call.kwargs)
@@ -119,6 +121,12 @@ def _plain(cx: Context, arg: Any) -> Any:
     if isinstance(arg, list | tuple):
         return (list if isinstance(arg, list) else tuple)(_plain(cx, item) for item in arg)
     return arg
+
+
+def _cast_first(cx: Context, arguments: dict[str, Any], dtype: torch.dtype) -> None:
+    """An op that is given a type, as in `x.sum(dtype=torch.half)`, casts before it computes."""
+    if isinstance(input := arguments.get("input"), Tensor):
+        arguments["input"] = cx.rounded(input.to(dtype))
 
 
 def _fresh(cx: Context, result: Any) -> Any:

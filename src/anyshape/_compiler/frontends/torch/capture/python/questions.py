@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +20,16 @@ if TYPE_CHECKING:
 @_replaces(id)
 def _id(py: Interpreter, function: Any, value: Any) -> int:
     return identity(py.trace, value)
+
+
+@_replaces(operator.is_, operator.is_not)
+def _is(py: Interpreter, function: Any, left: Any, right: Any) -> Any:
+    return py.compare(ast.Is() if function is operator.is_ else ast.IsNot(), left, right)
+
+
+@_replaces(torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
+def _differentiate(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    raise py.trace.refuse("the model computes a gradient", "use torch.compile, which runs autograd")
 
 
 @_replaces(torch.is_tensor)

@@ -84,11 +84,17 @@ def is_same(trace: Trace, left: Any, right: Any, *, is_shortcut: bool = False) -
     A question that `is_shortcut` only chooses between two ways to one result, as in `nn.MultiheadAttention`.
     """
     observed = trace.observed
+    if is_shortcut:
+        return original(left) is original(right)
     for one, other in ((left, right), (right, left)):
         if isinstance(one, Int | Bool) and isinstance(other, bool):
             note_type_question(trace, one, bool)
+    if left is not right and original(left) is original(right):  # true only if no op between them made a copy
+        for writes in left.view_of.links.keys() & right.view_of.links.keys():
+            for doubt in left.view_of.links[writes] ^ right.view_of.links[writes]:
+                doubt.settle()
     left, right = original(left), original(right)
-    if left is right or is_shortcut or not (isinstance(left, Traced) and isinstance(right, Traced)):
+    if left is right or not (isinstance(left, Traced) and isinstance(right, Traced)):
         return left is right
     for one, other in ((left, right), (right, left)):
         if _is_input(trace, other):

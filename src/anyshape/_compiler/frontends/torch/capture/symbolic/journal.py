@@ -38,6 +38,7 @@ class Journal:
         self._entries: list[tuple[Any, Contents | None]] = []
         self._births: dict[int, tuple[int, Any]] = {}
         self._lines: dict[tuple[int, Any], Source | None] = {}
+        self._noted: set[int] = set()
         self._clock = itertools.count(1)
 
     def mark(self) -> Mark:
@@ -68,7 +69,7 @@ class Journal:
         """To be called before `owner`, or its attribute `name`, is changed."""
         for container in containers_of(owner):
             self._entries.append((container, contents(container)))
-            if id(container) not in self._births:
+            if id(container) not in self._births or id(container) in self._noted:
                 self._lines.setdefault((id(container), name), self._locate())
 
     @contextmanager
@@ -89,6 +90,14 @@ class Journal:
     def line(self, location: Location) -> Source | None:
         """Where the model first changed it."""
         return self._lines.get((location.address, location.key)) or self._lines.get((location.address, None))
+
+    def note_lines(self, owner: Any) -> None:
+        """Makes `first_line` work for an object that is new in this trace."""
+        self._noted.update(map(id, containers_of(owner)))
+
+    def first_line(self, owner: Any) -> Source | None:
+        addresses = set(map(id, containers_of(owner)))
+        return next((line for (address, _), line in self._lines.items() if address in addresses), None)
 
     def spend(self, item: Any) -> None:
         """Notes a change that cannot be undone, such as advancing an iterator."""

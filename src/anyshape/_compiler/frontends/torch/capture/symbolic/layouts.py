@@ -34,6 +34,8 @@ _NEVER_KNOWN = op_names(
     "einsum tensordot nonzero argwhere rot90 scaled_dot_product_attention lstm gru rnn_tanh rnn_relu inverse pinverse "
     "cholesky cholesky_solve cholesky_inverse triangular_solve quantile nanquantile"
 )
+# Lowered as copies, though for some arguments eager gives a view.
+_MAY_SHARE = op_names("einsum sum_to_size conj_physical atleast_1d atleast_2d atleast_3d")
 _KEEP_ORDER = CASTS | {"clone", "type_as", "tensor", "as_tensor"}
 _FORMATS = {(torch.channels_last, 4): (0, 2, 3, 1), (torch.channels_last_3d, 5): (0, 2, 3, 4, 1)}
 
@@ -48,6 +50,10 @@ def of_new(trace: Trace, name: str, value: Tensor, operands: Sequence[View], mem
     shape, source = value.shape, trace.b.source
     if memory_format not in (None, torch.preserve_format):
         return new_view(trace, value, _layout(shape, _required_order(memory_format, shape)))
+    if name in _MAY_SHARE and (name != "einsum" or len(operands) == 1):
+        premise = Premise(objection=partial(unknown, name, source))
+        links = {writes: doubts for view in operands for writes, doubts in view.links.items()}
+        return replace(new_view(trace, value, premise=premise), links=links).doubted(partial(enforce, trace, premise))
     if not _has_order(shape) or name in _DENSE or name.startswith("new_"):
         return new_view(trace, value)
     if name in _NEVER_KNOWN or name.startswith("linalg_") or name.endswith("_scatter"):

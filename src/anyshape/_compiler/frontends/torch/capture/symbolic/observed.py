@@ -21,6 +21,7 @@ class Observed:
     contiguous: set[str] = field(default_factory=set)
     identities: dict[tuple[str, str], bool] = field(default_factory=dict)
     identified: list[Any] = field(default_factory=list)  # the inputs whose `id` was taken
+    hashed: set[str] = field(default_factory=set)
     refused_kinds: set[tuple[str, str]] = field(default_factory=set)
     relied_on: set[Any] = field(default_factory=set)  # the loops in which the layout of a carried tensor matters
 

@@ -197,7 +197,10 @@ class Operators(TorchFunctionMode):
             if not isinstance(result, Tensor):
                 return wrap(self.trace, result)
             if id(result) not in same or (not lowered.writes and (memory_format or lowered.sharing == "if_possible")):
-                return Traced(view(path, result))
+                tensor = Traced(view(path, result))
+                if name in ("contiguous", "to") and tensor.view_of.storage is views[0].storage:
+                    tensor.original = getattr(tensors[0], "original", tensors[0])
+                return tensor
             if (
                 lowered.writes
                 or narrowed(result).keys() == self.trace.observed.widening.open(views[0].narrowings).keys()

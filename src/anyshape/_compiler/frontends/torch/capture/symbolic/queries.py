@@ -48,7 +48,7 @@ def shape_of(ops: Operators, x: torch.Tensor) -> Shape:
 
 @_answers(
     "device, layout, is_cpu, is_cuda, is_xpu, is_mps, is_meta, is_mkldnn, is_nested, is_sparse, is_sparse_csr, "
-    "is_quantized, is_complex, is_conj, is_neg, is_inference, is_pinned, get_device, grad, retains_grad, _version"
+    "is_quantized, is_complex, is_conj, is_neg, is_inference, is_pinned, get_device, grad, retains_grad"
 )
 def _describe(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     with torch._C.DisableTorchFunction():
@@ -105,6 +105,20 @@ def _detach_in_place(ops: Operators, func: Any, x: torch.Tensor) -> Any:
 @_answers("_set_grad_enabled")
 def _set_grad_enabled(ops: Operators, func: Any, mode: Any) -> None:
     ops.gradient_mode.set(bool(mode))
+
+
+@_answers("_version, _base")
+def _history(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    if isinstance(x, Traced) or id(x) in ops.written:
+        raise ops.trace.refuse("the model asks how a tensor came about", "decide by its sizes or values instead")
+    return _describe(ops, func, x)
+
+
+@_answers("storage_offset")
+def _storage_offset(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    if (storage := ops.lift(x).view_of.storage).fork or storage in ops.trace.observed.tensors:
+        raise ops.trace.refuse("where this tensor starts in its memory is not known", "call .clone() first")
+    return QUERIES if isinstance(x, Traced) else _describe(ops, func, x)
 
 
 @_answers("type")

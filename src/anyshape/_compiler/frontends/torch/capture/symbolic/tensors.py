@@ -179,6 +179,15 @@ class Traced(torch.Tensor):
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         raise Unsupported(f"{func}, called from compiled code such as TorchScript or a C++ extension")
 
+    def __hash__(self) -> int:
+        """As a key of a dict or a set, one input is told from every other that is a key."""
+        observed = self.view_of.storage.trace.observed
+        if (given := observed.tensors.get(self.view_of.storage)) is not None and given[1] is self:
+            for other in observed.hashed - {given[0]}:
+                observed.identities.setdefault((min(given[0], other), max(given[0], other)), False)
+            observed.hashed.add(given[0])
+        return id(self)
+
     def __repr__(self) -> str:  # type: ignore[override]
         return f"tensor(\u27e6{self.view_of.first.value.type}\u27e7)"  # marked as a placeholder
 
