@@ -57,6 +57,7 @@ def cast_where_needed(x):
     ("model", "example", "given"),
     [
         (lambda x: x / 255 if x.dtype == torch.uint8 else x, FLOATS, BYTES),
+        (lambda x: x / 255 if isinstance(x, torch.ByteTensor) else x, FLOATS, BYTES),
         (lambda x: x if x.is_floating_point() else x / 255, FLOATS, BYTES),
         (lambda x: x + 1 if x.dtype == torch.float16 else x, FLOATS, FLOATS.half()),
         (lambda x: x + 1 if x.dtype == torch.bfloat16 else x, FLOATS, FLOATS.bfloat16()),

@@ -44,6 +44,7 @@ FAILING_OPS = {
     "gather": lambda x: TABLE.gather(0, (x[:, :2].abs() * 4).long()),
     "index": lambda x: TABLE[(x.abs() * 4).long()],
     "embedding": lambda x: F.embedding((x.abs() * 4).long(), TABLE),
+    "view_of_a_transpose": lambda x: x.t().view(-1),
     "wrong_dim": lambda x: x.sum(2),
     "wrong_dim_of_size": lambda x: x * x.size(2),
     "nothing_to_stack": lambda x: torch.stack([row for row in x[3:]]),  # noqa: C416
@@ -202,7 +203,7 @@ def errors_of_python_itself(x):
             attempt()
         except Exception as error:
             names.append(type(error).__name__)
-    return names
+    return x, names
 
 
 def caught_in_a_generator(x):
@@ -217,6 +218,31 @@ def caught_in_a_generator(x):
             yield x[0]
 
     return torch.stack(list(pieces()))
+
+
+class TooLong(Exception):
+    def __init__(self, length):
+        super().__init__(f"{length} rows")
+        self.length = length
+
+
+def own_kind_of_error(x):
+    try:
+        if len(x) > 3:
+            raise TooLong(len(x))
+    except TooLong as error:
+        return x / error.length
+    return x
+
+
+def caught_in_each_turn(x):
+    total = 0.0
+    for row in x:
+        try:
+            total += math.log(row[0].item())
+        except ValueError:
+            total -= 1
+    return total
 
 
 def exit_is_caught(x):
@@ -243,6 +269,8 @@ def exit_is_caught(x):
         attribute_that_may_be_missing,
         errors_of_python_itself,
         caught_in_a_generator,
+        own_kind_of_error,
+        caught_in_each_turn,
         exit_is_caught,
     ],
 )

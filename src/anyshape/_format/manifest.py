@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
-from anyshape._format.structure import Group, Leaf, Limits, Parameter, Static, Structure
+from anyshape._format.structure import Group, Leaf, LeafKind, Limits, Parameter, Static, Structure
 
 # The element types, in the order of their codes in ash_abi.h, each with numpy's name for it.
 DTYPES = {
@@ -171,4 +171,6 @@ def _record(kind: Any, fields: dict[str, Any]) -> Any:
 def _structure(fields: dict[str, Any]) -> Structure:
     if "items" in fields:
         return _record(Group, fields | {"items": [_structure(item) for item in fields["items"]]})
+    if fields.get("kind", "tensor") not in get_args(LeafKind):
+        raise ValueError(f"a leaf of kind {fields['kind']!r}")
     return _record(Leaf if "index" in fields else Static, fields)

@@ -53,7 +53,9 @@ def as_inputs(trace: Trace, arguments: Arguments, leaves: Sequence[Any]) -> list
 def note_type_question(trace: Trace, value: Any, kinds: Any = None) -> None:
     """The model asks whether `value` is an instance of `kinds`, or else what its type is."""
     observed = trace.observed
-    if isinstance(value, Traced) and _tells(kinds, torch.Tensor, np.ndarray):
+    if isinstance(value, Traced) and any(type(kind) is type(torch.FloatTensor) for kind in leaves_of(kinds)):
+        observed.dtypes_asked.append(value.view_of.narrowings)
+    elif isinstance(value, Traced) and _tells(kinds, torch.Tensor, np.ndarray):
         storage = value.view_of.storage
         names = [observed.tensors[x][0] for x in (storage, *storage.sources) if x in observed.tensors]
         observed.types_asked.update(names)

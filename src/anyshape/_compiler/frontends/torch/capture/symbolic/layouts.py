@@ -15,6 +15,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic import strides
 from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Premise, resting_on
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.strides import Strides
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import View, enforce, new_view
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Retrace, Trace
@@ -51,9 +52,9 @@ def of_new(trace: Trace, name: str, value: Tensor, operands: Sequence[View], mem
     if memory_format not in (None, torch.preserve_format):
         return new_view(trace, value, _layout(shape, _required_order(memory_format, shape)))
     if name in _MAY_SHARE and (name != "einsum" or len(operands) == 1):
-        premise = Premise(objection=partial(unknown, name, source))
+        unsure = Premise(objection=partial(unknown, name, source))
         links = {writes: doubts for view in operands for writes, doubts in view.links.items()}
-        return replace(new_view(trace, value, premise=premise), links=links).doubted(partial(enforce, trace, premise))
+        return replace(new_view(trace, value, premise=unsure), links=links).doubted(partial(enforce, trace, unsure))
     if not _has_order(shape) or name in _DENSE or name.startswith("new_"):
         return new_view(trace, value)
     if name in _NEVER_KNOWN or name.startswith("linalg_") or name.endswith("_scatter"):
@@ -92,6 +93,11 @@ def of_shared(
             return strides.follow(probe, parent.strides, take(Tensor(b, probe, parent.first.dtype)).value)
 
     has_format = memory_format not in (None, torch.preserve_format)
+    # Where eager cannot make a view it fails. That matters only to a model that catches the failure.
+    if name in ("view", "view_as") and trace.catches(RuntimeError) and (known := parent.strides) is not None:
+        is_possible = strides.reshaped(before, known, after, lambda x, y: trace.decide(eq(x, y))) is not None
+        if not is_possible and not trace.decide(eq(value.elements, 0)):
+            raise eager(RuntimeError("view size is not compatible with input tensor's size and stride"))
     if sharing == "view" and not has_format:
         return parent.derived(value, take, followed)
     order = _required_order(memory_format, after) if has_format else range(len(after))

@@ -7,7 +7,18 @@ from anyshape._compiler.frontends.torch.capture.python.intrinsics import (
     objects,
     pytorch,
     questions,
+    queues,
 )
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, METHODS
 
-__all__ = ["INTRINSICS", "METHODS", "arithmetic", "containers", "formatting", "objects", "pytorch", "questions"]
+__all__ = [
+    "INTRINSICS",
+    "METHODS",
+    "arithmetic",
+    "containers",
+    "formatting",
+    "objects",
+    "pytorch",
+    "questions",
+    "queues",
+]
