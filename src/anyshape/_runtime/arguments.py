@@ -187,7 +187,7 @@ def _cache_layers(cache: Any, name: str) -> Any:
 
 def _cache_layer(layer: Any, name: str) -> tuple[Any, Any]:
     """A sliding or static layer counts its positions apart from its keys, and a compiled model sees only the keys."""
-    keys = getattr(layer, "keys", None)
+    keys: Any = getattr(layer, "keys", None)
     if (
         is_tensor(keys)
         and keys.ndim > 1

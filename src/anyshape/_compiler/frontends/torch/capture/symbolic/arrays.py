@@ -57,8 +57,8 @@ def call_on_arrays(ops: Operators, func: Any, args: Sequence[Any], kwargs: Mappi
         raise ops.trace.refuse("a numpy array meets a tensor", "call torch.from_numpy on the array first")
     is_in_place = func.__name__.startswith("__i") or func.__name__.removesuffix("__").endswith("_")
     if name in _ARITHMETIC and not is_in_place:
-        dtype = np.result_type(*map(_for_promotion, given))
-        dtype = _torch_dtype(np.float64 if name == "div" and dtype.kind != "f" else dtype)
+        common = np.result_type(*map(_for_promotion, given))
+        dtype = _torch_dtype(np.float64 if name == "div" and common.kind != "f" else common)
         given = [x if is_number(x) else torch.as_tensor(x).to(dtype) for x in given]
     result = ops.call(func, given, named)
     return _as_arrays(result.clone() if name == "getitem" and not result.ndim else result)

@@ -53,7 +53,9 @@ def as_inputs(trace: Trace, arguments: Arguments, leaves: Sequence[Any]) -> list
 def note_type_question(trace: Trace, value: Any, kinds: Any = None) -> None:
     """The model asks whether `value` is an instance of `kinds`, or else what its type is."""
     observed = trace.observed
-    if isinstance(value, Traced) and _tells(kinds, torch.Tensor, np.ndarray):
+    if isinstance(value, Traced) and any(type(kind) is type(torch.FloatTensor) for kind in leaves_of(kinds)):
+        observed.dtypes_asked.append(value.view_of.narrowings)
+    elif isinstance(value, Traced) and _tells(kinds, torch.Tensor, np.ndarray):
         storage = value.view_of.storage
         names = [observed.tensors[x][0] for x in (storage, *storage.sources) if x in observed.tensors]
         observed.types_asked.update(names)
@@ -84,11 +86,17 @@ def is_same(trace: Trace, left: Any, right: Any, *, is_shortcut: bool = False) -
     A question that `is_shortcut` only chooses between two ways to one result, as in `nn.MultiheadAttention`.
     """
     observed = trace.observed
+    if is_shortcut:
+        return original(left) is original(right)
     for one, other in ((left, right), (right, left)):
         if isinstance(one, Int | Bool) and isinstance(other, bool):
             note_type_question(trace, one, bool)
+    if left is not right and original(left) is original(right):  # true only if no op between them made a copy
+        for writes in left.view_of.links.keys() & right.view_of.links.keys():
+            for doubt in left.view_of.links[writes] ^ right.view_of.links[writes]:
+                doubt.settle()
     left, right = original(left), original(right)
-    if left is right or is_shortcut or not (isinstance(left, Traced) and isinstance(right, Traced)):
+    if left is right or not (isinstance(left, Traced) and isinstance(right, Traced)):
         return left is right
     for one, other in ((left, right), (right, left)):
         if _is_input(trace, other):

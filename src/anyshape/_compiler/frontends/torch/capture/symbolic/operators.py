@@ -5,8 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from types import FunctionType
 from typing import Any
 
@@ -15,10 +14,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
-from anyshape._compiler.frontends.torch.capture.symbolic import layouts
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, call_on_arrays
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import GradientMode
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, pinned, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, pinned, unwrap
+from anyshape._compiler.frontends.torch.capture.symbolic.outcomes import Application, Outcome
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import QUERIES
 from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import eager_errors, failing_as_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, whole
@@ -34,8 +33,6 @@ from anyshape._compiler.frontends.torch.lowering import (
     lower,
     name_of,
 )
-from anyshape._compiler.frontends.torch.lowering.table import op_name
-from anyshape._compiler.frontends.torch.lowering.widening import Narrowings
 from anyshape._compiler.ir.graph import Rejected, Source, constant_of
 from anyshape._compiler.ir.sizes import evaluate
 
@@ -161,65 +158,8 @@ class Operators(TorchFunctionMode):
 
         seen, lowered = self.trace.once((func, _key(given), _key(tuple(named.items()))), compute)
         self.dropout |= "dropout" in bare_name(func) and lowered.result.value is not seen[0].value
-        same = {id(value): tensor for value, tensor in zip(seen, tensors, strict=True)}
-
-        name, views, memory_format = op_name(func), [x.view_of for x in tensors], kwargs.get("memory_format")
-        narrowings = {id(value): view.narrowings for value, view in zip(values, views, strict=True)}
-        is_shared = lowered.sharing != "never"
-
-        def narrowed(result: Tensor | None) -> Narrowings:
-            if not any(narrowings.values()):
-                return {}
-            widening = self.trace.observed.widening
-            return widening.through(func, given, named, lambda x: narrowings.get(id(x), {}), result, is_shared)
-
-        def view(path: tuple[int, ...], value: Tensor) -> View:
-            def take(base: Tensor) -> Tensor:
-                swapped = _swap((given, tuple(named.values())), values[0], base)
-                result = lower(self.trace.cx, func, swapped[0], dict(zip(named, swapped[1]))).result
-                for index in path:
-                    result = result[index]
-                return result
-
-            if is_shared:
-                made = layouts.of_shared(self.trace, name, value, views[0], take, lowered.sharing, memory_format)
-            else:
-                made = layouts.of_new(self.trace, name, value, views, memory_format)
-            is_view, asked = bool(views) and made.storage is views[0].storage, kwargs.get("requires_grad")
-            grad = self.gradient_mode.requires_grad(name, value, views, is_view, asked)
-            return replace(made, narrowings=narrowed(value), requires_grad=grad, is_leaf=grad is False or bool(asked))
-
-        def wrapped(result: Any, path: tuple[int, ...]) -> Any:
-            if isinstance(result, list | tuple):
-                return (list if isinstance(result, list) else tuple)(
-                    wrapped(x, (*path, n)) for n, x in enumerate(result)
-                )
-            if not isinstance(result, Tensor):
-                return wrap(self.trace, result)
-            if id(result) not in same or (not lowered.writes and (memory_format or lowered.sharing == "if_possible")):
-                return Traced(view(path, result))
-            if (
-                lowered.writes
-                or narrowed(result).keys() == self.trace.observed.widening.open(views[0].narrowings).keys()
-            ):
-                return self._as_given(same[id(result)])
-            return self._after_cast(same[id(result)], narrowed(result))
-
-        if lowered.writes or not any(isinstance(x, Tensor) for x in tree_leaves(lowered.result)):
-            narrowed(lowered.writes[0][1] if lowered.writes else None)
-        for target, new in lowered.writes:
-            tensor = same[id(new)] = same[id(target)]
-            if not is_shared and new.shape == target.shape:
-                self.write(tensor, new)
-                if (grad := self.gradient_mode.requires_grad(name, new, views, False, None)) is not False:
-                    self.rebind(tensor, replace(tensor.view_of, requires_grad=grad, is_leaf=False))
-            else:
-                if self._as_given(tensor) is not tensor and not self.trace.journal.birth(self._as_given(tensor)):
-                    raise self.trace.refuse(
-                        "the model changes the shape of one of its tensors in place", "assign the new tensor instead"
-                    )
-                self.rebind(tensor, view((), new))
-        return _named(func, wrapped(lowered.result, ()))
+        outcome = Outcome(self, Application(func, given, named, tensors, values), seen, lowered)
+        return _named(func, outcome.take_effect())
 
     def rebind(self, tensor: Traced, view: View) -> None:
         """Changes which view a tensor is, under each stand-in that it has."""
@@ -227,17 +167,15 @@ class Operators(TorchFunctionMode):
             self.trace.journal.touch(twin)
             twin.view_of = view
 
-    def _after_cast(self, tensor: Traced, narrowings: Narrowings) -> Traced:
-        """A cast that gives back its argument would copy a narrower one, whose type would then end there."""
-        view, widening = tensor.view_of, self.trace.observed.widening
-        ended = {given: x for given, x in view.narrowings.items() if given not in narrowings}
-        twin = Traced(replace(view, narrowings=narrowings).doubted(partial(widening.refuse, ended)))
+    def twin(self, tensor: Traced, view: View) -> Traced:
+        """Another stand-in for what is the same object in eager."""
+        twin = Traced(view)
         twin.original = getattr(tensor, "original", tensor)
         twins = self._twins[id(twin)] = self._twins.setdefault(id(tensor), [tensor])
         twins.append(twin)
         return twin
 
-    def _as_given(self, tensor: Traced) -> torch.Tensor:
+    def as_given(self, tensor: Traced) -> torch.Tensor:
         """An op that gives back its argument gives back a real tensor itself."""
         real = tensor.view_of.storage.real
         return real if real is not None and self.lifted[id(real)][1] is tensor else tensor
@@ -310,7 +248,3 @@ def _key(arg: Any) -> Any:
     return (
         (type(arg), *map(_key, arg)) if isinstance(arg, list | tuple) else repr(arg) if isinstance(arg, float) else arg
     )
-
-
-def _swap(arg: Any, old: Tensor, new: Tensor) -> Any:
-    return type(arg)([_swap(x, old, new) for x in arg]) if isinstance(arg, list | tuple) else new if arg is old else arg
