@@ -5,8 +5,9 @@ READY := $(VENV)/.ready
 RUNTIME := $(wildcard src/anyshape/_runtime/native/* src/anyshape/_runtime/binding/*)
 # What the tests of the C library, the Java binding and arm64 run. Without these they are skipped.
 SYSTEM_PACKAGES := cmake binutils default-jdk-headless qemu-user libc6-arm64-cross
+PROGRAMS := tests/models/test_stateful_programs.py
 
-.PHONY: demo test test-slow lint bench system-packages
+.PHONY: demo test test-slow test-programs lint bench system-packages
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -16,7 +17,11 @@ test: lint system-packages
 
 # Real models, and the full sweeps of operators and random graphs.
 test-slow: $(READY) system-packages
-	$(BIN)/python -m pytest -m slow -q -rs
+	$(BIN)/python -m pytest -m slow -q -rs --ignore $(PROGRAMS)
+
+# Random Python programs with state, against eager.
+test-programs: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m slow -n auto -q $(PROGRAMS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

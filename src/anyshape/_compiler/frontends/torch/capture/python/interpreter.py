@@ -166,7 +166,8 @@ class Interpreter(Statements):
     def native(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if type(function) is FunctionType and "__run" in function.__globals__:
             return self.directly(function, *args, **kwargs)  # made by `define`
-        name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+        name: str = getattr(function, "__name__", "")
+        owner: Any = getattr(function, "__self__", None)
         given = [owner, *args, *kwargs.values()]
         for item in given:
             if (splice := splice_in(item)) and not (name == "append" and item is owner):

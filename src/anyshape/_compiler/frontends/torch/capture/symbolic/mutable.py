@@ -29,7 +29,7 @@ _CONTAINERS = (*COLLECTIONS, *GENERATORS, CellType)
 
 def containers_of(owner: Any) -> list[Any]:
     """Where an object keeps its items and attributes."""
-    kind: type = type(owner)
+    kind: Any = type(owner)
     if issubclass(kind, type):
         return [owner]
     if issubclass(kind, np.ndarray):
@@ -46,7 +46,7 @@ def containers_of(owner: Any) -> list[Any]:
 
 def contents(container: Any) -> Contents:
     """A shallow copy."""
-    kind: type = type(container)
+    kind: Any = type(container)
     if kind is dict:
         return container.copy()
     if issubclass(kind, dict):
