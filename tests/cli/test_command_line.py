@@ -427,7 +427,7 @@ def test_a_damaged_archive_gives_a_message_or_the_right_result():
 
 
 def test_having_compared_nothing_is_never_called_a_match(monkeypatch):
-    def verify(model):
+    def verify(model, departures):
         warnings.warn("nothing was compared:\n  every call\x1b failed", stacklevel=1)
         return {"compared": [], "unverified": ["every call"]}
 

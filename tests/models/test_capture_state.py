@@ -821,6 +821,16 @@ def closure_of_an_earlier_call(self, x):
     return out
 
 
+@refused("keeps 'first' .* a function cannot be state", first=None, last=None)
+def closure_beside_a_later_value(self, x):
+    rows = len(x)
+    if self.first is None:
+        self.first = lambda: rows  # here
+    has_changed = self.last is not None and self.first() != self.last
+    self.last = rows
+    return x * 2 if has_changed else x
+
+
 @refused("keeps 'seen' .* keyed by sizes", seen={})
 def dict_of_sizes_that_is_counted(self, x):
     self.seen[len(x)] = True  # here

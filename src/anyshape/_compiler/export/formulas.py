@@ -74,9 +74,16 @@ def _scaled_erfc(x: float) -> float:
 @functools.cache
 def _erfc_coefficients(degree: int) -> list[float]:
     """Of `(1 + 2 * x) * exp(x * x) * erfc(x)`, which stays between 1 and 1.3, as a polynomial in the mapped `x`."""
-    points = chebyshev.chebpts1(8 * degree)
-    values = [(1 + 2 * x) * _scaled_erfc(x) for x in _ERFC_MIDDLE * (1 + points) / (1 - points)]
-    return chebyshev.cheb2poly(chebyshev.chebfit(points, values, degree)).tolist()
+    count = 8 * degree
+
+    def basis(order: int, point: int) -> float:
+        return math.cos(math.pi * (order * (2 * point + 1) % (4 * count)) / (2 * count))
+
+    places = [_ERFC_MIDDLE * (1 + basis(1, point)) / (1 - basis(1, point)) for point in range(count)]
+    values = [(1 + 2 * x) * _scaled_erfc(x) for x in places]
+    # Exact sums, and not a least-squares fit, whose last bits depend on the machine's BLAS.
+    sums = [math.fsum(y * basis(order, point) for point, y in enumerate(values)) for order in range(degree + 1)]
+    return chebyshev.cheb2poly([sums[0] / count, *(2 * total / count for total in sums[1:])]).tolist()
 
 
 def _erfc(f: Apply, x: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 from dataclasses import dataclass, field
-from types import CellType
+from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 from anyshape._compiler.frontends.torch.capture.python.source import Definition
@@ -97,3 +97,19 @@ class Frame:
 
     def for_comprehension(self) -> Frame:
         return Frame(self.trace, self.definition, Variables(), self.globals, self.cells, self, is_comprehension=True)
+
+
+def enclosed(function: Any) -> tuple[ast.AST, dict[str, Any]] | None:
+    """Of a function that the interpreter has defined: its code, and its defaults and the variables that it may use."""
+    if type(function) is not FunctionType or "__parent" not in function.__globals__:
+        return None
+    frame, node = function.__globals__["__parent"]
+    names = sorted({part.id for part in ast.walk(node) if isinstance(part, ast.Name)})
+    found: dict[str, Any] = {}
+    cells = frame.cells
+    while frame is not None:
+        found = {name: frame.variables[name] for name in names if name in frame.variables} | found
+        frame = frame.parent
+    found = {name: cells[name] for name in names if name in cells} | found
+    held = {"__defaults__": function.__defaults__, "__kwdefaults__": function.__kwdefaults__}
+    return node, found | held | vars(function)

@@ -149,7 +149,7 @@ class Interpreter(Statements):
             return self._run(Frame(self.trace, definition, Variables(bound), frame.globals, frame.cells, frame))
 
         defaults = tuple(self.evaluate(default, frame) for default in node.args.defaults)
-        function = FunctionType(definition.stub, _BIND | {"__run": run}, None, defaults)
+        function = FunctionType(definition.stub, _BIND | {"__run": run, "__parent": (frame, node)}, None, defaults)
         keywords = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
         function.__kwdefaults__ = {name.arg: self.evaluate(value, frame) for name, value in keywords if value}
         return self.journal.born(function)

@@ -9,6 +9,7 @@ fresh one does. A table of positions that is regrown on demand passes. A counter
 from __future__ import annotations
 
 import math
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -41,6 +42,7 @@ from anyshape._compiler.ir.graph import Evaluator, Graph, Value, prune
 from anyshape._compiler.ir.sizes import Cond, Real, Size, Symbol, size, substitute
 
 _ROUNDING = 1e-3
+_HOOK_TABLES = frozenset(name for name in vars(torch.nn.Module()) if "hooks" in name)
 
 
 class NotCaches(Refusal):
@@ -61,11 +63,9 @@ def with_twins(arguments: Arguments) -> tuple[Arguments, dict[Symbol, Symbol]]:
     ), twins
 
 
-def _opaque(tree: Tree) -> set[tuple[str, int]]:
-    """A later call must leave these as they are, since two cannot be compared."""
-    found = {(part.name, id(part.value)) for part in parts(tree) if isinstance(part, Opaque)}
-    memos = (part for part in parts(tree) if isinstance(part, Memo))
-    return found.union(*(_opaque(entry) for memo in memos for _, entry in memo.entries))
+def _has_opaque(tree: Tree) -> bool:
+    entries = (entry for part in parts(tree) if isinstance(part, Memo) for _, entry in part.entries)
+    return any(isinstance(part, Opaque) for part in parts(tree)) or any(map(_has_opaque, entries))
 
 
 class CacheProof:
@@ -97,7 +97,7 @@ class CacheProof:
         left_earlier, between = self._left(), journal.mark()
         self._later_began = between.time
         later, left_later = self._seen(present()), self._left()
-        if self._changes_the_unseen(left_earlier, between) or not _opaque(left_later) <= _opaque(left_earlier):
+        if self._changes_the_unseen(left_earlier, between):
             raise self._trace.send(NotCaches())
         journal.undo(start)
         fresh, left_fresh = self._seen(present()), self._left()
@@ -110,7 +110,7 @@ class CacheProof:
     def _changes_the_unseen(self, left: Table, between: Mark) -> bool:
         """Whether the later call has changed something in an `Opaque` part, such as an iterator or a closure."""
         journal = self._trace.journal
-        if not _opaque(left):
+        if not _has_opaque(left):
             return False
         seen = {id(home) for part in parts(left) if isinstance(part, Made) for home in homes(part.template)}
         seen.add(id(self._trace.maybe_shared))
@@ -123,7 +123,14 @@ class CacheProof:
         return Reader(self._py.ops).tree(outcome, "")
 
     def _left(self) -> Table:
-        return Reader(self._py.ops, collection=self._memo).locations(self._kept)
+        return Reader(self._py.ops, collection=self._collection).locations(self._kept)
+
+    def _collection(self, reader: Reader, table: Any, name: str) -> Tree | None:
+        """Torch numbers hooks from one counter for the whole process, so only their order counts."""
+        attribute = name.rpartition(".")[2]
+        if type(table) is OrderedDict and attribute in _HOOK_TABLES:
+            return reader.tree(tuple(table.values()), name)
+        return self._memo(reader, table, name)
 
     def _memo(self, reader: Reader, table: Any, name: str) -> Memo | None:
         """A dict under keys that come from sizes gets more entries with every call, so each is compared alone."""

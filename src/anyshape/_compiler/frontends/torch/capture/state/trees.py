@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch.capture.python.frames import enclosed
 from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
@@ -65,10 +66,15 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Opaque:
-    """Something that a call has made, and that cannot be made again, such as a closure. What is in it is not seen."""
+    """Something that a call has made, and that cannot be made again, such as an iterator.
 
+    It equals only itself, unless it is a closure: two of those are equal if their code is, and their `tables` of variables.
+    """
+
+    identity: Hashable
     value: Any = field(compare=False)
     name: str
+    tables: tuple[Table, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -179,7 +185,7 @@ class Reader:
         real = traced.view_of.storage.real
         is_real = real is not None and self.ops.lift(real) is traced
         if not is_real and (tags := vars(traced).keys() - _KNOWN_ATTRIBUTES):
-            return Opaque(tensor, f"{name}.{min(tags)}")
+            return Opaque(id(tensor), tensor, f"{name}.{min(tags)}")
         if self._tells_tensors_apart:
             if is_real and not self.ops.trace.journal.birth(real):
                 return Fixed(id(real), real)
@@ -191,9 +197,12 @@ class Reader:
     def _made(self, value: Any, name: str) -> Tree:
         if (first := self._names.setdefault(id(value), name)) != name:
             return Alias(first)
+        if (closure := enclosed(value)) is not None:
+            code, variables = closure
+            return Opaque(code, value, name, (self._items(variables, name, is_attributes=True),))
         is_hidden = isinstance(value, (FunctionType, BuiltinFunctionType, *GENERATORS)) or is_tracers(value)
         if is_hidden or not homes(value) or self._depth > _DEEPEST or not _is_all_in_sight(type(value)):
-            return Opaque(value, name)
+            return Opaque(id(value), value, name)
         self._depth += 1
         tables = tuple(self._table(home, name, is_attributes=home is not value) for home in homes(value))
         self._depth -= 1
@@ -205,7 +214,7 @@ class Reader:
         if not is_attributes and (own := self._collection(self, container, name)) is not None:
             return Table((0,), (own,), name)
         if splice := splice_in(container):
-            return Table((0,), (Opaque(splice, name),), name)
+            return Table((0,), (Opaque(id(splice), splice, name),), name)
         held = contents(container)
         if isinstance(container, set):
             held = {item: item for item in sorted(container, key=repr)}
@@ -216,7 +225,7 @@ class Reader:
             if fixed:
                 return Fixed(item, item)
             if isinstance(key, SymbolicKey | torch.Tensor) and key not in self._heap:
-                return Opaque(key, name)
+                return Opaque(id(key), key, name)
             return self.tree(item, f"{name}.{key}" if is_attributes else f"{name}[{key!r}]")
 
         keys = tuple(_ByIdentity(key) if isinstance(key, torch.Tensor) else key for key in held)

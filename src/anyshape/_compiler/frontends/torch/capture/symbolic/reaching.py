@@ -121,10 +121,10 @@ def bindings_used(objects: Iterable[Any]) -> tuple[list[tuple[Any, str]], set[st
             if type(item) is FunctionType and is_model_function(item):
                 names |= (own := _names(item.__code__))
                 used = own & item.__globals__.keys() | _globals_set(item.__code__)
-                wanted += ((item.__globals__, name) for name in used)
+                wanted += ((item.__globals__, name) for name in sorted(used))
             homes |= {id(home): home for home in homes_of(item)}
         for home in homes.values():
-            wanted += ((home, name) for name in names & namespace(home).keys())
+            wanted += ((home, name) for name in sorted(names & namespace(home).keys()))
         new = {(id(home), name): (home, name) for home, name in wanted if (id(home), name) not in found}
         found |= new
         values = [namespace(home).get(name) for home, name in new.values()]
