@@ -472,6 +472,97 @@ def fails_in_a_later_call(self, x):
     return x * self.calls
 
 
+class Meter:
+    def __init__(self):
+        self.mean, self.total, self.count, self.last = torch.zeros(3), torch.zeros(3), 0, None
+
+    def update(self, x):
+        self.mean, self.count, self.last = self.mean / 2 + x.mean(0), self.count + 1, x
+
+    def add(self, x):
+        self.total += x.sum(0)
+        self.count += 1
+
+
+@stateful(meter=Meter())
+def helper_with_fields_that_are_never_read(self, x):
+    self.meter.update(x)
+    return x - self.meter.mean
+
+
+@stateful(meter=Meter())
+def helper_that_writes_in_place(self, x):
+    self.meter.add(x)
+    return x - self.meter.total
+
+
+@stateful(masks={}, mean=None, hits=0, total=torch.zeros(3))
+def memo_beside_state(self, x):
+    if len(x) in self.masks:
+        self.hits += 1
+    else:
+        self.masks[len(x)] = torch.ones(len(x), len(x)).tril()
+    self.mean = x.mean(0) if self.mean is None else self.mean / 2 + x.mean(0)
+    return self.masks[len(x)] @ x + self.mean + self.total.add_(x[0])
+
+
+@stateful(act=None, total=torch.zeros(3))
+def closure_of_the_first_call_beside_state(self, x):
+    if self.act is None:
+        self.act = lambda y: y * 2
+    return self.act(x) + self.total.add_(x[0])
+
+
+@stateful(recent=collections.deque(maxlen=2), calls=0)
+def deque_that_is_replaced_by_a_longer_one(self, x):
+    self.calls += 1
+    if self.calls in (1, 4):
+        self.recent = collections.deque(maxlen=3) if self.calls == 1 else collections.deque(maxlen=5)
+    self.recent.append(x.mean(0))
+    return torch.stack(list(self.recent)).sum(0)
+
+
+@stateful(lists={"now": []}, shown=[], calls=0)
+def written_through_an_item_that_is_replaced(self, x):
+    self.lists["now"].append(x[0])
+    self.calls += 1
+    if self.calls == 3:
+        self.lists["now"] = self.shown
+    return x * len(self.shown)
+
+
+@stateful(counts={})
+def missing_key_that_is_caught(self, x):
+    try:
+        self.counts["calls"] += 1
+    except KeyError:
+        self.counts["calls"] = 1
+        return -x
+    return x
+
+
+@stateful(past=())
+def tuple_that_grows(self, x):
+    self.past += (x,)
+    return torch.cat(self.past).sum(0) * isinstance(self.past, tuple) + self.past[-1]
+
+
+@stateful(counts=collections.UserDict(calls=0))
+def counter_inside_a_library(self, x):
+    self.counts["calls"] += 1
+    return x * self.counts["calls"]
+
+
+def _gains(model):
+    yield from model.gains
+
+
+@stateful(past=[], gains=(1, 2))
+def generator_beside_a_growing_list(self, x):
+    self.past.append(x[0] * sum(_gains(self)))
+    return torch.stack(self.past)
+
+
 @pytest.mark.parametrize("make", STATEFUL)
 def test_state_follows_eager(make):
     compiled = check(make(), calls(), ["n 3"], {"n": (1, 8)})
@@ -596,6 +687,41 @@ def _ramp(length):
 @stateless()
 def under_lru_cache(self, x):
     return x + _ramp(len(x))
+
+
+@stateless(logs={"tags": []}, by_name=collections.defaultdict(list), sizes=collections.defaultdict(int), names=[])
+def nested_logs(self, x):
+    self.logs["tags"].append({"mean": x.mean()})
+    self.by_name["shape"].append(list(x.shape))
+    self.sizes[len(x)] += 1
+    self.names += ["forward"]
+    return x * 2
+
+
+@stateless(large=0, last=torch.zeros(3))
+def statistics_in_a_branch(self, x):
+    if x.sum() > 0:
+        self.large, self.last, x = self.large + 1, self.last + x[0], x * 2
+    return x
+
+
+@stateless(counts=np.zeros(2))
+def array_of_statistics(self, x):
+    self.counts[0] += 1
+    return x * 2
+
+
+@stateless()
+def deques_of_two_lengths_meet(self, x):
+    recent = collections.deque([1.0], maxlen=1) if len(x) > 3 else collections.deque([1.0], maxlen=2)
+    recent.append(3.0)
+    return x * sum(recent)
+
+
+def test_a_hook_may_store_activations():
+    layer, activations = nn.Linear(3, 3), {}
+    layer.register_forward_hook(lambda module, args, y: activations.update(y=y))
+    assert not check(layer, calls(), ["n 3"]).program.states
 
 
 @pytest.mark.parametrize("make", STATELESS)
@@ -866,6 +992,70 @@ def _accumulator():
 @refused("lru_cache gives a result that the model then changes")
 def result_of_a_cached_function(self, x):
     return _accumulator().add_(x[0])  # here
+
+
+@functools.cache
+def _first_gain(model):
+    return model.gain * 1
+
+
+@refused("lru_cache reads 'gain', which the model changes", gain=1)
+def cached_function_of_a_number(self, x):
+    self.gain = 2 if len(x) > 100 else 1
+    return x * _first_gain(self)  # here
+
+
+@refused("lru_cache reads 'gain', which the model changes", gain=torch.ones(3))
+def cached_function_of_a_buffer(self, x):
+    self.gain += x[0]
+    return x * _first_gain(self)  # here
+
+
+@refused("keeps 'seen' .* keyed by sizes", seen={}, hits=0)
+def memo_whose_hits_show(self, x):
+    self.hits += len(x) in self.seen
+    self.seen[len(x)] = True  # here
+    return x * (self.hits > 40)
+
+
+@refused("keeps 'scaled' .* keyed by sizes", scaled={}, calls=0)
+def memo_of_what_state_decides(self, x):
+    self.calls += 1
+    if len(x) not in self.scaled:
+        self.scaled[len(x)] = torch.ones(len(x), 1) * (self.calls > 40)  # here
+    return x * self.scaled[len(x)]
+
+
+@refused("keeps 'scaled' .* keyed by sizes", scaled={}, total=torch.zeros(3))
+def memo_of_what_a_buffer_holds(self, x):
+    self.total += x[0]
+    if len(x) not in self.scaled:
+        self.scaled[len(x)] = self.total * 2  # here
+    return x * self.scaled[len(x)]
+
+
+@refused("keeps 'square' .* whether that is contiguous", square=torch.zeros(3, 3))
+def layout_of_a_kept_tensor(self, x):
+    self.square.contiguous().add_(1)
+    y = self.square * 1
+    self.square = x[:1].expand(3, 3).clone().t() * 2  # here
+    return y
+
+
+@refused("keeps 'past.data' .* more than 34 forms", past=collections.UserList())
+def list_inside_a_library(self, x):
+    self.past.append(x[0])  # here
+    return x * (len(self.past) > 40)
+
+
+def _length(model):
+    yield sum(1 for _ in model.past)
+
+
+@refused("keeps 'past' .* more than 34 forms", past=[])
+def list_that_a_generator_counts(self, x):
+    self.past.append(x[0])  # here
+    return x * (next(_length(self)) > 40)
 
 
 class Streamer:

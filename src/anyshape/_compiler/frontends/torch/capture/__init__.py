@@ -13,6 +13,7 @@ from anyshape._compiler.frontends.torch.capture.python.outside import never_call
 from anyshape._compiler.frontends.torch.capture.ranges import narrowed
 from anyshape._compiler.frontends.torch.capture.state.memory import MOST_FORMS, Memory
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.frontends.torch.capture.symbolic.observed import Observed
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
@@ -89,38 +90,54 @@ def _settled(
             continue
         if (better := narrowed(arguments, program.graph)) is not None:
             arguments = better
-        elif not memory.kept and (kept := memory.observed()) and not _are_caches(model, arguments, memory, loop_styles):
-            memory.keep(kept)
+            continue
+        states = {state.name for state in program.states}
+        if memory.loose() and not _are_caches(model, arguments, memory, loop_styles, states):
             arguments = widest  # later calls may accept sizes that the first does not
-        else:
-            _check_callbacks(memory, {state.name for state in program.states})
-            memory.suspect(tracing.strangers.values())
-            return Captured(program, model, arguments, declared, memory, tracing.halves())
+            continue
+        tracing.py.cached.check_reads(memory.changed, memory.tensors)
+        _check_callbacks(memory, states)
+        memory.suspect(tracing.strangers.values())
+        return Captured(program, model, arguments, declared, memory, tracing.halves())
     raise CompileError(f"the model still had not settled after {_MOST_TRACES} traces; describe its inputs with shapes=")
 
 
-def _are_caches(model: Any, arguments: Arguments, memory: Memory, loop_styles: dict[Hashable, int]) -> bool:
+def _are_caches(
+    model: Any, arguments: Arguments, memory: Memory, loop_styles: dict[Hashable, int], states: set[str]
+) -> bool:
+    """Whether the loose locations are. If not, the memory has more to keep, or has learnt more of what it keeps."""
     loop_styles = dict(loop_styles)
-    for _ in range(0 if memory.tensors else _MOST_PROOFS):
-        kept, tracing = memory.observed(), Tracing(model, arguments, memory, loop_styles)
+    for _ in range(_MOST_PROOFS):
+        loose, tracing = memory.loose(), Tracing(model, arguments, memory, loop_styles)
         try:
-            tracing.prove_caches(kept)
+            tracing.prove_caches(loose, states)
+            is_proved = True
         except Retrace as lesson:
             loop_styles |= lesson.loop_styles
-            continue
+            if lesson.loop_styles:
+                continue
+            is_proved = False
         except CompileError:
+            is_proved = False
+        if memory.learn(tracing.py):  # a later call may read or change more than a first
             return False
-        if any(not tracing.py.journal.birth(tensor) for tensor, _ in tracing.py.ops.written.values()):
-            return False
-        if memory.observed() == kept:  # a later call may read or change more than a first
+        if not is_proved:
+            break
+        if memory.loose() == loose:
             return True
+    for refusal in memory.set_aside.values():
+        raise refusal
+    memory.keep(memory.loose())
     return False
 
 
 def _check_callbacks(memory: Memory, states: set[str]) -> None:
-    """What a callback changes must be for the model itself to read."""
-    read = memory.reads.among(memory.callbacks, before_set=False)
-    for location, source in memory.callbacks.items():
+    """Some of what a callback changes must be for the model itself to read."""
+
+    def is_used(location: Location) -> bool:
         is_state = any(name == "mode" or name.startswith(memory.heap.name(location)) for name in states)
-        if location not in read or (location in memory.kept and not is_state):
+        return is_state or location not in memory.kept
+
+    for owner, (source, changed) in memory.callbacks.items():
+        if owner not in memory.helpers and not any(map(is_used, memory.reads.among(changed, before_set=False))):
             raise never_called(source)

@@ -32,7 +32,7 @@ def parts_of(value: Any) -> Parts | None:
         return Parts("tuple", value, torch.Size if kind is torch.Size else tuple)
     if isinstance(value, list):
         return Parts("list", value, list)
-    if dataclasses.is_dataclass(kind):
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
         # A transformers output is a mapping too, of the fields that are set.
         keys = tuple(value) if isinstance(value, Mapping) else tuple(field.name for field in dataclasses.fields(value))
         items = [value[key] if isinstance(value, Mapping) else getattr(value, key) for key in keys]

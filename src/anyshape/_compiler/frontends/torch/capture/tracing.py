@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -54,26 +54,31 @@ class Tracing:
     def run(self) -> Program:
         return self._attempt(self._program)
 
-    def prove_caches(self, kept: list[Location]) -> None:
-        """Raises a `CompileError` unless no call's results depend on what an earlier one left in these locations."""
+    def prove_caches(self, locations: list[Location], states: Container[str]) -> None:
+        """Raises a `CompileError` unless what an earlier call left in these locations changes neither a call's results
+        nor the `states`. Each of the two calls may find any state.
+        """
         present, b = self._arguments, self.trace.b
         earlier, twins = with_twins(present)
         b.example, b.guessed = present.sizes | earlier.sizes, present.guessed | earlier.guessed
 
-        def caller(arguments: Arguments) -> Callable[[], Any]:
-            inputs = self._inputs(arguments)
+        def caller(arguments: Arguments, prefix: str) -> Callable[[], Any]:
+            inputs, carrier = self._inputs(arguments), Carrier(self.py, self._memory, prefix)
 
             def call() -> Any:
                 leaves = self._leaves(arguments, inputs)
                 tensors = [leaf for leaf in leaves if isinstance(leaf, Traced)]
+                begun = carrier.begin_call()
                 result = self._call(arguments, leaves)
+                news = zip(carrier.states.values(), carrier.end_call(*begun), strict=True)
                 for tensor in tensors:
                     tensor.view_of.storage.is_from_earlier_call = True
-                return result, *tensors
+                return result, *tensors, *(new for state, new in news if state.name in states)
 
             return call
 
-        self._attempt(lambda: CacheProof(self.py, kept, twins).run(caller(earlier), caller(present)))
+        proof = CacheProof(self.py, locations, twins)
+        self._attempt(lambda: proof.run(caller(earlier, "earlier_"), caller(present, "")))
 
     def _attempt(self, work: Callable[[], T]) -> T:
         unseen: list[Location] = []

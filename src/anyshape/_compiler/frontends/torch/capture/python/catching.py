@@ -1,4 +1,6 @@
-"""What the model's native code may do that would hide the tracer from itself: catch an error, or ask for a type."""
+"""What the model's native code may do that would hide the tracer from itself: catch an error, ask for a type, or count
+the items of a list whose length is not known.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +16,12 @@ from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reachable_from
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.text import makes_a_message
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
+
+_GENERATED = ("anyshape.", "namedtuple_")  # the constructors of the tracer's own records have no file
 
 
 @cache
@@ -73,13 +79,16 @@ def overseeing(
 
     While a function with an `except` clause runs, the trace knows what it may catch. Each error that reaches a function
     with any kind of handler is given to `notice`, before the handler can hide it. Nothing can fool the builtin `type`,
-    so a function that would give it a stand-in adds a refusal to `faults`.
+    so a function that would give it a stand-in adds a refusal to `faults`. Nor can a list hide its real length, so a
+    function that can get at one with a `Splice` in it adds the signal to do without that.
     """
 
     def on_call(frame: FrameType, event: str, _: Any) -> Any:
         code = frame.f_code
-        if not is_model_code(code.co_filename):
+        if not is_model_code(code.co_filename) or frame.f_globals.get("__name__", "").startswith(_GENERATED):
             return None
+        if trace.has_splices and not faults:
+            faults.extend(splice.unroll() for item in reachable_from(frame) if (splice := splice_in(item)))
         typed = () if "type" in frame.f_globals else _typed_arguments(code)
         if any(isinstance(frame.f_locals.get(name), StandIn) for name in typed):
             problem = f"{code.co_name}() runs natively, and takes the type of a value that is known only at run time"

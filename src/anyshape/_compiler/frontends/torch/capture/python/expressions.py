@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Sized
 from types import FunctionType, GeneratorType
 from typing import Any
@@ -71,15 +72,28 @@ class Expressions(Operations):
         raise NotImplementedError
 
     def evaluate(self, node: ast.expr | None, frame: Frame) -> Any:
-        value = self.holder(node, frame)
+        value = None if node is None else getattr(self, f"_{type(node).__name__}")(node, frame)
         self.reads.use(value)
         if isinstance(value, np.ndarray):
             self.arrays.before_read(value)
         return value
 
-    def holder(self, node: ast.expr | None, frame: Frame) -> Any:
+    def holder(self, node: ast.expr, frame: Frame) -> Any:
         """As `evaluate`, for something that is only written to."""
-        return None if node is None else getattr(self, f"_{type(node).__name__}")(node, frame)
+        if isinstance(node, ast.Subscript):
+            return self.held_item(self.holder(node.value, frame), self.evaluate(node.slice, frame))
+        return getattr(self, f"_{type(node).__name__}")(node, frame)
+
+    def held_item(self, owner: Any, key: Any) -> Any:
+        """As `item`, for one that is only written to."""
+        has_plain_default = type(owner) is defaultdict and owner.default_factory in (int, float, list, dict, set)
+        if has_plain_default or (type(owner) is dict and not self.trace.catches(KeyError)):
+            self.reads.pass_through(owner)
+        elif not (type(owner) is np.ndarray and owner.ndim == 1 and type(key) is int and not owner.dtype.hasobject):
+            self.reads.use(owner)
+        if isinstance(owner, np.ndarray):
+            self.arrays.before_read(owner)
+        return self.item(owner, key)
 
     def call_at(self, site: ast.Call, frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -118,7 +132,8 @@ class Expressions(Operations):
             case ast.Attribute(owner, name):
                 self.set_attribute(self.evaluate(owner, frame), name, value)
             case ast.Subscript(owner, key):
-                self.set_item(self.holder(owner, frame), self.evaluate(key, frame), value)
+                self.reads.store(container := self.holder(owner, frame), [value])
+                self.set_item(container, self.evaluate(key, frame), value)
             case ast.Starred(inner):
                 self.assign(inner, value, frame)
             case ast.Tuple(parts) | ast.List(parts):

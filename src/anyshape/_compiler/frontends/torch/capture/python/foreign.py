@@ -5,7 +5,7 @@ Everything that the code can get at is copied before it runs and compared afterw
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType
 from typing import Any
 
@@ -15,12 +15,14 @@ from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, COLLECTIONS, containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
+    REFLECTION,
     is_atom,
     is_model_function,
     is_tracers,
     namespace,
     reachable,
 )
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 
 # Methods of a collection that tell their caller nothing about what it holds.
 BLIND_WRITES = frozenset(["append", "appendleft", "extend", "add", "clear", "update"])
@@ -28,18 +30,19 @@ _BY_KEY = frozenset(["get", "setdefault", "__getitem__", "__setitem__", "__conta
 _INERT = (type, ModuleType, torch.Tensor, torch.Size, slice)
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _READ_ATTRIBUTES = frozenset(["attrgetter", "__getattribute__", "__getattr__", "format", "copy", "deepcopy"])
-_REFLECTION = frozenset(["getattr", "hasattr", "vars", "__dict__", "attrgetter", "deepcopy", "copy"])
 
 
-def exposed_to(journal: Journal, function: Any, operands: Iterable[Any]) -> list[Any]:
+def exposed_to(journal: Journal, function: Any, operands: Sequence[Any]) -> list[Any]:
     """The containers that a native call may change. Those that it may read are noted as read."""
-    if getattr(function, "__module__", None) == "inspect":
+    if (module := getattr(function, "__module__", None)) == "inspect":
         return []
     if isinstance(function, type):
         operands = [*operands, *(getattr(function, name, None) for name in _CONSTRUCTORS)]
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
     if type(function) in (BuiltinFunctionType, MethodWrapperType) and isinstance(owner, COLLECTIONS):
-        if name not in BLIND_WRITES:
+        if name in BLIND_WRITES:
+            journal.reads.store(owner, operands or [owner])
+        else:
             journal.reads.expose(owner)
         roots = [owner, *(x for x in operands if callable(x) or hasattr(type(x), "__next__"))]
     else:
@@ -50,8 +53,11 @@ def exposed_to(journal: Journal, function: Any, operands: Iterable[Any]) -> list
         for root in roots:
             journal.reads.survey(root)
     # Code in C goes no deeper than its operands. A library in Python may, but leaves modules to their own methods.
-    closed = (torch.nn.Module, torch.Tensor, *(() if type(function) is FunctionType else COLLECTIONS))
+    is_python = type(function) is FunctionType or (module == "_operator" and any(map(_is_python_object, roots)))
+    closed = (torch.nn.Module, torch.Tensor, *(() if is_python else COLLECTIONS))
     near = [found.item for found in reachable(roots, lambda item: not isinstance(item, closed))]
+    for splice in filter(None, map(splice_in, near)) if is_python else ():
+        raise splice.unroll()  # it would be taken for one item
     if any(map(is_model_function, near)):
         return _exposed_to_model_code(journal, roots)
     for item in near:
@@ -72,7 +78,7 @@ def _exposed_to_model_code(journal: Journal, roots: list[Any]) -> list[Any]:
     surroundings = journal.heap.surroundings(items, journal.birth)
     rebound = (now for location, first in surroundings.bindings if (now := _value(location)) is not first)
     containers = _containers([*items, *_within(rebound)])
-    names = surroundings.names if surroundings.names.isdisjoint(_REFLECTION) else None
+    names = surroundings.names if surroundings.names.isdisjoint(REFLECTION) else None
     for container in containers if surroundings.is_exposed else [*containers, *surroundings.containers]:
         journal.reads.expose(container, names)
     surroundings.is_exposed = True
@@ -90,6 +96,11 @@ def _value(binding: Location) -> Any:
 def _containers(items: Iterable[Any]) -> list[Any]:
     owners = (item for item in items if not _is_inert(item))
     return list({id(container): container for owner in owners for container in containers_of(owner)}.values())
+
+
+def _is_python_object(item: Any) -> bool:
+    """Its operators may be methods that are written in Python, as those of a `UserDict` are."""
+    return bool(type(item).__dictoffset__) and not isinstance(item, COLLECTIONS)
 
 
 def _is_inert(item: Any) -> bool:

@@ -217,7 +217,9 @@ class Interpreter(Statements):
 
 
 def _is_models_own(site: ast.Call, frame: Frame, function: Any, args: Sequence[Any]) -> bool:
-    """As opposed to a callback: a global function, an enclosed one that is given the module, or `own_list.append`."""
+    """As opposed to a callback: a hook, a global function, an enclosed one given the module, or `own_list.append`."""
+    if frame.definition.is_torch:
+        return True
     if not isinstance(site.func, ast.Name):
         return type(function) is BuiltinFunctionType and getattr(site.func, "attr", "") == function.__name__
     is_given_module = any(isinstance(arg, torch.nn.Module) for arg in args)

@@ -15,6 +15,8 @@ from typing import Any
 
 import torch
 
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reachable
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.text import released
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 
@@ -27,7 +29,7 @@ def redirected(trace: Trace, function: FunctionType, call: Callable[..., Any]) -
         return function
 
     def through(target: Any) -> Any:
-        return lambda *args, **kwargs: released(trace, call(target, args, kwargs), sys._getframe(1))
+        return lambda *args, **kwargs: released(trace, _without_splices(call(target, args, kwargs)), sys._getframe(1))
 
     known = vars(builtins) | function.__globals__
     shadows = {name: through(known[name]) for name in names & known.keys() if _is_function(known[name])}
@@ -38,6 +40,14 @@ def redirected(trace: Trace, function: FunctionType, call: Callable[..., Any]) -
     )
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
+
+
+def _without_splices(result: Any) -> Any:
+    """Native code would take a `Splice` for one item."""
+    for found in reachable([result], lambda item: not isinstance(item, torch.Tensor | torch.nn.Module)):
+        if splice := splice_in(found.item):
+            raise splice.unroll()
+    return result
 
 
 def _is_function(value: Any) -> bool:
@@ -71,7 +81,7 @@ def calls_redirected(modules: Iterable[torch.nn.Module], call: Callable[..., Any
     """Has the modules go through `call` when native code calls them, by the hook that `Module.compile` uses."""
 
     def through(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-        return call(torch.nn.Module._wrapped_call_impl, (module, *args), kwargs)
+        return _without_splices(call(torch.nn.Module._wrapped_call_impl, (module, *args), kwargs))
 
     unhooked = [module for module in modules if "_compiled_call_impl" not in vars(module)]
     for module in unhooked:

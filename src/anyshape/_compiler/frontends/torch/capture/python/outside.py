@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -13,8 +13,9 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTI
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_model_function, reachable
+from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
 from anyshape._compiler.ir.graph import Source, ops
 
@@ -22,12 +23,14 @@ from anyshape._compiler.ir.graph import Source, ops
 class Callbacks:
     """A callback is something that the model was given, and hands its data to for no result, such as a streamer.
 
-    What it changes is in `changed`, unless that belongs to a module.
+    `changed` has the line of each, and the locations that it changes. One that writes to a tensor or a module from
+    before it was called is rather a part of the model, and its id is in `helpers`.
     """
 
     def __init__(self, operators: Operators) -> None:
         self._trace, self._journal = operators.trace, operators.trace.journal
-        self.changed: dict[Location, Source | None] = {}
+        self.changed: dict[int, tuple[Source | None, set[Location]]] = {}
+        self.helpers: set[int] = set()
         self.prints = 0
 
     def may_be(self, function: Any, args: Sequence[Any]) -> bool:
@@ -48,9 +51,12 @@ class Callbacks:
         if (result := call()) is None:
             if self.prints > prints and type(function) is MethodType:
                 raise self._trace.send(never_called(source))
-            for location in journal.lasting_changes(mark):
-                if not isinstance(journal.heap.owner(location), torch.nn.Module):
-                    self.changed.setdefault(location, source)
+            owner, changes = id(getattr(function, "__self__", function)), journal.lasting_changes(mark)
+            is_writing = any(isinstance(container, Cell) for container, _ in journal.changes(mark).values())
+            if is_writing or any(isinstance(journal.heap.owner(x), torch.nn.Module) for x in changes):
+                self.helpers.add(owner)
+            elif changes:
+                self.changed.setdefault(owner, (source, set()))[1].update(changes)
         return result
 
 
@@ -62,17 +68,21 @@ def never_called(source: Source | None) -> Refusal:
 
 
 class CachedFunctions:
-    """A function under `lru_cache` is traced afresh in each call, which is right only while that changes nothing."""
+    """A function under `lru_cache` is traced afresh in each call, which is right only while it changes nothing,
+    and reads nothing that changes.
+    """
 
     def __init__(self, operators: Operators) -> None:
         self._trace, self._journal = operators.trace, operators.trace.journal
         self._results: list[tuple[Any, Any, Source | None]] = []
         self.changed: dict[Location, Source | None] = {}
+        self._reads: dict[Source | None, Reads] = {}
 
     def watch(self, call: Callable[[], Any]) -> Any:
         journal, b = self._journal, self._trace.b
         mark, source, first = journal.mark(), b.source, len(b.finish([]).nodes)
-        result = call()
+        with journal.reads.recording(self._reads.setdefault(source, Reads(journal.heap))):
+            result = call()
         if any(isinstance(node.op, ops.Random) for node in b.finish([]).nodes[first:]):
             raise self._trace.send(kept_by_cache("draws random numbers", source))
         self.changed |= dict.fromkeys(journal.lasting_changes(mark), source)
@@ -87,6 +97,13 @@ class CachedFunctions:
         for container, mark, source in self._results:
             if self._journal.is_changed_since(container, mark):
                 raise self._trace.send(kept_by_cache("gives a result that the model then changes", source))
+
+    def check_reads(self, changed: Collection[Location], written: Container[int]) -> None:
+        """For all that calls may change: locations, and real tensors by id."""
+        for source, reads in self._reads.items():
+            others = reads.among((x for x in changed if x not in self.changed), before_set=False)
+            for item in (*others, *(item for item in reads.objects() if id(item) in written)):
+                raise kept_by_cache(f"reads '{self._journal.heap.name(item)}', which the model changes", source)
 
 
 def kept_by_cache(fault: str, source: Source | None) -> Refusal:

@@ -83,7 +83,11 @@ class Statements(Expressions):
 
     def _AugAssign(self, node: ast.AugAssign, frame: Frame) -> None:
         def updated(old: Any) -> Any:
-            return self.binary(node.op, old, self.evaluate(node.value, frame), in_place=True)
+            value = self.evaluate(node.value, frame)
+            if type(old) is list and type(value) is list and isinstance(node.op, ast.Add):
+                self.call(old.extend, (value,), {})  # which reads nothing
+                return old
+            return self.binary(node.op, old, value, in_place=True)
 
         match node.target:
             case ast.Name(name):
@@ -92,8 +96,9 @@ class Statements(Expressions):
                 owner = self.evaluate(holder, frame)
                 self.set_attribute(owner, name, updated(self.attribute(owner, name)))
             case ast.Subscript(holder, index):
-                owner, key = self.evaluate(holder, frame), self.evaluate(index, frame)
-                self.set_item(owner, key, updated(self.item(owner, key)))
+                owner, key = self.holder(holder, frame), self.evaluate(index, frame)
+                self.reads.store(owner, [new := updated(self.held_item(owner, key))])
+                self.set_item(owner, key, new)
 
     def _Delete(self, node: ast.Delete, frame: Frame) -> None:
         for target in node.targets:

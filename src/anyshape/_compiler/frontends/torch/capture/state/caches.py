@@ -63,9 +63,9 @@ def with_twins(arguments: Arguments) -> tuple[Arguments, dict[Symbol, Symbol]]:
     ), twins
 
 
-def _has_opaque(tree: Tree) -> bool:
+def _has_unseen(tree: Tree) -> bool:
     entries = (entry for part in parts(tree) if isinstance(part, Memo) for _, entry in part.entries)
-    return any(isinstance(part, Opaque) for part in parts(tree)) or any(map(_has_opaque, entries))
+    return any(isinstance(x, Opaque) and not x.tables for x in parts(tree)) or any(map(_has_unseen, entries))
 
 
 class CacheProof:
@@ -108,9 +108,9 @@ class CacheProof:
             raise self._trace.send(NotCaches())
 
     def _changes_the_unseen(self, left: Table, between: Mark) -> bool:
-        """Whether the later call has changed something in an `Opaque` part, such as an iterator or a closure."""
+        """Whether the later call has changed something in an `Opaque` part, such as an iterator."""
         journal = self._trace.journal
-        if not _has_opaque(left):
+        if not _has_unseen(left):
             return False
         seen = {id(home) for part in parts(left) if isinstance(part, Made) for home in homes(part.template)}
         seen.add(id(self._trace.maybe_shared))

@@ -10,7 +10,7 @@ from anyshape._compiler.frontends.torch.capture.state.forms import Form, Known
 from anyshape._compiler.frontends.torch.capture.state.memory import Memory
 from anyshape._compiler.frontends.torch.capture.state.slots import Slot, Slots
 from anyshape._compiler.frontends.torch.capture.state.trees import Leaf, Loader, Reader, leaves
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, fresh, view_of_real
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, fresh, new_view, view_of_real
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, form_of
 from anyshape._compiler.frontends.torch.lowering import Tensor
 from anyshape._compiler.ir.graph import State, Value
@@ -19,11 +19,13 @@ from anyshape._compiler.ir.graph import State, Value
 class Carrier:
     """`states` has the graph's parameter for each state, and `written` those of the real tensors."""
 
-    def __init__(self, py: Interpreter, memory: Memory) -> None:
-        self._py, self._memory, self._slots = py, memory, Slots(py.ops)
+    def __init__(self, py: Interpreter, memory: Memory, prefix: str = "") -> None:
+        self._py, self._memory, self._slots = py, memory, Slots(py.ops, prefix)
         self.states: dict[Value, State] = self._slots.states
         self.guards = self._slots.guards
+        self._reals: dict[int, tuple[Any, Traced]] = {}
         self.written = [self._declare_real(tensor) for tensor in memory.tensors.values()]
+        py.ops.lifted |= self._reals
         first, self._forms = memory.plan(py)
         self._by_leaf: dict[Hashable, Slot] = {}
         starts: list[Any] = [x.value for x in first.leaves] if self._forms[0].tree == first.tree else []
@@ -42,7 +44,7 @@ class Carrier:
             kind, dims = Kind(tensor.dtype, tensor.ndim), tuple(tensor.shape)
             old = self._slots.declare(self._memory.heap.name(tensor), kind, Known(True, dims), tensor).loaded
             value = Tensor(trace.b, old, tensor.dtype)
-            ops.lifted[id(tensor)] = (
+            self._reals[id(tensor)] = (
                 tensor,
                 Traced(view_of_real(Storage(trace, value, tensor), value, value), is_new=False),
             )
@@ -50,14 +52,16 @@ class Carrier:
 
     def begin_call(self) -> tuple[Form, dict[Storage, str]]:
         """Gives the form in force on this path, and the name of each tensor loaded."""
-        mode = self._mode and self._mode.loaded
+        trace, mode = self._py.trace, self._mode and self._mode.loaded
+        self._py.ops.lifted |= self._reals
         form = next((form for number, form in enumerate(self._forms[:-1]) if mode == number), self._forms[-1])
         loaded: dict[Storage, str] = {}
 
         def value(leaf: Leaf, known: Known, slot: Slot | None) -> Any:
             if slot is None or leaf.kind.rank is None:
                 return known.value if slot is None else slot.loaded
-            tensor = fresh(self._py.trace, Tensor(self._py.trace.b, slot.loaded, leaf.kind.dtype))
+            held, premise = Tensor(trace.b, slot.loaded, leaf.kind.dtype), self._memory.sharing.premise(leaf.name)
+            tensor = Traced(new_view(trace, held, premise=premise))
             tensor.view_of.storage.is_from_earlier_call = True
             loaded[tensor.view_of.storage] = leaf.name
             return tensor

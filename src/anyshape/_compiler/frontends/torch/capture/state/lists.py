@@ -1,4 +1,4 @@
-"""Kept lists and deques that grow from call to call. They are held as `Rows`, or else as a form for each length."""
+"""Kept lists, tuples and deques that grow from call to call, held as `Rows` or else as a form for each length."""
 
 from __future__ import annotations
 
@@ -35,12 +35,12 @@ class Lists:
         lengths = {part.name: len(part.items) for part in parts(loaded) if isinstance(part, Table)}
 
         def collection(reader: Reader, items: Any, name: str) -> Rows | None:
-            if type(items) not in (list, deque) or not items:
+            if type(items) not in (list, deque, tuple) or not items:
                 return None
             if name not in self._axes and (splice_in(items) or 0 < lengths.get(name, 0) < len(items)):
                 self._axes[name] = _axes(reader.ops, list(items))
             if style := self.styles(reader.ops.trace.loop_styles).get(name):
-                return _rows(reader.ops, list(items), name, style)
+                return _rows(reader.ops, items, name, style)
             if splice := splice_in(items):
                 raise splice.unroll()
             return None
@@ -59,8 +59,9 @@ def _axes(ops: Operators, items: list[Any]) -> tuple[int | None, ...]:
     return (*sorted({*spliced, *varying}, reverse=True), None)
 
 
-def _rows(ops: Operators, items: list[Any], name: str, style: Any) -> Rows:
-    axis, trace = style[-1], ops.trace
+def _rows(ops: Operators, container: Any, name: str, style: Any) -> Rows:
+    axis, trace, items = style[-1], ops.trace, list(container)
+    plain = tuple if type(container) is tuple else getattr(splice_in(items), "plain", list)
     forms = [item.form if isinstance(item, Splice) else form_of(ops, item) for item in items]
     form, kinds = forms[0], leaves_of(forms[0])
     try:
@@ -74,7 +75,7 @@ def _rows(ops: Operators, items: list[Any], name: str, style: Any) -> Rows:
     dtypes = [*(kind.dtype for kind in kinds), torch.int64]
     names = [name, *(f"{name}[:][{n}]" for n in range(1, len(kinds))), f"{name}.lengths"]
     stacks = (Leaf(Kind(dtype, x.rank), own, x, origins) for x, dtype, own in zip(values, dtypes, names, strict=False))
-    return Rows(form, axis, tuple(stacks), getattr(splice_in(items), "plain", list), style)
+    return Rows(form, axis, tuple(stacks), plain, style)
 
 
 def _is_hashable(form: Any) -> bool:

@@ -18,16 +18,18 @@ from anyshape._compiler.frontends.torch.capture.state.trees import Opaque, Reade
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Heap, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, GENERATORS
 from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Retrace
 from anyshape._compiler.ir.graph import Source
 
 MOST_FORMS = 34
 _PLAIN = ("builtins", "collections", "numpy")  # the tracer has containers of its own
+_DESCRIBED = {"SymbolicKey": "dict keyed by sizes", "Traced": "tensor's attribute"}
 
 
 class Memory:
     """`tensors` are the real ones that are written in place, by id. `changed` has each location that a call may change,
-    with its line, and `kept` those that are state.
+    with its line, and `kept` those that are state. Those that cannot be state are `set_aside`, in the hope that they
+    are caches, each with its refusal if they are not.
     """
 
     def __init__(self, model: Any) -> None:
@@ -35,16 +37,18 @@ class Memory:
         self.reads = Reads(self.heap)
         self.tensors: dict[int, torch.Tensor] = {}
         self.changed: dict[Location, Source | None] = {}
-        self.callbacks: dict[Location, Source | None] = {}
+        self.callbacks: dict[int, tuple[Source | None, set[Location]]] = {}
+        self.helpers: set[int] = set()
         self.kept: list[Location] = []
+        self.set_aside: dict[Location, Refusal] = {}
         self.lists, self.sharing = Lists(), Sharing()
         self._forms: Forms | None = None
         self._styles: dict[str, Any] = {}
         self._traced: list[Form] = []
 
-    def observed(self) -> list[Location]:
-        """The locations through which one call may reach the next."""
-        return self.reads.among(self.changed, before_set=True)
+    def loose(self) -> list[Location]:
+        """The locations through which one call may reach the next, and which are not state."""
+        return [x for x in self.reads.among(self.changed, before_set=True) if x not in self.kept]
 
     def suspect(self, strangers: Iterable[Any]) -> None:
         """Native code has most likely made these in the call. If one is lasting, eager will be seen to change it."""
@@ -83,14 +87,14 @@ class Memory:
     def add(self, py: Interpreter, tree: Table) -> None:
         """Notes what a call has left in the kept locations."""
         assert self._forms is not None
-        for part in parts(tree):
-            if isinstance(part, Opaque):
-                what = (
-                    type(part.value)
-                    .__name__.replace("SymbolicKey", "dict keyed by sizes")
-                    .replace("Traced", "tensor's attribute")
-                )
-                raise py.trace.send(self.refusal(part.name, f"a {what} cannot be state", "keep tensors and numbers"))
+        for location, item in zip(self.kept, tree.items, strict=True):
+            for part in parts(item):
+                if isinstance(part, Opaque):
+                    what = _DESCRIBED.get(kind := type(part.value).__name__, kind)
+                    refusal = self.refusal(part.name, f"a {what} cannot be state", "keep tensors and numbers")
+                    self.set_aside[location] = refusal
+                    self.kept, self._forms = [other for other in self.kept if other != location], None
+                    raise py.trace.send(Retrace())
         self._forms.add(Form.of(py.ops, tree))
         if len(self._forms) > MOST_FORMS:
             differing = (x for x, a, b in zip(self.kept, tree.items, self._traced[-1].tree.items) if a != b)
@@ -104,8 +108,9 @@ class Memory:
 
     def learn(self, py: Interpreter) -> bool:
         """Takes up what a trace has found. True if there is more to trace."""
-        assert self._forms is not None
-        self.callbacks = py.callbacks.changed | self.callbacks
+        self.helpers |= py.callbacks.helpers
+        for owner, (source, changed) in py.callbacks.changed.items():
+            self.callbacks.setdefault(owner, (source, set()))[1].update(changed)
         written = {
             key: x for key, x in py.ops.written.items() if key not in self.tensors and not py.journal.birth(x[0])
         }
@@ -114,15 +119,17 @@ class Memory:
             self.tensors[key] = tensor
         for location in py.cached.changed.keys() & set(self.kept):
             raise kept_by_cache(f"changes '{self.heap.name(location)}'", py.cached.changed[location])
-        if self.kept and (more := [x for x in self.observed() if x not in self.kept]):
+        if (self.kept or self.set_aside) and (more := [x for x in self.loose() if x not in self.set_aside]):
             self.keep(more)
         elif self.kept and written:
             self._forms = None
         elif conflicts := self.sharing.conflicts(list(self.tensors)):
             if self.sharing.tell_tensors_apart:
-                problem = "it may share its memory with a tensor that the model writes to, or is not contiguous"
+                problem = "it may share its memory with a tensor that the model writes to"
                 raise self.refusal(conflicts[0], problem, "store a clone")
             self.sharing.tell_tensors_apart, self._forms = True, None
+        elif strided := self.sharing.misjudged_layouts():
+            raise self.refusal(strided[0], "it matters whether that is contiguous", "store it contiguous")
         is_settled = self._forms is not None and not self._forms.pending and self._traced == self._forms.all()
         return bool(written) or not is_settled or self._has_new_styles(py.trace.loop_styles)
 

@@ -1,12 +1,17 @@
-"""Whether tensors in kept locations share memory. Slots hold values, so that matters once one is written in place."""
+"""Whether tensors in kept locations share memory, and how they lie in it.
+
+Slots hold values, so that matters once one is written in place, or its strides decide something.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from anyshape._compiler.frontends.torch.capture.state.trees import Leaf, Rows, Table, leaves, parts
+from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Premise
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, enforce
 
 
 class Sharing:
@@ -19,8 +24,14 @@ class Sharing:
     def forget(self) -> None:
         self._shared: set[str] = set()
         self._written: set[str] = set()
+        self._strided: set[str] = set()
+        self._taken_as_dense: set[str] = set()
         self._reals: dict[int, set[str]] = {}  # the leaves that may be each real tensor's memory
         self._flows: set[tuple[str, str]] = set()  # the second may be what the first was in the call before
+
+    def premise(self, name: str) -> Premise:
+        """A leaf is loaded dense. This notes if the trace comes to rely on that."""
+        return Premise(objection=partial(self._taken_as_dense.add, name))
 
     def note(self, ops: Operators, tree: Table, loaded: Mapping[Storage, str]) -> None:
         """For the end of a call, which began with the `loaded` leaves."""
@@ -38,9 +49,13 @@ class Sharing:
             is_shared = bool(reals) or any(len(users[storage]) > 1 for storage in storages)
             if is_shared and self.tell_tensors_apart and leaf.name not in in_rows:
                 _undo_join(ops, leaf)
-            # A strided tensor comes back dense, and `contiguous()` of it would then be no copy.
-            if is_shared or leaf.name in in_rows or any(ops.lift(x).view_of.is_strided for x in leaf.origins):
+            if is_shared or leaf.name in in_rows:
                 self._shared.add(leaf.name)
+            for view in (ops.lift(tensor).view_of for tensor in leaf.origins):
+                if view.is_strided:
+                    self._strided.add(leaf.name)
+                if leaf.name in self._taken_as_dense:
+                    enforce(ops.trace, view.premise)
             for real in reals:
                 self._reals.setdefault(id(real), set()).add(leaf.name)
             self._flows |= {(loaded[storage], leaf.name) for storage in storages if storage in loaded}
@@ -51,6 +66,9 @@ class Sharing:
         while more := {to for source, to in self._flows if source in shared} - shared:
             shared |= more
         return sorted((shared & self._written).union(*(self._reals.get(key, ()) for key in written_reals)))
+
+    def misjudged_layouts(self) -> list[str]:
+        return sorted(self._strided & self._taken_as_dense)
 
 
 def _storages(ops: Operators, leaf: Leaf) -> set[Storage]:

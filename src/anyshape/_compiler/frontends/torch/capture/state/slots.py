@@ -30,9 +30,10 @@ class Slot:
 
 
 class Slots:
-    """Declares states, as parameters of the graph."""
+    """Declares states, as parameters of the graph. `prefix` keeps their sizes apart from those of another set."""
 
-    def __init__(self, operators: Operators) -> None:
+    def __init__(self, operators: Operators, prefix: str) -> None:
+        self._prefix = prefix
         self._ops, self._trace, self._b = operators, operators.trace, operators.trace.b
         self.states: dict[Value, State] = {}
         self.guards: set[Node] = set()  # only a state that was written from outside can fail one
@@ -74,7 +75,8 @@ class Slots:
 
     def _state(self, name: str, dtype: DType, dims: tuple[int | None, ...], initial: Array | None) -> Value:
         name = unused_name(name, {state.name for state in self.states.values()})
-        length = Symbol(unused_name(f"length_{len(self.states)}", {symbol.name for symbol in self._b.example}))
+        taken = {symbol.name for symbol in self._b.example}
+        length = Symbol(unused_name(f"{self._prefix}length_{len(self.states)}", taken))
         old = self._b.parameter(TensorType(dtype, as_shape([size(length) if dim is None else dim for dim in dims])))
         self.states[old] = State(name, initial, dims.index(None) if None in dims else None)
         return old

@@ -24,6 +24,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     containers_of,
     contents,
     refill,
+    traits,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     is_number,
@@ -68,7 +69,7 @@ class Fixed:
 class Opaque:
     """Something that a call has made, and that cannot be made again, such as an iterator.
 
-    It equals only itself, unless it is a closure: two of those are equal if their code is, and their `tables` of variables.
+    It equals only itself, but two closures are equal if their code and their `tables` of variables are.
     """
 
     identity: Hashable
@@ -165,6 +166,8 @@ class Reader:
             return Leaf(form_of(self.ops, value), name, unwrap(value))
         if isinstance(value, torch.Tensor):
             return self._tensor(value, name)
+        if type(value) is tuple and (rows := self._collection(self, value, name)) is not None:
+            return Made(list, (Table((0,), (rows,), name),), name, [])  # as any tuple of unknown length is held
         if isinstance(value, tuple):
             return Made(type(value), (self._items(dict(enumerate(value)), name),), name, value)
         if is_atom(value) or isinstance(value, frozenset):
@@ -206,8 +209,9 @@ class Reader:
         self._depth += 1
         tables = tuple(self._table(home, name, is_attributes=home is not value) for home in homes(value))
         self._depth -= 1
-        if isinstance(value, np.ndarray):
-            tables += (self._items({0: (value.shape, value.strides, str(value.dtype))}, name, fixed=True),)
+        if own := traits(value):
+            fixed = (self.tree(x, f"{name}.default_factory") if callable(x) else Fixed(x, x) for x in own)
+            tables += (Table((), tuple(fixed), name),)
         return Made(type(value), tables, name, value)
 
     def _table(self, container: Any, name: str, *, is_attributes: bool = False) -> Table:
@@ -220,10 +224,8 @@ class Reader:
             held = {item: item for item in sorted(container, key=repr)}
         return self._items(held, name, is_attributes=is_attributes or not isinstance(container, COLLECTIONS))
 
-    def _items(self, held: Contents, name: str, *, is_attributes: bool = False, fixed: bool = False) -> Table:
+    def _items(self, held: Contents, name: str, *, is_attributes: bool = False) -> Table:
         def tree(key: Any, item: Any) -> Tree:
-            if fixed:
-                return Fixed(item, item)
             if isinstance(key, SymbolicKey | torch.Tensor) and key not in self._heap:
                 return Opaque(id(key), key, name)
             return self.tree(item, f"{name}.{key}" if is_attributes else f"{name}[{key!r}]")

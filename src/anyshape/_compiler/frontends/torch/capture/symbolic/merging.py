@@ -20,6 +20,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     contents,
     is_same_item,
     refill,
+    traits,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Number,
@@ -223,7 +224,7 @@ class Merger:
     def _objects(self, a: Any, b: Any, present: list[Any], depth: int) -> Plan:
         """Objects that the arms made: the first takes the merged contents."""
         first = present[0]
-        if callable(first) or not (homes := containers_of(first)):
+        if callable(first) or not (homes := containers_of(first)) or traits(first) != traits(present[-1]):
             raise Unmergeable
         if isinstance(first, Either):  # an old one may be in use elsewhere
             left, right = (x if x is ABSENT else vars(x) for x in (a, b))

@@ -11,7 +11,7 @@ import operator
 import pickle
 import random
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from functools import cache
 from types import CellType, MemberDescriptorType
 from typing import Any, TypeAlias
@@ -70,6 +70,14 @@ def contents(container: Any) -> Contents:
         except (AttributeError, ValueError):  # it is empty
             continue
     return found
+
+
+def traits(container: Any) -> tuple[Any, ...]:
+    """What tells two containers of one type apart, beyond their contents."""
+    if isinstance(container, np.ndarray):
+        return container.shape, container.strides, str(container.dtype)
+    names = {deque: "maxlen", defaultdict: "default_factory", array.array: "typecode"}
+    return tuple(getattr(container, name) for kind, name in names.items() if isinstance(container, kind))
 
 
 def is_same(a: Contents, b: Contents) -> bool:

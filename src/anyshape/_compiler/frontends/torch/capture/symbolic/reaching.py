@@ -29,7 +29,12 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
-from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, containers_of, contents
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
+    COLLECTIONS,
+    MODULE_TABLES,
+    containers_of,
+    contents,
+)
 
 # These never change, or hold nothing that a model's results depend on.
 _ATOMS = (
@@ -37,6 +42,8 @@ _ATOMS = (
     torch.device, torch.SymInt, torch.SymFloat, torch.SymBool, re.Pattern, CodeType, FrameType, TracebackType,
     logging.Logger, threading.Thread, io.IOBase,
 )  # fmt: skip
+# Code that uses one of these names may read any attribute.
+REFLECTION = frozenset(["getattr", "hasattr", "vars", "__dict__", "attrgetter", "deepcopy", "copy"])
 
 
 class Reached(NamedTuple):
@@ -57,7 +64,9 @@ def _is_atom_type(kind: type) -> bool:
     return issubclass(kind, _ATOMS)
 
 
-def reachable(roots: Iterable[Any], enters: Callable[[Any], bool]) -> Iterator[Reached]:
+def reachable(
+    roots: Iterable[Any], enters: Callable[[Any], bool], follows: Callable[[Reached], bool] | None = None
+) -> Iterator[Reached]:
     """Each object once, nearest first. Modules and classes are not looked into: see `bindings_used`."""
     pending = [Reached(root, None, None) for root in roots if not is_atom(root)]
     seen = {id(sys.modules)}
@@ -66,7 +75,23 @@ def reachable(roots: Iterable[Any], enters: Callable[[Any], bool]) -> Iterator[R
             seen.add(id(item))
             yield found
             if enters(item):
-                pending += (Reached(part, item, key) for key, part in _parts(item) if not is_atom(part))
+                parts = (Reached(part, item, key) for key, part in _parts(item) if not is_atom(part))
+                pending += filter(follows, parts)
+
+
+def reachable_from(frame: FrameType) -> Iterator[Any]:
+    """What the code of one frame can get at, without the functions that it calls."""
+    names = _names(frame.f_code)
+    attributes: set[int] = set()
+
+    def follows(edge: Reached) -> bool:
+        if type(edge.parent).__dictoffset__ and edge.item is vars(edge.parent):
+            attributes.add(id(edge.item))
+        is_named = edge.key in names or edge.key in MODULE_TABLES if type(edge.key) is str else True
+        return id(edge.parent) not in attributes or is_named or not names.isdisjoint(REFLECTION)
+
+    roots = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
+    return (found.item for found in reachable(roots, lambda item: not isinstance(item, torch.Tensor), follows))
 
 
 def _parts(item: Any) -> Iterator[tuple[Any, Any]]:

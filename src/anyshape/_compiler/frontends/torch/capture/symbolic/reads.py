@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
+from contextlib import contextmanager
 from types import CellType
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Heap, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, containers_of
-from anyshape._compiler.frontends.torch.capture.symbolic.reaching import homes_of, reachable
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import homes_of, is_atom, reachable
 
 
 class Reads:
@@ -23,20 +24,45 @@ class Reads:
         self._exposed: dict[int, list[Set[str] | None]] = {}
         self._merged: set[Location] = set()
         self._surveyed: set[int] = set()
+        self._passed: set[int] = set()
+        self._stored: set[int] = set()
+        self._recorders: list[Reads] = []
+
+    @contextmanager
+    def recording(self, recorder: Reads) -> Iterator[None]:
+        """What is read meanwhile is noted there too."""
+        self._recorders.append(recorder)
+        try:
+            yield
+        finally:
+            self._recorders.pop()
 
     def note(self, name: Any, value: Any) -> None:
         """A closure's variable goes by the id of its cell."""
-        self._values.setdefault(name, set()).add(id(value))
+        for reads in (self, *self._recorders):
+            reads._values.setdefault(name, set()).add(id(value))
 
     def use(self, value: Any) -> None:
         """An expression gives `value`. If that is a collection, anything in it may now be read."""
-        if value in self.heap:
-            self._used[id(value)] = value
+        for reads in (self, *self._recorders) if value in self.heap else ():
+            reads._used[id(value)] = value
+
+    def pass_through(self, container: Any) -> None:
+        """An item was taken from it only to be written to, as in `log["loss"].append(x)`.
+
+        That is no read while the items stay the same objects, so until something that can change is `store`d there.
+        """
+        if container in self.heap:
+            self._passed.add(id(container))
+
+    def store(self, container: Any, items: Iterable[Any]) -> None:
+        if container in self.heap and not all(map(is_atom, items)):
+            self._stored.add(id(container))
 
     def expose(self, container: Any, names: Set[str] | None = None) -> None:
         """Native code may have read this container. If it holds attributes, then only those with one of the names."""
-        if container in self.heap or self.heap.is_home(container):
-            known = self._exposed.setdefault(id(container), [])
+        for reads in (self, *self._recorders) if container in self.heap or self.heap.is_home(container) else ():
+            known = reads._exposed.setdefault(id(container), [])
             if names not in known:
                 known.append(names)
 
@@ -52,10 +78,14 @@ class Reads:
         """A branch or a loop has left a value there that may still be the one from before the call."""
         self._merged.add(location)
 
+    def objects(self) -> Iterator[Any]:
+        """The lasting objects that expressions have given, and what is read along with those."""
+        return (found.item for found in reachable(self._used.values(), _is_read_natively))
+
     def among(self, locations: Iterable[Location], *, before_set: bool) -> list[Location]:
         """Those that were read, or that may have been read `before_set` in a call. Ask once the heap is put back."""
-        held = (found.item for found in reachable(self._used.values(), _is_read_natively))
-        whole = {id(part) for item in held for part in containers_of(item)[:1] if part is item or _is_array(item)}
+        held = (part for item in self.objects() for part in containers_of(item)[:1] if part is item or _is_array(item))
+        whole = set(map(id, held)) | (self._passed & self._stored)
 
         def is_read(location: Location) -> bool:
             values = self._values.get(_name(location), ())

@@ -152,6 +152,9 @@ class Splice:
     axis: int | None = None
     plain: type = list  # a tuple of unknown length is kept as a list too
 
+    def __post_init__(self) -> None:
+        self.trace.has_splices = True
+
     def unroll(self) -> BaseException:
         return self.trace.send(Retrace({self.loop if self.stacks else (self.loop, Splice): UNROLLED}))
 

@@ -114,7 +114,7 @@ class Trace:
         self.loop_start = 0  # when the present turn of a compiled loop began
         self.loop: Hashable = None
         self.quoted: list[Any] = []  # see `text`
-        self.has_symbolic_keys = False
+        self.has_symbolic_keys = self.has_splices = False
         self.observed = Observed()
         self.before_merge: Callable[[Position, Fork, Any], None] = lambda *_: None  # may send the fork further out
         self._forks = self._work = 0
