@@ -1,5 +1,6 @@
 """A call that differs from the example in form means what it means in eager, or is refused."""
 
+import copy
 import functools
 import operator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import anyshape
 from anyshape import CompileError, InputError
 from anyshape._compiler.frontends.torch.fx import import_exported
 from models.calling import Checked, assert_follows_eager, compiled_for
@@ -333,7 +335,65 @@ def test_a_change_to_an_arguments_container_is_not_lost(model):
     def returning(x, cache):
         return model(x, cache), cache
 
-    torch.testing.assert_close(compiled_for(returning, *example)(*example), returning(*example))
+    ours, theirs = copy.deepcopy(example), copy.deepcopy(example)
+    torch.testing.assert_close(compiled_for(returning, *example)(*ours), returning(*theirs))
+
+
+def updates_an_item(x, state):
+    state["layers"][0] = state["layers"][0] + x
+    return state["layers"][0]
+
+
+def updates_on_some_calls(x, state):
+    if x.sum() > 0:
+        state["layers"] = [state["layers"][0] * 2]
+    return x, {"state": state}
+
+
+@pytest.mark.parametrize("model", [updates_an_item, updates_on_some_calls])
+def test_a_returned_change_reaches_the_callers_container(model, tmp_path):
+    ours, theirs = ({"layers": [FLOATS.clone()], "gain": 2} for _ in range(2))
+    anyshape.compile(model, (FLOATS, ours)).save(tmp_path / "model.ash")
+    compiled = anyshape.load(tmp_path / "model.ash")
+    for x in (FLOATS.abs(), -FLOATS.abs(), FLOATS.abs()):
+        torch.testing.assert_close(compiled(x, state=ours), model(x, theirs))
+        torch.testing.assert_close(ours, theirs)
+
+
+def test_a_change_must_be_in_one_place_of_the_results():
+    def model(x, state):
+        state[0] = state[0] + x  # here
+        return (state[0], None) if x.sum() > 0 else (None, state[0])
+
+    with pytest.raises(CompileError, match=r"(?s)changes the list in its argument 'state'.*# here"):
+        compiled_for(model, FLOATS, [FLOATS * 2])
+
+
+def test_a_changed_argument_beside_a_tied_one_is_refused():
+    def model(past, totals):
+        totals[0] = totals[0] + 1
+        return past * 2, totals
+
+    with pytest.raises(CompileError, match="also changes its argument 'totals'"):
+        anyshape.compile(model, (torch.ones(2), [torch.ones(2)]), shapes=["2", "2"], state={"past": 0})
+
+
+@pytest.mark.parametrize("past", [0, 3])
+def test_a_cache_of_transformers_grows_as_in_eager(past):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.LlamaConfig(
+        vocab_size=50, hidden_size=16, intermediate_size=16, num_hidden_layers=2, num_attention_heads=2
+    )
+    llama, ours, ids = transformers.LlamaModel(config).eval(), transformers.DynamicCache(), torch.randint(50, (1, 3))
+    with torch.no_grad():
+        if past:
+            llama(ids, past_key_values=ours)
+        theirs = copy.deepcopy(ours)
+        compiled = anyshape.compile(llama, (ids[:, :2],), kwargs={"past_key_values": ours})
+        for _ in range(3 if past else 1):
+            got, wanted = compiled(ids, past_key_values=ours), llama(ids, past_key_values=theirs)
+            torch.testing.assert_close(got.last_hidden_state, wanted.last_hidden_state)
+    torch.testing.assert_close([(x.keys, x.values) for x in ours.layers], [(x.keys, x.values) for x in theirs.layers])
 
 
 def test_a_list_is_no_tuple_if_the_model_asks():

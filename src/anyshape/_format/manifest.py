@@ -6,7 +6,7 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeAlias, get_args
 
-from anyshape._format.structure import Group, Leaf, LeafKind, Limits, Parameter, Static, Structure
+from anyshape._format.structure import Change, Group, Leaf, LeafKind, Limits, Parameter, Static, Structure
 
 # The element types, in the order of their codes in ash_abi.h, each with numpy's name for it.
 DTYPES = {
@@ -147,9 +147,7 @@ def from_json(text: bytes, payloads: list[bytes]) -> Manifest:
             _record(Input, item | {"limits": _record(Limits, item.get("limits", {}))}) for item in fields["inputs"]
         ),
         results=tuple(_record(Result, item) for item in fields["results"]),
-        parameters=tuple(
-            _record(Parameter, item | {"structure": _structure(item["structure"])}) for item in fields["parameters"]
-        ),
+        parameters=tuple(map(_parameter, fields["parameters"])),
         variants=tuple(map(_structure, fields["variants"])),
         states=tuple(_record(State, item) for item in fields["states"]),
         steps=tuple(_record(Step, item) for item in fields["steps"]),
@@ -166,6 +164,11 @@ def _record(kind: Any, fields: dict[str, Any]) -> Any:
     """Skips fields that a later writer of the same format has added."""
     known = {name: value for name, value in fields.items() if name in kind.__dataclass_fields__}
     return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in known.items()})
+
+
+def _parameter(fields: dict[str, Any]) -> Parameter:
+    changes = [_record(Change, item) for item in fields.get("changes", ())]
+    return _record(Parameter, fields | {"structure": _structure(fields["structure"]), "changes": changes})
 
 
 def _structure(fields: dict[str, Any]) -> Structure:

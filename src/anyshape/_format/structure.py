@@ -56,6 +56,18 @@ Structure: TypeAlias = Leaf | Static | Group
 
 
 @dataclass(frozen=True)
+class Change:
+    """The model changes a `container` within an argument, and returns it, or its new item under `key`, as `result`.
+
+    Both go by their places in each group on the way down: `(1, 0)` is the first item of the second.
+    """
+
+    container: tuple[int, ...]
+    result: tuple[int, ...]
+    key: str | int | None = None
+
+
+@dataclass(frozen=True)
 class Parameter:
     """One argument of a call. Positional ones come first and may be passed by name too.
 
@@ -67,6 +79,7 @@ class Parameter:
     positional: bool = True
     required: bool = False
     ordered: bool = False
+    changes: tuple[Change, ...] = ()
 
 
 @dataclass(frozen=True)

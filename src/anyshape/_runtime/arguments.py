@@ -23,7 +23,7 @@ class Arguments:
         plain = all(isinstance(p.structure, Leaf) and p.structure.index == index for index, p in enumerate(varying))
         self._limited = [(index, wanted) for index, wanted in enumerate(manifest.inputs) if _has_object_limits(wanted)]
         self._ordered = [parameter.name for parameter in manifest.parameters if parameter.ordered]
-        plain &= not (self._limited or self._ordered or any(parameter.required for parameter in manifest.parameters))
+        plain &= not (self._limited or self._ordered or any(p.required or p.changes for p in manifest.parameters))
         names = [parameter.name for parameter in varying]
         leading = takewhile(lambda parameter: parameter.positional and parameter.name in names, manifest.parameters)
         # For each count of positional arguments, the keywords that complete the flat inputs.
@@ -124,7 +124,7 @@ def _collect(structure: Structure, value: Any, name: str, flat: list[Any]) -> No
         _check_static(structure, value, name)
     else:
         for key, item, part in zip(
-            structure.keys or range(len(structure.items)), structure.items, _parts(structure, value, name)
+            structure.keys or range(len(structure.items)), structure.items, parts(structure, value, name)
         ):
             if isinstance(item, Leaf):
                 flat[item.index] = part
@@ -145,7 +145,7 @@ def _check_static(static: Static, value: object, name: str) -> None:
             raise InputError(f"input '{name}': got {given!r}, which the model may tell apart from {fixed!r}")
 
 
-def _parts(group: Group, value: Any, name: str) -> Sequence[Any]:
+def parts(group: Group, value: Any, name: str) -> Sequence[Any]:
     if group.kind == "cache" and not isinstance(value, tuple | list):
         value = _cache_layers(value, name)
     if group.kind in ("dict", "record") and isinstance(value, Mapping):
@@ -167,12 +167,12 @@ def _by_key(group: Group, mapping: Mapping[Any, Any], name: str) -> list[Any]:
             raise InputError(f"input '{name}': got an unknown key {key!r}, expected {list(group.keys)}")
     if group.exact:
         _check_order(f"input '{name}'", group.keys, mapping)
-    parts = []
+    found = []
     for key, item in zip(group.keys, group.items):
         if key not in mapping and (not isinstance(item, Static) or key in group.required):
             raise InputError(f"input '{name}': the key {key!r} is missing")
-        parts.append(mapping[key] if key in mapping or not isinstance(item, Static) else item.value)
-    return parts
+        found.append(mapping[key] if key in mapping or not isinstance(item, Static) else item.value)
+    return found
 
 
 def _cache_layers(cache: Any, name: str) -> Any:

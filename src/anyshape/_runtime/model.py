@@ -14,6 +14,7 @@ from anyshape import _native
 from anyshape._errors import ArtifactError, InputError
 from anyshape._format.image import read_image, save_image
 from anyshape._runtime.arguments import Arguments
+from anyshape._runtime.changes import apply_changes
 from anyshape._runtime.hosts import Hosts
 from anyshape._runtime.mutation import run_mutating
 from anyshape._runtime.profile import Profile, StepCost
@@ -66,6 +67,7 @@ class Model(_native.Caller):
         self._program = program
         self._manifest = program.contents.manifest
         self._mutates = any(wanted.mutated for wanted in self._manifest.inputs)
+        self._changes = any(parameter.changes for parameter in self._manifest.parameters)
         self._opened: _native.Session | None = None
 
     @property
@@ -97,7 +99,7 @@ class Model(_native.Caller):
         """Makes one real call, and reports the time, arithmetic rate, memory rate and source line of each kernel."""
         steps = self._manifest.steps
         costs = np.zeros(3 * len(steps) + 1)
-        self._run(functools.partial(self._session.profile, costs), self._program.arguments.flatten(args, kwargs))
+        self._run(functools.partial(self._session.profile, costs), args, kwargs)
         rows = costs[:-1].reshape(-1, 3).tolist()
         ran = [StepCost(step.name, step.source, *row) for step, row in zip(steps, rows) if row[0] > 0]
         return Profile(tuple(ran), working_bytes=int(costs[-1]))
@@ -156,10 +158,14 @@ class Model(_native.Caller):
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         """Gets the calls that the base class cannot hand straight to the session."""
-        return self._run(self._session.run, self._program.arguments.flatten(args, kwargs or {}))
+        return self._run(self._session.run, args, kwargs or {})
 
-    def _run(self, run: Callable[[tuple[Any, ...]], Any], arguments: tuple[Any, ...]) -> Any:
-        return run_mutating(self._manifest.inputs, arguments, run) if self._mutates else run(arguments)
+    def _run(self, run: Callable[[tuple[Any, ...]], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        flat = self._program.arguments.flatten(args, kwargs)
+        result = run_mutating(self._manifest.inputs, flat, run) if self._mutates else run(flat)
+        if self._changes:
+            apply_changes(self._manifest.parameters, args, kwargs, result)
+        return result
 
 
 def load(

@@ -43,6 +43,8 @@ def tie(program: Program, state: Mapping[Any, Any]) -> Program:
     outputs = [*kept_results, *range(len(program.results), len(graph.outputs)), *pairs.values()]
     states = [_state(program.inputs[i].name, graph.parameters[i], graph.outputs[o]) for i, o in pairs.items()]
     parameters = [(p, _without(p.structure, kept_inputs)) for p in program.parameters]
+    for name in (p.name for p in program.parameters if p.changes and not pairs.keys() & _indices([p.structure])):
+        raise CompileError(f"state: the model also changes its argument '{name}', so that must be a state too")
     variant = _without(program.variants[0], kept_results) or Group("tuple", ())
     if isinstance(variant, Group) and variant.kind == "tuple" and len(variant.items) == 1:
         (variant,) = variant.items
@@ -50,7 +52,9 @@ def tie(program: Program, state: Mapping[Any, Any]) -> Program:
         program,
         graph=Graph(tuple(graph.parameters[i] for i in order), graph.nodes, tuple(graph.outputs[o] for o in outputs)),
         inputs=tuple(program.inputs[index] for index in kept_inputs),
-        parameters=tuple(dataclasses.replace(p, structure=left) for p, left in parameters if left is not None),
+        parameters=tuple(
+            dataclasses.replace(p, structure=left, changes=()) for p, left in parameters if left is not None
+        ),
         variants=(variant,),
         states=(*program.states, *states),
         updates=tuple(order.index(index) for index in [*program.updates, *pairs]),

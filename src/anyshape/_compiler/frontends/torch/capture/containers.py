@@ -42,9 +42,13 @@ def parts_of(value: Any) -> Parts | None:
         if not all(isinstance(key, str | int) for key in keys):
             return None
         return Parts("dict", list(value.values()), lambda items: _refilled(value, zip(keys, items)), keys)
-    if any(base.__name__ == "Cache" and base.__module__.startswith("transformers") for base in kind.__mro__):
+    if is_cache(value):
         return Parts("cache", _layers(value), lambda layers: _with_layers(value, layers))
     return None
+
+
+def is_cache(value: Any) -> bool:
+    return any(base.__name__ == "Cache" and base.__module__.startswith("transformers") for base in type(value).__mro__)
 
 
 def _with_fields(record: Any, fields: dict[str, Any]) -> Any:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable
 from contextvars import copy_context
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.argument_changes import ArgumentContainers
+from anyshape._compiler.frontends.torch.capture.argument_changes import ArgumentChanges
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Slot
 from anyshape._compiler.frontends.torch.capture.preserving import as_exporting, preserved, settings
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter, training_mode
@@ -43,6 +44,7 @@ class Tracing:
         self.trace = Trace(dict(arguments.sizes), arguments.guessed, loop_styles, memory.reads)
         self.py = Interpreter(Operators(self.trace))
         self.strangers: dict[int, Any] = {}
+        self._changes = ArgumentChanges(self.trace.journal)
 
     def so_far(self) -> Graph:
         return self.trace.b.finish([])
@@ -160,7 +162,8 @@ class Tracing:
             if slot.is_input
         )
         states = tuple(carrier.states[old] for old in graph.parameters[len(inputs) :])
-        return Program(graph, tuple(described), self._arguments.parameters(), variants, states, updates)
+        parameters = tuple(replace(x, changes=self._changes.of(x.name)) for x in self._arguments.parameters())
+        return Program(graph, tuple(described), parameters, variants, states, updates)
 
     def _inputs(self, arguments: Arguments) -> list[Value]:
         return [self.trace.b.parameter(_type(slot)) for slot in arguments.slots if slot.is_input]
@@ -174,9 +177,8 @@ class Tracing:
         py, start = self.py, self.trace.journal.mark()
         before = settings()
         args, kwargs = py.adopted(arguments.rebuild(leaves))
-        containers = ArgumentContainers(py.journal, dict(zip(arguments.given, args)) | kwargs)
-        result = frozen(py.ops, returned := py.call(self._model, args, kwargs))
-        containers.check_returned(returned)
+        by_name = dict(zip(arguments.given, args)) | kwargs
+        result = frozen(py.ops, self._changes.watch(by_name, lambda: py.call(self._model, args, kwargs)))
         for location in py.journal.lasting_changes(start):
             self._memory.changed.setdefault(location, py.journal.line(location))
         for name, value in settings().items():
