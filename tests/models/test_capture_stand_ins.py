@@ -2,6 +2,8 @@
 
 import collections
 import functools
+import heapq
+import itertools
 import json
 import math
 import numbers
@@ -9,6 +11,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -351,6 +354,67 @@ def test_uses_that_need_the_plain_value(function):
     check(function, rows(5, *range(1, 12)), ["n 3"], {"n": (1, 11)})
     with pytest.raises(CompileError, match=r"too many values|turns cannot be compiled"):
         traced(function, tuple(rows(5)), ["n 3"])
+
+
+def with_attribute(owner, text):
+    owner.text = text
+    return owner
+
+
+def with_item(table, text):
+    table["a"] = text
+    return table
+
+
+class Reader(torch.nn.Module):
+    def each(self):
+        yield self.text == "7"
+
+
+def spread_into_a_list(text):
+    added, extended, sliced = [], [], []
+    added += text
+    extended.extend(text + "!")
+    sliced[:] = text + "?"
+    return added, extended, sliced
+
+
+def in_a_set(text):
+    found = {"7"}
+    found.update([text])
+    return len(found)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda n: "7" in map(str, [n]),
+        lambda n: "7" in (str(m) for m in [n]),
+        lambda n: "7" in iter([str(n)]),
+        lambda n: "7" in reversed([str(n)]),
+        lambda n: "7" in itertools.chain.from_iterable([map(str, [n])]),
+        lambda n: "7" in {"a": str(n)}.values(),
+        lambda n: ("a", "7") in {"a": str(n)}.items(),
+        lambda n: [str(n)] in {"a": ["7"]}.values(),
+        lambda n: "7" in with_item(collections.OrderedDict(), str(n)).values(),
+        lambda n: len(set({"a": str(n), "b": "7"}.values())),
+        lambda n: {"a": str(n)}.items() == {"a": "7"}.items(),
+        lambda n: len({"a": str(n)}.items() & {("a", "7")}),
+        lambda n: {"a": str(n)}.items().isdisjoint([("a", "7")]),
+        lambda n: "7" in dict({"a": (str(n), 1)}.values()),
+        lambda n: with_item(collections.defaultdict(int), str(n)) == {"a": "7"},
+        lambda n: {0: {0: {0: {0: {0: {0: str(n)}}}}}} == {0: {0: {0: {0: {0: {0: "7"}}}}}},
+        lambda n: with_attribute(SimpleNamespace(), str(n)) == SimpleNamespace(text="7"),
+        lambda n: next(with_attribute(Reader(), str(n)).each()),
+        lambda n: operator.countOf(iter([str(n)]), "7"),
+        lambda n: len(list(itertools.groupby([n, 7], str))),
+        lambda n: heapq.nsmallest(1, [n, 7], key=str)[0],
+        lambda n: [len(items) for items in spread_into_a_list(str(n))],
+        lambda n: in_a_set(str(n)),
+    ],
+)
+def test_text_is_settled_wherever_it_is_held(read):
+    check(lambda x: read(len(x)), rows(5, 7, 8, 10), ["n 3"], {"n": (5, 10)})
 
 
 def test_float32_rounds_as_numpy_does():

@@ -11,7 +11,7 @@ import torch
 from anyshape._compiler.frontends.torch.capture.containers import parts_of
 from anyshape._compiler.frontends.torch.capture.python.keys import pin_keys
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Either
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of, unwrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, is_operand, kind_of, unwrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh
@@ -32,6 +32,8 @@ def frozen(ops: Operators, value: Any) -> Any:
         return fresh(ops.trace, ops.read(value))
     if value is None or isinstance(value, str) or is_number(value):
         return settle(ops.trace, value)
+    if is_operand(value):
+        return kind_of(value)(value)
     if isinstance(value := whole(value), Run):
         value = (list if value.plain is list else tuple)(item for item in value)
     pin_keys(ops.trace, value)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dis
 import inspect
 import traceback
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from types import BuiltinFunctionType, FrameType, FunctionType, TracebackType
@@ -15,14 +14,13 @@ from anyshape._compiler.frontends.torch.capture.files import is_model_code, is_o
 from anyshape._compiler.frontends.torch.capture.python.catching import overseeing
 from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
 from anyshape._compiler.frontends.torch.capture.python.keys import pin_keys
-from anyshape._compiler.frontends.torch.capture.python.objects import Objects
+from anyshape._compiler.frontends.torch.capture.python.settling import Settling, has_iterator
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, is_judged, judge
-from anyshape._compiler.frontends.torch.capture.symbolic.mutable import contents
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, StandIn, pinned
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, Number, StandIn, pinned
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import is_confirmed, stand_ins_in
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
-from anyshape._compiler.frontends.torch.capture.symbolic.text import is_quoted, settle
+from anyshape._compiler.frontends.torch.capture.symbolic.text import is_quoted
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import SIGNALS
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
 
@@ -30,22 +28,17 @@ from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
 _ABOUT_VALUES = (
     LookupError, ArithmeticError, StopIteration, AssertionError, NameError, ImportError, OSError, SystemExit,
 )  # fmt: skip
-_CALLERS = tuple(f".capture.python.{name}" for name in ("boundary", "objects", "interpreter", "native"))
-# These move text about, or add to it, without looking at it.
-_CARRY_TEXT = (print, str, repr, dict, enumerate, zip, reversed, iter, next, id, callable)
-_CARRYING_METHODS = frozenset(
-    ["append", "appendleft", "extend", "insert", "copy", "clear", "reverse", "update", "join"]
-)
-_CARRYING_METHODS |= {"keys", "values", "items", "pop", "popleft", "popitem", "get", "setdefault", "__setattr__"}
-_DEEPEST = 4
+_CALLERS = tuple(f".capture.python.{name}" for name in ("boundary", "objects", "settling", "interpreter", "native"))
 
 
-class Boundary(Objects):
+class Boundary(Settling):
     def __init__(self, ops: Operators) -> None:
         super().__init__(ops)
         self._noticed: list[BaseException] = []  # the tracer's errors that the present native call has met
 
     def attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, Member):
+            owner = owner.pin()
         if isinstance(owner, StandIn):
             return owner.attribute(name)
         if name == "__class__":
@@ -77,6 +70,7 @@ class Boundary(Objects):
             operands = (*args, *kwargs.values())
             for item in (*operands, *exposed_to(self.journal, function, operands)):
                 pin_keys(self.trace, item)
+        self.settle_surroundings([function, *args, *kwargs.values()])
         try:
             return self._overseen(function, args, kwargs)
         except (Exception, SystemExit) as error:
@@ -88,7 +82,7 @@ class Boundary(Objects):
 
     def _overseen(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """An error of the tracer's ends the call, even if the model's native code has caught it."""
-        may_run_python = type(function) is not BuiltinFunctionType or _has_iterator([function.__self__, *args])
+        may_run_python = type(function) is not BuiltinFunctionType or has_iterator([function.__self__, *args])
         outer, self._noticed = self._noticed, []
         try:
             with overseeing(self.trace, self._notice, self._noticed) if may_run_python else nullcontext():
@@ -130,7 +124,7 @@ class Boundary(Objects):
             return False
         if isinstance(error, _ABOUT_VALUES) or "'NoneType'" in str(error):
             return True
-        if not native and _has_iterator(args):
+        if not native and has_iterator(args):
             return isinstance(error, ValueError)
         if not native and type(function) is FunctionType:
             return True  # the arguments do not fit its parameters
@@ -139,48 +133,6 @@ class Boundary(Objects):
         if not _can_repeat(function, args):
             return isinstance(error, ValueError) and bool(native) and is_model_code(native[-1].f_code.co_filename)
         return is_confirmed(error, self.ops, function, args, kwargs)
-
-    def with_settled_text(
-        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Any, Sequence[Any], Mapping[str, Any]]:
-        """A native call in which no placeholder can be looked at."""
-        owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-        if (function is dict or (isinstance(owner, dict) and name == "update")) and args:
-            is_pairs = isinstance(args[0], list | tuple) or _has_iterator(args)
-            return function, [map(self._with_settled_key, args[0]), *args[1:]] if is_pairs else args, kwargs
-        if _is_for_messages(function):
-            return function, args, kwargs
-        if type(function) is BuiltinFunctionType and name in _CARRYING_METHODS:
-            has_key = isinstance(owner, dict) and name in ("get", "pop", "setdefault") and args
-            is_read = has_key or (name == "join" and args and isinstance(args[0], str))
-            return function, [self.settled(args[0]), *args[1:]] if is_read else args, kwargs
-        if is_quoted(owner) or isinstance(owner, tuple):
-            function = getattr(self.settled(owner), name)
-        elif isinstance(owner, list | deque):
-            self.settled(owner)
-        named = {key: self.settled(value) for key, value in kwargs.items()}
-        if callable(key := named.get("key")) and (function in (sorted, min, max) or name == "sort"):
-            named["key"] = lambda item: self.settled(self.call(key, (item,), {}))
-        drawn = [map(self.settled, arg) if _draws_from_the_interpreter(arg) else self.settled(arg) for arg in args]
-        return function, drawn, named
-
-    def _with_settled_key(self, pair: Any) -> Any:
-        is_pair = isinstance(pair, list | tuple) and len(pair) == 2
-        return (self.settled(pair[0]), pair[1]) if is_pair else pair
-
-    def settled(self, value: Any, depth: int = 0) -> Any:
-        """As `settle`, but lists and dicts are settled in place."""
-        if not self.trace.quoted or depth > _DEEPEST:
-            return value
-        if isinstance(value, tuple):
-            items = [self.settled(item, depth + 1) for item in value]
-            return value if all(new is old for new, old in zip(items, value)) else rebuilt(value, items)
-        if type(value) in (list, dict, deque):
-            entries = contents(value)
-            settled = {key: self.settled(item, depth + 1) for key, item in entries.items()}
-            if any(settled[key] is not item for key, item in entries.items()):
-                self.journal.replace(value, settled)
-        return settle(self.trace, value)
 
     def plain(self, tree: Any) -> Any:
         """With every number pinned. Only the containers that hold one are copied."""
@@ -197,22 +149,6 @@ class Boundary(Objects):
 
 def _is_own_object(item: Any) -> bool:
     return type(item).__module__.startswith("anyshape.") and not hasattr(type(item), "__torch_function__")
-
-
-def _draws_from_the_interpreter(item: Any) -> bool:
-    return type(item) in (map, zip, enumerate, filter) or (isinstance(item, StandIn) and _has_iterator([item]))
-
-
-def _is_for_messages(function: Any) -> bool:
-    module = getattr(function, "__module__", None) or ""
-    return (
-        any(function is known for known in _CARRY_TEXT)
-        or (isinstance(function, type) and issubclass(function, BaseException))
-        or isinstance(getattr(function, "__self__", None), BaseException)
-        or getattr(function, "__name__", "") in ("warn", "exit", "write")
-        or module.partition(".")[0] in ("logging", "warnings")
-        or (module.partition(".")[0] == "torch" and type(function) is FunctionType)
-    )
 
 
 def _native_frames(frames: TracebackType | None) -> list[FrameType] | None:
@@ -232,13 +168,9 @@ def _is_raise_statement(frames: TracebackType | None) -> bool:
     return dis.opname[frames.tb_frame.f_code.co_code[frames.tb_lasti]] == "RAISE_VARARGS"
 
 
-def _has_iterator(items: Sequence[Any]) -> bool:
-    return any(hasattr(type(item), "__next__") for item in items)
-
-
 def _can_repeat(function: Any, args: Sequence[Any]) -> bool:
     """Whether a call that has failed can be made again. The model's own code may have got halfway."""
     body = inspect.getattr_static(function, "__init__") if isinstance(function, type) else function
     code = getattr(body, "__code__", None)
     is_library = code is None or not (is_own(code.co_filename) or is_model_code(code.co_filename))
-    return function is not None and is_library and not _has_iterator(args)
+    return function is not None and is_library and not has_iterator(args)

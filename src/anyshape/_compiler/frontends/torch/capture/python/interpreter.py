@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, MethodWrapperType, SimpleNamespace
 from typing import Any
@@ -22,9 +23,10 @@ from anyshape._compiler.frontends.torch.capture.python.outside import CachedFunc
 from anyshape._compiler.frontends.torch.capture.python.source import Definition, FunctionNode, definition_of, source_at
 from anyshape._compiler.frontends.torch.capture.python.statements import Statements
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import pinned
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.reaching import homes_of, namespace
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import homes_of, is_atom, namespace
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
 from anyshape._compiler.ir.graph import Source
@@ -146,7 +148,9 @@ class Interpreter(Statements):
         definition = self._definitions.setdefault(node, Definition(node, frame.definition.file))
 
         def run(bound: dict[str, Any]) -> Any:
-            return self._run(Frame(self.trace, definition, Variables(bound), frame.globals, frame.cells, frame))
+            result = self._run(Frame(self.trace, definition, Variables(bound), frame.globals, frame.cells, frame))
+            caller = sys._getframe(2).f_code  # past the stub
+            return self.pinned_members(result) if is_model_code(caller.co_filename) else result
 
         defaults = tuple(self.evaluate(default, frame) for default in node.args.defaults)
         function = FunctionType(definition.stub, _BIND | {"__run": run, "__parent": (frame, node)}, None, defaults)
@@ -158,9 +162,15 @@ class Interpreter(Statements):
         is_plain = type(kind).__call__ is type.__call__ and type(kind.__new__) is not FunctionType
         if not is_plain or type(kind.__init__) is not FunctionType or definition_of(kind.__init__) is None:
             made = self.native(kind, args, kwargs)
-            return self.journal.born(made) if is_plain or isinstance(made, torch.Tensor) else made
-        made = self.journal.born(kind.__new__(kind, *args, **kwargs))
+            return self._born(made) if is_plain or isinstance(made, torch.Tensor) else made
+        made = self._born(kind.__new__(kind, *args, **kwargs))
         self.call(kind.__init__, (made, *args), kwargs)
+        return made
+
+    def _born(self, made: Any) -> Any:
+        """Two new objects merge by their attributes, which would lose the value of a subclass of `float` or `str`."""
+        for part in containers_of(made) if is_atom(made) else [made]:
+            self.journal.born(part)
         return made
 
     def native(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -192,12 +202,19 @@ class Interpreter(Statements):
 
     def _run_natively(self, function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """For a function of the model that cannot be interpreted."""
+        args, kwargs = self.pinned_members((tuple(args), dict(kwargs)))
         given = [*args, *kwargs.values()]
         modules = [part for item in given if isinstance(item, torch.nn.Module) for part in item.modules()]
 
+        def call(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+            result = self.call(target, args, kwargs)
+            if self.trace.has_members:  # the call may have stored one
+                self.settle_surroundings([function, *given])
+            return self.pinned_members(result)
+
         def run(*_: Any) -> Any:
-            with calls_redirected(modules, self.call):
-                return redirected(self.trace, function, self.call)(*args, **kwargs)
+            with calls_redirected(modules, call):
+                return redirected(self.trace, function, call)(*args, **kwargs)
 
         return self.guarded(run, function, *given)
 

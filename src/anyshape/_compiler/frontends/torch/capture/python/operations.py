@@ -7,7 +7,7 @@ import itertools
 import operator
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from types import FunctionType
 from typing import Any
 
@@ -23,11 +23,13 @@ from anyshape._compiler.frontends.torch.capture.python.keys import (
     keys_or_items,
     unwrapped,
 )
+from anyshape._compiler.frontends.torch.capture.python.settling import has_iterator
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as_tensor
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import is_same
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Int,
+    Member,
     Number,
     StandIn,
     apply,
@@ -139,6 +141,8 @@ class Operations(Boundary):
             return
         if isinstance(owner, dict):
             key = self.stored_key(owner, key)
+        elif isinstance(key, slice) and isinstance(owner, list):
+            value = tuple(settle(self.trace, items) if is_quoted(items) else items for items in value)
         elif isinstance(owner, np.ndarray):
             key, value = mapped((key, value), pinned)
         self.changing(owner)
@@ -198,6 +202,8 @@ class Operations(Boundary):
                 return self._repeated(items, times)
         if isinstance(left, str) and name == "mod" and (self.trace.quoted or any(True for _ in stand_ins_in(right))):
             return self._interpolated(left, right)
+        if isinstance(left, Set) or isinstance(right, Set) or (isinstance(left, list | deque) and is_quoted(right)):
+            left, right = self.settled(left), self.settled(right)  # items are hashed, or text is taken apart
         names = [f"__i{name}__", f"__{name}__"] if in_place else [f"__{name}__"]
         if (result := self._overloaded(left, right, names, f"__r{name}__")) is not NotImplemented:
             return result
@@ -323,7 +329,7 @@ class Operations(Boundary):
         return left is right or self.truth(self.compare(ast.Eq(), left, right))
 
     def contains(self, container: Any, key: Any) -> Any:
-        key = settle(self.trace, key)
+        key = self.settled(key)
         if method := self.special(container, "__contains__"):
             return self.truth(self.call(method, (container, key), {}))
         if isinstance(container, dict):
@@ -339,8 +345,8 @@ class Operations(Boundary):
             return self.directly(operator.contains, settle(self.trace, container), key)
         if type(container) in (tuple, list) and type(key) in (str, int, float, type(None)):
             return self.directly(operator.contains, self.settled(container) if type(key) is str else container, key)
-        if type(container) in (tuple, list):
-            return any(self.equal(item, key) for item in container)
+        if type(container) in (tuple, list) or (has_iterator([container]) and not hasattr(container, "__contains__")):
+            return any(self.equal(item, key) for item in self.iterate(container))
         return self.guarded(operator.contains, self.settled(container), key)
 
     def iterable(self, value: Any) -> Any:
@@ -392,12 +398,12 @@ def _is_open_tuple(value: Any) -> bool:
 
 
 def _is_one(left: Any, right: Any) -> Any:
-    """As `is` for numbers. Python has one object for each bool and for each small int."""
+    """As `is` for numbers. Python has one object for each bool, each member of an enum and each small int."""
     if left is right or type_of(left) is not type_of(right):
         return left is right
     if type_of(left) is int:
         return (left == right) & (left >= -5) & (left <= 256)
-    return type_of(left) is bool and left == right
+    return (type_of(left) is bool or Member in (type(left), type(right))) and left == right
 
 
 def _are_alike(left: Any, right: Any) -> bool:

@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_operand, kind_of
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.lowering import name_of
@@ -59,7 +59,7 @@ def call_on_arrays(ops: Operators, func: Any, args: Sequence[Any], kwargs: Mappi
     if name in _ARITHMETIC and not is_in_place:
         common = np.result_type(*map(_for_promotion, given))
         dtype = _torch_dtype(np.float64 if name == "div" and common.kind != "f" else common)
-        given = [x if is_number(x) else torch.as_tensor(x).to(dtype) for x in given]
+        given = [x if is_operand(x) else torch.as_tensor(x).to(dtype) for x in given]
     result = ops.call(func, given, named)
     return _as_arrays(result.clone() if name == "getitem" and not result.ndim else result)
 
@@ -68,7 +68,7 @@ def _for_promotion(operand: Any) -> Any:
     if isinstance(operand, Traced):
         return _numpy_dtype(operand.view_of.first.dtype)
     return (
-        np.asarray(operand).dtype if isinstance(operand, np.generic) or not is_number(operand) else kind_of(operand)(1)
+        np.asarray(operand).dtype if isinstance(operand, np.generic) or not is_operand(operand) else kind_of(operand)(1)
     )
 
 

@@ -6,12 +6,13 @@ They subclass torch's symbolic numbers, which torch's argument parser and `torch
 from __future__ import annotations
 
 import builtins
+import enum
 import math
 import numbers
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.text import quote
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 from anyshape._compiler.frontends.torch.lowering import Unsupported, as_cond, as_size, scalar_function
 from anyshape._compiler.frontends.torch.lowering.numpy_scalars import UFUNCS, numpy_cast, numpy_function
-from anyshape._compiler.ir.sizes import Cond, Expr, Real, Size
+from anyshape._compiler.ir.sizes import Cond, Expr, Real, Size, eq
 
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor")
 _ONE_SIDED = ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "floor", "ceil", "trunc")
@@ -70,11 +71,15 @@ class Number(StandIn):
             return self.plain(self.trace.decide(self.expr))
         return self.plain(self.trace.pin(self.expr) if isinstance(self.expr, Size) else self.trace.pin_float(self.expr))
 
+    def like(self, value: Any = 1) -> Any:
+        """A plain number of its type."""
+        return self.plain(value)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.plain, name):
             raise self.missing(name)
         if name in ("dtype", "shape", "ndim", "size", "itemsize"):
-            return getattr(self.plain(), name)
+            return getattr(self.like(), name)
         if name in ("item", "tolist"):
             return partial(wrap, self.trace, self.expr)
         if name == "astype":
@@ -125,7 +130,7 @@ class Number(StandIn):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         args = tuple(x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in args)
-        if method != "__call__" or kwargs or not all(map(is_number, args)):
+        if method != "__call__" or kwargs or not all(map(is_operand, args)):
             return _on_pinned(partial(getattr(ufunc, method), **kwargs), args)
         return _apply_ufunc(self.trace, ufunc, args)
 
@@ -135,7 +140,7 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
         args = (*others, self) if reflected else (self, *others)
         if len(args) > 2:
             return _on_pinned(pow, args)
-        if not all(map(is_number, others)):
+        if not all(map(is_operand, others)):
             is_exotic = isinstance(others[0], numbers.Number)  # a fraction, a decimal or a complex number
             return _on_pinned(_plain_function(name), args) if is_exotic else NotImplemented
         if name in UFUNCS and any(issubclass(type_of(arg), np.generic) for arg in args):
@@ -182,12 +187,55 @@ class Bool(Number, torch.SymBool):
         return int(self.pin())
 
 
+class Member(Int):
+    """One of the members of the `IntEnum` that is `plain`."""
+
+    def __init__(self, trace: Trace, expr: Size, plain: type) -> None:
+        super().__init__(trace, expr)
+        self.plain, trace.has_members = plain, True
+
+    def pin(self) -> Any:
+        *others, last = _members(self.plain).values()
+        return next((member for member in others if self.trace.decide(eq(as_size(self.expr), int(member)))), last)
+
+    def like(self, value: Any = 1) -> Any:
+        members = _members(self.plain)
+        return members.get(value, min(members.values()))
+
+    def __getattr__(self, name: str) -> Any:
+        if not any(name in vars(home) for home in (*self.plain.__mro__, self.like())):
+            raise self.missing(name)
+        return getattr(self.pin(), name)
+
+
+@cache
+def _members(kind: type) -> dict[int, Any]:
+    """By value, those of an enum of ints. Empty for any other type, and for one with operators, such as a flag."""
+    if not issubclass(kind, enum.Enum) or not issubclass(kind, int):
+        return {}
+    names = ("bool", "contains", "len", "iter", "call", "getitem", "int", "float", "round", *_ONE_SIDED)
+    methods = [f"__{name}__" for name in (*names, *(side + name for side in ("", "r", "i") for name in _BINARY))]
+    bases = (base for base in kind.__mro__ if base not in (int, object))
+    has_operators = any(method in vars(base) for base in bases for method in methods)
+    members = {int(member): member for member in kind}
+    return {} if has_operators or len(members) < len(kind) else members
+
+
 def is_number(value: Any) -> bool:
+    """Whether its type and its value say all there is to it, so that a selection, a loop or a state can hold it."""
+    kind: type = type(value)
+    if kind in (bool, int, float) or isinstance(value, Number):
+        return True
+    return is_operand(value) and (kind.__module__ == "numpy" or _members(kind).get(value) is value)
+
+
+def is_operand(value: Any) -> bool:
+    """Whether arithmetic takes it for a number, as it does an instance of any subclass of `int` or `float`."""
     return isinstance(value, Number | int | float | np.integer | np.floating | np.bool_)
 
 
 def wrap(trace: Trace, expr: Any, plain: type | None = None) -> Any:
-    """An expression as the model sees it: a plain number if it is a constant. `plain` may be a type of numpy's."""
+    """An expression as the model sees it: a plain number if it is a constant. `plain` is its type in eager."""
     number: Any
     if isinstance(expr, Cond):
         number = Bool(trace, expr) if expr.symbols else expr.proved
@@ -195,6 +243,8 @@ def wrap(trace: Trace, expr: Any, plain: type | None = None) -> Any:
         number = (Int if isinstance(expr, Size) else Float)(trace, expr) if expr.constant is None else expr.constant
     else:
         number = expr
+    if plain is not None and (members := _members(plain)):
+        return Member(trace, expr, plain) if isinstance(number, Number) else members[number]
     if plain is None or not issubclass(plain, np.generic):
         return number
     if not isinstance(number, Number):
@@ -217,8 +267,15 @@ def type_of(value: Any) -> type:
 
 
 def kind_of(value: Any) -> type:
-    """Which of `bool`, `int` and `float` a number is, leaving aside whether it is numpy's."""
-    return type(value).plain if isinstance(value, Number) else type(unwrap(value))
+    """Which of `bool`, `int` and `float` a number is, leaving aside whether it is numpy's or of a subclass."""
+    kind = type(value).plain if isinstance(value, Number) else type(unwrap(value))
+    return next((base for base in (bool, int, float) if issubclass(kind, base)), kind)
+
+
+def numpy_type(value: Any) -> type:
+    """The type that numpy takes a number for. An instance of a subclass of `int` is an `int64` there."""
+    kind = type_of(value)
+    return kind if kind in (bool, int, float) or issubclass(kind, np.generic) else np.dtype(kind_of(value)).type
 
 
 def apply(trace: Trace, name: str, *args: Any) -> Any:
@@ -243,9 +300,10 @@ def cast(number: Number, to: type, *, is_python: bool = False) -> Any:
 
 
 def _apply_ufunc(trace: Trace, ufunc: np.ufunc, args: Sequence[Any]) -> Any:
+    types = list(map(numpy_type, args))
     try:
         with trace.failing_as(None):
-            return wrap(trace, *numpy_function(trace.b, ufunc, list(map(unwrap, args)), list(map(type_of, args))))
+            return wrap(trace, *numpy_function(trace.b, ufunc, list(map(unwrap, args)), types))
     except Unsupported:
         return _on_pinned(ufunc, args)
 

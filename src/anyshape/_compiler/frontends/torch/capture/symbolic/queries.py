@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic import layouts, strides
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import apply, is_number, pinned, type_of, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import apply, is_operand, pinned, type_of, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, run_of, splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, enforce
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
@@ -300,7 +300,7 @@ def _split(ops: Operators, func: Any, *args: Any, **kwargs: Any) -> Any:
         starts, total = lengths.cumsum(0) - lengths, as_size(unwrap(lengths.sum().item()))
         ops.trace.b.require(eq(total, shape_of(ops, x)[dim]), "cannot split ", shape_of(ops, x)[dim], " into ", total)
         return Run(ops.trace, shape_of(ops, lengths)[0], lambda n: x.narrow(dim, starts[n].item(), lengths[n].item()))
-    if not is_number(piece):
+    if not is_operand(piece):
         return QUERIES
     length = shape_of(ops, x)[dim := pinned(dim)]
     count = ops.trace.b.facts.simplify(maximum(ceil_div(length, as_size(unwrap(piece))), 1))

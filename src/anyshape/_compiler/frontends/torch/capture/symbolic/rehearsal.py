@@ -118,7 +118,7 @@ def _plain(ops: Operators, tree: Any, point: Point, fill: float | None) -> Any:
     """A copy without stand-ins, which the call may write to."""
     plain = functools.partial(_plain, ops, point=point, fill=fill)
     if isinstance(tree, Number):
-        return tree.plain(evaluate(tree.expr, point))
+        return tree.like(evaluate(tree.expr, point))
     if isinstance(tree, torch.Tensor):
         return _tensor(tree, point, fill) if isinstance(tree, Traced) else tree.detach().clone()
     if isinstance(run := whole(tree), Run):

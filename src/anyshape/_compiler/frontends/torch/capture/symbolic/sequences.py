@@ -12,7 +12,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, Int, StandIn, pinned, unwrap, wrap
-from anyshape._compiler.frontends.torch.capture.symbolic.text import quote
+from anyshape._compiler.frontends.torch.capture.symbolic.text import quote, settle
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Retrace, Trace, describe
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, Kind, mapped
 from anyshape._compiler.frontends.torch.lowering import as_cond, as_size
@@ -82,7 +82,7 @@ class Run(StandIn):
         return run_of(trace, count, lambda index: self.item(wrap(trace, first) + index * step), self.plain)
 
     def __contains__(self, value: Any) -> bool:
-        return any(item == value for item in self)
+        return any(settle(self.trace, item) == value for item in self)
 
     def __add__(self, other: Any) -> Any:
         return self.pin() + other

@@ -114,7 +114,7 @@ class Trace:
         self.loop_start = 0  # when the present turn of a compiled loop began
         self.loop: Hashable = None
         self.quoted: list[Any] = []  # see `text`
-        self.has_symbolic_keys = False
+        self.has_symbolic_keys = self.has_members = False
         self.observed = Observed()
         self.before_merge: Callable[[Position, Fork, Any], None] = lambda *_: None  # may send the fork further out
         self._forks = self._work = 0
@@ -314,4 +314,4 @@ class _Context(Context):
 
 def describe(value: Size) -> str:
     from_data = any(symbol.name[0] == "u" and symbol.name[1:].isdigit() for symbol in value.symbols)
-    return "number read from a tensor" if from_data else f"size {value}"
+    return "number from a tensor or from an earlier call" if from_data else f"size {value}"

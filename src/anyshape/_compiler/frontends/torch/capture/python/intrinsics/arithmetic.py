@@ -23,8 +23,8 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Number,
     apply,
     cast,
-    is_number,
-    type_of,
+    is_operand,
+    numpy_type,
     wrap,
 )
 from anyshape._compiler.frontends.torch.lowering import as_size
@@ -53,7 +53,7 @@ def _arithmetic(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> An
     numbers = list(map(as_number, args))
     if not any(isinstance(number, Number) for number in numbers):
         return INTRINSICS if all(map(operator.is_, numbers, args)) else py.directly(function, *numbers, **kwargs)
-    if kwargs or (function is int and len(args) > 1) or not all(map(is_number, numbers)):
+    if kwargs or (function is int and len(args) > 1) or not all(map(is_operand, numbers)):
         return INTRINSICS
     if function is math.fabs:
         numbers[0] = apply(py.trace, "float", numbers[0])
@@ -69,7 +69,7 @@ def _numpy_scalar(py: Interpreter, function: Any, *args: Any) -> Any:
 
 @replaces(np.isscalar, np.ndim, np.shape)
 def _numpy_query(py: Interpreter, function: Any, value: Any) -> Any:
-    return function(value.plain()) if isinstance(value, Number) else INTRINSICS
+    return function(value.like()) if isinstance(value, Number) else INTRINSICS
 
 
 @replaces(np.round, np.around)
@@ -105,9 +105,9 @@ def _classify(py: Interpreter, function: Any, value: Any) -> Any:
 def _product(py: Interpreter, function: Any, items: Any, *args: Any, **kwargs: Any) -> Any:
     if args or kwargs.keys() - {"dtype"} or not isinstance(items, list | tuple) or not has_sizes(tuple(items)):
         return INTRINSICS
-    if not all(map(is_number, items)):
+    if not all(map(is_operand, items)):
         return INTRINSICS
-    kind = type(np.prod([type_of(item)(1) for item in items], **kwargs))
+    kind = type(np.prod([numpy_type(item)(1) for item in items], **kwargs))
     return math.prod(py.call(kind, (item,), {}) for item in items)
 
 

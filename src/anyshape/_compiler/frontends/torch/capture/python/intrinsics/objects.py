@@ -16,9 +16,7 @@ from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import I
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager, fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import note_type_question
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
-    StandIn,
-)
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, Number, StandIn
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.text import settle
@@ -53,7 +51,9 @@ def _type(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
 def _isinstance(py: Interpreter, function: Any, value: Any, kinds: Any) -> bool:
     if not py.is_in_torch():
         note_type_question(py.trace, value, kinds)
-    if isinstance(value, StandIn | Array) or splice_in(value):
+    if isinstance(value, Number):
+        value = value.like()
+    elif isinstance(value, StandIn | Array) or splice_in(value):
         value = _EXAMPLES.get(kind := _eager_type(value), kind)()
     return py.directly(isinstance, value, kinds)
 
@@ -63,7 +63,7 @@ def _getattr(py: Interpreter, function: Any, owner: Any, name: str, *default: An
     name = settle(py.trace, name)
     if function is getattr and not default:
         return py.attribute(owner, name)
-    if function is hasattr and isinstance(owner, StandIn):
+    if function is hasattr and isinstance(owner, StandIn) and not isinstance(owner, Member):
         return hasattr(owner.plain, name)
     if isinstance(owner, Traced) and hasattr(np.ndarray, name) != hasattr(Traced, name):
         note_type_question(py.trace, owner)
