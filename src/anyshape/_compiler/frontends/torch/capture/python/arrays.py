@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
+from anyshape._compiler.ir.graph import Source
 
 # The functions whose result shares the memory of their first argument.
 SHARING = frozenset(["from_numpy", "as_tensor", "asarray", "numpy", "__array__"])
@@ -20,6 +23,7 @@ class SharedArrays:
     def __init__(self, ops: Operators) -> None:
         self._ops, self._trace = ops, ops.trace
         self._links: dict[int, list[tuple[Any, torch.Tensor, Any]]] = {}  # each with the tensor's value at the time
+        self._written: dict[int, tuple[np.ndarray, Source | None]] = {}  # by id
 
     def link(self, given: Any, result: Any) -> Any:
         """Gives the result, or a copy of it that a later change to the array leaves alone."""
@@ -39,6 +43,8 @@ class SharedArrays:
         return result
 
     def before_write(self, changed: Any) -> None:
+        if isinstance(changed, np.ndarray) and not self._trace.journal.birth(changed):
+            self._written.setdefault(id(changed), (changed, self._trace.b.source))
         for _, tensor, _ in self._linked(changed):
             storage = self._ops.lift(tensor).view_of.storage
             refusal = self._refusal()
@@ -52,12 +58,30 @@ class SharedArrays:
             raise self._trace.send(self._refusal())
 
     def check_lasting(self) -> None:
-        """A write through a tensor would change an array that outlives the call."""
+        """A write to one would change the other for later calls."""
+        for source in self._writes_to_old_pairs():
+            self._trace.b.source = source
+            raise self._trace.send(self._refusal())
         for links in self._links.values():
             for memory, tensor, value in links:
                 if memory in self._trace.journal.heap and self._is_written(tensor, value):
                     self._trace.b.source = self._ops.written.get(id(tensor), (None, None))[1]
                     raise self._trace.send(self._refusal())
+
+    def _writes_to_old_pairs(self) -> Iterator[Source | None]:
+        """The lines that write to one of two that shared memory before the first call, where the other is read."""
+        ops, heap = self._ops, self._trace.journal.heap
+        written = [pair for pair in ops.written.values() if pair[0] in heap]
+        for array in (item for item in heap if isinstance(item, np.ndarray)) if written else ():
+            yield from (source for tensor, source in written if _overlap(array, tensor) and self._is_read(array))
+        for array, source in self._written.values():
+            if any(tensor in heap and _overlap(array, tensor) for tensor, _ in ops.lifted.values()):
+                yield source
+
+    def _is_read(self, array: np.ndarray) -> bool:
+        """Reads of an array that cannot be written to are not followed."""
+        locations = [Location(memory, WHOLE) for memory in containers_of(array)]
+        return not locations or bool(self._trace.journal.reads.among(locations, before_set=False))
 
     def _linked(self, array: Any) -> list[tuple[Any, torch.Tensor, Any]]:
         memories = containers_of(array) if isinstance(array, np.ndarray) else []
@@ -70,3 +94,11 @@ class SharedArrays:
         return self._trace.refusal(
             "the model writes to memory that a numpy array and a tensor share, and uses both", "copy one of them first"
         )
+
+
+def _overlap(array: np.ndarray, tensor: torch.Tensor) -> bool:
+    with torch._C.DisableTorchFunction():
+        if tensor.layout != torch.strided:
+            return False
+        plain = tensor.detach()
+        return bool(np.shares_memory(array, (plain.view(torch.int16) if plain.itemsize == 2 else plain).numpy()))

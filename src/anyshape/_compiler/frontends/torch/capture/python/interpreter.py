@@ -132,6 +132,8 @@ class Interpreter(Statements):
         if node.args.kwarg is not None:
             self.journal.born(frame.variables[node.args.kwarg.arg])
         self.frame = frame
+        if outer is None:
+            self.entered = self.journal.birth(frame.variables)
         try:
             if isinstance(node, ast.Lambda):
                 self.locate(node, frame)

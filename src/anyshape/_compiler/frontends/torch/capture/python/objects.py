@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FunctionType, GeneratorType, ModuleType
+from types import CellType, FunctionType, GeneratorType, GetSetDescriptorType, ModuleType
 from typing import Any
 
 import torch
@@ -35,6 +35,7 @@ class Objects:
         self.joiner = Joiner(ops.trace, ops.lift)
         self.looper = Looper(ops, self.joiner)
         self.arrays = SharedArrays(ops)
+        self.entered = 0  # when the model's code began to run; an object born earlier is from an earlier call
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise NotImplementedError
@@ -102,13 +103,19 @@ class Objects:
             self.call(inherited.fset, (owner, value), {})
         elif is_model_function(accessor := _inherited(type(inherited), "__set__")):
             self.call(accessor, (inherited, owner, value), {})
-        else:
+        elif not _is_kept_in_c(owner, name) or getattr(owner, name, ABSENT) is not value:
             self.about_to_set(owner, name)
             is_custom = is_model_function(_inherited(type(owner), "__setattr__"))
             with self.journal.watching(nested_containers(owner) if is_custom else ()):
                 setattr(owner, name, value)
 
     def about_to_set(self, owner: Any, name: str) -> None:
+        if _is_kept_in_c(owner, name):
+            if owner in self.journal.heap or 0 < self.journal.birth(owner) < self.entered:
+                raise self.trace.refuse(
+                    f"the model sets `{name}` of an object that outlasts a call", "assign a new object instead"
+                )
+            self.journal.spend(owner)
         if isinstance(owner, type | ModuleType):
             self.journal.binding(owner if isinstance(owner, type) else vars(owner), name)
         self.journal.touch(owner, name)
@@ -142,6 +149,12 @@ class Objects:
         for container in changed:
             self.arrays.before_write(container)
         return result
+
+
+def _is_kept_in_c(owner: Any, name: str) -> bool:
+    """Whether the journal is blind to it, as to `__class__` or an array's `shape`. A tensor's are traced."""
+    found = _inherited(type(owner), name)
+    return type(found) is GetSetDescriptorType and found.__objclass__ not in (CellType, torch._C.TensorBase)
 
 
 def _own_attributes(owner: Any) -> Any:

@@ -1,17 +1,21 @@
 """`requires_grad` and the gradient mode. No gradient is computed, but a model may branch on either.
 
 A call means what it does in eager under `torch.no_grad()`, with arguments that do not require grad.
+
+A real tensor's `requires_grad` and any `grad` are not state. Once a trace has seen one changed, the model is traced
+again, and is refused if it reads what an earlier call may have left there.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import View
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Trace
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import FromEarlierCall, Traced, View, is_parameter
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Retrace, Trace
 from anyshape._compiler.frontends.torch.lowering import Tensor
 
 _DETACHED = ("detach", "data", "tensor")
@@ -53,3 +57,36 @@ class GradientMode:
             f"whether this requires grad depends on a branch that sets the gradient mode:\n  {self._trace.b.source}\n"
             "To compile it, set the mode with a `with` statement."
         )
+
+
+class Flags(NamedTuple):
+    """What a tensor that is kept as state has apart from its values. `requires_grad` is None if it is not known."""
+
+    requires_grad: bool | None = False
+    is_parameter: bool = False
+
+    @classmethod
+    def of(cls, tensor: Traced) -> Flags:
+        flag = tensor.view_of.requires_grad
+        return cls(flag if isinstance(flag, bool) else None, is_parameter(tensor))
+
+    def put_on(self, tensor: Traced) -> None:
+        """For a tensor that has just been made."""
+        flag = FromEarlierCall() if self.requires_grad is None else self.requires_grad
+        tensor.view_of = replace(tensor.view_of, requires_grad=flag)
+        if self.is_parameter:
+            tensor._is_param = True
+
+
+def note_flags_left(trace: Trace, lifted: Iterable[tuple[torch.Tensor, Traced]]) -> None:
+    """For the end of a call, so that a model may change a flag and put it back."""
+    with torch._C.DisableTorchFunction():
+        changed = [real for real, x in lifted if x.view_of.requires_grad is not real.requires_grad]
+    keys = {("requires_grad", id(real)) for real in changed if real in trace.journal.heap}
+    if news := keys - trace.loop_styles.keys():
+        raise trace.send(Retrace(dict.fromkeys(news, True)))
+
+
+def note_grad_set(trace: Trace) -> None:
+    if "grad" not in trace.loop_styles:
+        raise trace.send(Retrace({"grad": True}))

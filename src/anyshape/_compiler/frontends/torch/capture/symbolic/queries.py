@@ -11,9 +11,10 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic import layouts, strides
+from anyshape._compiler.frontends.torch.capture.symbolic.gradients import note_grad_set
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import apply, is_operand, pinned, type_of, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, run_of, splice_in
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, enforce
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import FromEarlierCall, Traced, enforce
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, Kind, leaves_of
 from anyshape._compiler.frontends.torch.lowering import as_size
@@ -48,7 +49,7 @@ def shape_of(ops: Operators, x: torch.Tensor) -> Shape:
 
 @_answers(
     "device, layout, is_cpu, is_cuda, is_xpu, is_mps, is_meta, is_mkldnn, is_nested, is_sparse, is_sparse_csr, "
-    "is_quantized, is_complex, is_conj, is_neg, is_inference, is_pinned, get_device, grad, retains_grad"
+    "is_quantized, is_complex, is_conj, is_neg, is_inference, is_pinned, get_device, retains_grad"
 )
 def _describe(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     with torch._C.DisableTorchFunction():
@@ -68,13 +69,30 @@ def _describe_type(ops: Operators, func: Any, x: torch.Tensor) -> Any:
 
 @_answers("requires_grad")
 def _requires_grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
-    if not isinstance(x, Traced) and id(x) not in ops.lifted:
+    if not isinstance(x, Traced) and id(x) not in ops.lifted and ("requires_grad", id(x)) not in ops.trace.loop_styles:
         return _describe(ops, func, x)
     view = ops.lift(x).view_of
+    if isinstance(view.requires_grad, FromEarlierCall):
+        raise ops.trace.refuse(
+            "the model reads a `requires_grad` that an earlier call may have changed", "keep the flag in an attribute"
+        )
     if isinstance(view.requires_grad, BaseException):
         raise ops.trace.send(view.requires_grad)
     ops.trace.observed.is_grad_asked |= isinstance(x, Traced) and not view.requires_grad
     return view.requires_grad
+
+
+@_answers("grad, _grad")
+def _grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    if "grad" in ops.trace.loop_styles:
+        raise ops.trace.refuse("the model reads `grad`, and sets it too", "keep that tensor in an attribute")
+    return _describe(ops, func, x)
+
+
+@_answers("set grad, set _grad")
+def _set_grad(ops: Operators, func: Any, x: torch.Tensor, grad: Any) -> None:
+    if grad is not _describe(ops, torch.Tensor.grad.__get__, x):  # type: ignore[union-attr]
+        note_grad_set(ops.trace)
 
 
 @_answers("is_leaf")

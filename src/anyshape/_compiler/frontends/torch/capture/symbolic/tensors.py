@@ -17,6 +17,10 @@ from anyshape._compiler.frontends.torch.lowering.widening import Narrowings, mer
 from anyshape._compiler.ir.graph import as_shape, ops
 
 
+class FromEarlierCall(Exception):
+    """Stands for a `requires_grad` that an earlier call may have set."""
+
+
 class Cell(dict[str, Any]):
     """The part of a `Storage` that changes: its `value`, and the fork that made it `stale`, if one did."""
 
@@ -161,6 +165,7 @@ class Traced(torch.Tensor):
 
     view_of: View
     original: Traced  # only on what is that same object in eager, but has another history
+    _is_param: bool  # only on what is an `nn.Parameter` in eager; `isinstance` looks for this name
 
     @staticmethod
     def __new__(cls, view: View, *, is_new: bool = True) -> Traced:
@@ -219,6 +224,8 @@ def joined(trace: Trace, value: Tensor, origins: Iterable[Traced], undo: Fork | 
     tensor = _like_any(new_view(trace, value, layout, premise), origins, apart)
     storage, storages = tensor.view_of.storage, [view.storage for view in views]
     storage.sources, storage.fork = frozenset(storages).union(*(other.sources for other in storages)), undo
+    if all(map(is_parameter, origins)) and any("_is_param" in vars(origin) for origin in origins):
+        tensor._is_param = True
     trace.journal.touch(trace.maybe_shared)
     trace.maybe_shared.append(storage)
     return tensor
@@ -228,6 +235,8 @@ def can_join(trace: Trace, fork: Fork, tensors: Sequence[Traced]) -> bool:
     """Tensors that differ in layout or in `requires_grad` are joined unless an earlier trace saw that matter."""
     views = [tensor.view_of for tensor in tensors]
     if len({(view.first.dtype, view.first.rank, type(x)) for view, x in zip(views, tensors)}) > 1:
+        return False
+    if any("_is_param" in vars(x) for x in tensors) and not all(map(is_parameter, tensors)):
         return False
     return ("apart", fork.source) not in trace.loop_styles or (
         _common_order(views) is not None and len({(view.requires_grad, view.is_leaf) for view in views}) == 1
@@ -264,6 +273,11 @@ def _like_any(view: View, origins: Sequence[Traced], apart: Retrace) -> Traced:
     return kind(replace(view, links=links, narrowings=narrowings, requires_grad=requires_grad, is_leaf=is_leaf))
 
 
+def is_parameter(tensor: Traced) -> bool:
+    view = tensor.view_of
+    return "_is_param" in vars(tensor) or (view.parent is None and isinstance(view.storage.real, torch.nn.Parameter))
+
+
 def enforce(trace: Trace, premise: Premise | None) -> None:
     """Makes sure of the strides that rest on it."""
     for part in premise.ancestry() if premise else ():
@@ -284,7 +298,10 @@ def view_of_real(storage: Storage, value: Tensor, then: Tensor | None) -> View:
     assert real is not None
     with torch._C.DisableTorchFunction():
         layout = None if real.is_contiguous() else partial(as_shape, real.stride())
-        return View(storage, value, then, layout=layout, requires_grad=real.requires_grad)
+        is_changed = ("requires_grad", id(real)) in storage.trace.loop_styles
+        return View(
+            storage, value, then, layout=layout, requires_grad=FromEarlierCall() if is_changed else real.requires_grad
+        )
 
 
 def fresh(trace: Trace, value: Tensor) -> Traced:

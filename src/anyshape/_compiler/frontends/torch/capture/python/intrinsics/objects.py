@@ -35,8 +35,10 @@ _EXAMPLES: dict[type, Callable[[], Any]] = {
 
 
 def _eager_type(value: Any) -> type:
+    if type(value) is Array:
+        return np.ndarray
     if isinstance(value, Traced):
-        return np.ndarray if type(value) is Array else torch.Tensor
+        return torch.nn.Parameter if "_is_param" in vars(value) else torch.Tensor
     stand_in = value if isinstance(value, StandIn) else splice_in(value) if type(value) is list else None
     return type(value) if stand_in is None else stand_in.plain
 

@@ -10,10 +10,8 @@ from torch.utils._pytree import tree_leaves
 
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, METHODS, method, replaces
 from anyshape._compiler.frontends.torch.capture.python.plain_forms import PLAIN_FORMS, as_if_nested
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
-    Int,
-    unwrap,
-)
+from anyshape._compiler.frontends.torch.capture.symbolic.gradients import note_grad_set
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Int, unwrap
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, settle
 from anyshape._compiler.frontends.torch.lowering import as_cond
@@ -97,6 +95,17 @@ def _legacy_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) ->
 def _parameter(py: Interpreter, function: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(data, Traced):
         return INTRINSICS
-    return data.detach().requires_grad_(
-        args[0] if args else kwargs.get("requires_grad", function is torch.nn.Parameter)
-    )
+    is_parameter = function is torch.nn.Parameter
+    made: Any = data.detach().requires_grad_(args[0] if args else kwargs.get("requires_grad", is_parameter))
+    if is_parameter:
+        made._is_param = True
+    return made
+
+
+@replaces(torch.nn.Module.zero_grad)
+def _zero_grad(py: Interpreter, function: Any, module: Any, set_to_none: bool = True) -> None:
+    """Its own look at each gradient decides nothing that the model can see."""
+    with py.ops.suspended():
+        has_gradients = any(parameter.grad is not None for parameter in module.parameters())
+    if has_gradients:
+        note_grad_set(py.trace)
