@@ -417,6 +417,79 @@ def test_text_is_settled_wherever_it_is_held(read):
     check(lambda x: read(len(x)), rows(5, 7, 8, 10), ["n 3"], {"n": (5, 10)})
 
 
+@pytest.mark.parametrize("operation", [operator.matmul, operator.sub, operator.truediv, operator.pow, operator.mul])
+@pytest.mark.parametrize("other", [None, object(), {}])
+def test_an_operator_declines_what_is_no_number(operation, other):
+    def model(x):
+        failures = []
+        for left, right in ((other, x), (x, other)):
+            try:
+                operation(left, right)
+            except TypeError:
+                failures.append(left is x)
+        return failures, x == other, x != other
+
+    check(model, rows(5, 2), ["n 3"])
+
+
+def test_an_operand_that_is_none_at_some_sizes_rules_them_out():
+    compiled = check(lambda x: (torch.eye(len(x)) if len(x) < 50 else None) @ x, rows(5, 49), ["n 3"])
+    with pytest.raises(InputError, match="got 50"):
+        compiled(torch.ones(50, 3))
+
+
+class Ring(torch.nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.items, self.place = kind([torch.zeros(3) for _ in range(3)]), 0
+
+    def forward(self, x):
+        self.items[self.place] = x.mean(0)
+        self.place = (self.place + 1) % 3
+        return self.items[self.place], torch.stack(list(self.items))
+
+
+@pytest.mark.parametrize("kind", [list, collections.deque])
+def test_a_kept_counter_indexes_a_list(kind):
+    check(Ring(kind), rows(5, 1, 7, 3, 2, 9, 4), ["n 3"])
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        [1 / (n + 1) for n in range(100)],
+        (0, *(n / 7 for n in range(98)), True),
+        [np.float32(n / 7) for n in range(100)],
+        range(5, 305, 3),
+    ],
+)
+def test_a_long_table_of_numbers_is_looked_up(table):
+    def model(x):
+        place = int(x[0])
+        return type(table[place]).__name__, float(table[place] * 3)
+
+    compiled = traced(model, (torch.ones(2),), ["n"])
+    for place in (0, 1, 50, 99, -1, -100):
+        x = torch.full((2,), float(place))
+        assert compiled(x) == model(x)
+    with pytest.raises(InputError, match="out of range"):
+        compiled(torch.full((2,), 100.0))
+
+
+def test_numpy_sums_floats_read_from_data():
+    class Level(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.means = []
+
+        def forward(self, x):
+            self.means.append(x.mean().item())
+            total = np.sum((x.max().item(), 0.5))
+            return x - float(np.mean(self.means[-3:])), float(total), type(total).__name__
+
+    check(Level(), rows(5, 1, 7, 3, 2, 9), ["n 3"])
+
+
 def test_float32_rounds_as_numpy_does():
     ratio = np.float32(0.7)
     compiled = traced(lambda x: (int(len(x) * ratio), len(x) / 10 == ratio), (torch.ones(5),), ["n"])

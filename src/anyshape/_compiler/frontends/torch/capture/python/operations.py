@@ -41,6 +41,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_tracers
 from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import stand_ins_in
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, position, splice_in, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.tables import is_table, looked_up
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, is_quoted, quote, settle
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES
@@ -59,6 +60,7 @@ _COMPARISONS: dict[type, tuple[str, str]] = {
     ast.GtE: ("ge", "le"),
 }  # fmt: skip
 _UNARY: dict[type, str] = {ast.USub: "__neg__", ast.UAdd: "__pos__", ast.Invert: "__invert__"}
+_INDEXED = (list, tuple, deque, range, torch.nn.ModuleList, torch.nn.ParameterList, torch.nn.Sequential)
 _CONVERSION = re.compile(r"%[-+ #0-9.]*[a-zA-Z]")
 
 
@@ -114,14 +116,21 @@ class Operations(Boundary):
             if type(stored) is SymbolicKey and stored not in owner and not hasattr(owner, "__missing__"):
                 raise eager(KeyError(key))
             key = stored
-        elif isinstance(key, Traced) and isinstance(owner, Sequence | Run | torch.nn.Module):
-            key = key.item()
-        if isinstance(key, Int) and isinstance(owner, list | tuple | torch.nn.ModuleList | torch.nn.Sequential):
-            key = pinned(position(self.trace, key, size(len(owner))))
+        elif isinstance(key := self._index(owner, key), Int) and isinstance(owner, _INDEXED):
+            if is_table(owner) and not 0 < len(self.trace.cases(as_size(key.expr))) <= MOST_CASES:
+                return looked_up(self.ops, owner, key)
+            key = key.pin()
         found = self.by_method("__getitem__", operator.getitem, owner, key)
         if isinstance(found, Run) and found.plain is list:
             return self.collect(found)
         return self.journal.born(found) if isinstance(key, slice) and type(found) is list else found
+
+    def _index(self, owner: Any, key: Any) -> Any:
+        """A symbolic index of a sequence, checked to be in range. That leaves it few enough values to pin."""
+        if isinstance(key, Traced) and isinstance(owner, Sequence | Run | torch.nn.Module):
+            key = key.item()
+        is_open = isinstance(key, Int) and isinstance(owner, _INDEXED)
+        return position(self.trace, key, size(len(owner))) if is_open else key
 
     def set_item(self, owner: Any, key: Any, value: Any) -> None:
         if isinstance(owner, torch.Tensor):
@@ -145,6 +154,8 @@ class Operations(Boundary):
             value = tuple(settle(self.trace, items) if is_quoted(items) else items for items in value)
         elif isinstance(owner, np.ndarray):
             key, value = mapped((key, value), pinned)
+        elif isinstance(owner, _INDEXED):
+            key = pinned(self._index(owner, key))
         self.changing(owner)
         if isinstance(owner, dict | list | np.ndarray) and type(getattr(type(owner), name, None)) is not FunctionType:
             self._write(getattr(operator, name), owner, key, *value)

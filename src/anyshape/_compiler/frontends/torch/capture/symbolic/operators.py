@@ -15,8 +15,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, call_on_arrays
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import GradientMode
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, pinned, unwrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, is_operand, pinned, unwrap
 from anyshape._compiler.frontends.torch.capture.symbolic.outcomes import Application, Outcome
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import QUERIES
 from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import eager_errors, failing_as_in_eager
@@ -35,6 +36,13 @@ from anyshape._compiler.frontends.torch.lowering import (
 )
 from anyshape._compiler.ir.graph import Rejected, Source, constant_of
 from anyshape._compiler.ir.sizes import evaluate
+
+_ARITHMETIC = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
+_BINARY_METHODS = frozenset(
+    [f"__{side}{name}__" for side in ("", "r", "i") for name in (*_ARITHMETIC, "lshift", "rshift")]
+    + [f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge")]
+    + ["pow", "pow_"]  # the names of `__pow__` and `__ipow__`
+)
 
 
 class Operators(TorchFunctionMode):
@@ -99,6 +107,8 @@ class Operators(TorchFunctionMode):
     def call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.trace.observed.has_arrays and Array in map(type, tree_leaves((tuple(args), dict(kwargs)))):
             return call_on_arrays(self, func, args, kwargs)
+        if bare_name(func) in _BINARY_METHODS and not all(map(_is_for_arithmetic, args)):
+            raise eager(TypeError("unsupported operand type"))  # torch's operator makes `NotImplemented` of this
         if (query := QUERIES.get(bare_name(func))) and (answer := query(self, func, *args, **kwargs)) is not QUERIES:
             return answer
         if lookup(func) is None and (body := _python_body(func)) is not None:
@@ -222,6 +232,10 @@ def bare_name(func: Any) -> str:
         return f"set {func.__self__.__name__}"
     name = name_of(func)
     return name if name.startswith("aten.") else name.rpartition(".")[2]
+
+
+def _is_for_arithmetic(value: Any) -> bool:
+    return is_operand(value) or isinstance(value, torch.Tensor | np.ndarray | complex)
 
 
 def _python_body(func: Any) -> Any:

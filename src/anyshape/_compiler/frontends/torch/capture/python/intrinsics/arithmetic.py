@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import deque
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,8 +26,11 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     cast,
     is_operand,
     numpy_type,
+    type_of,
+    unwrap,
     wrap,
 )
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice
 from anyshape._compiler.frontends.torch.lowering import as_size
 from anyshape._compiler.ir.sizes import eq, select, size
 
@@ -109,6 +113,18 @@ def _product(py: Interpreter, function: Any, items: Any, *args: Any, **kwargs: A
         return INTRINSICS
     kind = type(np.prod([numpy_type(item)(1) for item in items], **kwargs))
     return math.prod(py.call(kind, (item,), {}) for item in items)
+
+
+@replaces(np.sum, np.mean)
+def _total(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Of a list of doubles. Numpy may add them in another order, which differs by rounding alone."""
+    if kwargs or len(args) != 1 or type(items := args[0]) not in (list, tuple, deque):
+        return INTRINSICS
+    types = {getattr(item.form, "plain", None) if isinstance(item, Splice) else type_of(item) for item in items}
+    if not any(isinstance(item, Number | Splice) for item in items) or not types <= {float, np.float64}:
+        return INTRINSICS
+    values = py.call(torch.tensor, (py.call(list, (items,), {}),), {"dtype": torch.float64})
+    return wrap(py.trace, unwrap(getattr(values, function.__name__)().item()), np.float64)
 
 
 @method("numel")
