@@ -206,6 +206,16 @@ def test_what_a_lasting_object_is_cannot_change(step):
     assert (type(model.stage), model.stage.gain, model.array.shape) == (Single, 1, (4,))
 
 
+def test_native_code_cannot_set_a_class():
+    def gains(stage):
+        stage.__class__ = Double
+        yield stage.gain
+
+    model = Model(lambda self, x: x * next(gains(self.stage)), stage=Single())
+    assert_refused(model, "runs natively, and sets `__class__`")
+    assert type(model.stage) is Single
+
+
 def test_the_class_of_a_new_object_may_change():
     def step(self, x):
         self.stage.__class__ = Single

@@ -3,6 +3,7 @@
 import collections
 import functools
 import heapq
+import io
 import itertools
 import json
 import math
@@ -411,6 +412,7 @@ def in_a_set(text):
         lambda n: heapq.nsmallest(1, [n, 7], key=str)[0],
         lambda n: [len(items) for items in spread_into_a_list(str(n))],
         lambda n: in_a_set(str(n)),
+        lambda n: io.StringIO().write(str(n)),
     ],
 )
 def test_text_is_settled_wherever_it_is_held(read):

@@ -1,4 +1,4 @@
-"""What the model's native code may do that would hide the tracer from itself: catch an error, or ask for a type."""
+"""What the model's native code may do that would hide the tracer from itself: catch an error, or get or set a type."""
 
 from __future__ import annotations
 
@@ -65,6 +65,11 @@ def _typed_arguments(code: CodeType) -> list[str]:
     ]
 
 
+@cache
+def _sets_a_class(code: CodeType) -> bool:
+    return any((x.opname, x.argval) == ("STORE_ATTR", "__class__") for x in dis.get_instructions(code))
+
+
 @contextlib.contextmanager
 def overseeing(
     trace: Trace, notice: Callable[[BaseException, TracebackType], None], faults: list[BaseException]
@@ -80,6 +85,8 @@ def overseeing(
         code = frame.f_code
         if not is_model_code(code.co_filename):
             return None
+        if _sets_a_class(code):  # it must not run, since that could not be undone
+            raise trace.refuse(f"{code.co_name}() runs natively, and sets `__class__`", "assign a new object instead")
         typed = () if "type" in frame.f_globals else _typed_arguments(code)
         if any(isinstance(frame.f_locals.get(name), StandIn) for name in typed):
             problem = f"{code.co_name}() runs natively, and takes the type of a value that is known only at run time"

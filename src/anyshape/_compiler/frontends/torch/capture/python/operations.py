@@ -118,7 +118,7 @@ class Operations(Boundary):
             key = stored
         elif isinstance(key := self._index(owner, key), Int) and isinstance(owner, _INDEXED):
             if is_table(owner) and not 0 < len(self.trace.cases(as_size(key.expr))) <= MOST_CASES:
-                return looked_up(self.ops, owner, key)
+                return looked_up(self.ops, list(owner), key)
             key = key.pin()
         found = self.by_method("__getitem__", operator.getitem, owner, key)
         if isinstance(found, Run) and found.plain is list:

@@ -6,7 +6,9 @@ Code in C compares a placeholder as it would any text, and the model's native co
 from __future__ import annotations
 
 import gc
+import io
 import itertools
+import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence, Set
 from types import (
@@ -45,7 +47,7 @@ _CARRYING_METHODS = frozenset(
 _CARRYING_METHODS |= {"keys", "values", "items", "pop", "popleft", "popitem", "get", "setdefault", "__setattr__"}
 # The modules of the functions that compare what their `key` gives.
 _COMPARE_KEYS = ("builtins", "itertools", "heapq", "_bisect", None)
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()), MappingProxyType)
+_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()), MappingProxyType)
 
 
 class Settling(Objects):
@@ -162,11 +164,13 @@ def _attribute_homes(item: Any) -> list[Any]:
 
 
 def _is_for_messages(function: Any) -> bool:
-    module = getattr(function, "__module__", None) or ""
+    module, owner = getattr(function, "__module__", None) or "", getattr(function, "__self__", None)
+    if isinstance(owner, io.StringIO) and owner not in (sys.stdout, sys.stderr):
+        return False  # the model can ask it how much it holds
     return (
         any(function is known for known in _CARRY_TEXT)
         or (isinstance(function, type) and issubclass(function, BaseException))
-        or isinstance(getattr(function, "__self__", None), BaseException)
+        or isinstance(owner, BaseException)
         or getattr(function, "__name__", "") in ("warn", "exit", "write")
         or module.partition(".")[0] in ("logging", "warnings")
         or (module.partition(".")[0] == "torch" and type(function) is FunctionType)

@@ -190,7 +190,7 @@ class Bool(Number, torch.SymBool):
 class Member(Int):
     """One of the members of the `IntEnum` that is `plain`."""
 
-    def __init__(self, trace: Trace, expr: Size, plain: type) -> None:
+    def __init__(self, trace: Trace, expr: Size, plain: type[int]) -> None:
         super().__init__(trace, expr)
         self.plain, trace.has_members = plain, True
 
