@@ -1102,6 +1102,17 @@ def test_what_cannot_be_kept_is_refused_with_its_line(make, message):
         traced(make(), (torch.ones(2, 3),), ["n 3"])
 
 
+def test_the_check_leaves_gradients_as_they_were():
+    def freezes(self, x):
+        self.layer.zero_grad()
+        return self.layer.requires_grad_(False)(x)
+
+    model = Model(freezes, layer=nn.Linear(3, 3))
+    model.layer.bias.grad = grad = torch.ones(3)
+    anyshape.compile(model, (calls()[0],))
+    assert model.layer.weight.requires_grad and model.layer.bias.grad is grad
+
+
 def test_a_refused_model_is_left_as_it_was():
     model = Model(counter_in_an_array, calls=np.zeros(1))
     with pytest.raises(CompileError):

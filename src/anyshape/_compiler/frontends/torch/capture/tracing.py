@@ -20,6 +20,7 @@ from anyshape._compiler.frontends.torch.capture.state.liveness import live_graph
 from anyshape._compiler.frontends.torch.capture.state.memory import Memory
 from anyshape._compiler.frontends.torch.capture.state.unseen import restoring, unaccounted
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, source_of
+from anyshape._compiler.frontends.torch.capture.symbolic.gradients import note_flags_left
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import as_inputs
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
@@ -188,6 +189,7 @@ class Tracing:
                 )
         self.strangers |= py.journal.strangers(start)
         py.arrays.check_lasting()
+        note_flags_left(self.trace, py.ops.lifted.values())
         py.cached.check_unchanged()
         return result
 

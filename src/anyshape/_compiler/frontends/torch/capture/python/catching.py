@@ -1,5 +1,5 @@
-"""What the model's native code may do that would hide the tracer from itself: catch an error, ask for a type, or count
-the items of a list whose length is not known.
+"""What the model's native code may do that would hide the tracer from itself: catch an error, get or set a type, or
+count the items of a list whose length is not known.
 """
 
 from __future__ import annotations
@@ -71,6 +71,11 @@ def _typed_arguments(code: CodeType) -> list[str]:
     ]
 
 
+@cache
+def _sets_a_class(code: CodeType) -> bool:
+    return any((x.opname, x.argval) == ("STORE_ATTR", "__class__") for x in dis.get_instructions(code))
+
+
 @contextlib.contextmanager
 def overseeing(
     trace: Trace, notice: Callable[[BaseException, TracebackType], None], faults: list[BaseException]
@@ -87,6 +92,8 @@ def overseeing(
         code = frame.f_code
         if not is_model_code(code.co_filename) or frame.f_globals.get("__name__", "").startswith(_GENERATED):
             return None
+        if _sets_a_class(code):  # it must not run, since that could not be undone
+            raise trace.refuse(f"{code.co_name}() runs natively, and sets `__class__`", "assign a new object instead")
         if trace.has_splices and not faults:
             faults.extend(splice.unroll() for item in reachable_from(frame) if (splice := splice_in(item)))
         typed = () if "type" in frame.f_globals else _typed_arguments(code)

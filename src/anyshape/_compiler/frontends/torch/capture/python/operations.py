@@ -7,7 +7,7 @@ import itertools
 import operator
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from types import FunctionType
 from typing import Any
 
@@ -23,11 +23,13 @@ from anyshape._compiler.frontends.torch.capture.python.keys import (
     keys_or_items,
     unwrapped,
 )
+from anyshape._compiler.frontends.torch.capture.python.settling import has_iterator
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as_tensor
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import is_same
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Int,
+    Member,
     Number,
     StandIn,
     apply,
@@ -39,6 +41,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_tracers
 from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import stand_ins_in
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, position, splice_in, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.tables import is_table, looked_up
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, is_quoted, quote, settle
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES
@@ -57,6 +60,7 @@ _COMPARISONS: dict[type, tuple[str, str]] = {
     ast.GtE: ("ge", "le"),
 }  # fmt: skip
 _UNARY: dict[type, str] = {ast.USub: "__neg__", ast.UAdd: "__pos__", ast.Invert: "__invert__"}
+_INDEXED = (list, tuple, deque, range, torch.nn.ModuleList, torch.nn.ParameterList, torch.nn.Sequential)
 _CONVERSION = re.compile(r"%[-+ #0-9.]*[a-zA-Z]")
 
 
@@ -112,14 +116,21 @@ class Operations(Boundary):
             if type(stored) is SymbolicKey and stored not in owner and not hasattr(owner, "__missing__"):
                 raise eager(KeyError(key))
             key = stored
-        elif isinstance(key, Traced) and isinstance(owner, Sequence | Run | torch.nn.Module):
-            key = key.item()
-        if isinstance(key, Int) and isinstance(owner, list | tuple | torch.nn.ModuleList | torch.nn.Sequential):
-            key = pinned(position(self.trace, key, size(len(owner))))
+        elif isinstance(key := self._index(owner, key), Int) and isinstance(owner, _INDEXED):
+            if is_table(owner) and not 0 < len(self.trace.cases(as_size(key.expr))) <= MOST_CASES:
+                return looked_up(self.ops, list(owner), key)
+            key = key.pin()
         found = self.by_method("__getitem__", operator.getitem, owner, key)
         if isinstance(found, Run) and found.plain is list:
             return self.collect(found)
         return self.journal.born(found) if isinstance(key, slice) and type(found) is list else found
+
+    def _index(self, owner: Any, key: Any) -> Any:
+        """A symbolic index of a sequence, checked to be in range. That leaves it few enough values to pin."""
+        if isinstance(key, Traced) and isinstance(owner, Sequence | Run | torch.nn.Module):
+            key = key.item()
+        is_open = isinstance(key, Int) and isinstance(owner, _INDEXED)
+        return position(self.trace, key, size(len(owner))) if is_open else key
 
     def set_item(self, owner: Any, key: Any, value: Any) -> None:
         if isinstance(owner, torch.Tensor):
@@ -139,8 +150,12 @@ class Operations(Boundary):
             return
         if isinstance(owner, dict):
             key = self.stored_key(owner, key)
+        elif isinstance(key, slice) and isinstance(owner, list):
+            value = tuple(settle(self.trace, items) if is_quoted(items) else items for items in value)
         elif isinstance(owner, np.ndarray):
             key, value = mapped((key, value), pinned)
+        elif isinstance(owner, _INDEXED):
+            key = pinned(self._index(owner, key))
         self.changing(owner)
         if isinstance(owner, dict | list | np.ndarray) and type(getattr(type(owner), name, None)) is not FunctionType:
             self._write(getattr(operator, name), owner, key, *value)
@@ -198,6 +213,8 @@ class Operations(Boundary):
                 return self._repeated(items, times)
         if isinstance(left, str) and name == "mod" and (self.trace.quoted or any(True for _ in stand_ins_in(right))):
             return self._interpolated(left, right)
+        if isinstance(left, Set) or isinstance(right, Set) or (isinstance(left, list | deque) and is_quoted(right)):
+            left, right = self.settled(left), self.settled(right)  # items are hashed, or text is taken apart
         names = [f"__i{name}__", f"__{name}__"] if in_place else [f"__{name}__"]
         if (result := self._overloaded(left, right, names, f"__r{name}__")) is not NotImplemented:
             return result
@@ -323,7 +340,7 @@ class Operations(Boundary):
         return left is right or self.truth(self.compare(ast.Eq(), left, right))
 
     def contains(self, container: Any, key: Any) -> Any:
-        key = settle(self.trace, key)
+        key = self.settled(key)
         if method := self.special(container, "__contains__"):
             return self.truth(self.call(method, (container, key), {}))
         if isinstance(container, dict):
@@ -339,8 +356,8 @@ class Operations(Boundary):
             return self.directly(operator.contains, settle(self.trace, container), key)
         if type(container) in (tuple, list) and type(key) in (str, int, float, type(None)):
             return self.directly(operator.contains, self.settled(container) if type(key) is str else container, key)
-        if type(container) in (tuple, list):
-            return any(self.equal(item, key) for item in container)
+        if type(container) in (tuple, list) or (has_iterator([container]) and not hasattr(container, "__contains__")):
+            return any(self.equal(item, key) for item in self.iterate(container))
         return self.guarded(operator.contains, self.settled(container), key)
 
     def iterable(self, value: Any) -> Any:
@@ -392,12 +409,12 @@ def _is_open_tuple(value: Any) -> bool:
 
 
 def _is_one(left: Any, right: Any) -> Any:
-    """As `is` for numbers. Python has one object for each bool and for each small int."""
+    """As `is` for numbers. Python has one object for each bool, each member of an enum and each small int."""
     if left is right or type_of(left) is not type_of(right):
         return left is right
     if type_of(left) is int:
         return (left == right) & (left >= -5) & (left <= 256)
-    return type_of(left) is bool and left == right
+    return (type_of(left) is bool or Member in (type(left), type(right))) and left == right
 
 
 def _are_alike(left: Any, right: Any) -> bool:

@@ -10,6 +10,7 @@ from anyshape._compiler.frontends.torch.capture.state.forms import Form, Known
 from anyshape._compiler.frontends.torch.capture.state.memory import Memory
 from anyshape._compiler.frontends.torch.capture.state.slots import Slot, Slots
 from anyshape._compiler.frontends.torch.capture.state.trees import Leaf, Loader, Reader, leaves
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, fresh, new_view, view_of_real
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, form_of
 from anyshape._compiler.frontends.torch.lowering import Tensor
@@ -58,10 +59,13 @@ class Carrier:
         loaded: dict[Storage, str] = {}
 
         def value(leaf: Leaf, known: Known, slot: Slot | None) -> Any:
-            if slot is None or leaf.kind.rank is None:
-                return known.value if slot is None else slot.loaded
+            if leaf.kind.rank is None:
+                return wrap(trace, known.value, leaf.kind.plain) if slot is None else slot.loaded
+            if slot is None:
+                return known.value
             held, premise = Tensor(trace.b, slot.loaded, leaf.kind.dtype), self._memory.sharing.premise(leaf.name)
             tensor = Traced(new_view(trace, held, premise=premise))
+            leaf.flags.put_on(tensor)
             tensor.view_of.storage.is_from_earlier_call = True
             loaded[tensor.view_of.storage] = leaf.name
             return tensor

@@ -15,6 +15,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.python.frames import enclosed
 from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey
+from anyshape._compiler.frontends.torch.capture.symbolic.gradients import Flags
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     ABSENT,
@@ -55,6 +56,7 @@ class Leaf:
     name: str = field(compare=False)
     held: Any = field(compare=False)
     origins: tuple[torch.Tensor, ...] = field(compare=False, default=())
+    flags: Flags = field(default_factory=Flags)
 
 
 @dataclass(frozen=True)
@@ -195,7 +197,8 @@ class Reader:
             if (first := self._names.setdefault(id(traced), name)) != name:
                 return Alias(first)
         is_unchanged = is_real and traced.view_of.storage.cell["value"] is None and real in self._heap
-        return Leaf(form_of(self.ops, tensor), name, real if is_unchanged else self.ops.read(tensor).value, (tensor,))
+        held = real if is_unchanged else self.ops.read(tensor).value
+        return Leaf(form_of(self.ops, tensor), name, held, (tensor,), Flags.of(traced))
 
     def _made(self, value: Any, name: str) -> Tree:
         if (first := self._names.setdefault(id(value), name)) != name:

@@ -18,9 +18,14 @@ from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
 def restoring(memory: Memory, observed: list[Location]) -> Iterator[None]:
     """Puts all back as it was at first. `observed` gets the locations that had changed, and that a trace reads."""
     heap = memory.heap
+    tensors = (item for item in heap if type(item) in (torch.Tensor, torch.nn.Parameter) and item.is_leaf)
+    gradients = [(tensor, tensor.requires_grad, tensor.grad) for tensor in tensors]
     try:
         yield
     finally:
+        for tensor, requires_grad, grad in gradients:
+            if tensor.requires_grad != requires_grad or tensor.grad is not grad:
+                tensor.requires_grad, tensor.grad = requires_grad, grad
         changed = heap.differences()
         # Another thread may be at work on something that the model refers to, so what it has no part in is left alone.
         read = memory.reads.among(changed, before_set=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import deque
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,10 +24,13 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Number,
     apply,
     cast,
-    is_number,
+    is_operand,
+    numpy_type,
     type_of,
+    unwrap,
     wrap,
 )
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice
 from anyshape._compiler.frontends.torch.lowering import as_size
 from anyshape._compiler.ir.sizes import eq, select, size
 
@@ -53,7 +57,7 @@ def _arithmetic(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> An
     numbers = list(map(as_number, args))
     if not any(isinstance(number, Number) for number in numbers):
         return INTRINSICS if all(map(operator.is_, numbers, args)) else py.directly(function, *numbers, **kwargs)
-    if kwargs or (function is int and len(args) > 1) or not all(map(is_number, numbers)):
+    if kwargs or (function is int and len(args) > 1) or not all(map(is_operand, numbers)):
         return INTRINSICS
     if function is math.fabs:
         numbers[0] = apply(py.trace, "float", numbers[0])
@@ -69,7 +73,7 @@ def _numpy_scalar(py: Interpreter, function: Any, *args: Any) -> Any:
 
 @replaces(np.isscalar, np.ndim, np.shape)
 def _numpy_query(py: Interpreter, function: Any, value: Any) -> Any:
-    return function(value.plain()) if isinstance(value, Number) else INTRINSICS
+    return function(value.like()) if isinstance(value, Number) else INTRINSICS
 
 
 @replaces(np.round, np.around)
@@ -105,10 +109,22 @@ def _classify(py: Interpreter, function: Any, value: Any) -> Any:
 def _product(py: Interpreter, function: Any, items: Any, *args: Any, **kwargs: Any) -> Any:
     if args or kwargs.keys() - {"dtype"} or not isinstance(items, list | tuple) or not has_sizes(tuple(items)):
         return INTRINSICS
-    if not all(map(is_number, items)):
+    if not all(map(is_operand, items)):
         return INTRINSICS
-    kind = type(np.prod([type_of(item)(1) for item in items], **kwargs))
+    kind = type(np.prod([numpy_type(item)(1) for item in items], **kwargs))
     return math.prod(py.call(kind, (item,), {}) for item in items)
+
+
+@replaces(np.sum, np.mean)
+def _total(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Of a list of doubles. Numpy may add them in another order, which differs by rounding alone."""
+    if kwargs or len(args) != 1 or type(items := args[0]) not in (list, tuple, deque):
+        return INTRINSICS
+    types = {getattr(item.form, "plain", None) if isinstance(item, Splice) else type_of(item) for item in items}
+    if not any(isinstance(item, Number | Splice) for item in items) or not types <= {float, np.float64}:
+        return INTRINSICS
+    values = py.call(torch.tensor, (py.call(list, (items,), {}),), {"dtype": torch.float64})
+    return wrap(py.trace, unwrap(getattr(values, function.__name__)().item()), np.float64)
 
 
 @method("numel")
