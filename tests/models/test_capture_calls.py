@@ -350,7 +350,12 @@ def updates_on_some_calls(x, state):
     return x, {"state": state}
 
 
-@pytest.mark.parametrize("model", [updates_an_item, updates_on_some_calls])
+def reorders(x, state):
+    state["layers"] = state.pop("layers")
+    return state
+
+
+@pytest.mark.parametrize("model", [updates_an_item, updates_on_some_calls, reorders])
 def test_a_returned_change_reaches_the_callers_container(model, tmp_path):
     ours, theirs = ({"layers": [FLOATS.clone()], "gain": 2} for _ in range(2))
     anyshape.compile(model, (FLOATS, ours)).save(tmp_path / "model.ash")
@@ -358,6 +363,49 @@ def test_a_returned_change_reaches_the_callers_container(model, tmp_path):
     for x in (FLOATS.abs(), -FLOATS.abs(), FLOATS.abs()):
         torch.testing.assert_close(compiled(x, state=ours), model(x, theirs))
         torch.testing.assert_close(ours, theirs)
+        assert list(ours) == list(theirs)
+        if model is reorders:
+            break
+
+
+def test_the_items_that_a_model_leaves_alone_stay_the_callers():
+    def model(x, state):
+        state["total"] += x
+        state["last"] = x * 2
+        return state
+
+    total = torch.zeros_like(FLOATS)
+    state = {"total": total, "last": FLOATS * 1}
+    compiled = anyshape.compile(model, (FLOATS, state))
+    for _ in range(2):
+        compiled(FLOATS, state)
+    torch.testing.assert_close([total, state["last"]], [FLOATS * 2] * 2)
+
+
+def test_a_changed_container_may_not_be_passed_twice():
+    def model(a, b):
+        a[0] = a[0] + 1
+        return a, b[0] * 2
+
+    compiled, both = anyshape.compile(model, ([FLOATS * 1], [FLOATS * 2])), [FLOATS]
+    with pytest.raises(InputError, match="input 'a': the model changes a list that is passed twice"):
+        compiled(both, both)
+
+
+def test_an_attribute_of_an_argument_that_is_no_field_may_not_change():
+    @dataclass
+    class Stream:
+        total: torch.Tensor
+
+        def __post_init__(self):
+            self.step = 0
+
+    def model(stream):
+        stream.step += 1  # here
+        return stream
+
+    with pytest.raises(CompileError, match=r"(?s)changes the Stream in its argument 'stream'.*# here"):
+        compiled_for(model, Stream(FLOATS))
 
 
 def test_a_change_must_be_in_one_place_of_the_results():

@@ -15,14 +15,16 @@ import time
 import types
 
 import numpy as np
+import packaging.version
 import pytest
 import torch
 from torch import nn
 
 import anyshape
 from anyshape import CompileError
+from anyshape._compiler.ir.graph import If
 from models.catalog import assert_same
-from models.evaluated import check, rows, traced
+from models.evaluated import check, count, rows, traced
 
 LENGTHS = (3, 1, 5, 2, 4, 4, 1, 6, 2, 2)
 
@@ -544,13 +546,38 @@ def missing_key_that_is_caught(self, x):
 @stateful(past=())
 def tuple_that_grows(self, x):
     self.past += (x,)
-    return torch.cat(self.past).sum(0) * isinstance(self.past, tuple) + self.past[-1]
+    return torch.cat(self.past).sum(0) * isinstance(self.past, tuple) + self.past[-1] + hasattr(self.past, "append")
 
 
 @stateful(counts=collections.UserDict(calls=0))
 def counter_inside_a_library(self, x):
     self.counts["calls"] += 1
     return x * self.counts["calls"]
+
+
+@stateful(seen={})
+def entries_from_two_calls(self, x):
+    if len(x) == 1:
+        self.seen["short"] = True
+    elif len(x) == 5:
+        self.seen["long"] = True
+    elif "short" in self.seen and self.seen.get("long"):
+        return -x
+    return x
+
+
+@stateful(counts={"calls": None}, slots=[])
+def failed_writes_that_are_caught(self, x):
+    try:
+        self.counts["calls"] += 1
+    except TypeError:
+        self.counts["calls"], x = 0, -x
+    try:
+        self.slots[0] = 1
+    except IndexError:
+        self.slots.append(0)
+        return x * 2
+    return x
 
 
 def _gains(model):
@@ -716,6 +743,40 @@ def deques_of_two_lengths_meet(self, x):
     recent = collections.deque([1.0], maxlen=1) if len(x) > 3 else collections.deque([1.0], maxlen=2)
     recent.append(3.0)
     return x * sum(recent)
+
+
+class Rows:
+    @contextlib.contextmanager
+    def scope(self):
+        yield
+
+
+@stateless()
+def list_of_a_loop_beside_native_code(self, x):
+    held = Rows()
+    held.rows = []
+    for row in x:
+        with held.scope():
+            held.rows.append(row * 2)
+    return sum(map(torch.stack, [held.rows, held.rows]))
+
+
+@pytest.mark.parametrize("layer", [nn.GRU, nn.LSTM])
+def test_a_recurrent_layer_whose_weight_is_recomputed(layer):
+    rnn = nn.utils.parametrizations.weight_norm(layer(3, 3), "weight_hh_l0").eval()
+    compiled = anyshape.compile(lambda x: rnn(x)[0], (calls()[0],), shapes=["n 3"])
+    for x in calls():
+        torch.testing.assert_close(compiled(x), rnn(x)[0])
+
+
+def test_a_new_object_of_a_library_does_not_keep_branches_apart():
+    def model(x):
+        for limit in range(12):
+            if len(x) > limit and packaging.version.parse("2.1") > packaging.version.parse("2.0"):
+                x = x + 1
+        return x
+
+    assert count(check(model, calls(), ["n 3"]), If) <= 24
 
 
 def test_a_hook_may_store_activations():
@@ -1016,6 +1077,13 @@ def memo_whose_hits_show(self, x):
     self.hits += len(x) in self.seen
     self.seen[len(x)] = True  # here
     return x * (self.hits > 40)
+
+
+@refused("keeps 'seen' .* keyed by sizes", seen={})
+def memo_that_is_asked_for_a_neighbour(self, x):
+    has_both = len(x) in self.seen and len(x) + 1 in self.seen
+    self.seen[len(x)] = True  # here
+    return x * has_both
 
 
 @refused("keeps 'scaled' .* keyed by sizes", scaled={}, calls=0)

@@ -2,38 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
-from anyshape._format.structure import Change, Group, Parameter
+from anyshape._errors import InputError
+from anyshape._format.structure import Change, Group, Parameter, Structure
 from anyshape._runtime.arguments import parts
 
 
-def apply_changes(parameters: Sequence[Parameter], args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
+def changed_containers(
+    parameters: Sequence[Parameter], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[tuple[Any, Change]]:
+    """For a call whose arguments have been checked. A tuple that stands for a list or a cache is left as it is."""
     given = dict(zip((parameter.name for parameter in parameters), args)) | dict(kwargs)
-    # All are found first, since one change may move the container of another.
-    found = [
-        (_container(parameter, given[parameter.name], change), change.key, _item(result, change))
+    groups = {
+        (parameter.name, path): value
         for parameter in parameters
-        for change in parameter.changes
         if parameter.name in given
-    ]
-    for container, key, new in found:
-        if isinstance(container, tuple):  # it stands for a list or a cache
-            continue
-        if key is None:
-            _refill(container, new)
+        for path, value in _groups(parameter.structure, given[parameter.name], parameter.name)
+        if not isinstance(value, tuple)
+    }
+    found = []
+    for parameter in parameters:
+        for change in parameter.changes:
+            if (container := groups.get((parameter.name, change.container))) is not None:
+                if sum(other is container for other in groups.values()) > 1:
+                    kind = type(container).__name__
+                    raise InputError(f"input '{parameter.name}': the model changes a {kind} that is passed twice")
+                found.append((container, change))
+    return found
+
+
+def apply_changes(containers: Sequence[tuple[Any, Change]], result: Any) -> None:
+    for container, change in containers:
+        if change.key is None:
+            _refill(container, _item(result, change))
         else:
-            _set(container, key, new)
+            _set(container, change.key, _item(result, change))
 
 
-def _container(parameter: Parameter, value: Any, change: Change) -> Any:
-    structure = parameter.structure
-    for place in change.container:
-        assert isinstance(structure, Group)
-        value = parts(structure, value, parameter.name)[place]
-        structure = structure.items[place]
-    return value
+def _groups(structure: Structure, value: Any, name: str, *path: int) -> Iterator[tuple[tuple[int, ...], Any]]:
+    if isinstance(structure, Group):
+        yield path, value
+        for place, (item, part) in enumerate(zip(structure.items, parts(structure, value, name))):
+            yield from _groups(item, part, name, *path, place)
 
 
 def _item(result: Any, change: Change) -> Any:
@@ -51,10 +63,12 @@ def _refill(container: Any, new: Any) -> None:
         container.is_updated.update(dict.fromkeys(range(len(new)), True))
     elif hasattr(container, "get_seq_length"):
         for index, (keys, values) in enumerate(new):
-            if container.get_seq_length(index):
+            held = container.get_seq_length(index)
+            if held and type(container.layers[index]).__name__ == "DynamicLayer":
                 container.layers[index].keys, container.layers[index].values = keys, values
-            else:
-                container.update(keys, values, index)
+            else:  # such a layer keeps more than its tensors
+                container.update(keys[..., held:, :], values[..., held:, :], index)
+        del container.layers[len(new) :]
     else:
         if isinstance(new, dict):
             container.clear()

@@ -14,7 +14,7 @@ from anyshape import _native
 from anyshape._errors import ArtifactError, InputError
 from anyshape._format.image import read_image, save_image
 from anyshape._runtime.arguments import Arguments
-from anyshape._runtime.changes import apply_changes
+from anyshape._runtime.changes import apply_changes, changed_containers
 from anyshape._runtime.hosts import Hosts
 from anyshape._runtime.mutation import run_mutating
 from anyshape._runtime.profile import Profile, StepCost
@@ -162,9 +162,10 @@ class Model(_native.Caller):
 
     def _run(self, run: Callable[[tuple[Any, ...]], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         flat = self._program.arguments.flatten(args, kwargs)
+        containers = changed_containers(self._manifest.parameters, args, kwargs) if self._changes else None
         result = run_mutating(self._manifest.inputs, flat, run) if self._mutates else run(flat)
-        if self._changes:
-            apply_changes(self._manifest.parameters, args, kwargs, result)
+        if containers:
+            apply_changes(containers, result)
         return result
 
 

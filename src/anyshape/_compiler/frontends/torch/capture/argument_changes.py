@@ -6,12 +6,13 @@ Generated code sees only tensors, so such a change can be made for the caller on
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from anyshape._compiler.frontends.torch.capture.containers import is_cache, leaves_of, parts_of
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import original
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal
-from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, is_same
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
 from anyshape._format.structure import Change
@@ -19,48 +20,52 @@ from anyshape._format.structure import Change
 Path: TypeAlias = tuple[int, ...]
 
 
+@dataclass
+class _Outcome:
+    """What one path has done to a container. `changed` is None if that is more than setting items.
+
+    `by_key` and `whole` are the changes that would be right on this path, needed or not.
+    """
+
+    changed: list[Any] | None
+    by_key: dict[Any, Change]
+    whole: Change | None
+    refusal: Refusal
+
+
 class ArgumentChanges:
-    """Gathers them over all paths through the model. Each must hold on all, even where it changes nothing."""
+    """Gathers them over all paths through the model, since a compiled call does not know which it has taken."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._needed: dict[tuple[str, Change], Refusal] = {}
-        self._right: list[set[tuple[str, Change]]] = []
+        self._outcomes: dict[tuple[str, Path], list[_Outcome]] = {}
 
     def watch(self, arguments: Mapping[str, Any], call: Callable[[], Any]) -> Any:
-        """Each changed container must be in the result, or else have only gained items that are."""
         watched = [
-            (name, path, container, _entries(container))
+            (name, path, container, _entries(container), _others(container))
             for name, argument in arguments.items()
             for path, container in _parts(argument)
             if parts_of(container) is not None and not isinstance(container, tuple)
         ]
-        for _, _, container, _ in watched:
+        for _, _, container, _, _ in watched:
             self._journal.note_lines(container)
         result = call()
         returned = {id(original(part)): path for path, part in reversed(list(_parts(result)))} if watched else {}
-        self._right.append(set())
-        for name, path, container, before in watched:
-            now = _entries(container)
-            if id(container) in returned:
-                known: dict[Any, Change] = {None: Change(path, returned[id(container)])}
-            else:
-                is_keyed = not is_cache(container) and before.keys() <= now.keys()
-                known = {
-                    key: Change(path, returned[id(x)], key) for key, x in now.items() if is_keyed and id(x) in returned
-                }
-            self._right[-1].update((name, change) for change in known.values())
-            for key in (key for key in before | now if before.get(key, ABSENT) is not now.get(key, ABSENT)):
-                if (change := known.get(None) or known.get(key)) is None:
-                    raise self._refusal(name, container)
-                self._needed.setdefault((name, change), self._refusal(name, container))
+        for name, path, container, before, others in watched:
+            now, refusal = _entries(container), self._refusal(name, container)
+            if not is_same(others, _others(container)):
+                raise refusal
+            changed = [key for key, item in now.items() if before.get(key, ABSENT) is not item]
+            is_by_key = list(now)[: len(before)] == list(before) and not (changed and is_cache(container))
+            by_key = {key: Change(path, returned[id(x)], key) for key, x in now.items() if id(x) in returned}
+            whole = Change(path, returned[id(container)]) if id(container) in returned else None
+            outcome = _Outcome(changed if is_by_key else None, by_key, whole, refusal)
+            self._outcomes.setdefault((name, path), []).append(outcome)
         return result
 
     def of(self, name: str) -> tuple[Change, ...]:
-        for needed, refusal in self._needed.items():
-            if not all(needed in right for right in self._right):
-                raise refusal
-        return tuple(change for argument, change in self._needed if argument == name)
+        found = (_changes(outcomes) for (argument, _), outcomes in self._outcomes.items() if argument == name)
+        return tuple(change for changes in found for change in changes)
 
     def _refusal(self, name: str, container: Any) -> Refusal:
         line = self._journal.first_line(container)
@@ -69,6 +74,24 @@ class ArgumentChanges:
             "for its caller only from its results" + (f":\n  {line}" if line else ".") + "\n"
             "To compile it, return that, in one place on every path, or have the model change a copy of it."
         )
+
+
+def _changes(outcomes: list[_Outcome]) -> list[Change]:
+    """Item by item if possible, which leaves the caller's other items the objects that they are."""
+    keys = dict.fromkeys(key for outcome in outcomes for key in outcome.changed or ())
+    ways = [
+        [outcome.by_key.get(key) for key in keys] if outcome.changed is not None else [None] for outcome in outcomes
+    ]
+    for on_each_path in (ways, [[outcome.whole] for outcome in outcomes]):
+        if None not in on_each_path[0] and all(way == on_each_path[0] for way in on_each_path):
+            return list(filter(None, on_each_path[0]))
+    raise next(outcome.refusal for outcome in outcomes if outcome.changed != [])
+
+
+def _others(container: Any) -> dict[str, Any]:
+    """The attributes that are not its items, which no result carries."""
+    keys = parts.keys if (parts := parts_of(container)) else ()
+    return {key: item for key, item in getattr(container, "__dict__", {}).items() if key not in keys}
 
 
 def _parts(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

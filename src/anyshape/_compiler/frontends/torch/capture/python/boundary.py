@@ -15,11 +15,11 @@ from anyshape._compiler.frontends.torch.capture.python.catching import overseein
 from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
 from anyshape._compiler.frontends.torch.capture.python.keys import pin_keys
 from anyshape._compiler.frontends.torch.capture.python.settling import Settling, has_iterator
-from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, is_judged, judge
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager, fails_in_eager, is_judged, judge
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, Number, StandIn, pinned
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import is_confirmed, stand_ins_in
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.text import is_quoted
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import SIGNALS
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
@@ -41,6 +41,8 @@ class Boundary(Settling):
             owner = owner.pin()
         if isinstance(owner, StandIn):
             return owner.attribute(name)
+        if (splice := splice_in(owner)) and splice.plain is tuple and not hasattr(tuple, name):
+            raise eager(AttributeError(f"'tuple' object has no attribute {name!r}"))
         if name == "__class__":
             return self.call(type, (owner,), {})
         try:

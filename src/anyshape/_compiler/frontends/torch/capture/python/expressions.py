@@ -85,11 +85,12 @@ class Expressions(Operations):
         return getattr(self, f"_{type(node).__name__}")(node, frame)
 
     def held_item(self, owner: Any, key: Any) -> Any:
-        """As `item`, for one that is only written to."""
+        """As `item`, for one that is only written to. A failure that the model catches would tell it of the item."""
         has_plain_default = type(owner) is defaultdict and owner.default_factory in (int, float, list, dict, set)
-        if has_plain_default or (type(owner) is dict and not self.trace.catches(KeyError)):
+        is_number = type(owner) is np.ndarray and owner.ndim == 1 and type(key) is int and not owner.dtype.hasobject
+        if (has_plain_default or type(owner) is dict or is_number) and not self.trace.catches(BaseException):
             self.reads.pass_through(owner)
-        elif not (type(owner) is np.ndarray and owner.ndim == 1 and type(key) is int and not owner.dtype.hasobject):
+        else:
             self.reads.use(owner)
         if isinstance(owner, np.ndarray):
             self.arrays.before_read(owner)
@@ -133,6 +134,8 @@ class Expressions(Operations):
                 self.set_attribute(self.evaluate(owner, frame), name, value)
             case ast.Subscript(owner, key):
                 self.reads.store(container := self.holder(owner, frame), [value])
+                if not isinstance(container, dict) and self.trace.catches(IndexError):
+                    self.reads.use(container)
                 self.set_item(container, self.evaluate(key, frame), value)
             case ast.Starred(inner):
                 self.assign(inner, value, frame)

@@ -52,14 +52,17 @@ def exposed_to(journal: Journal, function: Any, operands: Sequence[Any]) -> list
     if name not in _BY_KEY:
         for root in roots:
             journal.reads.survey(root)
+    elif isinstance(owner, dict) and operands:
+        journal.reads.look_up(owner, operands[0])
     # Code in C goes no deeper than its operands. A library in Python may, but leaves modules to their own methods.
     is_python = type(function) is FunctionType or (module == "_operator" and any(map(_is_python_object, roots)))
     closed = (torch.nn.Module, torch.Tensor, *(() if is_python else COLLECTIONS))
     near = [found.item for found in reachable(roots, lambda item: not isinstance(item, closed))]
-    for splice in filter(None, map(splice_in, near)) if is_python else ():
-        raise splice.unroll()  # it would be taken for one item
     if any(map(is_model_function, near)):
         return _exposed_to_model_code(journal, roots)
+    if is_python and any(map(_is_python_object, roots)):
+        for splice in filter(None, map(splice_in, near)):
+            raise splice.unroll()  # a library would take it for one item
     for item in near:
         if not isinstance(item, torch.nn.Module):
             for container in () if item is owner else _containers([item]):

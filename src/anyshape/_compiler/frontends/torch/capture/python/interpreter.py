@@ -200,7 +200,12 @@ class Interpreter(Statements):
                 self.about_to_set(target, attribute)
             result = self.guarded(function, *args, **kwargs)
         self.chance.made(function, args, kwargs, result)
-        return self.journal.born(result) if hasattr(type(result), "__next__") or name in _MAKE_ANEW else result
+        # A result that nothing else refers to is new, so what a branch does to it need not be merged.
+        alone = object()
+        is_new = sys.getrefcount(result) == sys.getrefcount(alone) and not isinstance(result, np.ndarray | torch.Tensor)
+        if (is_new and containers_of(result)) or hasattr(type(result), "__next__") or name in _MAKE_ANEW:
+            self.journal.born(result)
+        return result
 
     def _run_natively(self, function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """For a function of the model that cannot be interpreted."""

@@ -40,7 +40,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_tracers
 from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import stand_ins_in
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, position, splice_in, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, position, splice_in, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.tables import is_table, looked_up
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, is_quoted, quote, settle
@@ -170,6 +170,7 @@ class Operations(Boundary):
 
     def stored_key(self, table: Any, key: Any) -> Any:
         """The key of `table` that equals `key`, or else one to store it under. Hashing a size would pin it."""
+        self.reads.look_up(table, key)
         is_symbolic = is_keyed_by_sizes(self.trace, table)
         if not has_sizes(key) and not is_symbolic:
             return key
@@ -390,6 +391,8 @@ class Operations(Boundary):
                 self.journal.spend(iterator)
             if (item := self.advance(iterator, iterator)) is iterator:
                 return
+            if isinstance(item, Splice):  # a native iterator has gone into a list of unknown length
+                raise item.unroll()
             yield item
 
     def unpack(self, value: Any, count: int) -> list[Any]:

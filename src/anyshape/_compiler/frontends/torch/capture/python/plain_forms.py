@@ -112,11 +112,17 @@ def _stacked(rows: list[Any]) -> Any:
     return torch.stack(rows)
 
 
+def gather_flat_weights(rnn: Any) -> None:
+    """Without the weak references, by which torch tells whether it has to. So it does in every call."""
+    rnn._flat_weights = [getattr(rnn, name, None) for name in rnn._flat_weights_names]
+
+
 PLAIN_FORMS: dict[Any, Any] = {
     torch.cond: cond,
     torch.while_loop: while_loop,
     torch.vmap: vmap,
     torch.nn.utils.rnn.pad_sequence: pad_sequence,
+    torch.nn.RNNBase._init_flat_weights: gather_flat_weights,
     torch_scan: scan,
     torch_associative_scan: associative_scan,
     torch_map: map_rows,

@@ -98,6 +98,8 @@ class Settling(Objects):
         """If one is a function of the model, what it can get at by the names in its code is settled in place."""
         if not (self.trace.quoted or self.trace.has_members) or not any(map(is_model_function, operands)):
             return
+        if not self._may_reach_stand_in(operands):
+            return
         items = _within(operands)
         bindings, names = bindings_used(items)
         items += _within([namespace(home).get(name) for home, name in bindings])
@@ -105,6 +107,22 @@ class Settling(Objects):
         seen: set[int] = set()
         for home in {id(home): home for home in homes}.values():
             self._replace_in(home, self._text_or_member, seen, names | {"cell_contents"})
+
+    def _may_reach_stand_in(self, operands: list[Any]) -> bool:
+        """Most of a model is as it was before the trace, and need not be searched."""
+        journal = self.journal
+
+        def is_new(item: Any) -> bool:
+            return not isinstance(item, torch.Tensor) and (item not in journal.heap or id(item) in journal.touched)
+
+        for item, _, _ in reachable([*operands, *journal.touched.values()], is_new):
+            if (is_new(item) and not is_tracers(item) and not isinstance(item, ModuleType)) or id(
+                item
+            ) in journal.touched:
+                held = [item] if isinstance(item, tuple) else (contents(x).values() for x in containers_of(item))
+                if any(is_quoted(x) or type(x) is Member for values in held for x in values):
+                    return True
+        return False
 
     def pinned_members(self, value: Any) -> Any:
         """For a value that the model's native code is given."""

@@ -37,6 +37,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Mark
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Arm
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, contents, is_same_item
+from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Refusal
 from anyshape._compiler.ir.graph import Evaluator, Graph, Value, prune
 from anyshape._compiler.ir.sizes import Cond, Real, Size, Symbol, size, substitute
@@ -75,6 +76,7 @@ class CacheProof:
         self._py, self._trace, self._kept = py, py.trace, kept
         self._twins = {new: size(old) for old, new in twins.items() if not old.real}
         self._later_began = math.inf
+        self._dicts: dict[str, Any] = {}  # those in the kept locations, by name
 
     def run(self, earlier: Callable[[], Any], present: Callable[[], Any]) -> None:
         """Raises `NotCaches` unless the proof holds on every path."""
@@ -96,16 +98,29 @@ class CacheProof:
         earlier()
         left_earlier, between = self._left(), journal.mark()
         self._later_began = between.time
-        later, left_later = self._seen(present()), self._left()
+        later, left_later = self._traced(present, left_earlier)
         if self._changes_the_unseen(left_earlier, between):
             raise self._trace.send(NotCaches())
         journal.undo(start)
-        fresh, left_fresh = self._seen(present()), self._left()
+        fresh, left_fresh = self._traced(present, left_earlier)
         journal.undo(start)
         self._numbering = Numbering(self._trace.b, self._twins, self._formulas(first, left_earlier, left_fresh))
         is_known = self._same(left_later, left_earlier) or self._same(left_later, left_fresh)
         if not (is_known and self._same(later, fresh) and self._memos_hold(left_earlier, left_later, left_fresh)):
             raise self._trace.send(NotCaches())
+
+    def _traced(self, call: Callable[[], Any], earlier: Table) -> tuple[Tree, Table]:
+        """What the call gives, and what it leaves."""
+        with self._py.reads.recording(reads := Reads(self._trace.journal.heap)):
+            seen = self._seen(call())
+        self._dicts.clear()
+        left = self._left()
+        # A memo holds the entries of many calls, so a call may ask only for those that it would otherwise store.
+        memos = [self._dicts[x.name] for x in parts(earlier) if isinstance(x, Memo) and x.name in self._dicts]
+        for table, key in reads.lookups:
+            if any(table is memo for memo in memos) and not self._py.contains(table, key):
+                raise self._trace.send(NotCaches())
+        return seen, left
 
     def _changes_the_unseen(self, left: Table, between: Mark) -> bool:
         """Whether the later call has changed something in an `Opaque` part, such as an iterator."""
@@ -130,6 +145,8 @@ class CacheProof:
         attribute = name.rpartition(".")[2]
         if type(table) is OrderedDict and attribute in _HOOK_TABLES:
             return reader.tree(tuple(table.values()), name)
+        if isinstance(table, dict):
+            self._dicts[name] = table
         return self._memo(reader, table, name)
 
     def _memo(self, reader: Reader, table: Any, name: str) -> Memo | None:

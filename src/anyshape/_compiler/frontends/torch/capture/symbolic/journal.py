@@ -40,6 +40,7 @@ class Journal:
         self._lines: dict[tuple[int, Any], Source | None] = {}
         self._noted: set[int] = set()
         self._clock = itertools.count(1)
+        self.touched: dict[int, Any] = {}  # by id, the containers from before the trace that it may have changed
 
     def mark(self) -> Mark:
         return Mark(len(self._entries), next(self._clock))
@@ -69,6 +70,7 @@ class Journal:
         """To be called before `owner`, or its attribute `name`, is changed."""
         for container in containers_of(owner):
             self._entries.append((container, contents(container)))
+            self._note_touched(container)
             if id(container) not in self._births or id(container) in self._noted:
                 self._lines.setdefault((id(container), name), self._locate())
 
@@ -85,7 +87,12 @@ class Journal:
             self._entries[first : first + len(watched)] = entries
             changed += (container for container, _ in entries)
             for container in changed:
+                self._note_touched(container)
                 self._lines.setdefault((id(container), None), source)
+
+    def _note_touched(self, container: Any) -> None:
+        if id(container) not in self._births:
+            self.touched[id(container)] = container
 
     def line(self, location: Location) -> Source | None:
         """Where the model first changed it."""
@@ -148,6 +155,7 @@ class Journal:
 
     def replace(self, container: Any, wanted: Contents) -> None:
         self._entries.append((container, old := contents(container)))
+        self._note_touched(container)
         refill(container, wanted)
         for location in self.heap.changes(container, old, wanted):
             self.reads.merged(location)

@@ -27,6 +27,7 @@ class Reads:
         self._passed: set[int] = set()
         self._stored: set[int] = set()
         self._recorders: list[Reads] = []
+        self.lookups: list[tuple[Any, Any]] = []
 
     @contextmanager
     def recording(self, recorder: Reads) -> Iterator[None]:
@@ -70,6 +71,11 @@ class Reads:
         """Code has looked at a dict as a whole, and not just by key."""
         if type(table) is not list and table in self.heap:
             self._surveyed.add(id(table))
+
+    def look_up(self, table: Any, key: Any) -> None:
+        """Code has asked a dict for one key. Only a recorder keeps that."""
+        for recorder in self._recorders:
+            recorder.lookups.append((table, key))
 
     def is_surveyed(self, table: Any) -> bool:
         return id(table) in self._surveyed
