@@ -24,6 +24,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     Contents,
     containers_of,
     contents,
+    is_all_in_sight,
     refill,
     traits,
 )
@@ -207,7 +208,7 @@ class Reader:
             code, variables = closure
             return Opaque(code, value, name, (self._items(variables, name, is_attributes=True),))
         is_hidden = isinstance(value, (FunctionType, BuiltinFunctionType, *GENERATORS)) or is_tracers(value)
-        if is_hidden or not homes(value) or self._depth > _DEEPEST or not _is_all_in_sight(type(value)):
+        if is_hidden or not homes(value) or self._depth > _DEEPEST or not is_all_in_sight(type(value)):
             return Opaque(id(value), value, name)
         self._depth += 1
         tables = tuple(self._table(home, name, is_attributes=home is not value) for home in homes(value))
@@ -309,13 +310,3 @@ def homes(made: Any) -> list[Any]:
     """A module's tables of parameters and the like are among its attributes."""
     own = getattr(made, "__dict__", None)
     return [home for home in containers_of(made) if home is made or home is own or isinstance(home, np.ndarray)]
-
-
-def _is_all_in_sight(kind: type) -> bool:
-    """An object of a class written in C may hold more than its attributes."""
-    is_in_c = (base for base in kind.__mro__ if not base.__flags__ & _HEAP_TYPE or base.__flags__ & _IMMUTABLE_TYPE)
-    return all(base is object or base.__name__ == "SimpleNamespace" or issubclass(base, _SEEN) for base in is_in_c)
-
-
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-_SEEN = (*COLLECTIONS, np.ndarray)

@@ -18,6 +18,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     Contents,
     containers_of,
     contents,
+    is_all_in_sight,
     is_same_item,
     refill,
     traits,
@@ -224,7 +225,9 @@ class Merger:
     def _objects(self, a: Any, b: Any, present: list[Any], depth: int) -> Plan:
         """Objects that the arms made: the first takes the merged contents."""
         first = present[0]
-        if callable(first) or not (homes := containers_of(first)) or traits(first) != traits(present[-1]):
+        if callable(first) or not (homes := containers_of(first)):
+            raise Unmergeable
+        if len(present) == 2 and (traits(a) != traits(b) or not is_all_in_sight(type(first))):
             raise Unmergeable
         if isinstance(first, Either):  # an old one may be in use elsewhere
             left, right = (x if x is ABSENT else vars(x) for x in (a, b))

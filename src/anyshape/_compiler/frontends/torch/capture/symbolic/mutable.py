@@ -13,7 +13,7 @@ import random
 import threading
 from collections import OrderedDict, defaultdict, deque
 from functools import cache
-from types import CellType, MemberDescriptorType
+from types import CellType, MemberDescriptorType, SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,6 +25,7 @@ COLLECTIONS = (dict, list, set, deque, bytearray, array.array)
 GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator, torch.Generator)
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _CONTAINERS = (*COLLECTIONS, *GENERATORS, CellType)
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def containers_of(owner: Any) -> list[Any]:
@@ -70,6 +71,13 @@ def contents(container: Any) -> Contents:
         except (AttributeError, ValueError):  # it is empty
             continue
     return found
+
+
+def is_all_in_sight(kind: type) -> bool:
+    """An object of a class written in C may hold more than its containers, as a subclass of `float` does."""
+    in_c = (base for base in kind.__mro__ if not base.__flags__ & _HEAP_TYPE or base.__flags__ & _IMMUTABLE_TYPE)
+    seen = (*COLLECTIONS, np.ndarray, SimpleNamespace)
+    return all(base.__basicsize__ == object.__basicsize__ or issubclass(base, seen) for base in in_c)
 
 
 def traits(container: Any) -> tuple[Any, ...]:
