@@ -148,8 +148,7 @@ def _side_by_side(rows: dict, figures: dict[str, tuple[str, str]]) -> list[list[
 
 def startup(rows: dict) -> str:
     figures = {"start to first result, s": ("first_result_seconds", ".2f"), "unseen shape": ("unseen_shape", ".2f")}
-    lines = [[*line, f"{row['compile_seconds']:.1f}"] for line, row in zip(_side_by_side(rows, figures), rows.values())]
-    return table(["workload", *figures, "our compile time, s"], lines)
+    return table(["workload", *figures], _side_by_side(rows, figures))
 
 
 def memory(rows: dict) -> str:
