@@ -779,6 +779,24 @@ def test_a_new_object_of_a_library_does_not_keep_branches_apart():
     assert count(check(model, calls(), ["n 3"]), If) <= 24
 
 
+def test_a_generator_counts_a_deque_in_a_class():
+    def make():
+        class Recent(nn.Module):
+            def lengths(self):
+                self.marks.appendleft(1)
+                yield len(self.marks)
+
+            def forward(self, x):
+                return x * next(self.lengths())
+
+        Recent.marks = collections.deque(maxlen=2)
+        return Recent()
+
+    compiled, eager = traced(make(), (calls()[0],), ["n 3"]), make()
+    for x in calls():
+        assert_same(compiled(x), eager(x))
+
+
 def test_a_hook_may_store_activations():
     layer, activations = nn.Linear(3, 3), {}
     layer.register_forward_hook(lambda module, args, y: activations.update(y=y))

@@ -84,14 +84,22 @@ def reachable_from(frame: FrameType) -> Iterator[Any]:
     names = _names(frame.f_code)
     attributes: set[int] = set()
 
+    def is_named(key: Any) -> bool:
+        return type(key) is not str or key in names or key in MODULE_TABLES or not names.isdisjoint(REFLECTION)
+
     def follows(edge: Reached) -> bool:
         if type(edge.parent).__dictoffset__ and edge.item is vars(edge.parent):
             attributes.add(id(edge.item))
-        is_named = edge.key in names or edge.key in MODULE_TABLES if type(edge.key) is str else True
-        return id(edge.parent) not in attributes or is_named or not names.isdisjoint(REFLECTION)
+        return id(edge.parent) not in attributes or is_named(edge.key)
 
     roots = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
-    return (found.item for found in reachable(roots, lambda item: not isinstance(item, torch.Tensor), follows))
+    homes: dict[int, Any] = {}
+    while roots:
+        items = [found.item for found in reachable(roots, lambda item: not isinstance(item, torch.Tensor), follows)]
+        yield from items
+        new = {id(home): home for item in items for home in homes_of(item) if id(home) not in homes}
+        homes |= new
+        roots = [item for home in new.values() for name, item in namespace(home).items() if is_named(name)]
 
 
 def _parts(item: Any) -> Iterator[tuple[Any, Any]]:
