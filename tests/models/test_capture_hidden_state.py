@@ -9,19 +9,9 @@ from torch import nn
 
 from anyshape import CompileError
 from models.evaluated import check, rows, traced
+from models.steps import Model
 
 CALLS = rows(5, 2, 77, 3, 77, 1)
-
-
-class Model(nn.Module):
-    def __init__(self, step, **attributes):
-        super().__init__()
-        self.step = step
-        for name, value in attributes.items():
-            setattr(self, name, value)
-
-    def forward(self, x):
-        return self.step(self, x)
 
 
 def assert_refused(model, match):

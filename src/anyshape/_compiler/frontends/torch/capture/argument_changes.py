@@ -78,13 +78,13 @@ class ArgumentChanges:
 
 def _changes(outcomes: list[_Outcome]) -> list[Change]:
     """Item by item if possible, which leaves the caller's other items the objects that they are."""
+    first = outcomes[0]
     keys = dict.fromkeys(key for outcome in outcomes for key in outcome.changed or ())
-    ways = [
-        [outcome.by_key.get(key) for key in keys] if outcome.changed is not None else [None] for outcome in outcomes
-    ]
-    for on_each_path in (ways, [[outcome.whole] for outcome in outcomes]):
-        if None not in on_each_path[0] and all(way == on_each_path[0] for way in on_each_path):
-            return list(filter(None, on_each_path[0]))
+    is_in_one_place = all(key in x.by_key and x.by_key[key] == first.by_key[key] for x in outcomes for key in keys)
+    if is_in_one_place and all(outcome.changed is not None for outcome in outcomes):
+        return [first.by_key[key] for key in keys]
+    if first.whole is not None and all(outcome.whole == first.whole for outcome in outcomes):
+        return [first.whole]
     raise next(outcome.refusal for outcome in outcomes if outcome.changed != [])
 
 

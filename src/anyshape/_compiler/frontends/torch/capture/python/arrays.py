@@ -11,7 +11,7 @@ import torch
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, memory_of
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
 from anyshape._compiler.ir.graph import Source
 
@@ -98,7 +98,4 @@ class SharedArrays:
 
 def _overlap(array: np.ndarray, tensor: torch.Tensor) -> bool:
     with torch._C.DisableTorchFunction():
-        if tensor.layout != torch.strided:
-            return False
-        plain = tensor.detach()
-        return bool(np.shares_memory(array, (plain.view(torch.int16) if plain.itemsize == 2 else plain).numpy()))
+        return tensor.layout == torch.strided and bool(np.shares_memory(array, memory_of(tensor)))

@@ -21,6 +21,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
     is_tracers,
     namespace,
     reachable,
+    within,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 
@@ -77,19 +78,15 @@ def exposed_to(journal: Journal, function: Any, operands: Sequence[Any]) -> list
 
 
 def _exposed_to_model_code(journal: Journal, roots: list[Any]) -> list[Any]:
-    items = _within(roots)
+    items = within(roots)
     surroundings = journal.heap.surroundings(items, journal.birth)
     rebound = (now for location, first in surroundings.bindings if (now := _value(location)) is not first)
-    containers = _containers([*items, *_within(rebound)])
+    containers = _containers([*items, *within(rebound)])
     names = surroundings.names if surroundings.names.isdisjoint(REFLECTION) else None
     for container in containers if surroundings.is_exposed else [*containers, *surroundings.containers]:
         journal.reads.expose(container, names)
     surroundings.is_exposed = True
     return containers + surroundings.containers
-
-
-def _within(roots: Iterable[Any]) -> list[Any]:
-    return [found.item for found in reachable(roots, lambda item: not isinstance(item, torch.Tensor))]
 
 
 def _value(binding: Location) -> Any:

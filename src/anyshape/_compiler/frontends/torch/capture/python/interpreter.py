@@ -26,7 +26,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variable
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import pinned
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.reaching import homes_of, is_atom, namespace
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import homes_of, namespace
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
 from anyshape._compiler.ir.graph import Source
@@ -164,15 +164,9 @@ class Interpreter(Statements):
         is_plain = type(kind).__call__ is type.__call__ and type(kind.__new__) is not FunctionType
         if not is_plain or type(kind.__init__) is not FunctionType or definition_of(kind.__init__) is None:
             made = self.native(kind, args, kwargs)
-            return self._born(made) if is_plain or isinstance(made, torch.Tensor) else made
-        made = self._born(kind.__new__(kind, *args, **kwargs))
+            return self.journal.born(made) if is_plain or isinstance(made, torch.Tensor) else made
+        made = self.journal.born(kind.__new__(kind, *args, **kwargs))
         self.call(kind.__init__, (made, *args), kwargs)
-        return made
-
-    def _born(self, made: Any) -> Any:
-        """Two new objects merge by their attributes, which would lose the value of a subclass of `float` or `str`."""
-        for part in containers_of(made) if is_atom(made) else [made]:
-            self.journal.born(part)
         return made
 
     def native(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -200,11 +200,12 @@ class Operations(Boundary):
         name = _BINARY[type(op)]
         if name != "add" and (splice := splice_in(left) or splice_in(right)):
             raise splice.unroll()
+        extends = name == "add" and in_place and type(left) is list and not _is_open_tuple(left)
+        if extends and (type(right) is list or isinstance(right, Run)):
+            self.call(left.extend, (right,), {})  # which does not read the list
+            return left
         if name == "add" and any(_is_open_tuple(side) for side in (left, right)):
             return self._joined_tuples(left, right)
-        if name == "add" and in_place and type(left) is list and isinstance(right, Run):
-            self.call(left.extend, (right,), {})
-            return left
         if type(left) is deque and (splice := splice_in(left)):
             raise splice.unroll()
         if in_place and isinstance(left, Run) and left.plain is list:

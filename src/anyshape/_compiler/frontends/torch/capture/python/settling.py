@@ -35,6 +35,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
     is_tracers,
     namespace,
     reachable,
+    within,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.text import is_quoted, settle
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
@@ -100,9 +101,9 @@ class Settling(Objects):
             return
         if not self._may_reach_stand_in(operands):
             return
-        items = _within(operands)
+        items = within(operands)
         bindings, names = bindings_used(items)
-        items += _within([namespace(home).get(name) for home, name in bindings])
+        items += within([namespace(home).get(name) for home, name in bindings])
         homes = [*(home for home, _ in bindings), *(home for item in items for home in _attribute_homes(item))]
         seen: set[int] = set()
         for home in {id(home): home for home in homes}.values():
@@ -116,9 +117,8 @@ class Settling(Objects):
             return not isinstance(item, torch.Tensor) and (item not in journal.heap or id(item) in journal.touched)
 
         for item, _, _ in reachable([*operands, *journal.touched.values()], is_new):
-            if (is_new(item) and not is_tracers(item) and not isinstance(item, ModuleType)) or id(
-                item
-            ) in journal.touched:
+            is_models = not is_tracers(item) and not isinstance(item, ModuleType)
+            if id(item) in journal.touched or (is_models and is_new(item)):
                 held = [item] if isinstance(item, tuple) else (contents(x).values() for x in containers_of(item))
                 if any(is_quoted(x) or type(x) is Member for values in held for x in values):
                     return True
@@ -167,10 +167,6 @@ class Settling(Objects):
 
 def has_iterator(items: Sequence[Any]) -> bool:
     return any(hasattr(type(item), "__next__") for item in items)
-
-
-def _within(roots: list[Any]) -> list[Any]:
-    return [found.item for found in reachable(roots, lambda item: not isinstance(item, torch.Tensor))]
 
 
 def _attribute_homes(item: Any) -> list[Any]:

@@ -83,11 +83,7 @@ class Statements(Expressions):
 
     def _AugAssign(self, node: ast.AugAssign, frame: Frame) -> None:
         def updated(old: Any) -> Any:
-            value = self.evaluate(node.value, frame)
-            if type(old) is list and type(value) is list and isinstance(node.op, ast.Add):
-                self.call(old.extend, (value,), {})  # which reads nothing
-                return old
-            return self.binary(node.op, old, value, in_place=True)
+            return self.binary(node.op, old, self.evaluate(node.value, frame), in_place=True)
 
         match node.target:
             case ast.Name(name):

@@ -18,6 +18,7 @@ from anyshape._compiler.frontends.torch.capture.state.trees import Opaque, Reade
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Heap, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, GENERATORS
 from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import memory_of
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Retrace
 from anyshape._compiler.ir.graph import Source
 
@@ -147,12 +148,9 @@ class Memory:
 
 
 def _check_alone(py: Interpreter, tensor: torch.Tensor, source: Source | None) -> None:
-    def memory(x: torch.Tensor) -> Any:
-        return x.detach().view(torch.int16 if x.itemsize == 2 else x.dtype).numpy()
-
     for other, _ in py.ops.lifted.values():
         same_block = other is not tensor and other.untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr()
-        if same_block and np.shares_memory(memory(tensor), memory(other)):
+        if same_block and np.shares_memory(memory_of(tensor), memory_of(other)):
             raise Refusal(
                 f"the model writes to a tensor that shares its memory with another of its tensors:\n  {source}\n"
                 "To compile it, keep one of them, and take the other from it as a view in each call."

@@ -79,6 +79,11 @@ def reachable(
                 pending += filter(follows, parts)
 
 
+def within(roots: Iterable[Any], follows: Callable[[Reached], bool] | None = None) -> list[Any]:
+    """The roots and all that they refer to, but for what is inside tensors."""
+    return [found.item for found in reachable(roots, lambda item: not isinstance(item, torch.Tensor), follows)]
+
+
 def reachable_from(frame: FrameType) -> Iterator[Any]:
     """What the code of one frame can get at, without the functions that it calls."""
     names = _names(frame.f_code)
@@ -95,7 +100,7 @@ def reachable_from(frame: FrameType) -> Iterator[Any]:
     roots = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
     homes: dict[int, Any] = {}
     while roots:
-        items = [found.item for found in reachable(roots, lambda item: not isinstance(item, torch.Tensor), follows)]
+        items = within(roots, follows)
         yield from items
         new = {id(home): home for item in items for home in homes_of(item) if id(home) not in homes}
         homes |= new

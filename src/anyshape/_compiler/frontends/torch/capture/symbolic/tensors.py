@@ -197,6 +197,12 @@ class Traced(torch.Tensor):
         return f"tensor(\u27e6{self.view_of.first.value.type}\u27e7)"  # marked as a placeholder
 
 
+def memory_of(real: torch.Tensor) -> Any:
+    """An array over the same memory, to test for overlap. Numpy has no bfloat16."""
+    with torch._C.DisableTorchFunction():
+        return real.detach().view(torch.int16 if real.itemsize == 2 else real.dtype).numpy()
+
+
 def is_part(real: torch.Tensor) -> bool:
     """Whether the memory under a tensor holds other things than its elements in order."""
     with torch._C.DisableTorchFunction():
