@@ -17,10 +17,11 @@ import torch
 import anyshape
 from anyshape._dynamo.cache import compiler_version
 from benchmarks.results import CACHE
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.suite import WORKLOADS
+from benchmarks.workloads import Workload
 
 SAME_MODEL_AS = {"embed_batch": "embed_query", "decode": "prefill"}
-WITHOUT_ATTENTION = ("tiny", "resnet50", "pose")
+WITHOUT_ATTENTION = ("tiny", "resnet50", "pose", "mobilenet", "convnext", "detector", "lstm", "graph", "ranker")
 
 
 @functools.lru_cache(maxsize=1)

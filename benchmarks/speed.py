@@ -8,7 +8,7 @@ from anyshape._cli.bench import kernel_costs
 from anyshape._cli.summary import short_source
 from benchmarks import contest, files, results, timing
 from benchmarks.runners import PEERS, open_anyshape
-from benchmarks.workloads import WORKLOADS
+from benchmarks.suite import WORKLOADS
 
 CONTENDERS = ("anyshape", "eager", *PEERS)
 
