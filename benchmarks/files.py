@@ -56,6 +56,9 @@ def onnx_file(name: str, opset: int) -> Path:
 
     def write(path: Path) -> None:
         work = workload(name)
+        if any(isinstance(module, torch.nn.RNNBase) for module in work.model.modules()):
+            _export_by_tracing(work, path, opset)
+            return
         dynamic = torch.export.ShapesCollection()
         for tensor, shape in zip(work.example, work.shapes):
             dims = enumerate(shape.split())
@@ -84,6 +87,14 @@ def quantised_file(name: str) -> Path:
 
 def build_seconds(path: Path) -> float:
     return json.loads((path.parent / "built.json").read_text())["seconds"]
+
+
+def _export_by_tracing(work: Workload, path: Path, opset: int) -> None:
+    """`torch.export` unrolls a recurrent layer at the example's length. The older exporter keeps it as one op."""
+    axes = {f"x{place}": dict(enumerate(shape.split())) for place, shape in enumerate(work.shapes)}
+    torch.onnx.export(
+        work.model, work.example, path, opset_version=opset, dynamo=False, input_names=list(axes), dynamic_axes=axes
+    )
 
 
 def _fused_file(name: str) -> Path:

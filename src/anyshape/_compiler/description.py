@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from anyshape._compiler.backend.codegen.catalog import Catalog
-from anyshape._compiler.backend.memory import Plan
+from anyshape._compiler.backend.memory import MemoryPlan
 from anyshape._compiler.ir.graph import Graph, Node, Program, Shape, Value, ops, show_op
 from anyshape._compiler.ir.sizes import upper_bound
 from anyshape._format import manifest
@@ -40,7 +40,7 @@ def _dims(shape: Shape) -> tuple[manifest.Dim, ...]:
     return tuple(str(dim) if dim.constant is None else dim.constant for dim in shape)
 
 
-def manifest_of(program: Program, plan: Plan, catalog: Catalog) -> manifest.Manifest:
+def manifest_of(program: Program, plan: MemoryPlan, catalog: Catalog) -> manifest.Manifest:
     parameters = program.graph.parameters
     inputs = [
         manifest.Input(

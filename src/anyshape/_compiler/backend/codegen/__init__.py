@@ -11,8 +11,8 @@ from anyshape._compiler.backend.codegen.catalog import Catalog
 from anyshape._compiler.backend.codegen.driver import RunWriter
 from anyshape._compiler.backend.codegen.entry import write_bind, write_memory
 from anyshape._compiler.backend.fuse.steps import Direct, Step
-from anyshape._compiler.backend.layout import Layout
-from anyshape._compiler.backend.memory import Plan
+from anyshape._compiler.backend.layout import LaidOutProgram
+from anyshape._compiler.backend.memory import MemoryPlan
 from anyshape._compiler.ir.graph import ops
 
 _NATIVE = Path(__file__).parent / "native"
@@ -33,7 +33,7 @@ def library_sources() -> list[Path]:
     return [*kernels.library_sources(), *sorted(_NATIVE.glob("*.c"))]
 
 
-def generate(layout: Layout, steps: Sequence[Step], plan: Plan) -> Code:
+def generate(layout: LaidOutProgram, steps: Sequence[Step], plan: MemoryPlan) -> Code:
     catalog, program = Catalog(), layout.program
     sizes = set(program.sizes)
     checks = [step for step in steps if isinstance(step, Direct) and isinstance(step.node.op, ops.Check)]

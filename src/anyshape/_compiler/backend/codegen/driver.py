@@ -9,16 +9,16 @@ from anyshape._compiler.backend.codegen.catalog import Catalog
 from anyshape._compiler.backend.codegen.entry import EntryWriter
 from anyshape._compiler.backend.codegen.writer import array, c_type
 from anyshape._compiler.backend.fuse import steps as st
-from anyshape._compiler.backend.fuse.buffers import Buffer, Home
-from anyshape._compiler.backend.layout import Layout
-from anyshape._compiler.backend.memory import Plan
+from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
+from anyshape._compiler.backend.layout import LaidOutProgram
+from anyshape._compiler.backend.memory import MemoryPlan
 from anyshape._compiler.backend.memory.placement import Segment
 from anyshape._compiler.ir.graph import DType, Node, ops
 from anyshape._compiler.ir.sizes import Size, Symbol, product, size
 
 
 class RunWriter(EntryWriter):
-    def __init__(self, layout: Layout, plan: Plan, catalog: Catalog) -> None:
+    def __init__(self, layout: LaidOutProgram, plan: MemoryPlan, catalog: Catalog) -> None:
         super().__init__(layout.program)
         self._layout, self._plan, self._catalog = layout, plan, catalog
         self._pointers: dict[Buffer, str] = {}
@@ -46,18 +46,20 @@ class RunWriter(EntryWriter):
         for block in dict.fromkeys(segment.block for segment in self._plan.segments):
             writer.line(f"ash_block block{block} = {{0}};")
         for buffer in dict.fromkeys(buffer for step in st.all_steps(steps) for buffer in step.buffers):
-            if buffer.home in (Home.RESULT, Home.RESIZED, Home.HOST):
-                name = f"result{buffer.number}" if buffer.home is Home.RESULT else writer.fresh("sized")
+            if buffer.kind in (BufferKind.RESULT, BufferKind.RESIZED, BufferKind.HOST):
+                name = f"result{buffer.number}" if buffer.kind is BufferKind.RESULT else writer.fresh("sized")
                 self._pointers[buffer] = name
-                writer.line(f"void *{name} = 0;" + f" ash_block {name}_block = {{0}};" * (buffer.home is Home.RESIZED))
+                writer.line(
+                    f"void *{name} = 0;" + f" ash_block {name}_block = {{0}};" * (buffer.kind is BufferKind.RESIZED)
+                )
 
     def _pointer(self, buffer: Buffer) -> str:
-        match buffer.home:
-            case Home.INPUT:
+        match buffer.kind:
+            case BufferKind.INPUT:
                 return f"call->inputs[{buffer.number}].data"
-            case Home.STATE:
+            case BufferKind.STATE:
                 return f"call->states[{buffer.number}].data"
-            case Home.WEIGHT:
+            case BufferKind.WEIGHT:
                 assert buffer.array is not None
                 return f"(const void *)(call->weights + {self._catalog.weight(buffer.array)})"
         return self._pointers[buffer.storage]
@@ -100,7 +102,7 @@ class RunWriter(EntryWriter):
                 self._direct(node, operands)
             case st.DrawKey(key):
                 self.sizes.declare(key, "(int64_t)table->random_key(call)")
-            case st.Reserve(buffer, shape) if buffer.home is Home.RESULT:
+            case st.Reserve(buffer, shape) if buffer.kind is BufferKind.RESULT:
                 self._try(f"ash_result(call, {buffer.number}, {array(map(text, shape))}, &{self._pointers[buffer]})")
             case st.Reserve(buffer, shape):
                 name, amount = self._pointers[buffer], text(product(shape) * buffer.dtype.bytes)
@@ -147,7 +149,7 @@ class RunWriter(EntryWriter):
 
     def _call_host(self, node: Node, op: ops.HostCall, arguments: list[st.Operand], results: list[st.Operand]) -> None:
         def described(operand: st.Operand) -> str:
-            shape, unknown = operand.at.shape, operand.buffer.home is Home.HOST and operand in results
+            shape, unknown = operand.at.shape, operand.buffer.kind is BufferKind.HOST and operand in results
             dims = ", ".join([] if unknown else map(self.sizes.text, shape)) or "0"
             code = list(DType).index(operand.buffer.dtype)
             return f"{{{0 if unknown else self._start(operand)}, {code}, {len(shape)}, {{{dims}}}}}"
@@ -160,7 +162,7 @@ class RunWriter(EntryWriter):
         self._try(f"ash_finish(call, {step}, 0, 0)")
         unbound = set(op.binds)
         for place, result in enumerate(results, first):
-            if result.buffer.home is Home.HOST:
+            if result.buffer.kind is BufferKind.HOST:
                 self.writer.line(f"{self._pointers[result.buffer]} = {values}[{place}].data;")
                 for axis, dim in enumerate(result.at.shape):
                     got = f"{values}[{place}].dims[{axis}]"
@@ -197,7 +199,7 @@ class RunWriter(EntryWriter):
         """Everything that can fail comes first."""
         lines = []
         for target, source in step.updates:
-            growth = self._layout.growths.get(target.number) if target.home is Home.STATE else None
+            growth = self._layout.growths.get(target.number) if target.kind is BufferKind.STATE else None
             state = f"call->states[{target.number}]"
             if growth is None:
                 assert source is not None

@@ -8,7 +8,7 @@ from functools import reduce
 from anyshape._compiler.backend.codegen.sizes import Sizes
 from anyshape._compiler.backend.codegen.writer import Writer, array, literal, string
 from anyshape._compiler.backend.fuse.steps import THREADS
-from anyshape._compiler.backend.memory import Plan
+from anyshape._compiler.backend.memory import MemoryPlan
 from anyshape._compiler.ir.graph import DType, Node, Program, Source, ops
 from anyshape._compiler.ir.graph.binding import Observation, observations
 from anyshape._compiler.ir.sizes import Cond, Size, Symbol
@@ -133,7 +133,7 @@ def _reason(seen: Observation, origins: dict[Symbol, str]) -> list[str | Size]:
     return [f", but '{expected}' is ", expected, f" ({'; '.join(sources)})"]
 
 
-def write_memory(program: Program, plan: Plan) -> str:
+def write_memory(program: Program, plan: MemoryPlan) -> str:
     entry = EntryWriter(program)
     if plan.summary.unbounded_size is None:
         entry.read_sizes("threads")

@@ -10,7 +10,7 @@ from anyshape._compiler.backend.codegen import functions
 from anyshape._compiler.backend.codegen.loops import fold_length, has_long_fold, write_nest
 from anyshape._compiler.backend.codegen.parameters import Parameters
 from anyshape._compiler.backend.codegen.writer import Writer, c_type
-from anyshape._compiler.backend.fuse.expressions import Apply, Expression, Fold, Load, Nest, walk
+from anyshape._compiler.backend.fuse.expressions import Apply, Expression, Load, Nest, Reduction, walk
 from anyshape._compiler.backend.fuse.steps import Kernel, Operand
 from anyshape._compiler.backend.kernels import Format
 from anyshape._compiler.backend.layout.ops import Convolution, PackedMatMul
@@ -120,7 +120,7 @@ class _KernelWriter:
         rows, columns = product(loop.extent for loop in nest.rows), nest.columns.extent
         within = [loop.extent for loop in nest.within]
         costs = [self._as_double(_cost(nest.body), *within)]
-        for fold in (part for part in walk(nest.body) if isinstance(part, Fold)):
+        for fold in (part for part in walk(nest.body) if isinstance(part, Reduction)):
             work = self._as_double(_cost(fold.operands[0]), fold_length(fold), *within)
             costs.append(work if nest.columns.counter in fold.counters else f"{work} / {self._size(columns)}")
         cost = " + ".join(costs)
@@ -221,14 +221,14 @@ class _KernelWriter:
 
 def _is_divisible(nest: Nest) -> bool:
     """Whether blocks may hold parts of rows. They may not if that would repeat work, or if rows are short anyway."""
-    folds = [part for part in walk(nest.body) if isinstance(part, Fold)]
+    folds = [part for part in walk(nest.body) if isinstance(part, Reduction)]
     if nest.within or nest.serial or any(nest.columns.counter not in fold.counters for fold in folds):
         return False
     return (nest.columns.extent.constant or 1 << 30) > 64
 
 
 def _cost(body: Expression) -> int:
-    parts = list(walk(body, into_folds=False))
+    parts = list(walk(body, into_reductions=False))
     slow = sum(isinstance(part, Apply) and not functions.is_arithmetic(part.function) for part in parts)
     return len(parts) + _TRANSCENDENTAL_COST * slow
 
@@ -238,7 +238,7 @@ def _traffic(kernel: Kernel) -> list[list[Size]]:
     found = {x.buffer: [size(x.buffer.dtype.bytes), *x.at.shape] for x in kernel.operands}
     if nest := kernel.nest:
         parts = list(walk(nest.body))
-        folded = [loop for part in parts if isinstance(part, Fold) for loop in part.loops]
+        folded = [loop for part in parts if isinstance(part, Reduction) for loop in part.loops]
         loops = {loop.counter: loop.extent for loop in [*nest.batch, *nest.rows, *nest.within, nest.columns, *folded]}
         for part in parts:
             if isinstance(part, Load):

@@ -9,7 +9,7 @@ from anyshape._compiler.backend.codegen import functions
 from anyshape._compiler.backend.codegen.parameters import Parameters, Positions
 from anyshape._compiler.backend.codegen.writer import Writer, c_type, literal
 from anyshape._compiler.backend.fuse import expressions as ex
-from anyshape._compiler.backend.fuse.expressions import Expression, Fold, Loop, Nest, walk
+from anyshape._compiler.backend.fuse.expressions import Expression, Loop, Nest, Reduction, walk
 from anyshape._compiler.backend.layout.indexing import slope
 from anyshape._compiler.ir.graph import DType, ops
 from anyshape._compiler.ir.sizes import Cond, Size, all_of, product, size, upper_bound
@@ -30,7 +30,7 @@ def write_nest(nest: Nest, parameters: Parameters, *, whole_rows: bool, polling:
 
 
 def has_long_fold(nest: Nest) -> bool:
-    return any(isinstance(part, Fold) and _polled_loop(part) for part in walk(nest.body))
+    return any(isinstance(part, Reduction) and _polled_loop(part) for part in walk(nest.body))
 
 
 class _NestWriter:
@@ -38,7 +38,7 @@ class _NestWriter:
         self._nest, self._parameters, self._polling = nest, parameters, polling
         self._writer = Writer()
         self._position = Positions(self._writer, parameters)
-        self._folds = [part for part in walk(nest.body) if isinstance(part, Fold)]
+        self._folds = [part for part in walk(nest.body) if isinstance(part, Reduction)]
         self._versions = 1
 
     def write(self, whole_rows: bool) -> Writer:
@@ -97,7 +97,7 @@ class _NestWriter:
             yield first, self._writer.define("const int64_t", "end", f"ASH_LESSER({stop}, {first} + {length})")
 
     @contextmanager
-    def _range(self, fold: Fold, loop: Loop, width: str = "1") -> Iterator[tuple[str, str]]:
+    def _range(self, fold: Reduction, loop: Loop, width: str = "1") -> Iterator[tuple[str, str]]:
         """Where one of a fold's loops starts and stops. A long one runs in stretches, to notice a cancellation.
 
         The fold computes `width` results at once.
@@ -128,7 +128,7 @@ class _NestWriter:
                 writer.known[fold] = self._fold_strip(fold, first, end), first
             self._innermost(loop, first, end, body, lambda index, value: None)
 
-    def _fold_strip(self, fold: Fold, first: str, end: str) -> str:
+    def _fold_strip(self, fold: Reduction, first: str, end: str) -> str:
         """Computes a fold for each column of a strip, and names the array that holds them."""
         writer, columns, totals = self._writer, self._nest.columns, self._writer.fresh("totals")
         writer.line(f"{c_type(_accumulator(fold))} {totals}[ASH_STRIP];")
@@ -147,7 +147,7 @@ class _NestWriter:
             )
         return totals
 
-    def _fold_along(self, fold: Fold) -> str:
+    def _fold_along(self, fold: Reduction) -> str:
         """Computes one value of a fold. Floats may not be reordered, so they pass through lanes."""
         writer, (body,), (*outer, inner) = self._writer, fold.operands, fold.loops
         type, identity, combine = c_type(_accumulator(fold)), _identity(fold), f"ASH_{fold.combiner.upper()}"
@@ -171,7 +171,7 @@ class _NestWriter:
             writer.line(f"ASH_FOLD_LANES({combine}, {total});")
         return writer.define(f"const {c_type(fold.dtype)}", "v", f"{total}[0]")
 
-    def _combine(self, fold: Fold, total: str, value: str) -> None:
+    def _combine(self, fold: Reduction, total: str, value: str) -> None:
         self._writer.line(f"{total} = ASH_{fold.combiner.upper()}({total}, {value});")
 
     def _innermost(self, loop: Loop, start: str, stop: str, body: Expression, use: Callable[[str, str], None]) -> None:
@@ -209,7 +209,7 @@ class _NestWriter:
     def _open_choices(self, expression: Expression, loop: Loop, seen: set[Expression]) -> Iterator[Cond]:
         """The undecided conditions that hold on one range of the loop, outermost first."""
         known, operands = self._writer.known, expression.operands
-        if expression in seen or isinstance(expression, Fold):
+        if expression in seen or isinstance(expression, Reduction):
             return
         seen.add(expression)
         if isinstance(expression, ex.Choice):
@@ -289,11 +289,11 @@ class _NestWriter:
         return name
 
 
-def fold_length(fold: Fold) -> Size:
+def fold_length(fold: Reduction) -> Size:
     return product(loop.extent for loop in fold.loops)
 
 
-def _polled_loop(fold: Fold) -> Loop | None:
+def _polled_loop(fold: Reduction) -> Loop | None:
     """The innermost loop at which a fold may have become long. The short ones inside it stay whole, to be unrolled."""
     if upper_bound(fold_length(fold)) <= _LONGEST_UNPOLLED:
         return None
@@ -305,22 +305,22 @@ def _polled_loop(fold: Fold) -> Loop | None:
     return loop
 
 
-def _accumulator(fold: Fold) -> DType:
+def _accumulator(fold: Reduction) -> DType:
     """Long sums are kept in doubles, so that their error does not grow with their length."""
     is_short = (fold_length(fold).constant or _SHORT_FOLD) < _SHORT_FOLD
     return DType.f64 if fold.dtype.is_float and fold.combiner == "add" and not is_short else fold.dtype
 
 
-def _identity(fold: Fold) -> str:
+def _identity(fold: Reduction) -> str:
     return literal(ops.identity(fold.combiner, fold.dtype), fold.dtype)
 
 
-def _runs_across(fold: Fold, columns: Loop) -> bool:
+def _runs_across(fold: Reduction, columns: Loop) -> bool:
     """Whether vectors had better hold neighbouring results than neighbouring terms of one."""
     inner = fold.loops[-1]
     if (inner.extent.constant or _NARROW) < _NARROW:
         return True
-    loads = [part for part in walk(fold.operands[0], into_folds=False) if isinstance(part, ex.Load)]
+    loads = [part for part in walk(fold.operands[0], into_reductions=False) if isinstance(part, ex.Load)]
     across, along = (sum(slope(x.position, size(loop.counter)) == 1 for x in loads) for loop in (columns, inner))
     steps = [slope(x.position, size(inner.counter)) for x in loads]
     return across > along or (across == along > 0 and any(step not in (0, 1) for step in steps))

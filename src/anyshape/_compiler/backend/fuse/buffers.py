@@ -9,7 +9,7 @@ from anyshape._compiler.ir.graph import Array, DType
 from anyshape._compiler.ir.sizes import Size
 
 
-class Home(enum.Enum):
+class BufferKind(enum.Enum):
     INPUT = enum.auto()
     STATE = enum.auto()
     WEIGHT = enum.auto()
@@ -23,7 +23,7 @@ class Home(enum.Enum):
 class Buffer:
     """`number` says which input, state or result it is."""
 
-    home: Home
+    kind: BufferKind
     dtype: DType
     elements: Size
     number: int = 0

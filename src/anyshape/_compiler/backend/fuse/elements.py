@@ -9,7 +9,6 @@ from anyshape._compiler.backend.fuse.expressions import (
     Apply,
     Choice,
     Expression,
-    Fold,
     Let,
     Literal,
     Load,
@@ -18,11 +17,12 @@ from anyshape._compiler.backend.fuse.expressions import (
     OfSizes,
     PackedLoad,
     Produced,
+    Reduction,
     Store,
     merged_loops,
     walk,
 )
-from anyshape._compiler.backend.fuse.grouping import folded_index
+from anyshape._compiler.backend.fuse.grouping import reduced_index
 from anyshape._compiler.backend.layout.indexing import VIEWS, Index, counter, counters, flat, source_index
 from anyshape._compiler.backend.layout.ops import Dense, Unpack
 from anyshape._compiler.ir.graph import DType, Node, Shape, Value, ops
@@ -124,11 +124,11 @@ class Elements:
     def _fold(self, op: ops.Reduce, x: Value, index: Index) -> Expression:
         if 0 in x.shape:
             return Literal(x.dtype, (), ops.identity(op.combiner, x.dtype))
-        inner = folded_index(index, op, x.shape)
+        inner = reduced_index(index, op, x.shape)
         body = self.at(x, inner)
-        uses = _uses(body, into_folds=False)
+        uses = _uses(body, into_reductions=False)
         loops = merged_loops([inner[axis] for axis in op.axes], [x.shape[axis] for axis in op.axes], uses)
-        return Fold(x.dtype, (body,), op.combiner, loops) if loops else body
+        return Reduction(x.dtype, (body,), op.combiner, loops) if loops else body
 
 
 def _as_size(x: Expression) -> Size | None:
@@ -144,14 +144,14 @@ def _choice(cond: Cond, then: Callable[[], Expression], otherwise: Callable[[], 
     return Choice(first.dtype, (first, otherwise()), cond)
 
 
-def _uses(body: Expression, *, into_folds: bool = True) -> list[Expr]:
-    return list(dict.fromkeys(expr for part in walk(body, into_folds=into_folds) for expr in part.sizes))
+def _uses(body: Expression, *, into_reductions: bool = True) -> list[Expr]:
+    return list(dict.fromkeys(expr for part in walk(body, into_reductions=into_reductions) for expr in part.sizes))
 
 
 def plain_nest(body: Expression, shape: Shape, *, serial: bool = False) -> Nest:
     """Over `shape`. Rows end where the first fold can be computed, so that none is computed twice."""
     *outer, columns = merged_loops(counters("i", shape), shape, _uses(body)) or (_SINGLE,)
-    folds = [part for part in walk(body) if isinstance(part, Fold)]
+    folds = [part for part in walk(body) if isinstance(part, Reduction)]
     depths = [max((n + 1 for n, loop in enumerate(outer) if loop.counter in f.counters), default=0) for f in folds]
     rows = min((n for n, fold in zip(depths, folds) if columns.counter not in fold.counters), default=len(outer))
     return Nest(body, (), tuple(outer[:rows]), tuple(outer[rows:]), columns, serial)

@@ -121,7 +121,7 @@ class Let(Expression):
 
 
 @dataclass(eq=False)
-class Fold(Expression):
+class Reduction(Expression):
     """Combines its operand over `loops`. A fold within it does not depend on those."""
 
     combiner: ops.Combiner
@@ -147,14 +147,14 @@ class Nest:
     serial: bool = False
 
 
-def walk(root: Expression, *, into_folds: bool = True) -> Iterator[Expression]:
+def walk(root: Expression, *, into_reductions: bool = True) -> Iterator[Expression]:
     """Every expression once, after its operands."""
     seen: set[Expression] = set()
 
     def visit(expression: Expression) -> Iterator[Expression]:
         if expression not in seen:
             seen.add(expression)
-            if into_folds or not isinstance(expression, Fold):
+            if into_reductions or not isinstance(expression, Reduction):
                 for operand in expression.operands:
                     yield from visit(operand)
             yield expression

@@ -46,7 +46,7 @@ class Group:
     value: Value
     region: Graph
     takes_producer: bool = True
-    takes_folds: bool = True
+    takes_reductions: bool = True
     producer: Node | None = None
     path: tuple[Value, ...] = ()
 
@@ -76,19 +76,19 @@ def follow(path: tuple[Value, ...], index: Index) -> Index:
     return index
 
 
-def folded_index(index: Index, op: ops.Reduce, shape: Shape) -> Index:
+def reduced_index(index: Index, op: ops.Reduce, shape: Shape) -> Index:
     inner = counters("r", shape)
     return tuple(inner[axis] if axis in op.axes else entry for axis, entry in enumerate(index))
 
 
 class Grouping:
-    """`groups` lists the nests that run in a node's place, and `homes` the nest in which each node is computed."""
+    """`groups` lists the nests that run in a node's place, and `group_of` the nest in which each node is computed."""
 
     def __init__(self, graph: Graph) -> None:
         self.stored: set[Value] = set()
         self.groups: dict[Node, list[Group]] = {}
         self.biases: dict[Node, Group] = {}
-        self.homes: dict[Node, Group] = {}
+        self.group_of: dict[Node, Group] = {}
         self._users = graph.users
         self._reads: dict[Value, dict[_Read, None]] = defaultdict(dict)
         self._patterns: dict[Value, int] = {}
@@ -117,7 +117,7 @@ class Grouping:
                 continue
             if isinstance(op, VIEWS) or (isinstance(op, _COMPUTED) and self._inlines(node, region)):
                 for read in self._reads.pop(node.output, ()):
-                    self.homes[node] = read.group
+                    self.group_of[node] = read.group
                     self._pass_on(node, read)
                 continue
             if isinstance(op, PRODUCERS):
@@ -130,7 +130,7 @@ class Grouping:
                 self.groups[node] = [self._open(Group(piece, region), piece) for piece in pieces]
             elif isinstance(op, ops.Scatter):
                 x, updates, *indices = node.inputs
-                writes = self._open(Group(updates, region, takes_producer=False, takes_folds=False), updates)
+                writes = self._open(Group(updates, region, takes_producer=False, takes_reductions=False), updates)
                 self.groups[node] = [self._open(Group(x, region), x), writes]
                 self._add_anywhere(writes, *indices)
             elif isinstance(op, _COMPUTED):
@@ -159,12 +159,12 @@ class Grouping:
         if group is None:
             self.stored.add(result)
             self.groups[node] = [group := Group(result, region)]
-        group.producer, group.takes_producer, group.takes_folds = node, False, False
-        self.homes[node] = group
+        group.producer, group.takes_producer, group.takes_reductions = node, False, False
+        self.group_of[node] = group
         has_bias = isinstance(node.op, Attention) and len(node.inputs) > 3
         self._store(*(node.inputs[:3] if has_bias else node.inputs))
         if has_bias:
-            self.biases[node] = Group(node.inputs[3], region, takes_producer=False, takes_folds=False)
+            self.biases[node] = Group(node.inputs[3], region, takes_producer=False, takes_reductions=False)
             for mask in node.inputs[3:]:
                 self._open(self.biases[node], mask)
 
@@ -233,7 +233,7 @@ class Grouping:
                 reads = [replace(reads[0], index=source_index(node.output, index), stretched=stretched)]
             case ops.Reduce():
                 read.group.takes_producer = False
-                reads = [_Read(read.group, folded_index(index, op, node.inputs[0].shape), None, depth=read.depth)]
+                reads = [_Read(read.group, reduced_index(index, op, node.inputs[0].shape), None, depth=read.depth)]
             case ops.Concat() | ops.Pad():
                 reads = [replace(reads[0], guarded=True)] * len(reads)
         for value, passed in zip(node.inputs, reads, strict=True):
@@ -253,7 +253,7 @@ def _leaves_inner_loop(node: Node, read: _Read) -> bool:
 
 def _runs_once(value: Value, read: _Read) -> bool:
     """Whether some outer loops of the nest visit each element of a reduction's result exactly once."""
-    if read.index is None or read.guarded or not read.group.takes_folds:
+    if read.index is None or read.guarded or not read.group.takes_reductions:
         return False
     shape = read.group.value.shape
     loops = [(entry.symbol, dim) for entry, dim in zip(counters("i", shape), shape, strict=True) if entry.symbol]

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from anyshape._compiler.backend import kernels
-from anyshape._compiler.backend.fuse.buffers import Buffer, Home
+from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
 from anyshape._compiler.backend.fuse.elements import Elements, block_nest, plain_nest
 from anyshape._compiler.backend.fuse.expressions import Apply, Nest, Store
 from anyshape._compiler.backend.fuse.grouping import PRODUCERS, Group, Grouping, follow
@@ -24,7 +24,7 @@ from anyshape._compiler.backend.fuse.steps import (
     Reserve,
     Step,
 )
-from anyshape._compiler.backend.layout import Layout
+from anyshape._compiler.backend.layout import LaidOutProgram
 from anyshape._compiler.backend.layout.indexing import Index, base_of, counters, flat, strided
 from anyshape._compiler.backend.layout.ops import Convolution, Overwrite, PackedMatMul
 from anyshape._compiler.backend.layout.outputs import holder
@@ -44,7 +44,7 @@ from anyshape._compiler.ir.graph import (
 from anyshape._compiler.ir.sizes import Size, Symbol, size
 
 
-def schedule(layout: Layout) -> list[Step]:
+def schedule(layout: LaidOutProgram) -> list[Step]:
     return _Scheduler(layout.graph).program(layout)
 
 
@@ -57,17 +57,19 @@ class _Scheduler:
         self._keys: dict[Node, Symbol] = {}
         self._steps: list[Step] = []
         self._members: dict[Group, list[Node]] = defaultdict(list)
-        for node, group in reversed(self._grouping.homes.items()):
+        for node, group in reversed(self._grouping.group_of.items()):
             self._members[group].append(node)
 
-    def program(self, layout: Layout) -> list[Step]:
+    def program(self, layout: LaidOutProgram) -> list[Step]:
         graph, program = layout.graph, layout.program
         for index, value in enumerate(graph.parameters):
             state = index - len(program.inputs)
-            home, number = (Home.INPUT, index) if state < 0 else (Home.STATE, state)
-            self._buffers[value] = Buffer(home, value.dtype, value.type.elements, number)
+            kind, number = (BufferKind.INPUT, index) if state < 0 else (BufferKind.STATE, state)
+            self._buffers[value] = Buffer(kind, value.dtype, value.type.elements, number)
         results = graph.outputs[: len(program.results)]
-        steps = self._region(graph, [Buffer(Home.RESULT, x.dtype, x.type.elements, n) for n, x in enumerate(results)])
+        steps = self._region(
+            graph, [Buffer(BufferKind.RESULT, x.dtype, x.type.elements, n) for n, x in enumerate(results)]
+        )
         updates = [
             (self._buffers[graph.parameters[index]], None if isinstance(new.op, Overwrite) else self._operand(new))
             for index, new in zip(program.updates, graph.outputs[len(results) :], strict=True)
@@ -86,7 +88,7 @@ class _Scheduler:
     def _stored(self, value: Value) -> Buffer | None:
         if isinstance(op := value.op, ops.Constant):
             if op not in self._weights:
-                self._weights[op] = Buffer(Home.WEIGHT, value.dtype, value.type.elements, array=op.array)
+                self._weights[op] = Buffer(BufferKind.WEIGHT, value.dtype, value.type.elements, array=op.array)
             return self._weights[op]
         return self._buffers.get(value)
 
@@ -98,9 +100,9 @@ class _Scheduler:
     def _target(self, value: Value) -> Buffer:
         """Where a value is about to be written."""
         if value not in self._destinations:
-            return Buffer(Home.PLANNED, value.dtype, value.type.elements)
+            return Buffer(BufferKind.PLANNED, value.dtype, value.type.elements)
         buffer, shape = self._destinations[value]
-        if buffer.home is not Home.PLANNED:
+        if buffer.kind is not BufferKind.PLANNED:
             self._steps.append(Reserve(buffer, shape))
         return buffer
 
@@ -126,7 +128,7 @@ class _Scheduler:
             self._steps.append(Direct(node, operands))
         for x in node.outputs:
             by_host = isinstance(node.op, ops.HostCall) and x.type.symbols.intersection(node.op.binds)
-            self._buffers[x] = Buffer(Home.HOST, x.dtype, x.type.elements) if by_host else self._target(x)
+            self._buffers[x] = Buffer(BufferKind.HOST, x.dtype, x.type.elements) if by_host else self._target(x)
         operands = operands + [self._operand(x) for x in node.outputs]
         is_call = isinstance(node.op, ops.HostCall)
         self._steps.append(Direct(node, operands) if is_call else Kernel(node, [node], operands))
@@ -164,7 +166,7 @@ class _Scheduler:
         bias = self._grouping.biases.get(producer)
         operands = [self._operand(x) for x in (producer.inputs[:3] if bias else producer.inputs)]
         nest = block_nest(body, shape, 0 if isinstance(producer.op, Convolution) else len(shape) - 2)
-        scratch = Buffer(Home.PLANNED, DType.u8, _scratch_bytes(producer))
+        scratch = Buffer(BufferKind.PLANNED, DType.u8, _scratch_bytes(producer))
         self._steps.append(
             Kernel(producer, fused, operands, nest, self._bias(*producer.inputs[3:]) if bias else None, scratch)
         )
@@ -179,7 +181,7 @@ class _Scheduler:
         targets = [
             self._destinations[x][0]
             if x in self._destinations
-            else Buffer(Home.RESIZED if index in escaping else Home.PLANNED, x.dtype, x.type.elements)
+            else Buffer(BufferKind.RESIZED if index in escaping else BufferKind.PLANNED, x.dtype, x.type.elements)
             for index, x in enumerate(node.outputs)
         ]
         then, otherwise = (self._region(region, targets) for region in op.regions)
@@ -192,8 +194,8 @@ class _Scheduler:
         """Each carried value has a buffer, to which the end of a turn copies its next value."""
         body = op.body
         types = [x.type for x in ([node.inputs[0]] if isinstance(op, While) else []) + list(body.parameters)]
-        homes = [Home.RESIZED if x.symbols.intersection(op.binds) else Home.PLANNED for x in types]
-        carried = [Buffer(home, x.dtype, x.elements) for home, x in zip(homes, types, strict=True)]
+        kinds = [BufferKind.RESIZED if x.symbols.intersection(op.binds) else BufferKind.PLANNED for x in types]
+        carried = [Buffer(kind, x.dtype, x.elements) for kind, x in zip(kinds, types, strict=True)]
         visible = carried[len(carried) - len(body.parameters) :]
         self._buffers.update(zip(body.parameters, visible, strict=True))
         self._steps += self._carry(carried, node.inputs)
@@ -204,14 +206,14 @@ class _Scheduler:
             self._steps.append(Repeat(steps, flag=carried[0], varying=_dims_of(op, node.inputs[1:])))
             return
         for stack, row in list(zip(node.outputs, body.outputs, strict=True))[len(carried) :]:
-            self._buffers[stack] = Buffer(Home.PLANNED, stack.dtype, stack.type.elements)
+            self._buffers[stack] = Buffer(BufferKind.PLANNED, stack.dtype, stack.type.elements)
             steps.append(Copy(self._buffers[stack], row.type.elements * op.index, self._operand(row)))
         self._steps.append(Repeat(steps, [self._buffers[x] for x in node.outputs[len(carried) :]], op.index, op.count))
 
     def _carry(self, carried: list[Buffer], values: Sequence[Value]) -> list[Step]:
         steps: list[Step] = []
         for buffer, value in zip(carried, values, strict=False):
-            if buffer.home is Home.RESIZED:
+            if buffer.kind is BufferKind.RESIZED:
                 steps.append(Reserve(buffer, value.shape))
             steps.append(Copy(buffer, size(0), self._operand(value)))
         return steps

@@ -13,7 +13,7 @@ from anyshape._compiler.ir.graph import Graph, Program
 
 
 @dataclass(frozen=True)
-class Layout:
+class LaidOutProgram:
     """`graph` stands in for that of `program`, which still gives the inputs' own shapes."""
 
     program: Program
@@ -22,8 +22,8 @@ class Layout:
     quantization_errors: list[float]
 
 
-def lay_out(program: Program, *, quantize: bool = False) -> Layout:
+def lay_out(program: Program, *, quantize: bool = False) -> LaidOutProgram:
     packer = Packer(quantize)
     graph, growths = grow_in_place(program)
     graph = own_outputs(prepare_operands(settle_channels(graph), packer))
-    return Layout(program, graph, growths, packer.errors)
+    return LaidOutProgram(program, graph, growths, packer.errors)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from anyshape._compiler.backend.fuse.buffers import Home
+from anyshape._compiler.backend.fuse.buffers import BufferKind
 from anyshape._compiler.backend.fuse.steps import THREADS, Assign, Branch, Direct, Reserve, Step, all_steps
 from anyshape._compiler.backend.memory.ceilings import Ceilings
 from anyshape._compiler.backend.memory.placement import Segment, place
@@ -21,7 +21,7 @@ _WITH_DOUBLING = 4  # a block that doubles ends under twice its need, and its ea
 
 
 @dataclass(frozen=True)
-class Plan:
+class MemoryPlan:
     """A call needs the sum, over `terms`, of the largest size in each rounded up to `ALIGNMENT`."""
 
     segments: list[Segment]
@@ -30,7 +30,7 @@ class Plan:
     ceilings: Ceilings
 
 
-def plan_memory(steps: Sequence[Step], sizes: Sequence[Symbol]) -> Plan:
+def plan_memory(steps: Sequence[Step], sizes: Sequence[Symbol]) -> MemoryPlan:
     reuse_inputs(steps)
     segments = place(steps)
     ceilings = Ceilings([*sizes, THREADS], _choices(steps))
@@ -42,14 +42,14 @@ def plan_memory(steps: Sequence[Step], sizes: Sequence[Symbol]) -> Plan:
     ]
     exact = all(segment.from_inputs for segment in segments)
     for step in all_steps(steps):
-        if isinstance(step, Reserve) and step.buffer.home is Home.RESIZED:
+        if isinstance(step, Reserve) and step.buffer.kind is BufferKind.RESIZED:
             needs += [[product(step.shape) * step.buffer.dtype.bytes]] * _WITH_DOUBLING
             exact = False
         elif isinstance(step, Direct) and isinstance(step.node.op, ops.HostCall) and step.binds:
-            needs += [[buffer.bytes] for buffer in step.buffers if buffer.home is Home.HOST]
+            needs += [[buffer.bytes] for buffer in step.buffers if buffer.kind is BufferKind.HOST]
             exact = False
     if unbounded := [amount for amounts in needs for amount in amounts if ceilings(amount) is None]:
-        return Plan(segments, [], Memory("", False, ceilings.culprit(unbounded[0]).name), ceilings)
+        return MemoryPlan(segments, [], Memory("", False, ceilings.culprit(unbounded[0]).name), ceilings)
     terms = [list(dict.fromkeys(end for x in amounts if (end := ceilings(x)) is not None)) for amounts in needs]
     text = " + ".join(f"max({', '.join(map(str, term))})" if len(term) > 1 else str(term[0]) for term in terms)
     text = text.replace(THREADS.name, unused_name("threads", {symbol.name for symbol in sizes}))
@@ -58,7 +58,7 @@ def plan_memory(steps: Sequence[Step], sizes: Sequence[Symbol]) -> Plan:
     per_thread = _worst_case([term for term in threaded if term], 1)
     ceiling = None if per_thread is None else _worst_case(terms, 0)
     summary = Memory(text or "0", exact, None, ceiling, per_thread or 0)
-    return Plan(segments, terms, summary, ceilings)
+    return MemoryPlan(segments, terms, summary, ceilings)
 
 
 def _choices(steps: Sequence[Step]) -> dict[Symbol, list[Size]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from anyshape._compiler.backend.fuse.buffers import Buffer, Home
+from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
 from anyshape._compiler.backend.fuse.steps import Branch, Repeat, Step
 from anyshape._compiler.ir.sizes import TRUE, Cond, Symbol, all_of
 
@@ -67,7 +67,7 @@ class _Tracer:
         for step in steps:
             self._time = start = self._time + 1
             for buffer in step.buffers:
-                if buffer.home is Home.PLANNED:
+                if buffer.kind is BufferKind.PLANNED:
                     self._use(buffer.storage, (*within, step), taken)
             if isinstance(step, Branch):
                 for block, cond in ((step.then, step.cond), (step.otherwise, ~step.cond)):

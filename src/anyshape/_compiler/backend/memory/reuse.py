@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from anyshape._compiler.backend.fuse.buffers import Buffer, Home
-from anyshape._compiler.backend.fuse.expressions import Fold, Load, Store, walk
+from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
+from anyshape._compiler.backend.fuse.expressions import Load, Reduction, Store, walk
 from anyshape._compiler.backend.fuse.steps import Kernel, Step, all_steps
 
 
@@ -24,7 +24,9 @@ def _uses(steps: Sequence[Step]) -> Counter[Buffer]:
 def _reuse_within(block: Sequence[Step], everywhere: Counter[Buffer]) -> None:
     """Only for buffers that live inside the block, since the others may be needed by another turn or branch."""
     left = _uses(block)
-    local = {buffer for buffer, count in left.items() if count == everywhere[buffer] and buffer.home is Home.PLANNED}
+    local = {
+        buffer for buffer, count in left.items() if count == everywhere[buffer] and buffer.kind is BufferKind.PLANNED
+    }
     for step in block:
         store = step.nest.body if isinstance(step, Kernel) and step.nest and not step.nest.serial else None
         if isinstance(step, Kernel) and isinstance(store, Store) and left[store.buffer] == everywhere[store.buffer]:
@@ -40,7 +42,7 @@ def _read_in_step(kernel: Kernel, store: Store) -> list[Buffer]:
     """The buffers of the result's size that are read only at the position being written."""
     parts = list(walk(store.operands[0]))
     loads = [part for part in parts if isinstance(part, Load)]
-    others = [part for fold in parts if isinstance(fold, Fold) for part in walk(fold)]
+    others = [part for reduction in parts if isinstance(reduction, Reduction) for part in walk(reduction)]
     others += [*(walk(kernel.bias.body) if kernel.bias else ()), *(x for x in loads if x.position != store.position)]
     excluded = {x.buffer for x in others if isinstance(x, Load)} | {operand.buffer for operand in kernel.operands}
     alike = (x.buffer for x in loads if (x.dtype, x.buffer.elements) == (store.dtype, store.buffer.elements))
