@@ -10,7 +10,7 @@ import numpy as np
 from anyshape._compiler.backend.codegen.launchers import NAME, write_kernel
 from anyshape._compiler.backend.codegen.parameters import Parameters
 from anyshape._compiler.backend.fuse.steps import Kernel
-from anyshape._compiler.backend.layout.indexing import VIEWS
+from anyshape._compiler.backend.indexing import VIEWS
 from anyshape._compiler.backend.layout.ops import Convolution, Dense, PackedMatMul
 from anyshape._compiler.backend.memory.formula import ALIGNMENT
 from anyshape._compiler.ir.graph import Array, Node, ops

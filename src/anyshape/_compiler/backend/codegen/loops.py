@@ -10,7 +10,7 @@ from anyshape._compiler.backend.codegen.parameters import Parameters, Positions
 from anyshape._compiler.backend.codegen.writer import Writer, c_type, literal
 from anyshape._compiler.backend.fuse import expressions as ex
 from anyshape._compiler.backend.fuse.expressions import Expression, Loop, Nest, Reduction, walk
-from anyshape._compiler.backend.layout.indexing import slope
+from anyshape._compiler.backend.indexing import slope
 from anyshape._compiler.ir.graph import DType, ops
 from anyshape._compiler.ir.sizes import Cond, Size, all_of, product, size, upper_bound
 

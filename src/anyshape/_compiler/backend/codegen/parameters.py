@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from anyshape._compiler.backend.codegen.writer import Writer, c_type, literal
 from anyshape._compiler.backend.fuse.buffers import Buffer
-from anyshape._compiler.backend.layout.indexing import counters_in
+from anyshape._compiler.backend.indexing import counters_in
 from anyshape._compiler.ir.graph import DType
 from anyshape._compiler.ir.sizes import Atom, Cond, Expr, Real, Size, Symbol, lower_bound
 

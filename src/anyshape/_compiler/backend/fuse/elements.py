@@ -23,7 +23,7 @@ from anyshape._compiler.backend.fuse.expressions import (
     walk,
 )
 from anyshape._compiler.backend.fuse.grouping import reduced_index
-from anyshape._compiler.backend.layout.indexing import VIEWS, Index, counter, counters, flat, source_index
+from anyshape._compiler.backend.indexing import VIEWS, Index, counter, counters, flat, source_index
 from anyshape._compiler.backend.layout.ops import Dense, Unpack
 from anyshape._compiler.ir.graph import DType, Node, Shape, Value, ops
 from anyshape._compiler.ir.sizes import Cond, Expr, Size, Symbol, all_of, size

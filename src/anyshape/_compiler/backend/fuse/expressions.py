@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from anyshape._compiler.backend.fuse.buffers import Buffer
-from anyshape._compiler.backend.layout.indexing import Index, counters_in
+from anyshape._compiler.backend.indexing import Index, counters_in
 from anyshape._compiler.backend.layout.ops import Unpack
 from anyshape._compiler.ir.graph import DType, ops
 from anyshape._compiler.ir.sizes import Cond, Expr, Size, Symbol

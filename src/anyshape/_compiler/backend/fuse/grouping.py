@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from anyshape._compiler.backend.layout.indexing import (
+from anyshape._compiler.backend.indexing import (
     VIEWS,
     Index,
     base_of,

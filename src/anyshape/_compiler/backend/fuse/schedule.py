@@ -24,8 +24,8 @@ from anyshape._compiler.backend.fuse.steps import (
     Reserve,
     Step,
 )
+from anyshape._compiler.backend.indexing import Index, base_of, counters, flat, strided
 from anyshape._compiler.backend.layout import LaidOutProgram
-from anyshape._compiler.backend.layout.indexing import Index, base_of, counters, flat, strided
 from anyshape._compiler.backend.layout.ops import Convolution, Overwrite, PackedMatMul
 from anyshape._compiler.backend.layout.outputs import holder
 from anyshape._compiler.ir.graph import (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from anyshape._compiler.backend.fuse.buffers import Buffer
 from anyshape._compiler.backend.fuse.expressions import Load, Nest, PackedLoad, walk
-from anyshape._compiler.backend.layout.indexing import Strided
+from anyshape._compiler.backend.indexing import Strided
 from anyshape._compiler.ir.graph import Node, Shape
 from anyshape._compiler.ir.sizes import Cond, Size, Symbol
 

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TypeAlias, TypeVar
 
-from anyshape._compiler.backend.layout.indexing import reshape_groups
+from anyshape._compiler.backend.indexing import reshape_groups
 from anyshape._compiler.ir.graph import Graph, Normalize, Op, Pool, Rewriter, Softmax, Value, ops, rewrite, rule
 
 Order: TypeAlias = tuple[int, ...]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from anyshape._compiler.backend.layout.ops import Dense
-from anyshape._compiler.backend.layout.typical import typical
+from anyshape._compiler.backend.typical import typical
 from anyshape._compiler.ir.graph import Normalize, Rewriter, Value, ops, rule
 from anyshape._compiler.ir.sizes import Size, ceil_div, product
 

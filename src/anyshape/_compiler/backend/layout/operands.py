@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from anyshape._compiler.backend.indexing import VIEWS, Strided, base_of, strided
 from anyshape._compiler.backend.kernels import ConvolutionForm
 from anyshape._compiler.backend.layout.columns import normalize_whole_rows, reduce_by_bands
-from anyshape._compiler.backend.layout.indexing import VIEWS, Strided, base_of, strided
 from anyshape._compiler.backend.layout.ops import Convolution, Dense, PackedMatMul
-from anyshape._compiler.backend.layout.typical import typical
 from anyshape._compiler.backend.layout.weights import Packer
+from anyshape._compiler.backend.typical import typical
 from anyshape._compiler.ir.graph import (
     Attention,
     DType,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from anyshape._compiler.backend.layout.indexing import VIEWS
+from anyshape._compiler.backend.indexing import VIEWS
 from anyshape._compiler.backend.layout.operands import dense
 from anyshape._compiler.backend.layout.ops import Dense, Overwrite
 from anyshape._compiler.ir.graph import For, Graph, If, Node, Rewriter, Value, While, ops

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from anyshape._compiler.backend.fuse.buffers import Buffer
 from anyshape._compiler.backend.fuse.steps import Step
-from anyshape._compiler.backend.layout.typical import typical
 from anyshape._compiler.backend.memory.liveness import Life, Point, known_from, trace
+from anyshape._compiler.backend.typical import typical
 from anyshape._compiler.ir.sizes import Cond, Size, select
 
 
