@@ -16,6 +16,7 @@ from anyshape._compiler.departures import Departures
 from anyshape._compiler.description import graph_notes, manifest_of, with_notes
 from anyshape._compiler.ir.graph import Graph, Program, show_graph
 from anyshape._compiler.ir.graph import verify as verify_graph
+from anyshape._compiler.passes.relative_positions import narrow_position_tables
 from anyshape._compiler.passes.simplify import merge_projections, simplify
 from anyshape._compiler.passes.state import tie, tied_pairs, widen_states
 from anyshape._compiler.passes.unpad import skip_padding
@@ -107,8 +108,10 @@ def _optimize(program: Program, options: Options, dump: Dump) -> Program:
         from anyshape._compiler.passes.buckets import bucketed
 
         program = dump.checked("buckets", bucketed(program, options.buckets))
-    elif options.skip_padding != "never":
-        program = dump.checked("unpad", skip_padding(program, options.skip_padding == "always"))
+    else:
+        program = dump.checked("positions", narrow_position_tables(program))
+        if options.skip_padding != "never":
+            program = dump.checked("unpad", skip_padding(program, options.skip_padding == "always"))
     return dump.checked("merge", merge_projections(program))
 
 

@@ -15,17 +15,27 @@ from anyshape._compiler.passes.simplify.formulas import Formulas, Index, any_ind
 # scores to stay well below 1e9, at which size an f32 is a multiple of 64 and a softmax of it is noise.
 HIDDEN = -1e9
 VISIBLE = -1e6
+# What stands for a score within a bias: "well below 1e9" again, with room for a few of them above VISIBLE.
+_LARGEST_SCORE = 1e5
 
 
 class Bias:
-    """One entry of an attention's `bias` and `kept`, which are its `masks`, at an index that may be symbolic."""
+    """One entry of an attention's `bias` and `kept`, which are its `masks`, at an index that may be symbolic.
+
+    `is_score` tells which tensors behind it are scores, and so are taken to be moderate.
+    """
 
     def __init__(
-        self, masks: Sequence[Value], index: Index, given: Callable[[Value, Index], Expr | None] | None = None
+        self,
+        masks: Sequence[Value],
+        index: Index,
+        given: Callable[[Value, Index], Expr | None] | None = None,
+        is_score: Callable[[Value], bool] = lambda value: False,
     ) -> None:
         bias, *kept = masks
         self._formulas = Formulas(given)
         self._index = index
+        self._is_score = is_score
         self._formula: Real = self._formulas.at(bias, index)
         self._kept: Cond = self._formulas.at(kept[0], index) if kept else TRUE
 
@@ -59,10 +69,15 @@ class Bias:
         if formula.constant is not None:
             return formula.constant, formula.constant
         if formula.op == "symbol" and formula.args[0] in self._formulas.reads:
-            table = table_of(self._formulas.reads[formula.args[0]])
+            source = self._formulas.reads[formula.args[0]]
+            if self._is_score(source):
+                return -_LARGEST_SCORE, _LARGEST_SCORE
+            table = table_of(source)
             return (math.nan, math.nan) if table is None else (float(table.min()), float(table.max()))
         if formula.op == "real_single":
             return self._range(formula.args[0])
+        if formula.op in ("real_mul", "real_div"):
+            return self._scaled_range(formula)
         if formula.op not in ("real_add", "real_select", "real_max"):
             return math.nan, math.nan
         (low, high), (other_low, other_high) = map(self._range, formula.args[-2:])
@@ -71,6 +86,17 @@ class Bias:
         if math.isnan(low) or math.isnan(other_low):
             return math.nan, math.nan
         return (max if formula.op == "real_max" else min)(low, other_low), max(high, other_high)
+
+    def _scaled_range(self, formula: Real) -> tuple[float, float]:
+        """Of a product or quotient by a positive constant."""
+        term, factor = formula.args
+        if formula.op == "real_mul" and factor.constant is None:
+            term, factor = factor, term
+        if factor.constant is None or not 0 < factor.constant < math.inf:
+            return math.nan, math.nan
+        scale = factor.constant if formula.op == "real_mul" else 1 / factor.constant
+        low, high = self._range(term)
+        return low * scale, high * scale
 
     def diagonals(self) -> list[Size]:
         """Each `c` for which the entry depends on whether `key <= query + c`."""

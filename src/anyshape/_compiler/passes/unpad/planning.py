@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,25 +10,27 @@ from typing import TypeAlias
 
 from anyshape._compiler.ir.graph import Attention, Graph, Node, Value, ops
 from anyshape._compiler.passes.simplify.rows import rows_of_inputs
-from anyshape._compiler.passes.unpad.proofs import Layout, Mask, hides_padding, ignores
+from anyshape._compiler.passes.unpad.proofs import Mask, TokenAxes, hides_padding, ignores
+from anyshape._compiler.passes.unpad.scores import score_reads
 
-Tokens: TypeAlias = tuple[Value, Layout]
+Tokens: TypeAlias = tuple[Value, TokenAxes]
 
 
 @dataclass
-class Plan:
-    """`ignored` has each input, by node and position, whose padded tokens cannot change the node's result.
+class PackingPlan:
+    """`ignored` has each input, by node and position, whose padded tokens cannot change a result that is used.
 
-    The node None stands for the region's outputs.
+    The node None stands for the region's outputs. `attended` has the values that follow from a self-attention.
     """
 
     region: Graph
     mask: Mask
-    ignored: dict[tuple[Node | None, int], Layout] = field(default_factory=dict)
+    ignored: dict[tuple[Node | None, int], TokenAxes] = field(default_factory=dict)
+    attended: set[Value] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self._local = set(self.region.nodes)
-        self.heads = self.mask.layout(0, 2)
+        self.heads = self.mask.axes(0, 2)
         self.self_attentions = {
             node
             for node in self.region.nodes
@@ -36,82 +39,90 @@ class Plan:
             and hides_padding(node, self.mask, real_query=True)
         }
 
-    def sources(self, value: Value, layout: Layout) -> Sequence[Layout | None] | None:
-        """The layout of each input from which a value's real tokens follow. None if they must be gathered."""
+    def sources(self, value: Value, axes: TokenAxes) -> Sequence[TokenAxes | None] | None:
+        """The token axes of each input from which a value's real tokens follow. None if they must be gathered."""
         node = value.node
         if node is None or node not in self._local:
             return None
         if node in self.self_attentions:
-            return [layout, layout, layout, None, None][: len(node.inputs)] if layout == self.heads else None
-        tokens = rows_of_inputs(node, layout.tokens)
+            return [axes, axes, axes, None, None][: len(node.inputs)] if axes == self.heads else None
+        tokens = rows_of_inputs(node, axes.tokens)
         if tokens is None or isinstance(node.op, Attention):
             return None
-        if layout.sequences is None:
-            return [rows and Layout(rows, None) for rows in tokens]
-        sequences = rows_of_inputs(node, layout.sequences)
+        if axes.sequences is None:
+            return [rows and TokenAxes(rows, None) for rows in tokens]
+        sequences = rows_of_inputs(node, axes.sequences)
         if sequences is None or [rows is None for rows in tokens] != [rows is None for rows in sequences]:
             return None
-        return [rows and Layout(rows, other) for rows, other in zip(tokens, sequences, strict=True)]
+        return [rows and TokenAxes(rows, other) for rows, other in zip(tokens, sequences, strict=True)]
 
     def behind(self, *wanted: Tokens) -> Iterator[Tokens]:
         """Everything whose real tokens are needed for those of `wanted`, the nearest first."""
         queue, seen = list(wanted), set(wanted)
-        for value, layout in queue:
-            yield value, layout
-            for x, inner in zip(value.inputs, self.sources(value, layout) or (), strict=False):
+        for value, axes in queue:
+            yield value, axes
+            for x, inner in zip(value.inputs, self.sources(value, axes) or (), strict=False):
                 if inner is not None and (x, inner) not in seen:
                     seen.add((x, inner))
                     queue.append((x, inner))
 
-    def wanted(self) -> list[Tokens]:
-        return [
-            ((self.region.outputs if node is None else node.inputs)[position], layout)
-            for (node, position), layout in self.ignored.items()
+    def gathered(self) -> list[Tokens]:
+        """The padded tensors from which packed work starts."""
+        wanted = [
+            ((self.region.outputs if node is None else node.inputs)[position], axes)
+            for (node, position), axes in self.ignored.items()
         ]
+        return [(x, axes) for x, axes in self.behind(*wanted) if self.sources(x, axes) is None]
+
+    def made_after_packing(self) -> set[Value]:
+        """The values that do not exist yet when the kept tokens are chosen, which is where one is first wanted."""
+        users = {node for node, _ in self.ignored}
+        later = itertools.dropwhile(lambda node: node not in users, self.region.nodes)
+        return {x for node in later for x in node.outputs}
 
 
-def plan_region(region: Graph, mask: Mask, free_outputs: Sequence[int]) -> Plan | None:
+def plan_region(region: Graph, mask: Mask, free_outputs: Sequence[int]) -> PackingPlan | None:
     """None unless some attention can be packed, and nothing costly would also have to run padded."""
-    plan = Plan(region, mask)
-    attended: set[Value] = set()
+    plan = PackingPlan(region, mask)
+    attended = plan.attended
 
-    def is_worthwhile(value: Value, layout: Layout) -> bool:
-        return value in attended and any(x.node in plan.self_attentions for x, _ in plan.behind((value, layout)))
+    def is_worthwhile(value: Value, axes: TokenAxes) -> bool:
+        return value in attended and any(x.node in plan.self_attentions for x, _ in plan.behind((value, axes)))
 
     for node in region.nodes:
         if not attended.isdisjoint(node.inputs):
-            for position, layout in _ignored_inputs(node, plan):
-                if (node, position) not in plan.ignored and is_worthwhile(node.inputs[position], layout):
-                    plan.ignored[node, position] = layout
+            for position, axes in _ignored_inputs(node, plan):
+                if (node, position) not in plan.ignored and is_worthwhile(node.inputs[position], axes):
+                    plan.ignored[node, position] = axes
         if node in plan.self_attentions or not attended.isdisjoint(node.inputs):
             attended.update(node.outputs)
     for position in free_outputs:
         value = region.outputs[position]
-        if found := next((layout for layout in mask.layouts(value.shape) if is_worthwhile(value, layout)), None):
+        if found := next((axes for axes in mask.possible_axes(value.shape) if is_worthwhile(value, axes)), None):
             plan.ignored[None, position] = found
     return plan if _keep_what_runs(plan) else None
 
 
-def _ignored_inputs(node: Node, plan: Plan) -> Iterator[tuple[int, Layout]]:
+def _ignored_inputs(node: Node, plan: PackingPlan) -> Iterator[tuple[int, TokenAxes]]:
     mask, inputs = plan.mask, node.inputs
     if isinstance(node.op, Attention):
         yield from [(1, plan.heads), (2, plan.heads)] if hides_padding(node, mask, real_query=False) else ()
         return
     for position, x in enumerate(inputs):
-        yield from ((position, layout) for layout in mask.layouts(x.shape) if ignores(node, position, layout, mask))
+        yield from ((position, axes) for axes in mask.possible_axes(x.shape) if ignores(node, position, axes, mask))
 
 
-def _keep_what_runs(plan: Plan) -> bool:
+def _keep_what_runs(plan: PackingPlan) -> bool:
     """Drops from the plan the nodes that will not run padded, and tells whether it saves work."""
     candidates, plan.ignored = plan.ignored, {}
     padded: set[Value] = set()
-    packed: dict[Value, set[Layout]] = defaultdict(set)
+    packed: dict[Value, set[TokenAxes]] = defaultdict(set)
 
-    def want(value: Value, layout: Layout | None) -> None:
-        if layout is None:
+    def want(value: Value, axes: TokenAxes | None) -> None:
+        if axes is None:
             padded.add(value)
         else:
-            packed[value].add(layout)
+            packed[value].add(axes)
 
     def run_padded(node: Node | None, inputs: Sequence[Value]) -> None:
         for position, x in enumerate(inputs):
@@ -122,11 +133,17 @@ def _keep_what_runs(plan: Plan) -> bool:
     run_padded(None, plan.region.outputs)
     saves = False
     for node in reversed(plan.region.nodes):
-        ways = [plan.sources(value, layout) for value in node.outputs for layout in packed[value]]
+        ways = [plan.sources(value, axes) for value in node.outputs for axes in packed[value]]
         for sources in filter(None, ways):
-            for x, layout in zip(node.inputs, sources, strict=True):
-                want(x, layout)
-        saves = saves or (any(ways) and node in plan.self_attentions)
+            for x, axes in zip(node.inputs, sources, strict=True):
+                want(x, axes)
+        is_packed_attention = any(ways) and node in plan.self_attentions
+        saves = saves or is_packed_attention
+        if is_packed_attention or (isinstance(node.op, Attention) and (node, 1) in candidates):
+            # Padded keys are hidden in both cases, but only a packed attention is not asked about padded queries.
+            for read in score_reads(node, plan.mask, plan.region):
+                if is_packed_attention or not read.by_query:
+                    candidates[read.gather, 0] = read.axes
         if node.op.has_effect or node.op.binds or None in ways or not padded.isdisjoint(node.outputs):
             if any(ways) and isinstance(node.op, Attention | ops.MatMul):
                 return False

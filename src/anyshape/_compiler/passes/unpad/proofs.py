@@ -10,22 +10,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from anyshape._compiler.ir.graph import Attention, Node, PackedAttention, Rewriter, Shape, Value, ops
 from anyshape._compiler.ir.sizes import Expr, Size, Symbol, size, truth
-from anyshape._compiler.passes.simplify.formulas import Formulas, Index, any_index, literal
+from anyshape._compiler.passes.simplify.formulas import Formulas, Index, any_index, literal, table_of
 from anyshape._compiler.passes.simplify.masks import HIDDEN, VISIBLE, Bias
-from anyshape._compiler.passes.simplify.matching import VIEWS
+from anyshape._compiler.passes.simplify.matching import VIEWS, beneath
 from anyshape._compiler.passes.simplify.rows import Rows
 
 
-class Layout(NamedTuple):
+class TokenAxes(NamedTuple):
     """Where a tensor has its tokens, and its sequences unless there is only ever one."""
 
     tokens: Rows
     sequences: Rows | None
 
-    def copied(self, b: Rewriter) -> Layout:
-        return Layout(self.tokens.copied(b), self.sequences and self.sequences.copied(b))
+    def copied(self, b: Rewriter) -> TokenAxes:
+        return TokenAxes(self.tokens.copied(b), self.sequences and self.sequences.copied(b))
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,14 @@ class Mask:
     batch: Size
     length: Size
 
-    def layout(self, sequences: int, tokens: int) -> Layout:
-        return Layout(Rows(tokens, self.length), None if self.batch == 1 else Rows(sequences, self.batch))
+    def axes(self, sequences: int, tokens: int) -> TokenAxes:
+        return TokenAxes(Rows(tokens, self.length), None if self.batch == 1 else Rows(sequences, self.batch))
 
-    def layouts(self, shape: Shape) -> Iterator[Layout]:
+    def possible_axes(self, shape: Shape) -> Iterator[TokenAxes]:
         """Each way in which a shape has an axis of tokens and another of sequences."""
         for tokens in (axis for axis, dim in enumerate(shape) if dim == self.length):
             batches = [axis for axis, dim in enumerate(shape) if dim == self.batch and axis != tokens]
-            yield from (self.layout(axis, tokens) for axis in ([0] if self.batch == 1 else batches))
+            yield from (self.axes(axis, tokens) for axis in ([0] if self.batch == 1 else batches))
 
 
 @dataclass(frozen=True)
@@ -89,22 +91,35 @@ def masks_behind(attention: Node) -> Iterator[Mask]:
     return (Mask(value, real, batch, length) for value in found for real in (1, 0))
 
 
+def is_score(value: Value, attention: Node) -> bool:
+    """Whether it is a product of the attention's own queries or keys with finite constants."""
+    source = beneath(value)
+    if not isinstance(source.op, ops.MatMul) or beneath(source.inputs[0]) not in map(beneath, attention.inputs[:2]):
+        return False
+    table = table_of(source.inputs[1])
+    return table is not None and bool(np.isfinite(table).all())
+
+
 def hides_padding(attention: Node, mask: Mask, *, real_query: bool) -> bool:
     """Whether padded keys get a weight of 0, from every query or from the real ones."""
     if len(attention.inputs) < 4 or attention.inputs[3].shape[::3] != (mask.batch, mask.length):
         return False
     masks = attention.inputs[3:]
-    sequence, head, query, key = index = any_index(masks[0].shape)
+    sequence, head, query, key = any_index(masks[0].shape)
     queries = {query: True} if real_query else {}
-    highest = Bias(masks, index, _Supposing(mask, sequence, {**queries, key: False})).range_where()[1]
+
+    def bias_range(at_key: Size, is_real: Mapping[Size, bool]) -> tuple[float, float]:
+        supposing = _Supposing(mask, sequence, is_real)
+        return Bias(masks, (sequence, head, query, at_key), supposing, lambda x: is_score(x, attention)).range_where()
+
+    highest = bias_range(key, {**queries, key: False})[1]
     if highest == -math.inf or not highest <= HIDDEN:
         return highest == -math.inf
     assert isinstance(attention.op, Attention)
     if attention.op.causal is not None and not (attention.op.causal >= 0).proved:
         return False
-    supposing = _Supposing(mask, sequence, queries)
     witnesses = [size(0), query] if real_query else [size(0)]
-    return any(Bias(masks, (sequence, head, query, seen), supposing).range_where()[0] >= VISIBLE for seen in witnesses)
+    return any(bias_range(seen, queries)[0] >= VISIBLE for seen in witnesses)
 
 
 def among_real_tokens(attention: Node, mask: Mask) -> PackedAttention | None:
@@ -119,42 +134,42 @@ def among_real_tokens(attention: Node, mask: Mask) -> PackedAttention | None:
     return PackedAttention(plain.scale, plain.causal is not None, plain.hiding, plain.zeroed_rows)
 
 
-def _at_token(value: Value, layout: Layout, mask: Mask, real: bool = False) -> Expr:
+def _at_token(value: Value, axes: TokenAxes, mask: Mask, real: bool = False) -> Expr:
     """The formula of a tensor at a padded token, or at a real one."""
     index = any_index(value.shape)
-    sequence = size(0) if layout.sequences is None else index[layout.sequences.axis]
-    return Formulas(_Supposing(mask, sequence, {index[layout.tokens.axis]: real})).at(value, index)
+    sequence = size(0) if axes.sequences is None else index[axes.sequences.axis]
+    return Formulas(_Supposing(mask, sequence, {index[axes.tokens.axis]: real})).at(value, index)
 
 
-def ignores(node: Node, position: int, layout: Layout, mask: Mask) -> bool:
+def ignores(node: Node, position: int, axes: TokenAxes, mask: Mask) -> bool:
     """Whether the node's result is the same for any finite values at the padded tokens of one input."""
     inputs = node.inputs
     match node.op, position:
         case ops.Slice(axis, start, length), _:
-            return layout.tokens.axis == axis and start == 0 and length == 1
+            return axes.tokens.axis == axis and start == 0 and length == 1
         case ops.Gather(), 0:
-            return _reads_real_tokens(node, layout, mask)
+            return _reads_real_tokens(node, axes, mask)
         case ops.Map("mul"), _:
-            return _is_zero_at_padding(inputs[1 - position], layout, mask)
+            return _is_zero_at_padding(inputs[1 - position], axes, mask)
         case ops.Map("where"), 1 | 2:
-            return _at_token(inputs[0], layout, mask) is truth(position == 2)
+            return _at_token(inputs[0], axes, mask) is truth(position == 2)
         case ops.MatMul(), 1:
             last = inputs[1].rank - 1
-            is_batched = layout.sequences is None or layout.sequences.axis < last - 1
-            columns = layout._replace(tokens=layout.tokens.on(inputs[0].rank - 1))
-            return is_batched and layout.tokens.axis == last - 1 and _is_zero_at_padding(inputs[0], columns, mask)
+            is_batched = axes.sequences is None or axes.sequences.axis < last - 1
+            columns = axes._replace(tokens=axes.tokens.on(inputs[0].rank - 1))
+            return is_batched and axes.tokens.axis == last - 1 and _is_zero_at_padding(inputs[0], columns, mask)
     return False
 
 
-def _is_zero_at_padding(value: Value, layout: Layout, mask: Mask) -> bool:
-    return _at_token(value, layout, mask) == literal(0, value.dtype)
+def _is_zero_at_padding(value: Value, axes: TokenAxes, mask: Mask) -> bool:
+    return _at_token(value, axes, mask) == literal(0, value.dtype)
 
 
-def _reads_real_tokens(gather: Node, layout: Layout, mask: Mask) -> bool:
+def _reads_real_tokens(gather: Node, axes: TokenAxes, mask: Mask) -> bool:
     """Whether a gather takes a sequence's tokens from below the sum of its mask, as pooling by the last one does."""
     assert isinstance(gather.op, ops.Gather)
     indices = dict(enumerate(gather.inputs[1:], gather.op.axis))
-    if layout.tokens.axis not in indices or (layout.sequences is not None and layout.sequences.axis not in indices):
+    if axes.tokens.axis not in indices or (axes.sequences is not None and axes.sequences.axis not in indices):
         return False
     count, counted = size(Symbol("#count", 1, None, mask.length)), set()
 
@@ -164,8 +179,8 @@ def _reads_real_tokens(gather: Node, layout: Layout, mask: Mask) -> bool:
         return None if sequence is None else count
 
     formulas, index = Formulas(given), any_index(gather.inputs[1].shape)
-    sequence = size(0) if layout.sequences is None else formulas.at(indices[layout.sequences.axis], index)
-    token: Size = formulas.at(indices[layout.tokens.axis], index)
+    sequence = size(0) if axes.sequences is None else formulas.at(indices[axes.sequences.axis], index)
+    token: Size = formulas.at(indices[axes.tokens.axis], index)
     return (token < count).proved and counted <= {None, sequence}
 
 
@@ -179,10 +194,10 @@ def _counted_sequence(value: Value, index: Index, mask: Mask) -> Size | None:
     ):
         return None
     (x,) = value.inputs
-    for layout in mask.layouts(x.shape):
-        if value.op.axes == (layout.tokens.axis,) and [_at_token(x, layout, mask, real) for real in (False, True)] == [
+    for axes in mask.possible_axes(x.shape):
+        if value.op.axes == (axes.tokens.axis,) and [_at_token(x, axes, mask, real) for real in (False, True)] == [
             0,
             1,
         ]:
-            return size(0) if layout.sequences is None else index[layout.sequences.axis]
+            return size(0) if axes.sequences is None else index[axes.sequences.axis]
     return None

@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from anyshape._compiler.ir.graph import Attention, DType, Graph, If, Node, Program, Rewriter, Value
+from anyshape._compiler.ir.graph import Attention, DType, Graph, If, Node, Program, Rewriter, Value, ops
 from anyshape._compiler.passes.simplify import simplify
 from anyshape._compiler.passes.simplify.rows import rebuilt
 from anyshape._compiler.passes.unpad.packing import Packing
-from anyshape._compiler.passes.unpad.planning import Plan, Tokens, plan_region
-from anyshape._compiler.passes.unpad.proofs import Layout, Mask, among_real_tokens, masks_behind
+from anyshape._compiler.passes.unpad.planning import PackingPlan, Tokens, plan_region
+from anyshape._compiler.passes.unpad.proofs import Mask, TokenAxes, among_real_tokens, masks_behind
 
 # Tokens before heads, as attention's result is laid out for the product that follows it.
 _TOKENS_FIRST = (0, 2, 1, 3)
@@ -20,12 +20,21 @@ def skip_padding(program: Program, padded_outputs: bool = False) -> Program:
     """Takes a simplified program. With `padded_outputs`, results may hold 0 at padded positions."""
     free = range(len(program.results)) if padded_outputs else ()
     graph = program.graph
-    while plan := next(_plans(graph, free), None):
-        graph = _Packer(graph, plan).run()
+    while packer := next(_packers(graph, free), None):
+        graph = packer.run()
     return program if graph is program.graph else simplify(dataclasses.replace(program, graph=graph))
 
 
-def _plans(region: Graph, free_outputs: Sequence[int]) -> Iterator[Plan]:
+def _packers(graph: Graph, free_outputs: Sequence[int]) -> Iterator[_Packer]:
+    """The floats that packed work starts from are watched: inputs, or what a padded front end has made of them."""
+    for plan in _plans(graph, free_outputs):
+        supplied, late = _made_from_float_inputs(graph), plan.made_after_packing()
+        watched = [(x, axes) for x, axes in plan.gathered() if x in supplied]
+        if all(x in plan.attended for x, _ in watched if x in late):
+            yield _Packer(graph, plan, [(x, axes) for x, axes in watched if x not in late])
+
+
+def _plans(region: Graph, free_outputs: Sequence[int]) -> Iterator[PackingPlan]:
     # Only the float32 kernel keeps packed sequences apart. Any other type would multiply them all by each other.
     attentions = (node for node in region.nodes if isinstance(node.op, Attention) and node.output.dtype == DType.f32)
     biased = {node.inputs[3]: node for node in attentions if len(node.inputs) > 3}
@@ -53,9 +62,10 @@ class _Packer(Rewriter):
     Packed work is placed where it is first wanted, so it follows every check that the padded work did.
     """
 
-    def __init__(self, graph: Graph, plan: Plan) -> None:
+    def __init__(self, graph: Graph, plan: PackingPlan, watched: Sequence[Tokens]) -> None:
         super().__init__(graph)
         self._plan = plan
+        self._watched = watched
         self._order = {x: position for position, node in enumerate(plan.region.nodes) for x in node.outputs}
         self._packed: dict[Tokens, Value] = {}
         self._packing: Packing | None = None
@@ -66,34 +76,36 @@ class _Packer(Rewriter):
 
     def copy_node(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         self.source = node.source
+        axes = self._plan.ignored.get((node, 0))
+        if axes is not None and node.op == ops.Gather(0) and len(inputs) - 1 == inputs[0].rank:
+            packing, packed = self._computed_packed(node.inputs[0], axes)
+            return [packing.gather(packed, axes, inputs[1:])]
         return super().copy_node(node, self._replaced(node, node.inputs, inputs))
 
     def _replaced(self, user: Node | None, originals: Sequence[Value], copies: Sequence[Value]) -> list[Value]:
-        layouts = (self._plan.ignored.get((user, position)) for position in range(len(copies)))
+        all_axes = (self._plan.ignored.get((user, position)) for position in range(len(copies)))
         return [
-            copy if layout is None else self._unpacked(original, layout)
-            for original, copy, layout in zip(originals, copies, layouts, strict=True)
+            copy if axes is None else self._unpacked(original, axes)
+            for original, copy, axes in zip(originals, copies, all_axes, strict=True)
         ]
 
-    def _start(self) -> Packing:
-        """Watches the floats that packed work starts from: inputs, or what a padded front end has made of them."""
-        plan, supplied = self._plan, _made_from_float_inputs(self.graph)
-        gathered = [(x, layout) for x, layout in plan.behind(*plan.wanted()) if plan.sources(x, layout) is None]
-        return Packing(self, plan.mask, [(x, layout) for x, layout in gathered if x in supplied and x in self.copies])
+    def _unpacked(self, value: Value, axes: TokenAxes) -> Value:
+        packing, packed = self._computed_packed(value, axes)
+        return packing.unpack(packed, value.shape, axes)
 
-    def _unpacked(self, wanted: Value, wanted_layout: Layout) -> Value:
-        packing = self._packing = self._packing or self._start()
+    def _computed_packed(self, wanted: Value, wanted_axes: TokenAxes) -> tuple[Packing, Value]:
+        packing = self._packing = self._packing or Packing(self, self._plan.mask, self._watched)
         source = self.source
-        needed = [tokens for tokens in self._plan.behind((wanted, wanted_layout)) if tokens not in self._packed]
-        for value, layout in sorted(needed, key=lambda tokens: self._order.get(tokens[0], -1)):
-            self._packed[value, layout] = self._pack(packing, value, layout)
+        needed = [tokens for tokens in self._plan.behind((wanted, wanted_axes)) if tokens not in self._packed]
+        for value, axes in sorted(needed, key=lambda tokens: self._order.get(tokens[0], -1)):
+            self._packed[value, axes] = self._pack(packing, value, axes)
         self.source = source
-        return packing.unpack(self._packed[wanted, wanted_layout], wanted.shape, wanted_layout)
+        return packing, self._packed[wanted, wanted_axes]
 
-    def _pack(self, packing: Packing, value: Value, layout: Layout) -> Value:
-        node, sources = value.node, self._plan.sources(value, layout)
+    def _pack(self, packing: Packing, value: Value, axes: TokenAxes) -> Value:
+        node, sources = value.node, self._plan.sources(value, axes)
         if node is None or sources is None:
-            return packing.pack(self.copies[value], value.shape, layout)
+            return packing.pack(self.copies[value], value.shape, axes)
         self.source = node.source
         inputs = [
             self.copies[x] if inner is None else self._packed[x, inner]
@@ -101,7 +113,7 @@ class _Packer(Rewriter):
         ]
         if node in self._plan.self_attentions:
             return self._attend(packing, node, inputs)
-        return rebuilt(self, node.op, inputs, packing.shape(value.shape, layout))
+        return rebuilt(self, node.op, inputs, packing.shape(value.shape, axes))
 
     def _attend(self, packing: Packing, node: Node, inputs: Sequence[Value]) -> Value:
         """The attention as written, between an unpack and a pack, is right for any mask and any bias."""
