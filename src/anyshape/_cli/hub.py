@@ -13,6 +13,7 @@ import transformers
 from anyshape._cli.pretrained import load_pretrained, model_files
 from anyshape._cli.sources import Source
 from anyshape._cli.terminal import Mistake
+from anyshape._compiler.frontends.torch.capture import interpreted
 
 _CONTEXT_KEYS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
 
@@ -24,6 +25,7 @@ class CachedDecoder(torch.nn.Module):
         super().__init__()
         self.model = model
 
+    @interpreted
     def forward(self, input_ids: torch.Tensor, *past: torch.Tensor) -> tuple[torch.Tensor, ...]:
         cache = transformers.DynamicCache()
         for layer in range(len(past) // 2):

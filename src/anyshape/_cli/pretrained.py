@@ -16,10 +16,9 @@ from typing import Any
 
 import torch
 import transformers
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from anyshape._cli.terminal import Mistake
+from anyshape._compiler.frontends.torch import internals
 
 _MOST_NAMES = 8
 _FACTORY = "load it yourself in a file.py:factory"
@@ -148,7 +147,7 @@ def _discard(model: Any, keys: Collection[str], call: Callable[[Any], object]) -
     return True
 
 
-class _Taint(TorchDispatchMode):
+class _Taint(internals.TorchDispatchMode):
     """Follows what is computed from some tensors. It goes by storage, so that it sees writes through views."""
 
     def __init__(self, sources: list[torch.Tensor]) -> None:
@@ -170,7 +169,7 @@ class _Taint(TorchDispatchMode):
 
 
 def _storages(nested: object) -> set[torch.UntypedStorage]:
-    return {leaf.untyped_storage() for leaf in pytree.tree_leaves(nested) if isinstance(leaf, torch.Tensor)}
+    return {leaf.untyped_storage() for leaf in internals.tree_leaves(nested) if isinstance(leaf, torch.Tensor)}
 
 
 def _listed(names: Collection[str], separator: str = ", ") -> str:

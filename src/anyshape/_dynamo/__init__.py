@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
-from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._dynamo.compiled import CompiledGraph, FrozenGraph
 from anyshape._dynamo.decompositions import decompositions
 from anyshape._errors import CompileError
@@ -35,13 +34,10 @@ def backend(
         return CompiledGraph(graph, chosen["fallback"])
 
     def with_frozen_weights(graph: GraphModule, examples: Sequence[Any]) -> FrozenGraph:
-        traced = torch._guards.TracingContext.get().fw_metadata
-        assert traced is not None
-        weights = set(traced.static_input_indices) - set(traced.mutated_inp_runtime_indices)
-        return FrozenGraph(graph, chosen["fallback"], sorted(weights))
+        return FrozenGraph(graph, chosen["fallback"], internals.unwritten_weights())
 
     inference = with_frozen_weights if chosen["freeze"] else with_live_weights
-    compile_graph = aot_autograd(
+    compile_graph = internals.aot_autograd(
         fw_compiler=with_live_weights, inference_compiler=inference, decompositions=decompositions
     )
     return compile_graph(module, inputs)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._dynamo.freezing import Snapshot, should_freeze
 from anyshape._dynamo.stitch import compile_graph
 
@@ -19,9 +20,9 @@ _compiling = threading.RLock()
 _log = logging.getLogger("anyshape")
 
 
-class CompiledGraph:
+class CompiledGraph(internals.BoxedCall):
     def __init__(self, module: GraphModule, fallback: bool) -> None:
-        self._boxed_call = True  # tells AOTAutograd to pass the arguments as one list
+        super().__init__()
         self._module, self._fallback = module, fallback
         self._run: Callable[..., Any] | None = None
 
@@ -42,7 +43,7 @@ class _Frozen:
         return [index for index, snapshot in self.snapshots.items() if not snapshot.matches(arguments[index])]
 
 
-class FrozenGraph:
+class FrozenGraph(internals.BoxedCall):
     """Compiled with the weights inside.
 
     Dynamo reuses a graph for every module of the same form, so there is one compilation for each set of parameters. A
@@ -50,7 +51,7 @@ class FrozenGraph:
     """
 
     def __init__(self, module: GraphModule, fallback: bool, weights: Sequence[int]) -> None:
-        self._boxed_call = True
+        super().__init__()
         self._module, self._fallback = module, fallback
         self._placeholders = module.graph.find_nodes(op="placeholder")
         self._weights = weights

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._dynamo.partition import is_plain
 
 _MOST_BYTES_COMPARED = 1 << 16
@@ -36,7 +37,7 @@ class Snapshot:
     Reading all of a large weight would take longer than the call that uses it.
     """
 
-    __slots__ = ("_address", "_bits", "_live", "_step", "_version")
+    __slots__ = ("_address", "_bits", "_live", "_step", "_writes")
 
     def __init__(self, tensor: torch.Tensor) -> None:
         is_large = tensor.nbytes > _MOST_BYTES_COMPARED
@@ -44,14 +45,14 @@ class Snapshot:
         self._live = tensor.detach().view(_INTEGERS[tensor.itemsize]).numpy()
         # An odd step, so that the sample does not keep to one column.
         self._step = tensor.numel() // _SAMPLES | 1 if is_large else 1
-        self._version = tensor._version if is_large and not tensor.is_inference() else None
+        self._writes = internals.version_of(tensor) if is_large and not tensor.is_inference() else None
         self._bits = self._read()
 
     def matches(self, tensor: torch.Tensor) -> bool:
         # The address goes first: once a tensor has moved, `_live` shows memory that is no longer its own.
         return (
             tensor.data_ptr() == self._address
-            and (self._version is None or tensor._version == self._version)
+            and (self._writes is None or internals.version_of(tensor) == self._writes)
             and self._read() == self._bits
         )
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
-from torch.utils import _pytree as pytree
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.fx import is_lowered
 from anyshape._compiler.frontends.torch.lowering import Unsupported, graph_dtype
 
@@ -82,7 +82,7 @@ def partition(graph: Graph, refused: Collection[Node]) -> Partition:
 
 def is_random(node: Node) -> bool:
     """PyTorch draws the numbers, in the graph's order, so that `torch.manual_seed` means what it does in eager."""
-    if isinstance(node.target, torch._ops.HigherOrderOperator):
+    if isinstance(node.target, internals.HigherOrderOperator):
         module = node.graph.owning_module
         parts = (getattr(module, str(x.target)) for x in node.all_input_nodes if x.op == "get_attr")
         return any(map(is_random, (x for part in parts if hasattr(part, "graph") for x in part.graph.nodes)))
@@ -91,7 +91,7 @@ def is_random(node: Node) -> bool:
 
 
 def _can_be_native(node: Node) -> bool:
-    examples = pytree.tree_leaves([x.meta.get("val") for x in (node, *node.all_input_nodes) if x.op != "get_attr"])
+    examples = internals.tree_leaves([x.meta.get("val") for x in (node, *node.all_input_nodes) if x.op != "get_attr"])
     return is_lowered(node.target) and node.target not in _VIEWS_BY_STRIDES and all(map(is_plain, examples))
 
 
@@ -112,8 +112,8 @@ def _is_number(node: Node) -> bool:
 
 
 def _is_view(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and bool(node.target.is_view)
+    return isinstance(node.target, internals.OpOverload) and bool(node.target.is_view)
 
 
 def _writes(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    return isinstance(node.target, internals.OpOverload) and internals.is_mutating(node.target)

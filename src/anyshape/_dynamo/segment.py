@@ -10,6 +10,7 @@ import sympy
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.fx import Symbols, UnsupportedNode, Walker, source_of
 from anyshape._compiler.frontends.torch.fx.symbols import Range, as_range, integers_of
 from anyshape._compiler.frontends.torch.lowering import Context, Tensor
@@ -121,7 +122,7 @@ def _hint(number: Any) -> int:
     """A size that data decides has no example. Any above 1 shows the order of strides."""
     if isinstance(number, int):
         return number
-    expr = number.node.expr.xreplace(number.node.shape_env.backed_var_to_val)
+    expr = internals.with_hints(number)
     return int(expr.xreplace(dict.fromkeys(expr.free_symbols, sympy.Integer(7))))
 
 
@@ -140,7 +141,7 @@ def _leaves(nodes: Sequence[Node]) -> tuple[Leaf, ...]:
 def _ranges(nodes: Sequence[Node]) -> Callable[[sympy.Basic], Range]:
     """Dynamo's guards keep each call inside the ranges that it has recorded."""
     numbers = [n for node in nodes for n in (_example(node).shape if _is_tensor(node) else [_example(node)])]
-    known: Any = next((n.node.shape_env.var_to_range for n in numbers if isinstance(n, torch.SymInt)), {})
+    known: Any = next((internals.symbol_ranges(n) for n in numbers if isinstance(n, torch.SymInt)), {})
 
     def range_of(expr: sympy.Basic) -> Range:
         return as_range(known[expr]) if expr in known else (None, None)
@@ -168,5 +169,5 @@ def _describe_nodes(nodes: Iterable[Node], names: dict[Node, str]) -> Iterator[s
         names[node] = f"%{len(names)}"
         target = _describe_data(found) if isinstance(found, torch.Tensor) else ""
         if node.op == "call_function":
-            target = torch.fx.node._get_qualified_name(node.target)  # type: ignore[arg-type]
+            target = internals.qualified_name(node.target)
         yield f"{node.op} {target} {map_arg((node.args, node.kwargs), names.__getitem__)!r} {source_of(node)}"

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.fx import UnsupportedNode, source_of
 from anyshape._compiler.frontends.torch.lowering import name_of
 from anyshape._dynamo.cache import compiled_model
@@ -84,7 +85,7 @@ def _report(parts: Partition, refused: Mapping[Node, str], fallback: bool) -> No
 
 def _name(node: Node) -> str:
     """PyTorch wraps a custom op that mutates, or has effects, in an op of its own."""
-    wrapped = (arg for arg in node.args if isinstance(arg, torch._ops.OpOverload))
+    wrapped = (arg for arg in node.args if isinstance(arg, internals.OpOverload))
     return name_of(next(wrapped, node.target))
 
 

@@ -10,6 +10,7 @@ from anyshape._compiler.frontends.torch.capture.arguments import Arguments, desc
 from anyshape._compiler.frontends.torch.capture.preserving import modules_of
 from anyshape._compiler.frontends.torch.capture.python.interpreter import check_mode
 from anyshape._compiler.frontends.torch.capture.python.outside import never_called
+from anyshape._compiler.frontends.torch.capture.python.source import interpreted
 from anyshape._compiler.frontends.torch.capture.ranges import narrowed
 from anyshape._compiler.frontends.torch.capture.state.memory import MOST_FORMS, Memory
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
@@ -23,7 +24,7 @@ from anyshape._compiler.frontends.torch.capture.verification import Captured
 from anyshape._compiler.ir.graph import Program
 from anyshape._errors import CompileError
 
-__all__ = ["Captured", "capture"]
+__all__ = ["Captured", "capture", "interpreted"]
 
 _MOST_TRACES, _MOST_PROOFS = 40 + 4 * MOST_FORMS, 8
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.python import plain_forms
 
 _RECURSION_LIMIT = 12_000
@@ -81,13 +82,10 @@ def as_exporting() -> Iterator[None]:
 
     The flags belong to the process, so traces take turns.
     """
-    flags = torch.compiler
-    with _tracing:
-        saved = flags._is_compiling_flag, flags._is_exporting_flag, sys.getrecursionlimit()
-        flags._is_compiling_flag = flags._is_exporting_flag = True
-        sys.setrecursionlimit(max(saved[2], _RECURSION_LIMIT))
+    with _tracing, internals.flagged_as_exporting():
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
             yield
         finally:
-            flags._is_compiling_flag, flags._is_exporting_flag = saved[:2]
-            sys.setrecursionlimit(saved[2])
+            sys.setrecursionlimit(limit)

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
 
 from anyshape._compiler.frontends.torch.fx.walker import is_lowered
+from anyshape._compiler.frontends.torch.internals import core_aten_decompositions, get_decompositions
 
 aten = torch.ops.aten
 

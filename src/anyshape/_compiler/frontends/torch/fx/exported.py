@@ -15,8 +15,8 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils import _pytree as pytree
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.fx.decompositions import decompositions
 from anyshape._compiler.frontends.torch.fx.guards import plain_name, require_guard
 from anyshape._compiler.frontends.torch.fx.symbols import Range, Symbols, as_range, integers_of
@@ -86,7 +86,7 @@ class _Import:
         self, exported: ExportedProgram, original: ExportedProgram, shapes: Any, bounds: Mapping[str, Any] | None
     ) -> None:
         self.exported, self.shapes, self.bounds = exported, shapes, parse_bounds(bounds)
-        self.guards = dict.fromkeys([*original._guards_code, *exported._guards_code])
+        self.guards = dict.fromkeys([*internals.guards_of(original), *internals.guards_of(exported)])
         self.b = Builder(str(symbol) for symbol in exported.range_constraints)
         self.symbols = Symbols(self.b, self._range_of)
         self.walker = Walker(Context(self.b, self._decide, self._at_example))
@@ -168,9 +168,9 @@ class _Import:
         for name in given.keys() - set(known):
             raise CompileError(f"shapes: the model has no argument '{name}'; it has {', '.join(known)}")
         texts = {
-            name + pytree.keystr(path): text
+            name + internals.keystr(path): text
             for name, entry in given.items()
-            for path, text in pytree.tree_leaves_with_path(entry)
+            for path, text in internals.tree_leaves_with_path(entry)
             if isinstance(text, str)
         }
         for name in texts.keys() - {name for name, x in zip(names, examples) if isinstance(x, torch.Tensor)}:
@@ -226,8 +226,8 @@ class _Import:
                 self.b.require(dim >= low, place, dim, f", but the program was exported for at least {low}")
             if high is not None:
                 self.b.require(dim <= high, place, dim, f", but the program was exported for at most {high}")
-            if dim.symbol and isinstance(number, torch.SymInt) and number.node.hint is not None:
-                self.hints[dim.symbol] = number.node.hint
+            if dim.symbol and isinstance(number, torch.SymInt) and (hint := internals.hint_of(number)) is not None:
+                self.hints[dim.symbol] = hint
 
     def _declare_weights(self, written: set[str | None]) -> list[State]:
         tensors = {**self.exported.state_dict, **self.exported.constants}
@@ -258,7 +258,7 @@ class _Import:
         return holds
 
 
-def _named_arguments(exported: ExportedProgram) -> list[tuple[str, pytree.TreeSpec, bool]]:
+def _named_arguments(exported: ExportedProgram) -> list[tuple[str, internals.TreeSpec, bool]]:
     """The name and structure of each argument, and whether it may be passed by position."""
     args, kwargs = exported.call_spec.in_spec.children()
     signature = exported.module_call_graph[0].signature
@@ -267,21 +267,21 @@ def _named_arguments(exported: ExportedProgram) -> list[tuple[str, pytree.TreeSp
     return positional + [(name, spec, False) for name, spec in zip(kwargs.context, kwargs.children())]
 
 
-def _keys(spec: pytree.TreeSpec) -> tuple[Any, ...]:
+def _keys(spec: internals.TreeSpec) -> tuple[Any, ...]:
     keys = getattr(spec.context if spec.type is namedtuple else spec.type, "_fields", spec.context)
     if isinstance(keys, list) and len(keys) == 2 and isinstance(keys[0], list):
         keys = keys[0]  # a dataclass: its fields, then those that are None
     return tuple(keys) if isinstance(keys, list | tuple) and len(keys) == spec.num_children else ()
 
 
-def _paths(spec: pytree.TreeSpec) -> list[str]:
+def _paths(spec: internals.TreeSpec) -> list[str]:
     if spec.is_leaf():
         return [""]
     children = zip(_keys(spec) or range(spec.num_children), spec.children())
     return [f"[{key!r}]{rest}" for key, child in children for rest in _paths(child)]
 
 
-def _structure(spec: pytree.TreeSpec, leaves: Iterator[Structure]) -> Structure:
+def _structure(spec: internals.TreeSpec, leaves: Iterator[Structure]) -> Structure:
     if spec.is_leaf():
         return next(leaves)
     items, keys = tuple([_structure(child, leaves) for child in spec.children()]), _keys(spec)

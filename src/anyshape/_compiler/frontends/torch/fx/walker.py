@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node, map_arg
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.internals import tree_leaves, tree_map_only
 from anyshape._compiler.frontends.torch.lowering import (
     Context,
     Tensor,
@@ -56,7 +57,7 @@ def is_lowered(target: Any) -> bool:
     """Whether the walker knows the op. It may still refuse some arguments."""
     if _handler(target) or _scalar_name(target):
         return True
-    return isinstance(target, torch._ops.OpOverload) and not target._schema.is_mutable and lookup(target) is not None
+    return isinstance(target, internals.OpOverload) and not internals.is_mutating(target) and lookup(target) is not None
 
 
 class Walker:
@@ -232,17 +233,19 @@ def _tensors(tree: Any) -> list[Tensor]:
 
 
 def _handler(target: Any) -> Callable[..., Any] | None:
-    return _HANDLERS.get(str(target) if isinstance(target, torch._ops.OpOverload) else getattr(target, "__name__", ""))
+    return _HANDLERS.get(str(target) if isinstance(target, internals.OpOverload) else getattr(target, "__name__", ""))
 
 
 def _scalar_name(target: Any) -> str | None:
     """The name under which `scalar_function` knows a function of Python numbers."""
     module, name = getattr(target, "__module__", None), getattr(target, "__name__", "")
-    if module in ("_operator", "math", "builtins") or (module == "torch" and name.startswith(("sym_", "_sym_"))):
+    if module in ("_operator", "math", "builtins") or (
+        module == "torch" and name.startswith(internals.SYMBOLIC_PREFIXES)
+    ):
         return name.strip("_").removeprefix("sym_")
     return None
 
 
 def _is_whole_storage(node: Node) -> bool:
     example = node.meta["val"]
-    return example._base is None and torch._prims_common.is_contiguous_or_false(example)
+    return not internals.is_view(example) and internals.is_surely_contiguous(example)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, Tensor, Unsupported, as_tensor, graph_dtype
 from anyshape._compiler.ir.graph import Builder, Value, ops
 from anyshape._compiler.ir.sizes import Cond, Size, SizeLike, eq, size
@@ -78,7 +79,7 @@ class Context:
         dtype = graph_dtype(data.dtype)
         if data.layout != torch.strided:
             raise Unsupported(f"tensors of layout {data.layout}")
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             wide = data.detach().float() if data.dtype.is_floating_point and data.itemsize < 4 else data
             return Tensor(self.b, self.b.constant(wide.numpy(force=True), dtype), data.dtype)
 

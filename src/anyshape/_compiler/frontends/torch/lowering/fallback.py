@@ -7,21 +7,15 @@ accepted them all.
 from __future__ import annotations
 
 import logging
-import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, decomposition_table
-from torch._dispatch.python import enable_python_dispatcher
-from torch._dynamo.source import ConstantSource
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
+from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.internals import tree_leaves, tree_map
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.from_sympy import as_sympy, from_sympy
 from anyshape._compiler.frontends.torch.lowering.scalars import as_cond
@@ -51,7 +45,7 @@ def lower_by_decomposition(cx: Context, target: Any, args: Sequence[Any], kwargs
 
 @cache
 def _decompositions() -> dict[Any, Any]:
-    return {**decomposition_table, **core_aten_decompositions()}
+    return {**internals.decomposition_table, **internals.core_aten_decompositions()}
 
 
 class _Refusal:
@@ -60,14 +54,13 @@ class _Refusal:
 
 def _is_failed_check(error: RuntimeError) -> bool:
     """`torch._check` states what the op needs. Any other error may be a limit of the decomposition."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return frame.f_code is torch._check_with.__code__ and not isinstance(error, NotImplementedError)
+    return internals.is_raised_by_check(error) and not isinstance(error, NotImplementedError)
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Fake tensors log each error that they raise."""
-    log = logging.getLogger(FakeTensorMode.__module__)
+    log = logging.getLogger(internals.FakeTensors.LOGGER)
     was_disabled, log.disabled = log.disabled, True
     try:
         yield
@@ -75,17 +68,13 @@ def _quiet() -> Iterator[None]:
         log.disabled = was_disabled
 
 
-def _memory(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata
-
-
-class _Recording(TorchDispatchMode):
+class _Recording(internals.TorchDispatchMode):
     """The ops with entries that one call comes down to, at the front end's example sizes."""
 
     def __init__(self, cx: Context) -> None:
         super().__init__()
         self._cx = cx
-        self._sizes = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
+        self._fakes = internals.FakeTensors()
         self._numbers: dict[Size, Any] = {}
         self._symbols: dict[Any, Size] = {}
         self._values: dict[int, tuple[torch.Tensor, Tensor]] = {}
@@ -93,16 +82,18 @@ class _Recording(TorchDispatchMode):
         self._steps: list[tuple[Lowering, Any, Any, Any]] = []
 
     def call(self, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        with torch._C.DisableTorchFunction(), torch.no_grad(), _quiet(), FakeTensorMode(shape_env=self._sizes):
+        with internals.DisableTorchFunction(), torch.no_grad(), _quiet(), self._fakes.mode():
             given, named = tree_map(self._stand_in, (tuple(args), dict(kwargs)))
-            with enable_python_dispatcher(), self:
+            with internals.enable_python_dispatcher(), self:
                 try:
                     result = target(*given, **named)
                 except RuntimeError as error:
                     if not _is_failed_check(error):
                         raise
                     return _Refusal()
-            if any(isinstance(x, torch.Tensor) and _memory(x) in self._arguments for x in tree_leaves(result)):
+            if any(
+                isinstance(x, torch.Tensor) and internals.storage_id(x) in self._arguments for x in tree_leaves(result)
+            ):
                 raise Unsupported("a decomposition that gives back the memory of its argument")
         return tuple(result) if isinstance(result, tuple) else result
 
@@ -110,7 +101,7 @@ class _Recording(TorchDispatchMode):
         if isinstance(arg, Tensor):
             fake = torch.empty([self._number(dim) for dim in arg.shape], dtype=arg.dtype)
             self._values[id(fake)] = fake, arg
-            self._arguments.add(_memory(fake))
+            self._arguments.add(internals.storage_id(fake))
             return fake
         if isinstance(arg, Real):
             if arg.constant is None:
@@ -123,15 +114,13 @@ class _Recording(TorchDispatchMode):
         if length not in self._numbers:
             example = self._numbers[length] = self._cx.example(length)
             if length.constant is None and example >= 2:
-                source = ConstantSource(f"size{len(self._numbers)}")
-                symbol = self._sizes.create_symbol(example, source, DimDynamic.DYNAMIC)
+                symbol, self._numbers[length] = self._fakes.new_size(f"size{len(self._numbers)}", example)
                 self._symbols[symbol] = length
-                self._numbers[length] = self._sizes.create_symintnode(symbol, hint=example, source=source)
         return self._numbers[length]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if op.name().startswith("aten::as_strided") and (args[0]._base is not None or not args[0].is_contiguous()):
+        if op.name().startswith("aten::as_strided") and (internals.is_view(args[0]) or not args[0].is_contiguous()):
             raise Unsupported("a decomposition that reads a view through its strides")
         if (lowering := lookup(op)) is not None:
             self._steps.append((lowering, args, kwargs, op(*args, **kwargs)))
@@ -146,11 +135,11 @@ class _Recording(TorchDispatchMode):
 
     def guards(self) -> Cond:
         assumed = [eq(length, n) if isinstance(n, int) else length >= 2 for length, n in self._numbers.items()]
-        recorded = [as_cond(from_sympy(self._cx.b, guard.expr, self._symbols)) for guard in self._sizes.guards]
+        recorded = [as_cond(from_sympy(self._cx.b, guard, self._symbols)) for guard in self._fakes.guards()]
         return all_of(assumed + recorded)
 
     def replay(self, result: Any) -> Any:
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             for lowering, args, kwargs, fakes in self._steps:
                 lowered = lowering(self._cx, *tree_map(self._lowered, (args, kwargs)))
                 for target, new in lowered.writes:
@@ -170,7 +159,11 @@ class _Recording(TorchDispatchMode):
     def _overwrite(self, target: Tensor, new: Tensor) -> None:
         """Other views of the same memory become unreadable, since nothing here replays views."""
         written = next(fake for fake, value in self._values.values() if value is target)
-        if _memory(written) in self._arguments:
+        if internals.storage_id(written) in self._arguments:
             raise Unsupported("a decomposition that writes to its argument")
-        self._values = {key: pair for key, pair in self._values.items() if _memory(pair[0]) != _memory(written)}
+        self._values = {
+            key: pair
+            for key, pair in self._values.items()
+            if internals.storage_id(pair[0]) != internals.storage_id(written)
+        }
         self._values[id(written)] = written, new

@@ -9,6 +9,7 @@ from typing import Any
 import sympy
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.lowering.scalars import scalar_function
 from anyshape._compiler.frontends.torch.lowering.tensor import Unsupported
 from anyshape._compiler.ir.graph import Builder
@@ -33,7 +34,7 @@ _PREFIXES = ("OpaqueUnaryFn_", "BitwiseFn_bitwise_")
 def as_sympy(number: Any) -> sympy.Basic:
     """Of a Python number, a `SymInt`, a `SymFloat` or a `SymBool`."""
     is_symbolic = isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool)
-    return number.node.expr if is_symbolic else sympy.sympify(number)
+    return internals.expression_of(number) if is_symbolic else sympy.sympify(number)
 
 
 def can_translate(expr: sympy.Basic, known: Mapping[sympy.Basic, Expr]) -> bool:

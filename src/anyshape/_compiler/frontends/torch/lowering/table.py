@@ -17,6 +17,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.tensor import LoweringBug, Tensor, Unsupported
 from anyshape._compiler.ir.graph import Rejected
@@ -27,7 +28,7 @@ from anyshape._errors import CompileError
 Sharing: TypeAlias = Literal["never", "view", "if_possible"]
 F = TypeVar("F", bound=Callable[..., Any])
 
-_PYTHON_PREFIXES = {"torch.nn.functional": "F", "torch.functional": "torch", "torch._tensor": "Tensor"}
+_PYTHON_PREFIXES = {"torch.nn.functional": "F", "torch.functional": "torch", internals.TENSOR_MODULE: "Tensor"}
 _KEYWORD_ALIASES = {"self": "input", "x": "input", "a": "input", "x1": "input", "x2": "other", "axis": "dim",
                     "keepdims": "keepdim"}  # fmt: skip
 _OPERATORS = {
@@ -190,16 +191,16 @@ def _names(target: Any) -> list[str]:
     """The keys that may hold the target's lowering, best first."""
     if isinstance(target, str):
         return [target]
-    if isinstance(target, torch._ops.OpOverload):
+    if isinstance(target, internals.OpOverload):
         return [str(target), *_names(target.overloadpacket)]
-    if isinstance(target, torch._ops.OpOverloadPacket):
+    if isinstance(target, internals.OpOverloadPacket):
         return [str(target), str(target).removeprefix("aten.")]
     name, module = getattr(target, "__name__", repr(target)), getattr(target, "__module__", None) or ""
     if isinstance(target, FunctionType):
         return [f"{_PYTHON_PREFIXES.get(module, module)}.{name}"]
     if name == "__get__":
         return [f"Tensor.{target.__self__.__name__}"]
-    if getattr(target, "__objclass__", None) is torch._C.TensorBase:
+    if getattr(target, "__objclass__", None) is internals.TensorBase:
         return [f"Tensor.{name}", name]
     return [f"torch.{name}", name] if module.split(".")[0] == "torch" else [f"{module}.{name}"]
 
@@ -208,7 +209,11 @@ def _names(target: Any) -> list[str]:
 def lookup(target: Any) -> Lowering | None:
     """The lowering of a torch function, a Tensor method or property getter, an ATen op, or an entry's name."""
     names = _names(target)
-    if isinstance(target, torch._ops.OpOverload) and torch.Tag.out in target.tags and target._overloadname != "out":
+    if (
+        isinstance(target, internals.OpOverload)
+        and torch.Tag.out in target.tags
+        and internals.overload_name(target) != "out"
+    ):
         return None  # such overloads name their outputs in their own ways
     for name in names:
         if name in TABLE:

@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
-from torch.utils._pytree import tree_leaves
 
+from anyshape._compiler.frontends.torch.internals import tree_leaves
 from anyshape._compiler.frontends.torch.lowering.table import is_pointwise, op_name, op_names
 from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, graph_dtype, result_type
 from anyshape._format.manifest import GIVEN_DTYPES, WIDENS_TO

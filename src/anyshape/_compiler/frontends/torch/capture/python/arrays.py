@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
@@ -97,5 +98,5 @@ class SharedArrays:
 
 
 def _overlap(array: np.ndarray, tensor: torch.Tensor) -> bool:
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return tensor.layout == torch.strided and bool(np.shares_memory(array, memory_of(tensor)))

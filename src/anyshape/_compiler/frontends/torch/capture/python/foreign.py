@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, COLLECTIONS, containers_of
@@ -73,7 +74,7 @@ def exposed_to(journal: Journal, function: Any, operands: Sequence[Any]) -> list
                 journal.reads.expose(container)
         elif "buffers" in name:
             for module in item.modules():
-                journal.reads.expose(module._buffers)
+                journal.reads.expose(getattr(module, internals.BUFFERS))
     return _containers(near)
 
 

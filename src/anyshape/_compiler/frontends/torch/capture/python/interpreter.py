@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, MethodWrapperType, SimpleNamespace
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.files import is_library, is_model_code
 from anyshape._compiler.frontends.torch.capture.python.arrays import SHARING
 from anyshape._compiler.frontends.torch.capture.python.chance import Chance
@@ -35,7 +35,6 @@ from anyshape._errors import CompileError
 _RETURN_NONE = Jump("return")
 _BIND = {"__run": Variables, "__locals": locals}
 _MAKE_ANEW = frozenset(["copy", "deepcopy", "sorted", "split", "replace", "from_numpy"])
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _LRU = type(functools.lru_cache(lambda: None))
 _SINGLE_DISPATCH = functools.singledispatch(id).__code__  # type: ignore[attr-defined]
 
@@ -66,27 +65,23 @@ class Interpreter(Statements):
             return result
         if kind is MethodType:
             return self.call(function.__func__, (function.__self__, *args), kwargs)
+        if kind is FunctionType and self._is_op(function):
+            return self.ops.call(function, args, kwargs)
+        if (original := internals.uncompiled(function)) is not None:
+            return self.call(original, args, kwargs)
         if kind is FunctionType:
-            if self._is_op(function):
-                return self.ops.call(function, args, kwargs)
-            if f"{os.sep}_dynamo{os.sep}" in function.__code__.co_filename and hasattr(function, "__wrapped__"):
-                return self.call(function.__wrapped__, args, kwargs)  # under `torch.compile`
             if function.__code__ is _SINGLE_DISPATCH and args:
                 return self.call(function.dispatch(self.call(type, args[:1], {})), args, kwargs)
             return self.call_function(function, args, kwargs)
         if isinstance(function, torch.jit.ScriptModule):
             raise self.trace.refuse("a TorchScript module cannot be traced", "give the Python module that it came from")
-        if kind.__name__ == "OptimizedModule":
-            return self.call(function._orig_mod, args, kwargs)
         if kind is BuiltinFunctionType:
             return self._call_builtin(function, args, kwargs)
         if kind is functools.partial:
             return self.call(function.func, (*function.args, *args), {**function.keywords, **kwargs})
         if kind is _LRU and not is_library(getattr(function.__wrapped__, "__code__", self.call.__code__).co_filename):
             return self.cached.watch(lambda: self.call(function.__wrapped__, args, kwargs))
-        if kind is torch.jit.ScriptFunction and hasattr(function, "_torchdynamo_inline"):
-            return self.call(function._torchdynamo_inline, args, kwargs)
-        if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        if isinstance(function, internals.OpOverload | internals.OpOverloadPacket):
             return self.ops.call(function, args, kwargs)
         if isinstance(function, type):
             return self._instantiate(function, args, kwargs)
@@ -95,15 +90,15 @@ class Interpreter(Statements):
         return self.native(function, args, kwargs)
 
     def _is_op(self, function: FunctionType) -> bool:
-        if function.__module__ == "torch._tensor":
+        if function.__module__ == internals.TENSOR_MODULE:
             return self.ops.handles(function)
         return (function.__module__ or "").partition(".")[0] == "torch" and self.ops.lowers(function)
 
     def _call_builtin(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Torch's own argument parser is left out where it can be, since it takes no symbolic bools."""
         owner, name = function.__self__, function.__name__
-        if isinstance(owner, torch.Tensor) and hasattr(torch._C.TensorBase, name):
-            return self.ops.call(getattr(torch._C.TensorBase, name), (owner, *args), kwargs)
+        if isinstance(owner, torch.Tensor) and hasattr(internals.TensorBase, name):
+            return self.ops.call(getattr(internals.TensorBase, name), (owner, *args), kwargs)
         if (function.__module__ or "").partition(".")[0] == "torch" and self.ops.lowers(function):
             return self.ops.call(function, args, kwargs)
         if (method := METHODS.get(name)) and (result := method(self, owner, *args, **kwargs)) is not METHODS:
@@ -111,12 +106,12 @@ class Interpreter(Statements):
         return self.native(function, args, kwargs)
 
     def call_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if function is torch.nn.Module._wrapped_call_impl:
-            module, hooks = args[0], torch.nn.modules.module
+        if function is internals.call_module:
+            module = args[0]
             check_mode(module)
-            if not any(getattr(module, name) or getattr(hooks, f"_global{name}") for name in _HOOKS):
+            if not internals.has_forward_hooks(module):
                 return self.call(module.forward, args[1:], kwargs)
-            function = torch.nn.Module._call_impl
+            function = internals.call_module_with_hooks
         if type(function) is not FunctionType or (definition := definition_of(function)) is None:
             return self.native(function, args, kwargs)
         if not definition.is_torch and function not in self.journal.heap and _outlasts_the_call(function, args):
@@ -255,8 +250,8 @@ def check_mode(module: torch.nn.Module) -> None:
     if not module.training:
         return
     rates = [vars(module).get(name) for name in ("dropout", "attention_dropout", "drop_prob")]
-    rates.append(module.p if isinstance(module, torch.nn.modules.dropout._DropoutNd) else None)
-    is_norm = isinstance(module, torch.nn.modules.batchnorm._NormBase) and module.track_running_stats
+    rates.append(module.p if isinstance(module, internals.Dropout) else None)
+    is_norm = isinstance(module, internals.Norm) and module.track_running_stats
     if is_norm or any(isinstance(rate, float) and rate > 0 for rate in rates):
         raise training_mode(f"its {type(module).__name__}")
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reachable
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.text import released
@@ -81,13 +82,13 @@ def calls_redirected(modules: Iterable[torch.nn.Module], call: Callable[..., Any
     """Has the modules go through `call` when native code calls them, by the hook that `Module.compile` uses."""
 
     def through(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-        return _without_splices(call(torch.nn.Module._wrapped_call_impl, (module, *args), kwargs))
+        return _without_splices(call(internals.call_module, (module, *args), kwargs))
 
-    unhooked = [module for module in modules if "_compiled_call_impl" not in vars(module)]
+    unhooked = [module for module in modules if internals.CALL_OVERRIDE not in vars(module)]
     for module in unhooked:
-        vars(module)["_compiled_call_impl"] = partial(through, module)
+        vars(module)[internals.CALL_OVERRIDE] = partial(through, module)
     try:
         yield
     finally:
         for module in unhooked:
-            vars(module).pop("_compiled_call_impl", None)
+            vars(module).pop(internals.CALL_OVERRIDE, None)

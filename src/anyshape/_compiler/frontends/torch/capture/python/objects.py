@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.python.arrays import SharedArrays
 from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
 from anyshape._compiler.frontends.torch.capture.python.source import definition_of
@@ -154,7 +155,7 @@ class Objects:
 def _is_kept_in_c(owner: Any, name: str) -> bool:
     """Whether the journal is blind to it, as to `__class__` or an array's `shape`. A tensor's are traced."""
     found = _inherited(type(owner), name)
-    return type(found) is GetSetDescriptorType and found.__objclass__ not in (CellType, torch._C.TensorBase)
+    return type(found) is GetSetDescriptorType and found.__objclass__ not in (CellType, internals.TensorBase)
 
 
 def _own_attributes(owner: Any) -> Any:

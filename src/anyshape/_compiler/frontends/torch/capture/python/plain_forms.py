@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._higher_order_ops.associative_scan import associative_scan as torch_associative_scan
-from torch._higher_order_ops.map import map as torch_map
-from torch._higher_order_ops.scan import scan as torch_scan
+
+from anyshape._compiler.frontends.torch import internals
 
 
 def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
@@ -114,7 +113,8 @@ def _stacked(rows: list[Any]) -> Any:
 
 def gather_flat_weights(rnn: Any) -> None:
     """Without the weak references, by which torch tells whether it has to. So it does in every call."""
-    rnn._flat_weights = [getattr(rnn, name, None) for name in rnn._flat_weights_names]
+    names = getattr(rnn, internals.FLAT_WEIGHT_NAMES)
+    setattr(rnn, internals.FLAT_WEIGHTS, [getattr(rnn, name, None) for name in names])
 
 
 PLAIN_FORMS: dict[Any, Any] = {
@@ -122,8 +122,8 @@ PLAIN_FORMS: dict[Any, Any] = {
     torch.while_loop: while_loop,
     torch.vmap: vmap,
     torch.nn.utils.rnn.pad_sequence: pad_sequence,
-    torch.nn.RNNBase._init_flat_weights: gather_flat_weights,
-    torch_scan: scan,
-    torch_associative_scan: associative_scan,
-    torch_map: map_rows,
+    internals.init_flat_weights: gather_flat_weights,
+    internals.scan: scan,
+    internals.associative_scan: associative_scan,
+    internals.map_rows: map_rows,
 }

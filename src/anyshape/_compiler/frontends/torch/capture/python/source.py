@@ -8,17 +8,19 @@ import itertools
 import linecache
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property, lru_cache
 from types import CodeType, FunctionType
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
-from anyshape._compiler.frontends.torch.capture.files import is_library, is_model_code, is_own
+from anyshape._compiler.frontends.torch.capture.files import is_library, is_model_code
 from anyshape._compiler.ir.graph import Source
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
+F = TypeVar("F", bound=Callable[..., Any])
 
 _NOT_INTERPRETED = (ast.Yield, ast.YieldFrom, ast.Await, ast.ClassDef, ast.AsyncFunctionDef, ast.TryStar)
+_interpreted: set[CodeType] = set()
 
 
 class Definition:
@@ -45,11 +47,16 @@ def source_at(file: str, line: int) -> Source:
     return Source.at(file, line, linecache.getline(file, line).strip())
 
 
+def interpreted(function: F) -> F:
+    """Marks one of anyshape's own functions that wraps a model. All its other code runs natively in a trace."""
+    _interpreted.add(function.__code__)
+    return function
+
+
 def definition_of(function: FunctionType) -> Definition | None:
     """None for a function that is to run natively."""
     code = function.__code__
-    wraps_a_model = is_own(code.co_filename) and code.co_name == "forward"
-    if is_library(code.co_filename) and not wraps_a_model:
+    if is_library(code.co_filename) and code not in _interpreted:
         return None
     linecache.lazycache(code.co_filename, function.__globals__)
     return _definition(code, code.co_filename, code.co_firstlineno)

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.python.frames import enclosed
 from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import Flags
@@ -43,7 +44,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYP
 from anyshape._compiler.frontends.torch.lowering import as_size
 
 _DEEPEST = 32
-_KNOWN_ATTRIBUTES = {*Traced.__annotations__, "persistent", "_is_buffer"}  # the last two are those of `nn.Buffer`
+_KNOWN_ATTRIBUTES = {*Traced.__annotations__, internals.PARAMETER_MARK, internals.BUFFER_MARK, "persistent"}
 
 
 @dataclass(frozen=True)

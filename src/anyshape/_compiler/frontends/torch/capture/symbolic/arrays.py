@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_operand, kind_of
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.internals import tree_leaves, tree_map
 from anyshape._compiler.frontends.torch.lowering import name_of
 from anyshape._compiler.frontends.torch.lowering.table import op_name
 

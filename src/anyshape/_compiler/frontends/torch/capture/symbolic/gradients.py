@@ -14,7 +14,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import FromEarlierCall, Traced, View, is_parameter
+from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import (
+    FromEarlierCall,
+    Traced,
+    View,
+    is_parameter,
+    mark_as_parameter,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Retrace, Trace
 from anyshape._compiler.frontends.torch.lowering import Tensor
 
@@ -36,8 +43,8 @@ class GradientMode:
     def restore(self) -> None:
         """Puts PyTorch's own mode right, for code that is about to read it."""
         is_enabled = bool(self._is_enabled[0])
-        with torch._C.DisableTorchFunction():
-            torch._C._set_grad_enabled(is_enabled)
+        with internals.DisableTorchFunction():
+            internals.set_grad_enabled(is_enabled)
 
     def requires_grad(
         self, name: str, result: Tensor, operands: Sequence[View], is_view: bool, requested: Any
@@ -75,12 +82,12 @@ class Flags(NamedTuple):
         flag = FromEarlierCall() if self.requires_grad is None else self.requires_grad
         tensor.view_of = replace(tensor.view_of, requires_grad=flag)
         if self.is_parameter:
-            tensor._is_param = True
+            mark_as_parameter(tensor)
 
 
 def note_flags_left(trace: Trace, lifted: Iterable[tuple[torch.Tensor, Traced]]) -> None:
     """For the end of a call, so that a model may change a flag and put it back."""
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         changed = [real for real, x in lifted if x.view_of.requires_grad is not real.requires_grad]
     keys = {("requires_grad", id(real)) for real in changed if real in trace.journal.heap}
     if news := keys - trace.loop_styles.keys():

@@ -12,7 +12,6 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     ABSENT,
     COLLECTIONS,
     GENERATORS,
-    MODULE_TABLES,
     Contents,
     containers_of,
     contents,
@@ -27,6 +26,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
     namespace,
     reachable,
 )
+from anyshape._compiler.frontends.torch.internals import MODULE_TABLES
 
 WHOLE: Any = type("Whole", (), {"__repr__": lambda _: "WHOLE"})()
 

@@ -19,11 +19,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.internals import MODULE_TABLES
+
 Contents: TypeAlias = dict[Any, Any]
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
 COLLECTIONS = (dict, list, set, deque, bytearray, array.array)
 GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator, torch.Generator)
-MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _CONTAINERS = (*COLLECTIONS, *GENERATORS, CellType)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
@@ -155,7 +157,7 @@ def _slots(kind: type) -> dict[str, Any]:
 
 def _generator_state(generator: Any) -> bytes:
     if isinstance(generator, torch.Generator):
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             return generator.get_state().numpy().tobytes()
     if isinstance(generator, random.Random):
         return pickle.dumps(generator.getstate())
@@ -166,7 +168,7 @@ def _generator_state(generator: Any) -> bytes:
 
 def _set_generator_state(generator: Any, state: bytes) -> None:
     if isinstance(generator, torch.Generator):
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
     elif isinstance(generator, np.random.BitGenerator):
         generator.state = pickle.loads(state)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, call_on_arrays
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import GradientMode
@@ -25,6 +25,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, w
 from anyshape._compiler.frontends.torch.capture.symbolic.stand_ins import stand_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, View, view_of_real
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Refusal, Retrace, Trace
+from anyshape._compiler.frontends.torch.internals import tree_flatten, tree_leaves, tree_map, tree_unflatten
 from anyshape._compiler.frontends.torch.lowering import (
     Lowered,
     LoweringBug,
@@ -75,7 +76,7 @@ class Operators(TorchFunctionMode):
         if isinstance(tensor, Traced):
             return tensor
         if id(tensor) not in self.lifted:
-            with torch._C.DisableTorchFunction():
+            with internals.DisableTorchFunction():
                 if isinstance(tensor, torch.nn.Parameter) and self.trace.cx.rounds(tensor.dtype):
                     raise self.trace.send(Retrace({tensor.dtype: True}))  # a half-precision model after all
                 storage = Storage(self.trace, None, tensor)
@@ -101,7 +102,7 @@ class Operators(TorchFunctionMode):
 
     @staticmethod
     def suspended() -> Any:
-        return torch._C.DisableTorchFunction()
+        return internals.DisableTorchFunction()
 
     @failing_as_in_eager
     def call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -113,7 +114,7 @@ class Operators(TorchFunctionMode):
             return answer
         if lookup(func) is None and (body := _python_body(func)) is not None:
             return self.call_python(body, args, kwargs)
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             try:
                 return self.apply(func, *args, **kwargs)
             except Unsupported as error:
@@ -208,7 +209,7 @@ class Operators(TorchFunctionMode):
         """A real tensor for one that depends on constants alone, and otherwise None."""
         value = self.read(item)
         known = constant_of(value.value)
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             return None if known is None else torch.from_numpy(np.array(known)).to(value.dtype)
 
     def _on_constants(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any] | None:
@@ -239,9 +240,8 @@ def _is_for_arithmetic(value: Any) -> bool:
 
 
 def _python_body(func: Any) -> Any:
-    if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        name = func._name if isinstance(func, torch._ops.OpOverload) else func._qualified_op_name
-        return getattr(torch._library.custom_ops.OPDEFS.get(name), "_init_fn", None)
+    if isinstance(func, internals.OpOverload | internals.OpOverloadPacket):
+        return internals.custom_op_body(func)
     return func if isinstance(func, FunctionType) else None
 
 

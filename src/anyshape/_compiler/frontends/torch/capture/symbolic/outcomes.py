@@ -7,11 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from torch.utils._pytree import tree_leaves
-
 from anyshape._compiler.frontends.torch.capture.symbolic import layouts
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, View
+from anyshape._compiler.frontends.torch.internals import tree_leaves
 from anyshape._compiler.frontends.torch.lowering import Context, Lowered, Tensor, lower
 from anyshape._compiler.frontends.torch.lowering.table import op_name
 from anyshape._compiler.frontends.torch.lowering.widening import Narrowings

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic import layouts, strides
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import note_grad_set
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import apply, is_operand, pinned, type_of, unwrap, wrap
@@ -30,9 +31,11 @@ Query: TypeAlias = Callable[..., Any]
 QUERIES: dict[str, Query] = {}
 
 
-def _answers(names: str) -> Callable[[Query], Query]:
+def _answers(*names: str) -> Callable[[Query], Query]:
+    """Each string is one name, or several with commas between them."""
+
     def enter(query: Query) -> Query:
-        QUERIES.update(dict.fromkeys(names.split(", "), query))
+        QUERIES.update(dict.fromkeys(", ".join(names).split(", "), query))
         return query
 
     return enter
@@ -43,7 +46,7 @@ def shape_of(ops: Operators, x: torch.Tensor) -> Shape:
         return tuple(
             dim if dim.depth == 0 else ops.trace.b.facts.simplify(dim) for dim in ops.lift(x).view_of.first.shape
         )
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return tuple(map(size, x.shape))
 
 
@@ -52,7 +55,7 @@ def shape_of(ops: Operators, x: torch.Tensor) -> Shape:
     "is_quantized, is_complex, is_conj, is_neg, is_inference, is_pinned, get_device, retains_grad"
 )
 def _describe(ops: Operators, func: Any, x: torch.Tensor) -> Any:
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return func(torch.empty(0, dtype=x.view_of.first.dtype) if isinstance(x, Traced) else x)
 
 
@@ -60,7 +63,7 @@ def _describe(ops: Operators, func: Any, x: torch.Tensor) -> Any:
 def _describe_type(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     answer = _describe(ops, func, x)
     if isinstance(x, Traced) and x.view_of.narrowings:
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             narrowings = x.view_of.narrowings.items()
             others = {given: y for given, y in narrowings if func(torch.empty(0, dtype=y.dtype)) != answer}
         ops.trace.observed.dtypes_asked.append(others)
@@ -82,14 +85,14 @@ def _requires_grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     return view.requires_grad
 
 
-@_answers("grad, _grad")
+@_answers("grad", internals.GRAD_ALIAS)
 def _grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     if "grad" in ops.trace.loop_styles:
         raise ops.trace.refuse("the model reads `grad`, and sets it too", "keep that tensor in an attribute")
     return _describe(ops, func, x)
 
 
-@_answers("set grad, set _grad")
+@_answers("set grad", f"set {internals.GRAD_ALIAS}")
 def _set_grad(ops: Operators, func: Any, x: torch.Tensor, grad: Any) -> None:
     if grad is not _describe(ops, torch.Tensor.grad.__get__, x):  # type: ignore[union-attr]
         note_grad_set(ops.trace)
@@ -120,12 +123,12 @@ def _detach_in_place(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     return _set_requires_grad(ops, func, x, False)
 
 
-@_answers("_set_grad_enabled")
+@_answers(internals.SET_GRAD_ENABLED)
 def _set_grad_enabled(ops: Operators, func: Any, mode: Any) -> None:
     ops.gradient_mode.set(bool(mode))
 
 
-@_answers("_version, _base")
+@_answers(internals.VERSION, internals.BASE)
 def _history(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     if isinstance(x, Traced) or id(x) in ops.written:
         raise ops.trace.refuse("the model asks how a tensor came about", "decide by its sizes or values instead")
@@ -253,9 +256,9 @@ def _ignore(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: An
     return x
 
 
-@_answers("_record_function_enter_new, _record_function_exit, _RecordFunction, promote_types")
+@_answers("promote_types", *internals.PROFILER_FUNCTIONS)
 def _as_in_eager(ops: Operators, func: Any, *args: Any, **kwargs: Any) -> Any:
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return func(*args, **kwargs)
 
 
@@ -285,7 +288,7 @@ def _memory(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: An
     known = ops.concrete(x) if isinstance(x, Traced) or id(x) in ops.lifted else x
     if known is None:
         raise ops.trace.refuse("a tensor's memory is handed to code outside PyTorch", "compute this with torch ops")
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return func(known, *args, **kwargs)
 
 
@@ -386,7 +389,7 @@ def _dtype_from_numpy(data: Any) -> torch.dtype | None:
     types = {x.plain if isinstance(x, Kind) else type_of(x) for x in leaves_of(forms)}
     if not any(issubclass(kind, np.generic) for kind in types) or any(issubclass(x, torch.Tensor) for x in types):
         return None
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return reduce(torch.promote_types, (torch.tensor(kind(1)).dtype for kind in types))
 
 

@@ -31,10 +31,10 @@ import torch
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     COLLECTIONS,
-    MODULE_TABLES,
     containers_of,
     contents,
 )
+from anyshape._compiler.frontends.torch.internals import MODULE_TABLES
 
 # These never change, or hold nothing that a model's results depend on.
 _ATOMS = (

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Heap, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import homes_of, is_atom, reachable
@@ -108,8 +109,8 @@ class Reads:
 
     def _is_walked_by_torch(self, location: Location) -> bool:
         owner = self.heap.owner(location)
-        tables = (vars(owner).get(name) for name in ("_parameters", "_modules") if isinstance(owner, torch.nn.Module))
-        return any(location.container is table for table in tables)
+        names = (internals.PARAMETERS, internals.SUBMODULES) if isinstance(owner, torch.nn.Module) else ()
+        return any(location.container is vars(owner).get(name) for name in names)
 
 
 def _is_read_natively(item: Any) -> bool:

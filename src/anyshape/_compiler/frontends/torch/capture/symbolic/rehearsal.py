@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import is_judged, judge
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, whole
@@ -105,7 +106,7 @@ def _symbols(item: Any) -> frozenset[Symbol]:
 
 
 def _attempt(ops: Operators, function: Any, given: Any, point: Point, fill: float | None) -> Exception | None:
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         args, kwargs = _plain(ops, given, point, fill)
         try:
             function(*args, **kwargs)

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh
+from anyshape._compiler.frontends.torch.internals import tree_leaves, tree_map
 from anyshape._compiler.frontends.torch.lowering import Tensor, graph_dtype
 from anyshape._compiler.ir.graph import DType
 from anyshape._compiler.ir.sizes import Size, evaluate

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Doubt, Premise, Writes, resting_on
 from anyshape._compiler.frontends.torch.capture.symbolic.strides import Strides, dense_strides, is_dense, order_of
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Refusal, Retrace, Trace
@@ -165,11 +166,10 @@ class Traced(torch.Tensor):
 
     view_of: View
     original: Traced  # only on what is that same object in eager, but has another history
-    _is_param: bool  # only on what is an `nn.Parameter` in eager; `isinstance` looks for this name
 
     @staticmethod
     def __new__(cls, view: View, *, is_new: bool = True) -> Traced:
-        self = torch.Tensor._make_wrapper_subclass(cls, (0,), dtype=view.first.dtype)
+        self = internals.empty_wrapper(cls, view.first.dtype)
         self.view_of = view
         return view.storage.trace.journal.born(self) if is_new else self
 
@@ -199,13 +199,13 @@ class Traced(torch.Tensor):
 
 def memory_of(real: torch.Tensor) -> Any:
     """An array over the same memory, to test for overlap. Numpy has no bfloat16."""
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return real.detach().view(torch.int16 if real.itemsize == 2 else real.dtype).numpy()
 
 
 def is_part(real: torch.Tensor) -> bool:
     """Whether the memory under a tensor holds other things than its elements in order."""
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return real.layout != torch.strided or not real.is_contiguous() or real.storage_offset() > 0
 
 
@@ -230,8 +230,8 @@ def joined(trace: Trace, value: Tensor, origins: Iterable[Traced], undo: Fork | 
     tensor = _like_any(new_view(trace, value, layout, premise), origins, apart)
     storage, storages = tensor.view_of.storage, [view.storage for view in views]
     storage.sources, storage.fork = frozenset(storages).union(*(other.sources for other in storages)), undo
-    if all(map(is_parameter, origins)) and any("_is_param" in vars(origin) for origin in origins):
-        tensor._is_param = True
+    if all(map(is_parameter, origins)) and any(map(is_marked_as_parameter, origins)):
+        mark_as_parameter(tensor)
     trace.journal.touch(trace.maybe_shared)
     trace.maybe_shared.append(storage)
     return tensor
@@ -242,7 +242,7 @@ def can_join(trace: Trace, fork: Fork, tensors: Sequence[Traced]) -> bool:
     views = [tensor.view_of for tensor in tensors]
     if len({(view.first.dtype, view.first.rank, type(x)) for view, x in zip(views, tensors)}) > 1:
         return False
-    if any("_is_param" in vars(x) for x in tensors) and not all(map(is_parameter, tensors)):
+    if any(map(is_marked_as_parameter, tensors)) and not all(map(is_parameter, tensors)):
         return False
     return ("apart", fork.source) not in trace.loop_styles or (
         _common_order(views) is not None and len({(view.requires_grad, view.is_leaf) for view in views}) == 1
@@ -279,9 +279,18 @@ def _like_any(view: View, origins: Sequence[Traced], apart: Retrace) -> Traced:
     return kind(replace(view, links=links, narrowings=narrowings, requires_grad=requires_grad, is_leaf=is_leaf))
 
 
+def mark_as_parameter(tensor: Traced) -> None:
+    """Makes `isinstance` take it for an `nn.Parameter`."""
+    setattr(tensor, internals.PARAMETER_MARK, True)
+
+
+def is_marked_as_parameter(tensor: Traced) -> bool:
+    return internals.PARAMETER_MARK in vars(tensor)
+
+
 def is_parameter(tensor: Traced) -> bool:
     view = tensor.view_of
-    return "_is_param" in vars(tensor) or (view.parent is None and isinstance(view.storage.real, torch.nn.Parameter))
+    return is_marked_as_parameter(tensor) or (view.parent is None and isinstance(view.storage.real, torch.nn.Parameter))
 
 
 def enforce(trace: Trace, premise: Premise | None) -> None:
@@ -302,7 +311,7 @@ def new_view(
 def view_of_real(storage: Storage, value: Tensor, then: Tensor | None) -> View:
     real = storage.real
     assert real is not None
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         layout = None if real.is_contiguous() else partial(as_shape, real.stride())
         is_changed = ("requires_grad", id(real)) in storage.trace.loop_styles
         return View(

@@ -14,6 +14,7 @@ from functools import cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.files import is_model_code, is_own
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
@@ -22,7 +23,7 @@ from anyshape._compiler.ir.graph import ops
 _PLACEHOLDER = re.compile("⟦(\\d+)⟧")
 _TENSOR = re.compile("⟦(\\D.*?)⟧")
 _DESCRIBES = frozenset(["__repr__", "__str__", "__format__", "extra_repr"])
-_REPORTS = frozenset(["print", "warn", "debug", "info", "warning", "warning_once", "error", "_check", "_assert"])
+_REPORTS = frozenset(["print", "warn", "debug", "info", "warning", "warning_once", "error", *internals.CHECK_NAMES])
 
 
 class Quote(NamedTuple):

@@ -18,7 +18,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager, fa
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import note_type_question
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, Number, StandIn
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, is_marked_as_parameter
 from anyshape._compiler.frontends.torch.capture.symbolic.text import settle
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def _eager_type(value: Any) -> type:
     if type(value) is Array:
         return np.ndarray
     if isinstance(value, Traced):
-        return torch.nn.Parameter if "_is_param" in vars(value) else torch.Tensor
+        return torch.nn.Parameter if is_marked_as_parameter(value) else torch.Tensor
     stand_in = value if isinstance(value, StandIn) else splice_in(value) if type(value) is list else None
     return type(value) if stand_in is None else stand_in.plain
 

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.utils.checkpoint
-from torch.utils._pytree import tree_leaves
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, METHODS, method, replaces
 from anyshape._compiler.frontends.torch.capture.python.plain_forms import PLAIN_FORMS, as_if_nested
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import note_grad_set
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Int, unwrap
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, mark_as_parameter
 from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, settle
+from anyshape._compiler.frontends.torch.internals import tree_leaves
 from anyshape._compiler.frontends.torch.lowering import as_cond
 
 if TYPE_CHECKING:
@@ -24,32 +25,25 @@ if TYPE_CHECKING:
 def _register_buffer(py: Interpreter, function: Any, module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     """Run natively, so that its look at the other buffers does not count as reading them."""
     py.about_to_set(module, name := settle(py.trace, name))
-    py.journal.touch(module._non_persistent_buffers_set)
+    py.journal.touch(getattr(module, internals.NON_PERSISTENT_BUFFERS))
     return function(module, name, *args, **kwargs)
 
 
-@replaces(torch.overrides.has_torch_function, torch._C._has_torch_function_unary, torch._C._has_torch_function_variadic)
+@replaces(*internals.HAS_TORCH_FUNCTION)
 def _has_torch_function(py: Interpreter, function: Any, *args: Any) -> bool:
     """True keeps torch's modules off their fused paths, and False has its functions run their own bodies."""
     return py.frame is not None and py.frame.globals.get("__name__", "").startswith("torch.nn.modules")
 
 
-_CHECKS: dict[Any, type[Exception]] = {
-    torch._assert: AssertionError,
-    torch._check_value: ValueError,
-    torch._check_index: IndexError,
-}
-
-
-@replaces(torch._check, torch._assert, torch._check_value, torch._check_index, torch._check_tensor_all)
+@replaces(*internals.CHECKS)
 def _check(py: Interpreter, function: Any, cond: Any, message: Any = None) -> None:
     flag = py.truth(cond.all() if isinstance(cond, torch.Tensor) else cond)
     text = py.call(message, (), {}) if callable(message) else message
-    raises = _CHECKS.get(function, RuntimeError)
+    raises = internals.CHECKS.get(function, RuntimeError)
     py.trace.check(as_cond(unwrap(flag)), raises, *as_message(py.trace, str(text or "a check in the model fails")))
 
 
-@replaces(torch._check_is_size)
+@replaces(internals.check_is_size)
 def _check_is_size(py: Interpreter, function: Any, value: Any, message: Any = None, *, max: Any = None) -> None:
     _check(py, function, (value >= 0) & (max is None or value <= max), message)
 
@@ -98,7 +92,7 @@ def _parameter(py: Interpreter, function: Any, data: Any = None, *args: Any, **k
     is_parameter = function is torch.nn.Parameter
     made: Any = data.detach().requires_grad_(args[0] if args else kwargs.get("requires_grad", is_parameter))
     if is_parameter:
-        made._is_param = True
+        mark_as_parameter(made)
     return made
 
 

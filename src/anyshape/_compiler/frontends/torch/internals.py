@@ -1,0 +1,269 @@
+"""Every private or experimental name of PyTorch that anyshape relies on, so that a new release is checked in one place.
+
+ATen ops whose names begin with an underscore, such as `aten._softmax`, are not here: they are part of the op set.
+Importing this module loads nothing that `import torch` does not. Dynamo and sympy take seconds, so the functions that
+need them import them when called.
+"""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FunctionType
+from typing import Any, TypeAlias
+
+import torch
+from torch import _decomp
+from torch._dispatch import python as python_dispatch
+from torch._higher_order_ops.associative_scan import associative_scan as _associative_scan
+from torch._higher_order_ops.map import map as _map
+from torch._higher_order_ops.scan import scan as _scan
+from torch._subclasses import fake_tensor
+from torch.utils import _python_dispatch, _pytree
+
+# Trees of arguments, as torch's ops take them.
+
+TreeSpec: TypeAlias = _pytree.TreeSpec
+keystr = _pytree.keystr
+tree_flatten = _pytree.tree_flatten
+tree_leaves = _pytree.tree_leaves
+tree_leaves_with_path = _pytree.tree_leaves_with_path
+tree_map = _pytree.tree_map
+tree_map_only = _pytree.tree_map_only
+tree_unflatten = _pytree.tree_unflatten
+
+# Dispatch.
+
+DisableTorchFunction = torch._C.DisableTorchFunction
+TorchDispatchMode = _python_dispatch.TorchDispatchMode
+enable_python_dispatcher = python_dispatch.enable_python_dispatcher
+set_grad_enabled = torch._C._set_grad_enabled
+HAS_TORCH_FUNCTION = (
+    torch.overrides.has_torch_function,
+    torch._C._has_torch_function_unary,
+    torch._C._has_torch_function_variadic,
+)
+SET_GRAD_ENABLED = "_set_grad_enabled"
+PROFILER_FUNCTIONS = ("_record_function_enter_new", "_record_function_exit", "_RecordFunction")
+
+# Ops.
+
+OpOverload = torch._ops.OpOverload
+OpOverloadPacket = torch._ops.OpOverloadPacket
+HigherOrderOperator = torch._ops.HigherOrderOperator
+scan, associative_scan, map_rows = _scan, _associative_scan, _map
+core_aten_decompositions = _decomp.core_aten_decompositions
+decomposition_table = _decomp.decomposition_table
+get_decompositions = _decomp.get_decompositions
+
+
+def is_mutating(op: OpOverload) -> bool:
+    return op._schema.is_mutable
+
+
+def overload_name(op: OpOverload) -> str:
+    return op._overloadname
+
+
+def custom_op_body(op: OpOverload | OpOverloadPacket) -> Callable[..., Any] | None:
+    """The Python function under `torch.library.custom_op`, if that is how the op was defined."""
+    name = op._name if isinstance(op, OpOverload) else op._qualified_op_name
+    return getattr(torch._library.custom_ops.OPDEFS.get(name), "_init_fn", None)
+
+
+# Assertions that models and decompositions make.
+
+CHECKS: dict[Any, type[Exception]] = {
+    torch._check: RuntimeError,
+    torch._check_tensor_all: RuntimeError,
+    torch._assert: AssertionError,
+    torch._check_value: ValueError,
+    torch._check_index: IndexError,
+}
+"""Each with the error that it raises."""
+CHECK_NAMES = ("_check", "_assert")
+check_is_size = torch._check_is_size
+
+
+def is_raised_by_check(error: BaseException) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_code is torch._check_with.__code__
+
+
+# Tensors.
+
+TensorBase = torch._C.TensorBase
+TENSOR_MODULE = "torch._tensor"
+"""Defines the methods of a tensor that are written in Python."""
+PARAMETER_MARK, BUFFER_MARK = "_is_param", "_is_buffer"
+"""The attributes by which `isinstance` takes a tensor subclass for an `nn.Parameter` or an `nn.Buffer`."""
+GRAD_ALIAS, VERSION, BASE = "_grad", "_version", "_base"
+
+
+def empty_wrapper(kind: Any, dtype: torch.dtype) -> Any:
+    """An instance of a tensor subclass, with no memory."""
+    return torch.Tensor._make_wrapper_subclass(kind, (0,), dtype=dtype)
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._base is not None
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """Autograd's count of the writes to it."""
+    return tensor._version
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    """The same for tensors that share memory. Unlike an address, a fake tensor has one too."""
+    return tensor.untyped_storage()._cdata
+
+
+def is_surely_contiguous(fake: torch.Tensor) -> bool:
+    """False where the answer depends on data."""
+    return torch._prims_common.is_contiguous_or_false(fake)
+
+
+def elementwise_order(tensor: torch.Tensor) -> list[int]:
+    """The axes of an element-wise op's result, from the outermost in memory."""
+    return torch._prims_common.compute_elementwise_output_logical_to_physical_perm(tensor)[0]
+
+
+# Modules.
+
+PARAMETERS, BUFFERS, SUBMODULES = MODULE_TABLES = "_parameters", "_buffers", "_modules"
+"""The dicts in which a module keeps those attributes."""
+NON_PERSISTENT_BUFFERS = "_non_persistent_buffers_set"
+CALL_OVERRIDE = "_compiled_call_impl"
+"""If a module has this attribute, calling the module calls that. `Module.compile` sets it."""
+FLAT_WEIGHTS, FLAT_WEIGHT_NAMES = "_flat_weights", "_flat_weights_names"
+"""A recurrent layer's weights as one list, and their names."""
+MODEL_SIDE_FILES = ("_tensor.py", "_jit_internal.py", "utils/_contextlib.py")
+"""Torch's files that a model's calls pass through: tensor methods, overloads by flag, and `@no_grad()`."""
+Dropout = torch.nn.modules.dropout._DropoutNd
+Norm = torch.nn.modules.batchnorm._NormBase
+call_module = torch.nn.Module._wrapped_call_impl
+call_module_with_hooks = torch.nn.Module._call_impl
+init_flat_weights = torch.nn.RNNBase._init_flat_weights
+
+
+def has_forward_hooks(module: torch.nn.Module) -> bool:
+    shared = torch.nn.modules.module
+    own = module._forward_hooks or module._forward_pre_hooks
+    return bool(own or shared._global_forward_hooks or shared._global_forward_pre_hooks)
+
+
+def uncompiled(function: Any) -> Any:
+    """The Python function or module that `torch.compile` or `torch.jit.script` has wrapped, or else None."""
+    kind = type(function)
+    if kind is FunctionType:
+        is_wrapper = f"{os.sep}_dynamo{os.sep}" in function.__code__.co_filename
+        return getattr(function, "__wrapped__", None) if is_wrapper else None
+    if kind is torch.jit.ScriptFunction:
+        return getattr(function, "_torchdynamo_inline", None)
+    return function._orig_mod if kind.__name__ == "OptimizedModule" else None
+
+
+@contextmanager
+def flagged_as_exporting() -> Iterator[None]:
+    """Makes `torch.compiler.is_compiling()` and `is_exporting()` true, in every thread."""
+    flags = torch.compiler
+    saved = flags._is_compiling_flag, flags._is_exporting_flag
+    flags._is_compiling_flag = flags._is_exporting_flag = True
+    try:
+        yield
+    finally:
+        flags._is_compiling_flag, flags._is_exporting_flag = saved
+
+
+# Symbolic sizes, which are sympy expressions.
+
+SYMBOLIC_PREFIXES = ("sym_", "_sym_")
+"""Of the functions of symbolic numbers in `torch`, such as `sym_max` and `_sym_sqrt`."""
+
+
+def expression_of(number: torch.SymInt | torch.SymFloat | torch.SymBool) -> Any:
+    return number.node.expr
+
+
+def hint_of(number: torch.SymInt) -> int | None:
+    """Its value in the example, unless data decides it."""
+    return number.node.hint
+
+
+def with_hints(number: torch.SymInt) -> Any:
+    """Its expression, with the example's value in place of each symbol that has one."""
+    return number.node.expr.xreplace(number.node.shape_env.backed_var_to_val)
+
+
+def symbol_ranges(number: torch.SymInt) -> Any:
+    """By symbol, the `ValueRanges` of all the sizes that were traced along with this one."""
+    return number.node.shape_env.var_to_range
+
+
+def guard_or_false(cond: Any) -> bool:
+    """The answer at the example, which torch then guards on. False if data decides it."""
+    from torch.fx.experimental import symbolic_shapes
+
+    return symbolic_shapes.guard_or_false(cond)
+
+
+class FakeTensors:
+    """Tensors with symbolic sizes and no data. Torch records a guard wherever code branches on such a size."""
+
+    LOGGER = fake_tensor.FakeTensorMode.__module__
+
+    def __init__(self) -> None:
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+        self._sizes = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
+
+    def mode(self) -> Any:
+        """Each tensor that is made within it is fake."""
+        return fake_tensor.FakeTensorMode(shape_env=self._sizes)
+
+    def new_size(self, name: str, example: int) -> tuple[Any, Any]:
+        """As a sympy symbol and as a `SymInt`. Torch takes it to be at least 2."""
+        from torch._dynamo.source import ConstantSource
+        from torch.fx.experimental.symbolic_shapes import DimDynamic
+
+        source = ConstantSource(name)
+        symbol = self._sizes.create_symbol(example, source, DimDynamic.DYNAMIC)
+        return symbol, self._sizes.create_symintnode(symbol, hint=example, source=source)
+
+    def guards(self) -> list[Any]:
+        return [guard.expr for guard in self._sizes.guards]
+
+
+# Export, FX and AOTAutograd.
+
+
+def guards_of(exported: torch.export.ExportedProgram) -> Sequence[str]:
+    """The conditions under which it was traced, as Python expressions."""
+    return exported._guards_code
+
+
+def qualified_name(target: Any) -> str:
+    return torch.fx.node._get_qualified_name(target)
+
+
+def aot_autograd(**options: Any) -> Callable[..., Any]:
+    from torch._dynamo.backends import common
+
+    return common.aot_autograd(**options)
+
+
+def unwritten_weights() -> list[int]:
+    """The inputs of the graph now being compiled that are parameters or buffers, and that it does not write to."""
+    traced = torch._guards.TracingContext.get().fw_metadata
+    assert traced is not None
+    return sorted(set(traced.static_input_indices) - set(traced.mutated_inp_runtime_indices))
+
+
+class BoxedCall:
+    """AOTAutograd calls an instance with all the arguments in one list."""
+
+    def __init__(self) -> None:
+        self._boxed_call = True  # on the instance, so that `functools.wraps` copies it
