@@ -10,7 +10,7 @@ from anyshape._compiler.ir.graph.ir import Graph, Node, Op, Source, Value
 from anyshape._compiler.ir.graph.locations import installed_path
 from anyshape._compiler.ir.graph.printer import show_graph, show_op
 from anyshape._compiler.ir.graph.program import Input, Program, State
-from anyshape._compiler.ir.graph.rewrite import Rewriter, Rule, prune, rewrite, rule
+from anyshape._compiler.ir.graph.rewrite import Rewriter, Rule, optional, prune, rewrite, rule
 from anyshape._compiler.ir.graph.scopes import Rejected
 from anyshape._compiler.ir.graph.types import Array, DType, Shape, TensorType
 from anyshape._compiler.ir.graph.verify import verify
@@ -19,5 +19,5 @@ __all__ = [
     "Array", "Attention", "Builder", "DType", "Evaluator", "For", "Graph", "If", "Input", "Node", "Normalize", "Op",
     "Operand", "PackedAttention", "Pool", "Program", "Rejected", "Rewriter", "Rule", "Shape", "Softmax", "Source",
     "State", "TensorType", "Value", "While", "as_shape", "bind_sizes", "constant_of", "decompose", "evaluate_program",
-    "installed_path", "ops", "prune", "rewrite", "rule", "show_graph", "show_op", "spell", "verify",
+    "installed_path", "ops", "optional", "prune", "rewrite", "rule", "show_graph", "show_op", "spell", "verify",
 ]  # fmt: skip

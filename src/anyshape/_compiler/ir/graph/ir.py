@@ -2,7 +2,7 @@
 
 Sizes and other scalars are expressions in an op's attributes, not values. A few ops bind a symbol, which later nodes
 of the same region, and regions nested in them, may use. A region may use any value that is in scope around it.
-Nothing is mutated: a pass builds a new graph.
+Nothing is mutated: a pass builds a new graph, which may share nodes with the old one.
 """
 
 from __future__ import annotations
@@ -131,8 +131,8 @@ class Node:
 
     def __init__(self, op: Op, inputs: tuple[Value, ...], source: Source | None) -> None:
         self.op, self.inputs, self.source = op, inputs, source
-        types = op.infer(*(value.type for value in inputs))
-        self.outputs = tuple(Value(type, self) for type in (types if isinstance(types, tuple) else [types]))
+        types = op.infer(*[value.type for value in inputs])
+        self.outputs = tuple(Value(type, self) for type in types) if isinstance(types, tuple) else (Value(types, self),)
 
     @property
     def output(self) -> Value:

@@ -183,7 +183,8 @@ class Broadcast(Op):
 
     def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]
         expect(len(x.shape) == len(self.shape), self, x)
-        expect(not any((eq(a, 1) | eq(a, b)).refuted for a, b in zip(x.shape, self.shape, strict=True)), self, x)
+        dims = zip(x.shape, self.shape, strict=True)
+        expect(all(a in (b, 1) or may_match([a], [b]) or may_match([a], [size(1)]) for a, b in dims), self, x)
         return TensorType(x.dtype, self.shape)
 
 

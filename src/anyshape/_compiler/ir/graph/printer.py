@@ -20,8 +20,9 @@ def show_op(op: Op) -> str:
     return type(op).__name__ + (f"({', '.join(attributes)})" if attributes else "")
 
 
-def show_graph(graph: Graph) -> str:
-    names: dict[Value, str] = {}
+def show_graph(graph: Graph, known: dict[Value, str] | None = None) -> str:
+    """Graphs that are shown with the same dict `known` give a value the same name."""
+    names = {} if known is None else known
 
     def defined(values: Iterable[Value]) -> str:
         return ", ".join(f"{names.setdefault(value, f'%{len(names)}')}: {value.type}" for value in values)

@@ -2,7 +2,7 @@
 
 A pass copies the graph node by node through a builder, so shapes are inferred afresh and equal nodes merge. Before a
 node is copied, each rule for its op may build something else in its place. Rules see the copy: the producers of their
-inputs have already been rewritten.
+inputs have already been rewritten. A node that would come out as it went in is not built again, but shared.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from anyshape._compiler.ir.graph.builder import Builder
 from anyshape._compiler.ir.graph.control import For, If, While
 from anyshape._compiler.ir.graph.ir import Graph, Node, Op, Value
 from anyshape._compiler.ir.graph.ops import Check, Item, Nonzero, ShapeError, may_match
+from anyshape._compiler.ir.graph.rewrite_log import RewriteLog
 from anyshape._compiler.ir.graph.types import TensorType
 from anyshape._compiler.ir.sizes import Real, Size, Substitution, Symbol, real, size
 
@@ -28,11 +29,21 @@ _MOST_ROUNDS = 40
 class Rule:
     roots: tuple[type[Op], ...]
     apply: Callable[..., Replacement]
+    is_optional: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.apply.__name__
 
 
 def rule(*roots: type[Op]) -> Callable[[Callable[..., Replacement]], Rule]:
     """Makes a rule of `function(rewriter, op, *inputs)`, which gives the node's new outputs, or None to pass."""
     return lambda function: Rule(roots, function)
+
+
+def optional(*rules: Rule) -> tuple[Rule, ...]:
+    """Marks rules that later stages can do without. Only these are left out once a `RewriteLog` has stopped."""
+    return tuple(dataclasses.replace(rule, is_optional=True) for rule in rules)
 
 
 class Rewriter(Builder):
@@ -42,21 +53,31 @@ class Rewriter(Builder):
         super().__init__(symbol.name for symbol in symbols_of(graph))
         self.graph = graph
         self.node: Node
+        self._copying: Node | None = None
+        self._outermost = self._scope
+        self._log = RewriteLog.active()
         self.copies: dict[Value, Value] = {}
         self.fired: Counter[str] = Counter()
         self._rules = rules
         self._rules_by_op: dict[type[Op], list[Rule]] = {}
-        self._originals: dict[Value, list[Value]] = {}
+        self._uses: dict[Value, int] = {}
+        self._uncounted: list[tuple[Value, Value]] = []
         self._definitions: dict[Symbol, Size | Real] = dict(sizes or {})
         self._substitution = Substitution(self._definitions)
 
     def run(self) -> Graph:
-        parameters = [self.parameter(self.updated_type(value.type)) for value in self.graph.parameters]
-        return prune(self.finish(self.copy(self.graph, parameters)))
+        for value in self.graph.parameters:
+            type = self.updated_type(value.type)
+            self._scope.parameters.append(value if type == value.type else Value(type))
+            self._taken.update(symbol.name for symbol in type.symbols)
+        return prune(self.finish(self.copy(self.graph, self._scope.parameters)))
 
     def use_count(self, value: Value) -> int:
         """How often the originals of a copied value are used. A value that a rule has just built counts once."""
-        return sum(len(self.graph.users.get(original, ())) for original in self._originals.get(value, ())) or 1
+        for original, copy in self._uncounted:
+            self._uses[copy] = self._uses.get(copy, 0) + len(self.graph.users.get(original, ()))
+        self._uncounted.clear()
+        return self._uses.get(value) or 1
 
     def define(self, symbol: Symbol, value: Size | Real) -> None:
         """Replaces a symbol in every node still to be copied."""
@@ -78,7 +99,8 @@ class Rewriter(Builder):
         return [self.copies[value] for value in graph.outputs]
 
     def copy_node(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-        self.node, self.source = node, node.source
+        self.node = self._copying = node
+        self.source = node.source
         op = node.op.map_expressions(self.updated) if self._definitions and node.op.symbols else node.op
         outputs = self._apply_rules(op, inputs)
         if outputs is None:
@@ -89,27 +111,51 @@ class Rewriter(Builder):
                     self.define(symbol, dim)
         return outputs
 
+    def _new_node(self, op: Op, inputs: tuple[Value, ...]) -> Node:
+        """Only the outermost region shares nodes, since an inner one may be copied more than once."""
+        old = self._copying
+        if old is None or op is not old.op or inputs != old.inputs or self.source is not old.source:
+            return super()._new_node(op, inputs)
+        may_share = self._scope is self._outermost and not op.unique and not op.regions
+        return old if may_share else super()._new_node(op, inputs)
+
     def _record(self, originals: Iterable[Value], copies: Iterable[Value]) -> None:
-        for original, copy in zip(originals, copies, strict=True):
-            self.copies[original] = copy
-            self._originals.setdefault(copy, []).append(original)
+        pairs = list(zip(originals, copies, strict=True))
+        self.copies.update(pairs)
+        self._uncounted += pairs
 
     def _apply_rules(self, op: Op, inputs: Sequence[Value]) -> Sequence[Value] | None:
         if type(op) not in self._rules_by_op:
             self._rules_by_op[type(op)] = [rule for rule in self._rules if isinstance(op, rule.roots)]
         node = self.node
         for candidate in self._rules_by_op[type(op)]:
-            replacement = candidate.apply(self, op, *inputs)
+            if self._log is None:
+                replacement = candidate.apply(self, op, *inputs)
+            else:
+                replacement = self._apply_logged(self._log, candidate, op, inputs)
             if replacement is None:
                 continue
-            outputs = [replacement] if isinstance(replacement, Value) else replacement
-            name = candidate.apply.__name__
+            outputs = _values(replacement)
             for old, new in zip(node.outputs, outputs, strict=True):
                 if old.dtype != new.dtype or not may_match(self.updated_type(old.type).shape, new.shape):
-                    raise ShapeError(f"the rule {name} replaced {old.type} by {new.type}")
-            self.fired[name] += 1
+                    raise ShapeError(f"the rule {candidate.name} replaced {old.type} by {new.type}")
+            self.fired[candidate.name] += 1
             return outputs
         return None
+
+    def _apply_logged(self, log: RewriteLog, rule: Rule, op: Op, inputs: Sequence[Value]) -> Replacement:
+        if rule.is_optional and log.has_stopped:
+            return None
+        source, first_new = self.source, len(self._scope.nodes)
+        # The number is taken first, since a rule that copies a region has other rules fire before it ends.
+        number = log.take_number() if rule.is_optional else None
+        replacement = rule.apply(self, op, *inputs)
+        if replacement is not None:
+            old = Node(op, tuple(inputs), source)
+            log.record(number, rule.name, old, self._scope.nodes[first_new:], _values(replacement))
+        elif number is not None:
+            log.give_back(number)
+        return replacement
 
     def copy_op(self, op: Op, inputs: Sequence[Value]) -> Sequence[Value]:
         match op:
@@ -131,11 +177,11 @@ class Rewriter(Builder):
                 return self.conditional(cond, lambda: self.copy(then, ()), lambda: self.copy(otherwise, ()))
             case For(count, index, body):
 
-                def turn(new_index: Size, carried: Sequence[Value]) -> list[Value]:
+                def iteration(new_index: Size, carried: Sequence[Value]) -> list[Value]:
                     self.define(index, new_index)
                     return self.copy(body, carried)
 
-                return self.for_loop(count, inputs, turn)
+                return self.for_loop(count, inputs, iteration)
             case While(body, varying):
                 fired, definitions = self.fired, self._definitions
 
@@ -158,6 +204,10 @@ class Rewriter(Builder):
         return Symbol(symbol.name, symbol.low, symbol.high, self.updated(symbol.limit))
 
 
+def _values(replacement: Value | Sequence[Value]) -> Sequence[Value]:
+    return [replacement] if isinstance(replacement, Value) else replacement
+
+
 def rewrite(graph: Graph, rules: Sequence[Rule], *, once: bool = False) -> Graph:
     """Applies the rules until none fires."""
     for _ in range(_MOST_ROUNDS):
@@ -171,7 +221,9 @@ def rewrite(graph: Graph, rules: Sequence[Rule], *, once: bool = False) -> Graph
 def symbols_of(graph: Graph) -> set[Symbol]:
     symbols = {symbol for value in graph.parameters for symbol in value.type.symbols}
     for node in graph.walk():
-        symbols.update(node.op.symbols, node.op.binds, [node.op.index] if isinstance(node.op, For) else [])
+        op = node.op
+        symbols |= op.symbols
+        symbols.update([op.index] if isinstance(op, For) else op.binds)
     return symbols
 
 
@@ -191,13 +243,16 @@ def _prune(graph: Graph, needed: set[Value | Symbol]) -> Graph:
     kept = []
     for node in reversed(graph.nodes):
         op = node.op
-        if not (op.has_effect or not needed.isdisjoint(node.outputs) or not needed.isdisjoint(op.binds)):
+        if needed.isdisjoint(node.outputs) and needed.isdisjoint(op.binds) and not op.has_effect:
             continue
         if op.regions:
             # The node keeps its identity, since other nodes hold its outputs.
             regions = {name: _prune(item, needed) for name, item in vars(op).items() if isinstance(item, Graph)}
             node.op = dataclasses.replace(op, **regions)
         needed.update(node.inputs)
-        need(op.symbols.union(op.binds, *(value.type.symbols for value in node.outputs)))
+        need(op.binds)
+        for symbols in (op.symbols, *[value.type.symbols for value in node.outputs]):
+            if not symbols <= needed:
+                need(symbols)
         kept.append(node)
     return Graph(graph.parameters, tuple(reversed(kept)), graph.outputs)

@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from anyshape._compiler.ir.graph.control import For, If, While
 from anyshape._compiler.ir.graph.ir import Graph, Node, Op, Source, Value
@@ -14,6 +15,8 @@ from anyshape._compiler.ir.graph.ops import Check, Item, Message, Nonzero, Resha
 from anyshape._compiler.ir.graph.types import TensorType
 from anyshape._compiler.ir.sizes import TRUE, Cond, Facts, Size, SizeLike, Symbol, eq, size
 from anyshape._errors import CompileError
+
+_Key: TypeAlias = tuple[object, tuple[Value, ...]]  # an op and its inputs
 
 
 class Rejected(CompileError):
@@ -27,9 +30,15 @@ class Rejected(CompileError):
 @dataclass
 class _Scope:
     facts: Facts = field(default_factory=Facts)
-    shared: ChainMap[tuple[object, tuple[Value, ...]], Node] = field(default_factory=ChainMap)
+    shared: ChainMap[_Key, Node] = field(default_factory=ChainMap)
     parameters: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
+
+    def find(self, key: _Key) -> Node | None:
+        for shared in self.shared.maps:  # several times as fast as ChainMap.get
+            if key in shared:
+                return shared[key]
+        return None
 
 
 class ScopedBuilder:
@@ -59,21 +68,26 @@ class ScopedBuilder:
 
     def find(self, op: Op, *inputs: Value) -> Node | None:
         """The node in scope that already does this. Reading the same data again binds the same symbol."""
-        return None if op.unique else self._scope.shared.get(self._key(op, inputs))
+        return None if op.unique else self._scope.find(self._key(op, inputs))
 
     def place(self, op: Op, *inputs: Value) -> Node:
-        node = self.find(op, *inputs)
+        scope, key = self._scope, self._key(op, inputs)
+        node = None if op.unique else scope.find(key)
         if node is None:
-            node = self._scope.shared[self._key(op, inputs)] = Node(op, inputs, self.source)
-            self._scope.nodes.append(node)
-            self._taken.update(symbol.name for symbol in op.binds)
+            node = scope.shared[key] = self._new_node(op, inputs)
+            scope.nodes.append(node)
+            for symbol in op.binds:
+                self._taken.add(symbol.name)
         return node
+
+    def _new_node(self, op: Op, inputs: tuple[Value, ...]) -> Node:
+        return Node(op, inputs, self.source)
 
     def emit(self, op: Op, *inputs: Value) -> Value:
         return self.place(op, *inputs).output
 
     @staticmethod
-    def _key(op: Op, inputs: tuple[Value, ...]) -> tuple[object, tuple[Value, ...]]:
+    def _key(op: Op, inputs: tuple[Value, ...]) -> _Key:
         if isinstance(op, Item):
             return (Item, op.message and op.symbol), inputs
         return (Nonzero if isinstance(op, Nonzero) else op), inputs
@@ -136,7 +150,7 @@ class ScopedBuilder:
             try:
                 return build()
             except Rejected as failure:
-                # Symbols born in the region have no value where the check will stand.
+                # Symbols bound in the region have no value where the check will stand.
                 local = self.finish([]).bound_symbols
                 parts = (str(p) if isinstance(p, Size) and p.symbols & local else p for p in failure.message)
                 return Rejected(tuple(parts), failure.source, failure.eager)

@@ -39,7 +39,7 @@ class DType(enum.Enum):
 
     @staticmethod
     def of(array: Array) -> DType:
-        return DType(array.dtype.name)
+        return _BY_NUMPY_TYPE.get(array.dtype) or DType(array.dtype.name)
 
     @property
     def lowest(self) -> float:
@@ -53,6 +53,9 @@ class DType(enum.Enum):
         return self.name
 
     __str__ = __repr__
+
+
+_BY_NUMPY_TYPE = {dtype.numpy: dtype for dtype in DType}  # numpy works a type's name out slowly, each time
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from anyshape._compiler.ir.sizes.terms import Atom, Symbol, Term
-from anyshape._compiler.ir.sizes.witnesses import is_ever_negative
+from anyshape._compiler.ir.sizes.witnesses import is_ever_less, is_ever_negative
 
 if TYPE_CHECKING:
     from anyshape._compiler.ir.sizes.size import Size
@@ -34,6 +34,11 @@ def upper_bound(size: Size) -> Bound:
 def never_negative(size: Size) -> bool:
     """Whether that is proved."""
     return (size.depth == 0 or not is_ever_negative(size)) and lower_bound(size) >= 0
+
+
+def is_at_least(a: Size, b: Size) -> bool:
+    """`(a >= b).proved`, for a search in which most pairs fail."""
+    return not is_ever_less(a, b) and never_negative(a - b)
 
 
 @lru_cache(maxsize=_CACHE)

@@ -3,28 +3,54 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
-from anyshape._compiler.ir.sizes.bounds import never_negative
+from anyshape._compiler.ir.sizes.bounds import is_at_least, never_negative
 from anyshape._compiler.ir.sizes.condition import FALSE, TRUE, Cond
-from anyshape._compiler.ir.sizes.interpret import ON_EXPRESSIONS, E, Expr, Interpreter, Substitution
+from anyshape._compiler.ir.sizes.interpret import ON_EXPRESSIONS, E, Expr, substitute
 from anyshape._compiler.ir.sizes.real import real
 from anyshape._compiler.ir.sizes.size import Size, size
 from anyshape._compiler.ir.sizes.terms import Atom, Symbol
+from anyshape._compiler.ir.sizes.walk import Interpreter
+
+_MOST_TRIED = 32  # facts for one claim, so that a proof costs no more in a long program
 
 
 class Facts:
-    """An immutable set of conditions that hold."""
+    """An immutable set of conditions that hold. `Facts()` is the empty one."""
 
-    def __init__(self, conds: tuple[Cond, ...] = ()) -> None:
-        self.conds = conds
-        self._simplifier = _Simplifier(self)
-        self._narrowed: Substitution | None = None
+    def __init__(self) -> None:
+        self.conds: tuple[Cond, ...] = ()
+        self._by_symbol: dict[Symbol, tuple[Cond, ...]] = {}
+        self._ranges: dict[Symbol, tuple[float, float]] = {}
         self._decided: dict[Cond, bool] = {}
 
     def assume(self, cond: Cond) -> Facts:
         parts = [part for part in (cond.args if cond.op == "all" else [cond]) if part not in self.conds]
-        return Facts((*self.conds, *parts)) if parts else self
+        if not parts:
+            return self
+        more = Facts()
+        more.conds, more._by_symbol, more._ranges = (*self.conds, *parts), dict(self._by_symbol), dict(self._ranges)
+        for part in parts:
+            for symbol in part.symbols:
+                more._by_symbol[symbol] = (part, *more._by_symbol.get(symbol, ()))
+            for slack in _slacks(part):
+                more._narrow(slack)
+        return more
+
+    def _narrow(self, slack: Size) -> None:
+        """Notes a fact that compares one symbol with a constant."""
+        varying = slack - slack.offset
+        if symbol := varying.symbol or (-varying).symbol:
+            own = -math.inf if symbol.low is None else symbol.low, math.inf if symbol.high is None else symbol.high
+            low, high = self._ranges.get(symbol, own)
+            self._ranges[symbol] = (max(low, -slack.offset), high) if varying.symbol else (low, min(high, slack.offset))
+
+    @cached_property
+    def _simplifier(self) -> _Simplifier:
+        return _Simplifier(self)
 
     def simplify(self, expr: E) -> E:
         """An expression over the same symbols that is equal wherever the facts hold."""
@@ -40,31 +66,23 @@ class Facts:
             return True
         if cond.op in ("all", "any"):
             return (all if cond.op == "all" else any)(map(self.prove, cond.args))
-        related = [known for known in self.conds if known.symbols & cond.symbols]
-        if not related:
+        if self._by_symbol.keys().isdisjoint(cond.symbols):
             return False
-        if self._narrowed is None:
-            self._narrowed = Substitution(self._narrowings())
-        if self._narrowed(cond).proved:
+        narrowed = {symbol: _within(symbol, *self._ranges[symbol]) for symbol in cond.symbols if symbol in self._ranges}
+        if substitute(cond, narrowed).proved:
             return True
         if cond.op == "nonnegative":
-            return any(never_negative(cond.args[0] - slack) for known in related for slack in _slacks(known))
+            tried = self._related(cond.symbols)[:_MOST_TRIED]
+            return any(is_at_least(cond.args[0], slack) for known in tried for slack in _slacks(known))
         if cond.op == "nonzero":
             return self.prove(cond.args[0] > 0) or self.prove(cond.args[0] < 0)
         return cond.op == "zero" and self.prove(cond.args[0] >= 0) and self.prove(cond.args[0] <= 0)
 
-    def _narrowings(self) -> dict[Symbol, Size]:
-        ranges: dict[Symbol, tuple[float, float]] = {}
-        for slack in (slack for cond in self.conds for slack in _slacks(cond)):
-            varying = slack - slack.offset
-            if symbol := varying.symbol or (-varying).symbol:
-                own = (
-                    -math.inf if symbol.low is None else symbol.low,
-                    math.inf if symbol.high is None else symbol.high,
-                )
-                low, high = ranges.get(symbol, own)
-                ranges[symbol] = (max(low, -slack.offset), high) if varying.symbol else (low, min(high, slack.offset))
-        return {symbol: _within(symbol, low, high) for symbol, (low, high) in ranges.items()}
+    def _related(self, symbols: frozenset[Symbol]) -> list[Cond]:
+        """The facts that share a symbol with a claim: first those that use no other symbol, and the latest first."""
+        lists = [self._by_symbol.get(symbol, ()) for symbol in sorted(symbols, key=lambda symbol: symbol.order)]
+        related = dict.fromkeys(chain.from_iterable(sorted(lists, key=len)))
+        return sorted(related, key=lambda known: not known.symbols <= symbols)
 
 
 def _within(symbol: Symbol, low: float, high: float) -> Size:
@@ -73,6 +91,7 @@ def _within(symbol: Symbol, low: float, high: float) -> Size:
     return size(Symbol(symbol.name, *(int(end) if math.isfinite(end) else None for end in (low, high)), symbol.limit))  # type: ignore[arg-type, call-arg]
 
 
+@lru_cache(maxsize=1 << 14)
 def _slacks(cond: Cond) -> list[Size]:
     """Sizes that are not negative where `cond` holds."""
     if cond.op == "nonnegative":

@@ -1,11 +1,11 @@
-"""The one walk over scalar expressions, and the two plainest uses of it: evaluation and substitution."""
+"""The two plainest interpreters of scalar expressions: evaluation and substitution."""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable, Mapping
-from functools import partial, reduce
+from functools import partial
 from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -22,43 +22,10 @@ from anyshape._compiler.ir.sizes.real import (
 )
 from anyshape._compiler.ir.sizes.size import Size, eq, maximum, minimum, ne, select, size
 from anyshape._compiler.ir.sizes.terms import Atom, Symbol
+from anyshape._compiler.ir.sizes.walk import Interpreter, Operations
 
 Expr: TypeAlias = Size | Real | Cond
-Operations: TypeAlias = Mapping[str, Callable[..., Any]]
 E = TypeVar("E", Size, Real, Cond)
-
-
-class Interpreter:
-    """Maps expressions into another domain, each distinct part once.
-
-    `operations` has a function for `int`, `float`, `add`, `mul`, and each `op` of an `Atom`, `Real` or `Cond`: see
-    `ON_NUMBERS` for the full list.
-    """
-
-    def __init__(self, operations: Operations, symbol: Callable[[Symbol], Any]) -> None:
-        self._operations, self._symbol = operations, symbol
-        self._done: dict[Expr | Atom | Symbol, Any] = {}
-
-    def __call__(self, expr: Expr | Atom | Symbol) -> Any:
-        if expr not in self._done:
-            self._done[expr] = self.visit(expr)
-        return self._done[expr]
-
-    def visit(self, expr: Expr | Atom | Symbol) -> Any:
-        operations = self._operations
-        if isinstance(expr, Symbol):
-            return self._symbol(expr)
-        if isinstance(expr, Size):
-            terms = []
-            for monomial, coefficient in expr.terms or [((), 0)]:
-                scale = [] if coefficient == 1 and monomial else [operations["int"](coefficient)]
-                terms.append(reduce(operations["mul"], scale + [self(factor) for factor in monomial]))
-            return reduce(operations["add"], terms)
-        if expr.op == "constant":
-            return operations["float"](expr.args[0])
-        if expr.op == "symbol":
-            return self(expr.args[0])
-        return operations[expr.op](*map(self, expr.args))
 
 
 def _quietly(function: Callable[..., float], *args: float) -> float:

@@ -5,20 +5,24 @@ A wrong witness could only lose a proof. Like the prover, a point ignores a `sel
 
 from __future__ import annotations
 
-import math
+import operator
 import random
-from functools import lru_cache
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from anyshape._compiler.ir.sizes.terms import Atom, Symbol
+from anyshape._compiler.ir.sizes.terms import Atom, Symbol, Term
+from anyshape._compiler.ir.sizes.walk import Interpreter, Operations
 
 if TYPE_CHECKING:
+    from anyshape._compiler.ir.sizes.interpret import Expr
     from anyshape._compiler.ir.sizes.size import Size
 
 Values: TypeAlias = tuple[int | None, ...]  # None at a point outside the expression's domain
 
 _POINTS = 8
 _REACH = 1000  # how far a point goes where a symbol has no bound
+_UNDEFINED: Values = (None,) * _POINTS
 
 
 def is_ever_negative(size: Size) -> bool:
@@ -26,32 +30,38 @@ def is_ever_negative(size: Size) -> bool:
     return any(value is not None and value < 0 for value in _values(size))
 
 
-def _values(size: Size) -> Values:
-    totals: Values = (0,) * _POINTS
-    for monomial, coefficient in size.terms:
-        if monomial:
-            rows = zip(totals, *map(_factor_values, monomial), strict=True)
-            totals = tuple(None if None in row else row[0] + coefficient * math.prod(row[1:]) for row in rows)
-        else:
-            totals = tuple(None if total is None else total + coefficient for total in totals)
-    return totals
+def is_ever_less(a: Size, b: Size) -> bool:
+    """As `is_ever_negative(a - b)`, without the cost of building the difference."""
+    return True in _pointwise(operator.lt, _values(a), _values(b))
 
 
-@lru_cache(maxsize=1 << 15)
-def _factor_values(factor: Atom | Symbol) -> Values:
-    if isinstance(factor, Symbol):
-        limits = (factor.high,) * _POINTS if factor.limit is None else _values(factor.limit)
-        return tuple(_draw(factor, point, limit) for point, limit in enumerate(limits))
-    if factor.op == "to_int":
-        return (None,) * _POINTS
-    pairs = enumerate(zip(*map(_values, factor.args[-2:]), strict=True))
-    return tuple(None if a is None or b is None else _apply(factor.op, point, a, b) for point, (a, b) in pairs)
+def _pointwise(function: Callable[[int, int], int | None], a: Values, b: Values) -> Values:
+    if None in a or None in b:
+        return tuple(None if x is None or y is None else function(x, y) for x, y in zip(a, b, strict=True))
+    return tuple(map(function, a, b))  # type: ignore[arg-type]
 
 
-def _apply(op: str, point: int, a: int, b: int) -> int | None:
-    if op == "floordiv":
-        return a // b if b else None
-    return (a, b)[point % 2] if op == "select" else min(a, b) if op == "min" else max(a, b)
+_ON_POINTS: Operations = {
+    "int": lambda value: (value,) * _POINTS,
+    "add": partial(_pointwise, operator.add),
+    "mul": partial(_pointwise, operator.mul),
+    "floordiv": partial(_pointwise, lambda a, b: a // b if b else None),
+    "min": partial(_pointwise, min),
+    "max": partial(_pointwise, max),
+    "select": lambda _, a, b: tuple(pair[point % 2] for point, pair in enumerate(zip(a, b, strict=True))),
+    "to_int": lambda _: _UNDEFINED,
+}
+
+
+class _AtPoints(Interpreter):
+    def __call__(self, expr: Expr | Atom | Symbol) -> Any:
+        """Integers go through one bounded cache. Conditions and doubles are not evaluated."""
+        return _UNDEFINED if isinstance(expr, Term) and not isinstance(expr, Atom) else _values(expr)
+
+
+def _draws(symbol: Symbol) -> Values:
+    limits = (symbol.high,) * _POINTS if symbol.limit is None else _values(symbol.limit)
+    return tuple(_draw(symbol, point, limit) for point, limit in enumerate(limits))
 
 
 def _draw(symbol: Symbol, point: int, limit: int | None) -> int | None:
@@ -64,3 +74,6 @@ def _draw(symbol: Symbol, point: int, limit: int | None) -> int | None:
     if low > high:
         return None
     return (low, high)[point] if point < 2 else random.Random(f"{symbol.name} {point}").randint(low, high)
+
+
+_values = lru_cache(maxsize=1 << 16)(_AtPoints(_ON_POINTS, _draws).visit)

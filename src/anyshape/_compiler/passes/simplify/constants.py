@@ -17,6 +17,7 @@ from anyshape._compiler.ir.graph import (
     Value,
     constant_of,
     ops,
+    optional,
     rewrite,
     rule,
 )
@@ -93,7 +94,7 @@ def share_constants(graph: Graph) -> Graph:
     def use_twin(b: Rewriter, op: ops.Constant) -> Value | None:
         return b.emit(twins[op]) if op in twins else None
 
-    return rewrite(graph, [use_twin], once=True) if twins else graph
+    return rewrite(graph, optional(use_twin), once=True) if twins else graph
 
 
 def _same_bits(a: Array, b: Array) -> bool:

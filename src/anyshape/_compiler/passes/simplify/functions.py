@@ -34,14 +34,16 @@ def _is_close(got: Array | float, wanted: Sequence[float] | float, dtype: DType)
     return np.shape(got) == np.shape(wanted) and np.allclose(got, wanted, rtol=tolerance, atol=0)
 
 
-def _scalings(value: Value) -> Iterator[tuple[Value, float]]:
-    """The ways to read a value as another one times a number, starting with itself."""
+def _scalings(value: Value, depth: int = 4) -> Iterator[tuple[Value, float]]:
+    """The ways to read a value as another one times up to `depth` numbers, starting with itself."""
     yield value, 1.0
+    if depth == 0:
+        return
     for x, factor in either_way(value, "mul"):
         if (known := number(factor)) is not None:
-            yield from ((inner, scale * known) for inner, scale in _scalings(x))
+            yield from ((inner, scale * known) for inner, scale in _scalings(x, depth - 1))
     if (pair := operands(value, "div")) and (known := number(pair[1])):
-        yield from ((inner, scale / known) for inner, scale in _scalings(pair[0]))
+        yield from ((inner, scale / known) for inner, scale in _scalings(pair[0], depth - 1))
 
 
 def _polynomial(value: Value, x: Value, depth: int = 8) -> Array | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from anyshape._compiler.ir.graph import Program, prune, rewrite
+from anyshape._compiler.ir.graph import Program, optional, prune, rewrite
 from anyshape._compiler.passes.simplify import (
     algebra,
     attention,
@@ -21,9 +21,9 @@ from anyshape._compiler.passes.simplify.constraints import propagate_checks
 from anyshape._compiler.passes.simplify.slices import push_slices
 
 # Checks that contradict each other, such as a < b < c < a, could narrow unbounded sizes for ever.
-_MOST_TURNS = 16
+_MOST_ROUNDS = 16
 
-RULES = (
+RULES = optional(
     *constants.RULES,
     *views.RULES,
     *algebra.RULES,
@@ -40,7 +40,7 @@ RULES = (
 def simplify(program: Program) -> Program:
     program = dataclasses.replace(program, graph=branches.with_distinct_symbols(prune(program.graph)))
     program = propagate_checks(program) or program
-    for _ in range(_MOST_TURNS):
+    for _ in range(_MOST_ROUNDS):
         program = dataclasses.replace(program, graph=rewrite(program.graph, RULES))
         changed = propagate_checks(program) or push_slices(program)
         if changed is None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anyshape._compiler.ir.graph import Array, DType, Graph, Node, Op, Program, Rewriter, Value, ops, rule
+from anyshape._compiler.ir.graph import Array, DType, Graph, Node, Op, Program, Rewriter, Value, ops, optional, rule
 from anyshape._compiler.passes.simplify.constants import share_constants
 from anyshape._compiler.passes.simplify.matching import along, either_way, regions_of, stored
 from anyshape._compiler.passes.simplify.weights import is_half_precision
@@ -47,7 +47,7 @@ def merge_projections(program: Program) -> Program:
 
     if not columns:
         return program
-    return dataclasses.replace(program, graph=share_constants(Rewriter(graph, [read_columns]).run()))
+    return dataclasses.replace(program, graph=share_constants(Rewriter(graph, optional(read_columns)).run()))
 
 
 def _projection(graph: Graph, node: Node) -> _Projection | None:

@@ -4,7 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 
-from anyshape._compiler.ir.graph import Attention, Graph, Node, Normalize, Program, Rewriter, Softmax, Value, ops, rule
+from anyshape._compiler.ir.graph import (
+    Attention,
+    Graph,
+    Node,
+    Normalize,
+    Program,
+    Rewriter,
+    Softmax,
+    Value,
+    ops,
+    optional,
+    rule,
+)
 from anyshape._compiler.passes.simplify.matching import regions_of, reshaped
 from anyshape._compiler.passes.simplify.rows import Rows, rebuilt, rows_of_inputs
 
@@ -29,7 +41,11 @@ def push_slices(program: Program) -> Program | None:
     def slice_first(b: Rewriter, op: ops.Slice, x: Value) -> Value | None:
         return _narrowed(b, plans[b.node]) if b.node in plans else None
 
-    return dataclasses.replace(program, graph=Rewriter(graph, [slice_first]).run()) if plans else None
+    if not plans:
+        return None
+    rewriter = Rewriter(graph, optional(slice_first))
+    narrowed = rewriter.run()
+    return dataclasses.replace(program, graph=narrowed) if rewriter.fired else None
 
 
 def _feeding_only(graph: Graph, local: set[Node], root: Node, cut: ops.Slice) -> dict[Node, Rows]:

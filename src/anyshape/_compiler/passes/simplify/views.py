@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from anyshape._compiler.ir.graph import Rewriter, Shape, Value, ops, rule
@@ -160,27 +163,41 @@ def slice_one_part(b: Rewriter, op: ops.Slice, x: Value) -> Value | None:
         start, parts = op.start - x.op.low[op.axis], x.inputs[:1]
     else:
         return None
-    for part in parts if (op.step >= 1).proved else ():
-        if b.facts.prove((start >= 0) & (start + (op.length - 1) * op.step < part.shape[op.axis])):
-            result = b.slice(part, op.axis, start, op.length, op.step)
-            if isinstance(x.op, ops.Pad):
-                low, high = (ops.with_dim(side, op.axis, size(0)) for side in (x.op.low, x.op.high))
-                return b.emit(ops.Pad(low, high), result, x.inputs[1])
-            return result
-        start -= part.shape[op.axis]
-    return None
+    if not (op.step >= 1).proved:
+        return None
+    offsets = _offsets(tuple(part.shape[op.axis] for part in parts))
+    found = bisect_left(offsets, True, 1, len(parts), key=lambda offset: not b.facts.prove(start >= offset)) - 1
+    part, start = parts[found], start - offsets[found]
+    if not b.facts.prove((start >= 0) & (start + (op.length - 1) * op.step < part.shape[op.axis])):
+        return None
+    result = b.slice(part, op.axis, start, op.length, op.step)
+    if isinstance(x.op, ops.Pad):
+        low, high = (ops.with_dim(side, op.axis, size(0)) for side in (x.op.low, x.op.high))
+        return b.emit(ops.Pad(low, high), result, x.inputs[1])
+    return result
+
+
+@lru_cache(maxsize=64)
+def _offsets(lengths: tuple[Size, ...]) -> list[Size]:
+    return list(accumulate(lengths, initial=size(0)))
 
 
 @rule(ops.Concat)
 def tidy_concat(b: Rewriter, op: ops.Concat, *inputs: Value) -> Value | None:
     """Drops empty inputs, opens nested concatenations and joins adjacent slices."""
+    user, *other_users = b.graph.users.get(b.node.output, [None])
+    if user is not None and user.op == op and not other_users:
+        return None  # The user opens this one, so that a long chain is flattened once and not at each link.
     parts: list[Value] = []
-    for value in inputs:
-        for part in value.inputs if value.op == op and b.use_count(value) == 1 else [value]:
-            if parts and (joined := _joined(b, parts[-1], part, op.axis)):
-                parts[-1] = joined
-            elif part.shape[op.axis] != 0:
-                parts.append(part)
+    pending = list(reversed(inputs))
+    while pending:
+        part = pending.pop()
+        if part.op == op and b.use_count(part) == 1:
+            pending += reversed(part.inputs)
+        elif parts and (joined := _joined(b, parts[-1], part, op.axis)):
+            parts[-1] = joined
+        elif part.shape[op.axis] != 0:
+            parts.append(part)
     if len(parts) <= 1:
         return parts[0] if parts else inputs[0]
     return None if tuple(parts) == inputs else b.emit(op, *parts)

@@ -10,6 +10,7 @@ from anyshape._compiler.ir.graph import Array, Pool, Rewriter, Value, ops, rule
 from anyshape._compiler.passes.simplify.matching import along, function_of, is_private, number, pattern, stored
 
 _AFFINE = ("add", "sub", "mul", "div")
+_LONGEST_RUN = 8  # A run that folds has shrunk to two steps by the time its next step is met.
 
 
 def is_half_precision(weight: Array) -> bool:
@@ -32,7 +33,10 @@ def _affine_step(value: Value) -> tuple[Value, Value] | None:
 def fold_channel_scale(b: Rewriter, result: Value) -> Value | None:
     """A run of per-channel scales and shifts, such as a batch norm, becomes a scaled weight and one shift."""
     steps, core = [], result
-    while (step := _affine_step(core)) is not None and b.use_count(step[0]) == 1:
+    for _ in range(_LONGEST_RUN):
+        step = _affine_step(core)
+        if step is None or b.use_count(step[0]) != 1:
+            break
         steps.append((function_of(core), step[1]))
         core = step[0]
     if not isinstance(core.op, ops.Conv | ops.MatMul) or not core.dtype.is_float:
