@@ -68,7 +68,8 @@ class Rewriter(Builder):
     def run(self) -> Graph:
         for value in self.graph.parameters:
             type = self.updated_type(value.type)
-            self._scope.parameters.append(value if type == value.type else Value(type))
+            # A graph that was cut out of a larger one has parameters that nodes outside it made.
+            self._scope.parameters.append(value if type == value.type and value.node is None else Value(type))
             self._taken.update(symbol.name for symbol in type.symbols)
         return prune(self.finish(self.copy(self.graph, self._scope.parameters)))
 
