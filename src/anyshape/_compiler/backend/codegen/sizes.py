@@ -17,6 +17,8 @@ from anyshape._compiler.ir.sizes import REAL_FUNCTIONS, Atom, Cond, Expr, Interp
 
 _WORD = 2**63
 _MOST_FLAT_TERMS = 3
+# clang tries to vectorise a chain of `overflow |= ...` in time cubic in its length. An empty asm statement cuts it.
+_LONGEST_CHAIN = 16
 _COMPARISONS = {"lt": "{} < {}", "le": "{} <= {}", "eq": "{} == {}", "ne": "{} != {}"}
 _COMPARISONS |= {"not_lt": "!({} < {})", "not_le": "!({} <= {})"}
 
@@ -40,6 +42,7 @@ class Sizes(Interpreter):
         super().__init__(self._operations_in_c(), self._variable)
         self._writer = writer
         self._names: dict[Symbol, str] = {}
+        self._narrowings = 0
         self.unchecked = False
 
     def name(self, symbol: Symbol) -> str:
@@ -101,6 +104,9 @@ class Sizes(Interpreter):
         if not value.wide:
             return value
         self.unchecked = True
+        self._narrowings += 1
+        if self._narrowings % _LONGEST_CHAIN == 0:
+            self._writer.line('__asm__("" : "+r"(overflow));')
         return _Integer(f"ash_narrow({value.text}, &overflow)", _WORD)
 
     def _multiply(self, a: _Integer, b: _Integer) -> _Integer:
