@@ -11,6 +11,13 @@ from anyshape._compiler.backend.indexing import counters_in
 from anyshape._compiler.ir.graph import DType
 from anyshape._compiler.ir.sizes import Atom, Cond, Expr, Real, Size, Symbol, lower_bound
 
+_ATOMS = {
+    "floordiv": "ash_floor_divide({}, {})",
+    "min": "ASH_LESSER({}, {})",
+    "max": "ASH_GREATER({}, {})",
+    "select": "{} ? {} : {}",
+}
+
 
 class Parameters:
     def __init__(self) -> None:
@@ -40,9 +47,9 @@ class Parameters:
 
 
 class Positions:
-    """Expressions inside a nest. Whatever does not depend on a counter is left to the caller.
+    """Sizes inside a procedure. Whatever does not depend on a local symbol is left to the caller.
 
-    The writer knows each counter's name, or None for one that stays at 0.
+    The writer knows the name of each local symbol.
     """
 
     def __init__(self, writer: Writer, parameters: Parameters) -> None:
@@ -63,18 +70,19 @@ class Positions:
             coefficients[varying][tuple(factor for factor in monomial if factor not in varying)] = coefficient
         terms = []
         for varying, fixed in sorted(coefficients.items(), key=lambda item: not item[0]):
-            names = [self._factor(factor) for factor in varying]
-            if None not in names:
-                scale = [] if Size(fixed) == 1 and names else [self._parameters.size(Size(fixed))]
-                terms.append(" * ".join([*map(str, names), *scale]))
-        return " + ".join(terms) or "0"
+            names, scale = " * ".join(map(self._factor, varying)), Size(fixed)
+            if names and scale in (1, -1):
+                terms.append(names if scale == 1 else f"-{names}")
+            else:
+                terms.append(f"{names} * {self._parameters.size(scale)}".removeprefix(" * "))
+        return " + ".join(terms).replace("+ -", "- ")
 
-    def _factor(self, factor: Atom | Symbol) -> str | None:
+    def _factor(self, factor: Atom | Symbol) -> str:
         known = self._writer.known
         if isinstance(factor, Atom) and factor not in known:
-            assert factor.op == "floordiv"
-            a, b = factor.args
-            unsigned = lower_bound(a) >= 0 and lower_bound(b) >= 1
-            value = f"(uint64_t)({self(a)}) / {self(b)}" if unsigned else f"ash_floor_divide({self(a)}, {self(b)})"
-            known[factor] = self._writer.define("const int64_t", "q", value)
-        return known[factor]
+            known[factor] = self._writer.define("const int64_t", "q", self._atom(factor))
+        return str(known[factor])
+
+    def _atom(self, atom: Atom) -> str:
+        is_unsigned = atom.op == "floordiv" and lower_bound(atom.args[0]) >= 0 and lower_bound(atom.args[1]) >= 1
+        return ("(uint64_t)({}) / {}" if is_unsigned else _ATOMS[atom.op]).format(*map(self, atom.args))

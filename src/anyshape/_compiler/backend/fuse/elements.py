@@ -28,7 +28,8 @@ from anyshape._compiler.backend.layout.ops import Dense, Unpack
 from anyshape._compiler.ir.graph import DType, Node, Shape, Value, ops
 from anyshape._compiler.ir.sizes import Cond, Expr, Size, Symbol, all_of, size
 
-_SINGLE = Loop(counter("single", size(2)).symbol, size(1))  # type: ignore[arg-type]
+_SINGLE = Loop(Symbol(str(counter("single", size(2))), 0, None, size(0)), size(1))
+"""The columns of a nest that has none."""
 
 
 class Elements:
@@ -95,7 +96,7 @@ class Elements:
                 inside = all_of(cond for a in padded for cond in (inner[a] >= 0, inner[a] < x.shape[a]))
                 return _choice(inside, lambda: self.at(x, inner), lambda: self.at(fill, ()))
             case ops.Reduce():
-                return self._fold(op, inputs[0], index)
+                return self._reduction(op, inputs[0], index)
         assert isinstance(op, VIEWS), f"{value} is neither stored nor computed in a loop"
         return self.at(inputs[0], source_index(value, index))
 
@@ -121,7 +122,7 @@ class Elements:
         later = ops.with_dim(index, axis, index[axis] - first.shape[axis])
         return _choice(later[axis] < 0, lambda: self.at(first, index), lambda: self._concatenation(rest, axis, later))
 
-    def _fold(self, op: ops.Reduce, x: Value, index: Index) -> Expression:
+    def _reduction(self, op: ops.Reduce, x: Value, index: Index) -> Expression:
         if 0 in x.shape:
             return Literal(x.dtype, (), ops.identity(op.combiner, x.dtype))
         inner = reduced_index(index, op, x.shape)
@@ -149,11 +150,11 @@ def _uses(body: Expression, *, into_reductions: bool = True) -> list[Expr]:
 
 
 def plain_nest(body: Expression, shape: Shape, *, serial: bool = False) -> Nest:
-    """Over `shape`. Rows end where the first fold can be computed, so that none is computed twice."""
+    """Over `shape`. Rows end where the first reduction can be computed, so that none is computed twice."""
     *outer, columns = merged_loops(counters("i", shape), shape, _uses(body)) or (_SINGLE,)
-    folds = [part for part in walk(body) if isinstance(part, Reduction)]
-    depths = [max((n + 1 for n, loop in enumerate(outer) if loop.counter in f.counters), default=0) for f in folds]
-    rows = min((n for n, fold in zip(depths, folds) if columns.counter not in fold.counters), default=len(outer))
+    hoisted = [x for x in walk(body) if isinstance(x, Reduction) and columns.counter not in x.counters]
+    depths = [max((n + 1 for n, loop in enumerate(outer) if loop.counter in x.counters), default=0) for x in hoisted]
+    rows = min(depths, default=len(outer))
     return Nest(body, (), tuple(outer[:rows]), tuple(outer[rows:]), columns, serial)
 
 

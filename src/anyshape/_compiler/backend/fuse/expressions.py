@@ -122,7 +122,7 @@ class Let(Expression):
 
 @dataclass(eq=False)
 class Reduction(Expression):
-    """Combines its operand over `loops`. A fold within it does not depend on those."""
+    """Combines its operand over `loops`. A reduction within it does not depend on those."""
 
     combiner: ops.Combiner
     loops: tuple[Loop, ...]

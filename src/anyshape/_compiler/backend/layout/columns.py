@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from anyshape._compiler.backend.layout.ops import Dense
 from anyshape._compiler.backend.typical import typical
 from anyshape._compiler.ir.graph import Normalize, Rewriter, Value, ops, rule
+from anyshape._compiler.ir.graph.decompose import normalized
 from anyshape._compiler.ir.sizes import Size, ceil_div, product
 
 _BAND = 32  # rows
@@ -43,11 +44,7 @@ def normalize_whole_rows(b: Rewriter, op: Normalize, x: Value) -> Value | None:
     def stored(statistic: Value) -> Value:
         return b.emit(Dense(), b.reshape(b.broadcast(statistic, row), [count, 1, width]))
 
-    y = b.reshape(x, matrices)
-    if op.centered:
-        y = b.map("sub", y, stored(mean(y)))
-    spread = b.map("sqrt", b.map("add", mean(b.map("mul", y, y)), op.epsilon))
-    return b.reshape(b.map("mul", y, stored(b.map("div", 1, spread))), x.shape)
+    return b.reshape(normalized(b, op, b.reshape(x, matrices), mean, stored), x.shape)
 
 
 @rule(ops.Reduce)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from anyshape._compiler.ir.graph import ops
 from anyshape._compiler.ir.graph.builder import Builder
@@ -17,12 +17,8 @@ def decompose(b: Builder, op: Op, *inputs: Value) -> Value | None:
     match op:
         case Softmax(axis):
             return _softmax(b, inputs[0], axis)
-        case Normalize(axes, epsilon, centered):
-            (x,) = inputs
-            if centered:
-                x = b.map("sub", x, b.mean(x, axes, keep=True))
-            spread = b.map("sqrt", b.map("add", b.mean(b.map("mul", x, x), axes, keep=True), epsilon))
-            return b.map("mul", x, b.map("div", 1, spread))
+        case Normalize(axes):
+            return normalized(b, op, inputs[0], lambda x: b.mean(x, axes, keep=True))
         case Pool(combiner, window, strides, dilations, low, high):
             (x,) = inputs
             windows = _windows(b, b.pad(x, low, high, ops.identity(combiner, x.dtype)), window, strides, dilations)
@@ -37,6 +33,20 @@ def decompose(b: Builder, op: Op, *inputs: Value) -> Value | None:
         case ops.Conv():
             return _convolution(b, op, *inputs)
     return None
+
+
+def normalized(
+    b: Builder,
+    op: Normalize,
+    x: Value,
+    mean: Callable[[Value], Value],
+    expand: Callable[[Value], Value] = lambda statistic: statistic,
+) -> Value:
+    """`mean` averages each group of elements, and `expand` brings a statistic to a shape that broadcasts with `x`."""
+    if op.centered:
+        x = b.map("sub", x, expand(mean(x)))
+    spread = b.map("sqrt", b.map("add", mean(b.map("mul", x, x)), op.epsilon))
+    return b.map("mul", x, expand(b.map("div", 1, spread)))
 
 
 def _softmax(b: Builder, x: Value, axis: int) -> Value:

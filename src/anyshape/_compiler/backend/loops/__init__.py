@@ -1,0 +1,54 @@
+"""The loop IR, which lies between fusion and C: lowering a nest to it, and the passes over it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from anyshape._compiler.backend.loops.accumulators import expand_reductions, widen_sums
+from anyshape._compiler.backend.loops.cancellation import add_polls
+from anyshape._compiler.backend.loops.hoisting import hoist
+from anyshape._compiler.backend.loops.interchange import interchange
+from anyshape._compiler.backend.loops.ir import Procedure
+from anyshape._compiler.backend.loops.lowering import lower
+from anyshape._compiler.backend.loops.parallelism import parallelize
+from anyshape._compiler.backend.loops.printer import show
+from anyshape._compiler.backend.loops.splitting import split_at_choices
+from anyshape._compiler.backend.loops.strips import distribute
+from anyshape._compiler.backend.loops.vectors import choose_widths
+from anyshape._compiler.backend.loops.verify import verify
+
+__all__ = ["Optimized", "Procedure", "lower", "optimize", "show"]
+
+
+@dataclass(frozen=True)
+class Optimized:
+    """`polling` does the same as `procedure`, but notices a cancellation. It is None if no reduction can be long."""
+
+    procedure: Procedure
+    polling: Procedure | None
+
+
+@lru_cache(maxsize=1 << 10)
+def optimize(procedure: Procedure, *, is_callback: bool) -> Optimized:
+    """A callback gets its blocks from a library kernel. Any other procedure says how it may be cut into tasks."""
+    verify(procedure, "lowering")
+    procedure = _run(procedure, hoist)
+    if not is_callback:
+        procedure = _run(procedure, parallelize)
+    procedure = _run(procedure, widen_sums, distribute, interchange, expand_reductions)
+    polling = _run(procedure, add_polls)
+    return Optimized(_finish(procedure), None if polling == procedure else _finish(polling))
+
+
+def _finish(procedure: Procedure) -> Procedure:
+    return _run(procedure, split_at_choices, choose_widths)
+
+
+def _run(procedure: Procedure, *passes: Callable[[Procedure], Procedure]) -> Procedure:
+    for transform in passes:
+        before, procedure = procedure, transform(procedure)
+        if procedure != before:
+            verify(procedure, transform.__name__)
+    return procedure
