@@ -235,7 +235,7 @@ def own_kind_of_error(x):
     return x
 
 
-def caught_in_each_turn(x):
+def caught_in_each_iteration(x):
     total = 0.0
     for row in x:
         try:
@@ -270,7 +270,7 @@ def exit_is_caught(x):
         errors_of_python_itself,
         caught_in_a_generator,
         own_kind_of_error,
-        caught_in_each_turn,
+        caught_in_each_iteration,
         exit_is_caught,
     ],
 )

@@ -1,4 +1,4 @@
-"""Python loops whose number of turns depends on a size or on data."""
+"""Python loops whose number of iterations depends on a size or on data."""
 
 import itertools
 import math
@@ -339,7 +339,7 @@ def test_other_loops_cover_a_short_range(function):
     check(function, rows(5, 1, 2, 3, 4, 9), ["n 3"], {"n": (1, 9)})
 
 
-def test_loop_may_have_no_turns():
+def test_loop_may_have_no_iterations():
     check(accumulates_in_place, rows(2, 0, 1), ["n 3"], {"n": (0, None)})
     check(grows_by_concatenation, rows(2, 0, 1), ["n 3"], {"n": (0, None)})
     check(total_starts_as_number, rows(2, 1), ["n 3"], {"n": (0, None)})

@@ -353,7 +353,7 @@ def test_acts_as_the_real_value_at_any_size(function):
 )
 def test_uses_that_need_the_plain_value(function):
     check(function, rows(5, *range(1, 12)), ["n 3"], {"n": (1, 11)})
-    with pytest.raises(CompileError, match=r"too many values|turns cannot be compiled"):
+    with pytest.raises(CompileError, match=r"too many values|iterations cannot be compiled"):
         traced(function, tuple(rows(5)), ["n 3"])
 
 

@@ -13,7 +13,7 @@ from torch.fx import GraphModule, Node, map_arg
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.fx import Symbols, UnsupportedNode, Walker, source_of
 from anyshape._compiler.frontends.torch.fx.symbols import Range, as_range, integers_of
-from anyshape._compiler.frontends.torch.lowering import Context, Tensor
+from anyshape._compiler.frontends.torch.lowering import Context, TorchValue
 from anyshape._compiler.frontends.torch.lowering.from_sympy import as_sympy
 from anyshape._compiler.ir.graph import Builder, Program, prune
 from anyshape._dynamo.partition import Partition
@@ -61,12 +61,12 @@ class Segment:
             example = _example(node)
             dims = None if order is None else [self._symbols.size(example.shape[axis]) for axis in order]
             value = self._symbols.declare(f"x{index}", example, dims)
-            if order and isinstance(value, Tensor):
+            if order and isinstance(value, TorchValue):
                 value = value.permute(*inverse(order))
             walker.values[node] = value
         walker.values |= {node: self._symbols.size(_example(node)) for node in self._derived}
         walker.values |= {node: walker.cx.constant(data) for node, data in self.constants.items()}
-        walker.cx.widened = {x.dtype for x in walker.values.values() if isinstance(x, Tensor)}
+        walker.cx.widened = {x.dtype for x in walker.values.values() if isinstance(x, TorchValue)}
         walker.run(self.nodes)
 
         results = []

@@ -1,8 +1,48 @@
-"""Traces a torch module or a plain function into a program that is right at every size. See docs/capture.md."""
+"""Traces a torch module or a plain function into a program that is right at every size, by symbolic execution.
+
+Take this model, with `shapes=["n 3"]`:
+
+    def model(x):
+        y = x.exp()
+        if len(y) > 4:
+            y = y[:4]
+        return y * y
+
+The interpreter in `python/` runs its source one statement at a time, on the stand-ins of `symbolic/`:
+
+1. `x` is a `Traced` tensor, which has no data and refers to the graph's parameter. `x.exp()` goes to `Operators`, which
+   lowers it to a node and returns a `Traced` for the result.
+2. `len(y)` is an `Int` that holds the expression `n`, so the test is a `Bool` that holds `n >= 5`. The bounds do not
+   decide that, so `Trace.decide` raises `Fork`.
+3. The `Joiner` around the `if` statement catches it, and runs the statement once for each answer, each time in a region
+   of its own. After each run the `Journal` undoes what it did to Python objects, here the assignment to `y`.
+4. `Merger` compares what the two runs left. `y` differs, so it becomes the result of an `If` over the two regions.
+5. `y * y` is traced once, on the merged `y`.
+
+The result is:
+
+    (%0: f32[n, 3]):
+      %1: f32[n, 3] = exp %0
+      %2: f32[min(n, 4), 3] = If(n >= 5)
+        ():
+          %3: f32[4, 3] = Slice(0, 0, 4, 1) %1
+          %4: f32[min(n, 4), 3] = Reshape((min(n, 4), 3)) %3
+          -> %4
+        ():
+          %5: f32[min(n, 4), 3] = Reshape((min(n, 4), 3)) %1
+          -> %5
+      %6: f32[min(n, 4), 3] = mul %2 %2
+      -> %6
+
+That took one trace. Tracing starts over when it has found something that it should have known from the start: a check
+that narrows the bounds (`ranges`), a write that outlasts the call (`state/`), or a choice that proved wrong, such as
+compiling a loop as one region (`Lessons`). Afterwards `variations` finds which other forms of call mean the same, and
+`verification` compares the compiled model with eager. See docs/capture.md.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +52,12 @@ from anyshape._compiler.frontends.torch.capture.python.interpreter import check_
 from anyshape._compiler.frontends.torch.capture.python.outside import never_called
 from anyshape._compiler.frontends.torch.capture.python.source import interpreted
 from anyshape._compiler.frontends.torch.capture.ranges import narrowed
-from anyshape._compiler.frontends.torch.capture.state.memory import MOST_FORMS, Memory
+from anyshape._compiler.frontends.torch.capture.state.analysis import MOST_FORMS, StateAnalysis
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.frontends.torch.capture.symbolic.observed import Observed
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Lessons, Retrace
 from anyshape._compiler.frontends.torch.capture.tracing import Tracing
 from anyshape._compiler.frontends.torch.capture.variations import arrays_as_tensors, limited
 from anyshape._compiler.frontends.torch.capture.verification import Captured
@@ -43,9 +83,9 @@ def capture(
     declared = describe(model, args, kwargs or {}, shapes, bounds)
     observations: list[Observed] = []
     while True:
-        loop_styles: dict[Hashable, int] = {}
+        lessons: Lessons = {}
         try:
-            captured = _settled(model, declared, loop_styles, observations)
+            captured = _trace_to_fixpoint(model, declared, lessons, observations)
             break
         except CompileError as error:
             if (other := arrays_as_tensors(declared, error, observations[-1])) is None:
@@ -53,92 +93,92 @@ def capture(
             declared = other
 
     def trace(varied: Arguments) -> Program:
-        return _settled(model, varied, dict(loop_styles), []).program
+        return _trace_to_fixpoint(model, varied, dict(lessons), []).program
 
     program, arguments = limited(model, captured.program, captured.arguments, observations[-1], trace, tied)
     return replace(captured, program=program, arguments=arguments, declared=replace(declared, same=arguments.same))
 
 
-def _settled(
-    model: Any, declared: Arguments, loop_styles: dict[Hashable, int], observations: list[Observed]
-) -> Captured:
-    """Traces again for as long as a trace teaches something about the arguments, the state or the loops."""
+def _trace_to_fixpoint(model: Any, declared: Arguments, lessons: Lessons, observations: list[Observed]) -> Captured:
+    """Traces again until a trace finds nothing new about the arguments' sizes, the state or the `Lessons`."""
     widest = arguments = declared
-    memory = Memory(model)
+    analysis = StateAnalysis(model)
     for _ in range(_MOST_TRACES):
-        tracing = Tracing(model, arguments, memory, loop_styles)
+        tracing = Tracing(model, arguments, analysis, lessons)
         observations[:] = [tracing.trace.observed]
         try:
             program = tracing.run()
-        except Retrace as lesson:
-            loop_styles |= lesson.loop_styles
-            arguments, widest = (x.with_fixed(lesson.fixed_floats) for x in (arguments, widest))
-            memory.trace_again()
+        except Retrace as retrace:
+            lessons |= retrace.lessons
+            arguments, widest = (x.with_fixed(retrace.fixed_floats) for x in (arguments, widest))
+            analysis.trace_again()
             continue
         except CompileError as error:
-            if memory.is_tracing_later_call and error.__cause__ and fails_in_eager(error.__cause__):
+            if analysis.is_tracing_later_call and error.__cause__ and fails_in_eager(error.__cause__):
                 continue  # it is a check, once all the forms are traced together
-            if memory.is_tracing_later_call and (styles := memory.lists.styles(loop_styles)):
-                loop_styles |= dict.fromkeys(styles.values(), UNROLLED)  # a list of known length can do more
+            if analysis.is_tracing_later_call and (styles := analysis.lists.styles(lessons)):
+                lessons |= dict.fromkeys(styles.values(), UNROLLED)  # a list of known length can do more
                 continue
             # What went wrong may be out of reach at the sizes that the model accepts.
             if tracing.py.ops.unsupported or (better := narrowed(arguments, tracing.so_far())) is None:
                 raise
             arguments = better
-            memory.trace_again()
+            analysis.trace_again()
             continue
-        if memory.learn(tracing.py):
+        if analysis.learn(tracing.py):
             continue
         if (better := narrowed(arguments, program.graph)) is not None:
             arguments = better
             continue
         states = {state.name for state in program.states}
-        if memory.loose() and not _are_caches(model, arguments, memory, loop_styles, states):
+        if analysis.undecided() and not _are_caches(model, arguments, analysis, lessons, states):
             arguments = widest  # later calls may accept sizes that the first does not
             continue
-        tracing.py.cached.check_reads(memory.changed, memory.tensors)
-        _check_callbacks(memory, states)
-        memory.suspect(tracing.strangers.values())
-        return Captured(program, model, arguments, declared, memory, tracing.halves())
+        tracing.py.cached.check_reads(analysis.changed, analysis.tensors)
+        _check_callbacks(analysis, states)
+        analysis.suspect(tracing.untracked.values())
+        return Captured(program, model, arguments, declared, analysis, tracing.halves())
     raise CompileError(f"the model still had not settled after {_MOST_TRACES} traces; describe its inputs with shapes=")
 
 
-def _are_caches(
-    model: Any, arguments: Arguments, memory: Memory, loop_styles: dict[Hashable, int], states: set[str]
-) -> bool:
-    """Whether the loose locations are. If not, the memory has more to keep, or has learnt more of what it keeps."""
-    loop_styles = dict(loop_styles)
+def _are_caches(model: Any, arguments: Arguments, analysis: StateAnalysis, lessons: Lessons, states: set[str]) -> bool:
+    """Tries to prove that no result depends on the undecided locations.
+
+    On failure `analysis` has changed, so the caller must trace again: either they have become state, or the proof has
+    found more reads and writes.
+    """
+    lessons = dict(lessons)
     for _ in range(_MOST_PROOFS):
-        loose, tracing = memory.loose(), Tracing(model, arguments, memory, loop_styles)
+        undecided, tracing = analysis.undecided(), Tracing(model, arguments, analysis, lessons)
         try:
-            tracing.prove_caches(loose, states)
+            tracing.prove_caches(undecided, states)
             is_proved = True
-        except Retrace as lesson:
-            loop_styles |= lesson.loop_styles
-            if lesson.loop_styles:
+        except Retrace as retrace:
+            lessons |= retrace.lessons
+            if retrace.lessons:
                 continue
             is_proved = False
         except CompileError:
             is_proved = False
-        if memory.learn(tracing.py):  # a later call may read or change more than a first
+        if analysis.learn(tracing.py):  # a later call may read or change more than a first
             return False
         if not is_proved:
             break
-        if memory.loose() == loose:
+        if analysis.undecided() == undecided:
             return True
-    for refusal in memory.set_aside.values():
+    for refusal in analysis.set_aside.values():
         raise refusal
-    memory.keep(memory.loose())
+    analysis.keep(analysis.undecided())
     return False
 
 
-def _check_callbacks(memory: Memory, states: set[str]) -> None:
-    """Some of what a callback changes must be for the model itself to read."""
+def _check_callbacks(analysis: StateAnalysis, states: set[str]) -> None:
+    """Refuses a callback unless the model itself reads something that the callback changes."""
 
     def is_used(location: Location) -> bool:
-        is_state = any(name == "mode" or name.startswith(memory.heap.name(location)) for name in states)
-        return is_state or location not in memory.kept
+        is_state = any(name == "mode" or name.startswith(analysis.heap.name(location)) for name in states)
+        return is_state or location not in analysis.kept
 
-    for owner, (source, changed) in memory.callbacks.items():
-        if owner not in memory.helpers and not any(map(is_used, memory.reads.among(changed, before_set=False))):
+    for owner, (source, changed) in analysis.callbacks.items():
+        if owner not in analysis.helpers and not any(map(is_used, analysis.reads.among(changed, before_set=False))):
             raise never_called(source)

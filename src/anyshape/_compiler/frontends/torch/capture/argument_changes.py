@@ -22,9 +22,10 @@ Path: TypeAlias = tuple[int, ...]
 
 @dataclass
 class _Outcome:
-    """What one path has done to a container. `changed` is None if that is more than setting items.
+    """What one path has done to a container.
 
-    `by_key` and `whole` are the changes that would be right on this path, needed or not.
+    `changed` lists the keys that it set, and is None if it did more than set items. `by_key` and `whole` are the
+    `Change`s that the path's result makes possible, for one item or for the whole container.
     """
 
     changed: list[Any] | None
@@ -77,7 +78,7 @@ class ArgumentChanges:
 
 
 def _changes(outcomes: list[_Outcome]) -> list[Change]:
-    """Item by item if possible, which leaves the caller's other items the objects that they are."""
+    """Prefers a change for each item to one for the whole container, so that the other items keep their identity."""
     first = outcomes[0]
     keys = dict.fromkeys(key for outcome in outcomes for key in outcome.changed or ())
     is_in_one_place = all(key in x.by_key and x.by_key[key] == first.by_key[key] for x in outcomes for key in keys)
@@ -89,7 +90,7 @@ def _changes(outcomes: list[_Outcome]) -> list[Change]:
 
 
 def _others(container: Any) -> dict[str, Any]:
-    """The attributes that are not its items, which no result carries."""
+    """The container's attributes apart from its items. No result can carry a change to them."""
     keys = parts.keys if (parts := parts_of(container)) else ()
     return {key: item for key, item in getattr(container, "__dict__", {}).items() if key not in keys}
 

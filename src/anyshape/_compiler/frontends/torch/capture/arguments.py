@@ -61,10 +61,11 @@ class Slot:
 
 @dataclass(frozen=True)
 class Arguments:
-    """`sizes` has each symbol's value in the example. Those that the user did not declare are `guessed`.
+    """The example, flattened into `slots`.
 
-    The model has to get each pair of inputs in `same` as one object. Those in `repeated` are one in the example, and
-    nothing was seen to depend on it. The other fields make `variations` of the call.
+    `sizes` has each symbol's value in the example, and `guessed` the symbols that the user did not declare. Each pair
+    of inputs in `same` must be passed as one object. Each pair in `repeated` is one object in the example, but need not
+    be. `edits` and the `pretends_` flags vary the call: see `variations`.
     """
 
     given: dict[str, Any]
@@ -127,7 +128,7 @@ class Arguments:
         return replace(self, slots=tuple(replace(x, **changes) if x.name in names else x for x in self.slots))
 
     def edited(self, path: Path, change: Callable[[Any], Any]) -> Arguments:
-        """With `change` of what is at `path`. The empty path is that of all arguments by name."""
+        """A variation that applies `change` to the value at `path`. The empty path is the dict of all arguments."""
         return replace(self, edits=(*self.edits, (path, change)))
 
     def with_fixed(self, floats: frozenset[Symbol]) -> Arguments:
@@ -201,7 +202,7 @@ def _specs(shapes: Any, names: list[str], by_position: int) -> list[Any]:
 
 
 class _Reader:
-    """Reads dims over symbols without bounds, which get theirs once the example's sizes are known."""
+    """Parses `shapes` beside the example. Symbols start without bounds, and `finish` gives them theirs."""
 
     def __init__(self, bounds: dict[str, Range], *, numbers_vary: bool) -> None:
         self._bounds, self._numbers_vary = bounds, numbers_vary
@@ -269,7 +270,7 @@ class _Reader:
     def _seen(self) -> Iterator[tuple[str, Size, int]]:
         for slot in self._slots:
             for axis, dim in enumerate(slot.dims):
-                where = f"input '{slot.name}'" + f", dim {axis}" * slot.is_tensor
+                where = f"input '{slot.name}', dim {axis}" if slot.is_tensor else f"input '{slot.name}'"
                 yield where, dim, slot.example.shape[axis] if slot.is_tensor else slot.example
 
     def finish(self) -> tuple[tuple[Slot, ...], dict[Symbol, float]]:

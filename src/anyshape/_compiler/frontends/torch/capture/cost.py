@@ -12,9 +12,9 @@ from anyshape._compiler.ir.sizes import ON_NUMBERS, Interpreter, Symbol, size
 
 # In multiply-adds that take as long.
 _ELEMENT = 128  # writing one element
-_LOOP_STEP = 1 << 21  # one op in one turn of a Python loop
+_LOOP_STEP = 1 << 21  # one op in one iteration of a Python loop
 
-_TURNS = Symbol("turns")  # of a `While`
+_ITERATIONS = Symbol("iterations")  # of a `While`
 
 
 class Cost(NamedTuple):
@@ -31,7 +31,7 @@ class CostModel:
         self._work: Counter[Shape] = Counter()  # each product of dims, with its factor
         self._count(graph, ())
 
-    def _count(self, graph: Graph, turns: Shape) -> None:
+    def _count(self, graph: Graph, iterations: Shape) -> None:
         for node in graph.nodes:
             op = node.op
             if isinstance(op, ops.Constant):
@@ -39,17 +39,17 @@ class CostModel:
             shapes = [value.shape for value in node.outputs]
             if isinstance(op, Attention):
                 shapes.append((*node.output.shape[:3], node.inputs[1].shape[2]))  # the scores
-            shapes = [shape for shape in shapes if turns or any(dim.symbols for dim in shape)]
+            shapes = [shape for shape in shapes if iterations or any(dim.symbols for dim in shape)]
             self._tensors.update(shapes)
             for shape in shapes:
-                self._work[*turns, *shape] += _ELEMENT
+                self._work[*iterations, *shape] += _ELEMENT
             if depth := _depth(node):
-                self._work[*turns, *node.output.shape, *depth] += 1
-            if turns:
-                self._work[turns] += _LOOP_STEP
-            inner = (op.count,) if isinstance(op, For) else (size(_TURNS),) if isinstance(op, While) else ()
+                self._work[*iterations, *node.output.shape, *depth] += 1
+            if iterations:
+                self._work[iterations] += _LOOP_STEP
+            inner = (op.count,) if isinstance(op, For) else (size(_ITERATIONS),) if isinstance(op, While) else ()
             for region in op.regions:
-                self._count(region, (*turns, *inner))
+                self._count(region, (*iterations, *inner))
 
     def at(self, point: Point) -> Cost:
         """A size that data decides is taken to be its limit, or else a few times the number of input elements."""

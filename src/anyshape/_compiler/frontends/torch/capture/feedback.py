@@ -14,7 +14,7 @@ from anyshape._format.structure import Group, Leaf, Structure
 
 
 class Feedback:
-    """`pairs` has the flat result for each flat input that is kept. Without any, nothing is fed back."""
+    """`pairs` maps each flat input that has become state to the flat result that gives its next value."""
 
     def __init__(self, program: Program, pairs: Mapping[int, int]) -> None:
         self._program, self.pairs = program, pairs

@@ -69,7 +69,8 @@ class Fingerprints:
                 terms.update(inner_terms if inner_label == label else [number])
             self._terms[number := self._number((label, frozenset(terms.items())))] = label, terms
             return number
-        self._draws += op.unique
+        if op.unique:
+            self._draws += 1
         return self._number((attributes, kinds, inputs, self._draws if op.unique else None))
 
     def _constant(self, array: Array) -> int:

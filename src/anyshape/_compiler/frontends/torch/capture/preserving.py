@@ -45,7 +45,7 @@ def preserved() -> Iterator[None]:
 
 
 def settings() -> dict[str, Any]:
-    """What a call could leave changed that lives in no Python object. Values go by identity."""
+    """The state that a call could change outside any Python object. Compare the values by identity."""
     variables = {f"the context variable '{variable.name}'": value for variable, value in copy_context().items()}
     return {"torch's default dtype": torch.get_default_dtype(), **variables}
 

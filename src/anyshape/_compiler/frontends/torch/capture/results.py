@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.containers import parts_of
-from anyshape._compiler.frontends.torch.capture.python.keys import pin_keys
+from anyshape._compiler.frontends.torch.capture.python.keys import specialize_keys
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Either
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, is_operand, kind_of, unwrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh
-from anyshape._compiler.frontends.torch.capture.symbolic.text import settle
+from anyshape._compiler.frontends.torch.capture.symbolic.text import resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES
 from anyshape._compiler.frontends.torch.lowering import as_cond
 from anyshape._compiler.ir.graph import Builder, DType, Value
@@ -25,18 +25,21 @@ from anyshape._format.structure import Group, Leaf, Static, Structure
 
 
 def frozen(ops: Operators, value: Any) -> Any:
-    """A result as tuples, each a label and then items, so that two merge exactly where their structures agree."""
+    """A result as nested tuples of the form `(label, *items)`, where the label spells the container's kind and keys.
+
+    The results of two paths then merge exactly where their structures agree.
+    """
     if isinstance(value, np.ndarray):
         value = torch.from_numpy(value)
     if isinstance(value, torch.Tensor):
         return fresh(ops.trace, ops.read(value))
     if value is None or isinstance(value, str) or is_number(value):
-        return settle(ops.trace, value)
+        return resolve(ops.trace, value)
     if is_operand(value):
         return kind_of(value)(value)
-    if isinstance(value := whole(value), Run):
+    if isinstance(value := whole(value), SymbolicSequence):
         value = (list if value.plain is list else tuple)(item for item in value)
-    pin_keys(ops.trace, value)
+    specialize_keys(ops.trace, value)
     if (parts := parts_of(value)) is None:
         raise CompileError(
             f"the model returns a {type(value).__name__}; a compiled model returns tensors, numbers, strings and None, "

@@ -165,7 +165,7 @@ class Sampler:
 
 
 def _new(points: Iterable[Point | None], chosen: list[Point]) -> Iterator[Point]:
-    """Those that are not yet among the `chosen`, which they join."""
+    """Yields the points that are not yet in `chosen`, and appends them to it."""
     for point in points:
         if point is not None and point not in chosen:
             chosen.append(point)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Container
 from contextvars import copy_context
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -14,10 +14,10 @@ from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Slot
 from anyshape._compiler.frontends.torch.capture.preserving import as_exporting, preserved, settings
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter, training_mode
 from anyshape._compiler.frontends.torch.capture.results import flatten, frozen
+from anyshape._compiler.frontends.torch.capture.state.analysis import StateAnalysis
 from anyshape._compiler.frontends.torch.capture.state.caches import CacheProof, with_twins
 from anyshape._compiler.frontends.torch.capture.state.carrying import Carrier
 from anyshape._compiler.frontends.torch.capture.state.liveness import live_graph
-from anyshape._compiler.frontends.torch.capture.state.memory import Memory
 from anyshape._compiler.frontends.torch.capture.state.unseen import restoring, unaccounted
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, source_of
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import note_flags_left
@@ -29,9 +29,9 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh, is_part
 from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Trace
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Lessons, Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES
-from anyshape._compiler.frontends.torch.lowering import Tensor, Unsupported, graph_dtype
+from anyshape._compiler.frontends.torch.lowering import TorchValue, Unsupported, graph_dtype
 from anyshape._compiler.ir.graph import DType, Graph, Input, Program, Rejected, TensorType, Value
 from anyshape._compiler.ir.sizes import eq
 from anyshape._errors import CompileError
@@ -40,11 +40,11 @@ T = TypeVar("T")
 
 
 class Tracing:
-    def __init__(self, model: Any, arguments: Arguments, memory: Memory, loop_styles: dict[Hashable, int]) -> None:
-        self._model, self._arguments, self._memory = model, arguments, memory
-        self.trace = Trace(dict(arguments.sizes), arguments.guessed, loop_styles, memory.reads)
+    def __init__(self, model: Any, arguments: Arguments, analysis: StateAnalysis, lessons: Lessons) -> None:
+        self._model, self._arguments, self._analysis = model, arguments, analysis
+        self.trace = Trace(dict(arguments.sizes), arguments.guessed, lessons, analysis.reads)
         self.py = Interpreter(Operators(self.trace))
-        self.strangers: dict[int, Any] = {}
+        self.untracked: dict[int, Any] = {}
         self._changes = ArgumentChanges(self.trace.journal)
 
     def so_far(self) -> Graph:
@@ -58,15 +58,17 @@ class Tracing:
         return self._attempt(self._program)
 
     def prove_caches(self, locations: list[Location], states: Container[str]) -> None:
-        """Raises a `CompileError` unless what an earlier call left in these locations changes neither a call's results
-        nor the `states`. Each of the two calls may find any state.
+        """Raises a `CompileError` unless the locations are caches.
+
+        They are if what an earlier call left in them changes neither a later call's results nor the `states`, whichever
+        state each call starts from.
         """
         present, b = self._arguments, self.trace.b
         earlier, twins = with_twins(present)
         b.example, b.guessed = present.sizes | earlier.sizes, present.guessed | earlier.guessed
 
         def caller(arguments: Arguments, prefix: str) -> Callable[[], Any]:
-            inputs, carrier = self._inputs(arguments), Carrier(self.py, self._memory, prefix)
+            inputs, carrier = self._inputs(arguments), Carrier(self.py, self._analysis, prefix)
 
             def call() -> Any:
                 leaves = self._leaves(arguments, inputs)
@@ -85,10 +87,10 @@ class Tracing:
 
     def _attempt(self, work: Callable[[], T]) -> T:
         unseen: list[Location] = []
-        with restoring(self._memory, unseen), preserved(), as_exporting():
+        with restoring(self._analysis, unseen), preserved(), as_exporting():
             result = copy_context().run(self._traced, work)
         for location in unseen:
-            raise unaccounted(self._memory, location, "code that runs natively")
+            raise unaccounted(self._analysis, location, "code that runs natively")
         return result
 
     def _traced(self, work: Callable[[], T]) -> T:
@@ -134,11 +136,11 @@ class Tracing:
     def _program(self) -> Program:
         trace, py, b, slots = self.trace, self.py, self.trace.b, self._arguments.slots
         inputs = self._inputs(self._arguments)
-        carrier = Carrier(py, self._memory)
+        carrier = Carrier(py, self._analysis)
         leaves = self._leaves(self._arguments, inputs)
         views = [leaf.view_of for leaf in leaves if isinstance(leaf, Traced)]
         olds = [view.read().value for view in views] + list(carrier.states)
-        outcome = trace.journal.born(Variables())
+        outcome = trace.journal.created(Variables())
 
         def call() -> None:
             start = trace.journal.mark()
@@ -156,7 +158,7 @@ class Tracing:
         graph, updates = live_graph(
             b.finish(results), news, carrier.states.keys() - set(carrier.written), carrier.guards
         )
-        py.chance.check_unused(graph)
+        py.nondeterminism.check_unused(graph)
         described = (
             Input(slot.name, not slot.is_tensor, None if slot.is_tensor or not slot.dims else slot.dims[0].symbol)
             for slot in slots
@@ -181,13 +183,13 @@ class Tracing:
         by_name = dict(zip(arguments.given, args)) | kwargs
         result = frozen(py.ops, self._changes.watch(by_name, lambda: py.call(self._model, args, kwargs)))
         for location in py.journal.lasting_changes(start):
-            self._memory.changed.setdefault(location, py.journal.line(location))
+            self._analysis.changed.setdefault(location, py.journal.line(location))
         for name, value in settings().items():
             if not is_same_item(before.get(name), value):
                 raise self.trace.refuse(
                     f"the model leaves {name} changed for its next call", "set it outside the model"
                 )
-        self.strangers |= py.journal.strangers(start)
+        self.untracked |= py.journal.untracked(start)
         py.arrays.check_lasting()
         note_flags_left(self.trace, py.ops.lifted.values())
         py.cached.check_unchanged()
@@ -196,7 +198,7 @@ class Tracing:
     def _leaf(self, slot: Slot, value: Value) -> Any:
         trace = self.trace
         if slot.is_tensor:
-            tensor = fresh(trace, Tensor(trace.b, value, slot.example.dtype))
+            tensor = fresh(trace, TorchValue(trace.b, value, slot.example.dtype))
             tensor.view_of.storage.is_part = is_part(slot.example)
             return tensor
         if slot.real is None:

@@ -40,9 +40,10 @@ _USUAL_WIDENINGS = {
 
 @dataclass(frozen=True)
 class Variation:
-    """`refuse` rules out the calls that are like `apply` of the example. Those of one `batch` can be tried together.
+    """One way to vary the example, which `apply` does. Variations of one `batch` are tried in a single trace.
 
-    A different outcome needs no refusal if it `is_harmless`: if eager fails, the call has no other meaning.
+    If the model computes the same, `accept` is called. Otherwise `refuse` rules out such calls, unless the outcome
+    `is_harmless`. By default that means that eager fails too.
     """
 
     apply: Callable[[Arguments], Arguments]
@@ -121,7 +122,7 @@ def _fails_in_eager(outcome: Program | CompileError) -> bool:
 
 
 class _Limits:
-    """Structures go by their path: a parameter's name, and then keys and positions."""
+    """Lists the variations of a call, and records which of them the compiled model must refuse."""
 
     def __init__(
         self, model: Any, program: Program, arguments: Arguments, observed: Observed, tied: Collection[Any]

@@ -1,7 +1,7 @@
 """Checks a compiled model against the model that it was traced from.
 
-Both make the same sequence of calls. Where they differ, eager runs again: first with ties settled as compiled code
-settles them, and then with noise where it rounds. What those runs do not explain is an error.
+Both make the same sequence of calls. Where they differ, eager runs again: first with ties broken as compiled code
+breaks them, and then with noise where it rounds. What those runs do not explain is an error.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from anyshape._compiler.frontends.torch.capture.feedback import Feedback
 from anyshape._compiler.frontends.torch.capture.files import is_library
 from anyshape._compiler.frontends.torch.capture.preserving import on_copies, preserved
 from anyshape._compiler.frontends.torch.capture.samples import STYLES, Sample, Sampler, leaves_at
-from anyshape._compiler.frontends.torch.capture.state.memory import Memory
+from anyshape._compiler.frontends.torch.capture.state.analysis import StateAnalysis
 from anyshape._compiler.frontends.torch.capture.state.unseen import are_alike, restoring, unaccounted
 from anyshape._compiler.frontends.torch.capture.symbolic.building import GUESS
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
@@ -44,13 +44,13 @@ _MOST_LINES = 100_000
 
 @dataclass(frozen=True)
 class Captured:
-    """`arguments` are the `declared` ones, narrowed. Eager has the `halves` widened to float32."""
+    """`arguments` are the `declared` ones with narrowed bounds. Eager runs with the `halves` widened to float32."""
 
     program: Program
     model: Any
     arguments: Arguments
     declared: Arguments
-    memory: Memory
+    analysis: StateAnalysis
     halves: list[torch.Tensor]
 
     def verify(self, compiled: Any, departures: Departures | None = None) -> dict[str, Any]:
@@ -111,15 +111,19 @@ class _Verifier:
         return self._report()
 
     def _confirm_effects(self, samples: Sequence[Sample]) -> None:
-        """Eager may fill a cache that the trace, being told that it is compiling, has not. It may not count."""
-        memory = self._captured.memory
-        if unseen := [location for location in dict.fromkeys(self._changed) if location not in memory.changed]:
+        """Refuses state that only eager changes.
+
+        A model may skip a write when told that it is being compiled. That is harmless for a cache, which stays the same
+        over repeated calls, but not for a counter.
+        """
+        analysis = self._captured.analysis
+        if unseen := [location for location in dict.fromkeys(self._changed) if location not in analysis.changed]:
             for sample in [x for x in samples if not x.is_far][: None if self._sampler.is_cheap else 1]:
                 left: list[list[Any]] = []
                 self._eager([sample] * 3, after_call=partial(_note_contents, unseen, left))
                 for location, *held in zip(unseen, *left[1:], strict=True):
                     if len(held) == 2 and not are_alike(*held):
-                        raise unaccounted(memory, location, "eager")
+                        raise unaccounted(analysis, location, "eager")
 
     def _report(self) -> dict[str, Any]:
         missed = [f"a path of the branch at {_place(node)} was not reached" for node in self._coverage.missed]
@@ -159,9 +163,9 @@ class _Verifier:
     ) -> tuple[list[_Call], Exception | None]:
         """Makes the calls in order, from the model's first state, up to the first that raises."""
         captured, arguments = self._captured, arguments or self._arguments
-        state = captured.memory.tensors.values()
+        state = captured.analysis.tensors.values()
         calls: list[_Call] = []
-        with restoring(captured.memory, self._changed), preserved(), on_copies(state, captured.halves):
+        with restoring(captured.analysis, self._changed), preserved(), on_copies(state, captured.halves):
             fed_back = self._feedback.first()
             for sample in samples:
                 sample = replace(sample, point=sample.point | self._feedback.sizes(fed_back))
@@ -321,7 +325,7 @@ def _note_contents(locations: list[Location], found: list[list[Any]]) -> None:
 
 @contextmanager
 def _bounded() -> Iterator[None]:
-    """A loop that waits for its data to settle may never end on invented values."""
+    """A loop that waits for its data to converge may never end on invented values."""
     lines = itertools.count()
 
     def count(frame: Any, event: str, argument: Any) -> Any:

@@ -21,7 +21,7 @@ from anyshape._compiler.frontends.torch.fx.decompositions import decompositions
 from anyshape._compiler.frontends.torch.fx.guards import plain_name, require_guard
 from anyshape._compiler.frontends.torch.fx.symbols import Range, Symbols, as_range, integers_of
 from anyshape._compiler.frontends.torch.fx.walker import UnsupportedNode, Walker, is_lowered
-from anyshape._compiler.frontends.torch.lowering import Context, Tensor, Unsupported
+from anyshape._compiler.frontends.torch.lowering import Context, TorchValue, Unsupported
 from anyshape._compiler.frontends.torch.lowering.from_sympy import as_sympy
 from anyshape._compiler.frontends.torch.lowering.widening import narrowings_of
 from anyshape._compiler.ir.graph import Builder, Program, State, Value, prune
@@ -104,7 +104,7 @@ class _Import:
         written = {spec.target for spec in signature.output_specs if spec.kind in _MUTATIONS}
         states = self._declare_weights(written)
         given = (values[node] for node, spec in self.specs.items() if spec.kind in _SET_PRECISION)
-        self.walker.cx.widened = {x.dtype for x in given if isinstance(x, Tensor)}
+        self.walker.cx.widened = {x.dtype for x in given if isinstance(x, TorchValue)}
         outputs = self.walker.call(self.exported.graph_module, [values[node] for node in self.specs])
 
         targets = {spec.target or node.name: values[node] for node, spec in self.specs.items()}
@@ -125,7 +125,7 @@ class _Import:
         return Program(graph, tuple(inputs), parameters, (variant,), tuple(states), tuple(updates))
 
     def _result(self, x: Any, results: list[Value]) -> Structure:
-        if not isinstance(x, Tensor | Size | Real | Cond):
+        if not isinstance(x, TorchValue | Size | Real | Cond):
             return Static(x)
         results.append(self.walker.as_value(x))
         return Leaf(len(results) - 1, {Size: "int", Real: "float", Cond: "bool"}.get(type(x), "tensor"))  # type: ignore[arg-type]
@@ -146,7 +146,7 @@ class _Import:
                 value = self.symbols.declare(name, example, dims)
             else:
                 leaves.append(Static(value := self.specs[node].arg.value))
-            if isinstance(value, Tensor):
+            if isinstance(value, TorchValue):
                 self.walker.narrowings[value] = narrowings_of(name, value.dtype)
             self.walker.values[node] = value
             by_path |= dict.fromkeys(map(plain_name, [name, node.name, f"flat_args_{index}"]), value)
@@ -216,7 +216,7 @@ class _Import:
 
     def _require_exported_dims(self, name: str, example: Any, value: Any) -> None:
         theirs = list(example.shape) if isinstance(example, torch.Tensor) else [example] * len(integers_of(example))
-        for axis, (number, dim) in enumerate(zip(theirs, value.shape if isinstance(value, Tensor) else [value])):
+        for axis, (number, dim) in enumerate(zip(theirs, value.shape if isinstance(value, TorchValue) else [value])):
             expr, place = as_sympy(number), f"input '{name}', dim {axis}: got "
             if self.symbols.can_express(expr):
                 wanted = self.symbols.size(number)

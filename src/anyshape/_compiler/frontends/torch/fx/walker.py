@@ -15,7 +15,7 @@ from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.internals import tree_leaves, tree_map_only
 from anyshape._compiler.frontends.torch.lowering import (
     Context,
-    Tensor,
+    TorchValue,
     Unsupported,
     as_cond,
     as_tensor,
@@ -61,7 +61,7 @@ def is_lowered(target: Any) -> bool:
 
 
 class Walker:
-    """`values` holds what each node has become: a `Tensor`, a number, an expression, or a sequence of them.
+    """`values` holds what each node has become: a `TorchValue`, a number, an expression, or a sequence of them.
 
     If the inputs are given `narrowings`, then `widening` learns which narrower types would change their meaning.
     """
@@ -69,7 +69,7 @@ class Walker:
     def __init__(self, cx: Context) -> None:
         self.cx, self.b = cx, cx.b
         self.values: dict[Node, Any] = {}
-        self.narrowings: dict[Tensor, Narrowings] = {}
+        self.narrowings: dict[TorchValue, Narrowings] = {}
         self.widening = Widening()
 
     def call(self, module: GraphModule, arguments: Sequence[Any]) -> Any:
@@ -106,7 +106,7 @@ class Walker:
                 self.widening.require_mild(self.narrowings.get(x, {}), x.dtype)
             return handler(self, *args, **kwargs)
         if name := _scalar_name(node.target):
-            if any(isinstance(arg, Tensor) for arg in args):
+            if any(isinstance(arg, TorchValue) for arg in args):
                 raise Unsupported(f"Python's '{name}' of a tensor")
             return scalar_function(self.b, name, *args)
         if getattr(node.target, "overloadpacket", None) in _STRIDED and not _is_whole_storage(node.all_input_nodes[0]):
@@ -116,7 +116,9 @@ class Walker:
             raise Unsupported(f"{node.target} where it writes to its arguments")
         if not any(self.narrowings.get(x) for x in _tensors(arguments)):
             return lowered.result
-        results = tree_map_only(Tensor, lambda x: x.like(x.value), lowered.result)  # a cast may give back its argument
+        results = tree_map_only(
+            TorchValue, lambda x: x.like(x.value), lowered.result
+        )  # a cast may give back its argument
         for result in _tensors(results):
             self.narrowings[result] = self.widening.through(
                 node.target, args, kwargs, lambda x: self.narrowings.get(x, {}), result, lowered.sharing != "never"
@@ -127,7 +129,7 @@ class Walker:
         """PyTorch has typed every node too, so a lowering that strays is caught before it gives a wrong number."""
         example = node.meta.get("val")
         if isinstance(example, torch.Tensor) and node.users:
-            same = isinstance(result, Tensor) and (result.dtype, result.rank) == (example.dtype, example.dim())
+            same = isinstance(result, TorchValue) and (result.dtype, result.rank) == (example.dtype, example.dim())
             if not same or any(type(n) is int and eq(dim, n).refuted for dim, n in zip(result.shape, example.shape)):
                 origin = node.all_input_nodes[0] if node.target is operator.getitem else node
                 raise UnsupportedNode(origin, f"{origin.target} where it gives {example.dtype}{list(example.shape)}")
@@ -141,7 +143,7 @@ class Walker:
             total = scalar_function(self.b, "add", total, term)
         return total
 
-    def _size(self, x: Tensor, dim: int) -> Size:
+    def _size(self, x: TorchValue, dim: int) -> Size:
         return x.shape[dim]
 
     def _assert(self, holds: Any, assert_msg: str = "an assertion in the model failed") -> None:
@@ -154,12 +156,14 @@ class Walker:
                 self.b.require(holds, "got a size of ", size, f", expected at {word} {end}")
 
     def _flag(self, x: Any) -> Cond:
-        return as_cond(self.b.item(self.b.cast(x.value, DType.bool)) if isinstance(x, Tensor) else x)
+        return as_cond(self.b.item(self.b.cast(x.value, DType.bool)) if isinstance(x, TorchValue) else x)
 
     def _restore(self, values: Sequence[Value], likes: Sequence[Any]) -> list[Any]:
         """Undoes `as_value`."""
         pairs = zip(values, likes, strict=True)
-        return [Tensor(self.b, x, like.dtype) if isinstance(like, Tensor) else self.b.item(x) for x, like in pairs]
+        return [
+            TorchValue(self.b, x, like.dtype) if isinstance(like, TorchValue) else self.b.item(x) for x, like in pairs
+        ]
 
     def _cond(self, flag: Any, then: GraphModule, otherwise: GraphModule, operands: Sequence[Any]) -> list[Any]:
         results: list[Any] = []
@@ -180,24 +184,24 @@ class Walker:
             flag = self._flag(flag[0] if isinstance(flag, list | tuple) else flag)
             return [self.b.scalar(flag, DType.bool), *map(self.as_value, state)]
 
-        def turn(values: Sequence[Value]) -> list[Value]:
+        def iteration(values: Sequence[Value]) -> list[Value]:
             return with_flag(self.call(body, [*self._restore(values, carried), *fixed]))
 
         flag, *first = with_flag(carried)
-        return self._restore(self.b.while_loop(flag, first, turn), carried)
+        return self._restore(self.b.while_loop(flag, first, iteration), carried)
 
     def _scan(
-        self, body: GraphModule, carried: Sequence[Tensor], rows: Sequence[Tensor], fixed: Sequence[Any]
+        self, body: GraphModule, carried: Sequence[TorchValue], rows: Sequence[TorchValue], fixed: Sequence[Any]
     ) -> list[Any]:
         results: list[Any] = []
         for x in rows[1:]:
             self.b.require(eq(x.shape[0], rows[0].shape[0]), "the tensors of a scan differ in length")
 
-        def turn(index: Size, values: Sequence[Value]) -> list[Value]:
+        def iteration(index: Size, values: Sequence[Value]) -> list[Value]:
             results[:] = self.call(body, [*self._restore(values, carried), *(x.pick(0, index) for x in rows), *fixed])
             return [self.as_value(x) for x in results]
 
-        return self._restore(self.b.for_loop(rows[0].shape[0], [x.value for x in carried], turn), results)
+        return self._restore(self.b.for_loop(rows[0].shape[0], [x.value for x in carried], iteration), results)
 
     def _autocast(self, device: str, dtype: Any, enabled: bool, cache: Any, body: GraphModule, *args: Any) -> Any:
         if enabled and device == "cpu":
@@ -228,8 +232,8 @@ _HANDLERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _tensors(tree: Any) -> list[Tensor]:
-    return [x for x in tree_leaves(tree) if isinstance(x, Tensor)]
+def _tensors(tree: Any) -> list[TorchValue]:
+    return [x for x in tree_leaves(tree) if isinstance(x, TorchValue)]
 
 
 def _handler(target: Any) -> Callable[..., Any] | None:

@@ -9,7 +9,7 @@ from anyshape._compiler.frontends.torch.lowering.table import Lowered, Lowering,
 from anyshape._compiler.frontends.torch.lowering.tensor import (
     LoweringBug,
     Scalar,
-    Tensor,
+    TorchValue,
     Unsupported,
     as_tensor,
     graph_dtype,
@@ -17,7 +17,7 @@ from anyshape._compiler.frontends.torch.lowering.tensor import (
 )
 
 __all__ = [
-    "Context", "Lowered", "Lowering", "LoweringBug", "Scalar", "Sharing", "Tensor", "Unsupported", "as_cond", "as_real",
-    "as_size", "as_tensor", "graph_dtype", "lookup", "lower", "name_of", "ops", "scalar_function", "torch_dtype",
-    "write_back",
+    "Context", "Lowered", "Lowering", "LoweringBug", "Scalar", "Sharing", "TorchValue", "Unsupported", "as_cond",
+    "as_real", "as_size", "as_tensor", "graph_dtype", "lookup", "lower", "name_of", "ops", "scalar_function",
+    "torch_dtype", "write_back",
 ]  # fmt: skip

@@ -9,12 +9,12 @@ import torch
 
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.scalars import as_size
-from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, Tensor, Unsupported
+from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, TorchValue, Unsupported
 from anyshape._compiler.ir.graph import Rejected, Value
 from anyshape._compiler.ir.sizes import Size
 
-Number: TypeAlias = Tensor | Scalar
-Int: TypeAlias = Tensor | Size | int
+Number: TypeAlias = TorchValue | Scalar
+Int: TypeAlias = TorchValue | Size | int
 Ints: TypeAlias = Int | Sequence[Int]
 Dims: TypeAlias = int | Sequence[int] | None
 OptionalDType: TypeAlias = torch.dtype | None
@@ -27,7 +27,7 @@ def reject(cx: Context, message: str) -> NoReturn:
     raise Rejected((message,), cx.b.source)
 
 
-def axis_of(x: Tensor, dim: int, added: int = 0) -> int:
+def axis_of(x: TorchValue, dim: int, added: int = 0) -> int:
     """A dim of `x`, or of a result with `added` more dims. A 0-d tensor takes 0 and -1."""
     if not isinstance(dim, int):
         raise Unsupported("a dim that is not a plain int")
@@ -37,7 +37,7 @@ def axis_of(x: Tensor, dim: int, added: int = 0) -> int:
     return dim % rank
 
 
-def axes_of(x: Tensor, dims: Dims) -> list[int]:
+def axes_of(x: TorchValue, dims: Dims) -> list[int]:
     """The dims of a reduction, where none means all."""
     if dims is None or not (listed := as_list(dims)):
         return list(range(x.rank))
@@ -56,7 +56,7 @@ def spread_out(args: Sequence[Any], keyword: Any = None) -> list[Any]:
 
 
 def number(x: Number) -> Scalar:
-    if not isinstance(x, Tensor):
+    if not isinstance(x, TorchValue):
         return x
     known = x.value.constant
     return known.item() if known is not None and known.size == 1 else x.b.item(x.value)
@@ -70,7 +70,7 @@ def sizes_of(items: Ints) -> list[Size]:
     return [size_of(item) for item in as_list(items)]
 
 
-def entries(cx: Context, x: Tensor) -> list[Scalar]:
+def entries(cx: Context, x: TorchValue) -> list[Scalar]:
     """The numbers in a 1-d tensor."""
     known = x.value.constant
     return known.tolist() if known is not None else [number(x.pick(0, n)) for n in range(cx.count(x.shape[0]))]
@@ -89,19 +89,19 @@ def dtype_of(dtype: Any, default: torch.dtype | None = None) -> torch.dtype:
     return _PYTHON_TYPES.get(dtype, dtype) or default or torch.get_default_dtype()
 
 
-def with_a_dim(x: Tensor) -> Tensor:
+def with_a_dim(x: TorchValue) -> TorchValue:
     return x if x.rank else x.reshape(1)
 
 
-def flat(x: Tensor) -> Tensor:
+def flat(x: TorchValue) -> TorchValue:
     return x.reshape(x.elements)
 
 
-def along(x: Tensor, dim: int, function: Callable[[Value, int], Value]) -> Tensor:
+def along(x: TorchValue, dim: int, function: Callable[[Value, int], Value]) -> TorchValue:
     """Applies a recipe that keeps the rank. A 0-d tensor counts as a vector."""
     result = x.like(function(with_a_dim(x).value, axis_of(x, dim)))
     return result if x.rank else result.reshape()
 
 
-def optional(x: Tensor | None) -> Value | None:
+def optional(x: TorchValue | None) -> Value | None:
     return None if x is None else x.value

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from anyshape._compiler.frontends.torch import internals
-from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, Tensor, Unsupported, as_tensor, graph_dtype
+from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, TorchValue, Unsupported, as_tensor, graph_dtype
 from anyshape._compiler.ir.graph import Builder, Value, ops
 from anyshape._compiler.ir.sizes import Cond, Size, SizeLike, eq, size
 
@@ -30,7 +30,7 @@ class Context:
     ) -> None:
         self.b = b
         self._decide, self._example = decide, example
-        self.writes: list[tuple[Tensor, Tensor]] = []
+        self.writes: list[tuple[TorchValue, TorchValue]] = []
         self.widened: set[torch.dtype] = set()
 
     def decide(self, cond: Cond | bool) -> bool:
@@ -56,7 +56,7 @@ class Context:
         self.decide(eq(length, known))
         return known
 
-    def write(self, target: Tensor, new: Tensor) -> Tensor:
+    def write(self, target: TorchValue, new: TorchValue) -> TorchValue:
         """Records that the op leaves `new` in its argument `target`."""
         new = self.rounded(new)
         self.writes.append((target, new))
@@ -65,28 +65,30 @@ class Context:
     def rounds(self, dtype: object) -> bool:
         return dtype in _ROUNDINGS and dtype not in self.widened
 
-    def rounded(self, x: Tensor) -> Tensor:
+    def rounded(self, x: TorchValue) -> TorchValue:
         """With only the precision that its type has."""
         if not self.rounds(x.dtype) or x.value.op == ops.Map(_ROUNDINGS[x.dtype]):
             return x
         return x.like(self.b.map(_ROUNDINGS[x.dtype], x.value))
 
-    def tensor(self, value: Value, dtype: torch.dtype | None = None) -> Tensor:
-        return Tensor(self.b, value, dtype)
+    def tensor(self, value: Value, dtype: torch.dtype | None = None) -> TorchValue:
+        return TorchValue(self.b, value, dtype)
 
-    def constant(self, data: torch.Tensor) -> Tensor:
+    def constant(self, data: torch.Tensor) -> TorchValue:
         """Shares the memory of `data`, which must not change, unless it has to be widened."""
         dtype = graph_dtype(data.dtype)
         if data.layout != torch.strided:
             raise Unsupported(f"tensors of layout {data.layout}")
         with internals.DisableTorchFunction():
             wide = data.detach().float() if data.dtype.is_floating_point and data.itemsize < 4 else data
-            return Tensor(self.b, self.b.constant(wide.numpy(force=True), dtype), data.dtype)
+            return TorchValue(self.b, self.b.constant(wide.numpy(force=True), dtype), data.dtype)
 
-    def full(self, shape: Sequence[SizeLike], fill: Scalar | Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    def full(
+        self, shape: Sequence[SizeLike], fill: Scalar | TorchValue, dtype: torch.dtype | None = None
+    ) -> TorchValue:
         for dim in shape:
             self.b.require(size(dim) >= 0, "a tensor cannot have a dim of ", dim)
         return as_tensor(self.b, fill, dtype).broadcast(shape)
 
-    def iota(self, length: SizeLike, axis: int = 0, rank: int = 1) -> Tensor:
-        return Tensor(self.b, self.b.iota(length, axis, rank))
+    def iota(self, length: SizeLike, axis: int = 0, rank: int = 1) -> TorchValue:
+        return TorchValue(self.b, self.b.iota(length, axis, rank))

@@ -20,7 +20,7 @@ from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.from_sympy import as_sympy, from_sympy
 from anyshape._compiler.frontends.torch.lowering.scalars import as_cond
 from anyshape._compiler.frontends.torch.lowering.table import Lowered, Lowering, lookup, name_of
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, Unsupported
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported
 from anyshape._compiler.ir.graph import Rejected
 from anyshape._compiler.ir.sizes import Cond, Real, Size, all_of, eq
 
@@ -77,7 +77,7 @@ class _Recording(internals.TorchDispatchMode):
         self._fakes = internals.FakeTensors()
         self._numbers: dict[Size, Any] = {}
         self._symbols: dict[Any, Size] = {}
-        self._values: dict[int, tuple[torch.Tensor, Tensor]] = {}
+        self._values: dict[int, tuple[torch.Tensor, TorchValue]] = {}
         self._arguments: set[int] = set()
         self._steps: list[tuple[Lowering, Any, Any, Any]] = []
 
@@ -98,7 +98,7 @@ class _Recording(internals.TorchDispatchMode):
         return tuple(result) if isinstance(result, tuple) else result
 
     def _stand_in(self, arg: Any) -> Any:
-        if isinstance(arg, Tensor):
+        if isinstance(arg, TorchValue):
             fake = torch.empty([self._number(dim) for dim in arg.shape], dtype=arg.dtype)
             self._values[id(fake)] = fake, arg
             self._arguments.add(internals.storage_id(fake))
@@ -156,7 +156,7 @@ class _Recording(internals.TorchDispatchMode):
             return self._cx.constant(arg)
         return self._values[id(arg)][1] if isinstance(arg, torch.Tensor) else arg
 
-    def _overwrite(self, target: Tensor, new: Tensor) -> None:
+    def _overwrite(self, target: TorchValue, new: TorchValue) -> None:
         """Other views of the same memory become unreadable, since nothing here replays views."""
         written = next(fake for fake, value in self._values.values() if value is target)
         if internals.storage_id(written) in self._arguments:

@@ -16,7 +16,7 @@ from anyshape._compiler.ir.graph import Builder
 from anyshape._compiler.ir.sizes import Expr, real, size, truth
 
 # By the name of the sympy class. The first kind takes any number of operands.
-_FOLDED = {"Add": "add", "Mul": "mul", "Min": "min", "Max": "max", "And": "and", "Or": "or"}
+_VARIADIC = {"Add": "add", "Mul": "mul", "Min": "min", "Max": "max", "And": "and", "Or": "or"}
 _FUNCTIONS = {
     **dict.fromkeys(["FloorDiv", "CleanDiv"], "floordiv"),
     **dict.fromkeys(["Mod", "PythonMod"], "mod"),
@@ -41,7 +41,7 @@ def can_translate(expr: sympy.Basic, known: Mapping[sympy.Basic, Expr]) -> bool:
     if expr in known or expr.is_Number:
         return True
     kind = type(expr).__name__
-    return (kind in _FOLDED or kind in _FUNCTIONS) and all(can_translate(arg, known) for arg in expr.args)
+    return (kind in _VARIADIC or kind in _FUNCTIONS) and all(can_translate(arg, known) for arg in expr.args)
 
 
 def from_sympy(b: Builder, expr: sympy.Basic, known: Mapping[sympy.Basic, Expr]) -> Expr:
@@ -59,8 +59,8 @@ def from_sympy(b: Builder, expr: sympy.Basic, known: Mapping[sympy.Basic, Expr])
             result = scalar_function(b, "ite", cond, value, result)
         return result
     args = [from_sympy(b, arg, known) for arg in expr.args]
-    if kind in _FOLDED:
-        return reduce(lambda x, y: scalar_function(b, _FOLDED[kind], x, y), args)
+    if kind in _VARIADIC:
+        return reduce(lambda x, y: scalar_function(b, _VARIADIC[kind], x, y), args)
     if kind in _FUNCTIONS or kind.startswith(_PREFIXES):
         return scalar_function(b, _FUNCTIONS.get(kind, kind.rpartition("_")[2]), *args)
     raise Unsupported(f"the size expression {expr}")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from anyshape._compiler.frontends.torch.lowering.context import Context
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, Unsupported
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported
 from anyshape._compiler.ir.graph import Value, ops
 from anyshape._compiler.ir.recipes.slicing import replace_slice
 
 
-def write_back(cx: Context, base: Tensor, view: Callable[[Tensor], Tensor], new: Tensor) -> Tensor:
+def write_back(cx: Context, base: TorchValue, view: Callable[[TorchValue], TorchValue], new: TorchValue) -> TorchValue:
     """`base` after `view(base).copy_(new)`. `view` repeats the view ops on whatever tensor it is given."""
     b = cx.b
     viewed = view(base)

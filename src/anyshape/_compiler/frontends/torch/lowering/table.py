@@ -19,7 +19,7 @@ import torch
 
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.lowering.context import Context
-from anyshape._compiler.frontends.torch.lowering.tensor import LoweringBug, Tensor, Unsupported
+from anyshape._compiler.frontends.torch.lowering.tensor import LoweringBug, TorchValue, Unsupported
 from anyshape._compiler.ir.graph import Rejected
 from anyshape._compiler.ir.sizes import Cond, Real, Size
 from anyshape._errors import CompileError
@@ -45,13 +45,13 @@ _STORAGE_KEYWORDS = frozenset(["device", "layout", "pin_memory", "memory_format"
 class Lowered:
     """`writes` pairs each argument that the op mutates, as the very object passed, with its new contents.
 
-    An in-place op's result is that new `Tensor` object. An op that gives back its argument, as a cast that changes
+    An in-place op's result is that new `TorchValue` object. An op that gives back its argument, as a cast that changes
     nothing does, has that object as its result. An op that both writes and shares, such as `unsqueeze_`, changes
     which view its argument is, and no memory.
     """
 
     result: Any
-    writes: Sequence[tuple[Tensor, Tensor]] = ()
+    writes: Sequence[tuple[TorchValue, TorchValue]] = ()
     sharing: Sharing = "never"
 
 
@@ -67,7 +67,7 @@ class Lowering:
         return inspect.signature(self.function)
 
     def __call__(self, cx: Context, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lowered:
-        """Arguments hold `Tensor`s, numbers and size expressions, in lists and slices too."""
+        """Arguments hold `TorchValue`s, numbers and size expressions, in lists and slices too."""
         names = self._signature.parameters
         keywords = {
             key if key in names else _KEYWORD_ALIASES.get(key, key): _plain(cx, value)
@@ -90,7 +90,7 @@ class Lowering:
             if self.in_place or call.arguments.get("inplace"):
                 target = call.args[1]
                 result = cx.write(target, result if sharing != "never" else _stored(target, result))
-            elif isinstance(out, Tensor):
+            elif isinstance(out, TorchValue):
                 result, sharing = cx.write(out, _fresh(cx, result.to(out.dtype))), "never"
             elif out is not None:
                 parts = zip(out, result, strict=True)
@@ -126,7 +126,7 @@ def _plain(cx: Context, arg: Any) -> Any:
 
 def _cast_first(cx: Context, arguments: dict[str, Any], dtype: torch.dtype) -> None:
     """An op that is given a type, as in `x.sum(dtype=torch.half)`, casts before it computes."""
-    if isinstance(input := arguments.get("input"), Tensor):
+    if isinstance(input := arguments.get("input"), TorchValue):
         arguments["input"] = cx.rounded(input.to(dtype))
 
 
@@ -134,10 +134,10 @@ def _fresh(cx: Context, result: Any) -> Any:
     """As the contents of new memory."""
     if isinstance(result, list | tuple):
         return type(result)(_fresh(cx, part) for part in result)
-    return cx.rounded(result.like(result.value)) if isinstance(result, Tensor) else result
+    return cx.rounded(result.like(result.value)) if isinstance(result, TorchValue) else result
 
 
-def _stored(target: Tensor, new: Tensor) -> Tensor:
+def _stored(target: TorchValue, new: TorchValue) -> TorchValue:
     if not torch.can_cast(new.dtype, target.dtype):
         raise Rejected(
             (f"a result of type {new.dtype} cannot be stored in a tensor of type {target.dtype}",), target.b.source

@@ -39,7 +39,7 @@ def torch_dtype(dtype: DType) -> torch.dtype:
     return _TORCH_DTYPES[dtype]
 
 
-class Tensor(Formula):
+class TorchValue(Formula):
     """Immutable. A half-precision tensor holds an f32 value, so `dtype` cannot be told from `value`."""
 
     def __init__(self, b: Builder, value: Value, dtype: torch.dtype | None = None) -> None:
@@ -61,7 +61,7 @@ class Tensor(Formula):
     def floating(self) -> Self:
         return self.to(as_float(self.dtype))
 
-    def full(self, fill: Scalar | Tensor) -> Self:
+    def full(self, fill: Scalar | TorchValue) -> Self:
         return self.like(as_tensor(self.b, fill, self.dtype).broadcast(self.shape).value)
 
     def apply(self, function: str, *operands: Any) -> Self:
@@ -78,28 +78,28 @@ class Tensor(Formula):
         return type(self)(self.b, value, torch.bool if function in ops.COMPARISONS else dtype)
 
 
-def as_tensor(b: Builder, x: Scalar | Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    if isinstance(x, Tensor):
+def as_tensor(b: Builder, x: Scalar | TorchValue, dtype: torch.dtype | None = None) -> TorchValue:
+    if isinstance(x, TorchValue):
         return x.to(dtype)
     dtype = dtype or result_type(x)
-    return Tensor(b, b.scalar(x, graph_dtype(dtype)), dtype)
+    return TorchValue(b, b.scalar(x, graph_dtype(dtype)), dtype)
 
 
 def as_float(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype.is_floating_point else torch.get_default_dtype()
 
 
-def result_type(*operands: Scalar | Tensor) -> torch.dtype:
+def result_type(*operands: Scalar | TorchValue) -> torch.dtype:
     """0-d tensors count only if they are of a higher kind than those with dims, and numbers only if higher still."""
     tiers = (
-        [x.dtype for x in operands if isinstance(x, Tensor) and x.rank],
-        [x.dtype for x in operands if isinstance(x, Tensor) and not x.rank],
-        [_scalar_type(x) for x in operands if not isinstance(x, Tensor)],
+        [x.dtype for x in operands if isinstance(x, TorchValue) and x.rank],
+        [x.dtype for x in operands if isinstance(x, TorchValue) and not x.rank],
+        [_scalar_type(x) for x in operands if not isinstance(x, TorchValue)],
     )
     return max((reduce(torch.promote_types, tier) for tier in tiers if tier), key=_kind)
 
 
-def promoted(b: Builder, *operands: Scalar | Tensor, floating: bool = False) -> list[Tensor]:
+def promoted(b: Builder, *operands: Scalar | TorchValue, floating: bool = False) -> list[TorchValue]:
     dtype = result_type(*operands)
     return [as_tensor(b, x, as_float(dtype) if floating else dtype) for x in operands]
 

@@ -18,7 +18,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.internals import tree_leaves
 from anyshape._compiler.frontends.torch.lowering.table import is_pointwise, op_name, op_names
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, graph_dtype, result_type
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, graph_dtype, result_type
 from anyshape._format.manifest import GIVEN_DTYPES, WIDENS_TO
 
 _TYPES: dict[str, torch.dtype] = {short: getattr(torch, long) for short, long in GIVEN_DTYPES.items()}
@@ -120,8 +120,8 @@ class Widening:
         target: Any,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        of: Callable[[Tensor], Narrowings],
-        result: Tensor | None,
+        of: Callable[[TorchValue], Narrowings],
+        result: TorchValue | None,
         is_view: bool,
     ) -> Narrowings:
         """Those of one result of an op, or of none if it gives no tensor. `of` gives those of its operands."""
@@ -139,12 +139,12 @@ class Widening:
 
 class _Call:
     def __init__(
-        self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Tensor | None, is_view: bool
+        self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: TorchValue | None, is_view: bool
     ) -> None:
         self._name, self._args, self._is_view = name, args, is_view
         self._given = [*args, *kwargs.values()]
         self._leaves = tree_leaves(self._given)
-        self.tensors = [x for x in self._leaves if isinstance(x, Tensor)]
+        self.tensors = [x for x in self._leaves if isinstance(x, TorchValue)]
         self._result = torch.bool if result is None else result.dtype
 
     def type_with(self, narrow: Mapping[int, torch.dtype]) -> torch.dtype | None:
@@ -189,9 +189,9 @@ class _Call:
         if len(dtypes) > 1 and dtypes & {torch.uint16, torch.uint32}:
             return self._result  # eager fails, since it promotes these with nothing
         promotes = is_pointwise(name) and name != "masked_fill"
-        numbers = [x for x in self._args if promotes and not isinstance(x, Tensor | str | list | tuple | None)]
+        numbers = [x for x in self._args if promotes and not isinstance(x, TorchValue | str | list | tuple | None)]
         wide = result_type(*tensors, *numbers)
-        dtype = result_type(*(Tensor(x.b, x.value, narrow.get(id(x), x.dtype)) for x in tensors), *numbers)
+        dtype = result_type(*(TorchValue(x.b, x.value, narrow.get(id(x), x.dtype)) for x in tensors), *numbers)
         rounds = any(x in ("floor", "trunc") for x in self._leaves if isinstance(x, str))
         if name in _TO_FLOAT and not rounds and not dtype.is_floating_point:
             dtype = wide = self._result
@@ -211,5 +211,5 @@ class _Call:
         return all(
             isinstance(x, int | float) and low <= x <= high and x == int(x)
             for x in self._given
-            if not isinstance(x, Tensor | str | list | tuple | None)
+            if not isinstance(x, TorchValue | str | list | tuple | None)
         )

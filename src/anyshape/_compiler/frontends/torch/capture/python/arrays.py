@@ -35,7 +35,7 @@ class SharedArrays:
             return result
         if tensor is result and not isinstance(tensor, Traced):
             with self._ops.suspended():
-                tensor = result = self._trace.journal.born(tensor.clone())
+                tensor = result = self._trace.journal.created(tensor.clone())
         elif array is result and not isinstance(tensor, Traced):
             array = result = array.copy()
         for memory in containers_of(array):
@@ -44,12 +44,12 @@ class SharedArrays:
         return result
 
     def before_write(self, changed: Any) -> None:
-        if isinstance(changed, np.ndarray) and not self._trace.journal.birth(changed):
+        if isinstance(changed, np.ndarray) and not self._trace.journal.created_at(changed):
             self._written.setdefault(id(changed), (changed, self._trace.b.source))
         for _, tensor, _ in self._linked(changed):
             storage = self._ops.lift(tensor).view_of.storage
             refusal = self._refusal()
-            if storage.real is not None and not self._trace.journal.birth(storage.real):
+            if storage.real is not None and not self._trace.journal.created_at(storage.real):
                 raise self._trace.send(refusal)
             self._trace.journal.touch(storage.cell)
             storage.cell["stale"] = refusal

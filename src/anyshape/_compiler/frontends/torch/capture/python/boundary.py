@@ -13,14 +13,14 @@ from typing import Any
 from anyshape._compiler.frontends.torch.capture.files import is_model_code, is_own
 from anyshape._compiler.frontends.torch.capture.python.catching import overseeing
 from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
-from anyshape._compiler.frontends.torch.capture.python.keys import pin_keys
-from anyshape._compiler.frontends.torch.capture.python.settling import Settling, has_iterator
+from anyshape._compiler.frontends.torch.capture.python.keys import specialize_keys
+from anyshape._compiler.frontends.torch.capture.python.resolving import Resolving, has_iterator
+from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import is_confirmed, stand_ins_in
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager, fails_in_eager, is_judged, judge
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, Number, StandIn, pinned
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, Number, StandIn, specialized
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import is_confirmed, stand_ins_in
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, splice_in
-from anyshape._compiler.frontends.torch.capture.symbolic.text import is_quoted
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.text import has_placeholder
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import SIGNALS
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
 
@@ -28,17 +28,17 @@ from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
 _ABOUT_VALUES = (
     LookupError, ArithmeticError, StopIteration, AssertionError, NameError, ImportError, OSError, SystemExit,
 )  # fmt: skip
-_CALLERS = tuple(f".capture.python.{name}" for name in ("boundary", "objects", "settling", "interpreter", "native"))
+_CALLERS = tuple(f".capture.python.{name}" for name in ("boundary", "objects", "resolving", "interpreter", "native"))
 
 
-class Boundary(Settling):
+class Boundary(Resolving):
     def __init__(self, ops: Operators) -> None:
         super().__init__(ops)
         self._noticed: list[BaseException] = []  # the tracer's errors that the present native call has met
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Member):
-            owner = owner.pin()
+            owner = owner.specialize()
         if isinstance(owner, StandIn):
             return owner.attribute(name)
         if (splice := splice_in(owner)) and splice.plain is tuple and not hasattr(tuple, name):
@@ -71,14 +71,14 @@ class Boundary(Settling):
         if self.trace.has_symbolic_keys and getattr(function, "__name__", "") != "append":
             operands = (*args, *kwargs.values())
             for item in (*operands, *exposed_to(self.journal, function, operands)):
-                pin_keys(self.trace, item)
-        self.settle_surroundings([function, *args, *kwargs.values()])
+                specialize_keys(self.trace, item)
+        self.resolve_surroundings([function, *args, *kwargs.values()])
         try:
             return self._overseen(function, args, kwargs)
         except (Exception, SystemExit) as error:
             if is_judged(error) or self._judge(error, function, args, kwargs) or not _can_repeat(function, args):
                 raise
-            if not any(isinstance(item, Number | Run) for item in stand_ins_in((args, kwargs))):
+            if not any(isinstance(item, Number | SymbolicSequence) for item in stand_ins_in((args, kwargs))):
                 raise
         return self.guarded(function, *self.plain(args), **self.plain(kwargs))
 
@@ -122,7 +122,7 @@ class Boundary(Settling):
             return False
         if isinstance(error, AttributeError):
             return not _is_own_object(error.obj)
-        if isinstance(error, LookupError | ValueError) and any(map(is_quoted, error.args)):
+        if isinstance(error, LookupError | ValueError) and any(map(has_placeholder, error.args)):
             return False
         if isinstance(error, _ABOUT_VALUES) or "'NoneType'" in str(error):
             return True
@@ -137,16 +137,16 @@ class Boundary(Settling):
         return is_confirmed(error, self.ops, function, args, kwargs)
 
     def plain(self, tree: Any) -> Any:
-        """With every number pinned. Only the containers that hold one are copied."""
-        if isinstance(tree, Run):
-            tree = tree.pin()
-        if not any(isinstance(item, Number | Run) for item in stand_ins_in(tree)):
+        """With every number specialized. Only the containers that hold one are copied."""
+        if isinstance(tree, SymbolicSequence):
+            tree = tree.specialize()
+        if not any(isinstance(item, Number | SymbolicSequence) for item in stand_ins_in(tree)):
             return tree
         if isinstance(tree, slice):
             return slice(*self.plain((tree.start, tree.stop, tree.step)))
         if isinstance(tree, dict):
             return {key: self.plain(item) for key, item in tree.items()}
-        return rebuilt(tree, list(map(self.plain, tree))) if isinstance(tree, tuple | list) else pinned(tree)
+        return rebuilt(tree, list(map(self.plain, tree))) if isinstance(tree, tuple | list) else specialized(tree)
 
 
 def _is_own_object(item: Any) -> bool:

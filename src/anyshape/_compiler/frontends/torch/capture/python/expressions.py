@@ -17,8 +17,8 @@ from anyshape._compiler.frontends.torch.capture.python.operations import Counter
 from anyshape._compiler.frontends.torch.capture.python.source import FunctionNode, source_at
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn, type_of
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
-from anyshape._compiler.frontends.torch.capture.symbolic.text import settle
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence
+from anyshape._compiler.frontends.torch.capture.symbolic.text import resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Trace
 
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
@@ -79,13 +79,13 @@ class Expressions(Operations):
         return value
 
     def holder(self, node: ast.expr, frame: Frame) -> Any:
-        """As `evaluate`, for something that is only written to."""
+        """As `evaluate`, for a container that is about to be written to. It does not count as read."""
         if isinstance(node, ast.Subscript):
             return self.held_item(self.holder(node.value, frame), self.evaluate(node.slice, frame))
         return getattr(self, f"_{type(node).__name__}")(node, frame)
 
     def held_item(self, owner: Any, key: Any) -> Any:
-        """As `item`, for one that is only written to. A failure that the model catches would tell it of the item."""
+        """As `item`, for one that is about to be written to. That is a read only if the model could see it fail."""
         has_plain_default = type(owner) is defaultdict and owner.default_factory in (int, float, list, dict, set)
         is_number = type(owner) is np.ndarray and owner.ndim == 1 and type(key) is int and not owner.dtype.hasobject
         if (has_plain_default or type(owner) is dict or is_number) and not self.trace.catches(BaseException):
@@ -145,7 +145,7 @@ class Expressions(Operations):
                     value = list(self.iterate(value))
                     end = len(value) - (len(parts) - star - 1)
                     if end >= star:
-                        value[star:end] = [self.journal.born(value[star:end])]
+                        value[star:end] = [self.journal.created(value[star:end])]
                 for part, item in zip(parts, self.unpack(value, len(parts)), strict=True):
                     self.assign(part, item, frame)
 
@@ -154,8 +154,8 @@ class Expressions(Operations):
         items = self.iterable(iterable)
         if isinstance(items, Counter) and isinstance(getattr(site, "iter", None), ast.Call):
             items = items.rest
-        if isinstance(items, Run | range):
-            return self.looper.over(site, items.consume() if isinstance(items, Run) else items, body)
+        if isinstance(items, SymbolicSequence | range):
+            return self.looper.over(site, items.consume() if isinstance(items, SymbolicSequence) else items, body)
         # Items may be drawn past a `break` only where nothing else can tell.
         is_private = isinstance(items, Sized) or (
             type(items) in (enumerate, zip, reversed) and isinstance(getattr(site, "iter", None), ast.Call)
@@ -196,13 +196,13 @@ class Expressions(Operations):
         return tuple(self._spread(node.elts, frame))
 
     def _List(self, node: ast.List, frame: Frame) -> Any:
-        return self.journal.born(self._spread(node.elts, frame))
+        return self.journal.created(self._spread(node.elts, frame))
 
     def _Set(self, node: ast.Set, frame: Frame) -> Any:
         return self.call(set, (self._spread(node.elts, frame),), {})
 
     def _Dict(self, node: ast.Dict, frame: Frame) -> Any:
-        made = self.journal.born({})
+        made = self.journal.created({})
         for key, value in zip(node.keys, node.values, strict=True):
             if key is None:
                 made.update(self.call(dict, (self.evaluate(value, frame),), {}))
@@ -211,7 +211,7 @@ class Expressions(Operations):
         return made
 
     def _enter(self, made: dict[Any, Any], key: Any, value: Any) -> None:
-        self.directly(made.__setitem__, self.stored_key(made, settle(self.trace, key)), value)
+        self.directly(made.__setitem__, self.stored_key(made, resolve(self.trace, key)), value)
 
     def _BinOp(self, node: ast.BinOp, frame: Frame) -> Any:
         return self.binary(node.op, self.evaluate(node.left, frame), self.evaluate(node.right, frame))
@@ -272,7 +272,7 @@ class Expressions(Operations):
         return self.call_at(node, frame, function, args, kwargs)
 
     def _collected(self, node: Any, first: Any, frame: Frame, element: Callable[[Frame], Any]) -> list[Any]:
-        inner, made = frame.for_comprehension(), self.journal.born([])
+        inner, made = frame.for_comprehension(), self.journal.created([])
 
         def level(depth: int) -> bool:
             if depth == len(node.generators):
@@ -304,7 +304,7 @@ class Expressions(Operations):
             return self.evaluate(node.key, inner), self.evaluate(node.value, inner)
 
         pairs = self._collected(node, self.evaluate(node.generators[0].iter, frame), frame, pair)
-        made = self.journal.born({})
+        made = self.journal.created({})
         for key, value in self.iterate(pairs):
             self._enter(made, key, value)
         return made
@@ -331,7 +331,7 @@ class Expressions(Operations):
                 return body(self.evaluate(node.elt, inner))
             clause, goes_on = node.generators[depth], f"search {depth}"
 
-            def turn(item: Any) -> Any:
+            def iteration(item: Any) -> Any:
                 self.assign(clause.target, item, inner)
                 flag = not all(self.condition(test, inner) for test in clause.ifs) or search(body, depth + 1)
                 inner.store(goes_on, flag)
@@ -339,7 +339,9 @@ class Expressions(Operations):
 
             inner.store(goes_on, True)
             items = self.evaluate(clause.iter, inner) if depth else first
-            self.for_each(clause, list(items) if type(items) is range and len(items) <= MOST_CASES else items, turn)
+            self.for_each(
+                clause, list(items) if type(items) is range and len(items) <= MOST_CASES else items, iteration
+            )
             return inner.load(goes_on)
 
-        return self.journal.born(Comprehension(self.trace, level(0), whole, search))
+        return self.journal.created(Comprehension(self.trace, level(0), whole, search))

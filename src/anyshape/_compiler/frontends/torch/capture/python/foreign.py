@@ -17,10 +17,10 @@ from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, COLLECTIONS, containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
     REFLECTION,
+    entries_of,
     is_atom,
     is_model_function,
     is_tracers,
-    namespace,
     reachable,
     within,
 )
@@ -80,7 +80,7 @@ def exposed_to(journal: Journal, function: Any, operands: Sequence[Any]) -> list
 
 def _exposed_to_model_code(journal: Journal, roots: list[Any]) -> list[Any]:
     items = within(roots)
-    surroundings = journal.heap.surroundings(items, journal.birth)
+    surroundings = journal.heap.surroundings(items, journal.created_at)
     rebound = (now for location, first in surroundings.bindings if (now := _value(location)) is not first)
     containers = _containers([*items, *within(rebound)])
     names = surroundings.names if surroundings.names.isdisjoint(REFLECTION) else None
@@ -91,7 +91,7 @@ def _exposed_to_model_code(journal: Journal, roots: list[Any]) -> list[Any]:
 
 
 def _value(binding: Location) -> Any:
-    return namespace(binding.container).get(binding.key, ABSENT)
+    return entries_of(binding.container).get(binding.key, ABSENT)
 
 
 def _containers(items: Iterable[Any]) -> list[Any]:

@@ -36,7 +36,7 @@ class Frame:
     declared: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.trace.journal.born(self.variables)
+        self.trace.journal.created(self.variables)
 
     def load(self, name: str) -> Any:
         frame: Frame | None = self
@@ -64,22 +64,22 @@ class Frame:
         )
 
     def store(self, name: str, value: Any) -> None:
-        home = self._home(name)
-        self.trace.journal.touch(home, name if home is self.globals else None)
-        if isinstance(home, CellType):
-            home.cell_contents = value
+        namespace = self._namespace(name)
+        self.trace.journal.touch(namespace, name if namespace is self.globals else None)
+        if isinstance(namespace, CellType):
+            namespace.cell_contents = value
         else:
-            home[name] = value
+            namespace[name] = value
 
     def delete(self, name: str) -> None:
-        home = self._home(name)
-        self.trace.journal.touch(home)
-        if isinstance(home, CellType):
-            del home.cell_contents
+        namespace = self._namespace(name)
+        self.trace.journal.touch(namespace)
+        if isinstance(namespace, CellType):
+            del namespace.cell_contents
         else:
-            home.pop(name, None)
+            namespace.pop(name, None)
 
-    def _home(self, name: str) -> Any:
+    def _namespace(self, name: str) -> Any:
         if name not in self.declared:
             return self.variables
         if self.declared[name] == "global":

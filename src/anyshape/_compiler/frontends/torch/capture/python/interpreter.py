@@ -15,18 +15,19 @@ import torch
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.files import is_library, is_model_code
 from anyshape._compiler.frontends.torch.capture.python.arrays import SHARING
-from anyshape._compiler.frontends.torch.capture.python.chance import Chance
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump
 from anyshape._compiler.frontends.torch.capture.python.intrinsics import INTRINSICS, METHODS
 from anyshape._compiler.frontends.torch.capture.python.native import calls_redirected, redirected
+from anyshape._compiler.frontends.torch.capture.python.nondeterminism import Nondeterminism
 from anyshape._compiler.frontends.torch.capture.python.outside import CachedFunctions, Callbacks
 from anyshape._compiler.frontends.torch.capture.python.source import Definition, FunctionNode, definition_of, source_at
 from anyshape._compiler.frontends.torch.capture.python.statements import Statements
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containers_of
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import pinned
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import specialized
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.reaching import homes_of, namespace
+from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import entries_of, namespaces_of
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
 from anyshape._compiler.ir.graph import Source
@@ -45,7 +46,11 @@ class Interpreter(Statements):
         ops.call_python, ops.collect, ops.locate = self.call_function, self.collect, _native_line
         self.frame: Frame | None = None
         self._definitions: dict[FunctionNode, Definition] = {}
-        self.chance, self.callbacks, self.cached = Chance(self.trace), Callbacks(ops), CachedFunctions(ops)
+        self.nondeterminism, self.callbacks, self.cached = (
+            Nondeterminism(self.trace),
+            Callbacks(ops),
+            CachedFunctions(ops),
+        )
 
     def call_at(self, site: ast.Call, frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if not _is_models_own(site, frame, function, args) and self.callbacks.may_be(
@@ -61,7 +66,7 @@ class Interpreter(Statements):
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         kind = type(function)
         intrinsic = INTRINSICS.get(id(function))
-        if intrinsic and (result := intrinsic(self, function, *args, **kwargs)) is not INTRINSICS:
+        if intrinsic and (result := intrinsic(self, function, *args, **kwargs)) is not DECLINED:
             return result
         if kind is MethodType:
             return self.call(function.__func__, (function.__self__, *args), kwargs)
@@ -101,7 +106,7 @@ class Interpreter(Statements):
             return self.ops.call(getattr(internals.TensorBase, name), (owner, *args), kwargs)
         if (function.__module__ or "").partition(".")[0] == "torch" and self.ops.lowers(function):
             return self.ops.call(function, args, kwargs)
-        if (method := METHODS.get(name)) and (result := method(self, owner, *args, **kwargs)) is not METHODS:
+        if (method := METHODS.get(name)) and (result := method(self, owner, *args, **kwargs)) is not DECLINED:
             return result
         return self.native(function, args, kwargs)
 
@@ -115,7 +120,8 @@ class Interpreter(Statements):
         if type(function) is not FunctionType or (definition := definition_of(function)) is None:
             return self.native(function, args, kwargs)
         if not definition.is_torch and function not in self.journal.heap and _outlasts_the_call(function, args):
-            self.journal.heap.add(function, function.__name__, self.journal.birth)  # for its defaults and its closure
+            # Its defaults and its closure outlast the call too.
+            self.journal.heap.add(function, function.__name__, self.journal.created_at)
         bind = FunctionType(definition.stub, _BIND, None, function.__defaults__)
         bind.__kwdefaults__ = function.__kwdefaults__
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
@@ -125,10 +131,10 @@ class Interpreter(Statements):
     def _run(self, frame: Frame) -> Any:
         node, source, outer = frame.definition.node, self.trace.b.source, self.frame
         if node.args.kwarg is not None:
-            self.journal.born(frame.variables[node.args.kwarg.arg])
+            self.journal.created(frame.variables[node.args.kwarg.arg])
         self.frame = frame
         if outer is None:
-            self.entered = self.journal.birth(frame.variables)
+            self.entered = self.journal.created_at(frame.variables)
         try:
             if isinstance(node, ast.Lambda):
                 self.locate(node, frame)
@@ -147,20 +153,20 @@ class Interpreter(Statements):
         def run(bound: dict[str, Any]) -> Any:
             result = self._run(Frame(self.trace, definition, Variables(bound), frame.globals, frame.cells, frame))
             caller = sys._getframe(2).f_code  # past the stub
-            return self.pinned_members(result) if is_model_code(caller.co_filename) else result
+            return self.specialized_members(result) if is_model_code(caller.co_filename) else result
 
         defaults = tuple(self.evaluate(default, frame) for default in node.args.defaults)
         function = FunctionType(definition.stub, _BIND | {"__run": run, "__parent": (frame, node)}, None, defaults)
         keywords = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
         function.__kwdefaults__ = {name.arg: self.evaluate(value, frame) for name, value in keywords if value}
-        return self.journal.born(function)
+        return self.journal.created(function)
 
     def _instantiate(self, kind: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         is_plain = type(kind).__call__ is type.__call__ and type(kind.__new__) is not FunctionType
         if not is_plain or type(kind.__init__) is not FunctionType or definition_of(kind.__init__) is None:
             made = self.native(kind, args, kwargs)
-            return self.journal.born(made) if is_plain or isinstance(made, torch.Tensor) else made
-        made = self.journal.born(kind.__new__(kind, *args, **kwargs))
+            return self.journal.created(made) if is_plain or isinstance(made, torch.Tensor) else made
+        made = self.journal.created(kind.__new__(kind, *args, **kwargs))
         self.call(kind.__init__, (made, *args), kwargs)
         return made
 
@@ -174,13 +180,14 @@ class Interpreter(Statements):
             if (splice := splice_in(item)) and not (name == "append" and item is owner):
                 raise splice.unroll()
             if hasattr(type(item), "__next__"):
-                self.journal.spend(item)
-        if (drawn := self.chance.draw(function, args, kwargs)) is not None:
+                self.journal.note_consumed(item)
+        if (drawn := self.nondeterminism.draw(function, args, kwargs)) is not None:
             return drawn
-        self.callbacks.prints += function is print
-        function, args, kwargs = self.with_settled_text(function, args, kwargs)
+        if function is print:
+            self.callbacks.prints += 1
+        function, args, kwargs = self.with_resolved_text(function, args, kwargs)
         if _is_numpy(function, owner):
-            args, kwargs = mapped(tuple(args), pinned), {key: mapped(x, pinned) for key, x in kwargs.items()}
+            args, kwargs = mapped(tuple(args), specialized), {key: mapped(x, specialized) for key, x in kwargs.items()}
         if type(function) is FunctionType and is_model_code(function.__code__.co_filename):
             result = self._run_natively(function, args, kwargs)
         else:
@@ -188,25 +195,25 @@ class Interpreter(Statements):
                 target, attribute, *_ = (owner, *args) if isinstance(function, MethodWrapperType) else args
                 self.about_to_set(target, attribute)
             result = self.guarded(function, *args, **kwargs)
-        self.chance.made(function, args, kwargs, result)
+        self.nondeterminism.made(function, args, kwargs, result)
         # A result that nothing else refers to is new, so what a branch does to it need not be merged.
         alone = object()
         is_new = sys.getrefcount(result) == sys.getrefcount(alone) and not isinstance(result, np.ndarray | torch.Tensor)
         if (is_new and containers_of(result)) or hasattr(type(result), "__next__") or name in _MAKE_ANEW:
-            self.journal.born(result)
+            self.journal.created(result)
         return result
 
     def _run_natively(self, function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """For a function of the model that cannot be interpreted."""
-        args, kwargs = self.pinned_members((tuple(args), dict(kwargs)))
+        args, kwargs = self.specialized_members((tuple(args), dict(kwargs)))
         given = [*args, *kwargs.values()]
         modules = [part for item in given if isinstance(item, torch.nn.Module) for part in item.modules()]
 
         def call(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
             result = self.call(target, args, kwargs)
             if self.trace.has_members:  # the call may have stored one
-                self.settle_surroundings([function, *given])
-            return self.pinned_members(result)
+                self.resolve_surroundings([function, *given])
+            return self.specialized_members(result)
 
         def run(*_: Any) -> Any:
             with calls_redirected(modules, call):
@@ -226,7 +233,7 @@ class Interpreter(Statements):
             "set_materialize_grads",
         )
         context = SimpleNamespace(needs_input_grad=(False,) * len(args), **dict.fromkeys(ignored, lambda *_: None))
-        return self.call(function.forward, (self.journal.born(context), *args), kwargs)
+        return self.call(function.forward, (self.journal.created(context), *args), kwargs)
 
 
 def _is_models_own(site: ast.Call, frame: Frame, function: Any, args: Sequence[Any]) -> bool:
@@ -241,8 +248,8 @@ def _is_models_own(site: ast.Call, frame: Frame, function: Any, args: Sequence[A
 
 def _outlasts_the_call(function: FunctionType, args: Sequence[Any]) -> bool:
     """Whether it was defined at the top of a module, or is a method. Any other is reached through what holds it."""
-    classes = (home for owner in args[:1] for home in homes_of(owner))
-    is_method = any(item is function for home in classes for item in namespace(home).values())
+    classes = (namespace for owner in args[:1] for namespace in namespaces_of(owner))
+    is_method = any(item is function for namespace in classes for item in entries_of(namespace).values())
     return is_method or "<locals>" not in function.__code__.co_qualname
 
 

@@ -1,14 +1,14 @@
 """Dicts whose keys hold sizes.
 
-Hashing a size would pin it, so such a key is stored in a wrapper. The interpreter looks keys up by comparing them, and
-unwraps them as it iterates. Before any other code sees the dict, its keys are pinned.
+Hashing a size would specialize it, so such a key is stored in a wrapper. The interpreter looks keys up by comparing
+them, and unwraps them as it iterates. Before any other code sees the dict, its keys are specialized.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, pinned
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, specialized
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
 
@@ -42,8 +42,8 @@ def keys_or_items(trace: Trace, value: Any) -> list[Any] | None:
     return [(unwrapped(x[0]), x[1]) if isinstance(value, _ITEMS) else unwrapped(x) for x in value]
 
 
-def pin_keys(trace: Trace, table: Any) -> None:
+def specialize_keys(trace: Trace, table: Any) -> None:
     """Makes it an ordinary dict, if it is keyed by sizes."""
     if is_keyed_by_sizes(trace, table):
-        entries = {mapped(unwrapped(key), pinned): value for key, value in table.items()}
+        entries = {mapped(unwrapped(key), specialized): value for key, value in table.items()}
         trace.journal.replace(table, entries)

@@ -21,10 +21,10 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, 
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
-    homes_of,
+    entries_of,
     is_atom,
     is_model_function,
-    namespace,
+    namespaces_of,
     nested_containers,
 )
 
@@ -36,7 +36,7 @@ class Objects:
         self.joiner = Joiner(ops.trace, ops.lift)
         self.looper = Looper(ops, self.joiner)
         self.arrays = SharedArrays(ops)
-        self.entered = 0  # when the model's code began to run; an object born earlier is from an earlier call
+        self.entered = 0  # when the model's code began to run; an object created earlier is from an earlier call
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise NotImplementedError
@@ -53,9 +53,9 @@ class Objects:
         kind = type(owner)
         if is_atom(owner) or (issubclass(kind, torch.Tensor) and hasattr(torch.Tensor, name)):
             return getattr(owner, name)
-        for home in homes_of(owner):
-            if name in namespace(home) or kind is ModuleType:
-                self.journal.binding(home, name)
+        for namespace in namespaces_of(owner):
+            if name in entries_of(namespace) or kind is ModuleType:
+                self.journal.binding(namespace, name)
         if name not in _own_attributes(owner):
             self.reads.note(name, ABSENT)
         found = self._look_up(owner, name)
@@ -91,9 +91,9 @@ class Objects:
     def adopted(self, value: Any) -> Any:
         """Notes that the containers of the arguments were made for this call."""
         if not isinstance(value, torch.Tensor | Number) and (isinstance(value, tuple) or containers_of(value)):
-            self.journal.born(value)
-            for home in [value] if isinstance(value, tuple) else containers_of(value):
-                for item in home.values() if isinstance(home, dict) else home:
+            self.journal.created(value)
+            for namespace in [value] if isinstance(value, tuple) else containers_of(value):
+                for item in namespace.values() if isinstance(namespace, dict) else namespace:
                     if isinstance(item, tuple | list | dict) or type(item).__name__.endswith(("Cache", "Layer")):
                         self.adopted(item)
         return value
@@ -112,11 +112,11 @@ class Objects:
 
     def about_to_set(self, owner: Any, name: str) -> None:
         if _is_kept_in_c(owner, name):
-            if owner in self.journal.heap or 0 < self.journal.birth(owner) < self.entered:
+            if owner in self.journal.heap or 0 < self.journal.created_at(owner) < self.entered:
                 raise self.trace.refuse(
                     f"the model sets `{name}` of an object that outlasts a call", "assign a new object instead"
                 )
-            self.journal.spend(owner)
+            self.journal.note_consumed(owner)
         if isinstance(owner, type | ModuleType):
             self.journal.binding(owner if isinstance(owner, type) else vars(owner), name)
         self.journal.touch(owner, name)

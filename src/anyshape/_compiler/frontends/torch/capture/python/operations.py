@@ -23,8 +23,9 @@ from anyshape._compiler.frontends.torch.capture.python.keys import (
     keys_or_items,
     unwrapped,
 )
-from anyshape._compiler.frontends.torch.capture.python.settling import has_iterator
+from anyshape._compiler.frontends.torch.capture.python.resolving import has_iterator
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as_tensor
+from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import stand_ins_in
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import is_same
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
@@ -33,17 +34,22 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Number,
     StandIn,
     apply,
-    pinned,
+    specialized,
     type_of,
     unwrap,
     wrap,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_tracers
-from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import stand_ins_in
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, position, splice_in, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import (
+    Splice,
+    SymbolicSequence,
+    position,
+    splice_in,
+    whole,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.tables import is_table, looked_up
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
-from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, is_quoted, quote, settle
+from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, has_placeholder, placeholder, resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
 from anyshape._compiler.frontends.torch.lowering import as_size
@@ -99,11 +105,11 @@ class Operations(Boundary):
     def item(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, torch.Tensor):
             return self.ops.call(torch.Tensor.__getitem__, (owner, key), {})
-        owner, key = settle(self.trace, owner) if is_quoted(owner) else whole(owner), settle(self.trace, key)
+        owner, key = resolve(self.trace, owner) if has_placeholder(owner) else whole(owner), resolve(self.trace, key)
         if method := self.special(owner, "__getitem__"):
             return self.call(method, (owner, key), {})
         if isinstance(owner, np.ndarray) and _is_symbolic(key):
-            found = self.item(torch.from_numpy(owner), key)  # so that no size is pinned
+            found = self.item(torch.from_numpy(owner), key)  # so that no size is specialized
             self.trace.observed.has_arrays = True
             return Array(found.view_of) if found.ndim else wrap(self.trace, unwrap(found.item()), owner.dtype.type)
         if isinstance(owner, dict):
@@ -119,15 +125,15 @@ class Operations(Boundary):
         elif isinstance(key := self._index(owner, key), Int) and isinstance(owner, _INDEXED):
             if is_table(owner) and not 0 < len(self.trace.cases(as_size(key.expr))) <= MOST_CASES:
                 return looked_up(self.ops, list(owner), key)
-            key = key.pin()
+            key = key.specialize()
         found = self.by_method("__getitem__", operator.getitem, owner, key)
-        if isinstance(found, Run) and found.plain is list:
+        if isinstance(found, SymbolicSequence) and found.plain is list:
             return self.collect(found)
-        return self.journal.born(found) if isinstance(key, slice) and type(found) is list else found
+        return self.journal.created(found) if isinstance(key, slice) and type(found) is list else found
 
     def _index(self, owner: Any, key: Any) -> Any:
-        """A symbolic index of a sequence, checked to be in range. That leaves it few enough values to pin."""
-        if isinstance(key, Traced) and isinstance(owner, Sequence | Run | torch.nn.Module):
+        """A symbolic index of a sequence, checked to be in range. That leaves it few enough values to specialize."""
+        if isinstance(key, Traced) and isinstance(owner, Sequence | SymbolicSequence | torch.nn.Module):
             key = key.item()
         is_open = isinstance(key, Int) and isinstance(owner, _INDEXED)
         return position(self.trace, key, size(len(owner))) if is_open else key
@@ -144,18 +150,18 @@ class Operations(Boundary):
     def _change_item(self, name: str, owner: Any, key: Any, *value: Any) -> None:
         if splice := splice_in(owner):
             raise splice.unroll()
-        key = settle(self.trace, key)
+        key = resolve(self.trace, key)
         if method := self.special(owner, name):
             self.call(method, (owner, key, *value), {})
             return
         if isinstance(owner, dict):
             key = self.stored_key(owner, key)
         elif isinstance(key, slice) and isinstance(owner, list):
-            value = tuple(settle(self.trace, items) if is_quoted(items) else items for items in value)
+            value = tuple(resolve(self.trace, items) if has_placeholder(items) else items for items in value)
         elif isinstance(owner, np.ndarray):
-            key, value = mapped((key, value), pinned)
+            key, value = mapped((key, value), specialized)
         elif isinstance(owner, _INDEXED):
-            key = pinned(self._index(owner, key))
+            key = specialized(self._index(owner, key))
         self.changing(owner)
         if isinstance(owner, dict | list | np.ndarray) and type(getattr(type(owner), name, None)) is not FunctionType:
             self._write(getattr(operator, name), owner, key, *value)
@@ -169,17 +175,17 @@ class Operations(Boundary):
             raise eager(error) from None
 
     def stored_key(self, table: Any, key: Any) -> Any:
-        """The key of `table` that equals `key`, or else one to store it under. Hashing a size would pin it."""
+        """The key of `table` that equals `key`, or else one to store it under. Hashing a size would specialize it."""
         self.reads.look_up(table, key)
         is_symbolic = is_keyed_by_sizes(self.trace, table)
         if not has_sizes(key) and not is_symbolic:
             return key
         if type(table).__module__ not in ("builtins", "collections") or hasattr(table, "most_common"):
-            return mapped(key, pinned)  # its own methods would see the wrapper
+            return mapped(key, specialized)  # its own methods would see the wrapper
         matches = ((self._same_key(unwrapped(stored), key), stored) for stored in table)
         candidates = [(same, stored) for same, stored in matches if same is not False]
         if len(candidates) > MOST_CASES and not is_symbolic:
-            return mapped(key, pinned)
+            return mapped(key, specialized)
         for same, stored in candidates:
             if same:
                 return stored
@@ -201,22 +207,30 @@ class Operations(Boundary):
         if name != "add" and (splice := splice_in(left) or splice_in(right)):
             raise splice.unroll()
         extends = name == "add" and in_place and type(left) is list and not _is_open_tuple(left)
-        if extends and (type(right) is list or isinstance(right, Run)):
+        if extends and (type(right) is list or isinstance(right, SymbolicSequence)):
             self.call(left.extend, (right,), {})  # which does not read the list
             return left
         if name == "add" and any(_is_open_tuple(side) for side in (left, right)):
             return self._joined_tuples(left, right)
         if type(left) is deque and (splice := splice_in(left)):
             raise splice.unroll()
-        if in_place and isinstance(left, Run) and left.plain is list:
+        if in_place and isinstance(left, SymbolicSequence) and left.plain is list:
             return self._grown(left, self.binary(op, left, right))
         for items, times in ((left, right), (right, left)) if name == "mul" and not in_place else ():
             if type(items) in (list, tuple) and items and isinstance(times, Int):
                 return self._repeated(items, times)
-        if isinstance(left, str) and name == "mod" and (self.trace.quoted or any(True for _ in stand_ins_in(right))):
+        if (
+            isinstance(left, str)
+            and name == "mod"
+            and (self.trace.placeholders or any(True for _ in stand_ins_in(right)))
+        ):
             return self._interpolated(left, right)
-        if isinstance(left, Set) or isinstance(right, Set) or (isinstance(left, list | deque) and is_quoted(right)):
-            left, right = self.settled(left), self.settled(right)  # items are hashed, or text is taken apart
+        if (
+            isinstance(left, Set)
+            or isinstance(right, Set)
+            or (isinstance(left, list | deque) and has_placeholder(right))
+        ):
+            left, right = self.resolved(left), self.resolved(right)  # items are hashed, or text is taken apart
         names = [f"__i{name}__", f"__{name}__"] if in_place else [f"__{name}__"]
         if (result := self._overloaded(left, right, names, f"__r{name}__")) is not NotImplemented:
             return result
@@ -231,19 +245,21 @@ class Operations(Boundary):
         if isinstance(left, np.ndarray) and isinstance(right, torch.Tensor):
             left = torch.from_numpy(left)
         result = self.guarded(getattr(operator, names[0]), left, right)
-        return self.journal.born(result) if type(result) in (list, dict, set) and result is not left else result
+        return self.journal.created(result) if type(result) in (list, dict, set) and result is not left else result
 
     def _joined_tuples(self, left: Any, right: Any) -> Any:
         """A tuple of unknown length is kept as a list, which `+=` must not change."""
-        sides = [self.call(tuple, (side,), {}) if isinstance(side, Run) else side for side in (left, right)]
+        sides = [
+            self.call(tuple, (side,), {}) if isinstance(side, SymbolicSequence) else side for side in (left, right)
+        ]
         if not all(isinstance(side, tuple) or _is_open_tuple(side) for side in sides):
             raise eager(TypeError("can only concatenate tuple to tuple"))
-        return self.journal.born([*sides[0], *sides[1]])
+        return self.journal.created([*sides[0], *sides[1]])
 
-    def _grown(self, run: Run, items: list[Any]) -> list[Any]:
+    def _grown(self, sequence: SymbolicSequence, items: list[Any]) -> list[Any]:
         """After `+=`, the list's other names show its new items too."""
-        self.journal.touch(run)
-        run.length, run.item = size(len(items)), lambda index: self.item(items, index)
+        self.journal.touch(sequence)
+        sequence.length, sequence.item = size(len(items)), lambda index: self.item(items, index)
         return items
 
     def _overloaded(self, left: Any, right: Any, names: Sequence[str], reflected: str) -> Any:
@@ -269,31 +285,33 @@ class Operations(Boundary):
     def _interpolated(self, template: str, values: Any) -> str:
         """As `template % values`."""
         values = dict(values) if type(values) is dict else list(values) if type(values) is list else values
-        if not any(True for _ in stand_ins_in(values)) and not is_quoted(template + repr(values)):
+        if not any(True for _ in stand_ins_in(values)) and not has_placeholder(template + repr(values)):
             return self.guarded(operator.mod, template, values)
         shown = iter(values if isinstance(values, tuple) else [values])
         message = as_message(self.trace, _CONVERSION.sub(lambda _: str(next(shown, "")), template))
 
         def render() -> str:
-            return self.guarded(operator.mod, settle(self.trace, template), self.plain(self.settled(values)))
+            return self.guarded(operator.mod, resolve(self.trace, template), self.plain(self.resolved(values)))
 
-        return quote(self.trace, render, message)
+        return placeholder(self.trace, render, message)
 
     def formatted(self, value: Any, spec: str) -> str:
         """As `format`."""
-        spec = settle(self.trace, spec)
-        if is_quoted(value) and spec:
-            return quote(self.trace, lambda: format(settle(self.trace, value), spec), as_message(self.trace, value))
+        spec = resolve(self.trace, spec)
+        if has_placeholder(value) and spec:
+            return placeholder(
+                self.trace, lambda: format(resolve(self.trace, value), spec), as_message(self.trace, value)
+            )
         if splice_in(value):
             return repr(whole(value))
         return self.by_method("__format__", format, value, spec) if type(value) is not str else format(value, spec)
 
     def _repeated(self, items: Sequence[Any], times: Int) -> Any:
         if type(items) is tuple and 0 < len(self.trace.cases(as_size(times.expr))) <= MOST_CASES:
-            return items * times.pin()  # a real tuple serves more uses than a run
+            return items * times.specialize()  # a real tuple serves more uses than a run
         held, length = tuple(items), len(items) * maximum(as_size(times.expr), 0)
-        run = Run(self.trace, length, lambda index: self.item(held, index % len(held)), type(items))
-        return self.collect(run) if type(items) is list else run
+        sequence = SymbolicSequence(self.trace, length, lambda index: self.item(held, index % len(held)), type(items))
+        return self.collect(sequence) if type(items) is list else sequence
 
     def truth(self, value: Any) -> Any:
         """A bool, or a symbolic one."""
@@ -304,7 +322,7 @@ class Operations(Boundary):
         if isinstance(value, Number):
             return apply(self.trace, "bool", value)
         self.reads.survey(value := whole(value))
-        if isinstance(value, Run):
+        if isinstance(value, SymbolicSequence):
             return hasattr(value.plain, "__next__") or wrap(self.trace, value.length > 0)
         name = "__bool__" if hasattr(type(value), "__bool__") else "__len__"
         return self.truth(self.by_method(name, bool, value))
@@ -328,7 +346,7 @@ class Operations(Boundary):
         if isinstance(op, ast.Eq | ast.NotEq) and _are_alike(left, right):
             return self.equal(left, right) if isinstance(op, ast.Eq) else self.negated(self.equal(left, right))
         if left is not None and right is not None:
-            left, right = self.settled(left), self.settled(right)
+            left, right = self.resolved(left), self.resolved(right)
         return self.guarded(getattr(operator, name), whole(left), whole(right))
 
     def negated(self, value: Any) -> Any:
@@ -342,7 +360,7 @@ class Operations(Boundary):
         return left is right or self.truth(self.compare(ast.Eq(), left, right))
 
     def contains(self, container: Any, key: Any) -> Any:
-        key = self.settled(key)
+        key = self.resolved(key)
         if method := self.special(container, "__contains__"):
             return self.truth(self.call(method, (container, key), {}))
         if isinstance(container, dict):
@@ -354,16 +372,16 @@ class Operations(Boundary):
             return (key >= container.start) & (key < container.stop) & ((key - container.start) % container.step == 0)
         if isinstance(container, tuple | list | set | frozenset) and (has_sizes(key) or has_sizes(tuple(container))):
             return wrap(self.trace, as_size(unwrap(sum(self.equal(item, key) for item in container))) > 0)
-        if isinstance(container, str | set | frozenset | Run):
-            return self.directly(operator.contains, settle(self.trace, container), key)
+        if isinstance(container, str | set | frozenset | SymbolicSequence):
+            return self.directly(operator.contains, resolve(self.trace, container), key)
         if type(container) in (tuple, list) and type(key) in (str, int, float, type(None)):
-            return self.directly(operator.contains, self.settled(container) if type(key) is str else container, key)
+            return self.directly(operator.contains, self.resolved(container) if type(key) is str else container, key)
         if type(container) in (tuple, list) or (has_iterator([container]) and not hasattr(container, "__contains__")):
             return any(self.equal(item, key) for item in self.iterate(container))
-        return self.guarded(operator.contains, self.settled(container), key)
+        return self.guarded(operator.contains, self.resolved(container), key)
 
     def iterable(self, value: Any) -> Any:
-        """`value` as a `Run` if its length is not known."""
+        """`value` as a `SymbolicSequence` if its length is not known."""
         self.reads.survey(value)
         if isinstance(value, torch.Tensor):
             if not value.ndim:
@@ -371,25 +389,25 @@ class Operations(Boundary):
             return torch.Tensor.unbind(value, 0)
         if (entries := keys_or_items(self.trace, value)) is not None:
             return entries
-        return settle(self.trace, value) if is_quoted(value) else whole(value)
+        return resolve(self.trace, value) if has_placeholder(value) else whole(value)
 
-    def collect(self, run: Run) -> Any:
+    def collect(self, sequence: SymbolicSequence) -> Any:
         """A list of the items, which holds a `Splice` if a loop could be compiled to make it."""
-        made = self.journal.born([])
+        made = self.journal.created([])
 
         def append(item: Any) -> bool:
             self.journal.touch(made)
             made.append(item)
             return True
 
-        self.looper.over(("collect", self.trace.b.source), run.consume(), append)
+        self.looper.over(("collect", self.trace.b.source), sequence.consume(), append)
         return made
 
     def iterate(self, value: Any) -> Iterator[Any]:
         iterator = self.by_method("__iter__", iter, self.iterable(value))
         while True:
             if iterator is value:
-                self.journal.spend(iterator)
+                self.journal.note_consumed(iterator)
             if (item := self.advance(iterator, iterator)) is iterator:
                 return
             if isinstance(item, Splice):  # a native iterator has gone into a list of unknown length
@@ -398,7 +416,7 @@ class Operations(Boundary):
 
     def unpack(self, value: Any, count: int) -> list[Any]:
         value = self.iterable(value)
-        if isinstance(value, Run):
+        if isinstance(value, SymbolicSequence):
             length = value.consume().length
             self.trace.check(eq(length, count), ValueError, f"expected {count} values to unpack, got ", length)
             return list(map(value.item, range(count)))

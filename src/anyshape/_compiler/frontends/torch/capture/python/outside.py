@@ -14,7 +14,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_model_function, reachable
 from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, SymbolicSequence
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
 from anyshape._compiler.ir.graph import Source, ops
@@ -43,7 +43,9 @@ class Callbacks:
         if not is_given or isinstance(owner, torch.nn.Module) or owner not in self._journal.heap:
             return False
         data = reachable(args, lambda item: isinstance(item, tuple | list | dict))
-        return any(isinstance(x, Number) for x in args) or any(isinstance(x.item, Traced | Run | Splice) for x in data)
+        return any(isinstance(x, Number) for x in args) or any(
+            isinstance(x.item, Traced | SymbolicSequence | Splice) for x in data
+        )
 
     def watch(self, function: Any, call: Callable[[], Any]) -> Any:
         journal, source = self._journal, self._trace.b.source

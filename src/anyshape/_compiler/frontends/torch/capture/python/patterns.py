@@ -9,7 +9,7 @@ from typing import Any
 from anyshape._compiler.frontends.torch.capture.python.expressions import Expressions
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence
 
 # `case int(n)` binds the subject itself.
 _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
@@ -64,7 +64,7 @@ class Matcher:
         if length < len(parts) - 1:
             return False
         items = self._py.iterable(subject)
-        items = items if isinstance(items, Run) else list(self._py.iterate(items))
+        items = items if isinstance(items, SymbolicSequence) else list(self._py.iterate(items))
         before, after = parts[: parts.index(star)], parts[parts.index(star) + 1 :]
         if star.name is not None:
             self._capture(star.name, self._call(list, items[len(before) : length - len(after)]))

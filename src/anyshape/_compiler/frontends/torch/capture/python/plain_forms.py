@@ -112,7 +112,7 @@ def _stacked(rows: list[Any]) -> Any:
 
 
 def gather_flat_weights(rnn: Any) -> None:
-    """Without the weak references, by which torch tells whether it has to. So it does in every call."""
+    """Torch does this only when its weak references say that a weight has changed. Doing it always needs none."""
     names = getattr(rnn, internals.FLAT_WEIGHT_NAMES)
     setattr(rnn, internals.FLAT_WEIGHTS, [getattr(rnn, name, None) for name in names])
 

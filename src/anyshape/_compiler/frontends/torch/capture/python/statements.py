@@ -148,7 +148,7 @@ class Statements(Expressions):
                     return self.block(case.body, frame)
         return None
 
-    def _turn(self, node: ast.For | ast.While, frame: Frame) -> Any:
+    def _iteration(self, node: ast.For | ast.While, frame: Frame) -> Any:
         jump = self.block(node.body, frame, _CONTINUE)
         assert jump is not None
         if node.orelse and jump.kind == "loop":
@@ -158,12 +158,14 @@ class Statements(Expressions):
     def _loop(self, node: ast.For | ast.While, frame: Frame, run: Callable[[Callable[[], Any]], Any]) -> Jump | None:
         """A region has one way out, so a `return` in the body notes its number and breaks, and is run afterwards."""
         returns, taken, broke = list(_returns(node.body)), f"return {node.lineno}", f"break {node.lineno}"
-        for name, first in [(taken, 0)] * bool(returns) + [(broke, False)] * bool(node.orelse):
-            frame.store(name, first)
+        if returns:
+            frame.store(taken, 0)
+        if node.orelse:
+            frame.store(broke, False)
         outer = frame.exits
         frame.exits = outer | {statement: (taken, number) for number, statement in enumerate(returns, 1)}
         try:
-            jump = run(partial(self._turn, node, frame))
+            jump = run(partial(self._iteration, node, frame))
         finally:
             frame.exits = outer
 
@@ -178,10 +180,10 @@ class Statements(Expressions):
     def _For(self, node: ast.For, frame: Frame) -> Jump | None:
         items = self.evaluate(node.iter, frame)
 
-        def run(turn: Callable[[], Any]) -> Any:
+        def run(iteration: Callable[[], Any]) -> Any:
             def body(item: Any) -> Any:
                 self.assign(node.target, item, frame)
-                return turn()
+                return iteration()
 
             return self.for_each(node, items, body)
 
@@ -214,7 +216,7 @@ class Statements(Expressions):
                 if jump := self.block(node.finalbody, frame):
                     return jump
             elif node.finalbody:
-                with suppress(BaseException), self.trace.aside(), self.trace.b.region():
+                with suppress(BaseException), self.trace.unlogged(), self.trace.b.region():
                     self.block(node.finalbody, frame)
                 self._pass_on(error)
             raise

@@ -29,8 +29,8 @@ from anyshape._compiler.frontends.torch.capture.state.trees import (
     Reader,
     Table,
     Tree,
-    homes,
     leaves,
+    own_containers,
     parts,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
@@ -123,15 +123,15 @@ class CacheProof:
         return seen, left
 
     def _changes_the_unseen(self, left: Table, between: Mark) -> bool:
-        """Whether the later call has changed something in an `Opaque` part, such as an iterator."""
+        """Whether the later call has changed the inside of an `Opaque` part, such as an iterator."""
         journal = self._trace.journal
         if not _has_unseen(left):
             return False
-        seen = {id(home) for part in parts(left) if isinstance(part, Made) for home in homes(part.template)}
+        seen = {id(inner) for part in parts(left) if isinstance(part, Made) for inner in own_containers(part.template)}
         seen.add(id(self._trace.maybe_shared))
         changed = (container for key, (container, _) in journal.changes(between).items() if key not in seen)
         return not journal.can_undo(between) or any(
-            container not in journal.heap and not journal.heap.is_home(container) for container in changed
+            container not in journal.heap and not journal.heap.is_namespace(container) for container in changed
         )
 
     def _seen(self, outcome: Any) -> Tree:

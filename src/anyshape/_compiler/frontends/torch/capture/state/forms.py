@@ -16,8 +16,8 @@ from anyshape._compiler.ir.sizes import Cond, Real, Size, eq, evaluate
 
 
 @dataclass(frozen=True)
-class Known:
-    """A leaf that is always the one number or real tensor `value`, or else `varies`.
+class AbstractValue:
+    """What is known of a leaf over all calls: it is always the number or real tensor `value`, or else it `varies`.
 
     A tensor's `dims` are None where they vary. An int that `is_natural` is never negative.
     """
@@ -27,24 +27,24 @@ class Known:
     is_natural: bool = False
     value: Any = field(default=None, compare=False)
 
-    def joined(self, other: Known) -> Known:
+    def joined(self, other: AbstractValue) -> AbstractValue:
         if not self.varies and not other.varies and is_same_item(self.value, other.value):
             return self
         dims = tuple(a if a == b else None for a, b in zip(self.dims, other.dims, strict=True))
-        return Known(True, dims, self.is_natural and other.is_natural)
+        return AbstractValue(True, dims, self.is_natural and other.is_natural)
 
 
 @dataclass(frozen=True)
 class Form:
     tree: Table
-    leaves: tuple[Known, ...]
+    leaves: tuple[AbstractValue, ...]
 
     @classmethod
     def of(cls, ops: Operators, tree: Table) -> Form:
         return cls(tree, tuple(_known(ops, leaf) for leaf in leaves(tree)))
 
     def joined(self, other: Form) -> Form:
-        """The least form that takes in two of one skeleton."""
+        """The least upper bound of two forms with the same skeleton."""
         return replace(self, leaves=tuple(a.joined(b) for a, b in zip(self.leaves, other.leaves, strict=True)))
 
     def can_start_as(self, first: Form) -> bool:
@@ -67,7 +67,7 @@ class Forms:
         return len(self._found)
 
     def add(self, form: Form) -> bool:
-        """True if that is news."""
+        """Joins the form with any known one of the same skeleton. Returns whether anything changed."""
         known = self._found.get(form.tree)
         wider = form if known is None else known.joined(form)
         if wider == known:
@@ -86,16 +86,16 @@ class Forms:
         return found if found[0].can_start_as(self.first) else [self.first, *found]
 
 
-def _known(ops: Operators, leaf: Leaf) -> Known:
+def _known(ops: Operators, leaf: Leaf) -> AbstractValue:
     trace, held = ops.trace, leaf.held
     if isinstance(held, torch.Tensor):
         with ops.suspended():
-            return Known(False, tuple(held.shape), value=held)
+            return AbstractValue(False, tuple(held.shape), value=held)
     if isinstance(held, Value):
-        return Known(True, tuple(_only_value(trace, dim) for dim in held.shape))
+        return AbstractValue(True, tuple(_only_value(trace, dim) for dim in held.shape))
     if isinstance(held, Size | Real | Cond):
-        return Known(True, is_natural=isinstance(held, Size) and trace.b.known(held >= 0) is True)
-    return Known(False, is_natural=type(held) is int and held >= 0, value=held)
+        return AbstractValue(True, is_natural=isinstance(held, Size) and trace.b.known(held >= 0) is True)
+    return AbstractValue(False, is_natural=type(held) is int and held >= 0, value=held)
 
 
 def _only_value(trace: Trace, dim: Size) -> int | None:

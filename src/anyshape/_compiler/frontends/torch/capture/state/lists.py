@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable, Mapping
 from typing import Any
 
 import torch
 
 from anyshape._compiler.frontends.torch.capture.state.trees import Leaf, Reader, Rows, Table, parts
-from anyshape._compiler.frontends.torch.capture.symbolic.appending import Appended, Irregular, Layout, tensors_in
+from anyshape._compiler.frontends.torch.capture.symbolic.appending import Appended, Irregular, ItemType, tensors_in
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED, Splice, splice_in
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Lessons, Retrace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, form_of, leaves_of
 from anyshape._compiler.ir.graph import Rejected
 
@@ -25,13 +24,13 @@ class Lists:
     def __init__(self) -> None:
         self._axes: dict[str, tuple[int | None, ...]] = {}  # by each growing list's name, the ways to try
 
-    def styles(self, given_up: Mapping[Hashable, int]) -> dict[str, Any]:
-        """The way in which each is now held. Lists with the same ways to try learn from each other."""
-        untried = {name: [x for x in axes if (Rows, axes, x) not in given_up] for name, axes in self._axes.items()}
+    def styles(self, lessons: Lessons) -> dict[str, Any]:
+        """By name, the first way to hold each list that has not failed. Lists with the same choices share a key."""
+        untried = {name: [x for x in axes if (Rows, axes, x) not in lessons] for name, axes in self._axes.items()}
         return {name: (Rows, self._axes[name], axes[0]) for name, axes in untried.items() if axes}
 
     def reading(self, loaded: Table) -> Any:
-        """For a `Reader`, in a call that found `loaded`."""
+        """The `collection` hook of a `Reader`, for a call that began with the state `loaded`."""
         lengths = {part.name: len(part.items) for part in parts(loaded) if isinstance(part, Table)}
 
         def collection(reader: Reader, items: Any, name: str) -> Rows | None:
@@ -39,7 +38,7 @@ class Lists:
                 return None
             if name not in self._axes and (splice_in(items) or 0 < lengths.get(name, 0) < len(items)):
                 self._axes[name] = _axes(reader.ops, list(items))
-            if style := self.styles(reader.ops.trace.loop_styles).get(name):
+            if style := self.styles(reader.ops.trace.lessons).get(name):
                 return _rows(reader.ops, items, name, style)
             if splice := splice_in(items):
                 raise splice.unroll()
@@ -68,7 +67,7 @@ def _rows(ops: Operators, container: Any, name: str, style: Any) -> Rows:
         fits = axis is None or all(axis < (kind.rank or 0) for kind in kinds)
         if not (fits and kinds and _is_hashable(form)) or any(other != form for other in forms):
             raise Irregular
-        values = Appended(ops, items, Layout(form, (), axis)).joined(items)
+        values = Appended(ops, items, ItemType(form, (), axis)).joined(items)
     except (Irregular, Rejected):
         raise trace.send(Retrace({style: UNROLLED})) from None
     origins = tuple(tensor for item in items for tensor in tensors_in(item))

@@ -106,7 +106,7 @@ class Numbering:
 
     def _region(self, graph: Graph, symbols: Iterable[Symbol] = ()) -> Hashable:
         self._depth += 1
-        self._name(symbols, ("turn", self._depth))
+        self._name(symbols, ("iteration", self._depth))
         self._numbers |= {x: self._intern(("carried", self._depth, n)) for n, x in enumerate(graph.parameters)}
         self._binders |= {symbol: node for node in graph.nodes for symbol in node.op.binds}
         key = tuple(map(self.whole, graph.outputs))

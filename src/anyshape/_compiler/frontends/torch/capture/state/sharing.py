@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from anyshape._compiler.frontends.torch.capture.state.trees import Leaf, Rows, Table, leaves, parts
-from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Premise
+from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Assumption
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, enforce
 
 
 class Sharing:
-    """Leaves go by name. At first any two may share memory. Once that has mattered, trees `tell_tensors_apart`."""
+    """Leaves are identified by name. Forms ignore aliasing until it matters, which sets `tell_tensors_apart`."""
 
     def __init__(self) -> None:
         self.tell_tensors_apart = False
@@ -29,9 +29,9 @@ class Sharing:
         self._reals: dict[int, set[str]] = {}  # the leaves that may be each real tensor's memory
         self._flows: set[tuple[str, str]] = set()  # the second may be what the first was in the call before
 
-    def premise(self, name: str) -> Premise:
+    def assumption(self, name: str) -> Assumption:
         """A leaf is loaded dense. This notes if the trace comes to rely on that."""
-        return Premise(objection=partial(self._taken_as_dense.add, name))
+        return Assumption(violation=partial(self._taken_as_dense.add, name))
 
     def note(self, ops: Operators, tree: Table, loaded: Mapping[Storage, str]) -> None:
         """For the end of a call, which began with the `loaded` leaves."""
@@ -45,7 +45,7 @@ class Sharing:
         for view in (ops.lift(tensor).view_of for leaf, _ in held for tensor in leaf.origins):
             ops.trace.observed.widening.require_mild(view.narrowings, view.first.dtype)
         for leaf, storages in held:
-            reals = [x.real for x in storages if x.real is not None and not ops.trace.journal.birth(x.real)]
+            reals = [x.real for x in storages if x.real is not None and not ops.trace.journal.created_at(x.real)]
             is_shared = bool(reals) or any(len(users[storage]) > 1 for storage in storages)
             if is_shared and self.tell_tensors_apart and leaf.name not in in_rows:
                 _undo_join(ops, leaf)
@@ -55,7 +55,7 @@ class Sharing:
                 if view.is_strided:
                     self._strided.add(leaf.name)
                 if leaf.name in self._taken_as_dense:
-                    enforce(ops.trace, view.premise)
+                    enforce(ops.trace, view.assumption)
             for real in reals:
                 self._reals.setdefault(id(real), set()).add(leaf.name)
             self._flows |= {(loaded[storage], leaf.name) for storage in storages if storage in loaded}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from anyshape._compiler.frontends.torch.capture.state.forms import Known
+from anyshape._compiler.frontends.torch.capture.state.forms import AbstractValue
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind
@@ -38,7 +38,7 @@ class Slots:
         self.states: dict[Value, State] = {}
         self.guards: set[Node] = set()  # only a state that was written from outside can fail one
 
-    def declare(self, name: str, kind: Kind, known: Known, first: Any = None) -> Slot:
+    def declare(self, name: str, kind: Kind, known: AbstractValue, first: Any = None) -> Slot:
         """`first` is the number or tensor that it starts as, if that matters."""
         b, dtype = self._b, graph_dtype(kind.dtype)
         if kind.rank is None:

@@ -39,7 +39,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operat
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom, is_tracers
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
-from anyshape._compiler.frontends.torch.capture.symbolic.text import settle
+from anyshape._compiler.frontends.torch.capture.symbolic.text import resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Kind, form_of, rebuilt
 from anyshape._compiler.frontends.torch.lowering import as_size
 
@@ -142,9 +142,10 @@ def leaves(tree: Tree) -> list[Leaf]:
 
 
 class Reader:
-    """Makes one tree. If it is to `tell_tensors_apart`, the skeleton says which are real and which are one.
+    """Reads Python objects into one tree.
 
-    `collection` may give a tree of its own for a list or a dict.
+    With `tell_tensors_apart`, the skeleton also records which tensors are real ones, and which are the same object.
+    `collection` may return a tree of its own for a list or a dict.
     """
 
     def __init__(
@@ -175,7 +176,7 @@ class Reader:
         if isinstance(value, tuple):
             return Made(type(value), (self._items(dict(enumerate(value)), name),), name, value)
         if is_atom(value) or isinstance(value, frozenset):
-            value = settle(self.ops.trace, value)
+            value = resolve(self.ops.trace, value)
             return Fixed((id(type(value)), value.tobytes() if isinstance(value, np.generic) else value), value)
         if value is ABSENT or value in self._heap or isinstance(value, type | ModuleType):
             return Fixed(id(value), value)
@@ -194,7 +195,7 @@ class Reader:
         if not is_real and (tags := vars(traced).keys() - _KNOWN_ATTRIBUTES):
             return Opaque(id(tensor), tensor, f"{name}.{min(tags)}")
         if self._tells_tensors_apart:
-            if is_real and not self.ops.trace.journal.birth(real):
+            if is_real and not self.ops.trace.journal.created_at(real):
                 return Fixed(id(real), real)
             if (first := self._names.setdefault(id(traced), name)) != name:
                 return Alias(first)
@@ -209,10 +210,10 @@ class Reader:
             code, variables = closure
             return Opaque(code, value, name, (self._items(variables, name, is_attributes=True),))
         is_hidden = isinstance(value, (FunctionType, BuiltinFunctionType, *GENERATORS)) or is_tracers(value)
-        if is_hidden or not homes(value) or self._depth > _DEEPEST or not is_all_in_sight(type(value)):
+        if is_hidden or not own_containers(value) or self._depth > _DEEPEST or not is_all_in_sight(type(value)):
             return Opaque(id(value), value, name)
         self._depth += 1
-        tables = tuple(self._table(home, name, is_attributes=home is not value) for home in homes(value))
+        tables = tuple(self._table(inner, name, is_attributes=inner is not value) for inner in own_containers(value))
         self._depth -= 1
         if own := traits(value):
             fixed = (self.tree(x, f"{name}.default_factory") if callable(x) else Fixed(x, x) for x in own)
@@ -262,14 +263,14 @@ class Loader:
             case Rows(form, axis, stacks, plain, style):
                 held = tuple(map(self._value, stacks))
                 count = wrap(self._trace, as_size(unwrap(held[-1].shape[0])))
-                return self._trace.journal.born(Splice(self._trace, style, form, count, held, axis, plain))
+                return self._trace.journal.created(Splice(self._trace, style, form, count, held, axis, plain))
             case Made(kind, (table,)) if issubclass(kind, tuple):
                 return rebuilt(tree.template, list(map(self._value, table.items)))
             case Made(template=made):
                 self._named[tree.name] = made
-                for home, table in zip(homes(made), tree.tables, strict=False):
-                    refill(home, self._contents(table, home))
-                return self._trace.journal.born(made)
+                for inner, table in zip(own_containers(made), tree.tables, strict=False):
+                    refill(inner, self._contents(table, inner))
+                return self._trace.journal.created(made)
         assert isinstance(tree, Fixed)
         return tree.value
 
@@ -300,14 +301,15 @@ def _distinct(names: list[str]) -> list[str]:
     """No part of one location may have the name of a part of another, as a list and its attribute would."""
     found: list[str] = []
     for name in names:
-        name += "'" * any(name.startswith((f"{other}[", f"{other}.")) for other in names)
+        if any(name.startswith((f"{other}[", f"{other}.")) for other in names):
+            name += "'"
         while name in found:
             name += "'"
         found.append(name)
     return found
 
 
-def homes(made: Any) -> list[Any]:
-    """A module's tables of parameters and the like are among its attributes."""
+def own_containers(made: Any) -> list[Any]:
+    """As `containers_of`, without a module's tables of parameters and the like, which are among its attributes."""
     own = getattr(made, "__dict__", None)
-    return [home for home in containers_of(made) if home is made or home is own or isinstance(home, np.ndarray)]
+    return [inner for inner in containers_of(made) if inner is made or inner is own or isinstance(inner, np.ndarray)]

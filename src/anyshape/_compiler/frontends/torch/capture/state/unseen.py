@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.state.memory import Memory
+from anyshape._compiler.frontends.torch.capture.state.analysis import StateAnalysis
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
 
 
 @contextmanager
-def restoring(memory: Memory, observed: list[Location]) -> Iterator[None]:
-    """Puts all back as it was at first. `observed` gets the locations that had changed, and that a trace reads."""
-    heap = memory.heap
+def restoring(analysis: StateAnalysis, observed: list[Location]) -> Iterator[None]:
+    """Restores the model's objects on exit. The changed locations that some trace reads are appended to `observed`."""
+    heap = analysis.heap
     tensors = (item for item in heap if type(item) in (torch.Tensor, torch.nn.Parameter) and item.is_leaf)
     gradients = [(tensor, tensor.requires_grad, tensor.grad) for tensor in tensors]
     try:
@@ -28,8 +28,8 @@ def restoring(memory: Memory, observed: list[Location]) -> Iterator[None]:
                 tensor.requires_grad, tensor.grad = requires_grad, grad
         changed = heap.differences()
         # Another thread may be at work on something that the model refers to, so what it has no part in is left alone.
-        read = memory.reads.among(changed, before_set=False)
-        heap.restore(x for x in changed if x in read or x in memory.changed or heap.is_within(x, torch.nn.Module))
+        read = analysis.reads.among(changed, before_set=False)
+        heap.restore(x for x in changed if x in read or x in analysis.changed or heap.is_within(x, torch.nn.Module))
         observed += read
 
 
@@ -45,8 +45,9 @@ def are_alike(a: Any, b: Any) -> bool:
     return not is_atom(a) or repr(a) == repr(b)
 
 
-def unaccounted(memory: Memory, location: Location, by: str) -> Refusal:
+def unaccounted(analysis: StateAnalysis, location: Location, by: str) -> Refusal:
+    name = analysis.heap.name(location)
     return Refusal(
-        f"{by} changes '{memory.heap.name(location)}', which the model reads, in a way that the trace cannot follow.\n"
+        f"{by} changes '{name}', which the model reads, in a way that the trace cannot follow.\n"
         "To compile it, change it in the model's own Python code, and whether or not torch.compiler.is_compiling()."
     )

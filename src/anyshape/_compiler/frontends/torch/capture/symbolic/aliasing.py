@@ -1,8 +1,8 @@
-"""Results that eager either copies or makes views, depending on something that a trace has to assume.
+"""Results that eager makes either a view or a copy, depending on strides that the trace does not know.
 
 `y = x.contiguous()` is a view if `x` is dense, which for an input only the caller knows. That matters only if one of
-the two is written to and the other is read afterwards. So the trace goes on with the likely answer and keeps a `Doubt`,
-and its `Premise` is enforced only once such a read is seen. Most models never get there.
+the two is written to and the other is read afterwards. So the trace goes on with the likely answer and records an
+`AliasGuess`. The `Assumption` behind it is enforced only once such a read is seen. Most models never get there.
 """
 
 from __future__ import annotations
@@ -13,39 +13,40 @@ from typing import Any
 
 
 @dataclass(eq=False)
-class Premise:
-    """What a tensor's strides rest on: that the input `dense` is so, that `objection` has none, and its `parents`.
+class Assumption:
+    """What must hold for a tensor's strides to be as the trace has them.
 
-    An objection is the signal to raise: it undoes a join, starts a more careful trace, or refuses the model.
+    The input named `dense` must be contiguous, `violation()` must return None, and the `parents` must hold. Otherwise
+    `violation()` returns the signal to raise, which undoes a join, starts a more careful trace, or refuses the model.
     """
 
-    parents: tuple[Premise, ...] = ()
+    parents: tuple[Assumption, ...] = ()
     dense: str | None = None
-    objection: Callable[[], BaseException | None] | None = None
+    violation: Callable[[], BaseException | None] | None = None
 
-    def ancestry(self) -> Iterator[Premise]:
+    def ancestry(self) -> Iterator[Assumption]:
         pending, seen = [self], {self}
         while pending:
-            yield (premise := pending.pop())
-            pending += (parent for parent in premise.parents if parent not in seen)
-            seen.update(premise.parents)
+            yield (assumption := pending.pop())
+            pending += (parent for parent in assumption.parents if parent not in seen)
+            seen.update(assumption.parents)
 
 
-def resting_on(
-    parents: Iterable[Premise | None], objection: Callable[[], BaseException | None] | None = None
-) -> Premise | None:
+def assuming(
+    parents: Iterable[Assumption | None], violation: Callable[[], BaseException | None] | None = None
+) -> Assumption | None:
     present = tuple(dict.fromkeys(parent for parent in parents if parent is not None))
-    if objection is None and len(present) < 2:
+    if violation is None and len(present) < 2:
         return present[0] if present else None
-    return Premise(present, objection=objection)
+    return Assumption(present, violation=violation)
 
 
 @dataclass(eq=False)
-class Doubt:
-    """Whether an op made at `time` gave a view or a copy. `settle` makes sure that it is as the trace took it."""
+class AliasGuess:
+    """The guess that an op traced at `time` gave a view, or a copy. `enforce` makes it hold, or raises a signal."""
 
     time: int
-    settle: Callable[[], None]
+    enforce: Callable[[], None]
 
 
 @dataclass
@@ -57,19 +58,19 @@ class _Write:
 
 @dataclass(eq=False)
 class Writes:
-    """The writes that may reach one storage, by the doubts that lie between it and the tensor written to."""
+    """The writes to a group of tensors that may share memory, each with the guesses that led to the written tensor."""
 
-    _by_doubts: dict[tuple[frozenset[Doubt], int], _Write] = field(default_factory=dict)
+    _by_guesses: dict[tuple[frozenset[AliasGuess], int], _Write] = field(default_factory=dict)
 
-    def note(self, doubts: frozenset[Doubt], time: int, cell: Any) -> None:
+    def note(self, guesses: frozenset[AliasGuess], time: int, cell: Any) -> None:
         """To be called before the storage's `cell` gets its new value."""
-        earlier = self._by_doubts.get((doubts, id(cell)))
-        self._by_doubts[doubts, id(cell)] = _Write(time, cell, cell["value"] if earlier is None else earlier.before)
+        earlier = self._by_guesses.get((guesses, id(cell)))
+        self._by_guesses[guesses, id(cell)] = _Write(time, cell, cell["value"] if earlier is None else earlier.before)
 
-    def check(self, doubts: frozenset[Doubt]) -> None:
-        """Settles each doubt that lies between a tensor that is read and one that has been written to."""
-        for (theirs, _), write in self._by_doubts.items():
+    def check(self, guesses: frozenset[AliasGuess]) -> None:
+        """For a read of a tensor with these guesses: enforces those that decide whether it sees an earlier write."""
+        for (theirs, _), write in self._by_guesses.items():
             if write.cell["value"] is not write.before:  # or else the write has been undone
-                for doubt in sorted(doubts ^ theirs, key=lambda doubt: doubt.time):
-                    if doubt.time < write.time:
-                        doubt.settle()
+                for guess in sorted(guesses ^ theirs, key=lambda guess: guess.time):
+                    if guess.time < write.time:
+                        guess.enforce()

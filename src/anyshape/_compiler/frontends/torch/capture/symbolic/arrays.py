@@ -11,7 +11,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_operand, kind_of
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.internals import tree_leaves, tree_map
 from anyshape._compiler.frontends.torch.lowering import name_of
@@ -73,8 +73,8 @@ def _for_promotion(operand: Any) -> Any:
 
 
 def _as_arrays(result: Any) -> Any:
-    if isinstance(result, Run):
-        return Run(result.trace, result.length, lambda index: _as_arrays(result.item(index)), result.plain)
+    if isinstance(result, SymbolicSequence):
+        return SymbolicSequence(result.trace, result.length, lambda index: _as_arrays(result.item(index)), result.plain)
     if isinstance(result, tuple):
         return tuple(map(_as_arrays, result))
     return Array(result.view_of) if isinstance(result, Traced) else result

@@ -96,7 +96,7 @@ class TraceBuilder(Builder):
         super().require(cond, *message, raises=raises)
 
     def restrict(self, cond: Cond, *message: str | SizeLike) -> None:
-        """A check that no handler of the model sees, since it stands for no error at this point in eager."""
+        """As `require`, for a limit of the compiled model. Eager raises nothing here, so no `except` clause sees it."""
         super().require(cond, *message)
 
     def either(self, cond: Cond, then: Size, otherwise: Size) -> Size:

@@ -26,7 +26,7 @@ def source_of(error: BaseException) -> Source | None:
 
 
 def judge(error: BaseException, *, is_eager: bool) -> None:
-    """The first verdict stands, since it was reached nearest to the cause."""
+    """Marks an error as eager's or as the tracer's. The first mark stays, since it was made nearest to the cause."""
     vars(error).setdefault(_VERDICT, is_eager)
 
 

@@ -23,7 +23,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.tensors import (
     mark_as_parameter,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Retrace, Trace
-from anyshape._compiler.frontends.torch.lowering import Tensor
+from anyshape._compiler.frontends.torch.lowering import TorchValue
 
 _DETACHED = ("detach", "data", "tensor")
 
@@ -33,7 +33,7 @@ class GradientMode:
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._is_enabled: list[Any] = trace.journal.born([False])  # symbolic after arms that differ in it
+        self._is_enabled: list[Any] = trace.journal.created([False])  # symbolic after arms that differ in it
 
     def set(self, is_enabled: bool) -> None:
         self._trace.journal.touch(self._is_enabled)
@@ -47,7 +47,7 @@ class GradientMode:
             internals.set_grad_enabled(is_enabled)
 
     def requires_grad(
-        self, name: str, result: Tensor, operands: Sequence[View], is_view: bool, requested: Any
+        self, name: str, result: TorchValue, operands: Sequence[View], is_view: bool, requested: Any
     ) -> bool | BaseException:
         """Of an op's result. Where that is not known, the signal to raise should the model ask."""
         if requested or not result.dtype.is_floating_point:
@@ -90,10 +90,10 @@ def note_flags_left(trace: Trace, lifted: Iterable[tuple[torch.Tensor, Traced]])
     with internals.DisableTorchFunction():
         changed = [real for real, x in lifted if x.view_of.requires_grad is not real.requires_grad]
     keys = {("requires_grad", id(real)) for real in changed if real in trace.journal.heap}
-    if news := keys - trace.loop_styles.keys():
+    if news := keys - trace.lessons.keys():
         raise trace.send(Retrace(dict.fromkeys(news, True)))
 
 
 def note_grad_set(trace: Trace) -> None:
-    if "grad" not in trace.loop_styles:
+    if "grad" not in trace.lessons:
         raise trace.send(Retrace({"grad": True}))

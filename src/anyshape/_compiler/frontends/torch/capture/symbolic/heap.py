@@ -22,8 +22,8 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
     Reached,
     bindings_used,
+    entries_of,
     is_tracers,
-    namespace,
     reachable,
 )
 from anyshape._compiler.frontends.torch.internals import MODULE_TABLES
@@ -57,8 +57,10 @@ class Location:
 
 @dataclass
 class Surroundings:
-    """What some native code can get at apart from its operands: `bindings`, each with its first value, and the
-    `containers` of those and in those. It can use only `names`.
+    """The globals and class attributes that some native code can reach, cached from a `Reach`.
+
+    `bindings` has each with its value before the first call, and `containers` all that the code could change through
+    them. The code can use no attribute outside `names`.
     """
 
     bindings: list[tuple[Location, Any]]
@@ -85,7 +87,7 @@ class Heap:
         return (found.item for found in list(self._reached.values()))
 
     def add(self, root: Any, name: Any = None, is_new: Callable[[Any], Any] = lambda _: False) -> None:
-        """Leaves out what `is_new`, which the traced call has made."""
+        """Adds an object and all that it refers to, except for what the traced call has made, which `is_new` tells."""
         if id(root) in self._reached:
             return
         fresh = list(reachable([root], lambda item: id(item) not in self._reached and not is_new(item)))
@@ -106,11 +108,11 @@ class Heap:
         self._reached[id(container)] = Reached(container, None, f"a {type(container).__name__}")
         self._first[id(container)] = container, contents(container)
 
-    def add_binding(self, home: Any, name: str, is_new: Callable[[Any], Any]) -> None:
-        """A module or a class is watched name by name, since imports change the rest of it."""
-        if (location := Location(home, name)) not in self._bindings:
-            self._bindings[location] = value = namespace(home).get(name, ABSENT)
-            self._owners.setdefault(id(home), home)
+    def add_binding(self, namespace: Any, name: str, is_new: Callable[[Any], Any]) -> None:
+        """Adds one global or class attribute. The rest of its namespace is not watched, since imports change it."""
+        if (location := Location(namespace, name)) not in self._bindings:
+            self._bindings[location] = value = entries_of(namespace).get(name, ABSENT)
+            self._owners.setdefault(id(namespace), namespace)
             self.add(value, name, is_new)
 
     def surroundings(self, operands: list[Any], is_new: Callable[[Any], Any]) -> Surroundings:
@@ -118,17 +120,17 @@ class Heap:
         key = frozenset(map(_code_of, operands))
         if key not in self._surroundings:
             used, names = bindings_used(operands)
-            used = [(home, name) for home, name in used if not is_new(home)]
-            for home, name in used:
-                self.add_binding(home, name, is_new)
+            used = [(namespace, name) for namespace, name in used if not is_new(namespace)]
+            for namespace, name in used:
+                self.add_binding(namespace, name, is_new)
             bindings = [(location, self._bindings[location]) for location in itertools.starmap(Location, used)]
             items = (x.item for x in reachable((first for _, first in bindings), lambda item: item in self))
             containers = [part for item in items if item in self for part in _watched_parts(item)]
-            unique = {id(container): container for container in (*containers, *(home for home, _ in used))}
+            unique = {id(container): container for container in (*containers, *(namespace for namespace, _ in used))}
             self._surroundings[key] = Surroundings(bindings, list(unique.values()), names)
         return self._surroundings[key]
 
-    def is_home(self, container: Any) -> bool:
+    def is_namespace(self, container: Any) -> bool:
         """Whether it holds the attributes or variables of something lasting."""
         return id(container) in self._owners
 
@@ -163,7 +165,7 @@ class Heap:
         """The locations that no longer hold what they did."""
         found = [x for held, first in self._first.values() for x in self.changes(held, first, contents(held))]
         bindings = self._bindings.items()
-        return found + [x for x, first in bindings if namespace(x.container).get(x.key, ABSENT) is not first]
+        return found + [x for x, first in bindings if entries_of(x.container).get(x.key, ABSENT) is not first]
 
     def restore(self, locations: Iterable[Location]) -> None:
         for location in locations:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.containers import leaves_of
-from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Premise
+from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Assumption
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, Int, Number
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
@@ -40,7 +40,7 @@ def as_inputs(trace: Trace, arguments: Arguments, leaves: Sequence[Any]) -> list
             dtype = leaf.view_of.first.dtype
             view = replace(
                 leaf.view_of,
-                premise=Premise(dense=slot.name),
+                assumption=Assumption(dense=slot.name),
                 narrowings=narrowings_of(slot.name, dtype),
                 requires_grad=arguments.pretends_grad and dtype.is_floating_point,
             )
@@ -70,6 +70,7 @@ def note_type_question(trace: Trace, value: Any, kinds: Any = None) -> None:
 
 
 def _tells(kinds: Any, one: type, other: type) -> bool:
+    """Whether `isinstance(x, kinds)` distinguishes the two types. None stands for `type(x)`, which always does."""
     try:
         return kinds is None or issubclass(one, kinds) != issubclass(other, kinds)
     except TypeError:  # a protocol, which only an instance can be checked against
@@ -93,8 +94,8 @@ def is_same(trace: Trace, left: Any, right: Any, *, is_shortcut: bool = False) -
             note_type_question(trace, one, bool)
     if left is not right and original(left) is original(right):  # true only if no op between them made a copy
         for writes in left.view_of.links.keys() & right.view_of.links.keys():
-            for doubt in left.view_of.links[writes] ^ right.view_of.links[writes]:
-                doubt.settle()
+            for guess in left.view_of.links[writes] ^ right.view_of.links[writes]:
+                guess.enforce()
     left, right = original(left), original(right)
     if left is right or not (isinstance(left, Traced) and isinstance(right, Traced)):
         return left is right

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, source_of
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Arm, Merger, Unmergeable
 from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Step, Trace
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, LogEntry, Position, Trace
 from anyshape._compiler.ir.graph import Rejected, ops
 from anyshape._compiler.ir.sizes import Cond, Size
 
@@ -39,7 +39,11 @@ class Joiner:
         self._depth = 0
 
     def join(self, site: Hashable, run: Callable[[], T], wider: Callable[[], T] | None = None) -> T:
-        """The result of `run`, or of `wider`, which begins as `run` does, if that is what it takes to merge."""
+        """Runs `run`, down both sides of any fork in it, and returns the merged result.
+
+        If the two sides cannot merge, `wider` is tried in its place: it does what `run` does and then goes on, as the
+        rest of a block follows a statement. If that fails too, the fork is passed to the enclosing `join`.
+        """
         trace = self._trace
         start = trace.position()
         try:
@@ -124,5 +128,5 @@ def _is_caught(trace: Trace, error: BaseException) -> bool:
     return not isinstance(error, Rejected) and isinstance(error, tuple(trace.handlers))
 
 
-def _answered(fork: Fork, answer: bool) -> list[Step]:
-    return [*fork.log, Step(fork.cond, answer, fork.facts.assume(fork.cond if answer else ~fork.cond))]
+def _answered(fork: Fork, answer: bool) -> list[LogEntry]:
+    return [*fork.log, LogEntry(fork.cond, answer, fork.facts.assume(fork.cond if answer else ~fork.cond))]

@@ -36,7 +36,7 @@ class Journal:
     def __init__(self, reads: Reads, locate: Callable[[], Source | None]) -> None:
         self.heap, self.reads, self._locate = reads.heap, reads, locate
         self._entries: list[tuple[Any, Contents | None]] = []
-        self._births: dict[int, tuple[int, Any]] = {}
+        self._creation_times: dict[int, tuple[int, Any]] = {}
         self._lines: dict[tuple[int, Any], Source | None] = {}
         self._noted: set[int] = set()
         self._clock = itertools.count(1)
@@ -45,21 +45,23 @@ class Journal:
     def mark(self) -> Mark:
         return Mark(len(self._entries), next(self._clock))
 
-    def born(self, made: Any) -> Any:
-        if id(made) not in self._births:
+    def created(self, made: Any) -> Any:
+        """Records that the traced code has just made this object, and returns it."""
+        if id(made) not in self._creation_times:
             time = next(self._clock)
             for part in (made, *containers_of(made)):
                 if part not in self.heap:
-                    self._births.setdefault(id(part), (time, part))
+                    self._creation_times.setdefault(id(part), (time, part))
         return made
 
-    def birth(self, item: Any) -> int:
-        return self._births.get(id(item), (0,))[0]
+    def created_at(self, item: Any) -> int:
+        """0 for an object from before the trace."""
+        return self._creation_times.get(id(item), (0,))[0]
 
-    def binding(self, home: Any, name: str) -> None:
+    def binding(self, namespace: Any, name: str) -> None:
         """To be called before a global or a class attribute is read or set."""
-        if not self.birth(home):
-            self.heap.add_binding(home, name, self.birth)
+        if not self.created_at(namespace):
+            self.heap.add_binding(namespace, name, self.created_at)
 
     def all_bindings(self, variables: dict[str, Any]) -> None:
         for name in list(variables):
@@ -71,7 +73,7 @@ class Journal:
         for container in containers_of(owner):
             self._entries.append((container, contents(container)))
             self._note_touched(container)
-            if id(container) not in self._births or id(container) in self._noted:
+            if id(container) not in self._creation_times or id(container) in self._noted:
                 self._lines.setdefault((id(container), name), self._locate())
 
     @contextmanager
@@ -91,7 +93,7 @@ class Journal:
                 self._lines.setdefault((id(container), None), source)
 
     def _note_touched(self, container: Any) -> None:
-        if id(container) not in self._births:
+        if id(container) not in self._creation_times:
             self.touched[id(container)] = container
 
     def line(self, location: Location) -> Source | None:
@@ -106,7 +108,7 @@ class Journal:
         addresses = set(map(id, containers_of(owner)))
         return next((line for (address, _), line in self._lines.items() if address in addresses), None)
 
-    def spend(self, item: Any) -> None:
+    def note_consumed(self, item: Any) -> None:
         """Notes a change that cannot be undone, such as advancing an iterator."""
         if item in self.heap:
             raise CompileError(
@@ -116,15 +118,17 @@ class Journal:
         self._entries.append((item, None))
 
     def can_undo(self, mark: Mark) -> bool:
-        """Spent objects do not matter if running again from `mark` makes them anew."""
-        return not any(old is None and 0 < self.birth(item) < mark.time for item, old in self._entries[mark.entries :])
+        """False if an object from before `mark` has been consumed since. A later one is made anew by the replay."""
+        return not any(
+            old is None and 0 < self.created_at(item) < mark.time for item, old in self._entries[mark.entries :]
+        )
 
     def earlier(self, mark: Mark) -> dict[int, tuple[Any, Contents]]:
         """By id, each container that was there at `mark` and has been touched since, and what it held then."""
         return {
             id(container): (container, old)
             for container, old in reversed(self._entries[mark.entries :])
-            if old is not None and self.birth(container) < mark.time
+            if old is not None and self.created_at(container) < mark.time
         }
 
     def changes(self, mark: Mark) -> dict[int, tuple[Any, Contents]]:
@@ -139,13 +143,16 @@ class Journal:
     def lasting_changes(self, mark: Mark) -> list[Location]:
         touched = reversed(self.earlier(mark).values())
         return [
-            x for item, old in touched if not self.birth(item) for x in self.heap.changes(item, old, contents(item))
+            x
+            for item, old in touched
+            if not self.created_at(item)
+            for x in self.heap.changes(item, old, contents(item))
         ]
 
-    def strangers(self, mark: Mark) -> dict[int, Any]:
+    def untracked(self, mark: Mark) -> dict[int, Any]:
         """By id, the changed containers that are neither known to be new nor known to be lasting."""
-        changed = (item for item, _ in self.changes(mark).values() if not self.birth(item))
-        return {id(item): item for item in changed if item not in self.heap and not self.heap.is_home(item)}
+        changed = (item for item, _ in self.changes(mark).values() if not self.created_at(item))
+        return {id(item): item for item in changed if item not in self.heap and not self.heap.is_namespace(item)}
 
     def undo(self, mark: Mark) -> None:
         """Objects made since `mark` stay as they are."""

@@ -1,4 +1,4 @@
-"""Where eager puts an op's result: in new memory or in its argument's, with which strides, and on what premise.
+"""Where eager puts an op's result: in new memory or in its argument's, with which strides, and on what assumption.
 
 The graph has no strides. They are followed only because they decide whether `reshape`, `contiguous` and `to` copy, and
 so whether a later write shows in another tensor. See `aliasing` for how an assumption about them is enforced.
@@ -14,12 +14,12 @@ from typing import Any
 import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic import strides
-from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Premise, resting_on
+from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Assumption, assuming
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.strides import Strides
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import View, enforce, new_view
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Retrace, Trace
-from anyshape._compiler.frontends.torch.lowering import Sharing, Tensor
+from anyshape._compiler.frontends.torch.lowering import Sharing, TorchValue
 from anyshape._compiler.frontends.torch.lowering.table import is_pointwise, op_names
 from anyshape._compiler.frontends.torch.lowering.widening import CASTS
 from anyshape._compiler.ir.graph import Shape, Source
@@ -46,40 +46,42 @@ def axis_order(memory_format: Any, rank: int) -> Sequence[int] | None:
     return range(rank) if memory_format == torch.contiguous_format else _FORMATS.get((memory_format, rank))
 
 
-def of_new(trace: Trace, name: str, value: Tensor, operands: Sequence[View], memory_format: Any) -> View:
+def of_new(trace: Trace, name: str, value: TorchValue, operands: Sequence[View], memory_format: Any) -> View:
     """A result in memory of its own."""
     shape, source = value.shape, trace.b.source
     if memory_format not in (None, torch.preserve_format):
         return new_view(trace, value, _layout(shape, _required_order(memory_format, shape)))
     if name in _MAY_SHARE and (name != "einsum" or len(operands) == 1):
-        unsure = Premise(objection=partial(unknown, name, source))
-        links = {writes: doubts for view in operands for writes, doubts in view.links.items()}
-        return replace(new_view(trace, value, premise=unsure), links=links).doubted(partial(enforce, trace, unsure))
+        unsure = Assumption(violation=partial(unknown, name, source))
+        links = {writes: guesses for view in operands for writes, guesses in view.links.items()}
+        return replace(new_view(trace, value, assumption=unsure), links=links).with_alias_guess(
+            partial(enforce, trace, unsure)
+        )
     if not _has_order(shape) or name in _DENSE or name.startswith("new_"):
         return new_view(trace, value)
     if name in _NEVER_KNOWN or name.startswith("linalg_") or name.endswith("_scatter"):
-        return new_view(trace, value, premise=Premise(objection=partial(unknown, name, source)))
+        return new_view(trace, value, assumption=Assumption(violation=partial(unknown, name, source)))
     ordered = [view for view in operands if _has_order(view.first.shape)]
     keeps_order = name in _KEEP_ORDER or name.endswith("_like") or is_pointwise(name)
     like = next((view for view in ordered if keeps_order and view.first.shape == shape), None)
     order = None if like is None or like.layout is None else strides.order_of(shape, like.strides)
 
-    def objection() -> Refusal | None:
+    def violation() -> Refusal | None:
         is_followed = order is not None and like is ordered[0] and 0 not in (like.strides or ())
         is_dense = all(strides.is_in_order(view.first.shape, view.strides) for view in ordered)
         return None if is_followed or is_dense else unknown(name, source)
 
     is_plain = all(view.layout is None for view in ordered)
-    premise = resting_on((view.premise for view in ordered), None if is_plain else objection)
-    return new_view(trace, value, _layout(shape, order), premise)
+    assumption = assuming((view.assumption for view in ordered), None if is_plain else violation)
+    return new_view(trace, value, _layout(shape, order), assumption)
 
 
 def of_shared(
     trace: Trace,
     name: str,
-    value: Tensor,
+    value: TorchValue,
     parent: View,
-    take: Callable[[Tensor], Tensor],
+    take: Callable[[TorchValue], TorchValue],
     sharing: Sharing,
     memory_format: Any,
 ) -> View:
@@ -88,9 +90,9 @@ def of_shared(
 
     @cache
     def followed() -> Strides | None:
-        with trace.aside(), b.region():
+        with trace.unlogged(), b.region():
             probe = b.parameter(parent.first.value.type)
-            return strides.follow(probe, parent.strides, take(Tensor(b, probe, parent.first.dtype)).value)
+            return strides.follow(probe, parent.strides, take(TorchValue(b, probe, parent.first.dtype)).value)
 
     has_format = memory_format not in (None, torch.preserve_format)
     # Where eager cannot make a view it fails. That matters only to a model that catches the failure.
@@ -106,7 +108,7 @@ def of_shared(
         return parent.derived(value, take, None if parent.layout is None else followed)
 
     site = "layout", b.source
-    is_careful = site in trace.loop_styles
+    is_careful = site in trace.lessons
     unproved: list[Any] = []
 
     def equal(x: Size, y: Size | int) -> bool:
@@ -132,18 +134,18 @@ def of_shared(
         found = as_view()
     facts, source = b.facts, b.source
 
-    def objection() -> BaseException | None:
+    def violation() -> BaseException | None:
         if parent.strides is None:
             return unknown(name, source)
         return None if all(facts.simplify(cond).refuted for cond in unproved) else Retrace({site: True})
 
-    premise = resting_on([parent.premise], objection if found is None else None)
+    assumption = assuming([parent.assumption], violation if found is None else None)
     if found is None:
         view = replace(new_view(trace, value, _layout(after, order)), links=parent.links)
     else:
         view = parent.derived(value, take, None if strides.is_dense(after, found) else lambda: found)
-    view = replace(view, premise=None if must_be_dense else premise)
-    return view if premise is None else view.doubted(partial(enforce, trace, premise))
+    view = replace(view, assumption=None if must_be_dense else assumption)
+    return view if assumption is None else view.with_alias_guess(partial(enforce, trace, assumption))
 
 
 def _has_order(shape: Shape) -> bool:

@@ -1,7 +1,7 @@
 """Makes one Python state out of the two that the arms of a fork leave behind.
 
-Numbers become selections, and tensors become results of one `If`. Merging is planned first and done afterwards, since
-it may prove impossible halfway.
+Numbers become selections, and tensors become results of one `If`. A merge may prove impossible halfway, so it has two
+phases: the first pairs the values up and returns thunks, and the second calls those.
 """
 
 from __future__ import annotations
@@ -31,26 +31,26 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     unwrap,
     wrap,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Sometimes
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import ConditionalItem
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, can_join, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Either, Kind, rebuilt
-from anyshape._compiler.frontends.torch.lowering import Tensor, as_size, scalar_function
+from anyshape._compiler.frontends.torch.lowering import TorchValue, as_size, scalar_function
 from anyshape._compiler.ir.graph import DType, Graph, Value, ops
 from anyshape._compiler.ir.sizes import Symbol, lower_bound, size
 
-Plan: TypeAlias = Callable[[], Any]
+Thunk: TypeAlias = Callable[[], Any]
 _DEEPEST, _MOST_CLASHES = 12, 4
 
 
 class Variables(dict[str, Any]):
-    """A function's variables. Unlike other containers, they may hold an `Either` or a `Lost`."""
+    """A function's variables. Unlike other containers, they may hold an `Either` or a `Poison`."""
 
     def read(self, trace: Trace, name: str) -> Any:
         value = self[name]
         while type(value) is Either:
             value = value.then if value.flag else value.otherwise
-        if type(value) is Lost:
+        if type(value) is Poison:
             raise trace.send(value.signal)
         if value is ABSENT:
             raise UnboundLocalError(f"the name {name!r} has no value here")
@@ -58,7 +58,7 @@ class Variables(dict[str, Any]):
 
 
 @dataclass
-class Lost:
+class Poison:
     """A variable that could not be brought out of its region. Reading it raises `signal`, which undoes the region."""
 
     signal: BaseException
@@ -85,7 +85,7 @@ class Merger:
         self._local = arms[0].symbols | arms[1].symbols
         self._slots: list[tuple[Any, Any]] = []
         self._filled: list[Any] = []
-        self._plans: dict[tuple[int, int], Plan] = {}
+        self._plans: dict[tuple[int, int], Thunk] = {}
         self._partners: dict[int, int] = {}
         self._kept: list[Any] = []  # so that no id is used twice
 
@@ -110,14 +110,17 @@ class Merger:
         return result()
 
     def _note_clash(self, container: Any) -> None:
-        """A lasting object that the arms leave unlike seldom becomes alike again, and each try traces more twice."""
+        """Counts failures to merge a lasting object, and after a few moves the fork out to the whole call.
+
+        Such an object seldom merges further out, and each attempt traces more code twice.
+        """
         trace = self._trace
         if container in trace.journal.heap and trace.call_began < self._start.mark.time:
             trace.clashes[key := (id(container), self._fork.source)] += 1
             if trace.clashes[key] > _MOST_CLASHES:
                 raise trace.send(replace(self._fork, before=trace.call_began))
 
-    def _contents(self, container: Any, a: Contents, b: Contents, depth: int = 0) -> Plan:
+    def _contents(self, container: Any, a: Contents, b: Contents, depth: int = 0) -> Thunk:
         if isinstance(container, Cell):
             return self._cell(a, b)
         if isinstance(container, Variables):
@@ -129,7 +132,7 @@ class Merger:
             plans = {
                 key: self._open_item(container, key, a[key], b[key]) or self._pair(a[key], b[key], depth) for key in a
             }
-        elif type(container) is list and self._trace.journal.birth(container) < self._trace.loop_start:
+        elif type(container) is list and self._trace.journal.created_at(container) < self._trace.loop_start:
             plans = {
                 key: self._pair(a[key], b[key]) if key in a and key in b else self._extra(a, b, key) for key in a | b
             }
@@ -137,28 +140,32 @@ class Merger:
             raise Unmergeable
         return lambda: {key: plan() for key, plan in plans.items()}
 
-    def _open_item(self, container: Any, index: Any, a: Any, b: Any) -> Plan | None:
+    def _open_item(self, container: Any, index: Any, a: Any, b: Any) -> Thunk | None:
         """For numbers of two types, which the arms have appended to a list that a compiled loop is filling."""
         trace = self._trace
-        if type(container) is not list or trace.journal.birth(container) >= trace.loop_start or index < len(container):
+        if (
+            type(container) is not list
+            or trace.journal.created_at(container) >= trace.loop_start
+            or index < len(container)
+        ):
             return None
         if (item := self._either_number(a, b)) is None:
             return None
-        return lambda: trace.journal.born(Sometimes(trace, trace.loop, flag=True, item=item()))
+        return lambda: trace.journal.created(ConditionalItem(trace, trace.loop, flag=True, item=item()))
 
-    def _either_number(self, a: Any, b: Any) -> Plan | None:
+    def _either_number(self, a: Any, b: Any) -> Thunk | None:
         if (sides := _by_type(a, b)) is None:
             return None
         fields = [self._pair(x, y) for x, y in zip(*sides, strict=True)]
         return lambda: Either(*(field() for field in fields))
 
-    def _extra(self, a: Contents, b: Contents, index: int) -> Plan:
+    def _extra(self, a: Contents, b: Contents, index: int) -> Thunk:
         """An item that only one arm has appended, to a list that a compiled loop is filling."""
         trace, item = self._trace, self._pair(a.get(index, ABSENT), b.get(index, ABSENT))
         flag = wrap(trace, self._fork.cond if index in a else ~self._fork.cond)
-        return lambda: trace.journal.born(Sometimes(trace, trace.loop, flag=flag, item=item()))
+        return lambda: trace.journal.created(ConditionalItem(trace, trace.loop, flag=flag, item=item()))
 
-    def _cell(self, a: Contents, b: Contents) -> Plan:
+    def _cell(self, a: Contents, b: Contents) -> Thunk:
         stale = [side["stale"] for side in (a, b) if side["stale"] is not None]
         if any(isinstance(signal, Exception) for signal in stale):
             raise Unmergeable
@@ -168,8 +175,8 @@ class Merger:
         value = self._slot(a["owner"], b["owner"])
         return lambda: a | {"stale": blamed, "value": value()}
 
-    def _variable(self, a: Any, b: Any) -> Plan:
-        def either() -> Plan:
+    def _variable(self, a: Any, b: Any) -> Thunk:
+        def either() -> Thunk:
             if number := self._either_number(a, b):
                 return number
             then, otherwise = self._pair(a, ABSENT), self._pair(ABSENT, b)
@@ -185,9 +192,9 @@ class Merger:
             except Unmergeable:
                 del self._slots[saved[0] :]
                 self._plans, self._partners = saved[1:]
-        return lambda: Lost(self._fork)
+        return lambda: Poison(self._fork)
 
-    def _pair(self, a: Any, b: Any, depth: int = 0) -> Plan:
+    def _pair(self, a: Any, b: Any, depth: int = 0) -> Thunk:
         """One side may be `ABSENT`: the other is then only brought out of its arm."""
         if is_same_item(a, b):
             return lambda: a
@@ -196,14 +203,14 @@ class Merger:
             self._plans[id(a), id(b)] = cache(self._plan(a, b, depth + 1))
         return self._plans[id(a), id(b)]
 
-    def _plan(self, a: Any, b: Any, depth: int) -> Plan:
+    def _plan(self, a: Any, b: Any, depth: int) -> Thunk:
         present = [x for x in (a, b) if x is not ABSENT]
         first, alone = present[0], len(present) == 1
         if all(map(is_number, present)):
             return self._numbers(a, b, present)
         if all(isinstance(x, torch.Tensor) for x in present):
             return (lambda: first) if alone and self._is_old(first) else self._tensors(a, b)
-        if depth > _DEEPEST or isinstance(first, Lost) or type(first) is not type(present[-1]):
+        if depth > _DEEPEST or isinstance(first, Poison) or type(first) is not type(present[-1]):
             raise Unmergeable
         if isinstance(first, tuple | slice):
             parts = [x if x is ABSENT or isinstance(x, tuple) else (x.start, x.stop, x.step) for x in (a, b)]
@@ -220,12 +227,12 @@ class Merger:
         return self._objects(a, b, present, depth)
 
     def _is_old(self, item: Any) -> bool:
-        return self._trace.journal.birth(item) < self._start.mark.time
+        return self._trace.journal.created_at(item) < self._start.mark.time
 
-    def _objects(self, a: Any, b: Any, present: list[Any], depth: int) -> Plan:
+    def _objects(self, a: Any, b: Any, present: list[Any], depth: int) -> Thunk:
         """Objects that the arms made: the first takes the merged contents."""
         first = present[0]
-        if callable(first) or not (homes := containers_of(first)):
+        if callable(first) or not (containers := containers_of(first)):
             raise Unmergeable
         if len(present) == 2 and (traits(a) != traits(b) or not is_all_in_sight(type(first))):
             raise Unmergeable
@@ -236,17 +243,17 @@ class Merger:
         for one, other in ((a, b), (b, a)):
             if one is not ABSENT and self._partners.setdefault(id(one), id(other)) != id(other):
                 raise Unmergeable
-        sides = [[ABSENT] * len(homes) if x is ABSENT else list(map(contents, containers_of(x))) for x in (a, b)]
+        sides = [[ABSENT] * len(containers) if x is ABSENT else list(map(contents, containers_of(x))) for x in (a, b)]
         plans = [self._contents(None, x, y, depth) for x, y in zip(*sides, strict=True)]
 
         def fill() -> Any:
-            for home, plan in zip(homes, plans, strict=True):
-                refill(home, plan())
+            for container, plan in zip(containers, plans, strict=True):
+                refill(container, plan())
             return first
 
         return fill
 
-    def _numbers(self, a: Any, b: Any, present: list[Any]) -> Plan:
+    def _numbers(self, a: Any, b: Any, present: list[Any]) -> Thunk:
         trace, cond, kind = self._trace, self._fork.cond, kind_of(present[0])
         if (plain := type_of(present[0])) is not type_of(present[-1]):
             raise Unmergeable
@@ -260,7 +267,7 @@ class Merger:
             return lambda: wrap(trace, trace.b.either(cond, as_size(x), as_size(y)), plain)
         return lambda: wrap(trace, scalar_function(trace.b, "ite", cond, x, y), plain)
 
-    def _tensors(self, a: Any, b: Any) -> Plan:
+    def _tensors(self, a: Any, b: Any) -> Thunk:
         sides = [x if x is ABSENT else self._lift(x) for x in (a, b)]
         present = [x for x in sides if x is not ABSENT]
         if not can_join(self._trace, self._fork, present):
@@ -272,7 +279,7 @@ class Merger:
         value = self._slot(*sides)
         return lambda: joined(self._trace, value(), present, self._fork)
 
-    def _slot(self, a: Any, b: Any) -> Plan:
+    def _slot(self, a: Any, b: Any) -> Thunk:
         index = len(self._slots)
         self._slots.append((a, b))
         return lambda: self._filled[index]
@@ -284,14 +291,14 @@ class Merger:
         for container, held in arm.changes.values():
             trace.journal.replace(container, held)
         try:
-            with trace.aside(), trace.b.inside(arm.scope):
+            with trace.unlogged(), trace.b.inside(arm.scope):
                 return [self._read(slot[side]) for slot in self._slots]
         finally:
             trace.go_back(here, trace.log)
 
     def _read(self, item: Any) -> Any:
         if is_number(item):
-            return Tensor(self._trace.b, self._trace.b.scalar(unwrap(item), NUMBER_TYPES[kind_of(item)]))
+            return TorchValue(self._trace.b, self._trace.b.scalar(unwrap(item), NUMBER_TYPES[kind_of(item)]))
         return item if item is ABSENT else item.held() if isinstance(item, Storage) else item.view_of.read()
 
     def _place(self, firsts: list[Any], seconds: list[Any]) -> list[Any]:

@@ -20,7 +20,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.files import is_own
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
-from anyshape._compiler.frontends.torch.capture.symbolic.text import quote
+from anyshape._compiler.frontends.torch.capture.symbolic.text import placeholder
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 from anyshape._compiler.frontends.torch.lowering import Unsupported, as_cond, as_size, scalar_function
 from anyshape._compiler.frontends.torch.lowering.numpy_scalars import UFUNCS, numpy_cast, numpy_function
@@ -65,11 +65,13 @@ class Number(StandIn):
     def __init__(self, trace: Trace, expr: Expr) -> None:
         self.trace, self.expr = trace, expr
 
-    def pin(self) -> Any:
+    def specialize(self) -> Any:
         """The plain number, on a path of its own for each value."""
         if isinstance(self.expr, Cond):
             return self.plain(self.trace.decide(self.expr))
-        return self.plain(self.trace.pin(self.expr) if isinstance(self.expr, Size) else self.trace.pin_float(self.expr))
+        return self.plain(
+            self.trace.specialize(self.expr) if isinstance(self.expr, Size) else self.trace.specialize_float(self.expr)
+        )
 
     def like(self, value: Any = 1) -> Any:
         """A plain number of its type."""
@@ -84,22 +86,22 @@ class Number(StandIn):
             return partial(wrap, self.trace, self.expr)
         if name == "astype":
             return lambda dtype: cast(self, np.dtype(dtype).type)
-        return self if name in ("real", "numerator") else getattr(self.pin(), name)
+        return self if name in ("real", "numerator") else getattr(self.specialize(), name)
 
     def __bool__(self) -> bool:
         return self.trace.decide(as_cond(self.expr))
 
     def __int__(self) -> int:
-        return int(pinned(apply(self.trace, "int", self)))
+        return int(specialized(apply(self.trace, "int", self)))
 
     def __float__(self) -> float:
-        return float(self.pin())
+        return float(self.specialize())
 
     def __hash__(self) -> int:
-        return hash(self.pin())
+        return hash(self.specialize())
 
     def __round__(self, digits: int | None = None) -> Any:
-        return apply(self.trace, "round", self) if digits is None else round(self.pin(), digits)
+        return apply(self.trace, "round", self) if digits is None else round(self.specialize(), digits)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -108,13 +110,13 @@ class Number(StandIn):
         return other // self, other % self
 
     def __format__(self, spec: str) -> str:
-        return quote(self.trace, lambda: format(self.pin(), spec), self._shown())
+        return placeholder(self.trace, lambda: format(self.specialize(), spec), self._shown())
 
     def __repr__(self) -> str:
-        return quote(self.trace, lambda: repr(self.pin()), self._shown())
+        return placeholder(self.trace, lambda: repr(self.specialize()), self._shown())
 
     def __str__(self) -> str:
-        return quote(self.trace, lambda: str(self.pin()), self._shown())
+        return placeholder(self.trace, lambda: str(self.specialize()), self._shown())
 
     def _shown(self) -> tuple[Size | str]:
         return (self.expr if isinstance(self.expr, Size) else str(self.expr),)
@@ -123,15 +125,15 @@ class Number(StandIn):
         return self
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.plain, (self.pin(),)
+        return self.plain, (self.specialize(),)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array(self.pin(), dtype)
+        return np.array(self.specialize(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         args = tuple(x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in args)
         if method != "__call__" or kwargs or not all(map(is_operand, args)):
-            return _on_pinned(partial(getattr(ufunc, method), **kwargs), args)
+            return _on_specialized(partial(getattr(ufunc, method), **kwargs), args)
         return _apply_ufunc(self.trace, ufunc, args)
 
 
@@ -139,10 +141,10 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Number, *others: Any) -> Any:
         args = (*others, self) if reflected else (self, *others)
         if len(args) > 2:
-            return _on_pinned(pow, args)
+            return _on_specialized(pow, args)
         if not all(map(is_operand, others)):
             is_exotic = isinstance(others[0], numbers.Number)  # a fraction, a decimal or a complex number
-            return _on_pinned(_plain_function(name), args) if is_exotic else NotImplemented
+            return _on_specialized(_plain_function(name), args) if is_exotic else NotImplemented
         if name in UFUNCS and any(issubclass(type_of(arg), np.generic) for arg in args):
             return _apply_ufunc(self.trace, UFUNCS[name], args)
         return apply(self.trace, name, *args)
@@ -166,7 +168,7 @@ class Int(Number, torch.SymInt):
     plain = int
 
     def __index__(self) -> int:
-        return int(self.pin())
+        return int(self.specialize())
 
     def bit_length(self) -> Any:
         magnitude = abs(as_size(self.expr))
@@ -184,7 +186,7 @@ class Bool(Number, torch.SymBool):
     plain = bool
 
     def __index__(self) -> int:
-        return int(self.pin())
+        return int(self.specialize())
 
 
 class Member(Int):
@@ -194,7 +196,7 @@ class Member(Int):
         super().__init__(trace, expr)
         self.plain, trace.has_members = plain, True
 
-    def pin(self) -> Any:
+    def specialize(self) -> Any:
         *others, last = _members(self.plain).values()
         return next((member for member in others if self.trace.decide(eq(as_size(self.expr), int(member)))), last)
 
@@ -203,9 +205,9 @@ class Member(Int):
         return members.get(value, min(members.values()))
 
     def __getattr__(self, name: str) -> Any:
-        if not any(name in vars(home) for home in (*self.plain.__mro__, self.like())):
+        if not any(name in vars(owner) for owner in (*self.plain.__mro__, self.like())):
             raise self.missing(name)
-        return getattr(self.pin(), name)
+        return getattr(self.specialize(), name)
 
 
 @cache
@@ -257,8 +259,8 @@ def unwrap(value: Any) -> Any:
     return value.expr if isinstance(value, Number) else value.item() if isinstance(value, np.generic) else value
 
 
-def pinned(value: Any) -> Any:
-    return value.pin() if isinstance(value, Number) else value
+def specialized(value: Any) -> Any:
+    return value.specialize() if isinstance(value, Number) else value
 
 
 def type_of(value: Any) -> type:
@@ -286,7 +288,7 @@ def apply(trace: Trace, name: str, *args: Any) -> Any:
     except Unsupported:
         if not any(isinstance(arg, Number) for arg in args):
             raise
-    return _on_pinned(_plain_function(name), args)
+    return _on_specialized(_plain_function(name), args)
 
 
 def cast(number: Number, to: type, *, is_python: bool = False) -> Any:
@@ -296,7 +298,7 @@ def cast(number: Number, to: type, *, is_python: bool = False) -> Any:
         with trace.failing_as(None):
             return wrap(trace, numpy_cast(trace.b, number.expr, to, is_python=is_python), to)
     except Unsupported:
-        return _on_pinned(to, [number])
+        return _on_specialized(to, [number])
 
 
 def _apply_ufunc(trace: Trace, ufunc: np.ufunc, args: Sequence[Any]) -> Any:
@@ -305,11 +307,11 @@ def _apply_ufunc(trace: Trace, ufunc: np.ufunc, args: Sequence[Any]) -> Any:
         with trace.failing_as(None):
             return wrap(trace, *numpy_function(trace.b, ufunc, list(map(unwrap, args)), types))
     except Unsupported:
-        return _on_pinned(ufunc, args)
+        return _on_specialized(ufunc, args)
 
 
-def _on_pinned(function: Callable[..., Any], args: Sequence[Any]) -> Any:
-    plain = list(map(pinned, args))
+def _on_specialized(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    plain = list(map(specialized, args))
     try:
         return function(*plain)
     except (ArithmeticError, TypeError, ValueError) as error:
@@ -317,5 +319,5 @@ def _on_pinned(function: Callable[..., Any], args: Sequence[Any]) -> Any:
 
 
 def _plain_function(name: str) -> Callable[..., Any]:
-    homes = ((operator, f"__{name}__"), (math, name), (builtins, name))
-    return next(getattr(home, attribute) for home, attribute in homes if hasattr(home, attribute))
+    owners = ((operator, f"__{name}__"), (math, name), (builtins, name))
+    return next(getattr(owner, attribute) for owner, attribute in owners if hasattr(owner, attribute))

@@ -15,21 +15,21 @@ from torch.overrides import TorchFunctionMode
 
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, call_on_arrays
+from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import eager_errors, failing_as_in_eager
+from anyshape._compiler.frontends.torch.capture.symbolic.dummies import dummy_result
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import GradientMode
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, is_operand, pinned, unwrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, is_operand, specialized, unwrap
 from anyshape._compiler.frontends.torch.capture.symbolic.outcomes import Application, Outcome
-from anyshape._compiler.frontends.torch.capture.symbolic.queries import QUERIES
-from anyshape._compiler.frontends.torch.capture.symbolic.rehearsal import eager_errors, failing_as_in_eager
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, whole
-from anyshape._compiler.frontends.torch.capture.symbolic.stand_ins import stand_in
+from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED, QUERIES
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, View, view_of_real
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Refusal, Retrace, Trace
 from anyshape._compiler.frontends.torch.internals import tree_flatten, tree_leaves, tree_map, tree_unflatten
 from anyshape._compiler.frontends.torch.lowering import (
     Lowered,
     LoweringBug,
-    Tensor,
+    TorchValue,
     Unsupported,
     lookup,
     lower,
@@ -50,7 +50,7 @@ class Operators(TorchFunctionMode):
     """`call_python` traces a function that torch defines in Python. `locate` finds the model's line in native code."""
 
     call_python: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
-    collect: Callable[[Run], Any]
+    collect: Callable[[SymbolicSequence], Any]
     locate: Callable[[Any], Source | None]
 
     def __init__(self, trace: Trace) -> None:
@@ -62,7 +62,7 @@ class Operators(TorchFunctionMode):
         self.dropout = False
         self.gradient_mode = GradientMode(trace)
         self._twins: dict[int, list[Traced]] = {}  # by id, the stand-ins for what is one object in eager
-        trace.cx.widened |= {key for key in trace.loop_styles if isinstance(key, torch.dtype)}
+        trace.cx.widened |= {key for key in trace.lessons if isinstance(key, torch.dtype)}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         b = self.trace.b
@@ -84,10 +84,10 @@ class Operators(TorchFunctionMode):
             self.lifted[id(tensor)] = tensor, traced
         return self.lifted[id(tensor)][1]
 
-    def read(self, tensor: torch.Tensor) -> Tensor:
+    def read(self, tensor: torch.Tensor) -> TorchValue:
         return self.lift(tensor).view_of.read()
 
-    def write(self, tensor: Traced, value: Tensor) -> None:
+    def write(self, tensor: Traced, value: TorchValue) -> None:
         if (real := tensor.view_of.storage.real) is not None:
             self.written.setdefault(id(real), (real, self.trace.b.source))
         tensor.view_of.write(value)
@@ -110,7 +110,7 @@ class Operators(TorchFunctionMode):
             return call_on_arrays(self, func, args, kwargs)
         if bare_name(func) in _BINARY_METHODS and not all(map(_is_for_arithmetic, args)):
             raise eager(TypeError("unsupported operand type"))  # torch's operator makes `NotImplemented` of this
-        if (query := QUERIES.get(bare_name(func))) and (answer := query(self, func, *args, **kwargs)) is not QUERIES:
+        if (query := QUERIES.get(bare_name(func))) and (answer := query(self, func, *args, **kwargs)) is not DECLINED:
             return answer
         if lookup(func) is None and (body := _python_body(func)) is not None:
             return self.call_python(body, args, kwargs)
@@ -120,14 +120,16 @@ class Operators(TorchFunctionMode):
             except Unsupported as error:
                 missing = error
             if needed := self._needed_plain(func, (tuple(args), dict(kwargs))):
-                args, kwargs = _replaced((tuple(args), dict(kwargs)), {id(number): number.pin() for number in needed})
+                args, kwargs = _replaced(
+                    (tuple(args), dict(kwargs)), {id(number): number.specialize() for number in needed}
+                )
                 return self.apply(func, *args, **kwargs)
             if (known := self._on_constants(func, args, kwargs)) is not None:
                 return known[0]
             if isinstance(missing, LoweringBug):
                 raise self._blame(missing, func, args, kwargs) from missing.__cause__
             self.unsupported[str(missing), self.trace.b.source] = None
-            return stand_in(self, func, args, kwargs)
+            return dummy_result(self, func, args, kwargs)
 
     def _blame(self, crash: LoweringBug, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Refusal:
         """The fault is ours, unless PyTorch itself rejects the call."""
@@ -145,7 +147,7 @@ class Operators(TorchFunctionMode):
         point = self.trace.sample(frozenset().union(*(number.expr.symbols for number in numbers)))
         for chosen in [*([number] for number in numbers), numbers]:
             plain = {id(number): evaluate(number.expr, point) for number in chosen}
-            with suppress(Unsupported), self.trace.aside(), self.trace.b.region():
+            with suppress(Unsupported), self.trace.unlogged(), self.trace.b.region():
                 args, kwargs = _replaced(given, plain)
                 with suppress(Rejected, Fork):
                     lower(
@@ -160,11 +162,11 @@ class Operators(TorchFunctionMode):
 
     def apply(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Lowers one op, and gives its results the memory that they would have in eager."""
-        operands: dict[int, tuple[Traced, Tensor]] = {}
+        operands: dict[int, tuple[Traced, TorchValue]] = {}
         given, named = self._lowered(args, operands), {k: self._lowered(x, operands) for k, x in kwargs.items()}
         tensors, values = [pair[0] for pair in operands.values()], [pair[1] for pair in operands.values()]
 
-        def compute() -> tuple[list[Tensor], Lowered]:
+        def compute() -> tuple[list[TorchValue], Lowered]:
             return values, lower(self.trace.cx, func, given, named)
 
         seen, lowered = self.trace.once((func, _key(given), _key(tuple(named.items()))), compute)
@@ -191,7 +193,7 @@ class Operators(TorchFunctionMode):
         real = tensor.view_of.storage.real
         return real if real is not None and self.lifted[id(real)][1] is tensor else tensor
 
-    def _lowered(self, arg: Any, operands: dict[int, tuple[Traced, Tensor]]) -> Any:
+    def _lowered(self, arg: Any, operands: dict[int, tuple[Traced, TorchValue]]) -> Any:
         if isinstance(arg, np.ndarray):
             arg = torch.from_numpy(arg.copy())
         if isinstance(arg, torch.Tensor):
@@ -201,7 +203,7 @@ class Operators(TorchFunctionMode):
             return operands[id(tensor)][1]
         if isinstance(arg, slice):
             return slice(*self._lowered((arg.start, arg.stop, arg.step), operands))
-        if isinstance(arg, list | tuple | range | Run):
+        if isinstance(arg, list | tuple | range | SymbolicSequence):
             return (tuple if isinstance(arg, tuple) else list)([self._lowered(x, operands) for x in whole(arg)])
         return unwrap(arg)
 
@@ -216,14 +218,16 @@ class Operators(TorchFunctionMode):
         """PyTorch itself computes an op without a lowering, if it will always have the same result."""
         leaves, structure = tree_flatten((tuple(args), dict(kwargs)))
         known = [self.concrete(x) if isinstance(x, Traced) or id(x) in self.written else x for x in leaves]
-        if any(isinstance(x, Number | Run) or (y is None and x is not None) for x, y in zip(leaves, known)):
+        if any(
+            isinstance(x, Number | SymbolicSequence) or (y is None and x is not None) for x, y in zip(leaves, known)
+        ):
             return None
         if ((name := bare_name(func)).endswith("_") and not name.endswith("__")) or name.startswith(("__set", "set ")):
             return None
         state = torch.get_rng_state()
-        given, named = tree_unflatten(list(map(pinned, known)), structure)
+        given, named = tree_unflatten(list(map(specialized, known)), structure)
         result = func(*given, **named)
-        tree_map(lambda x: self.trace.journal.born(x) if isinstance(x, torch.Tensor) else x, result)
+        tree_map(lambda x: self.trace.journal.created(x) if isinstance(x, torch.Tensor) else x, result)
         return (result,) if torch.equal(state, torch.get_rng_state()) else None
 
 
@@ -255,7 +259,7 @@ def _named(func: Any, result: Any) -> Any:
 
 
 def _key(arg: Any) -> Any:
-    if isinstance(arg, Tensor):
+    if isinstance(arg, TorchValue):
         return arg.value, arg.dtype
     if isinstance(arg, slice):
         return slice, _key((arg.start, arg.stop, arg.step))

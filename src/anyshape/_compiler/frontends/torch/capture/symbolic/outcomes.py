@@ -11,7 +11,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic import layouts
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, View
 from anyshape._compiler.frontends.torch.internals import tree_leaves
-from anyshape._compiler.frontends.torch.lowering import Context, Lowered, Tensor, lower
+from anyshape._compiler.frontends.torch.lowering import Context, Lowered, TorchValue, lower
 from anyshape._compiler.frontends.torch.lowering.table import op_name
 from anyshape._compiler.frontends.torch.lowering.widening import Narrowings
 
@@ -26,9 +26,9 @@ class Application(NamedTuple):
     args: Sequence[Any]
     kwargs: dict[str, Any]
     tensors: list[Traced]
-    values: list[Tensor]
+    values: list[TorchValue]
 
-    def take(self, cx: Context, path: tuple[int, ...], base: Tensor) -> Tensor:
+    def take(self, cx: Context, path: tuple[int, ...], base: TorchValue) -> TorchValue:
         """The result at `path`, with `base` as the first tensor."""
         args, keywords = _swap((self.args, tuple(self.kwargs.values())), self.values[0], base)
         result = lower(cx, self.func, args, dict(zip(self.kwargs, keywords))).result
@@ -40,7 +40,7 @@ class Application(NamedTuple):
 class Outcome:
     """`lowered` refers to the operands as `seen`, which on a replay are those of the first time."""
 
-    def __init__(self, ops: Operators, call: Application, seen: Sequence[Tensor], lowered: Lowered) -> None:
+    def __init__(self, ops: Operators, call: Application, seen: Sequence[TorchValue], lowered: Lowered) -> None:
         self._ops, self._trace, self._call, self._lowered = ops, ops.trace, call, lowered
         self._name, self._memory_format = op_name(call.func), call.kwargs.get("memory_format")
         self._views = [tensor.view_of for tensor in call.tensors]
@@ -49,7 +49,7 @@ class Outcome:
     def take_effect(self) -> Any:
         """Makes the writes, and gives the result as the model sees it."""
         writes = self._lowered.writes
-        if writes or not any(isinstance(x, Tensor) for x in tree_leaves(self._lowered.result)):
+        if writes or not any(isinstance(x, TorchValue) for x in tree_leaves(self._lowered.result)):
             self._narrowings(writes[0][1] if writes else None)  # for the types that it refuses
         for target, new in writes:
             tensor = self._operands[id(new)] = self._operands[id(target)]
@@ -59,14 +59,14 @@ class Outcome:
                 self._reshape(tensor, new)
         return self._result(self._lowered.result, ())
 
-    def _write(self, tensor: Traced, new: Tensor) -> None:
+    def _write(self, tensor: Traced, new: TorchValue) -> None:
         self._ops.write(tensor, new)
         if (grad := self._ops.gradient_mode.requires_grad(self._name, new, self._views, False, None)) is not False:
             self._ops.rebind(tensor, replace(tensor.view_of, requires_grad=grad, is_leaf=False))
 
-    def _reshape(self, tensor: Traced, new: Tensor) -> None:
+    def _reshape(self, tensor: Traced, new: TorchValue) -> None:
         real = self._ops.as_given(tensor)
-        if real is not tensor and not self._trace.journal.birth(real):
+        if real is not tensor and not self._trace.journal.created_at(real):
             raise self._trace.refuse(
                 "the model changes the shape of one of its tensors in place", "assign the new tensor instead"
             )
@@ -76,7 +76,7 @@ class Outcome:
         if isinstance(result, list | tuple):
             items = (self._result(item, (*path, index)) for index, item in enumerate(result))
             return list(items) if isinstance(result, list) else tuple(items)
-        if not isinstance(result, Tensor):
+        if not isinstance(result, TorchValue):
             return wrap(self._trace, result)
         operand = self._operands.get(id(result))
         if operand is not None and self._lowered.writes:
@@ -94,9 +94,11 @@ class Outcome:
         ended = {given: x for given, x in widening.open(view.narrowings).items() if given not in narrowings}
         if not ended:
             return self._ops.as_given(tensor)
-        return self._ops.twin(tensor, replace(view, narrowings=narrowings).doubted(partial(widening.refuse, ended)))
+        return self._ops.twin(
+            tensor, replace(view, narrowings=narrowings).with_alias_guess(partial(widening.refuse, ended))
+        )
 
-    def _view(self, path: tuple[int, ...], value: Tensor) -> View:
+    def _view(self, path: tuple[int, ...], value: TorchValue) -> View:
         trace, name, views, sharing = self._trace, self._name, self._views, self._lowered.sharing
         if sharing == "never":
             view = layouts.of_new(trace, name, value, views, self._memory_format)
@@ -108,7 +110,7 @@ class Outcome:
         is_leaf = grad is False or bool(requested)
         return replace(view, narrowings=self._narrowings(value), requires_grad=grad, is_leaf=is_leaf)
 
-    def _narrowings(self, result: Tensor | None) -> Narrowings:
+    def _narrowings(self, result: TorchValue | None) -> Narrowings:
         call = self._call
         of = {value: view.narrowings for value, view in zip(call.values, self._views, strict=True)}
         if not any(of.values()):
@@ -118,5 +120,5 @@ class Outcome:
         return widening.through(call.func, call.args, call.kwargs, lambda x: of.get(x, {}), result, is_view)
 
 
-def _swap(arg: Any, old: Tensor, new: Tensor) -> Any:
+def _swap(arg: Any, old: TorchValue, new: TorchValue) -> Any:
     return type(arg)([_swap(x, old, new) for x in arg]) if isinstance(arg, list | tuple) else new if arg is old else arg

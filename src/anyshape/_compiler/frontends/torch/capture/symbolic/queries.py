@@ -13,8 +13,20 @@ import torch
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic import layouts, strides
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import note_grad_set
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import apply, is_operand, pinned, type_of, unwrap, wrap
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, run_of, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
+    apply,
+    is_operand,
+    specialized,
+    type_of,
+    unwrap,
+    wrap,
+)
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import (
+    Splice,
+    SymbolicSequence,
+    sequence_of,
+    splice_in,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import FromEarlierCall, Traced, enforce
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, Kind, leaves_of
@@ -27,7 +39,10 @@ if TYPE_CHECKING:
 
 Query: TypeAlias = Callable[..., Any]
 
-# A query gets the operators, the function called and its arguments. It gives back this table to pass the call on.
+DECLINED: Any = object()
+"""What a handler returns to leave a call to the default path. `NotImplemented` could be the call's true result."""
+
+# A query takes the operators, the function called and its arguments. It returns the call's result, or `DECLINED`.
 QUERIES: dict[str, Query] = {}
 
 
@@ -72,7 +87,7 @@ def _describe_type(ops: Operators, func: Any, x: torch.Tensor) -> Any:
 
 @_answers("requires_grad")
 def _requires_grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
-    if not isinstance(x, Traced) and id(x) not in ops.lifted and ("requires_grad", id(x)) not in ops.trace.loop_styles:
+    if not isinstance(x, Traced) and id(x) not in ops.lifted and ("requires_grad", id(x)) not in ops.trace.lessons:
         return _describe(ops, func, x)
     view = ops.lift(x).view_of
     if isinstance(view.requires_grad, FromEarlierCall):
@@ -87,7 +102,7 @@ def _requires_grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
 
 @_answers("grad", internals.GRAD_ALIAS)
 def _grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
-    if "grad" in ops.trace.loop_styles:
+    if "grad" in ops.trace.lessons:
         raise ops.trace.refuse("the model reads `grad`, and sets it too", "keep that tensor in an attribute")
     return _describe(ops, func, x)
 
@@ -139,12 +154,12 @@ def _history(ops: Operators, func: Any, x: torch.Tensor) -> Any:
 def _storage_offset(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     if (storage := ops.lift(x).view_of.storage).fork or storage in ops.trace.observed.tensors:
         raise ops.trace.refuse("where this tensor starts in its memory is not known", "call .clone() first")
-    return QUERIES if isinstance(x, Traced) else _describe(ops, func, x)
+    return DECLINED if isinstance(x, Traced) else _describe(ops, func, x)
 
 
 @_answers("type")
 def _type(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    return QUERIES if args or kwargs else _describe_type(ops, func, x)
+    return DECLINED if args or kwargs else _describe_type(ops, func, x)
 
 
 @_answers("shape, size")
@@ -172,7 +187,7 @@ def length_of(ops: Operators, func: Any, x: torch.Tensor) -> Any:
 
 @_answers("stride")
 def _stride(ops: Operators, func: Any, x: torch.Tensor, dim: int | None = None) -> Any:
-    enforce(ops.trace, ops.lift(x).view_of.premise)
+    enforce(ops.trace, ops.lift(x).view_of.assumption)
     if (known := ops.lift(x).view_of.strides) is None:
         raise ops.trace.refuse("the strides of this tensor are not known", "call .contiguous() first")
     found = tuple(wrap(ops.trace, stride) for stride in known)
@@ -181,13 +196,13 @@ def _stride(ops: Operators, func: Any, x: torch.Tensor, dim: int | None = None) 
 
 @_answers("is_contiguous")
 def _is_contiguous(ops: Operators, func: Any, x: torch.Tensor, memory_format: Any = torch.contiguous_format) -> Any:
-    """Mostly asked only to skip a copy, so a premise about an input or an op is enforced only if the answer matters."""
+    """Models mostly ask this only to skip a copy, so assumptions are enforced only if the answer proves to matter."""
     view, observed, is_assumed = ops.lift(x).view_of, ops.trace.observed, False
     shape, order = view.first.shape, layouts.axis_order(memory_format, view.first.rank)
     if order is None:
         return False
-    for part in view.premise.ancestry() if view.premise else ():
-        signal = part.objection() if part.objection else None
+    for part in view.assumption.ancestry() if view.assumption else ():
+        signal = part.violation() if part.violation else None
         if isinstance(signal, Refusal):
             observed.unknown_layout_asked = signal
         elif signal is not None:
@@ -208,12 +223,12 @@ def _as_strided(ops: Operators, func: Any, input: torch.Tensor, *args: Any, **kw
     view = root = ops.lift(input).view_of
     while root.parent is not None:
         root = root.parent
-    enforce(ops.trace, view.premise)
-    enforce(ops.trace, root.premise)
+    enforce(ops.trace, view.assumption)
+    enforce(ops.trace, root.assumption)
     if root.storage.is_part or root.storage.fork or not strides.is_dense(root.first.shape, root.strides):
         raise ops.trace.refuse("as_strided reads memory whose layout is not known", "call .contiguous() first")
     if view is root:
-        return QUERIES
+        return DECLINED
     if view.first.elements != root.first.elements and len(args) < 3 and "storage_offset" not in kwargs:
         raise ops.trace.refuse("as_strided is applied to a part of a tensor", "call .clone() first")
     return ops.call(func, (Traced(root), *args), kwargs)
@@ -299,10 +314,10 @@ def _iterate(ops: Operators, func: Any, x: torch.Tensor) -> Any:
 
 @_answers("unbind")
 def _unbind(ops: Operators, func: Any, input: torch.Tensor, dim: Any = 0) -> Any:
-    shape, dim = shape_of(ops, input), pinned(dim)
+    shape, dim = shape_of(ops, input), specialized(dim)
     if not -len(shape) <= dim < len(shape) or shape[dim].constant is not None:
-        return QUERIES
-    return Run(ops.trace, shape[dim], lambda index: input.select(dim, index))
+        return DECLINED
+    return SymbolicSequence(ops.trace, shape[dim], lambda index: input.select(dim, index))
 
 
 @_answers("split, split_with_sizes")
@@ -320,19 +335,21 @@ def _split(ops: Operators, func: Any, *args: Any, **kwargs: Any) -> Any:
         lengths = torch.tensor(listed)
         starts, total = lengths.cumsum(0) - lengths, as_size(unwrap(lengths.sum().item()))
         ops.trace.b.require(eq(total, shape_of(ops, x)[dim]), "cannot split ", shape_of(ops, x)[dim], " into ", total)
-        return Run(ops.trace, shape_of(ops, lengths)[0], lambda n: x.narrow(dim, starts[n].item(), lengths[n].item()))
+        return SymbolicSequence(
+            ops.trace, shape_of(ops, lengths)[0], lambda n: x.narrow(dim, starts[n].item(), lengths[n].item())
+        )
     if not is_operand(piece):
-        return QUERIES
-    length = shape_of(ops, x)[dim := pinned(dim)]
+        return DECLINED
+    length = shape_of(ops, x)[dim := specialized(dim)]
     count = ops.trace.b.facts.simplify(maximum(ceil_div(length, as_size(unwrap(piece))), 1))
     if count.constant is not None:
-        return QUERIES
+        return DECLINED
     ops.trace.b.require(as_size(unwrap(piece)) > 0, "cannot split into pieces of ", unwrap(piece))
 
     def item(index: Any) -> Any:
         return x.narrow(dim, index * piece, apply(ops.trace, "min", piece, wrap(ops.trace, length) - index * piece))
 
-    return Run(ops.trace, count, item)
+    return SymbolicSequence(ops.trace, count, item)
 
 
 @_answers("tolist")
@@ -340,15 +357,15 @@ def _tolist(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     shape = shape_of(ops, x)
     if all(dim.constant is not None for dim in shape):
         if (known := ops.concrete(x)) is None:
-            return QUERIES
+            return DECLINED
         return _as_in_eager(ops, func, known)
     copy = x.clone()
-    return run_of(ops.trace, shape[0], lambda index: copy[index].tolist(), list)
+    return sequence_of(ops.trace, shape[0], lambda index: copy[index].tolist(), list)
 
 
 def _spliced(ops: Operators, items: Any) -> list[Any] | None:
     """A sequence of unknown length as a list that holds a `Splice`."""
-    items = ops.collect(items) if isinstance(items, Run) else items
+    items = ops.collect(items) if isinstance(items, SymbolicSequence) else items
     return items if splice_in(items) else None
 
 
@@ -360,7 +377,7 @@ def _require_some(ops: Operators, items: list[Any]) -> None:
 @_answers("stack")
 def _stack(ops: Operators, func: Any, tensors: Any, dim: Any = 0, **kwargs: Any) -> Any:
     if kwargs.keys() - {"axis"} or (items := _spliced(ops, tensors)) is None:
-        return QUERIES
+        return DECLINED
     parts = [item.stacked() if isinstance(item, Splice) else item.unsqueeze(0) for item in items]
     _require_some(ops, items)
     return torch.cat(parts).movedim(0, kwargs.get("axis", dim)).contiguous()
@@ -369,8 +386,8 @@ def _stack(ops: Operators, func: Any, tensors: Any, dim: Any = 0, **kwargs: Any)
 @_answers("cat, concat, concatenate")
 def _cat(ops: Operators, func: Any, tensors: Any, dim: Any = 0, **kwargs: Any) -> Any:
     if kwargs.keys() - {"axis"} or (items := _spliced(ops, tensors)) is None:
-        return QUERIES
-    dim = pinned(kwargs.get("axis", dim))
+        return DECLINED
+    dim = specialized(kwargs.get("axis", dim))
 
     def part(splice: Splice) -> Any:
         if splice.axis is not None and isinstance(splice.form, Kind) and splice.axis == dim % splice.stacks[0].ndim:
@@ -399,7 +416,7 @@ def _tensor(ops: Operators, func: Any, data: Any, dtype: Any = None, **kwargs: A
     if dtype is None and (dtype := _dtype_from_numpy(items or data)) is not None and items is None:
         return ops.call(func, (data,), kwargs | {"dtype": dtype})
     if items is None:
-        return QUERIES
+        return DECLINED
 
     def part(splice: Splice) -> Any:
         if isinstance(form := splice.form, Either) and (form.then.plain, form.otherwise.plain) == (float, int):

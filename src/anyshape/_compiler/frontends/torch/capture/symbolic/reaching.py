@@ -98,13 +98,18 @@ def reachable_from(frame: FrameType) -> Iterator[Any]:
         return id(edge.parent) not in attributes or is_named(edge.key)
 
     roots = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
-    homes: dict[int, Any] = {}
+    namespaces: dict[int, Any] = {}
     while roots:
         items = within(roots, follows)
         yield from items
-        new = {id(home): home for item in items for home in homes_of(item) if id(home) not in homes}
-        homes |= new
-        roots = [item for home in new.values() for name, item in namespace(home).items() if is_named(name)]
+        new = {
+            id(namespace): namespace
+            for item in items
+            for namespace in namespaces_of(item)
+            if id(namespace) not in namespaces
+        }
+        namespaces |= new
+        roots = [item for namespace in new.values() for name, item in entries_of(namespace).items() if is_named(name)]
 
 
 def _parts(item: Any) -> Iterator[tuple[Any, Any]]:
@@ -148,7 +153,7 @@ def bindings_used(objects: Iterable[Any]) -> tuple[list[tuple[Any, str]], set[st
     Code can get at one only by a name that it holds, so names are followed from function to function. They come second.
     """
     found: dict[tuple[int, str], tuple[Any, str]] = {}
-    homes: dict[int, Any] = {}
+    namespaces: dict[int, Any] = {}
     names = {"forward", "__call__", "__getitem__", "__setitem__", "__getattr__", "__setattr__", "__iter__", "__next__"}
     seen: dict[int, Any] = {}
     pending = list(objects)
@@ -160,12 +165,14 @@ def bindings_used(objects: Iterable[Any]) -> tuple[list[tuple[Any, str]], set[st
                 names |= (own := _names(item.__code__))
                 used = own & item.__globals__.keys() | _globals_set(item.__code__)
                 wanted += ((item.__globals__, name) for name in sorted(used))
-            homes |= {id(home): home for home in homes_of(item)}
-        for home in homes.values():
-            wanted += ((home, name) for name in sorted(names & namespace(home).keys()))
-        new = {(id(home), name): (home, name) for home, name in wanted if (id(home), name) not in found}
+            namespaces |= {id(namespace): namespace for namespace in namespaces_of(item)}
+        for namespace in namespaces.values():
+            wanted += ((namespace, name) for name in sorted(names & entries_of(namespace).keys()))
+        new = {
+            (id(namespace), name): (namespace, name) for namespace, name in wanted if (id(namespace), name) not in found
+        }
         found |= new
-        values = [namespace(home).get(name) for home, name in new.values()]
+        values = [entries_of(namespace).get(name) for namespace, name in new.values()]
         pending = [x.item for x in reachable(values, lambda item: id(item) not in seen) if id(x.item) not in seen]
     return list(found.values()), names
 
@@ -176,11 +183,11 @@ def nested_containers(owner: Any) -> list[Any]:
     return [found.item for found in held if isinstance(found.item, COLLECTIONS) or found.item is owner]
 
 
-def namespace(home: Any) -> Any:
-    return vars(home) if isinstance(home, type) else home
+def entries_of(namespace: Any) -> Any:
+    return vars(namespace) if isinstance(namespace, type) else namespace
 
 
-def homes_of(item: Any) -> Iterable[Any]:
+def namespaces_of(item: Any) -> Iterable[Any]:
     """The model's classes in which an attribute of `item` may be found, or its globals if it is a module."""
     if type(item) is ModuleType:
         return [vars(item)] if _is_model_module(item) else []

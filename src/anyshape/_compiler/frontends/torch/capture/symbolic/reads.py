@@ -12,11 +12,11 @@ import torch
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Heap, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, containers_of
-from anyshape._compiler.frontends.torch.capture.symbolic.reaching import homes_of, is_atom, reachable
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom, namespaces_of, reachable
 
 
 class Reads:
-    """Attributes and variables are noted by name and value, whoever owns them. Anything else is read whole or not."""
+    """Attributes and variables are recorded by name and value, whatever their owner. Collections count as wholes."""
 
     def __init__(self, heap: Heap) -> None:
         self.heap = heap
@@ -50,9 +50,9 @@ class Reads:
             reads._used[id(value)] = value
 
     def pass_through(self, container: Any) -> None:
-        """An item was taken from it only to be written to, as in `log["loss"].append(x)`.
+        """Records that an item was fetched only to be written to, as in `log["loss"].append(x)`.
 
-        That is no read while the items stay the same objects, so until something that can change is `store`d there.
+        That does not count as a read of the container, unless the model also `store`s a mutable object in it.
         """
         if container in self.heap:
             self._passed.add(id(container))
@@ -63,7 +63,7 @@ class Reads:
 
     def expose(self, container: Any, names: Set[str] | None = None) -> None:
         """Native code may have read this container. If it holds attributes, then only those with one of the names."""
-        for reads in (self, *self._recorders) if container in self.heap or self.heap.is_home(container) else ():
+        for reads in (self, *self._recorders) if container in self.heap or self.heap.is_namespace(container) else ():
             known = reads._exposed.setdefault(id(container), [])
             if names not in known:
                 known.append(names)
@@ -90,7 +90,10 @@ class Reads:
         return (found.item for found in reachable(self._used.values(), _is_read_natively))
 
     def among(self, locations: Iterable[Location], *, before_set: bool) -> list[Location]:
-        """Those that were read, or that may have been read `before_set` in a call. Ask once the heap is put back."""
+        """The locations that were read. Call it after the heap has been restored.
+
+        With `before_set`, only those that a call may read before it has set them: the live-in ones.
+        """
         held = (part for item in self.objects() for part in containers_of(item)[:1] if part is item or _is_array(item))
         whole = set(map(id, held)) | (self._passed & self._stored)
 
@@ -116,7 +119,7 @@ class Reads:
 def _is_read_natively(item: Any) -> bool:
     """A model's own objects are read by its code. What a library's object does with its parts is not seen."""
     return isinstance(item, (*COLLECTIONS, tuple)) or not (
-        homes_of(item) or isinstance(item, torch.nn.Module) or callable(item)
+        namespaces_of(item) or isinstance(item, torch.nn.Module) or callable(item)
     )
 
 

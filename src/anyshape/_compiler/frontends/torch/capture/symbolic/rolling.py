@@ -1,7 +1,7 @@
-"""Compiles the turns of a Python loop as one region.
+"""Compiles the iterations of a Python loop as one region.
 
-A turn is traced, and whatever it changed is carried round the loop from then on. That is repeated until a turn changes
-nothing else. A turn that cannot be expressed so raises `give_up`.
+One iteration is traced, and whatever it changed becomes a loop-carried value. That is repeated to a fixpoint, where an
+iteration changes nothing else. An iteration that cannot be expressed so raises `give_up`.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.symbolic.appending import Appended, Irregular, layout_of, tensors_in
-from anyshape._compiler.frontends.torch.capture.symbolic.merging import Lost, Variables
+from anyshape._compiler.frontends.torch.capture.symbolic.appending import Appended, Irregular, item_type_of, tensors_in
+from anyshape._compiler.frontends.torch.capture.symbolic.merging import Poison, Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, Contents, contents, is_same_item
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, type_of, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
@@ -23,7 +23,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, carried, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, form_of, leaves_of, mapped, value_of
-from anyshape._compiler.frontends.torch.lowering import Tensor, as_cond
+from anyshape._compiler.frontends.torch.lowering import TorchValue, as_cond
 from anyshape._compiler.ir.graph import DType, Value, ops
 from anyshape._compiler.ir.sizes import TRUE, Cond, Size, eq, size
 
@@ -34,7 +34,10 @@ class _Again(Exception):
 
 @dataclass
 class _Carried:
-    """An entry of a container, and what it holds before the loop. A `scratch` one is set by a turn before any use."""
+    """A loop-carried entry of a container, and its value before the loop.
+
+    One whose type changes is `scratch`: it is not carried, and reading it before it is set gives up the loop.
+    """
 
     container: Any
     key: Any
@@ -43,7 +46,7 @@ class _Carried:
 
 
 class RolledLoop:
-    """A `For` while it can be: the count is known, no shape changes, and each list only gets one item a turn."""
+    """Builds a `For` if the count is known, no shape changes and lists grow by one item each time. Else a `While`."""
 
     def __init__(
         self,
@@ -52,14 +55,14 @@ class RolledLoop:
         give_up: Retrace,
         count: Size | None,
         going: Cond,
-        turn: Callable[..., Any],
+        iteration: Callable[..., Any],
     ) -> None:
         self._ops, self._trace, self._b = ops, ops.trace, ops.trace.b
-        self._site, self._give_up, self._count, self._going, self._turn = site, give_up, count, going, turn
+        self._site, self._give_up, self._count, self._going, self._iteration = site, give_up, count, going, iteration
         self._carried: dict[tuple[int, Any], _Carried] = {}
         self._appended: dict[int, Appended] = {}
         self._is_counted = count is not None and self._b.known(going | eq(count, 0)) is True
-        self._is_counted &= (site, Splice) not in ops.trace.loop_styles
+        self._is_counted &= (site, Splice) not in ops.trace.lessons
         self._origins: list[Traced] = []
         self._repeats = False
         self._older_symbols = len(self._b.made)
@@ -85,15 +88,15 @@ class RolledLoop:
         for entry in self._carried.values():
             if isinstance(entry.first, Storage):
                 entry.first = entry.first.read()
-        with self._trace.aside():
+        with self._trace.unlogged():
             first = [value_of(self._ops, leaf) for entry in self._live() for leaf in leaves_of(entry.first)]
         if self._is_counted and count is not None:
-            return list(b.for_loop(count, first, lambda index, now: self._trace_turn(index, now)[1]))
+            return list(b.for_loop(count, first, lambda index, now: self._trace_iteration(index, now)[1]))
 
         def body(now: Sequence[Value]) -> list[Value]:
             symbol = b.fresh(limit=None if count is None else count - 1)
             index = size(b.place(ops.Item(symbol), now[0]).op.binds[0])
-            going, after = self._trace_turn(index, now[1:])
+            going, after = self._trace_iteration(index, now[1:])
             going &= TRUE if count is None else index + 1 < count
             return [b.scalar(going, DType.bool), b.scalar(index + 1, DType.i64), *after]
 
@@ -111,13 +114,13 @@ class RolledLoop:
             value = next(values)
             if is_number(first):
                 return wrap(trace, self._b.item(value), type_of(first))
-            if isinstance(first, Tensor):
+            if isinstance(first, TorchValue):
                 return first.like(value)
-            return make(Tensor(self._b, value, self._ops.lift(first).view_of.first.dtype), self._ops.lift(first))
+            return make(TorchValue(self._b, value, self._ops.lift(first).view_of.first.dtype), self._ops.lift(first))
 
         for entry in self._carried.values():
-            held = Lost(self._give_up) if entry.scratch else mapped(entry.first, leaf)
-            held = trace.journal.born(held) if type(held) is list else held
+            held = Poison(self._give_up) if entry.scratch else mapped(entry.first, leaf)
+            held = trace.journal.created(held) if type(held) is list else held
             trace.journal.replace(entry.container, contents(entry.container) | {entry.key: held})
         lists = {key: list(islice(values, x.width)) for key, x in self._appended.items()}
         for key, appended in self._appended.items():
@@ -128,27 +131,27 @@ class RolledLoop:
             appended.container.append(splice)
         return lists
 
-    def _trace_turn(self, index: Size, now: Sequence[Value]) -> tuple[Cond, list[Value]]:
+    def _trace_iteration(self, index: Size, now: Sequence[Value]) -> tuple[Cond, list[Value]]:
         """Whether the loop goes on, and the next carried values followed by those of the lists."""
         trace, journal, start = self._trace, self._trace.journal, self._trace.position()
-        with trace.aside():
+        with trace.unlogged():
             lists = self._install(iter(now), lambda value, *firsts: carried(trace, value, firsts, self._give_up))
             mark = journal.mark()
             outer, trace.loop, trace.loop_start = (trace.loop, trace.loop_start), self._site, mark.time
             try:
-                going = as_cond(unwrap(self._turn(wrap(trace, index))))
+                going = as_cond(unwrap(self._iteration(wrap(trace, index))))
             finally:
                 trace.loop, trace.loop_start = outer
             earlier, changes = journal.earlier(mark), journal.changes(mark)
             changes.pop(id(trace.maybe_shared), None)
-            if not journal.can_undo(mark) or any(journal.birth(x) > start.mark.time for x, _ in changes.values()):
+            if not journal.can_undo(mark) or any(journal.created_at(x) > start.mark.time for x, _ in changes.values()):
                 raise Irregular
             learned = [self._learn(container, earlier[key][1], held) for key, (container, held) in changes.items()]
             tails = {
                 key: x.container[len(earlier[key][1]) :] if key in earlier else [] for key, x in self._appended.items()
             }
             is_regular = all(len(tail) == 1 and not isinstance(tail[0], Splice) for tail in tails.values())
-            is_regular &= going.proved and all(x.layout.axis is None for x in self._appended.values())
+            is_regular &= going.proved and all(x.item_type.axis is None for x in self._appended.values())
             is_settled = not any(learned) and (is_regular or not self._is_counted)
             after = self._next_values(changes, lists, tails) if is_settled else []
             self._repeats = self._may_repeat([item for tail in tails.values() for item in tail], mark.time)
@@ -161,23 +164,25 @@ class RolledLoop:
         return going, after
 
     def _may_repeat(self, items: list[Any], since: int) -> bool:
-        """Whether the items of a turn may share memory with each other, or with those of another turn."""
+        """Whether the items of an iteration may share memory with each other, or with those of another iteration."""
         own = [self._ops.lift(x).view_of.storage for item in items for x in tensors_in(item)]
         storages = [other for storage in own for other in (storage, *storage.sources)]
-        return len(set(storages)) < len(storages) or any(self._trace.journal.birth(x.cell) <= since for x in storages)
+        return len(set(storages)) < len(storages) or any(
+            self._trace.journal.created_at(x.cell) <= since for x in storages
+        )
 
     def _learn(self, container: Any, before: Contents, after: Contents) -> bool:
-        """Notes what a turn did to one container. True if that is news."""
+        """Records what an iteration did to one container. Returns whether that changes what the loop must carry."""
         changed = [key for key in before | after if not is_same_item(before.get(key, ABSENT), after.get(key, ABSENT))]
         if not changed:  # only the order of the keys differs
             raise Irregular
         if type(container) is list and len(after) != len(before):
             if changed[0] != len(before):
                 raise Irregular
-            layout = layout_of(self._ops, container[len(before) :], set(self._b.made[self._older_symbols :]))
+            item_type = item_type_of(self._ops, container[len(before) :], set(self._b.made[self._older_symbols :]))
             known = self._appended.get(id(container))
-            self._appended[id(container)] = Appended(self._ops, container, layout)
-            return known is None or known.layout != layout
+            self._appended[id(container)] = Appended(self._ops, container, item_type)
+            return known is None or known.item_type != item_type
         return any([self._learn_entry(container, key, before.get(key, ABSENT), after) for key in changed])  # noqa: C419
 
     def _learn_entry(self, container: Any, key: Any, before: Any, after: Contents) -> bool:

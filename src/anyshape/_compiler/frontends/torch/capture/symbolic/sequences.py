@@ -11,34 +11,34 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, Int, StandIn, pinned, unwrap, wrap
-from anyshape._compiler.frontends.torch.capture.symbolic.text import quote, settle
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, Int, StandIn, specialized, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.text import placeholder, resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Retrace, Trace, describe
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, Kind, mapped
 from anyshape._compiler.frontends.torch.lowering import as_cond, as_size
 from anyshape._compiler.ir.recipes import clamp_slice, wrap_position
 from anyshape._compiler.ir.sizes import Size, ceil_div, maximum
 
-# How a loop is traced: as one region, as one after a first turn on its own, or turn by turn.
+# How a loop is traced: as one region, as one region after a peeled first iteration, or unrolled.
 ROLLED, PEELED, UNROLLED = range(3)
 
 
-class Run(StandIn):
+class SymbolicSequence(StandIn):
     """A range, or the pieces of a tensor. `item` takes an index in range, and `plain` is the type in eager."""
 
     def __init__(self, trace: Trace, length: Size, item: Callable[[Any], Any], plain: type = tuple) -> None:
         self.trace, self.length, self.item, self.plain = trace, length, item, plain
         self.is_used_up = False
-        trace.journal.born(self)
+        trace.journal.created(self)
 
-    def pin(self) -> Any:
+    def specialize(self) -> Any:
         """The plain sequence, on a path of its own for each length."""
         if self.plain is range:
-            start, step = pinned(self.start), pinned(self.step)
+            start, step = specialized(self.start), specialized(self.step)
             return range(start, start + len(self) * step, step)
         return self.plain(self) if self.plain in (list, tuple) else iter(self)
 
-    def consume(self) -> Run:
+    def consume(self) -> SymbolicSequence:
         """To be called by whatever iterates over it. One that stands for an iterator, such as a `zip`, serves once."""
         if hasattr(self.plain, "__next__"):
             if self.is_used_up:
@@ -51,50 +51,52 @@ class Run(StandIn):
         if self.plain is range and name in ("start", "step"):
             return self.item(0) if name == "start" else self.item(1) - self.item(0)
         if name in ("index", "count") and hasattr(self.plain, name):
-            return getattr(self.pin(), name)
+            return getattr(self.specialize(), name)
         raise self.missing(name)
 
     def __repr__(self) -> str:
-        return quote(self.trace, lambda: repr(self.pin()), (f"a {self.plain.__name__} of ", self.length, " items"))
+        return placeholder(
+            self.trace, lambda: repr(self.specialize()), (f"a {self.plain.__name__} of ", self.length, " items")
+        )
 
     def __len__(self) -> int:
-        return self.trace.pin(self.length, "is the length of a sequence that Python needs whole")
+        return self.trace.specialize(self.length, "is the length of a sequence that Python needs whole")
 
     def __bool__(self) -> bool:
         return hasattr(self.plain, "__next__") or self.trace.decide(self.length > 0)
 
     def __iter__(self) -> Iterator[Any]:
         trace, index = self.trace, 0
-        check_turns(trace, self.consume().length)
+        check_iterations(trace, self.consume().length)
         while trace.decide(self.length > index):
             yield self.item(index)
             index += 1
 
-    def __reversed__(self) -> Run:
+    def __reversed__(self) -> SymbolicSequence:
         return self[::-1]
 
     def __getitem__(self, key: Any) -> Any:
         trace = self.trace
         if not isinstance(key, slice):
             return self.item(position(trace, key, self.length))
-        step = 1 if key.step is None else pinned(key.step)
+        step = 1 if key.step is None else specialized(key.step)
         first, count = clamp_slice(trace.b, self.length, unwrap(key.start), unwrap(key.stop), step)
-        return run_of(trace, count, lambda index: self.item(wrap(trace, first) + index * step), self.plain)
+        return sequence_of(trace, count, lambda index: self.item(wrap(trace, first) + index * step), self.plain)
 
     def __contains__(self, value: Any) -> bool:
-        return any(settle(self.trace, item) == value for item in self)
+        return any(resolve(self.trace, item) == value for item in self)
 
     def __add__(self, other: Any) -> Any:
-        return self.pin() + other
+        return self.specialize() + other
 
     def __radd__(self, other: Any) -> Any:
-        return other + self.pin()
+        return other + self.specialize()
 
     def __eq__(self, other: object) -> Any:
-        return self.pin() == other
+        return self.specialize() == other
 
     def __hash__(self) -> int:
-        return hash(self.pin())
+        return hash(self.specialize())
 
 
 def position(trace: Trace, index: Any, length: Size) -> Any:
@@ -108,21 +110,21 @@ def position(trace: Trace, index: Any, length: Size) -> Any:
     return wrap(trace, wrap_position(trace.b, place, length))
 
 
-def check_turns(trace: Trace, count: Size) -> None:
-    """Refuses a loop that is too long to trace turn by turn."""
+def check_iterations(trace: Trace, count: Size) -> None:
+    """Refuses a loop that is too long to unroll."""
     if trace.b.known(count < MOST_CASES) is not True and not 0 < len(trace.cases(count)) <= MOST_CASES:
         raise trace.refuse(
-            f"a Python loop runs over the {describe(count)}, and its turns cannot be compiled as one",
-            f"give bounds that allow at most {MOST_CASES - 1} turns, or write the loop with tensor ops or "
+            f"a Python loop runs over the {describe(count)}, and its iterations cannot be compiled as one",
+            f"give bounds that allow at most {MOST_CASES - 1} iterations, or write the loop with tensor ops or "
             "torch.while_loop",
         )
 
 
-def run_of(trace: Trace, length: Size, item: Callable[[Any], Any], plain: type = tuple) -> Any:
+def sequence_of(trace: Trace, length: Size, item: Callable[[Any], Any], plain: type = tuple) -> Any:
     if length.constant is None:
-        return Run(trace, length, item, plain)
+        return SymbolicSequence(trace, length, item, plain)
     items = (list if plain is list else tuple)(map(item, range(length.constant)))
-    return trace.journal.born(iter(items)) if hasattr(plain, "__next__") else items
+    return trace.journal.created(iter(items)) if hasattr(plain, "__next__") else items
 
 
 def span(trace: Trace, *args: Any) -> Any:
@@ -133,15 +135,17 @@ def span(trace: Trace, *args: Any) -> Any:
     trace.check(as_cond(unwrap(step)), ValueError, "range() arg 3 must not be zero")
     sign = 1 if step > 0 else -1
     count = trace.b.facts.simplify(maximum(ceil_div(distance * sign, as_size(unwrap(step)) * sign), 0))
-    return run_of(trace, count, lambda index: start + index * step, range)
+    return sequence_of(trace, count, lambda index: start + index * step, range)
 
 
 @dataclass(eq=False)
 class Splice:
-    """Stands in a list for the `count` items, each of one `form`, that a compiled loop or earlier calls have appended.
+    """One element of a real list that stands for `count` items, which a compiled loop or earlier calls have appended.
 
-    `stacks` has a tensor for each leaf, with the items on a new first axis, or else the items joined along `axis` and
-    their lengths. Inside a counted loop there are none. A use that cannot take this has the loop traced anew.
+    After `for row in x: rows.append(row * 2)`, `rows` is `[Splice]`. The items all have one `form`, and `stacks` has a
+    tensor for each leaf of that. They lie along a new first axis, or are concatenated along `axis` with their lengths
+    in one more tensor. Inside a `For` there are no stacks yet. Code that needs the real items raises `unroll()`, which
+    has the loop traced again, unrolled.
     """
 
     trace: Trace
@@ -171,9 +175,9 @@ class Splice:
         if self.axis is not None:
             start = self.stacks[-1][:count].sum().item()
             stacks[:-1] = (x.narrow(self.axis, start, x.shape[self.axis] - start) for x in self.stacks[:-1])
-        return self.trace.journal.born(replace(self, count=self.count - count, stacks=tuple(stacks)))
+        return self.trace.journal.created(replace(self, count=self.count - count, stacks=tuple(stacks)))
 
-    def run(self) -> Run:
+    def as_sequence(self) -> SymbolicSequence:
         def item(index: Any) -> Any:
             if self.axis is None:
                 rows = (stack[index] for stack in self.stacks)
@@ -188,12 +192,12 @@ class Splice:
 
         if not self.stacks:
             raise self.unroll()
-        return Run(self.trace, as_size(unwrap(self.count)), item, self.plain)
+        return SymbolicSequence(self.trace, as_size(unwrap(self.count)), item, self.plain)
 
 
 @dataclass(eq=False)
-class Sometimes(Splice):
-    """An `item` that a turn of a compiled loop has appended only if `flag` holds."""
+class ConditionalItem(Splice):
+    """An `item` that an iteration of a compiled loop has appended only if `flag` holds."""
 
     flag: Any = None
     item: Any = None
@@ -207,13 +211,15 @@ def splice_in(value: Any) -> Splice | None:
 
 
 def whole(value: Any) -> Any:
-    """A list that holds a `Splice` as a `Run`. Anything else is given back."""
+    """Views a list that holds a `Splice` as a `SymbolicSequence`. Any other value is returned unchanged."""
     if (splice := splice_in(value)) is None:
         return value
     if len(value) == 1:
-        return splice.run()
-    parts = [item.run() if isinstance(item, Splice) else [item] for item in value]
-    lengths: list[Any] = [wrap(splice.trace, part.length) if isinstance(part, Run) else 1 for part in parts]
+        return splice.as_sequence()
+    parts = [item.as_sequence() if isinstance(item, Splice) else [item] for item in value]
+    lengths: list[Any] = [
+        wrap(splice.trace, part.length) if isinstance(part, SymbolicSequence) else 1 for part in parts
+    ]
 
     def item(index: Any) -> Any:
         for part, length in zip(parts[:-1], lengths):
@@ -222,4 +228,4 @@ def whole(value: Any) -> Any:
             index -= length
         return parts[-1][index]
 
-    return Run(splice.trace, as_size(unwrap(sum(lengths))), item, splice.plain)
+    return SymbolicSequence(splice.trace, as_size(unwrap(sum(lengths))), item, splice.plain)

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from anyshape._compiler.frontends.torch import internals
-from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Doubt, Premise, Writes, resting_on
+from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import AliasGuess, Assumption, Writes, assuming
 from anyshape._compiler.frontends.torch.capture.symbolic.strides import Strides, dense_strides, is_dense, order_of
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Refusal, Retrace, Trace
-from anyshape._compiler.frontends.torch.lowering import Tensor, Unsupported, write_back
+from anyshape._compiler.frontends.torch.lowering import TorchValue, Unsupported, write_back
 from anyshape._compiler.frontends.torch.lowering.widening import Narrowings, merged
 from anyshape._compiler.ir.graph import as_shape, ops
 
@@ -34,7 +34,7 @@ class Storage:
     So does writing to one that `repeats`: several of its rows may stand for the same tensor.
     """
 
-    def __init__(self, trace: Trace, value: Tensor | None, real: torch.Tensor | None = None) -> None:
+    def __init__(self, trace: Trace, value: TorchValue | None, real: torch.Tensor | None = None) -> None:
         self.trace, self.real = trace, real
         self.cell = Cell(value=value, stale=None, owner=self)
         self.sources: frozenset[Storage] = frozenset()
@@ -43,7 +43,7 @@ class Storage:
         self._first = value
         self.is_part = real is not None and is_part(real)
         if real is None:
-            trace.journal.born(self.cell)
+            trace.journal.created(self.cell)
 
     @cached_property
     def _constant(self) -> ops.Constant:
@@ -56,22 +56,22 @@ class Storage:
     def is_written(self) -> bool:
         return self.cell["value"] is not self._first or self.cell["stale"] is not None
 
-    def read(self) -> Tensor:
+    def read(self) -> TorchValue:
         if self.cell["stale"] is not None:
             raise self.trace.send(self.cell["stale"])
         return self.held()
 
-    def held(self) -> Tensor:
+    def held(self) -> TorchValue:
         b, value = self.trace.b, self.cell["value"]
         if value is None:
             assert self.real is not None
-            return Tensor(b, b.emit(self._constant), self.real.dtype)
+            return TorchValue(b, b.emit(self._constant), self.real.dtype)
         # Back inside the branch that made it, a joined tensor has that branch's dims again.
         if self.fork is not None and (shape := tuple(map(b.facts.simplify, value.shape))) != value.shape:
             return value.like(b.emit(ops.Reshape(shape), value.value))
         return value
 
-    def write(self, value: Tensor) -> None:
+    def write(self, value: TorchValue) -> None:
         if self.repeats and self.fork is not None:
             raise self.trace.send(self.fork)
         self._set("value", value)
@@ -97,20 +97,22 @@ class Storage:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """`take` of the `parent`, or else the whole storage. It read as `first` while the storage held `then`.
+    """How a tensor relates to its storage: it is the whole of it, or else `take(parent)`, as in `lambda x: x[1:]`.
 
-    Its strides are `layout()`, or else dense, provided that `premise` holds. `links` has the storages that it may
-    share memory with, each with the doubts that lie between. If `requires_grad` is not known, it is a signal to raise.
+    `first` is its value when it was made, at which time the storage held `then`. After a write, `take` is traced again
+    on the new contents. Its strides are `layout()`, or else dense, provided that `assumption` holds. `links` has the
+    groups of tensors that it may share memory with, each with the alias guesses that led to it. A `requires_grad` that
+    is not known is the signal to raise if the model reads it.
     """
 
     storage: Storage
-    first: Tensor
-    then: Tensor | None
+    first: TorchValue
+    then: TorchValue | None
     parent: View | None = None
-    take: Callable[[Tensor], Tensor] | None = None
+    take: Callable[[TorchValue], TorchValue] | None = None
     layout: Callable[[], Strides | None] | None = None
-    premise: Premise | None = None
-    links: Mapping[Writes, frozenset[Doubt]] = field(default_factory=lambda: {Writes(): frozenset()})
+    assumption: Assumption | None = None
+    links: Mapping[Writes, frozenset[AliasGuess]] = field(default_factory=lambda: {Writes(): frozenset()})
     narrowings: Narrowings = field(default_factory=dict)
     requires_grad: bool | BaseException = False
     is_leaf: bool = True
@@ -124,28 +126,28 @@ class View:
         return self.layout is not None and not is_dense(self.first.shape, self.strides)
 
     def derived(
-        self, value: Tensor, take: Callable[[Tensor], Tensor], layout: Callable[[], Strides | None] | None
+        self, value: TorchValue, take: Callable[[TorchValue], TorchValue], layout: Callable[[], Strides | None] | None
     ) -> View:
-        return View(self.storage, value, self.storage.cell["value"], self, take, layout, self.premise, self.links)
+        return View(self.storage, value, self.storage.cell["value"], self, take, layout, self.assumption, self.links)
 
-    def doubted(self, settle: Callable[[], None]) -> View:
+    def with_alias_guess(self, make_sure: Callable[[], None]) -> View:
         """This tensor, where eager may have made a copy in place of a view or the other way round."""
-        doubt = Doubt(self.storage.trace.journal.mark().time, settle)
-        return replace(self, links={writes: doubts | {doubt} for writes, doubts in self.links.items()})
+        guess = AliasGuess(self.storage.trace.journal.mark().time, make_sure)
+        return replace(self, links={writes: guesses | {guess} for writes, guesses in self.links.items()})
 
-    def read(self) -> Tensor:
-        for writes, doubts in self.links.items():
-            writes.check(doubts)
+    def read(self) -> TorchValue:
+        for writes, guesses in self.links.items():
+            writes.check(guesses)
         return self._read()
 
-    def write(self, new: Tensor) -> None:
+    def write(self, new: TorchValue) -> None:
         trace = self.storage.trace
         trace.observed.widening.require_mild(self.narrowings, self.first.dtype)
-        for writes, doubts in self.links.items():
-            writes.note(doubts, trace.journal.mark().time, self.storage.cell)
+        for writes, guesses in self.links.items():
+            writes.note(guesses, trace.journal.mark().time, self.storage.cell)
         self._write(new)
 
-    def _read(self) -> Tensor:
+    def _read(self) -> TorchValue:
         if self.parent is None or self.take is None:
             return self.storage.read()
         if self.storage.cell["value"] is self.then and self.storage.cell["stale"] is None:
@@ -153,7 +155,7 @@ class View:
         base, take = self.parent._read(), self.take
         return self.storage.trace.once(("view", base.value, self.first.value), lambda: take(base))
 
-    def _write(self, new: Tensor) -> None:
+    def _write(self, new: TorchValue) -> None:
         if self.parent is None or self.take is None:
             return self.storage.write(new)
         trace, base, take = self.storage.trace, self.parent._read(), self.take
@@ -171,7 +173,7 @@ class Traced(torch.Tensor):
     def __new__(cls, view: View, *, is_new: bool = True) -> Traced:
         self = internals.empty_wrapper(cls, view.first.dtype)
         self.view_of = view
-        return view.storage.trace.journal.born(self) if is_new else self
+        return view.storage.trace.journal.created(self) if is_new else self
 
     def __init__(self, view: View, *, is_new: bool = True) -> None:
         pass
@@ -209,25 +211,25 @@ def is_part(real: torch.Tensor) -> bool:
         return real.layout != torch.strided or not real.is_contiguous() or real.storage_offset() > 0
 
 
-def joined(trace: Trace, value: Tensor, origins: Iterable[Traced], undo: Fork | Retrace) -> Traced:
+def joined(trace: Trace, value: TorchValue, origins: Iterable[Traced], undo: Fork | Retrace) -> Traced:
     """A result of a region, which may be the same memory as any of `origins`."""
     origins = list(origins)
     views, is_loop = [origin.view_of for origin in origins], isinstance(undo, Retrace)
     apart = undo if isinstance(undo, Retrace) else Retrace({("apart", undo.source): True})
 
-    def objection() -> Retrace | None:
+    def violation() -> Retrace | None:
         order = _common_order(views)
         return apart if order is None or (is_loop and order != sorted(order)) else None
 
     is_plain = all(view.layout is None for view in views)
-    premise = resting_on((view.premise for view in views), None if is_plain else objection)
+    assumption = assuming((view.assumption for view in views), None if is_plain else violation)
     if undo in trace.observed.relied_on:
-        enforce(trace, premise)
-    for view in views[1:] if is_loop else ():  # a turn has seen only the narrowings of what the loop began with
+        enforce(trace, assumption)
+    for view in views[1:] if is_loop else ():  # an iteration has seen only the narrowings of what the loop began with
         later = {given: x for given, x in view.narrowings.items() if given not in views[0].narrowings}
         trace.observed.widening.require_mild(later, view.first.dtype)
     layout = None if is_plain or is_loop else lambda: dense_strides(value.shape, _common_order(views))
-    tensor = _like_any(new_view(trace, value, layout, premise), origins, apart)
+    tensor = _like_any(new_view(trace, value, layout, assumption), origins, apart)
     storage, storages = tensor.view_of.storage, [view.storage for view in views]
     storage.sources, storage.fork = frozenset(storages).union(*(other.sources for other in storages)), undo
     if all(map(is_parameter, origins)) and any(map(is_marked_as_parameter, origins)):
@@ -244,15 +246,15 @@ def can_join(trace: Trace, fork: Fork, tensors: Sequence[Traced]) -> bool:
         return False
     if any(map(is_marked_as_parameter, tensors)) and not all(map(is_parameter, tensors)):
         return False
-    return ("apart", fork.source) not in trace.loop_styles or (
+    return ("apart", fork.source) not in trace.lessons or (
         _common_order(views) is not None and len({(view.requires_grad, view.is_leaf) for view in views}) == 1
     )
 
 
-def carried(trace: Trace, value: Tensor, firsts: Sequence[Traced], undo: Retrace) -> Traced:
-    """A tensor at the start of a turn. It is taken to be dense, which `joined` checks if the turn relies on it."""
-    premise = Premise(objection=lambda: trace.observed.relied_on.add(undo))
-    return _like_any(new_view(trace, value, premise=premise), firsts, undo)
+def carried(trace: Trace, value: TorchValue, firsts: Sequence[Traced], undo: Retrace) -> Traced:
+    """A loop-carried tensor as an iteration begins. It is assumed dense, which `joined` checks if that matters."""
+    assumption = Assumption(violation=lambda: trace.observed.relied_on.add(undo))
+    return _like_any(new_view(trace, value, assumption=assumption), firsts, undo)
 
 
 def _common_order(views: Sequence[View]) -> list[int] | None:
@@ -268,8 +270,8 @@ def _common_order(views: Sequence[View]) -> list[int] | None:
 
 def _like_any(view: View, origins: Sequence[Traced], apart: Retrace) -> Traced:
     views, links = [origin.view_of for origin in origins], dict(view.links)
-    for writes, doubts in (link for other in views for link in other.links.items()):
-        links[writes] = links.get(writes, doubts) | doubts
+    for writes, guesses in (link for other in views for link in other.links.items()):
+        links[writes] = links.get(writes, guesses) | guesses
     alike = [other for other in views if other.first.dtype == view.first.dtype]
     grads = {(other.requires_grad, other.is_leaf) for other in alike} or {(False, True)}
     requires_grad, is_leaf = grads.pop() if len(grads) == 1 else (apart, False)
@@ -293,31 +295,34 @@ def is_parameter(tensor: Traced) -> bool:
     return is_marked_as_parameter(tensor) or (view.parent is None and isinstance(view.storage.real, torch.nn.Parameter))
 
 
-def enforce(trace: Trace, premise: Premise | None) -> None:
-    """Makes sure of the strides that rest on it."""
-    for part in premise.ancestry() if premise else ():
+def enforce(trace: Trace, assumption: Assumption | None) -> None:
+    """Makes an assumption hold, by a limit on the inputs, or else raises its signal."""
+    for part in assumption.ancestry() if assumption else ():
         if part.dense is not None:
             trace.observed.contiguous.add(part.dense)
-        if part.objection is not None and (signal := part.objection()) is not None:
+        if part.violation is not None and (signal := part.violation()) is not None:
             raise trace.send(signal)
 
 
 def new_view(
-    trace: Trace, value: Tensor, layout: Callable[[], Strides | None] | None = None, premise: Premise | None = None
+    trace: Trace,
+    value: TorchValue,
+    layout: Callable[[], Strides | None] | None = None,
+    assumption: Assumption | None = None,
 ) -> View:
-    return View(Storage(trace, value), value, value, layout=layout, premise=premise)
+    return View(Storage(trace, value), value, value, layout=layout, assumption=assumption)
 
 
-def view_of_real(storage: Storage, value: Tensor, then: Tensor | None) -> View:
+def view_of_real(storage: Storage, value: TorchValue, then: TorchValue | None) -> View:
     real = storage.real
     assert real is not None
     with internals.DisableTorchFunction():
         layout = None if real.is_contiguous() else partial(as_shape, real.stride())
-        is_changed = ("requires_grad", id(real)) in storage.trace.loop_styles
+        is_changed = ("requires_grad", id(real)) in storage.trace.lessons
         return View(
             storage, value, then, layout=layout, requires_grad=FromEarlierCall() if is_changed else real.requires_grad
         )
 
 
-def fresh(trace: Trace, value: Tensor) -> Traced:
+def fresh(trace: Trace, value: TorchValue) -> Traced:
     return Traced(new_view(trace, value))

@@ -1,7 +1,7 @@
 """Text made from stand-ins.
 
 Most such text is for messages, so it holds placeholders: `f"{n} rows"` is `"⟦0⟧ rows"`. In the message of a check, they
-are filled in at run time. Any other use must `settle` the text, which pins the numbers in it.
+are filled in at run time. Any other use must `resolve` the text, which specializes the numbers in it.
 """
 
 from __future__ import annotations
@@ -26,32 +26,32 @@ _DESCRIBES = frozenset(["__repr__", "__str__", "__format__", "extra_repr"])
 _REPORTS = frozenset(["print", "warn", "debug", "info", "warning", "warning_once", "error", *internals.CHECK_NAMES])
 
 
-class Quote(NamedTuple):
+class Placeholder(NamedTuple):
     """What a placeholder stands for. `render` gives the true text."""
 
     render: Callable[[], str]
     message: ops.Message
 
 
-def quote(trace: Trace, render: Callable[[], str], message: ops.Message) -> str:
-    trace.quoted.append(Quote(render, message))
-    return released(trace, f"⟦{len(trace.quoted) - 1}⟧", sys._getframe(2))
+def placeholder(trace: Trace, render: Callable[[], str], message: ops.Message) -> str:
+    trace.placeholders.append(Placeholder(render, message))
+    return released(trace, f"⟦{len(trace.placeholders) - 1}⟧", sys._getframe(2))
 
 
-def is_quoted(text: Any) -> bool:
+def has_placeholder(text: Any) -> bool:
     return isinstance(text, str) and "⟦" in text
 
 
-def settle(trace: Trace, text: Any) -> Any:
+def resolve(trace: Trace, text: Any) -> Any:
     """Text, or a tuple that holds some, with the true digits in place of each placeholder."""
     if isinstance(text, tuple):
-        items = [settle(trace, item) for item in text]
+        items = [resolve(trace, item) for item in text]
         return text if all(new is old for new, old in zip(items, text)) else rebuilt(text, items)
-    if not is_quoted(text):
+    if not has_placeholder(text):
         return text
     if _TENSOR.search(text):
         raise trace.refuse("the model depends on the text of a tensor", "use the tensor's values instead")
-    return _PLACEHOLDER.sub(lambda found: settle(trace, trace.quoted[int(found[1])].render()), text)
+    return _PLACEHOLDER.sub(lambda found: resolve(trace, trace.placeholders[int(found[1])].render()), text)
 
 
 def as_message(trace: Trace, text: str) -> ops.Message:
@@ -59,18 +59,20 @@ def as_message(trace: Trace, text: str) -> ops.Message:
     first, *rest = _PLACEHOLDER.split(_TENSOR.sub(r"\1", text))
     parts: list[Any] = [first]
     for index, after in zip(rest[::2], rest[1::2], strict=True):
-        parts += [*trace.quoted[int(index)].message, after]
+        parts += [*trace.placeholders[int(index)].message, after]
     return tuple(parts)
 
 
 def released(trace: Trace, value: Any, frame: FrameType | None) -> Any:
-    """A value as the code in `frame` may have it. Native code cannot be watched, so it gets placeholders only for a
-    message."""
+    """Resolves the placeholders in a value that is about to go to the model's native code in `frame`.
+
+    That code cannot be watched, so it keeps them only if it is building a message.
+    """
     while frame is not None and not is_own((code := frame.f_code).co_filename):
         if frame.f_globals.get("__name__") in ("logging", "warnings"):
             break
         if is_model_code(code.co_filename) and code.co_name not in _DESCRIBES:
-            return value if makes_a_message(code, frame.f_lasti) else settle(trace, value)
+            return value if makes_a_message(code, frame.f_lasti) else resolve(trace, value)
         frame = frame.f_back
     return value
 

@@ -40,8 +40,19 @@ from anyshape._compiler.ir.sizes import (
 from anyshape._errors import CompileError
 
 T = TypeVar("T")
-# Gives the errors that the present op raises in eager, at samples where a condition holds. See `rehearsal`.
-Rehearsal: TypeAlias = Callable[[Cond], list[Exception]]
+# Gives the errors that the present op raises in eager, at samples where a condition holds. See `concrete_runs`.
+ConcreteRun: TypeAlias = Callable[[Cond], list[Exception]]
+
+Lessons: TypeAlias = dict[Hashable, int]
+"""Optimistic choices that have proved wrong in an earlier trace, so that this one does not repeat them. By key:
+
+- A loop's site: its style, `PEELED` or `UNROLLED`. With `Splice` beside it: it must be a `While`, and not a `For`.
+- `(Rows, axes, axis)`: a list in the state cannot be held along that axis.
+- `("layout", line)`: whether the op there gives a view matters, so the trace branches on its sizes.
+- `("apart", line)`: the branch there must not join tensors that differ in strides or in `requires_grad`.
+- `("requires_grad", id)` and `"grad"`: calls change these, so reading one is refused.
+- A half-precision dtype: it is that of the weights, so it is computed as float32.
+"""
 
 MOST_CASES = 65
 _MOST_FORKS = 3000
@@ -50,7 +61,9 @@ _OP_ERRORS = (torch.linalg.LinAlgError, NotImplementedError, IndexError, ValueEr
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class LogEntry:
+    """One step of a trace, such as an op or a decision: what was asked, its result, and the facts after it."""
+
     key: Hashable
     result: Any
     facts: Facts
@@ -68,10 +81,13 @@ class Position:
 
 @dataclass(eq=False)
 class Fork(BaseException):
-    """`cond` may go either way after the steps of `log`. Only code that began before the time `before` may split."""
+    """Raised at a branch on `cond` that may go either way, after the steps in `log`.
+
+    A `Joiner.join` around it catches it and traces both sides, provided that it began before the journal time `before`.
+    """
 
     cond: Cond
-    log: list[Step]
+    log: list[LogEntry]
     facts: Facts
     source: Source | None
     before: float = math.inf
@@ -83,9 +99,9 @@ class Refusal(CompileError):
 
 @dataclass(eq=False)
 class Retrace(BaseException):
-    """The trace must start over, with a loop traced in another style or with some float arguments fixed."""
+    """Raised to start the trace over, with more `lessons` or with some float arguments fixed at the example's value."""
 
-    loop_styles: dict[Hashable, int] = field(default_factory=dict)
+    lessons: Lessons = field(default_factory=dict)
     fixed_floats: frozenset[Symbol] = frozenset()
     before: float = 0
 
@@ -96,24 +112,22 @@ SIGNALS = (Fork, Retrace)
 class Trace:
     """`example` has each input size in the example. Those that are `guessed` may be fixed where the model needs it."""
 
-    def __init__(
-        self, example: Point, guessed: frozenset[Symbol], loop_styles: dict[Hashable, int], reads: Reads
-    ) -> None:
+    def __init__(self, example: Point, guessed: frozenset[Symbol], lessons: Lessons, reads: Reads) -> None:
         self.b = TraceBuilder(example, guessed, self)
         self.cx = _Context(self)
         self.journal = Journal(reads, lambda: self.b.source)
-        self.loop_styles = loop_styles
-        self.log: list[Step] = []
+        self.lessons = lessons
+        self.log: list[LogEntry] = []
         self.step = 0
         self.signal: BaseException | None = None  # kept here too, since native code may swallow what is raised
         self.handlers: list[Any] = []  # the types that the model recovers from here, as `except` takes them
-        self._rehearse: Rehearsal | None = None
-        self.maybe_shared: list[Any] = self.journal.born([])
+        self._run_concretely: ConcreteRun | None = None
+        self.maybe_shared: list[Any] = self.journal.created([])
         self.call_began = 0  # a fork that reaches this time splits the whole call
         self.clashes: Counter[Hashable] = Counter()  # see `Merger.merge`
-        self.loop_start = 0  # when the present turn of a compiled loop began
+        self.loop_start = 0  # when the present iteration of a compiled loop began
         self.loop: Hashable = None
-        self.quoted: list[Any] = []  # see `text`
+        self.placeholders: list[Any] = []  # see `text`
         self.has_symbolic_keys = self.has_splices = self.has_members = False
         self.observed = Observed()
         self.before_merge: Callable[[Position, Fork, Any], None] = lambda *_: None  # may send the fork further out
@@ -122,7 +136,7 @@ class Trace:
     def position(self) -> Position:
         return Position(self.journal.mark(), self.step, self.b.facts, self.b.source)
 
-    def go_back(self, position: Position, log: list[Step]) -> None:
+    def go_back(self, position: Position, log: list[LogEntry]) -> None:
         self.journal.undo(position.mark)
         self.log, self.step, self.signal = log, position.step, None
         self.b.facts, self.b.source = position.facts, position.source
@@ -132,12 +146,12 @@ class Trace:
         if not self.is_next(key):
             result = compute()
             if not self.is_next(key):  # `compute` may have replayed steps of its own
-                self.log[self.step :] = [Step(key, result, self.b.facts)]
+                self.log[self.step :] = [LogEntry(key, result, self.b.facts)]
         return self._replay()
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
-        """The steps taken in here are kept out of the log."""
+    def unlogged(self) -> Iterator[None]:
+        """Keeps the steps taken within it out of the log."""
         kept, self.log, self.step = (self.log, self.step), [], 0
         try:
             yield
@@ -169,7 +183,7 @@ class Trace:
         self.b.facts = self.b.facts.assume(cond if known else ~cond)
         return known
 
-    def pin(self, value: Size, use: str = "is needed as a plain Python int") -> int:
+    def specialize(self, value: Size, use: str = "is needed as a plain Python int") -> int:
         """A size as an int, on a path of its own for each value that it can take."""
         while (known := self.b.facts.simplify(value).constant) is None:
             known = self.once(("least", value), lambda: self._least(value, use))
@@ -199,7 +213,7 @@ class Trace:
             return [] if possible(far, self.b.facts.conds) else found
         return found
 
-    def pin_float(self, value: Real) -> float:
+    def specialize_float(self, value: Real) -> float:
         floats = frozenset(symbol for symbol in value.symbols if symbol.real)
         if floats and floats <= self.b.guessed:
             raise self.send(Retrace(fixed_floats=floats))
@@ -208,7 +222,9 @@ class Trace:
                 "a float that is known only at run time is needed as a plain Python float",
                 "keep it in a tensor, or use the functions of `math` on it",
             )
-        point = {symbol: self.pin(size(symbol)) for symbol in sorted(value.symbols, key=lambda symbol: symbol.order)}
+        point = {
+            symbol: self.specialize(size(symbol)) for symbol in sorted(value.symbols, key=lambda symbol: symbol.order)
+        }
         known = evaluate(value, point)
         self.b.facts = self.b.facts.assume(real_compare("eq", value, known))
         return known
@@ -243,9 +259,9 @@ class Trace:
         return bool(self.handlers) if kind is BaseException else issubclass(kind, tuple(self.handlers))
 
     @contextmanager
-    def failing_as(self, rehearse: Rehearsal | None) -> Iterator[None]:
+    def failing_as(self, run_concretely: ConcreteRun | None) -> Iterator[None]:
         """Around one op. If the builder rejects it where the model would catch eager's error, that error is raised."""
-        outer, self._rehearse = self._rehearse, rehearse
+        outer, self._run_concretely = self._run_concretely, run_concretely
         try:
             yield
         except Rejected as failure:
@@ -259,7 +275,7 @@ class Trace:
                 raise self._in_doubt(failure) from None
             raise
         finally:
-            self._rehearse = outer
+            self._run_concretely = outer
 
     def check(self, cond: Cond, raises: type[Exception], *message: str | SizeLike) -> None:
         """A condition without which Python raises an error."""
@@ -267,16 +283,16 @@ class Trace:
             self.b.require(cond, *message, raises=raises)
 
     def before_check(self, cond: Cond, failure: Rejected) -> None:
-        """A failure that the model catches is a branch. One that eager is not known to share stays a check."""
-        if failure.eager is None and self._rehearse and self.b.known(cond) is not True:
+        """Makes a branch of a check whose failure the model would catch, provided that eager's error is known."""
+        if failure.eager is None and self._run_concretely and self.b.known(cond) is not True:
             failure.eager = self._eager_error(~cond, failure)
         if failure.eager is not None and self.catches(type(failure.eager)) and not self.decide(cond):
             raise failure
 
     def _eager_error(self, where: Cond, failure: Rejected) -> Exception | None:
-        if self._rehearse is None or not any(map(self.catches, _OP_ERRORS)):
+        if self._run_concretely is None or not any(map(self.catches, _OP_ERRORS)):
             return None
-        errors = self._rehearse(where)
+        errors = self._run_concretely(where)
         if len({tuple(isinstance(error, kinds) for kinds in self.handlers) for error in errors}) > 1:
             raise self._in_doubt(failure)
         return errors[0] if errors else None
@@ -288,6 +304,7 @@ class Trace:
         )
 
     def send(self, signal: T) -> T:
+        """Returns the signal for the caller to raise, and keeps it in case native code swallows it."""
         assert isinstance(signal, BaseException)
         self.signal = signal
         return signal
@@ -296,7 +313,7 @@ class Trace:
         return self.send(self.refusal(problem, remedy))
 
     def refusal(self, problem: str, remedy: str) -> Refusal:
-        """One that may be sent later."""
+        """Builds the error of `refuse` without sending it."""
         place = f"\n  {self.b.source}" if self.b.source else ""
         return Refusal(f"{problem}:{place}\nTo compile it, {remedy}.")
 
@@ -309,7 +326,7 @@ class _Context(Context):
         self._trace = trace
 
     def count(self, length: SizeLike) -> int:
-        return self._trace.pin(size(length), "decides how many results an op has, or how it is compiled")
+        return self._trace.specialize(size(length), "decides how many results an op has, or how it is compiled")
 
 
 def describe(value: Size) -> str:

@@ -10,7 +10,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of, type_of, unwrap
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
-from anyshape._compiler.frontends.torch.lowering import Tensor, torch_dtype
+from anyshape._compiler.frontends.torch.lowering import TorchValue, torch_dtype
 from anyshape._compiler.ir.graph import DType, Value
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def leaves_of(tree: Any) -> list[Any]:
 
 
 def _is_leaf(item: Any) -> bool:
-    return isinstance(item, torch.Tensor | Tensor | Kind) or is_number(item)
+    return isinstance(item, torch.Tensor | TorchValue | Kind) or is_number(item)
 
 
 def _is_plain(tree: Any) -> bool:
@@ -74,7 +74,7 @@ def form_of(ops: Operators, tree: Any) -> Any:
     def kind(leaf: Any) -> Kind:
         if is_number(leaf):
             return Kind(torch_dtype(NUMBER_TYPES[kind_of(leaf)]), None, type_of(leaf))
-        like = leaf if isinstance(leaf, Tensor) else ops.lift(leaf).view_of.first
+        like = leaf if isinstance(leaf, TorchValue) else ops.lift(leaf).view_of.first
         return Kind(like.dtype, like.rank)
 
     return mapped(tree, kind) if _is_plain(tree) else None
@@ -83,4 +83,4 @@ def form_of(ops: Operators, tree: Any) -> Any:
 def value_of(ops: Operators, leaf: Any) -> Value:
     if is_number(leaf):
         return ops.trace.b.scalar(unwrap(leaf), NUMBER_TYPES[kind_of(leaf)])
-    return (leaf if isinstance(leaf, Tensor) else ops.read(leaf)).value
+    return (leaf if isinstance(leaf, TorchValue) else ops.read(leaf)).value

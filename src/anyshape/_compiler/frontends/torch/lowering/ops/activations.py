@@ -8,7 +8,7 @@ from anyshape._compiler.frontends.torch.lowering.arguments import Number, Option
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.ops.arithmetic import scaled
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Softmax
 from anyshape._compiler.ir.sizes import eq
@@ -16,16 +16,16 @@ from anyshape._compiler.ir.sizes import eq
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def soft_plus(x: Tensor) -> Tensor:
+def soft_plus(x: TorchValue) -> TorchValue:
     return x.like(recipes.softplus(x.b, x.value))
 
 
-def log_sigmoid(x: Tensor) -> Tensor:
+def log_sigmoid(x: TorchValue) -> TorchValue:
     return -soft_plus(-x)
 
 
 @lowers("elu")
-def elu(cx: Context, input: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
+def elu(cx: Context, input: TorchValue, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> TorchValue:
     return (input > 0).choose(scaled(input, scale), scaled(scaled(input, input_scale).map("expm1"), alpha * scale))
 
 
@@ -47,17 +47,17 @@ lowers("softshrink")(lambda cx, input, lambd=0.5: input - input.clamp(-lambd, la
 
 
 @lowers("gelu")
-def gelu(cx: Context, input: Tensor, *, approximate: str = "none") -> Tensor:
+def gelu(cx: Context, input: TorchValue, *, approximate: str = "none") -> TorchValue:
     return input.map({"none": "gelu", "tanh": "gelu_tanh"}[approximate])
 
 
 @lowers("leaky_relu F.leaky_relu")
-def leaky_relu(cx: Context, input: Tensor, negative_slope: Number = 0.01, inplace: bool = False) -> Tensor:
+def leaky_relu(cx: Context, input: TorchValue, negative_slope: Number = 0.01, inplace: bool = False) -> TorchValue:
     return (input > 0).choose(input, input * negative_slope)
 
 
 @lowers("prelu")
-def prelu(cx: Context, input: Tensor, weight: Tensor) -> Tensor:
+def prelu(cx: Context, input: TorchValue, weight: TorchValue) -> TorchValue:
     return leaky_relu(cx, input, weight.along(1, input.rank) if input.rank > 1 else weight.reshape())
 
 
@@ -65,23 +65,25 @@ lowers("_prelu_kernel")(lambda cx, input, weight: leaky_relu(cx, input, weight))
 
 
 @lowers("hardtanh F.hardtanh")
-def hardtanh(cx: Context, input: Tensor, min_val: Number = -1, max_val: Number = 1, inplace: bool = False) -> Tensor:
+def hardtanh(
+    cx: Context, input: TorchValue, min_val: Number = -1, max_val: Number = 1, inplace: bool = False
+) -> TorchValue:
     return input.clamp(min_val, max_val).to(input.dtype)
 
 
 @lowers("threshold F._threshold")
-def threshold(cx: Context, input: Tensor, threshold: Number, value: Number, inplace: bool = False) -> Tensor:
+def threshold(cx: Context, input: TorchValue, threshold: Number, value: Number, inplace: bool = False) -> TorchValue:
     return (input <= threshold).choose(value, input).to(input.dtype)
 
 
 @lowers("softplus")
-def softplus(cx: Context, input: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+def softplus(cx: Context, input: TorchValue, beta: float = 1, threshold: float = 20) -> TorchValue:
     steep = scaled(input, beta)
     return (steep > threshold).choose(input, scaled(steep.exp().map("log1p"), 1 / beta))
 
 
 @lowers("glu F.glu")
-def glu(cx: Context, input: Tensor, dim: int = -1) -> Tensor:
+def glu(cx: Context, input: TorchValue, dim: int = -1) -> TorchValue:
     axis = axis_of(input, dim)
     half = input.shape[axis] // 2
     cx.b.require(eq(2 * half, input.shape[axis]), "glu needs a dim of even size, not ", input.shape[axis])
@@ -89,22 +91,22 @@ def glu(cx: Context, input: Tensor, dim: int = -1) -> Tensor:
 
 
 @lowers("softmax special_softmax")
-def softmax(cx: Context, input: Tensor, dim: int, dtype: OptionalDType = None) -> Tensor:
+def softmax(cx: Context, input: TorchValue, dim: int, dtype: OptionalDType = None) -> TorchValue:
     return along(input.to(dtype), dim, lambda x, axis: cx.b.emit(Softmax(axis), x))
 
 
 @lowers("log_softmax special_log_softmax")
-def log_softmax(cx: Context, input: Tensor, dim: int, dtype: OptionalDType = None) -> Tensor:
+def log_softmax(cx: Context, input: TorchValue, dim: int, dtype: OptionalDType = None) -> TorchValue:
     return along(input.to(dtype), dim, lambda x, axis: recipes.log_softmax(cx.b, x, axis))
 
 
 @lowers("_safe_softmax")
-def safe_softmax(cx: Context, input: Tensor, dim: int, dtype: OptionalDType = None) -> Tensor:
+def safe_softmax(cx: Context, input: TorchValue, dim: int, dtype: OptionalDType = None) -> TorchValue:
     peak = along(input, dim, lambda x, axis: cx.b.reduce("max", x, [axis], keep=True))
     return peak.eq(-math.inf).choose(0, softmax(cx, input, dim, dtype))
 
 
-def _implied(input: Tensor, dim: int | None) -> int:
+def _implied(input: TorchValue, dim: int | None) -> int:
     return int(input.rank not in (0, 1, 3)) if dim is None else dim
 
 

@@ -14,16 +14,16 @@ from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.ops.unary import is_finite, is_nan, sign_bit
 from anyshape._compiler.frontends.torch.lowering.scalars import as_cond
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, Tensor, as_tensor, promoted, result_type
+from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, TorchValue, as_tensor, promoted, result_type
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Builder, Value
 from anyshape._compiler.ir.sizes import all_of, eq
 
 
-def _operands(cx: Context, x: Number, y: Number, floating: bool = False, scales: bool = False) -> list[Tensor]:
+def _operands(cx: Context, x: Number, y: Number, floating: bool = False, scales: bool = False) -> list[TorchValue]:
     """In their common type. Half precision rounds them first, except for a single number that `scales` the other."""
     pair = promoted(cx.b, x, y, floating=floating)
-    if scales and not isinstance(x, Tensor):
+    if scales and not isinstance(x, TorchValue):
         return pair
     first, second = (new if new is old else cx.rounded(new) for old, new in zip((x, y), pair))
     return [first, pair[1] if scales and not second.rank else second]
@@ -31,53 +31,53 @@ def _operands(cx: Context, x: Number, y: Number, floating: bool = False, scales:
 
 def _binary(
     names: str,
-    formula: Callable[[Tensor, Tensor], Tensor],
+    formula: Callable[[TorchValue, TorchValue], TorchValue],
     reflected: str = "",
     floating: bool = False,
     scales: bool = False,
 ) -> None:
-    def lowering(cx: Context, input: Number, other: Number) -> Tensor:
+    def lowering(cx: Context, input: Number, other: Number) -> TorchValue:
         return formula(*_operands(cx, input, other, floating, scales))
 
     lowers(names)(lowering)
     lowers(reflected)(lambda cx, input, other: lowering(cx, other, input))
 
 
-def _primitive(function: str) -> Callable[[Tensor, Tensor], Tensor]:
+def _primitive(function: str) -> Callable[[TorchValue, TorchValue], TorchValue]:
     return lambda x, y: x.apply(function, x, y)
 
 
-def _recipe(recipe: Callable[[Builder, Value, Value], Value]) -> Callable[[Tensor, Tensor], Tensor]:
+def _recipe(recipe: Callable[[Builder, Value, Value], Value]) -> Callable[[TorchValue, TorchValue], TorchValue]:
     return lambda x, y: x.like(recipe(x.b, x.value, y.value))
 
 
-def scaled(x: Tensor, factor: Number) -> Tensor:
+def scaled(x: TorchValue, factor: Number) -> TorchValue:
     return x if isinstance(factor, int | float) and factor == 1 else x * as_tensor(x.b, factor, x.dtype)
 
 
 @lowers("add __add__ __radd__")
-def add(cx: Context, input: Number, other: Number, alpha: Number = 1) -> Tensor:
-    if isinstance(alpha, Tensor) and not isinstance(other, Tensor):  # the old order of arguments
+def add(cx: Context, input: Number, other: Number, alpha: Number = 1) -> TorchValue:
+    if isinstance(alpha, TorchValue) and not isinstance(other, TorchValue):  # the old order of arguments
         other, alpha = alpha, other
     x, y = _operands(cx, input, other)
     return x + scaled(y, alpha)
 
 
 @lowers("sub subtract __sub__")
-def subtract(cx: Context, input: Number, other: Number, alpha: Number = 1) -> Tensor:
-    if isinstance(alpha, Tensor) and not isinstance(other, Tensor):  # the old order of arguments
+def subtract(cx: Context, input: Number, other: Number, alpha: Number = 1) -> TorchValue:
+    if isinstance(alpha, TorchValue) and not isinstance(other, TorchValue):  # the old order of arguments
         other, alpha = alpha, other
     x, y = _operands(cx, input, other)
     return x - scaled(y, alpha)
 
 
 @lowers("rsub Tensor.__rsub__")
-def subtract_from(cx: Context, input: Number, other: Number, alpha: Number = 1) -> Tensor:
+def subtract_from(cx: Context, input: Number, other: Number, alpha: Number = 1) -> TorchValue:
     return subtract(cx, other, input, alpha=alpha)
 
 
 @lowers("div divide true_divide __div__ __truediv__")
-def divide(cx: Context, input: Number, other: Number, *, rounding_mode: str | None = None) -> Tensor:
+def divide(cx: Context, input: Number, other: Number, *, rounding_mode: str | None = None) -> TorchValue:
     x, y = _operands(cx, input, other, floating=rounding_mode is None, scales=True)
     if rounding_mode is None:
         return x / y
@@ -85,11 +85,11 @@ def divide(cx: Context, input: Number, other: Number, *, rounding_mode: str | No
 
 
 @lowers("Tensor.__rdiv__")
-def divide_into(cx: Context, input: Tensor, other: Number) -> Tensor:
+def divide_into(cx: Context, input: TorchValue, other: Number) -> TorchValue:
     return cx.rounded(1 / input) * other
 
 
-_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
+_POWERS: dict[float, Callable[[TorchValue], TorchValue]] = {
     1: lambda x: x,
     2: lambda x: x * x,
     3: lambda x: x * x * x,
@@ -101,7 +101,7 @@ _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
 
 
 @lowers("pow Tensor.pow Tensor.__pow__")
-def power(cx: Context, input: Number, exponent: Number) -> Tensor:
+def power(cx: Context, input: Number, exponent: Number) -> TorchValue:
     x, y = _operands(cx, input, exponent)
     if isinstance(exponent, int | float):
         if exponent < 0 and not x.dtype.is_floating_point:
@@ -115,23 +115,23 @@ lowers("Tensor.__rpow__")(lambda cx, input, other: power(cx, other, input))
 
 
 @lowers("float_power")
-def float_power(cx: Context, input: Number, exponent: Number) -> Tensor:
+def float_power(cx: Context, input: Number, exponent: Number) -> TorchValue:
     return power(cx, as_tensor(cx.b, input, torch.float64), as_tensor(cx.b, exponent, torch.float64))
 
 
-def _logical(function: str) -> Callable[[Tensor, Tensor], Tensor]:
+def _logical(function: str) -> Callable[[TorchValue, TorchValue], TorchValue]:
     return lambda x, y: x.apply(function, x.to(torch.bool), y.to(torch.bool))
 
 
-def log_add_exp(x: Tensor, y: Tensor) -> Tensor:
+def log_add_exp(x: TorchValue, y: TorchValue) -> TorchValue:
     return x.eq(y).choose(x + math.log(2), x.clamp(y) + (-abs(x - y)).exp().map("log1p"))
 
 
-def x_log_y(x: Tensor, y: Tensor, logarithm: str = "log") -> Tensor:
+def x_log_y(x: TorchValue, y: TorchValue, logarithm: str = "log") -> TorchValue:
     return (x.eq(0) & ~is_nan(y)).choose(0, x * y.map(logarithm))
 
 
-def _greatest_common_divisor(x: Tensor, y: Tensor) -> Tensor:
+def _greatest_common_divisor(x: TorchValue, y: TorchValue) -> TorchValue:
     def step(carried: Sequence[Value]) -> list[Value]:
         first, second = map(x.like, carried)
         rest = second.eq(0).choose(0, x.apply("rem", first, second))
@@ -142,7 +142,7 @@ def _greatest_common_divisor(x: Tensor, y: Tensor) -> Tensor:
     return x.like(x.b.while_loop(x.b.constant(True), start, step)[0])
 
 
-def _least_common_multiple(x: Tensor, y: Tensor) -> Tensor:
+def _least_common_multiple(x: TorchValue, y: TorchValue) -> TorchValue:
     return abs(x.like(x.b.map("div", x.value, _greatest_common_divisor(x, y).value)) * y)
 
 
@@ -152,8 +152,8 @@ _binary(
 )
 _binary("remainder __mod__", _recipe(recipes.floor_mod), "Tensor.__rmod__")
 _binary("fmod", _recipe(recipes.trunc_mod))
-_binary("eq __eq__", Tensor.eq)
-_binary("ne not_equal __ne__", Tensor.ne)
+_binary("eq __eq__", TorchValue.eq)
+_binary("ne not_equal __ne__", TorchValue.ne)
 _binary("lt less __lt__", operator.lt)
 _binary("le less_equal __le__", operator.le)
 _binary("gt greater __gt__", operator.gt)
@@ -183,12 +183,12 @@ _binary("lcm", _least_common_multiple)
 
 
 @lowers("heaviside")
-def heaviside(cx: Context, input: Tensor, values: Tensor) -> Tensor:
+def heaviside(cx: Context, input: TorchValue, values: TorchValue) -> TorchValue:
     return input.eq(0).choose(values, (input > 0).to(input.dtype))
 
 
 @lowers("clamp clip")
-def clamp(cx: Context, input: Tensor, min: Number | None = None, max: Number | None = None) -> Tensor:
+def clamp(cx: Context, input: TorchValue, min: Number | None = None, max: Number | None = None) -> TorchValue:
     return input.to(result_type(input, *(end for end in (min, max) if end is not None))).clamp(min, max)
 
 
@@ -197,7 +197,7 @@ lowers("clamp_max")(lambda cx, input, max: input.clamp(high=max))
 
 
 @lowers("where")
-def where(cx: Context, condition: Tensor, input: Number | None = None, other: Number | None = None) -> Any:
+def where(cx: Context, condition: TorchValue, input: Number | None = None, other: Number | None = None) -> Any:
     if input is None or other is None:
         return tuple(
             map(cx.tensor, recipes.coordinates(cx.b, condition.value if condition.rank else condition.reshape(1).value))
@@ -209,45 +209,49 @@ lowers("Tensor.where")(lambda cx, input, condition, other: condition.choose(inpu
 
 
 @lowers("masked_fill")
-def masked_fill(cx: Context, input: Tensor, mask: Tensor, value: Number) -> Tensor:
+def masked_fill(cx: Context, input: TorchValue, mask: TorchValue, value: Number) -> TorchValue:
     return mask.choose(as_tensor(cx.b, value, input.dtype), input)
 
 
 @lowers("lerp")
-def lerp(cx: Context, input: Tensor, end: Tensor, weight: Number) -> Tensor:
+def lerp(cx: Context, input: TorchValue, end: TorchValue, weight: Number) -> TorchValue:
     share = as_tensor(cx.b, weight, input.dtype)
     return (abs(share) < 0.5).choose(input + share * (end - input), end - (end - input) * (1 - share))
 
 
 @lowers("addcmul")
-def add_product(cx: Context, input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+def add_product(
+    cx: Context, input: TorchValue, tensor1: TorchValue, tensor2: TorchValue, *, value: Number = 1
+) -> TorchValue:
     x, y, z = promoted(cx.b, input, tensor1, tensor2)
     return x + scaled(y, value) * z
 
 
 @lowers("addcdiv")
-def add_quotient(cx: Context, input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+def add_quotient(
+    cx: Context, input: TorchValue, tensor1: TorchValue, tensor2: TorchValue, *, value: Number = 1
+) -> TorchValue:
     x, y, z = promoted(cx.b, input, tensor1, tensor2, floating=True)
     return x + scaled(y, value) / z
 
 
 @lowers("isclose")
 def is_close(
-    cx: Context, input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
-) -> Tensor:
+    cx: Context, input: TorchValue, other: TorchValue, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> TorchValue:
     error = abs(input.floating() - other.floating())
     close = input.eq(other) | (is_finite(error) & (error <= abs(other.floating() * rtol) + atol))
     return close | (is_nan(input) & is_nan(other)) if equal_nan else close
 
 
 @lowers("allclose")
-def all_close(cx: Context, input: Tensor, other: Tensor, *tolerances: Any, **named: Any) -> Scalar:
+def all_close(cx: Context, input: TorchValue, other: TorchValue, *tolerances: Any, **named: Any) -> Scalar:
     close = is_close(cx, input, other, *tolerances, **named)
     return number(close.reduce("min", *range(close.rank)))
 
 
 @lowers("equal")
-def equal(cx: Context, input: Tensor, other: Tensor) -> Scalar:
+def equal(cx: Context, input: TorchValue, other: TorchValue) -> Scalar:
     if input.rank != other.rank or not cx.decide(all_of(map(eq, input.shape, other.shape))):
         return False
     return as_cond(number(input.eq(other).reduce("min", *range(input.rank))))

@@ -12,37 +12,37 @@ from anyshape._compiler.frontends.torch.lowering.ops.activations import safe_sof
 from anyshape._compiler.frontends.torch.lowering.ops.random import dropout
 from anyshape._compiler.frontends.torch.lowering.scalars import as_real
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, as_tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, as_tensor
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Attention
 from anyshape._compiler.ir.graph.composites import Hiding
 from anyshape._compiler.ir.sizes import Cond, Real, Size, eq, product, real_function, size
 
 
-def _scale(query: Tensor, scale: Number | None) -> Real:
+def _scale(query: TorchValue, scale: Number | None) -> Real:
     return 1 / real_function("sqrt", query.shape[-1]) if scale is None else as_real(number(scale))
 
 
-def _bias(mask: Tensor, dtype: torch.dtype) -> Tensor:
+def _bias(mask: TorchValue, dtype: torch.dtype) -> TorchValue:
     return mask.choose(as_tensor(mask.b, 0, dtype), -math.inf) if mask.dtype == torch.bool else mask.to(dtype)
 
 
-def _each_head(x: Tensor, heads: Size) -> Tensor:
+def _each_head(x: TorchValue, heads: Size) -> TorchValue:
     if x.rank < 3 or x.shape[-3] == heads:
         return x
     return x.like(recipes.repeat_each(x.b, x.value, [1] * (x.rank - 3) + [heads // x.shape[-3], 1, 1]))
 
 
 def _scores(
-    cx: Context, query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: Number | None
-) -> Tensor:
+    cx: Context, query: TorchValue, key: TorchValue, mask: TorchValue | None, is_causal: bool, scale: Number | None
+) -> TorchValue:
     scores = query @ key.swap_axes() * _scale(query, scale)
     if mask is not None:
         scores = scores + _bias(mask, query.dtype)
     return (cx.iota(key.shape[-2]) <= cx.iota(query.shape[-2], 0, 2)).choose(scores, -math.inf) if is_causal else scores
 
 
-def _hiding(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> Hiding:
+def _hiding(query: TorchValue, key: TorchValue, value: TorchValue, enable_gqa: bool) -> Hiding:
     """Eager takes its fused kernel for plain batches of heads, and otherwise adds a causal mask to the scores."""
     if any(x.rank != 4 for x in (query, key, value)):
         return "add"
@@ -54,16 +54,16 @@ def _hiding(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> Hidi
 @lowers("scaled_dot_product_attention")
 def attention(
     cx: Context,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
+    query: TorchValue,
+    key: TorchValue,
+    value: TorchValue,
+    attn_mask: TorchValue | None = None,
     dropout_p: float = 0.0,
     is_causal: bool | Cond = False,
     *,
     scale: Number | None = None,
     enable_gqa: bool = False,
-) -> Tensor:
+) -> TorchValue:
     b, causal = cx.b, cx.decide(is_causal)
     b.require(
         eq(query.shape[-1], key.shape[-1]), "queries have ", query.shape[-1], " features, but keys have ", key.shape[-1]
@@ -88,7 +88,7 @@ def attention(
     )
     heads = product(lead[-1:])
 
-    def as_heads(x: Tensor, count: Size, rows: Size, columns: Size) -> Tensor:
+    def as_heads(x: TorchValue, count: Size, rows: Size, columns: Size) -> TorchValue:
         return x.broadcast([*lead[:-1], count, rows, columns]).reshape(product(lead[:-1]), count, rows, columns)
 
     (length, depth), keys, groups = query.shape[-2:], key.shape[-2], key.shape[-3] if shared else heads
@@ -107,15 +107,15 @@ def attention(
 @lowers("_scaled_dot_product_flash_attention_for_cpu")
 def flash_attention(
     cx: Context,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    query: TorchValue,
+    key: TorchValue,
+    value: TorchValue,
     dropout_p: float = 0.0,
     is_causal: bool = False,
     *,
-    attn_mask: Tensor | None = None,
+    attn_mask: TorchValue | None = None,
     scale: Number | None = None,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[TorchValue, TorchValue]:
     result = attention(cx, query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=True)
     scores = _scores(cx, query, _each_head(key, query.shape[1]), attn_mask, is_causal, scale)
     spread = cx.tensor(recipes.log_sum_exp(cx.b, scores.value, [-1]))

@@ -17,7 +17,7 @@ from anyshape._compiler.frontends.torch.lowering.arguments import (
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.scalars import as_cond, as_real, scalar_function
 from anyshape._compiler.frontends.torch.lowering.table import Sharing, lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, as_tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, as_tensor
 
 _METHODS = {
     "float": torch.float32, "double": torch.float64, "half": torch.float16, "bfloat16": torch.bfloat16,
@@ -27,14 +27,14 @@ _METHODS = {
 _TYPE_NAMES = {f"torch.{name.title().replace('Bf', 'BF')}Tensor": dtype for name, dtype in _METHODS.items()}
 
 
-def _shares_unless_cast(input: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Sharing:
+def _shares_unless_cast(input: TorchValue, *args: Any, copy: bool = False, **kwargs: Any) -> Sharing:
     flags = [arg for arg in args if isinstance(arg, bool)]  # non_blocking, then copy
     return "never" if copy or any(flags[1:]) or _target_type(input, *args, **kwargs) != input.dtype else "view"
 
 
-def _target_type(input: Tensor, *args: Any, **kwargs: Any) -> torch.dtype:
+def _target_type(input: TorchValue, *args: Any, **kwargs: Any) -> torch.dtype:
     for arg in (*args, *kwargs.values()):
-        if isinstance(arg, Tensor):
+        if isinstance(arg, TorchValue):
             return arg.dtype
         if isinstance(arg, torch.dtype) or arg in (bool, int, float):
             return dtype_of(arg)
@@ -46,12 +46,12 @@ def _target_type(input: Tensor, *args: Any, **kwargs: Any) -> torch.dtype:
 
 
 @lowers("to type_as", _shares_unless_cast)
-def to(cx: Context, input: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
+def to(cx: Context, input: TorchValue, *args: Any, copy: bool = False, **kwargs: Any) -> TorchValue:
     return input.to(_target_type(input, *args, **kwargs))
 
 
 @lowers("Tensor.type", _shares_unless_cast)
-def to_type(cx: Context, input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Tensor | str:
+def to_type(cx: Context, input: TorchValue, dtype: Any = None, non_blocking: bool = False) -> TorchValue | str:
     if dtype is None:
         return next(name for name, known in _TYPE_NAMES.items() if known == input.dtype)
     return input.to(_target_type(input, dtype))
@@ -66,7 +66,7 @@ for _name, _dtype in _METHODS.items():
 
 
 @lowers("clone _to_copy lift_fresh_copy prims.convert_element_type")
-def clone(cx: Context, input: Tensor, dtype: OptionalDType = None) -> Tensor:
+def clone(cx: Context, input: TorchValue, dtype: OptionalDType = None) -> TorchValue:
     return input.to(dtype)
 
 
@@ -76,7 +76,7 @@ lowers("cpu positive conj resolve_conj resolve_neg real Tensor.real", "view")(la
 
 
 @lowers("copy")
-def copy(cx: Context, input: Tensor, src: Number, non_blocking: bool = False) -> Tensor:
+def copy(cx: Context, input: TorchValue, src: Number, non_blocking: bool = False) -> TorchValue:
     return input.full(src)
 
 
@@ -90,40 +90,40 @@ lowers("numel sym_numel nelement")(lambda cx, input: input.elements)
 
 
 @lowers("sym_size Tensor.size")
-def size(cx: Context, input: Tensor, dim: int | None = None) -> Any:
+def size(cx: Context, input: TorchValue, dim: int | None = None) -> Any:
     return input.shape if dim is None else input.shape[axis_of(input, dim)]
 
 
 @lowers("tolist")
-def to_list(cx: Context, input: Tensor) -> Any:
+def to_list(cx: Context, input: TorchValue) -> Any:
     if input.rank < 2:
         return entries(cx, input) if input.rank else number(input)
     return [to_list(cx, input.pick(0, row)) for row in range(cx.count(input.shape[0]))]
 
 
 @lowers("Tensor.__contains__")
-def contains(cx: Context, input: Tensor, element: Number) -> Any:
+def contains(cx: Context, input: TorchValue, element: Number) -> Any:
     found = input.eq(element)
     return number(found.reduce("max", *range(found.rank)))
 
 
 @lowers("_assert_async")
-def assert_true(cx: Context, input: Tensor, assert_msg: str = "an assertion in the model failed") -> None:
+def assert_true(cx: Context, input: TorchValue, assert_msg: str = "an assertion in the model failed") -> None:
     cx.b.require(as_cond(number(input)), assert_msg)
 
 
 @lowers("fake_quantize_per_tensor_affine")
 def fake_quantize(
-    cx: Context, input: Tensor, scale: Number, zero_point: Number, quant_min: int, quant_max: int
-) -> Tensor:
+    cx: Context, input: TorchValue, scale: Number, zero_point: Number, quant_min: int, quant_max: int
+) -> TorchValue:
     step, zero = (as_tensor(cx.b, x, input.dtype) for x in (scale, zero_point))
     return (((input * (1 / step)).map("round") + zero).clamp(quant_min, quant_max) - zero) * step
 
 
 @lowers("fake_quantize_per_channel_affine")
 def fake_quantize_channels(
-    cx: Context, input: Tensor, scale: Tensor, zero_point: Tensor, axis: int, quant_min: int, quant_max: int
-) -> Tensor:
+    cx: Context, input: TorchValue, scale: TorchValue, zero_point: TorchValue, axis: int, quant_min: int, quant_max: int
+) -> TorchValue:
     return fake_quantize(
         cx, input, scale.along(axis, input.rank), zero_point.along(axis, input.rank), quant_min, quant_max
     )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from anyshape._compiler.frontends.torch.lowering.arguments import Ints, fixed_per_axis, optional, per_axis, reject
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import spell
 from anyshape._compiler.ir.recipes import Window
@@ -17,16 +17,16 @@ from anyshape._compiler.ir.sizes import Size, eq, product
 @lowers("convolution")
 def convolution(
     cx: Context,
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
+    input: TorchValue,
+    weight: TorchValue,
+    bias: TorchValue | None,
     stride: Ints,
     padding: Ints | str,
     dilation: Ints,
     transposed: bool,
     output_padding: Ints,
     groups: Size | int,
-) -> Tensor:
+) -> TorchValue:
     rank = weight.rank - 2
     if input.rank == rank + 1:
         return convolution(
@@ -55,29 +55,29 @@ lowers("_convolution")(lambda cx, *args: convolution(cx, *args[:9]))
 @lowers("conv1d conv2d conv3d")
 def forward(
     cx: Context,
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
+    input: TorchValue,
+    weight: TorchValue,
+    bias: TorchValue | None = None,
     stride: Ints = 1,
     padding: Ints | str = 0,
     dilation: Ints = 1,
     groups: int = 1,
-) -> Tensor:
+) -> TorchValue:
     return convolution(cx, input, weight, bias, stride, padding, dilation, False, 0, groups)
 
 
 @lowers("conv_transpose1d conv_transpose2d conv_transpose3d")
 def transposed(
     cx: Context,
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
+    input: TorchValue,
+    weight: TorchValue,
+    bias: TorchValue | None = None,
     stride: Ints = 1,
     padding: Ints = 0,
     output_padding: Ints = 0,
     groups: int = 1,
     dilation: Ints = 1,
-) -> Tensor:
+) -> TorchValue:
     return convolution(cx, input, weight, bias, stride, padding, dilation, True, output_padding, groups)
 
 
@@ -88,8 +88,8 @@ def _patch_window(cx: Context, kernel_size: Ints, dilation: Ints, padding: Ints,
 
 @lowers("im2col F.unfold")
 def to_patches(
-    cx: Context, input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
-) -> Tensor:
+    cx: Context, input: TorchValue, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
+) -> TorchValue:
     patches = input.like(
         recipes.windows(cx.b, input.value, _patch_window(cx, kernel_size, dilation, padding, stride), 0)
     )
@@ -100,13 +100,13 @@ def to_patches(
 @lowers("col2im F.fold")
 def from_patches(
     cx: Context,
-    input: Tensor,
+    input: TorchValue,
     output_size: Ints,
     kernel_size: Ints,
     dilation: Ints = 1,
     padding: Ints = 0,
     stride: Ints = 1,
-) -> Tensor:
+) -> TorchValue:
     window, space = _patch_window(cx, kernel_size, dilation, padding, stride), per_axis(output_size, 2)
     counts, taps = window.counts(cx.b, tuple(space)), product(window.size)
     fits = eq(input.shape[-2] % taps, 0) & eq(input.shape[-1], product(counts))
@@ -115,7 +115,7 @@ def from_patches(
     return _add_windows(cx, patches.permute(*range(input.rank - 1), -2, -1, -4, -3), window, space)
 
 
-def _add_windows(cx: Context, patches: Tensor, window: Window, space: Sequence[Size]) -> Tensor:
+def _add_windows(cx: Context, patches: TorchValue, window: Window, space: Sequence[Size]) -> TorchValue:
     """`recipes.add_windows`, for a `space` that the window pads."""
     padded = [n + low + high for n, low, high in zip(space, window.low, window.overhang)]
     result = patches.like(recipes.add_windows(cx.b, patches.value, window.strides, window.dilations, padded))

@@ -24,7 +24,7 @@ from anyshape._compiler.frontends.torch.lowering.scalars import as_real, as_size
 from anyshape._compiler.frontends.torch.lowering.table import lowers
 from anyshape._compiler.frontends.torch.lowering.tensor import (
     Scalar,
-    Tensor,
+    TorchValue,
     Unsupported,
     as_tensor,
     graph_dtype,
@@ -35,29 +35,33 @@ from anyshape._compiler.ir.sizes import Real, ceil_div, eq, maximum, real_compar
 
 
 @lowers("full")
-def full(cx: Context, size: Ints, fill_value: Number, *, dtype: OptionalDType = None) -> Tensor:
-    if dtype is None and isinstance(fill_value, Tensor):
+def full(cx: Context, size: Ints, fill_value: Number, *, dtype: OptionalDType = None) -> TorchValue:
+    if dtype is None and isinstance(fill_value, TorchValue):
         dtype = result_type({"f": 0.0, "b": False}.get(fill_value.value.dtype.numpy.kind, 0))
     return cx.full(sizes_of(size), fill_value, dtype and dtype_of(dtype))
 
 
 @lowers("full_like")
-def full_like(cx: Context, input: Tensor, fill_value: Number, *, dtype: OptionalDType = None) -> Tensor:
+def full_like(cx: Context, input: TorchValue, fill_value: Number, *, dtype: OptionalDType = None) -> TorchValue:
     return cx.full(input.shape, fill_value, dtype_of(dtype, input.dtype))
 
 
 @lowers("new_full")
-def new_full(cx: Context, input: Tensor, size: Ints, fill_value: Number, *, dtype: OptionalDType = None) -> Tensor:
+def new_full(
+    cx: Context, input: TorchValue, size: Ints, fill_value: Number, *, dtype: OptionalDType = None
+) -> TorchValue:
     return cx.full(sizes_of(size), fill_value, dtype_of(dtype, input.dtype))
 
 
 def _filled(name: str, fill: int) -> None:
     @lowers(name)
-    def plain(cx: Context, *dims: Ints, size: Ints | None = None, dtype: OptionalDType = None) -> Tensor:
+    def plain(cx: Context, *dims: Ints, size: Ints | None = None, dtype: OptionalDType = None) -> TorchValue:
         return full(cx, spread_out(dims, size), fill, dtype=dtype_of(dtype))
 
     @lowers(f"new_{name}")
-    def new(cx: Context, input: Tensor, *dims: Ints, size: Ints | None = None, dtype: OptionalDType = None) -> Tensor:
+    def new(
+        cx: Context, input: TorchValue, *dims: Ints, size: Ints | None = None, dtype: OptionalDType = None
+    ) -> TorchValue:
         return new_full(cx, input, spread_out(dims, size), fill, dtype=dtype)
 
     lowers(f"{name}_like")(lambda cx, input, *, dtype=None: full_like(cx, input, fill, dtype=dtype))
@@ -77,24 +81,24 @@ def _leaves(data: Any) -> list[Any]:
 
 
 @lowers("tensor")
-def tensor(cx: Context, data: Any, dtype: OptionalDType = None) -> Tensor:
+def tensor(cx: Context, data: Any, dtype: OptionalDType = None) -> TorchValue:
     if isinstance(data, np.ndarray):
         data = cx.tensor(cx.b.constant(data.copy()))
-    if isinstance(data, Tensor):
+    if isinstance(data, TorchValue):
         return data.to(dtype and dtype_of(dtype))
     leaves = _leaves(data)
-    types = {leaf.dtype if isinstance(leaf, Tensor) else result_type(leaf) for leaf in leaves}
+    types = {leaf.dtype if isinstance(leaf, TorchValue) else result_type(leaf) for leaf in leaves}
     chosen = dtype_of(dtype, result_type(*(as_tensor(cx.b, 0, each) for each in types)) if types else None)
     if all(isinstance(leaf, int | float) for leaf in leaves):
         return cx.tensor(cx.b.constant(data, graph_dtype(chosen)), chosen)
     if not isinstance(data, list | tuple):
         return as_tensor(cx.b, data, chosen)
-    rows = [item.to(chosen).reshape() if isinstance(item, Tensor) else tensor(cx, item, chosen) for item in data]
+    rows = [item.to(chosen).reshape() if isinstance(item, TorchValue) else tensor(cx, item, chosen) for item in data]
     return cx.tensor(cx.b.concat([row.unsqueeze(0).value for row in rows], 0), chosen)
 
 
 def _shares_unless_made(data: Any, dtype: OptionalDType = None, device: Any = None) -> Any:
-    return "view" if isinstance(data, Tensor) and dtype in (None, data.dtype) else "never"
+    return "view" if isinstance(data, TorchValue) and dtype in (None, data.dtype) else "never"
 
 
 lowers("as_tensor", _shares_unless_made)(lambda cx, data, dtype=None, device=None: tensor(cx, data, dtype))
@@ -109,7 +113,7 @@ def arange(
     step: Number = 1,
     *,
     dtype: OptionalDType = None,
-) -> Tensor:
+) -> TorchValue:
     if end is None:
         start, end = None, start
     assert end is not None
@@ -135,17 +139,17 @@ def arange(
     return _progression(cx.iota(count), first, stride).to(dtype)
 
 
-def _progression(steps: Tensor, first: Scalar, stride: Scalar) -> Tensor:
+def _progression(steps: TorchValue, first: Scalar, stride: Scalar) -> TorchValue:
     steps = steps if stride == 1 else steps * stride
     return steps if first == 0 else steps + first
 
 
 @lowers("prims.iota")
-def iota(cx: Context, length: Int, *, start: int, step: int, dtype: torch.dtype) -> Tensor:
+def iota(cx: Context, length: Int, *, start: int, step: int, dtype: torch.dtype) -> TorchValue:
     return _progression(cx.iota(size_of(length)), start, step).to(dtype)
 
 
-def _evenly_spaced(cx: Context, start: Number, end: Number, steps: Int) -> Tensor:
+def _evenly_spaced(cx: Context, start: Number, end: Number, steps: Int) -> TorchValue:
     """Counted from the nearer end, so that both ends are exact."""
     count = size_of(steps)
     cx.b.require(count >= 0, "linspace cannot take ", count, " steps")
@@ -157,7 +161,7 @@ def _evenly_spaced(cx: Context, start: Number, end: Number, steps: Int) -> Tenso
 
 
 @lowers("linspace")
-def linspace(cx: Context, start: Number, end: Number, steps: Int, *, dtype: OptionalDType = None) -> Tensor:
+def linspace(cx: Context, start: Number, end: Number, steps: Int, *, dtype: OptionalDType = None) -> TorchValue:
     if not dtype_of(dtype).is_floating_point:
         start, end = (as_tensor(cx.b, x, dtype) for x in (start, end))
     return _evenly_spaced(cx, start, end, steps).to(dtype_of(dtype))
@@ -166,7 +170,7 @@ def linspace(cx: Context, start: Number, end: Number, steps: Int, *, dtype: Opti
 @lowers("logspace")
 def logspace(
     cx: Context, start: Number, end: Number, steps: Int, base: float = 10, *, dtype: OptionalDType = None
-) -> Tensor:
+) -> TorchValue:
     if not dtype_of(dtype).is_floating_point:
         raise Unsupported(f"logspace of {dtype}")
     exponents = _evenly_spaced(cx, start, end, steps)
@@ -174,7 +178,7 @@ def logspace(
 
 
 @lowers("eye")
-def eye(cx: Context, n: Int, m: Int | None = None, *, dtype: OptionalDType = None) -> Tensor:
+def eye(cx: Context, n: Int, m: Int | None = None, *, dtype: OptionalDType = None) -> TorchValue:
     rows, columns = size_of(n), size_of(n if m is None else m)
     cx.b.require((rows >= 0) & (columns >= 0), "a matrix cannot be ", rows, " by ", columns)
     return cx.iota(rows, 0, 2).eq(cx.iota(columns)).to(dtype_of(dtype))
@@ -182,7 +186,7 @@ def eye(cx: Context, n: Int, m: Int | None = None, *, dtype: OptionalDType = Non
 
 def _triangle_indices(name: str, upper: bool) -> None:
     @lowers(name)
-    def indices(cx: Context, row: Int, col: Int, offset: Int = 0, *, dtype: OptionalDType = None) -> Tensor:
+    def indices(cx: Context, row: Int, col: Int, offset: Int = 0, *, dtype: OptionalDType = None) -> TorchValue:
         mask = recipes.triangle(cx.b, cx.full(sizes_of([row, col]), True).value, size_of(offset), upper=upper)
         return cx.tensor(cx.b.concat([cx.b.unsqueeze(x, 0) for x in recipes.coordinates(cx.b, mask)], 0)).to(dtype)
 
@@ -192,7 +196,7 @@ _triangle_indices("triu_indices", upper=True)
 
 
 @lowers("one_hot")
-def one_hot(cx: Context, input: Tensor, num_classes: Int = -1) -> Tensor:
+def one_hot(cx: Context, input: TorchValue, num_classes: Int = -1) -> TorchValue:
     classes = size_of(num_classes)
     if classes == -1:
         cx.b.require(input.elements > 0, "one_hot cannot tell the number of classes from an empty tensor")
@@ -201,7 +205,7 @@ def one_hot(cx: Context, input: Tensor, num_classes: Int = -1) -> Tensor:
     return labels.unsqueeze(-1).eq(cx.iota(classes)).to(torch.int64)
 
 
-def _window(cx: Context, length: Int, periodic: bool, shape: Any, dtype: OptionalDType) -> Tensor:
+def _window(cx: Context, length: Int, periodic: bool, shape: Any, dtype: OptionalDType) -> TorchValue:
     """`shape` maps the position in the period, from 0 to 1, to the window's height."""
     count = size_of(length)
     cx.b.require(count >= 0, "a window cannot have a length of ", count)
@@ -209,7 +213,7 @@ def _window(cx: Context, length: Int, periodic: bool, shape: Any, dtype: Optiona
     return heights.apply("where", eq(count, 1), 1, heights).to(dtype_of(dtype))
 
 
-def _cosine(phase: Tensor) -> Tensor:
+def _cosine(phase: TorchValue) -> TorchValue:
     return (phase * (2 * math.pi)).map("cos")
 
 
@@ -222,29 +226,33 @@ def hamming_window(
     beta: float = 0.46,
     *,
     dtype: OptionalDType = None,
-) -> Tensor:
+) -> TorchValue:
     return _window(cx, window_length, periodic, lambda t: alpha - _cosine(t) * beta, dtype)
 
 
 @lowers("hann_window")
-def hann_window(cx: Context, window_length: Int, periodic: bool = True, *, dtype: OptionalDType = None) -> Tensor:
+def hann_window(cx: Context, window_length: Int, periodic: bool = True, *, dtype: OptionalDType = None) -> TorchValue:
     return hamming_window(cx, window_length, periodic, 0.5, 0.5, dtype=dtype)
 
 
 @lowers("blackman_window")
-def blackman_window(cx: Context, window_length: Int, periodic: bool = True, *, dtype: OptionalDType = None) -> Tensor:
+def blackman_window(
+    cx: Context, window_length: Int, periodic: bool = True, *, dtype: OptionalDType = None
+) -> TorchValue:
     return _window(cx, window_length, periodic, lambda t: 0.42 - _cosine(t) * 0.5 + _cosine(t * 2) * 0.08, dtype)
 
 
 @lowers("bartlett_window")
-def bartlett_window(cx: Context, window_length: Int, periodic: bool = True, *, dtype: OptionalDType = None) -> Tensor:
+def bartlett_window(
+    cx: Context, window_length: Int, periodic: bool = True, *, dtype: OptionalDType = None
+) -> TorchValue:
     return _window(cx, window_length, periodic, lambda t: 1 - abs(t * 2 - 1), dtype)
 
 
 @lowers("Tensor.new")
-def new(cx: Context, input: Tensor, *args: Any) -> Tensor:
+def new(cx: Context, input: TorchValue, *args: Any) -> TorchValue:
     """Takes sizes, or a list of entries. A tuple would be either, as it is a `torch.Size` or not."""
-    if any(isinstance(arg, tuple | Tensor) for arg in args):
+    if any(isinstance(arg, tuple | TorchValue) for arg in args):
         raise Unsupported("new() of a tuple or a tensor; write new_empty() or new_tensor()")
     return (
         tensor(cx, args[0], input.dtype) if args and isinstance(args[0], list) else new_full(cx, input, args or [0], 0)

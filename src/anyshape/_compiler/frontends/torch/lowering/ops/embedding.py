@@ -12,7 +12,7 @@ from anyshape._compiler.frontends.torch.lowering.ops.gathering import checked, i
 from anyshape._compiler.frontends.torch.lowering.ops.reductions import difference, vector_norm
 from anyshape._compiler.frontends.torch.lowering.scalars import as_cond
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue
 from anyshape._compiler.ir import recipes
 
 _SUM, _MEAN = 0, 1
@@ -21,33 +21,33 @@ _SUM, _MEAN = 0, 1
 @lowers("embedding")
 def embedding(
     cx: Context,
-    weight: Tensor,
-    indices: Tensor,
+    weight: TorchValue,
+    indices: TorchValue,
     padding_idx: int = -1,
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
-) -> Tensor:
+) -> TorchValue:
     return weight.gather(0, checked(indices, weight.shape[0]))
 
 
 @lowers("F.embedding")
 def functional_embedding(
     cx: Context,
-    input: Tensor,
-    weight: Tensor,
+    input: TorchValue,
+    weight: TorchValue,
     padding_idx: int | None = None,
     max_norm: float | None = None,
     norm_type: float = 2.0,
     *_: Any,
     **__: Any,
-) -> Tensor:
+) -> TorchValue:
     if max_norm is not None:
         weight = cx.write(weight, renormalize(cx, weight, input, max_norm, norm_type))
     return embedding(cx, weight, input)
 
 
 @lowers("embedding_renorm")
-def renormalize(cx: Context, input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+def renormalize(cx: Context, input: TorchValue, indices: TorchValue, max_norm: float, norm_type: float) -> TorchValue:
     used = checked(flat(indices), input.shape[0], wrap=True)
     rows = input.gather(0, used)
     norms = vector_norm(cx, rows, norm_type, 1, True)
@@ -56,8 +56,13 @@ def renormalize(cx: Context, input: Tensor, indices: Tensor, max_norm: float, no
 
 @lowers("embedding_dense_backward")
 def embedding_backward(
-    cx: Context, grad_output: Tensor, indices: Tensor, num_weights: Int, padding_idx: int, scale_grad_by_freq: bool
-) -> Tensor:
+    cx: Context,
+    grad_output: TorchValue,
+    indices: TorchValue,
+    num_weights: Int,
+    padding_idx: int,
+    scale_grad_by_freq: bool,
+) -> TorchValue:
     count, width, used = size_of(num_weights), grad_output.shape[-1], flat(indices)
     rows = used.ne(padding_idx).unsqueeze(1).choose(grad_output.reshape(used.shape[0], width), 0)
     grad = index_add(cx, cx.full([count, width], 0, rows.dtype), 0, used, rows)
@@ -69,16 +74,16 @@ def embedding_backward(
 @lowers("embedding_bag")
 def embedding_bag(
     cx: Context,
-    weight: Tensor,
-    indices: Tensor,
-    offsets: Tensor,
+    weight: TorchValue,
+    indices: TorchValue,
+    offsets: TorchValue,
     scale_grad_by_freq: bool = False,
     mode: int = _SUM,
     sparse: bool = False,
-    per_sample_weights: Tensor | None = None,
+    per_sample_weights: TorchValue | None = None,
     include_last_offset: bool = False,
     padding_idx: int | None = None,
-) -> tuple[Tensor, ...]:
+) -> tuple[TorchValue, ...]:
     """Also gives each index's bag, each bag's size, and the row that each maximum came from."""
     used, starts = checked(indices, weight.shape[0]), offsets.to(torch.int64)
     valid = (difference(cx, starts) >= 0).reduce("min", 0) & (starts <= used.shape[0]).reduce("min", 0)
@@ -93,7 +98,7 @@ def embedding_bag(
         kept = kept & used.ne(padding_idx if padding_idx >= 0 else weight.shape[0] + padding_idx)
     targets = kept.choose(bags, count)
 
-    def combined(entries: Tensor, reduce: str) -> Tensor:
+    def combined(entries: TorchValue, reduce: str) -> TorchValue:
         empty = cx.full([count + 1, *entries.shape[1:]], 0, entries.dtype)
         return index_reduce(cx, empty, 0, targets, entries, reduce, include_self=reduce == "sum")
 
@@ -112,6 +117,6 @@ def embedding_bag(
 
 
 @lowers("_embedding_bag _embedding_bag_forward_only")
-def embedding_bag_kernel(cx: Context, *args: Any) -> tuple[Tensor, ...]:
+def embedding_bag_kernel(cx: Context, *args: Any) -> tuple[TorchValue, ...]:
     """Here a negative `padding_idx`, the ninth argument, means none."""
     return embedding_bag(cx, *args[:8], *(index for index in args[8:] if index >= 0))

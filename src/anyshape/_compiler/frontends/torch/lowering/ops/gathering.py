@@ -23,7 +23,7 @@ from anyshape._compiler.frontends.torch.lowering.ops.arithmetic import divide, s
 from anyshape._compiler.frontends.torch.lowering.ops.rearranging import constant_pad, stack
 from anyshape._compiler.frontends.torch.lowering.scalars import as_size
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, as_tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, as_tensor
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Value, ops
 from anyshape._compiler.ir.sizes import Size, eq, product
@@ -33,11 +33,11 @@ _COMBINERS: dict[str, ops.Combiner] = {
 }  # fmt: skip
 
 
-def checked(index: Tensor, length: Size, *, wrap: bool = False, what: str = "index") -> Tensor:
-    return Tensor(index.b, index.b.checked_index(index.value, length, wrap=wrap, what=what))
+def checked(index: TorchValue, length: Size, *, wrap: bool = False, what: str = "index") -> TorchValue:
+    return TorchValue(index.b, index.b.checked_index(index.value, length, wrap=wrap, what=what))
 
 
-def _fits(cx: Context, index: Tensor, x: Tensor, skipped: int | None) -> None:
+def _fits(cx: Context, index: TorchValue, x: TorchValue, skipped: int | None) -> None:
     if index.rank != x.rank:
         reject(cx, f"an index of rank {index.rank} does not fit a tensor of rank {x.rank}")
     for axis, (wanted, length) in enumerate(zip(index.shape, x.shape)):
@@ -52,7 +52,7 @@ def _fits(cx: Context, index: Tensor, x: Tensor, skipped: int | None) -> None:
 
 
 @lowers("gather")
-def gather(cx: Context, input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+def gather(cx: Context, input: TorchValue, dim: int, index: TorchValue, *, sparse_grad: bool = False) -> TorchValue:
     x, places, axis = with_a_dim(input), with_a_dim(index), axis_of(input, dim)
     if index.rank != x.rank and cx.decide(eq(index.elements, 0)):
         return cx.full(index.shape, 0, input.dtype)
@@ -61,7 +61,7 @@ def gather(cx: Context, input: Tensor, dim: int, index: Tensor, *, sparse_grad: 
 
 
 @lowers("take_along_dim")
-def take_along(cx: Context, input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+def take_along(cx: Context, input: TorchValue, indices: TorchValue, dim: int | None = None) -> TorchValue:
     if dim is None:
         return gather(cx, flat(input), 0, flat(indices))
     axis = axis_of(input, dim)
@@ -71,7 +71,7 @@ def take_along(cx: Context, input: Tensor, indices: Tensor, dim: int | None = No
 
 
 @lowers("index_select")
-def index_select(cx: Context, input: Tensor, dim: int, index: Tensor) -> Tensor:
+def index_select(cx: Context, input: TorchValue, dim: int, index: TorchValue) -> TorchValue:
     x, axis = with_a_dim(input), axis_of(input, dim)
     picked = x.gather(axis, checked(flat(index), x.shape[axis]))
     return picked if input.rank else picked.reshape()
@@ -82,14 +82,14 @@ lowers("take")(lambda cx, input, index: flat(input).gather(0, checked(index, inp
 
 def _combine(
     cx: Context,
-    x: Tensor,
+    x: TorchValue,
     axis: int,
     places: list[Value],
-    updates: Tensor,
+    updates: TorchValue,
     reduce: str | None,
     include_self: bool = True,
-) -> Tensor:
-    def scattered(into: Tensor, new: Number, combiner: ops.Combiner | None = None) -> Tensor:
+) -> TorchValue:
+    def scattered(into: TorchValue, new: Number, combiner: ops.Combiner | None = None) -> TorchValue:
         return into.like(cx.b.scatter(into.value, axis, places, as_tensor(cx.b, new, into.dtype).value, combiner))
 
     if reduce is None:
@@ -106,8 +106,15 @@ def _combine(
 
 @lowers("scatter_reduce")
 def scatter_reduce(
-    cx: Context, input: Tensor, dim: int, index: Tensor, src: Number, reduce: str | None, *, include_self: bool = True
-) -> Tensor:
+    cx: Context,
+    input: TorchValue,
+    dim: int,
+    index: TorchValue,
+    src: Number,
+    reduce: str | None,
+    *,
+    include_self: bool = True,
+) -> TorchValue:
     x, places, axis = with_a_dim(input), with_a_dim(index), axis_of(input, dim)
     if index.rank != x.rank and cx.decide(eq(index.elements, 0)):
         return input
@@ -124,14 +131,14 @@ def scatter_reduce(
 @lowers("scatter")
 def scatter(
     cx: Context,
-    input: Tensor,
+    input: TorchValue,
     dim: int,
-    index: Tensor,
+    index: TorchValue,
     src: Number | None = None,
     *,
     value: Number = 0,
     reduce: str | None = None,
-) -> Tensor:
+) -> TorchValue:
     return scatter_reduce(cx, input, dim, index, value if src is None else src, reduce)
 
 
@@ -141,14 +148,14 @@ lowers("scatter_add")(lambda cx, input, dim, index, src: scatter_reduce(cx, inpu
 @lowers("index_reduce")
 def index_reduce(
     cx: Context,
-    input: Tensor,
+    input: TorchValue,
     dim: int,
-    index: Tensor,
-    source: Tensor,
+    index: TorchValue,
+    source: TorchValue,
     reduce: str | None,
     *,
     include_self: bool = True,
-) -> Tensor:
+) -> TorchValue:
     x, axis = with_a_dim(input), axis_of(input, dim)
     updates = x.like(cx.b.conform(with_a_dim(source).value, ops.with_dim(x.shape, axis, index.elements), "the source"))
     places = checked(flat(index), x.shape[axis])
@@ -156,7 +163,9 @@ def index_reduce(
 
 
 @lowers("index_add")
-def index_add(cx: Context, input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+def index_add(
+    cx: Context, input: TorchValue, dim: int, index: TorchValue, source: TorchValue, *, alpha: Number = 1
+) -> TorchValue:
     return index_reduce(cx, input, dim, index, scaled(source, alpha), "sum")
 
 
@@ -164,27 +173,27 @@ lowers("index_copy")(lambda cx, input, dim, index, source: index_reduce(cx, inpu
 
 
 @lowers("index_fill")
-def index_fill(cx: Context, input: Tensor, dim: int, index: Tensor, value: Number) -> Tensor:
+def index_fill(cx: Context, input: TorchValue, dim: int, index: TorchValue, value: Number) -> TorchValue:
     x, axis = with_a_dim(input), axis_of(input, dim)
     places = checked(flat(index), x.shape[axis], wrap=True)
     return _combine(cx, x, axis, [places.value], as_tensor(cx.b, value, x.dtype), None).reshape(*input.shape)
 
 
 @lowers("put")
-def put(cx: Context, input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+def put(cx: Context, input: TorchValue, index: TorchValue, source: TorchValue, accumulate: bool = False) -> TorchValue:
     places = checked(flat(index), input.elements, wrap=True)
     updates = source.reshape(index.elements)
     return _combine(cx, flat(input), 0, [places.value], updates, "sum" if accumulate else None).reshape(*input.shape)
 
 
 @lowers("masked_select")
-def masked_select(cx: Context, input: Tensor, mask: Tensor) -> Tensor:
+def masked_select(cx: Context, input: TorchValue, mask: TorchValue) -> TorchValue:
     x, chosen = cx.b.broadcast_all(input.value, mask.value)
     return flat(input.like(x)).gather(0, cx.tensor(cx.b.nonzero(chosen)))
 
 
 @lowers("masked_scatter")
-def masked_scatter(cx: Context, input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+def masked_scatter(cx: Context, input: TorchValue, mask: TorchValue, source: TorchValue) -> TorchValue:
     x, chosen = cx.b.broadcast_all(input.value, mask.value)
     places = cx.b.nonzero(chosen)
     (count,) = places.shape
@@ -193,7 +202,7 @@ def masked_scatter(cx: Context, input: Tensor, mask: Tensor, source: Tensor) -> 
 
 
 @lowers("nonzero argwhere")
-def nonzero(cx: Context, input: Tensor, *, as_tuple: bool = False) -> Any:
+def nonzero(cx: Context, input: TorchValue, *, as_tuple: bool = False) -> Any:
     columns = tuple(map(cx.tensor, recipes.coordinates(cx.b, with_a_dim(input).value)))
     return columns if as_tuple else stack(cx, columns, 1).slice(1, 0, input.rank)
 
@@ -202,13 +211,13 @@ lowers("nonzero_numpy")(lambda cx, input: nonzero(cx, input, as_tuple=True))
 
 
 @lowers("nonzero_static")
-def nonzero_static(cx: Context, input: Tensor, *, size: Int, fill_value: Int = -1) -> Tensor:
+def nonzero_static(cx: Context, input: TorchValue, *, size: Int, fill_value: Int = -1) -> TorchValue:
     found = nonzero(cx, input)
     return constant_pad(cx, found, [0, 0, 0, size_of(size) - found.shape[0]], fill_value)
 
 
 @lowers("torch.unravel_index")
-def unravel_index(cx: Context, indices: Tensor, shape: Any) -> tuple[Tensor, ...]:
+def unravel_index(cx: Context, indices: TorchValue, shape: Any) -> tuple[TorchValue, ...]:
     lengths = sizes_of(shape)
     wrapped = recipes.floor_mod(cx.b, indices.to(torch.int64).value, cx.full([], product(lengths)).value)
     return tuple(map(cx.tensor, recipes.unravel(cx.b, wrapped, lengths)))
@@ -216,7 +225,7 @@ def unravel_index(cx: Context, indices: Tensor, shape: Any) -> tuple[Tensor, ...
 
 def _scatter_into(name: str, view: Any) -> None:
     @lowers(name)
-    def lowering(cx: Context, input: Tensor, src: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def lowering(cx: Context, input: TorchValue, src: TorchValue, *args: Any, **kwargs: Any) -> TorchValue:
         shape = view(cx, input, *args, **kwargs).shape
         new = src.like(cx.b.conform(src.value, shape, "the source"))
         return write_back(cx, input, lambda base: view(cx, base, *args, **kwargs), new)

@@ -8,7 +8,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, Unsupported
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Softmax
 from anyshape._compiler.ir.recipes.pooling import adaptive_ranges, window_divisor
@@ -23,10 +23,10 @@ def _each_axis(values: Sequence[int], rank: int) -> list[int]:
 
 @lowers("convolution_backward")
 def convolution_backward(
-    cx: Context, grad: Tensor, input: Tensor, weight: Tensor, bias_sizes: object, stride: Sequence[int],
+    cx: Context, grad: TorchValue, input: TorchValue, weight: TorchValue, bias_sizes: object, stride: Sequence[int],
     padding: Sequence[int], dilation: Sequence[int], transposed: bool, output_padding: object, groups: int,
     output_mask: Sequence[bool],
-) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
+) -> tuple[TorchValue, TorchValue, TorchValue]:  # fmt: skip
     """A transposed convolution is the plain one's adjoint, so its input and its gradient trade places."""
     b, rank = cx.b, input.rank - 2
     stride, padding, dilation = (_each_axis(each, rank) for each in (stride, padding, dilation))
@@ -52,7 +52,7 @@ def convolution_backward(
     return input.like(spread), filters.reshape(*weight.shape), grad.sum(0, *range(2, grad.rank))
 
 
-def _sum_into(cx: Context, like: Tensor, rank: int, places: Tensor, parts: Tensor) -> Tensor:
+def _sum_into(cx: Context, like: TorchValue, rank: int, places: TorchValue, parts: TorchValue) -> TorchValue:
     """Adds each part at its place, which counts row-major over the last `rank` axes of `like`."""
     planes, area = product(like.shape[:-rank]), product(like.shape[-rank:])
     count = product(parts.shape[like.rank - rank :])
@@ -62,16 +62,18 @@ def _sum_into(cx: Context, like: Tensor, rank: int, places: Tensor, parts: Tenso
 
 
 @lowers("max_pool2d_with_indices_backward adaptive_max_pool2d_backward")
-def max_pool2d_backward(cx: Context, grad: Tensor, input: Tensor, *window_then_indices: Tensor) -> Tensor:
+def max_pool2d_backward(
+    cx: Context, grad: TorchValue, input: TorchValue, *window_then_indices: TorchValue
+) -> TorchValue:
     places = cx.b.checked_index(window_then_indices[-1].value, product(input.shape[-2:]), wrap=False)
     return _sum_into(cx, input, 2, cx.tensor(places), grad)
 
 
 @lowers("avg_pool2d_backward")
 def avg_pool2d_backward(
-    cx: Context, grad: Tensor, input: Tensor, kernel_size: Sequence[int], stride: Sequence[int],
+    cx: Context, grad: TorchValue, input: TorchValue, kernel_size: Sequence[int], stride: Sequence[int],
     padding: Sequence[int], ceil_mode: bool, count_include_pad: bool, divisor_override: int | None,
-) -> Tensor:  # fmt: skip
+) -> TorchValue:  # fmt: skip
     lengths, steps, padding = (_each_axis(each, 2) for each in (kernel_size, stride or kernel_size, padding))
     window = recipes.Window(lengths, steps, [1, 1], padding, padding, ceil_mode)
     divisor = divisor_override or cx.tensor(window_divisor(cx.b, input.shape, window, count_padding=count_include_pad))
@@ -82,8 +84,8 @@ def avg_pool2d_backward(
 
 
 @lowers("_adaptive_avg_pool2d_backward")
-def adaptive_avg_pool2d_backward(cx: Context, grad: Tensor, input: Tensor) -> Tensor:
-    def shares(count: Size, length: Size) -> Tensor:
+def adaptive_avg_pool2d_backward(cx: Context, grad: TorchValue, input: TorchValue) -> TorchValue:
+    def shares(count: Size, length: Size) -> TorchValue:
         start, end = (cx.tensor(edge.value) for edge in adaptive_ranges(cx.b, length, count))
         return ((cx.iota(length) >= start) & (cx.iota(length) < end)).to(grad.dtype) / (end - start)
 
@@ -93,9 +95,10 @@ def adaptive_avg_pool2d_backward(cx: Context, grad: Tensor, input: Tensor) -> Te
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu_backward")
 def attention_backward(
-    cx: Context, grad: Tensor, query: Tensor, key: Tensor, value: Tensor, out: Tensor, logsumexp: Tensor,
-    dropout_p: float, is_causal: bool, attn_mask: Tensor | None = None, scale: float | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
+    cx: Context, grad: TorchValue, query: TorchValue, key: TorchValue, value: TorchValue, out: TorchValue,
+    logsumexp: TorchValue, dropout_p: float, is_causal: bool, attn_mask: TorchValue | None = None,
+    scale: float | None = None,
+) -> tuple[TorchValue, TorchValue, TorchValue]:  # fmt: skip
     if dropout_p:
         raise Unsupported("the gradient of attention with dropout")
     batch, groups, repeats = key.shape[0], key.shape[1], query.shape[1] // key.shape[1]
@@ -110,7 +113,7 @@ def attention_backward(
     weights = is_hidden.choose(0.0, scores.like(cx.b.emit(Softmax(3), scores.value)))
     slopes = weights * (grad @ values.swap_axes() - (grad * out).sum(3, keep=True)) * factor
 
-    def shared(x: Tensor) -> Tensor:
+    def shared(x: TorchValue) -> TorchValue:
         return x.reshape(batch, groups, repeats, *x.shape[2:]).sum(2)
 
     return slopes @ keys, shared(slopes.swap_axes() @ query), shared(weights.swap_axes() @ grad)

@@ -15,7 +15,7 @@ from anyshape._compiler.frontends.torch.lowering.mutation import write_back
 from anyshape._compiler.frontends.torch.lowering.ops.creation import tensor
 from anyshape._compiler.frontends.torch.lowering.ops.views import select_entry, slice_dim
 from anyshape._compiler.frontends.torch.lowering.table import Sharing, lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, Unsupported, as_tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported, as_tensor
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Value
 from anyshape._compiler.ir.sizes import Cond, Size
@@ -24,11 +24,11 @@ _SEQUENCES = (list, tuple, range, np.ndarray)
 
 
 def _is_mask(item: Any) -> bool:
-    return isinstance(item, Tensor) and item.dtype in (torch.bool, torch.uint8)
+    return isinstance(item, TorchValue) and item.dtype in (torch.bool, torch.uint8)
 
 
 def _is_basic(item: Any) -> bool:
-    if isinstance(item, Tensor):
+    if isinstance(item, TorchValue):
         return not item.rank and not _is_mask(item)
     return not isinstance(item, (bool, Cond, *_SEQUENCES))
 
@@ -41,19 +41,19 @@ def _items(index: Any) -> list[Any]:
     return index if is_nested else [index]
 
 
-def _as_index(cx: Context, item: Any) -> Tensor:
+def _as_index(cx: Context, item: Any) -> TorchValue:
     """An empty list has no type of its own."""
     return tensor(cx, item, torch.int64 if isinstance(item, list | tuple | range) and not item else None)
 
 
-def _apply_basic(cx: Context, x: Tensor, index: Any) -> tuple[Tensor, list[Tensor | None]]:
+def _apply_basic(cx: Context, x: TorchValue, index: Any) -> tuple[TorchValue, list[TorchValue | None]]:
     """The view that ints, slices and `None` give, and the tensors that index its dims."""
     items = [item if _is_basic(item) else _as_index(cx, item) for item in _items(index)]
     spans = [item.rank if _is_mask(item) else int(item is not None and item is not ...) for item in items]
     if sum(spans) > x.rank:
         reject(cx, f"too many indices for a tensor of rank {x.rank}")
     skipped, axis = x.rank - sum(spans), 0
-    indices: list[Tensor | None] = []
+    indices: list[TorchValue | None] = []
     for item in items:
         if item is ...:
             axis, indices, skipped = axis + skipped, indices + [None] * skipped, 0
@@ -80,7 +80,7 @@ class _Access:
     indices: list[Value]
 
 
-def _access(cx: Context, x: Tensor, indices: Sequence[Tensor | None]) -> _Access:
+def _access(cx: Context, x: TorchValue, indices: Sequence[TorchValue | None]) -> _Access:
     found: dict[int, Value] = {}
     axis = 0
     for index in indices:
@@ -102,7 +102,7 @@ def _access(cx: Context, x: Tensor, indices: Sequence[Tensor | None]) -> _Access
 
 
 @lowers("index _unsafe_index")
-def index(cx: Context, input: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+def index(cx: Context, input: TorchValue, indices: Sequence[TorchValue | None]) -> TorchValue:
     access = _access(cx, input, indices)
     return input.like(cx.b.gather(input.permute(*access.order).value, access.axis, *access.indices))
 
@@ -110,12 +110,12 @@ def index(cx: Context, input: Tensor, indices: Sequence[Tensor | None]) -> Tenso
 @lowers("index_put _unsafe_index_put _index_put_impl")
 def index_put(
     cx: Context,
-    input: Tensor,
-    indices: Sequence[Tensor | None],
-    values: Tensor,
+    input: TorchValue,
+    indices: Sequence[TorchValue | None],
+    values: TorchValue,
     accumulate: bool = False,
     unsafe: bool = False,
-) -> Tensor:
+) -> TorchValue:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     values = values.to(input.dtype)
     if len(given) == 1 and _is_mask(given[0][1]) and values.elements == 1:  # needs no count of the mask
@@ -131,18 +131,18 @@ def index_put(
     return input.like(result).permute(*map(access.order.index, range(input.rank)))
 
 
-def _sharing(input: Tensor, index: Any) -> Sharing:
+def _sharing(input: TorchValue, index: Any) -> Sharing:
     return "view" if all(map(_is_basic, _items(index))) else "never"
 
 
 @lowers("Tensor.__getitem__", _sharing)
-def get_item(cx: Context, input: Tensor, subscript: Any) -> Tensor:
+def get_item(cx: Context, input: TorchValue, subscript: Any) -> TorchValue:
     view, indices = _apply_basic(cx, input, subscript)
     return index(cx, view, indices) if any(x is not None for x in indices) else view.like(view.value)
 
 
 @lowers("Tensor.__setitem__")
-def set_item(cx: Context, input: Tensor, subscript: Any, value: Number) -> None:
+def set_item(cx: Context, input: TorchValue, subscript: Any, value: Number) -> None:
     view, indices = _apply_basic(cx, input, subscript)
     new = as_tensor(cx.b, value, input.dtype)
     is_advanced = any(x is not None for x in indices)

@@ -14,22 +14,22 @@ from anyshape._compiler.frontends.torch.lowering.ops.arithmetic import power, x_
 from anyshape._compiler.frontends.torch.lowering.ops.distances import pairwise_distance
 from anyshape._compiler.frontends.torch.lowering.ops.gathering import checked
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue
 from anyshape._compiler.ir.graph import as_shape
 
 _NONE, _MEAN = 0, 1
 
 
-def _reduced(losses: Tensor, reduction: int) -> Tensor:
+def _reduced(losses: TorchValue, reduction: int) -> TorchValue:
     axes = range(losses.rank)
     return losses if reduction == _NONE else losses.mean(*axes) if reduction == _MEAN else losses.sum(*axes)
 
 
-def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
+def _weighted(losses: TorchValue, weight: TorchValue | None) -> TorchValue:
     return losses if weight is None else losses * weight
 
 
-def _by_entry(name: str, formula: Callable[..., Tensor]) -> None:
+def _by_entry(name: str, formula: Callable[..., TorchValue]) -> None:
     """For a loss whose options follow its reduction."""
     lowers(name)(
         lambda cx, input, target, reduction=_MEAN, *rest, **named: _reduced(
@@ -38,7 +38,7 @@ def _by_entry(name: str, formula: Callable[..., Tensor]) -> None:
     )
 
 
-def _huber(x: Tensor, target: Tensor, delta: float = 1.0) -> Tensor:
+def _huber(x: TorchValue, target: TorchValue, delta: float = 1.0) -> TorchValue:
     gap = abs(x - target)
     return (gap < delta).choose(gap * gap * 0.5, (gap - 0.5 * delta) * delta)
 
@@ -53,8 +53,8 @@ _by_entry("kl_div", lambda x, y, log_target=False: y.exp() * (y - x) if log_targ
 
 @lowers("binary_cross_entropy")
 def binary_cross_entropy(
-    cx: Context, input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
-) -> Tensor:
+    cx: Context, input: TorchValue, target: TorchValue, weight: TorchValue | None = None, reduction: int = _MEAN
+) -> TorchValue:
     outside = flat(~((input >= 0) & (input <= 1))).reduce("max", 0)
     cx.b.require(~cx.b.item(outside.value), "binary_cross_entropy needs probabilities from 0 to 1")  # type: ignore[operator]
     losses = (target - 1) * (-input).map("log1p").clamp(-100) - target * input.log().clamp(-100)
@@ -64,13 +64,13 @@ def binary_cross_entropy(
 @lowers("F.binary_cross_entropy")
 def functional_binary_cross_entropy(
     cx: Context,
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
+    input: TorchValue,
+    target: TorchValue,
+    weight: TorchValue | None = None,
     size_average: bool | None = None,
     reduce: bool | None = None,
     reduction: str = "mean",
-) -> Tensor:
+) -> TorchValue:
     if size_average is not None or reduce is not None:
         reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
     target = target.like(cx.b.conform(target.value, input.shape, "the target"))
@@ -80,20 +80,20 @@ def functional_binary_cross_entropy(
 @lowers("binary_cross_entropy_with_logits")
 def binary_cross_entropy_with_logits(
     cx: Context,
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    pos_weight: Tensor | None = None,
+    input: TorchValue,
+    target: TorchValue,
+    weight: TorchValue | None = None,
+    pos_weight: TorchValue | None = None,
     reduction: int = _MEAN,
-) -> Tensor:
+) -> TorchValue:
     likelihood = _weighted(log_sigmoid(input), None if pos_weight is None else (pos_weight - 1) * target + 1)
     return _reduced(_weighted((1 - target) * input - likelihood, weight), reduction)
 
 
 @lowers("poisson_nll_loss")
 def poisson_loss(
-    cx: Context, input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int
-) -> Tensor:
+    cx: Context, input: TorchValue, target: TorchValue, log_input: bool, full: bool, eps: float, reduction: int
+) -> TorchValue:
     losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
     if full:
         stirling = target * target.log() - target + (target * math.tau).log() * 0.5
@@ -103,22 +103,22 @@ def poisson_loss(
 
 @lowers("margin_ranking_loss")
 def margin_ranking_loss(
-    cx: Context, input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = _MEAN
-) -> Tensor:
+    cx: Context, input1: TorchValue, input2: TorchValue, target: TorchValue, margin: float = 0.0, reduction: int = _MEAN
+) -> TorchValue:
     return _reduced((-target * (input1 - input2) + margin).clamp(0), reduction)
 
 
 @lowers("hinge_embedding_loss")
 def hinge_embedding_loss(
-    cx: Context, input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = _MEAN
-) -> Tensor:
+    cx: Context, input: TorchValue, target: TorchValue, margin: float = 1.0, reduction: int = _MEAN
+) -> TorchValue:
     return _reduced(target.ne(1).choose((margin - input).clamp(0), 0) + target.ne(-1).choose(input, 0), reduction)
 
 
 @lowers("cosine_embedding_loss")
 def cosine_embedding_loss(
-    cx: Context, input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = _MEAN
-) -> Tensor:
+    cx: Context, input1: TorchValue, input2: TorchValue, target: TorchValue, margin: float = 0.0, reduction: int = _MEAN
+) -> TorchValue:
     cosine = (input1 * input2).sum(-1) / ((input1.square().sum(-1) + 1e-12) * (input2.square().sum(-1) + 1e-12)).sqrt()
     return _reduced(target.eq(1).choose(1 - cosine, target.eq(-1).choose((cosine - margin).clamp(0), 0)), reduction)
 
@@ -126,15 +126,15 @@ def cosine_embedding_loss(
 @lowers("triplet_margin_loss")
 def triplet_margin_loss(
     cx: Context,
-    anchor: Tensor,
-    positive: Tensor,
-    negative: Tensor,
+    anchor: TorchValue,
+    positive: TorchValue,
+    negative: TorchValue,
     margin: float = 1.0,
     p: float = 2.0,
     eps: float = 1e-6,
     swap: bool = False,
     reduction: int = _MEAN,
-) -> Tensor:
+) -> TorchValue:
     far = pairwise_distance(cx, anchor, negative, p, eps)
     if swap:
         far = far.clamp(high=pairwise_distance(cx, positive, negative, p, eps))
@@ -144,13 +144,13 @@ def triplet_margin_loss(
 @lowers("multi_margin_loss")
 def multi_margin_loss(
     cx: Context,
-    input: Tensor,
-    target: Tensor,
+    input: TorchValue,
+    target: TorchValue,
     p: int = 1,
     margin: float = 1.0,
-    weight: Tensor | None = None,
+    weight: TorchValue | None = None,
     reduction: int = _MEAN,
-) -> Tensor:
+) -> TorchValue:
     scores = input.reshape(*[1] * (2 - input.rank), *input.shape)
     labels = checked(target.reshape(scores.shape[0], 1), scores.shape[1], what="class")
     shortfall = power(cx, (scores - scores.gather_along(1, labels) + margin).clamp(0), p)
@@ -163,7 +163,7 @@ def multi_margin_loss(
 
 
 @lowers("multilabel_margin_loss")
-def multilabel_margin_loss(cx: Context, input: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+def multilabel_margin_loss(cx: Context, input: TorchValue, target: TorchValue, reduction: int = _MEAN) -> TorchValue:
     """A row's labels end at its first -1."""
     target = target.like(cx.b.conform(target.value, input.shape, "the target"))
     rows, classes = as_shape([1, 1, *input.shape])[-2:]
@@ -177,8 +177,8 @@ def multilabel_margin_loss(cx: Context, input: Tensor, target: Tensor, reduction
 
 
 def _labels(
-    cx: Context, scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
-) -> tuple[int, Tensor, Tensor, Tensor]:
+    cx: Context, scores: TorchValue, target: TorchValue, weight: TorchValue | None, ignore_index: int
+) -> tuple[int, TorchValue, TorchValue, TorchValue]:
     """The axis of the classes; and, with that axis at 1, which targets count, their classes and their weights."""
     axis = int(scores.rank > 1)
     if target.dtype.is_floating_point:
@@ -197,8 +197,8 @@ def _labels(
 
 @lowers("nll_loss_forward nll_loss2d_forward")
 def likelihood_loss_and_weight(
-    cx: Context, input: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
-) -> tuple[Tensor, Tensor]:
+    cx: Context, input: TorchValue, target: TorchValue, weight: TorchValue | None, reduction: int, ignore_index: int
+) -> tuple[TorchValue, TorchValue]:
     axis, counts, labels, weights = _labels(cx, input, target, weight, ignore_index)
     losses, total = counts.choose(-input.gather_along(axis, labels) * weights, 0).squeeze(axis), flat(weights).sum(0)
     if reduction == _NONE:
@@ -209,26 +209,26 @@ def likelihood_loss_and_weight(
 @lowers("nll_loss nll_loss2d nll_loss_nd")
 def likelihood_loss(
     cx: Context,
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
+    input: TorchValue,
+    target: TorchValue,
+    weight: TorchValue | None = None,
     reduction: int = _MEAN,
     ignore_index: int = -100,
-) -> Tensor:
+) -> TorchValue:
     return likelihood_loss_and_weight(cx, input, target, weight, reduction, ignore_index)[0]
 
 
 @lowers("nll_loss_backward nll_loss2d_backward")
 def likelihood_loss_backward(
     cx: Context,
-    grad_output: Tensor,
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
+    grad_output: TorchValue,
+    input: TorchValue,
+    target: TorchValue,
+    weight: TorchValue | None,
     reduction: int,
     ignore_index: int,
-    total_weight: Tensor,
-) -> Tensor:
+    total_weight: TorchValue,
+) -> TorchValue:
     axis, counts, labels, weights = _labels(cx, input, target, weight, ignore_index)
     grad = (
         grad_output.unsqueeze(axis)
@@ -243,13 +243,13 @@ def likelihood_loss_backward(
 @lowers("cross_entropy_loss")
 def cross_entropy(
     cx: Context,
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
+    input: TorchValue,
+    target: TorchValue,
+    weight: TorchValue | None = None,
     reduction: int = _MEAN,
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
-) -> Tensor:
+) -> TorchValue:
     axis = int(input.rank > 1)
     scores, classes = log_softmax(cx, input, axis), input.shape[axis]
     weighted = _weighted(scores, None if weight is None else weight.along(axis, input.rank))

@@ -10,29 +10,31 @@ from anyshape._compiler.frontends.torch.lowering.arguments import Int, Ints, as_
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.ops.normalization import in_groups, per_channel
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue
 
-Gradients = tuple[Tensor | None, ...]
+Gradients = tuple[TorchValue | None, ...]
 
 
 @lowers("_softmax_backward_data")
-def softmax_backward(cx: Context, grad_output: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Tensor:
+def softmax_backward(
+    cx: Context, grad_output: TorchValue, output: TorchValue, dim: int, input_dtype: torch.dtype
+) -> TorchValue:
     return ((grad_output - (grad_output * output).sum(*axes_of(output, dim), keep=True)) * output).to(input_dtype)
 
 
 @lowers("_log_softmax_backward_data")
 def log_softmax_backward(
-    cx: Context, grad_output: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype
-) -> Tensor:
+    cx: Context, grad_output: TorchValue, output: TorchValue, dim: int, input_dtype: torch.dtype
+) -> TorchValue:
     return (grad_output - output.exp() * grad_output.sum(*axes_of(output, dim), keep=True)).to(input_dtype)
 
 
-def _through_norm(grad: Tensor, normalized: Tensor, rstd: Tensor, axes: Sequence[int]) -> Tensor:
+def _through_norm(grad: TorchValue, normalized: TorchValue, rstd: TorchValue, axes: Sequence[int]) -> TorchValue:
     return (grad - grad.mean(*axes, keep=True) - normalized * (grad * normalized).mean(*axes, keep=True)) * rstd
 
 
 def _masked(
-    grad_input: Tensor, grad: Tensor, normalized: Tensor, summed: Sequence[int], mask: Sequence[bool]
+    grad_input: TorchValue, grad: TorchValue, normalized: TorchValue, summed: Sequence[int], mask: Sequence[bool]
 ) -> Gradients:
     gradients = grad_input, (grad * normalized).sum(*summed), grad.sum(*summed)
     return tuple(gradient if wanted else None for gradient, wanted in zip(gradients, mask, strict=True))
@@ -41,13 +43,13 @@ def _masked(
 @lowers("native_layer_norm_backward")
 def layer_norm_backward(
     cx: Context,
-    grad_out: Tensor,
-    input: Tensor,
+    grad_out: TorchValue,
+    input: TorchValue,
     normalized_shape: Ints,
-    mean: Tensor,
-    rstd: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
+    mean: TorchValue,
+    rstd: TorchValue,
+    weight: TorchValue | None,
+    bias: TorchValue | None,
     output_mask: Sequence[bool],
 ) -> Gradients:
     lead, normalized = input.rank - len(as_list(normalized_shape)), (input - mean) * rstd
@@ -60,11 +62,11 @@ def layer_norm_backward(
 @lowers("native_group_norm_backward")
 def group_norm_backward(
     cx: Context,
-    grad_out: Tensor,
-    input: Tensor,
-    mean: Tensor,
-    rstd: Tensor,
-    weight: Tensor | None,
+    grad_out: TorchValue,
+    input: TorchValue,
+    mean: TorchValue,
+    rstd: TorchValue,
+    weight: TorchValue | None,
     N: Int,
     C: Int,
     HxW: Int,
@@ -81,13 +83,13 @@ def group_norm_backward(
 @lowers("native_batch_norm_backward")
 def batch_norm_backward(
     cx: Context,
-    grad_out: Tensor,
-    input: Tensor,
-    weight: Tensor | None,
-    running_mean: Tensor,
-    running_var: Tensor,
-    save_mean: Tensor,
-    save_invstd: Tensor,
+    grad_out: TorchValue,
+    input: TorchValue,
+    weight: TorchValue | None,
+    running_mean: TorchValue,
+    running_var: TorchValue,
+    save_mean: TorchValue,
+    save_invstd: TorchValue,
     train: bool,
     eps: float,
     output_mask: Sequence[bool],

@@ -19,7 +19,7 @@ from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.ops.arithmetic import divide
 from anyshape._compiler.frontends.torch.lowering.ops.gathering import scatter_reduce
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.recipes import Window
 from anyshape._compiler.ir.recipes.pooling import window_divisor
@@ -28,7 +28,7 @@ from anyshape._compiler.ir.sizes import Size, product
 
 def _window(
     cx: Context,
-    x: Tensor,
+    x: TorchValue,
     rank: int,
     kernel_size: Ints,
     stride: Ints | None,
@@ -46,20 +46,24 @@ def _window(
     return Window(lengths, strides, fixed_per_axis(cx, dilation, rank), pads, pads, ceil_mode)
 
 
-def _divisor(cx: Context, x: Tensor, window: Window, count_include_pad: bool, override: Int | None) -> Tensor | Size:
+def _divisor(
+    cx: Context, x: TorchValue, window: Window, count_include_pad: bool, override: Int | None
+) -> TorchValue | Size:
     if override is not None:
         return size_of(override)
     return cx.tensor(window_divisor(cx.b, x.shape, window, count_padding=count_include_pad)).to(x.dtype)
 
 
-def _targets(x: Tensor, rank: int, output_size: Any) -> list[Size]:
+def _targets(x: TorchValue, rank: int, output_size: Any) -> list[Size]:
     listed = as_list(output_size) * (1 if isinstance(output_size, Sequence) and len(output_size) > 1 else rank)
     return [
         length if wanted is None else size_of(wanted) for length, wanted in zip(x.shape[-rank:], listed, strict=True)
     ]
 
 
-def _place(cx: Context, values: Tensor, indices: Tensor, space: Sequence[Size], reduce: str | None) -> Tensor:
+def _place(
+    cx: Context, values: TorchValue, indices: TorchValue, space: Sequence[Size], reduce: str | None
+) -> TorchValue:
     """Puts each value at its index in a plane of zeros."""
     lead = values.shape[: values.rank - len(space)]
     index, source = (x.reshape(*lead, product(values.shape[len(lead) :])) for x in (indices, values))
@@ -71,7 +75,7 @@ def _max_pools(rank: int) -> None:
     @lowers(f"max_pool{rank}d F.max_pool{rank}d")
     def max_pool(
         cx: Context,
-        input: Tensor,
+        input: TorchValue,
         kernel_size: Ints,
         stride: Ints | None = None,
         padding: Ints = 0,
@@ -84,11 +88,11 @@ def _max_pools(rank: int) -> None:
         return (best, cx.tensor(recipes.max_pool_indices(cx.b, input.value, window))) if return_indices else best
 
     @lowers(f"max_pool{rank}d_with_indices F.max_pool{rank}d_with_indices")
-    def max_pool_with_indices(cx: Context, input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    def max_pool_with_indices(cx: Context, input: TorchValue, *args: Any, **kwargs: Any) -> Any:
         return max_pool(cx, input, *args[:5], **kwargs | {"return_indices": True})
 
     @lowers(f"F.adaptive_max_pool{rank}d")
-    def adaptive(cx: Context, input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+    def adaptive(cx: Context, input: TorchValue, output_size: Any, return_indices: bool = False) -> Any:
         sizes = _targets(input, rank, output_size)
         best = input.like(recipes.adaptive_max_pool(cx.b, input.value, sizes))
         return (
@@ -108,14 +112,14 @@ def _average_pools(rank: int) -> None:
     @lowers(f"avg_pool{rank}d")
     def average(
         cx: Context,
-        input: Tensor,
+        input: TorchValue,
         kernel_size: Ints,
         stride: Ints | None = None,
         padding: Ints = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: Int | None = None,
-    ) -> Tensor:
+    ) -> TorchValue:
         window = _window(cx, input, rank, kernel_size, stride, padding, 1, ceil_mode)
         sums, divisor = (
             input.like(recipes.sum_pool(cx.b, input.value, window)),
@@ -124,7 +128,7 @@ def _average_pools(rank: int) -> None:
         return divide(cx, sums, divisor, rounding_mode=None if input.dtype.is_floating_point else "trunc")
 
     @lowers(f"adaptive_avg_pool{rank}d _adaptive_avg_pool{rank}d F.adaptive_avg_pool{rank}d")
-    def adaptive(cx: Context, input: Tensor, output_size: Any) -> Tensor:
+    def adaptive(cx: Context, input: TorchValue, output_size: Any) -> TorchValue:
         return input.like(recipes.adaptive_average_pool(cx.b, input.value, _targets(input, rank, output_size)))
 
 

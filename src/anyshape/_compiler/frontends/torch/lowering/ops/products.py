@@ -17,13 +17,13 @@ from anyshape._compiler.frontends.torch.lowering.ops.reductions import total
 from anyshape._compiler.frontends.torch.lowering.ops.views import diagonal
 from anyshape._compiler.frontends.torch.lowering.scalars import as_size
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, Unsupported, promoted
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported, promoted
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.sizes import eq, product
 
 
 @lowers("matmul __matmul__ linalg_matmul")
-def matmul(cx: Context, input: Tensor, other: Tensor) -> Tensor:
+def matmul(cx: Context, input: TorchValue, other: TorchValue) -> TorchValue:
     if not input.rank or not other.rank or input.value.dtype != other.value.dtype:
         reject(cx, f"cannot multiply {input} by {other}")
     return input @ other
@@ -41,17 +41,17 @@ lowers("trace")(lambda cx, input: total(cx, diagonal(cx, input)))
 
 
 @lowers("bmm")
-def batched_matmul(cx: Context, input: Tensor, mat2: Tensor) -> Tensor:
+def batched_matmul(cx: Context, input: TorchValue, mat2: TorchValue) -> TorchValue:
     return matmul(cx, input, mat2.like(cx.b.conform(mat2.value, (input.shape[0], *mat2.shape[1:]), "bmm")))
 
 
 @lowers("linear")
-def linear(cx: Context, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(cx: Context, input: TorchValue, weight: TorchValue, bias: TorchValue | None = None) -> TorchValue:
     result = matmul(cx, input, weight.permute(*reversed(range(weight.rank))))
     return result if bias is None else result + bias
 
 
-def _added(term: Tensor, result: Tensor, beta: Number, alpha: Number) -> Tensor:
+def _added(term: TorchValue, result: TorchValue, beta: Number, alpha: Number) -> TorchValue:
     """A `beta` of 0 ignores even NaN."""
     result = scaled(result, alpha)
     return result if beta == 0 else result + scaled(term, beta).broadcast(result.shape)
@@ -64,20 +64,20 @@ lowers("addr")(lambda cx, input, vec1, vec2, *, beta=1, alpha=1: _added(input, v
 
 @lowers("baddbmm")
 def add_batched(
-    cx: Context, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
-) -> Tensor:
+    cx: Context, input: TorchValue, batch1: TorchValue, batch2: TorchValue, *, beta: Number = 1, alpha: Number = 1
+) -> TorchValue:
     return _added(input, batched_matmul(cx, batch1, batch2), beta, alpha)
 
 
 @lowers("addbmm")
 def add_summed(
-    cx: Context, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
-) -> Tensor:
+    cx: Context, input: TorchValue, batch1: TorchValue, batch2: TorchValue, *, beta: Number = 1, alpha: Number = 1
+) -> TorchValue:
     return _added(input, batched_matmul(cx, batch1, batch2).sum(0), beta, alpha)
 
 
 @lowers("einsum torch.einsum")
-def einsum(cx: Context, equation: str, *operands: Any, path: Any = None) -> Tensor:
+def einsum(cx: Context, equation: str, *operands: Any, path: Any = None) -> TorchValue:
     if not isinstance(equation, str):
         raise Unsupported("einsum with lists of subscripts")
     tensors = promoted(cx.b, *spread_out(operands))
@@ -90,13 +90,17 @@ def einsum(cx: Context, equation: str, *operands: Any, path: Any = None) -> Tens
 
 
 @lowers("bilinear")
-def bilinear(cx: Context, input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def bilinear(
+    cx: Context, input1: TorchValue, input2: TorchValue, weight: TorchValue, bias: TorchValue | None = None
+) -> TorchValue:
     result = einsum(cx, "...i,oij,...j->...o", input1, weight, input2)
     return result if bias is None else result + bias
 
 
 @lowers("aten.tensordot")
-def contract(cx: Context, input: Tensor, other: Tensor, dims_self: Sequence[int], dims_other: Sequence[int]) -> Tensor:
+def contract(
+    cx: Context, input: TorchValue, other: TorchValue, dims_self: Sequence[int], dims_other: Sequence[int]
+) -> TorchValue:
     left = [chr(ord("a") + axis) for axis in range(input.rank)]
     right = [chr(ord("A") + axis) for axis in range(other.rank)]
     for mine, theirs in zip(dims_self, dims_other, strict=True):
@@ -106,20 +110,20 @@ def contract(cx: Context, input: Tensor, other: Tensor, dims_self: Sequence[int]
 
 
 @lowers("torch.tensordot")
-def tensordot(cx: Context, a: Tensor, b: Tensor, dims: Any = 2, *dims_other: Sequence[int]) -> Tensor:
-    if isinstance(dims, Tensor):
+def tensordot(cx: Context, a: TorchValue, b: TorchValue, dims: Any = 2, *dims_other: Sequence[int]) -> TorchValue:
+    if isinstance(dims, TorchValue):
         raise Unsupported("tensordot with its dims in a tensor")
     pair = (dims, *dims_other) if dims_other else (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
     return contract(cx, a, b, *pair)
 
 
 @lowers("inner")
-def inner(cx: Context, input: Tensor, other: Tensor) -> Tensor:
+def inner(cx: Context, input: TorchValue, other: TorchValue) -> TorchValue:
     return contract(cx, input, other, [-1], [-1]) if input.rank and other.rank else input * other
 
 
 @lowers("kron")
-def kronecker(cx: Context, input: Tensor, other: Tensor) -> Tensor:
+def kronecker(cx: Context, input: TorchValue, other: TorchValue) -> TorchValue:
     rank = max(input.rank, other.rank)
     left, right = ([1] * (rank - x.rank) + list(x.shape) for x in (input, other))
     blocks = input.reshape(*(n for dim in left for n in (dim, 1))) * other.reshape(
@@ -129,14 +133,14 @@ def kronecker(cx: Context, input: Tensor, other: Tensor) -> Tensor:
 
 
 @lowers("linalg_cross")
-def cross_along(cx: Context, input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+def cross_along(cx: Context, input: TorchValue, other: TorchValue, *, dim: int = -1) -> TorchValue:
     for x in (input, other):
         cx.b.require(eq(x.shape[dim], 3), "a cross product needs a dim of size 3, not ", x.shape[dim])
     return roll(cx, input, -1, dim) * roll(cx, other, 1, dim) - roll(cx, input, 1, dim) * roll(cx, other, -1, dim)
 
 
 @lowers("cross")
-def cross(cx: Context, input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+def cross(cx: Context, input: TorchValue, other: TorchValue, dim: int | None = None) -> TorchValue:
     if dim is None:
         dim = next((axis for axis, length in enumerate(input.shape) if cx.decide(eq(length, 3))), -1)
     return cross_along(cx, input, other, dim=dim)
@@ -145,12 +149,12 @@ def cross(cx: Context, input: Tensor, other: Tensor, dim: int | None = None) -> 
 @lowers("_grouped_mm transformers.grouped_mm_fallback")
 def grouped_matmul(
     cx: Context,
-    input: Tensor,
-    mat2: Tensor,
-    offs: Tensor | None = None,
+    input: TorchValue,
+    mat2: TorchValue,
+    offs: TorchValue | None = None,
     bias: None = None,
     out_dtype: OptionalDType = None,
-) -> Tensor:
+) -> TorchValue:
     """Consecutive runs of rows, each by its own matrix. Rows after the last run give zeros."""
     if offs is None or bias is not None or (input.rank, mat2.rank) != (2, 3):
         raise Unsupported("grouped_mm of anything but runs of rows by a stack of matrices")

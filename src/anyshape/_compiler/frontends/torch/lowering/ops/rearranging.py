@@ -26,7 +26,7 @@ from anyshape._compiler.frontends.torch.lowering.arguments import (
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.ops.views import diagonal, require_plain_storage
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, as_tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, as_tensor
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.recipes.padding import PadMode
 from anyshape._compiler.ir.sizes import eq, maximum, product, size
@@ -35,7 +35,7 @@ _PAD_MODES: dict[str, PadMode] = {"constant": "constant", "reflect": "reflect", 
 
 
 @lowers("cat concat concatenate")
-def cat(cx: Context, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+def cat(cx: Context, tensors: Sequence[TorchValue], dim: int = 0) -> TorchValue:
     if not tensors:
         reject(cx, "cannot concatenate no tensors")
     dtype, rank = reduce(torch.promote_types, (x.dtype for x in tensors)), max(x.rank for x in tensors)
@@ -51,11 +51,11 @@ def cat(cx: Context, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 @lowers("stack")
-def stack(cx: Context, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+def stack(cx: Context, tensors: Sequence[TorchValue], dim: int = 0) -> TorchValue:
     return cat(cx, [x.unsqueeze(axis_of(x, dim, 1)) for x in tensors], dim)
 
 
-def _at_least(x: Tensor, rank: int) -> Tensor:
+def _at_least(x: TorchValue, rank: int) -> TorchValue:
     while x.rank < rank:
         x = x.unsqueeze(0 if x.rank < 2 else -1)
     return x
@@ -64,11 +64,11 @@ def _at_least(x: Tensor, rank: int) -> Tensor:
 def _raise_rank(rank: int) -> None:
     @lowers(
         f"atleast_{rank}d torch.atleast_{rank}d",
-        lambda *tensors: "view" if len(tensors) == 1 and isinstance(tensors[0], Tensor) else "never",
+        lambda *tensors: "view" if len(tensors) == 1 and isinstance(tensors[0], TorchValue) else "never",
     )
     def lowering(cx: Context, *tensors: Any) -> Any:
         raised = tuple(_at_least(x, rank) for x in spread_out(tensors))
-        return raised[0] if len(tensors) == 1 and isinstance(tensors[0], Tensor) else raised
+        return raised[0] if len(tensors) == 1 and isinstance(tensors[0], TorchValue) else raised
 
 
 for _rank in (1, 2, 3):
@@ -80,13 +80,13 @@ lowers("column_stack")(lambda cx, tensors: cat(cx, [x if x.rank > 1 else x.along
 
 
 @lowers("broadcast_tensors torch.broadcast_tensors")
-def broadcast_tensors(cx: Context, *tensors: Any) -> tuple[Tensor, ...]:
+def broadcast_tensors(cx: Context, *tensors: Any) -> tuple[TorchValue, ...]:
     listed = spread_out(tensors)
     return tuple(x.like(value) for x, value in zip(listed, cx.b.broadcast_all(*(x.value for x in listed))))
 
 
 @lowers("meshgrid torch.meshgrid")
-def meshgrid(cx: Context, *tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+def meshgrid(cx: Context, *tensors: Any, indexing: str | None = None) -> tuple[TorchValue, ...]:
     listed = spread_out(tensors)
     axes = list(range(len(listed)))
     if indexing == "xy":
@@ -95,20 +95,20 @@ def meshgrid(cx: Context, *tensors: Any, indexing: str | None = None) -> tuple[T
 
 
 @lowers("cartesian_prod torch.cartesian_prod")
-def cartesian_product(cx: Context, *tensors: Any) -> Tensor:
+def cartesian_product(cx: Context, *tensors: Any) -> TorchValue:
     columns = [flat(x) for x in meshgrid(cx, *tensors)]
     return columns[0] if len(columns) == 1 else stack(cx, columns, 1)
 
 
 @lowers("block_diag torch.block_diag")
-def block_diagonal(cx: Context, *tensors: Any) -> Tensor:
+def block_diagonal(cx: Context, *tensors: Any) -> TorchValue:
     blocks = [_at_least(x, 2) for x in spread_out(tensors)]
     widths = [x.shape[1] for x in blocks]
     return cat(cx, [constant_pad(cx, x, [sum(widths[:n]), sum(widths[n + 1 :])]) for n, x in enumerate(blocks)])
 
 
 @lowers("repeat")
-def repeat(cx: Context, input: Tensor, *counts: Ints, repeats: Ints | None = None) -> Tensor:
+def repeat(cx: Context, input: TorchValue, *counts: Ints, repeats: Ints | None = None) -> TorchValue:
     listed = sizes_of(spread_out(counts, repeats))
     if len(listed) < input.rank:
         reject(cx, f"repeat needs a count for each of {input.rank} dims")
@@ -116,19 +116,24 @@ def repeat(cx: Context, input: Tensor, *counts: Ints, repeats: Ints | None = Non
 
 
 @lowers("tile")
-def tile(cx: Context, input: Tensor, *counts: Ints, dims: Ints | None = None) -> Tensor:
+def tile(cx: Context, input: TorchValue, *counts: Ints, dims: Ints | None = None) -> TorchValue:
     listed = spread_out(counts, dims)
     return repeat(cx, input, [1] * (input.rank - len(listed)) + listed)
 
 
 @lowers("repeat_interleave")
 def repeat_interleave(
-    cx: Context, input: Tensor, repeats: Int | None = None, dim: int | None = None, *, output_size: Int | None = None
-) -> Tensor:
+    cx: Context,
+    input: TorchValue,
+    repeats: Int | None = None,
+    dim: int | None = None,
+    *,
+    output_size: Int | None = None,
+) -> TorchValue:
     if repeats is None:
         return repeat_interleave(cx, cx.iota(input.shape[0]).to(input.dtype), input, output_size=output_size)
     x, axis = (flat(input), 0) if dim is None else (input, axis_of(input, dim))
-    if not isinstance(repeats, Tensor) or repeats.elements == 1:
+    if not isinstance(repeats, TorchValue) or repeats.elements == 1:
         count = size_of(repeats)
         return x.like(recipes.repeat_each(cx.b, x.value, [count if n == axis else 1 for n in range(x.rank)]))
     counts = repeats.to(torch.int64).broadcast([x.shape[axis]])
@@ -143,7 +148,7 @@ def repeat_interleave(
 
 
 @lowers("flip")
-def flip(cx: Context, input: Tensor, *axes: Dims, dims: Dims = None) -> Tensor:
+def flip(cx: Context, input: TorchValue, *axes: Dims, dims: Dims = None) -> TorchValue:
     listed = [axis_of(input, dim) for dim in spread_out(axes, dims)]
     return input.like(recipes.flip(cx.b, input.value, listed if input.rank else []))
 
@@ -153,13 +158,13 @@ lowers("flipud Tensor.__reversed__")(lambda cx, input: flip(cx, input, 0))
 
 
 @lowers("rot90")
-def rotate(cx: Context, input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+def rotate(cx: Context, input: TorchValue, k: int = 1, dims: Sequence[int] = (0, 1)) -> TorchValue:
     flipped = flip(cx, input, [[], [dims[1]], list(dims), [dims[0]]][k % 4])
     return flipped.swap_axes(*dims) if k % 2 else flipped
 
 
 @lowers("roll")
-def roll(cx: Context, input: Tensor, shifts: Ints, dims: Dims = ()) -> Tensor:
+def roll(cx: Context, input: TorchValue, shifts: Ints, dims: Dims = ()) -> TorchValue:
     if dims is None or not as_list(dims):
         return roll(cx, flat(input), shifts, 0).reshape(*input.shape)
     for shift, dim in zip(sizes_of(shifts), as_list(dims), strict=True):
@@ -167,8 +172,8 @@ def roll(cx: Context, input: Tensor, shifts: Ints, dims: Dims = ()) -> Tensor:
     return input
 
 
-def _spectrum_shift(direction: int) -> Callable[..., Tensor]:
-    def shift(cx: Context, input: Tensor, dim: Dims = None) -> Tensor:
+def _spectrum_shift(direction: int) -> Callable[..., TorchValue]:
+    def shift(cx: Context, input: TorchValue, dim: Dims = None) -> TorchValue:
         axes = list(range(input.rank)) if dim is None else as_list(dim)
         return roll(cx, input, [input.shape[axis] // 2 * direction for axis in axes], axes) if axes else input
 
@@ -180,7 +185,7 @@ lowers("fft_ifftshift")(_spectrum_shift(-1))
 
 
 @lowers("pad F.pad")
-def pad(cx: Context, input: Tensor, pad: Ints, mode: str = "constant", value: Number | None = None) -> Tensor:
+def pad(cx: Context, input: TorchValue, pad: Ints, mode: str = "constant", value: Number | None = None) -> TorchValue:
     amounts = sizes_of(pad)
     if len(amounts) % 2 or len(amounts) > 2 * input.rank:
         reject(cx, f"{len(amounts)} pad amounts do not fit a tensor of rank {input.rank}")
@@ -203,7 +208,7 @@ _pad = pad
 
 
 @lowers("constant_pad_nd")
-def constant_pad(cx: Context, input: Tensor, pad: Ints, value: Number = 0) -> Tensor:
+def constant_pad(cx: Context, input: TorchValue, pad: Ints, value: Number = 0) -> TorchValue:
     return _pad(cx, input, pad, "constant", value)
 
 
@@ -222,7 +227,7 @@ lowers("triu")(
 
 
 @lowers("diag_embed")
-def diagonal_embed(cx: Context, input: Tensor, offset: Int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+def diagonal_embed(cx: Context, input: TorchValue, offset: Int = 0, dim1: int = -2, dim2: int = -1) -> TorchValue:
     shift = size_of(offset)
     rows = constant_pad(cx, input, [maximum(-shift, 0), maximum(shift, 0)])
     place = cx.iota(rows.shape[-1])
@@ -241,13 +246,13 @@ lowers("diag")(lambda cx, input, diagonal=0: (diagonal_embed if input.rank == 1 
 lowers("diagflat")(lambda cx, input, offset=0: diagonal_embed(cx, flat(input), offset))
 
 
-def _divided(cx: Context, x: Tensor, axis: int, factor: int) -> Any:
+def _divided(cx: Context, x: TorchValue, axis: int, factor: int) -> Any:
     cx.b.require(eq(x.shape[axis] % factor, 0), "a dim of size ", x.shape[axis], f" does not divide by {factor}")
     return x.shape[axis] // factor
 
 
 @lowers("pixel_shuffle")
-def pixel_shuffle(cx: Context, input: Tensor, upscale_factor: int) -> Tensor:
+def pixel_shuffle(cx: Context, input: TorchValue, upscale_factor: int) -> TorchValue:
     *batch, _, height, width = input.shape
     channels = _divided(cx, input, -3, upscale_factor**2)
     blocks = input.reshape(*batch, channels, upscale_factor, upscale_factor, height, width)
@@ -256,7 +261,7 @@ def pixel_shuffle(cx: Context, input: Tensor, upscale_factor: int) -> Tensor:
 
 
 @lowers("pixel_unshuffle")
-def pixel_unshuffle(cx: Context, input: Tensor, downscale_factor: int) -> Tensor:
+def pixel_unshuffle(cx: Context, input: TorchValue, downscale_factor: int) -> TorchValue:
     height, width = (_divided(cx, input, axis, downscale_factor) for axis in (-2, -1))
     blocks = input.reshape(*input.shape[:-2], height, downscale_factor, width, downscale_factor)
     blocks = blocks.permute(*range(input.rank - 2), -3, -1, -4, -2)
@@ -264,13 +269,13 @@ def pixel_unshuffle(cx: Context, input: Tensor, downscale_factor: int) -> Tensor
 
 
 @lowers("channel_shuffle native_channel_shuffle")
-def channel_shuffle(cx: Context, input: Tensor, groups: int) -> Tensor:
+def channel_shuffle(cx: Context, input: TorchValue, groups: int) -> TorchValue:
     grouped = input.reshape(input.shape[0], groups, _divided(cx, input, 1, groups), *input.shape[2:])
     return grouped.swap_axes(1, 2).reshape(*input.shape)
 
 
 @lowers("resize")
-def resize(cx: Context, input: Tensor, *dims: Ints, size: Ints | None = None) -> Tensor:
+def resize(cx: Context, input: TorchValue, *dims: Ints, size: Ints | None = None) -> TorchValue:
     require_plain_storage(input)
     shape = cx.full(sizes_of(spread_out(dims, size)), 0).shape
     return constant_pad(cx, flat(input), [0, product(shape) - input.elements]).reshape(*shape)
@@ -281,7 +286,7 @@ lowers("resize_as_")(lambda cx, input, the_template: cx.write(input, resize(cx, 
 
 
 @lowers("fill_diagonal")
-def fill_diagonal(cx: Context, input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+def fill_diagonal(cx: Context, input: TorchValue, fill_value: Number, wrap: bool = False) -> TorchValue:
     row, *others = (cx.iota(length, axis, input.rank) for axis, length in enumerate(input.shape))
     if wrap and input.rank == 2:
         row = row.apply("rem", row, input.shape[1] + 1)

@@ -18,27 +18,27 @@ from anyshape._compiler.frontends.torch.lowering.ops.rearranging import cat, con
 from anyshape._compiler.frontends.torch.lowering.ops.reductions import difference
 from anyshape._compiler.frontends.torch.lowering.scalars import as_cond
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.recipes import Formula
 from anyshape._compiler.ir.sizes import maximum
 
 # From the projected input, the projected first state and the states, to the next states.
-Cell = Callable[[Tensor, Tensor, Sequence[Tensor]], list[Tensor]]
+Cell = Callable[[TorchValue, TorchValue, Sequence[TorchValue]], list[TorchValue]]
 
 
-def _gates(x: Tensor, count: int) -> list[Tensor]:
+def _gates(x: TorchValue, count: int) -> list[TorchValue]:
     width = x.shape[-1] // count
     return [x.slice(-1, n * width, width) for n in range(count)]
 
 
-def _lstm(seen: Tensor, recalled: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+def _lstm(seen: TorchValue, recalled: TorchValue, states: Sequence[TorchValue]) -> list[TorchValue]:
     admit, forget, candidate, emit = _gates(seen + recalled, 4)
     memory = forget.map("sigmoid") * states[1] + admit.map("sigmoid") * candidate.map("tanh")
     return [emit.map("sigmoid") * memory.map("tanh"), memory]
 
 
-def _gru(seen: Tensor, recalled: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+def _gru(seen: TorchValue, recalled: TorchValue, states: Sequence[TorchValue]) -> list[TorchValue]:
     new, old = _gates(seen, 3), _gates(recalled, 3)
     reset, keep = ((a + b).map("sigmoid") for a, b in zip(new[:2], old))
     candidate = (new[2] + reset * old[2]).map("tanh")
@@ -57,15 +57,15 @@ _CELLS: dict[str, Cell] = {
 class _Stack:
     """The arguments that plain and packed calls share, in PyTorch's order."""
 
-    hx: Tensor | Sequence[Tensor]
-    params: Sequence[Tensor]
+    hx: TorchValue | Sequence[TorchValue]
+    params: Sequence[TorchValue]
     has_biases: bool
     num_layers: int
     dropout: float
     train: bool
     bidirectional: bool
 
-    def run(self, cx: Context, cell: Cell, x: Tensor, lengths: Tensor | None) -> tuple[Tensor, ...]:
+    def run(self, cx: Context, cell: Cell, x: TorchValue, lengths: TorchValue | None) -> tuple[TorchValue, ...]:
         directions = 1 + self.bidirectional
         finals = []
         for layer in range(self.num_layers):
@@ -79,20 +79,20 @@ class _Stack:
         return x, *(stack(cx, states) for states in zip(*finals))
 
     def _pass(
-        self, cx: Context, cell: Cell, x: Tensor, lengths: Tensor | None, index: int, reverse: bool
-    ) -> list[Tensor]:
+        self, cx: Context, cell: Cell, x: TorchValue, lengths: TorchValue | None, index: int, reverse: bool
+    ) -> list[TorchValue]:
         passes = self.num_layers * (1 + self.bidirectional)
         each = len(self.params) // passes
         input_weight, state_weight, *rest = self.params[index * each : (index + 1) * each]
         input_bias, state_bias = rest[:2] if self.has_biases else (None, None)
         projection = rest[-1] if each % 2 else None
 
-        def step(row: Formula, carried: list[Formula]) -> list[Tensor]:
+        def step(row: Formula, carried: list[Formula]) -> list[TorchValue]:
             states = [x.like(state.value) for state in carried]
             new = cell(x.like(row.value), linear(cx, states[0], state_weight, state_bias), states)
             return new if projection is None else [linear(cx, new[0], projection), *new[1:]]
 
-        given = [self.hx] if isinstance(self.hx, Tensor) else self.hx
+        given = [self.hx] if isinstance(self.hx, TorchValue) else self.hx
         first = [
             x.like(cx.b.conform(h.value, [passes, x.shape[1], h.shape[2]], "the hidden state")).pick(0, index)
             for h in given
@@ -104,7 +104,7 @@ class _Stack:
         return [x.like(value) for value in (outputs, *last)]
 
 
-def _layer(cell: Cell, cx: Context, input: Tensor, *args: Any) -> tuple[Tensor, ...]:
+def _layer(cell: Cell, cx: Context, input: TorchValue, *args: Any) -> tuple[TorchValue, ...]:
     if not isinstance(args[2], bool):
         batch_sizes = args[0]
         padded, lengths = unpack(cx, input, batch_sizes, False, 0, -1)
@@ -120,16 +120,16 @@ def _layer(cell: Cell, cx: Context, input: Tensor, *args: Any) -> tuple[Tensor, 
 def _one_step(
     cell: Cell,
     cx: Context,
-    input: Tensor,
+    input: TorchValue,
     hx: Any,
-    w_ih: Tensor,
-    w_hh: Tensor,
-    b_ih: Tensor | None = None,
-    b_hh: Tensor | None = None,
+    w_ih: TorchValue,
+    w_hh: TorchValue,
+    b_ih: TorchValue | None = None,
+    b_hh: TorchValue | None = None,
 ) -> Any:
-    states = [hx] if isinstance(hx, Tensor) else hx
+    states = [hx] if isinstance(hx, TorchValue) else hx
     new = cell(linear(cx, input, w_ih, b_ih), linear(cx, states[0], w_hh, b_hh), states)
-    return new[0] if isinstance(hx, Tensor) else tuple(new)
+    return new[0] if isinstance(hx, TorchValue) else tuple(new)
 
 
 for _name, _cell in _CELLS.items():
@@ -137,12 +137,12 @@ for _name, _cell in _CELLS.items():
     lowers(f"{_name}_cell")(partial(_one_step, _cell))
 
 
-def _require_falling(cx: Context, counts: Tensor, what: str) -> None:
+def _require_falling(cx: Context, counts: TorchValue, what: str) -> None:
     valid = (difference(cx, counts) <= 0).reduce("min", 0) & (counts >= 1).reduce("min", 0)
     cx.b.require(as_cond(number(valid)) & (counts.shape[0] >= 1), f"{what} must be positive and in decreasing order")
 
 
-def _packed(cx: Context, padded: Tensor, batch_sizes: Tensor, total: Int | None = None) -> Tensor:
+def _packed(cx: Context, padded: TorchValue, batch_sizes: TorchValue, total: Int | None = None) -> TorchValue:
     live = cx.iota(padded.shape[1]) < batch_sizes.unsqueeze(1)
     rows = padded.gather(0, *map(cx.tensor, recipes.coordinates(cx.b, live.value)))
     return (
@@ -153,7 +153,7 @@ def _packed(cx: Context, padded: Tensor, batch_sizes: Tensor, total: Int | None 
 
 
 @lowers("_pack_padded_sequence")
-def pack(cx: Context, input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
+def pack(cx: Context, input: TorchValue, lengths: TorchValue, batch_first: bool) -> tuple[TorchValue, TorchValue]:
     x = input.swap_axes(0, 1) if batch_first else input
     lengths = lengths.like(cx.b.conform(lengths.value, x.shape[1:2], "the lengths"))
     _require_falling(cx, lengths, "the lengths")
@@ -165,8 +165,8 @@ def pack(cx: Context, input: Tensor, lengths: Tensor, batch_first: bool) -> tupl
 
 @lowers("_pad_packed_sequence")
 def unpack(
-    cx: Context, data: Tensor, batch_sizes: Tensor, batch_first: bool, padding_value: Number, total_length: Int
-) -> tuple[Tensor, Tensor]:
+    cx: Context, data: TorchValue, batch_sizes: TorchValue, batch_first: bool, padding_value: Number, total_length: Int
+) -> tuple[TorchValue, TorchValue]:
     _require_falling(cx, batch_sizes, "the batch sizes")
     row = cx.iota(maximum(size_of(batch_sizes.pick(0, 0)), 1))
     live = row < batch_sizes.unsqueeze(1)

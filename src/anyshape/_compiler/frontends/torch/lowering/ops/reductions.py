@@ -28,13 +28,13 @@ from anyshape._compiler.frontends.torch.lowering.ops.rearranging import cat
 from anyshape._compiler.frontends.torch.lowering.ops.unary import is_nan
 from anyshape._compiler.frontends.torch.lowering.scalars import as_real
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, Tensor, Unsupported
+from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, TorchValue, Unsupported
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import ops
 from anyshape._compiler.ir.sizes import eq, maximum, minimum, product, real, real_function
 
 
-def _accumulated(x: Tensor, dtype: OptionalDType, combine: Callable[[Tensor], Tensor]) -> Tensor:
+def _accumulated(x: TorchValue, dtype: OptionalDType, combine: Callable[[TorchValue], TorchValue]) -> TorchValue:
     """Integers add up in 64 bits, unless asked otherwise."""
     x = x.to(dtype or (None if x.dtype.is_floating_point else torch.int64))
     return combine(x.to(torch.int64)).to(x.dtype) if x.dtype == torch.bool else combine(x)
@@ -42,32 +42,36 @@ def _accumulated(x: Tensor, dtype: OptionalDType, combine: Callable[[Tensor], Te
 
 @lowers("sum")
 def total(
-    cx: Context, input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: OptionalDType = None
-) -> Tensor:
+    cx: Context, input: TorchValue, dim: Dims = None, keepdim: bool = False, *, dtype: OptionalDType = None
+) -> TorchValue:
     return _accumulated(input, dtype, lambda x: x.sum(*axes_of(x, dim), keep=keepdim))
 
 
 @lowers("prod")
-def prod(cx: Context, input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: OptionalDType = None) -> Tensor:
+def prod(
+    cx: Context, input: TorchValue, dim: Dims = None, keepdim: bool = False, *, dtype: OptionalDType = None
+) -> TorchValue:
     return _accumulated(input, dtype, lambda x: x.reduce("mul", *axes_of(x, dim), keep=keepdim))
 
 
 @lowers("mean")
-def mean(cx: Context, input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: OptionalDType = None) -> Tensor:
+def mean(
+    cx: Context, input: TorchValue, dim: Dims = None, keepdim: bool = False, *, dtype: OptionalDType = None
+) -> TorchValue:
     return input.to(dtype).floating().mean(*axes_of(input, dim), keep=keepdim)
 
 
 @lowers("nansum")
 def nansum(
-    cx: Context, input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: OptionalDType = None
-) -> Tensor:
+    cx: Context, input: TorchValue, dim: Dims = None, keepdim: bool = False, *, dtype: OptionalDType = None
+) -> TorchValue:
     return total(cx, is_nan(input).choose(input.full(0), input), dim, keepdim, dtype=dtype)
 
 
 @lowers("nanmean")
 def nanmean(
-    cx: Context, input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: OptionalDType = None
-) -> Tensor:
+    cx: Context, input: TorchValue, dim: Dims = None, keepdim: bool = False, *, dtype: OptionalDType = None
+) -> TorchValue:
     sums = nansum(cx, input, dim, keepdim, dtype=dtype)
     return sums / total(cx, ~is_nan(input), dim, keepdim).to(sums.dtype)
 
@@ -76,7 +80,7 @@ lowers("count_nonzero")(lambda cx, input, dim=None: total(cx, input.to(torch.boo
 
 
 @lowers("sum_to_size")
-def sum_to_size(cx: Context, input: Tensor, *dims: Ints, size: Ints | None = None) -> Tensor:
+def sum_to_size(cx: Context, input: TorchValue, *dims: Ints, size: Ints | None = None) -> TorchValue:
     target = sizes_of(spread_out(dims, size))
     x = total(cx, input, list(range(input.rank - len(target)))) if input.rank > len(target) or not target else input
     summed = [
@@ -87,7 +91,7 @@ def sum_to_size(cx: Context, input: Tensor, *dims: Ints, size: Ints | None = Non
 
 def _truth(name: str, combiner: ops.Combiner) -> None:
     @lowers(name)
-    def lowering(cx: Context, input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    def lowering(cx: Context, input: TorchValue, dim: Dims = None, keepdim: bool = False) -> TorchValue:
         axes = axes_of(input, dim) if dim is None or as_list(dim) else []
         result = input.to(torch.bool).reduce(combiner, *axes, keep=keepdim)
         return result.to(torch.uint8) if input.dtype == torch.uint8 else result
@@ -97,14 +101,14 @@ _truth("all _is_all_true", "min")
 _truth("any _is_any_true", "max")
 
 
-def extreme(cx: Context, combiner: ops.Combiner, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+def extreme(cx: Context, combiner: ops.Combiner, x: TorchValue, dim: Dims, keepdim: bool) -> TorchValue:
     axes = axes_of(x, dim)
     for axis in axes:
         cx.b.require(x.shape[axis] >= 1, f"cannot take the {combiner} over dim {axis}, which has size 0")
     return x.reduce(combiner, *axes, keep=keepdim)
 
 
-def _arg_extreme(cx: Context, combiner: ops.Combiner, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+def _arg_extreme(cx: Context, combiner: ops.Combiner, x: TorchValue, dim: int | None, keepdim: bool) -> TorchValue:
     if dim is None or not x.rank:
         return _arg_extreme(cx, combiner, flat(x), 0, False).reshape(*[1] * (x.rank if keepdim else 0))
     found = cx.tensor(recipes.arg_extreme(cx.b, x.value, axis_of(x, dim), largest=combiner == "max"))
@@ -118,19 +122,19 @@ def _extremes(combiner: ops.Combiner) -> None:
     @lowers(combiner)
     def either(
         cx: Context,
-        input: Tensor,
-        dim: Tensor | int | None = None,
+        input: TorchValue,
+        dim: TorchValue | int | None = None,
         keepdim: bool = False,
         *,
-        other: Tensor | None = None,
+        other: TorchValue | None = None,
     ) -> Any:
-        if isinstance(dim, Tensor) or other is not None:
+        if isinstance(dim, TorchValue) or other is not None:
             return input.apply(combiner, input, dim if other is None else other)
         best = extreme(cx, combiner, input, dim, keepdim)
         return best if dim is None else (best, _arg_extreme(cx, combiner, input, dim, keepdim))
 
     @lowers(f"cum{combiner}")
-    def running(cx: Context, input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    def running(cx: Context, input: TorchValue, dim: int) -> tuple[TorchValue, TorchValue]:
         x, axis = with_a_dim(input), axis_of(input, dim)
         best = x.scan(combiner, axis)
         places = (x.eq(best) | is_nan(x)).choose(cx.iota(x.shape[axis], axis, x.rank), 0).scan("max", axis)
@@ -142,12 +146,14 @@ _extremes("min")
 
 
 @lowers("aminmax")
-def min_and_max(cx: Context, input: Tensor, *, dim: Dims = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+def min_and_max(
+    cx: Context, input: TorchValue, *, dim: Dims = None, keepdim: bool = False
+) -> tuple[TorchValue, TorchValue]:
     return extreme(cx, "min", input, dim, keepdim), extreme(cx, "max", input, dim, keepdim)
 
 
 @lowers("logsumexp special_logsumexp")
-def log_sum_exp(cx: Context, input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+def log_sum_exp(cx: Context, input: TorchValue, dim: Dims, keepdim: bool = False) -> TorchValue:
     x = input.floating()
     return x.like(recipes.log_sum_exp(cx.b, x.value, axes_of(x, dim), keep=keepdim))
 
@@ -155,13 +161,13 @@ def log_sum_exp(cx: Context, input: Tensor, dim: Dims, keepdim: bool = False) ->
 @lowers("var_mean")
 def variance_and_mean(
     cx: Context,
-    input: Tensor,
+    input: TorchValue,
     dim: Dims = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
     *,
     correction: Scalar | None = None,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[TorchValue, TorchValue]:
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     axes = axes_of(input, dim)
@@ -171,11 +177,11 @@ def variance_and_mean(
     return (input - centre).square().sum(*axes, keep=keepdim) / freedom, centre if keepdim else centre.squeeze(*axes)
 
 
-def _from_variance(name: str, pick: Callable[[Tensor, Tensor], Any]) -> None:
+def _from_variance(name: str, pick: Callable[[TorchValue, TorchValue], Any]) -> None:
     @lowers(name)
     def lowering(
         cx: Context,
-        input: Tensor,
+        input: TorchValue,
         dim: Dims = None,
         unbiased: bool | None = None,
         keepdim: bool = False,
@@ -192,8 +198,14 @@ _from_variance("std_mean", lambda variance, centre: (variance.sqrt(), centre))
 
 @lowers("linalg_vector_norm")
 def vector_norm(
-    cx: Context, input: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: OptionalDType = None
-) -> Tensor:
+    cx: Context,
+    input: TorchValue,
+    ord: float = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: OptionalDType = None,
+) -> TorchValue:
     x, axes = input.to(dtype), axes_of(input, dim)
     if not isinstance(ord, int | float):
         raise Unsupported(f"a norm of order {ord}")
@@ -206,21 +218,21 @@ def vector_norm(
 
 @lowers("norm torch.norm Tensor.norm")
 def norm(
-    cx: Context, input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, dtype: OptionalDType = None
-) -> Tensor:
+    cx: Context, input: TorchValue, p: Any = "fro", dim: Dims = None, keepdim: bool = False, dtype: OptionalDType = None
+) -> TorchValue:
     return vector_norm(cx, input, 2 if p in ("fro", None) else p, dim, keepdim, dtype=dtype)
 
 
 @lowers("linalg_matrix_norm")
 def matrix_norm(
     cx: Context,
-    input: Tensor,
+    input: TorchValue,
     ord: Any = "fro",
     dim: Sequence[int] = (-2, -1),
     keepdim: bool = False,
     *,
     dtype: OptionalDType = None,
-) -> Tensor:
+) -> TorchValue:
     if ord == "fro":
         return vector_norm(cx, input, 2, dim, keepdim, dtype=dtype)
     if ord == "nuc" or abs(ord) == 2:
@@ -233,8 +245,14 @@ def matrix_norm(
 
 @lowers("linalg_norm")
 def any_norm(
-    cx: Context, input: Tensor, ord: Any = None, dim: Dims = None, keepdim: bool = False, *, dtype: OptionalDType = None
-) -> Tensor:
+    cx: Context,
+    input: TorchValue,
+    ord: Any = None,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: OptionalDType = None,
+) -> TorchValue:
     axes = axes_of(input, dim)
     if ord is not None and len(axes) == 2:
         return matrix_norm(cx, input, ord, axes, keepdim, dtype=dtype)
@@ -243,7 +261,7 @@ def any_norm(
 
 def _scan(name: str, combiner: ops.Combiner) -> None:
     @lowers(name)
-    def lowering(cx: Context, input: Tensor, dim: int, *, dtype: OptionalDType = None) -> Tensor:
+    def lowering(cx: Context, input: TorchValue, dim: int, *, dtype: OptionalDType = None) -> TorchValue:
         return _accumulated(
             input, dtype, lambda x: along(x, dim, lambda v, axis: cx.b.emit(ops.Scan(combiner, axis), v))
         )
@@ -253,15 +271,20 @@ _scan("cumsum", "add")
 _scan("cumprod", "mul")
 
 
-def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+def _neighbours(x: TorchValue, axis: int) -> tuple[TorchValue, TorchValue]:
     count = maximum(x.shape[axis] - 1, 0)
     return x.slice(axis, 0, count), x.slice(axis, minimum(x.shape[axis], 1), count)
 
 
 @lowers("diff")
 def difference(
-    cx: Context, input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
-) -> Tensor:
+    cx: Context,
+    input: TorchValue,
+    n: int = 1,
+    dim: int = -1,
+    prepend: TorchValue | None = None,
+    append: TorchValue | None = None,
+) -> TorchValue:
     x = cat(cx, [part for part in (prepend, input, append) if part is not None], dim) if n else input
     for _ in range(n):
         before, after = _neighbours(x, axis_of(x, dim))
@@ -269,7 +292,7 @@ def difference(
     return x
 
 
-def _trapezoids(cx: Context, y: Tensor, x: Tensor | None, dx: Number, axis: int) -> Tensor:
+def _trapezoids(cx: Context, y: TorchValue, x: TorchValue | None, dx: Number, axis: int) -> TorchValue:
     if x is not None:
         x = x.along(axis, y.rank) if x.rank == 1 else x.reshape(*[1] * (y.rank - x.rank), *x.shape)
         dx = difference(cx, x, dim=axis)
@@ -278,10 +301,12 @@ def _trapezoids(cx: Context, y: Tensor, x: Tensor | None, dx: Number, axis: int)
 
 
 @lowers("trapezoid trapz")
-def trapezoid(cx: Context, y: Tensor, x: Tensor | None = None, *, dx: Number = 1, dim: int = -1) -> Tensor:
+def trapezoid(cx: Context, y: TorchValue, x: TorchValue | None = None, *, dx: Number = 1, dim: int = -1) -> TorchValue:
     return _trapezoids(cx, y, x, dx, axis_of(y, dim)).sum(dim)
 
 
 @lowers("cumulative_trapezoid")
-def cumulative_trapezoid(cx: Context, y: Tensor, x: Tensor | None = None, *, dx: Number = 1, dim: int = -1) -> Tensor:
+def cumulative_trapezoid(
+    cx: Context, y: TorchValue, x: TorchValue | None = None, *, dx: Number = 1, dim: int = -1
+) -> TorchValue:
     return _trapezoids(cx, y, x, dx, axis_of(y, dim)).scan("add", dim)

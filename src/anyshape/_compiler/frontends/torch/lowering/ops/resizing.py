@@ -11,7 +11,7 @@ from anyshape._compiler.frontends.torch.lowering.arguments import Ints, as_list,
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.scalars import as_real
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, Unsupported, as_tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported, as_tensor
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.recipes.resampling import Border, Kernel
 from anyshape._compiler.ir.sizes import FALSE, Cond, Real, Size, eq, real, real_select, to_int
@@ -36,7 +36,9 @@ def _step(length: Size, count: Size, scale: Real | None, align_corners: bool) ->
     return real(length) / count if scale is None else 1 / scale
 
 
-def _nearest(cx: Context, x: Tensor, axis: int, count: Size, scale: Real | None, exact: bool, is_small: Cond) -> Tensor:
+def _nearest(
+    cx: Context, x: TorchValue, axis: int, count: Size, scale: Real | None, exact: bool, is_small: Cond
+) -> TorchValue:
     length = x.shape[axis]
     for factor in (1, 2, 4, 8, 16, 32):  # whose reciprocals are exact
         if count == length * factor and (scale is None or scale.constant == factor):
@@ -52,12 +54,12 @@ def _nearest(cx: Context, x: Tensor, axis: int, count: Size, scale: Real | None,
     return x.gather(axis, source.clamp(high=length - 1))
 
 
-def _nearest_source(place: Tensor, step: Real, exact: bool) -> Tensor:
+def _nearest_source(place: TorchValue, step: Real, exact: bool) -> TorchValue:
     single = place.to(torch.float32)
     return ((single + 0.5 if exact else single) * step).to(torch.int64)
 
 
-def _general_nearest_source(place: Tensor, step: Real, exact: bool, dtype: torch.dtype) -> Tensor:
+def _general_nearest_source(place: TorchValue, step: Real, exact: bool, dtype: torch.dtype) -> TorchValue:
     """Doubles stand in for a fused multiply-add. Whatever `dtype` is, the result is rounded to float32 first."""
     wide, factor = place.to(torch.float64), as_tensor(place.b, step, dtype).to(torch.float64)
     source = ((wide + 0.5) * factor - 0.5).to(dtype).to(torch.float64).clamp(0) + 0.5 if exact else wide * factor
@@ -66,14 +68,14 @@ def _general_nearest_source(place: Tensor, step: Real, exact: bool, dtype: torch
 
 def _smooth(
     cx: Context,
-    x: Tensor,
+    x: TorchValue,
     axis: int,
     count: Size,
     scale: Real | None,
     kernel: Kernel,
     align_corners: bool,
     antialias: bool,
-) -> Tensor:
+) -> TorchValue:
     length, place = x.shape[axis], cx.iota(count).to(x.dtype)
     if count == length and (scale is None or kernel == "linear"):
         return x
@@ -90,13 +92,13 @@ def _smooth(
 
 def _resize(
     cx: Context,
-    x: Tensor,
+    x: TorchValue,
     sizes: Sequence[Size],
     scales: Sequence[Real | None],
     mode: str,
     align_corners: bool,
     antialias: bool,
-) -> Tensor:
+) -> TorchValue:
     if len(sizes) != x.rank - 2:
         reject(cx, f"{len(sizes)} sizes do not fit a tensor of rank {x.rank}")
     if not x.dtype.is_floating_point and not mode.startswith("nearest"):
@@ -114,14 +116,14 @@ def _resize(
 @lowers("F.interpolate")
 def interpolate(
     cx: Context,
-    input: Tensor,
+    input: TorchValue,
     size: Ints | None = None,
     scale_factor: Any = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
-) -> Tensor:
+) -> TorchValue:
     rank = input.rank - 2
     if (size is None) == (scale_factor is None):
         reject(cx, "interpolate needs either a size or a scale factor")
@@ -143,7 +145,7 @@ def interpolate(
 
 def _upsampling(names: str, mode: str, antialias: bool = False) -> None:
     @lowers(names)
-    def lowering(cx: Context, input: Tensor, output_size: Ints | None, *rest: Any, **named: Any) -> Tensor:
+    def lowering(cx: Context, input: TorchValue, output_size: Ints | None, *rest: Any, **named: Any) -> TorchValue:
         options = [*rest, *named.values()]
         align_corners = False if mode.startswith("nearest") else options.pop(0)
         if output_size is None:
@@ -163,12 +165,12 @@ _upsampling("_upsample_bicubic2d_aa", "bicubic", antialias=True)
 @lowers("F.grid_sample")
 def grid_sample(
     cx: Context,
-    input: Tensor,
-    grid: Tensor,
+    input: TorchValue,
+    grid: TorchValue,
     mode: str = "bilinear",
     padding_mode: Border = "zeros",
     align_corners: bool | None = None,
-) -> Tensor:
+) -> TorchValue:
     return input.like(
         recipes.grid_sample(cx.b, input.value, grid.value, _KERNELS[mode], padding_mode, bool(align_corners))
     )
@@ -176,11 +178,11 @@ def grid_sample(
 
 @lowers("grid_sampler grid_sampler_2d grid_sampler_3d")
 def grid_sampler(
-    cx: Context, input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
-) -> Tensor:
+    cx: Context, input: TorchValue, grid: TorchValue, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> TorchValue:
     return grid_sample(cx, input, grid, _GRID_MODES[interpolation_mode], _BORDERS[padding_mode], align_corners)
 
 
 @lowers("affine_grid_generator F.affine_grid")
-def affine_grid(cx: Context, theta: Tensor, size: Ints, align_corners: bool | None = None) -> Tensor:
+def affine_grid(cx: Context, theta: TorchValue, size: Ints, align_corners: bool | None = None) -> TorchValue:
     return theta.like(recipes.affine_grid(cx.b, theta.value, sizes_of(size)[2:], bool(align_corners)))

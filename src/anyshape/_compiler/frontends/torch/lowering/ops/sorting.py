@@ -23,15 +23,15 @@ from anyshape._compiler.frontends.torch.lowering.ops.rearranging import constant
 from anyshape._compiler.frontends.torch.lowering.ops.unary import is_finite, is_nan
 from anyshape._compiler.frontends.torch.lowering.scalars import as_cond
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, as_tensor, promoted
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, as_tensor, promoted
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.sizes import maximum
 
-Pair = tuple[Tensor, Tensor]
+Pair = tuple[TorchValue, TorchValue]
 
 
 @lowers("topk")
-def top_k(cx: Context, input: Tensor, k: Int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Pair:
+def top_k(cx: Context, input: TorchValue, k: Int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Pair:
     values, order = map(
         input.like, recipes.top_k(cx.b, with_a_dim(input).value, axis_of(input, dim), size_of(k), largest=largest)
     )
@@ -39,7 +39,9 @@ def top_k(cx: Context, input: Tensor, k: Int, dim: int = -1, largest: bool = Tru
 
 
 @lowers("sort")
-def sort(cx: Context, input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Pair:
+def sort(
+    cx: Context, input: TorchValue, dim: int = -1, descending: bool = False, *, stable: bool | None = None
+) -> Pair:
     return top_k(cx, input, with_a_dim(input).shape[axis_of(input, dim)], dim, descending)
 
 
@@ -47,7 +49,7 @@ lowers("argsort")(lambda cx, input, dim=-1, descending=False, stable=False: sort
 lowers("msort")(lambda cx, input: sort(cx, input, 0)[0])
 
 
-def _ranked(cx: Context, input: Tensor, dim: int, keepdim: bool, choose: Any) -> Pair:
+def _ranked(cx: Context, input: TorchValue, dim: int, keepdim: bool, choose: Any) -> Pair:
     """`choose(sorted values, axis)` gives the position to take from each row, with that axis left at 1."""
     x, axis = with_a_dim(input), axis_of(input, dim)
     cx.b.require(x.shape[axis] >= 1, f"dim {axis} has no entry to choose")
@@ -60,24 +62,24 @@ def _ranked(cx: Context, input: Tensor, dim: int, keepdim: bool, choose: Any) ->
 
 
 @lowers("kthvalue")
-def kth_value(cx: Context, input: Tensor, k: Int, dim: int = -1, keepdim: bool = False) -> Pair:
+def kth_value(cx: Context, input: TorchValue, k: Int, dim: int = -1, keepdim: bool = False) -> Pair:
     rank, length = size_of(k), with_a_dim(input).shape[axis_of(input, dim)]
     cx.b.require((rank >= 1) & (rank <= length), "a dim of size ", length, " has no entry of rank ", rank)
     return _ranked(cx, input, dim, keepdim, lambda values, axis: rank - 1)
 
 
-def _numbers(x: Tensor, axis: int) -> Tensor:
+def _numbers(x: TorchValue, axis: int) -> TorchValue:
     return (~is_nan(x)).to(torch.int64).sum(axis, keep=True)
 
 
 def _median(name: str, skips_nan: bool) -> None:
-    def middle(values: Tensor, axis: int) -> Tensor:
+    def middle(values: TorchValue, axis: int) -> TorchValue:
         count = _numbers(values, axis)
         half = count.apply("shr", (count - 1).clamp(0), 1)
         return half if skips_nan else (count < values.shape[axis]).choose(count, half)
 
     @lowers(name)
-    def lowering(cx: Context, input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    def lowering(cx: Context, input: TorchValue, dim: int | None = None, keepdim: bool = False) -> Any:
         if dim is not None:
             return _ranked(cx, input, dim, keepdim, middle)
         filler = math.nan if input.dtype.is_floating_point else input.value.dtype.lowest
@@ -91,8 +93,8 @@ _median("nanmedian", skips_nan=True)
 
 
 @lowers("mode")
-def mode(cx: Context, input: Tensor, dim: int = -1, keepdim: bool = False) -> Pair:
-    def end_of_longest_run(values: Tensor, axis: int) -> Tensor:
+def mode(cx: Context, input: TorchValue, dim: int = -1, keepdim: bool = False) -> Pair:
+    def end_of_longest_run(values: TorchValue, axis: int) -> TorchValue:
         place = cx.iota(values.shape[axis], axis, values.rank)
         starts = values.ne(values.gather(axis, flat(place - 1).clamp(0))).choose(place, 0).scan("max", axis)
         return cx.tensor(recipes.arg_extreme(cx.b, (place - starts).value, axis, largest=True))
@@ -104,13 +106,13 @@ def _quantile(name: str, skips_nan: bool) -> None:
     @lowers(name)
     def lowering(
         cx: Context,
-        input: Tensor,
+        input: TorchValue,
         q: Number,
         dim: int | None = None,
         keepdim: bool = False,
         *,
         interpolation: str = "linear",
-    ) -> Tensor:
+    ) -> TorchValue:
         shares = as_tensor(cx.b, q, input.dtype)
         valid = flat((shares >= 0) & (shares <= 1)).reduce("min", 0)
         cx.b.require(
@@ -137,25 +139,27 @@ _quantile("quantile", skips_nan=False)
 _quantile("nanquantile", skips_nan=True)
 
 
-def _unique(cx: Context, x: Tensor, dim: int | None, consecutive: bool) -> tuple[Tensor, Tensor, Tensor]:
+def _unique(
+    cx: Context, x: TorchValue, dim: int | None, consecutive: bool
+) -> tuple[TorchValue, TorchValue, TorchValue]:
     found = recipes.unique(cx.b, x.value, None if dim is None else axis_of(x, dim), consecutive=consecutive)
     inverse = cx.tensor(found.inverse)
     return x.like(found.values), inverse.reshape(*x.shape) if dim is None else inverse, cx.tensor(found.counts)
 
 
-def _asked_for(results: tuple[Tensor, Tensor, Tensor], *wanted: bool) -> Any:
+def _asked_for(results: tuple[TorchValue, TorchValue, TorchValue], *wanted: bool) -> Any:
     extras = [result for result, flag in zip(results[1:], wanted) if flag]
     return (results[0], *extras) if extras else results[0]
 
 
-def _or_empty(cx: Context, results: tuple[Tensor, Tensor, Tensor], *wanted: bool) -> tuple[Tensor, ...]:
+def _or_empty(cx: Context, results: tuple[TorchValue, TorchValue, TorchValue], *wanted: bool) -> tuple[TorchValue, ...]:
     return results[0], *(result if flag else cx.full([0], 0) for result, flag in zip(results[1:], wanted))
 
 
 @lowers("torch.unique Tensor.unique")
 def unique(
     cx: Context,
-    input: Tensor,
+    input: TorchValue,
     sorted: bool = True,
     return_inverse: bool = False,
     return_counts: bool = False,
@@ -166,14 +170,14 @@ def unique(
 
 @lowers("torch.unique_consecutive Tensor.unique_consecutive")
 def unique_consecutive(
-    cx: Context, input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+    cx: Context, input: TorchValue, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
     return _asked_for(_unique(cx, input, dim, True), return_inverse, return_counts)
 
 
 @lowers("_unique2")
 def unique_triple(
-    cx: Context, input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+    cx: Context, input: TorchValue, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> Any:
     return _or_empty(cx, _unique(cx, input, None, False), return_inverse or return_counts, return_counts)
 
@@ -183,7 +187,7 @@ lowers("unique_dim")(lambda cx, input, dim, *_, **__: _unique(cx, input, dim, Fa
 
 @lowers("aten.unique_consecutive")
 def unique_consecutive_triple(
-    cx: Context, input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+    cx: Context, input: TorchValue, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
     return _or_empty(
         cx, _unique(cx, input, dim, True), return_inverse or dim is not None, return_counts or dim is not None
@@ -193,14 +197,14 @@ def unique_consecutive_triple(
 @lowers("searchsorted")
 def search_sorted(
     cx: Context,
-    sorted_sequence: Tensor,
+    sorted_sequence: TorchValue,
     input: Number,
     *,
     out_int32: bool = False,
     right: bool = False,
     side: str | None = None,
-    sorter: Tensor | None = None,
-) -> Tensor:
+    sorter: TorchValue | None = None,
+) -> TorchValue:
     edges, values = promoted(cx.b, sorted_sequence, input)
     if sorter is not None:
         edges = edges.gather_along(
@@ -216,22 +220,22 @@ def search_sorted(
 
 @lowers("bucketize")
 def bucketize(
-    cx: Context, input: Number, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
-) -> Tensor:
+    cx: Context, input: Number, boundaries: TorchValue, *, out_int32: bool = False, right: bool = False
+) -> TorchValue:
     return search_sorted(cx, boundaries, input, out_int32=out_int32, right=right)
 
 
 @lowers("isin")
 def is_in(
     cx: Context, elements: Number, test_elements: Number, *, assume_unique: bool = False, invert: bool = False
-) -> Tensor:
+) -> TorchValue:
     x, tests = promoted(cx.b, elements, test_elements)
     found = x.unsqueeze(-1).eq(flat(tests)).reduce("max", -1)
     return ~found if invert else found
 
 
 @lowers("bincount")
-def bincount(cx: Context, input: Tensor, weights: Tensor | None = None, minlength: Int = 0) -> Tensor:
+def bincount(cx: Context, input: TorchValue, weights: TorchValue | None = None, minlength: Int = 0) -> TorchValue:
     bins = input.to(torch.int64)
     length = maximum(size_of(bins.reduce("max", 0).clamp(-1)) + 1, size_of(minlength), 0)
     amounts = bins.full(1) if weights is None else weights.to(None if weights.dtype == torch.float32 else torch.float64)
@@ -239,7 +243,7 @@ def bincount(cx: Context, input: Tensor, weights: Tensor | None = None, minlengt
 
 
 @lowers("histc")
-def histogram(cx: Context, input: Tensor, bins: Int = 100, min: Number = 0, max: Number = 0) -> Tensor:
+def histogram(cx: Context, input: TorchValue, bins: Int = 100, min: Number = 0, max: Number = 0) -> TorchValue:
     x, count = flat(input).floating(), size_of(bins)
     cx.b.require(count >= 1, "a histogram cannot have ", count, " bins")
     low, high = as_tensor(cx.b, min, x.dtype), as_tensor(cx.b, max, x.dtype)

@@ -14,7 +14,7 @@ from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.ops.arithmetic import log_add_exp
 from anyshape._compiler.frontends.torch.lowering.ops.unary import bits, floating, is_finite, is_nan, sign
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, Unsupported, promoted
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported, promoted
 from anyshape._compiler.ir.graph import DType, Value, ops
 from anyshape._compiler.ir.sizes import Size
 
@@ -23,18 +23,18 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B2
 _FAR = 12
 
 
-def _in_doubles(names: str, formula: Callable[[Tensor], Tensor]) -> None:
+def _in_doubles(names: str, formula: Callable[[TorchValue], TorchValue]) -> None:
     floating(names, lambda x: formula(x.to(torch.float64)).to(x.dtype))
 
 
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+def _polynomial(x: TorchValue, coefficients: Sequence[float]) -> TorchValue:
     """The constant term comes first."""
     return reduce(
         lambda total, coefficient: total * x + coefficient, reversed(coefficients[:-1]), x.full(coefficients[-1])
     )
 
 
-def _inverse_erfc_magnitude(tail: Tensor) -> Tensor:
+def _inverse_erfc_magnitude(tail: TorchValue) -> TorchValue:
     """The `y >= 0` with `erfc(y) == tail`: Winitzki's estimate, then Halley's method."""
     log = (tail * (2 - tail)).log()
     shift = log / 2 + 2 / (math.pi * 0.147)
@@ -45,24 +45,24 @@ def _inverse_erfc_magnitude(tail: Tensor) -> Tensor:
     return tail.eq(0).choose(math.inf, y)
 
 
-def _erfinv(x: Tensor) -> Tensor:
+def _erfinv(x: TorchValue) -> TorchValue:
     series = x * _polynomial(x * x * math.pi, [1, 1 / 12, 7 / 480, 127 / 40320]) * (math.sqrt(math.pi) / 2)
     return (abs(x) < 0.01).choose(series, sign(x) * _inverse_erfc_magnitude(1 - abs(x)))
 
 
-def _scaled_erfc(x: Tensor) -> Tensor:
+def _scaled_erfc(x: TorchValue) -> TorchValue:
     terms = [(-1) ** n * math.prod(range(1, 2 * n, 2)) for n in range(12)]
     return (x < _FAR).choose(
         (x * x).exp() * x.map("erfc"), _polynomial(0.5 / (x * x), terms) / (x * math.sqrt(math.pi))
     )
 
 
-def _log_normal_cdf(x: Tensor) -> Tensor:
+def _log_normal_cdf(x: TorchValue) -> TorchValue:
     t = x * math.sqrt(0.5)
     return (x < -1).choose((_scaled_erfc(-t) / 2).log() - t * t, (t.map("erfc") * -0.5).map("log1p"))
 
 
-def _digamma(x: Tensor) -> Tensor:
+def _digamma(x: TorchValue) -> TorchValue:
     positive = (x < 0).choose(1 - x, x)
     far = positive + _FAR
     series = _polynomial(1 / (far * far), [0, *(number / (2 * n) for n, number in enumerate(_BERNOULLI, 1))])
@@ -71,12 +71,12 @@ def _digamma(x: Tensor) -> Tensor:
     return (x < 0).choose(part.eq(0).choose(math.nan, value - math.pi / (part * math.pi).map("tan")), value)
 
 
-def _bessel(order: int, scaled: bool) -> Callable[[Tensor], Tensor]:
+def _bessel(order: int, scaled: bool) -> Callable[[TorchValue], TorchValue]:
     """The modified Bessel function of the first kind, divided by `exp(|x|)` if `scaled`."""
     near = [1 / (math.factorial(n) * math.factorial(n + order)) for n in range(36)]
     far = [math.prod(((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, n + 1)) for n in range(18)]
 
-    def function(x: Tensor) -> Tensor:
+    def function(x: TorchValue) -> TorchValue:
         t = abs(x)
         small = _polynomial(t * t / 4, near) * (t / 2 if order else 1)
         large = _polynomial(1 / t, far) / (t * math.tau).sqrt()
@@ -98,7 +98,7 @@ _in_doubles("special_i1e", _bessel(1, scaled=True))
 
 
 @lowers("logcumsumexp _logcumsumexp")
-def log_cumulative_sum_exp(cx: Context, input: Tensor, dim: int) -> Tensor:
+def log_cumulative_sum_exp(cx: Context, input: TorchValue, dim: int) -> TorchValue:
     axis = axis_of(input, dim)
     rows = with_a_dim(input).move_axis(axis, 0)
 
@@ -110,7 +110,7 @@ def log_cumulative_sum_exp(cx: Context, input: Tensor, dim: int) -> Tensor:
 
 
 @lowers("nextafter")
-def next_after(cx: Context, input: Tensor, other: Tensor) -> Tensor:
+def next_after(cx: Context, input: TorchValue, other: TorchValue) -> TorchValue:
     x, goal = promoted(cx.b, input, other)
     if x.dtype.itemsize != x.value.dtype.bytes:
         raise Unsupported(f"nextafter of {x.dtype}")
@@ -121,7 +121,7 @@ def next_after(cx: Context, input: Tensor, other: Tensor) -> Tensor:
 
 
 @lowers("frexp")
-def mantissa_and_exponent(cx: Context, input: Tensor) -> tuple[Tensor, Tensor]:
+def mantissa_and_exponent(cx: Context, input: TorchValue) -> tuple[TorchValue, TorchValue]:
     x = input.to(torch.float64)
     is_tiny = abs(x) < torch.finfo(torch.float64).tiny
     pattern = bits(is_tiny.choose(x * 2.0**64, x))

@@ -12,49 +12,49 @@ import torch
 from anyshape._compiler.frontends.torch.lowering.arguments import Number
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import DType, ops
 
 
-def unary(names: str, formula: Callable[[Tensor], Tensor]) -> None:
+def unary(names: str, formula: Callable[[TorchValue], TorchValue]) -> None:
     lowers(names)(lambda cx, input: formula(input))
 
 
-def floating(names: str, formula: Callable[[Tensor], Tensor]) -> None:
+def floating(names: str, formula: Callable[[TorchValue], TorchValue]) -> None:
     unary(names, lambda x: formula(x.floating()))
 
 
-def _primitive(function: str) -> Callable[[Tensor], Tensor]:
+def _primitive(function: str) -> Callable[[TorchValue], TorchValue]:
     return lambda x: x.map(function)
 
 
-def _rounding(function: str) -> Callable[[Tensor], Tensor]:
+def _rounding(function: str) -> Callable[[TorchValue], TorchValue]:
     return lambda x: x.map(function) if x.dtype.is_floating_point else x
 
 
-def is_nan(x: Tensor) -> Tensor:
+def is_nan(x: TorchValue) -> TorchValue:
     return x.ne(x)
 
 
-def is_infinite(x: Tensor) -> Tensor:
+def is_infinite(x: TorchValue) -> TorchValue:
     return abs(x).eq(math.inf) if x.dtype.is_floating_point else x.to(torch.bool).full(False)
 
 
-def is_finite(x: Tensor) -> Tensor:
+def is_finite(x: TorchValue) -> TorchValue:
     return abs(x) < math.inf if x.dtype.is_floating_point else x.to(torch.bool).full(True)
 
 
-def bits(x: Tensor) -> Tensor:
+def bits(x: TorchValue) -> TorchValue:
     """A float's bits, as a signed integer."""
     return x.like(x.b.emit(ops.Cast(DType.i32 if x.value.dtype == DType.f32 else DType.i64, bitwise=True), x.value))
 
 
-def sign_bit(x: Tensor) -> Tensor:
+def sign_bit(x: TorchValue) -> TorchValue:
     return (bits(x) if x.dtype.is_floating_point else x) < 0
 
 
-def sign(x: Tensor) -> Tensor:
+def sign(x: TorchValue) -> TorchValue:
     return x if x.dtype == torch.bool else x.like(recipes.sign(x.b, x.value))
 
 
@@ -97,7 +97,7 @@ floating("special_entr", lambda x: (x < 0).choose(-math.inf, x.eq(0).choose(0, -
 
 
 @lowers("round special_round")
-def round_to(cx: Context, input: Tensor, *, decimals: int = 0) -> Tensor:
+def round_to(cx: Context, input: TorchValue, *, decimals: int = 0) -> TorchValue:
     if not input.dtype.is_floating_point:
         return input
     scale = 10.0 ** abs(decimals)
@@ -107,7 +107,7 @@ def round_to(cx: Context, input: Tensor, *, decimals: int = 0) -> Tensor:
 
 
 @lowers("logit special_logit")
-def logit(cx: Context, input: Tensor, eps: float | None = None) -> Tensor:
+def logit(cx: Context, input: TorchValue, eps: float | None = None) -> TorchValue:
     x = input.floating()
     if eps is not None and eps >= 0:
         x = (x < eps).choose(eps, x.clamp(high=1 - eps))
@@ -116,8 +116,12 @@ def logit(cx: Context, input: Tensor, eps: float | None = None) -> Tensor:
 
 @lowers("nan_to_num")
 def nan_to_num(
-    cx: Context, input: Tensor, nan: Number | None = None, posinf: Number | None = None, neginf: Number | None = None
-) -> Tensor:
+    cx: Context,
+    input: TorchValue,
+    nan: Number | None = None,
+    posinf: Number | None = None,
+    neginf: Number | None = None,
+) -> TorchValue:
     if not input.dtype.is_floating_point:
         return input
     limits = torch.finfo(input.dtype)
@@ -127,6 +131,6 @@ def nan_to_num(
 
 
 @lowers("mvlgamma special_multigammaln")
-def multivariate_log_gamma(cx: Context, input: Tensor, p: int) -> Tensor:
+def multivariate_log_gamma(cx: Context, input: TorchValue, p: int) -> TorchValue:
     terms = ((input.floating() - n / 2).map("lgamma") for n in range(p))
     return reduce(add, terms) + p * (p - 1) * math.log(math.pi) / 4

@@ -22,14 +22,14 @@ from anyshape._compiler.frontends.torch.lowering.arguments import (
 )
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.table import lowers
-from anyshape._compiler.frontends.torch.lowering.tensor import Tensor, Unsupported, graph_dtype
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported, graph_dtype
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Value, ops
 from anyshape._compiler.ir.sizes import Size, any_of, eq, maximum, minimum, product, select
 
 
 @lowers("reshape", "if_possible")
-def reshape(cx: Context, input: Tensor, *dims: Ints, shape: Ints | None = None) -> Tensor:
+def reshape(cx: Context, input: TorchValue, *dims: Ints, shape: Ints | None = None) -> TorchValue:
     target = sizes_of(spread_out(dims, shape))
     if target.count(-1) > 1:  # type: ignore[arg-type]
         reject(cx, "only one dim of a reshape can be -1")
@@ -40,7 +40,9 @@ def reshape(cx: Context, input: Tensor, *dims: Ints, shape: Ints | None = None) 
 
 
 @lowers("view _unsafe_view", "view")
-def view(cx: Context, input: Tensor, *dims: Any, size: Ints | None = None, dtype: torch.dtype | None = None) -> Tensor:
+def view(
+    cx: Context, input: TorchValue, *dims: Any, size: Ints | None = None, dtype: torch.dtype | None = None
+) -> TorchValue:
     if dims and isinstance(dims[0], torch.dtype):
         dtype = dims[0]
     if dtype is None:
@@ -62,7 +64,7 @@ lowers("ravel", "if_possible")(lambda cx, input: flat(input))
 
 
 @lowers("flatten", "if_possible")
-def flatten(cx: Context, input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+def flatten(cx: Context, input: TorchValue, start_dim: int = 0, end_dim: int = -1) -> TorchValue:
     start, end, shape = axis_of(input, start_dim), axis_of(input, end_dim) + 1, input.shape
     if start >= end:
         reject(cx, "flatten's start_dim comes after its end_dim")
@@ -70,7 +72,7 @@ def flatten(cx: Context, input: Tensor, start_dim: int = 0, end_dim: int = -1) -
 
 
 @lowers("unflatten Tensor.unflatten", "view")
-def unflatten(cx: Context, input: Tensor, dim: int, sizes: Ints) -> Tensor:
+def unflatten(cx: Context, input: TorchValue, dim: int, sizes: Ints) -> TorchValue:
     axis, parts = axis_of(input, dim), sizes_of(sizes)
     length, known = input.shape[axis], product(part for part in parts if part != -1)
     if -1 in parts:
@@ -83,7 +85,7 @@ def unflatten(cx: Context, input: Tensor, dim: int, sizes: Ints) -> Tensor:
 
 
 @lowers("squeeze", "view")
-def squeeze(cx: Context, input: Tensor, *dims: Dims, dim: Dims = None) -> Tensor:
+def squeeze(cx: Context, input: TorchValue, *dims: Dims, dim: Dims = None) -> TorchValue:
     axes = [axis_of(input, each) for each in spread_out(dims, dim)] if dims or dim is not None else range(input.rank)
     kept = [n for axis, n in enumerate(input.shape) if axis not in axes or not cx.decide(eq(n, 1))]
     return input.like(cx.b.emit(ops.Reshape(tuple(kept)), input.value) if len(kept) < input.rank else input.value)
@@ -93,7 +95,7 @@ lowers("unsqueeze", "view")(lambda cx, input, dim: input.unsqueeze(axis_of(input
 
 
 @lowers("permute", "view")
-def permute(cx: Context, input: Tensor, *order: Dims, dims: Dims = None) -> Tensor:
+def permute(cx: Context, input: TorchValue, *order: Dims, dims: Dims = None) -> TorchValue:
     axes = [axis_of(input, dim) for dim in spread_out(order, dims)]
     if sorted(axes) != list(range(input.rank)):
         reject(cx, f"{axes} is not a permutation of {input.rank} dims")
@@ -101,7 +103,7 @@ def permute(cx: Context, input: Tensor, *order: Dims, dims: Dims = None) -> Tens
 
 
 @lowers("transpose swapdims", "view")
-def transpose(cx: Context, input: Tensor, dim0: int, dim1: int) -> Tensor:
+def transpose(cx: Context, input: TorchValue, dim0: int, dim1: int) -> TorchValue:
     return input.swap_axes(axis_of(input, dim0), axis_of(input, dim1)) if input.rank else input.permute()
 
 
@@ -111,7 +113,7 @@ lowers("mT mH adjoint Tensor.mT Tensor.mH", "view")(lambda cx, input: transpose(
 
 
 @lowers("movedim moveaxis", "view")
-def move_dims(cx: Context, input: Tensor, source: Dims, destination: Dims) -> Tensor:
+def move_dims(cx: Context, input: TorchValue, source: Dims, destination: Dims) -> TorchValue:
     placed = {
         axis_of(input, to): axis_of(input, dim) for dim, to in zip(as_list(source), as_list(destination), strict=True)
     }
@@ -120,7 +122,7 @@ def move_dims(cx: Context, input: Tensor, source: Dims, destination: Dims) -> Te
 
 
 @lowers("expand broadcast_to", "view")
-def expand(cx: Context, input: Tensor, *dims: Ints, size: Ints | None = None, implicit: bool = False) -> Tensor:
+def expand(cx: Context, input: TorchValue, *dims: Ints, size: Ints | None = None, implicit: bool = False) -> TorchValue:
     target = sizes_of(spread_out(dims, size))
     added = len(target) - input.rank
     return cx.full(
@@ -133,8 +135,8 @@ lowers("expand_as", "view")(lambda cx, input, other: input.broadcast(other.shape
 
 @lowers("slice", "view")
 def slice_dim(
-    cx: Context, input: Tensor, dim: int = 0, start: Int | None = None, end: Int | None = None, step: Int = 1
-) -> Tensor:
+    cx: Context, input: TorchValue, dim: int = 0, start: Int | None = None, end: Int | None = None, step: Int = 1
+) -> TorchValue:
     first, last = (None if x is None else size_of(x) for x in (start, end))
     stride = size_of(step)
     cx.b.require(stride > 0, "a slice's step must be positive, not ", stride)
@@ -142,7 +144,7 @@ def slice_dim(
 
 
 @lowers("select", "view")
-def select_entry(cx: Context, input: Tensor, dim: int, index: Int) -> Tensor:
+def select_entry(cx: Context, input: TorchValue, dim: int, index: Int) -> TorchValue:
     if not input.rank:
         reject(cx, "cannot index a 0-d tensor")
     axis = axis_of(input, dim)
@@ -150,7 +152,7 @@ def select_entry(cx: Context, input: Tensor, dim: int, index: Int) -> Tensor:
 
 
 @lowers("narrow", "view")
-def narrow(cx: Context, input: Tensor, dim: int, start: Int, length: Int) -> Tensor:
+def narrow(cx: Context, input: TorchValue, dim: int, start: Int, length: Int) -> TorchValue:
     axis, given, count = axis_of(input, dim), size_of(start), size_of(length)
     whole = input.shape[axis]
     first = cx.b.facts.simplify(select(given < 0, given + whole, given))
@@ -161,7 +163,7 @@ def narrow(cx: Context, input: Tensor, dim: int, start: Int, length: Int) -> Ten
 
 
 @lowers("unfold", "view")
-def unfold(cx: Context, input: Tensor, dimension: int, size: Int, step: Int) -> Tensor:
+def unfold(cx: Context, input: TorchValue, dimension: int, size: Int, step: Int) -> TorchValue:
     x, axis, window, stride = with_a_dim(input), axis_of(input, dimension), size_of(size), size_of(step)
     message = ("cannot unfold a dim of size ", x.shape[axis], " into windows of ", window, " in steps of ", stride)
     cx.b.require((window >= 0) & (window <= x.shape[axis]) & (stride > 0), *message)
@@ -169,7 +171,7 @@ def unfold(cx: Context, input: Tensor, dimension: int, size: Int, step: Int) -> 
 
 
 @lowers("diagonal", "view")
-def diagonal(cx: Context, input: Tensor, offset: Int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+def diagonal(cx: Context, input: TorchValue, offset: Int = 0, dim1: int = 0, dim2: int = 1) -> TorchValue:
     first, second, shift = axis_of(input, dim1), axis_of(input, dim2), size_of(offset)
     if first == second:
         reject(cx, "a diagonal needs two different dims")
@@ -182,7 +184,7 @@ def diagonal(cx: Context, input: Tensor, offset: Int = 0, dim1: int = 0, dim2: i
 lowers("linalg_diagonal", "view")(lambda cx, A, *, offset=0, dim1=-2, dim2=-1: diagonal(cx, A, offset, dim1, dim2))
 
 
-def require_plain_storage(input: Tensor) -> None:
+def require_plain_storage(input: TorchValue) -> None:
     """The graph has no strides, so ops that expose them take only tensors that PyTorch lays out in row-major order."""
     value = input.value
     while isinstance(value.op, ops.Reshape):
@@ -210,8 +212,8 @@ def _may_be_permuted(value: Value) -> bool:
 
 @lowers("as_strided", "view")
 def as_strided(
-    cx: Context, input: Tensor, size: Sequence[Int], stride: Sequence[Int], storage_offset: Int | None = None
-) -> Tensor:
+    cx: Context, input: TorchValue, size: Sequence[Int], stride: Sequence[Int], storage_offset: Int | None = None
+) -> TorchValue:
     """The graph has no strides. The front end, which knows eager's, passes only a whole contiguous storage."""
     shape, steps = sizes_of(size), sizes_of(stride)
     first = size_of(0 if storage_offset is None else storage_offset)
@@ -231,19 +233,19 @@ def as_strided(
 
 
 @lowers("sym_stride")
-def stride_of(cx: Context, input: Tensor, dim: int) -> Size:
+def stride_of(cx: Context, input: TorchValue, dim: int) -> Size:
     require_plain_storage(input)
     return product(maximum(n, 1) for n in input.shape[axis_of(input, dim) + 1 :])
 
 
 @lowers("sym_storage_offset")
-def storage_offset_of(cx: Context, input: Tensor) -> int:
+def storage_offset_of(cx: Context, input: TorchValue) -> int:
     require_plain_storage(input)
     return 0
 
 
 @lowers("sym_is_contiguous")
-def is_contiguous(cx: Context, input: Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
+def is_contiguous(cx: Context, input: TorchValue, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
     if memory_format != torch.contiguous_format:
         raise Unsupported(f"asking whether a tensor is in {memory_format}")
     require_plain_storage(input)

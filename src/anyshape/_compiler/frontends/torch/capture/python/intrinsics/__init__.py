@@ -1,4 +1,4 @@
-"""Functions that would pin a size or tell a stand-in from the real thing, in forms that do not."""
+"""Functions that would specialize a size or tell a stand-in from the real thing, in forms that do not."""
 
 from anyshape._compiler.frontends.torch.capture.python.intrinsics import (
     arithmetic,

@@ -14,7 +14,6 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.python.expressions import Comprehension
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import (
-    INTRINSICS,
     METHODS,
     Intrinsic,
     as_number,
@@ -33,9 +32,16 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     unwrap,
     wrap,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.queries import length_of
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, run_of, span, splice_in, whole
-from anyshape._compiler.frontends.torch.capture.symbolic.text import is_quoted, settle
+from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED, length_of
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import (
+    Splice,
+    SymbolicSequence,
+    sequence_of,
+    span,
+    splice_in,
+    whole,
+)
+from anyshape._compiler.frontends.torch.capture.symbolic.text import has_placeholder, resolve
 from anyshape._compiler.ir.sizes import eq, minimum, size
 
 if TYPE_CHECKING:
@@ -46,17 +52,17 @@ if TYPE_CHECKING:
 def _len(py: Interpreter, function: Any, value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return length_of(py.ops, function, value)
-    if isinstance(value := whole(value), Run):
+    if isinstance(value := whole(value), SymbolicSequence):
         if not hasattr(value.plain, "__len__"):
             raise eager(TypeError(f"object of type {value.plain.__name__!r} has no len()"))
         return wrap(py.trace, value.length)
     py.reads.survey(value)
-    return py.by_method("__len__", len, settle(py.trace, value) if is_quoted(value) else value)
+    return py.by_method("__len__", len, resolve(py.trace, value) if has_placeholder(value) else value)
 
 
 @replaces(iter)
 def _iter(py: Interpreter, function: Any, *args: Any) -> Any:
-    return py.native(iter, [py.iterable(args[0])], {}) if is_quoted(args[0]) else INTRINSICS
+    return py.native(iter, [py.iterable(args[0])], {}) if has_placeholder(args[0]) else DECLINED
 
 
 @replaces(range)
@@ -70,20 +76,20 @@ def _range(py: Interpreter, function: Any, *args: Any) -> Any:
 @replaces(itertools.count)
 def _count(py: Interpreter, function: Any, start: Any = 0, step: Any = 1) -> Any:
     return (
-        py.journal.born(Counter(start, step)) if type(start) is int and type(step) is int and step > 0 else INTRINSICS
+        py.journal.created(Counter(start, step)) if type(start) is int and type(step) is int and step > 0 else DECLINED
     )
 
 
 def _taken(py: Interpreter, items: Any) -> Any:
-    """An iterable as a sequence or a `Run`, where it is a generator expression or a tensor."""
+    """An iterable as a sequence or a `SymbolicSequence`, where it is a generator expression or a tensor."""
     if isinstance(items, Comprehension):
-        py.journal.spend(items)
+        py.journal.note_consumed(items)
         items = items.as_list()
     return py.iterable(items)
 
 
-def _folded(py: Interpreter, site: Any, items: Any, first: Any, step: Callable[[Any, Any], Any]) -> Any:
-    held = py.journal.born(Variables(total=first))
+def _reduced(py: Interpreter, site: Any, items: Any, first: Any, step: Callable[[Any, Any], Any]) -> Any:
+    held = py.journal.created(Variables(total=first))
 
     def body(item: Any) -> bool:
         total = step(held.read(py.trace, "total"), item)
@@ -98,9 +104,9 @@ def _folded(py: Interpreter, site: Any, items: Any, first: Any, step: Callable[[
 @replaces(min, max)
 def _extreme(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
     if kwargs:
-        return INTRINSICS
+        return DECLINED
     items = _taken(py, args[0]) if len(args) == 1 else args
-    items = items if isinstance(items, Run) else list(py.iterate(items))
+    items = items if isinstance(items, SymbolicSequence) else list(py.iterate(items))
 
     def pick(a: Any, b: Any) -> Any:
         """The result is one of the two, with the type that it had: `max(1, 0.5)` is an int."""
@@ -109,12 +115,12 @@ def _extreme(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
         beats = py.truth(py.compare(ast.Gt() if function is max else ast.Lt(), b, a))
         return py.joiner.join(function, lambda: b if beats else a)
 
-    return _folded(py, function, items[1:], items[0], pick) if items else py.directly(function, ())
+    return _reduced(py, function, items[1:], items[0], pick) if items else py.directly(function, ())
 
 
 @replaces(sum)
 def _sum(py: Interpreter, function: Any, items: Any, start: Any = 0) -> Any:
-    return _folded(py, function, _taken(py, items), start, functools.partial(py.binary, ast.Add()))
+    return _reduced(py, function, _taken(py, items), start, functools.partial(py.binary, ast.Add()))
 
 
 @replaces(any, all)
@@ -122,7 +128,7 @@ def _any(py: Interpreter, function: Any, items: Any) -> Any:
     if isinstance(items, torch.Tensor) and items.ndim == 1:
         return getattr(items.bool(), function.__name__)().item()
     items, stops_on = py.iterable(items), function is any
-    held = py.journal.born(Variables(total=not stops_on))
+    held = py.journal.created(Variables(total=not stops_on))
 
     def goes_on(item: Any) -> Any:
         flag = py.truth(item)
@@ -131,70 +137,79 @@ def _any(py: Interpreter, function: Any, items: Any) -> Any:
         return py.negated(flag) if stops_on else flag
 
     if isinstance(items, Comprehension):
-        py.journal.spend(items)
+        py.journal.note_consumed(items)
         if items.search(goes_on):
             return held.read(py.trace, "total")
-    if isinstance(items, Run | list | tuple):  # the items exist already, so there is no harm in reading them all
+    if isinstance(items, SymbolicSequence | list | tuple):  # the items exist already, so reading them all is harmless
         combine = operator.or_ if stops_on else operator.and_
 
         def step(total: Any, item: Any) -> Any:
             return total if total is stops_on else combine(total, py.truth(item))
 
-        return _folded(py, function, items, not stops_on, step)
+        return _reduced(py, function, items, not stops_on, step)
     return function(py.truth(item) for item in py.iterate(items))
 
 
 @replaces(list, tuple)
 def _sequence(py: Interpreter, function: Any, items: Any = ()) -> Any:
     if isinstance(items, Comprehension):
-        py.journal.spend(items)
+        py.journal.note_consumed(items)
         items = items.as_list()
     if not splice_in(items):
-        if not isinstance(items := py.iterable(items), Run):
-            return py.journal.born(function(py.iterate(items)))
+        if not isinstance(items := py.iterable(items), SymbolicSequence):
+            return py.journal.created(function(py.iterate(items)))
         items = py.collect(items)
     if not splice_in(items):
-        return py.journal.born(function(items))
+        return py.journal.created(function(items))
 
     def retyped(item: Any) -> Any:
         is_other = isinstance(item, Splice) and item.plain is not function
-        return py.journal.born(dataclasses.replace(item, plain=function)) if is_other else item
+        return py.journal.created(dataclasses.replace(item, plain=function)) if is_other else item
 
-    return py.journal.born(list(map(retyped, items)))
+    return py.journal.created(list(map(retyped, items)))
 
 
 @replaces(reversed)
 def _reversed(py: Interpreter, function: Any, items: Any) -> Any:
-    run = whole(items)
-    if is_quoted(run) or is_keyed_by_sizes(py.trace, run):
-        return py.native(reversed, [py.iterable(run)], {})
-    if isinstance(run, Run):
-        return Run(py.trace, run.length, lambda index: run.item(wrap(py.trace, run.length) - 1 - index), reversed)
-    return run[::-1] if isinstance(run, range) else INTRINSICS
+    sequence = whole(items)
+    if has_placeholder(sequence) or is_keyed_by_sizes(py.trace, sequence):
+        return py.native(reversed, [py.iterable(sequence)], {})
+    if isinstance(sequence, SymbolicSequence):
+        return SymbolicSequence(
+            py.trace,
+            sequence.length,
+            lambda index: sequence.item(wrap(py.trace, sequence.length) - 1 - index),
+            reversed,
+        )
+    return sequence[::-1] if isinstance(sequence, range) else DECLINED
 
 
 @replaces(enumerate)
 def _enumerate(py: Interpreter, function: Any, iterable: Any, start: Any = 0) -> Any:
-    if not isinstance(items := py.iterable(iterable), Run):
+    if not isinstance(items := py.iterable(iterable), SymbolicSequence):
         return py.native(enumerate, (items, start), {})
-    return Run(py.trace, items.consume().length, lambda index: (start + index, items.item(index)), enumerate)
+    return SymbolicSequence(
+        py.trace, items.consume().length, lambda index: (start + index, items.item(index)), enumerate
+    )
 
 
 @replaces(zip)
 def _zip(py: Interpreter, function: Any, *iterables: Any, strict: bool = False) -> Any:
     parts = list(map(py.iterable, iterables))
-    if not any(isinstance(part, Run) for part in parts) or not all(isinstance(x, Run | list | tuple) for x in parts):
+    if not any(isinstance(part, SymbolicSequence) for part in parts) or not all(
+        isinstance(x, SymbolicSequence | list | tuple) for x in parts
+    ):
         return py.native(zip, parts, {"strict": strict})
-    lengths = [part.consume().length if isinstance(part, Run) else size(len(part)) for part in parts]
+    lengths = [part.consume().length if isinstance(part, SymbolicSequence) else size(len(part)) for part in parts]
     for length in lengths[1:] if strict else ():
         py.trace.check(eq(length, lengths[0]), ValueError, "zip() arguments differ in length")
-    return run_of(py.trace, minimum(*lengths), lambda index: tuple(py.item(part, index) for part in parts), zip)
+    return sequence_of(py.trace, minimum(*lengths), lambda index: tuple(py.item(part, index) for part in parts), zip)
 
 
 @replaces(map)
 def _map(py: Interpreter, function: Any, mapped: Any, *iterables: Any) -> Any:
     rows: Iterable[Any] = _zip(py, zip, *iterables)
-    return py.journal.born(map(lambda row: py.call(mapped, row, {}), py.iterate(rows)))  # noqa: C417
+    return py.journal.created(map(lambda row: py.call(mapped, row, {}), py.iterate(rows)))  # noqa: C417
 
 
 @replaces(functools.reduce)
@@ -205,7 +220,7 @@ def _reduce(py: Interpreter, function: Any, step: Any, items: Any, *first: Any) 
 def by_key(name: str) -> Intrinsic:
     def intrinsic(py: Interpreter, table: Any, *args: Any) -> Any:
         if not isinstance(table, dict) or not args or not (has_sizes(args[0]) or is_keyed_by_sizes(py.trace, table)):
-            return METHODS
+            return DECLINED
         if py.contains(table, args[0]):
             found = py.item(table, args[0])
             if name == "pop":
@@ -223,7 +238,7 @@ def by_key(name: str) -> Intrinsic:
 
 def _as_a_whole(read: Callable[[Any], Any]) -> Intrinsic:
     def intrinsic(py: Interpreter, table: Any, *args: Any) -> Any:
-        return py.journal.born(read(table)) if is_keyed_by_sizes(py.trace, table) else METHODS
+        return py.journal.created(read(table)) if is_keyed_by_sizes(py.trace, table) else DECLINED
 
     return intrinsic
 
@@ -238,6 +253,6 @@ METHODS["copy"] = _as_a_whole(lambda table: table.copy())
 @method("reverse")
 def _reverse(py: Interpreter, owner: Any) -> Any:
     if splice_in(owner) is None:
-        return METHODS
+        return DECLINED
     py.journal.replace(owner, dict(enumerate(_sequence(py, list, whole(owner)[::-1]))))
     return None

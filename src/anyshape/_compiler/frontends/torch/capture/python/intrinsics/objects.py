@@ -12,14 +12,15 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.python.expressions import Comprehension
-from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, replaces
+from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import replaces
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager, fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import note_type_question
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, Number, StandIn
+from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, is_marked_as_parameter
-from anyshape._compiler.frontends.torch.capture.symbolic.text import settle
+from anyshape._compiler.frontends.torch.capture.symbolic.text import resolve
 
 if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
@@ -46,7 +47,7 @@ def _eager_type(value: Any) -> type:
 @replaces(type)
 def _type(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
     note_type_question(py.trace, args[0])
-    return _eager_type(args[0]) if len(args) == 1 else INTRINSICS
+    return _eager_type(args[0]) if len(args) == 1 else DECLINED
 
 
 @replaces(isinstance)
@@ -62,7 +63,7 @@ def _isinstance(py: Interpreter, function: Any, value: Any, kinds: Any) -> bool:
 
 @replaces(getattr, hasattr)
 def _getattr(py: Interpreter, function: Any, owner: Any, name: str, *default: Any) -> Any:
-    name = settle(py.trace, name)
+    name = resolve(py.trace, name)
     if function is getattr and not default:
         return py.attribute(owner, name)
     if function is hasattr and isinstance(owner, StandIn) and not isinstance(owner, Member):
@@ -81,7 +82,7 @@ def _getattr(py: Interpreter, function: Any, owner: Any, name: str, *default: An
 
 @replaces(setattr)
 def _setattr(py: Interpreter, function: Any, owner: Any, name: str, value: Any) -> None:
-    py.set_attribute(owner, settle(py.trace, name), value)
+    py.set_attribute(owner, resolve(py.trace, name), value)
 
 
 @replaces(bool, operator.truth)

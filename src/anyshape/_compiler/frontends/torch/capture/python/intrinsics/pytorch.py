@@ -8,12 +8,13 @@ import torch
 import torch.utils.checkpoint
 
 from anyshape._compiler.frontends.torch import internals
-from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, METHODS, method, replaces
+from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import method, replaces
 from anyshape._compiler.frontends.torch.capture.python.plain_forms import PLAIN_FORMS, as_if_nested
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import note_grad_set
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Int, unwrap
+from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, mark_as_parameter
-from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, settle
+from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, resolve
 from anyshape._compiler.frontends.torch.internals import tree_leaves
 from anyshape._compiler.frontends.torch.lowering import as_cond
 
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 
 @replaces(torch.nn.Module.register_buffer)
 def _register_buffer(py: Interpreter, function: Any, module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-    """Run natively, so that its look at the other buffers does not count as reading them."""
-    py.about_to_set(module, name := settle(py.trace, name))
+    """Runs natively, so that its look at the other buffers does not count as reading them."""
+    py.about_to_set(module, name := resolve(py.trace, name))
     py.journal.touch(getattr(module, internals.NON_PERSISTENT_BUFFERS))
     return function(module, name, *args, **kwargs)
 
@@ -67,7 +68,7 @@ def _checkpoint(py: Interpreter, function: Any, body: Any, *args: Any, **kwargs:
 @method("apply")
 def _apply(py: Interpreter, kind: Any, *args: Any, **kwargs: Any) -> Any:
     is_function = isinstance(kind, type) and issubclass(kind, torch.autograd.Function)
-    return py.call_without_gradients(kind, args, kwargs) if is_function else METHODS
+    return py.call_without_gradients(kind, args, kwargs) if is_function else DECLINED
 
 
 # Before torch 2.14, that method is written in Python.
@@ -88,7 +89,7 @@ def _legacy_tensor(py: Interpreter, function: Any, *args: Any, **kwargs: Any) ->
 @replaces(torch.nn.Parameter, torch.autograd.Variable)
 def _parameter(py: Interpreter, function: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(data, Traced):
-        return INTRINSICS
+        return DECLINED
     is_parameter = function is torch.nn.Parameter
     made: Any = data.detach().requires_grad_(args[0] if args else kwargs.get("requires_grad", is_parameter))
     if is_parameter:
@@ -98,7 +99,7 @@ def _parameter(py: Interpreter, function: Any, data: Any = None, *args: Any, **k
 
 @replaces(torch.nn.Module.zero_grad)
 def _zero_grad(py: Interpreter, function: Any, module: Any, set_to_none: bool = True) -> None:
-    """Its own look at each gradient decides nothing that the model can see."""
+    """Handled here so that its test of each `grad` does not count as a read: the model cannot see the outcome."""
     with py.ops.suspended():
         has_gradients = any(parameter.grad is not None for parameter in module.parameters())
     if has_gradients:

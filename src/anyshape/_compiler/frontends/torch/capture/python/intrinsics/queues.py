@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.containers import by_key
-from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import METHODS, method
+from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import method
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import apply
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, splice_in, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, SymbolicSequence, splice_in, whole
 
 if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 def _append(py: Interpreter, owner: Any, *args: Any) -> Any:
     """A deque that is full drops its first item."""
     if type(owner) is not deque or (splice := splice_in(owner)) is None or owner.maxlen is None:
-        return METHODS
+        return DECLINED
     first, *others = owner
     if first is not splice or splice_in(others) or len(others) + 2 > owner.maxlen:
         raise splice.unroll()
@@ -32,11 +33,11 @@ def _append(py: Interpreter, owner: Any, *args: Any) -> Any:
 @method("extend")
 def _extend(py: Interpreter, owner: Any, *args: Any) -> Any:
     if type(owner) is not list or len(args) != 1:
-        return METHODS
-    items = py.iterable(args[0]) if isinstance(args[0], torch.Tensor | Run) else args[0]
-    items = py.collect(items) if isinstance(items, Run) else items
+        return DECLINED
+    items = py.iterable(args[0]) if isinstance(args[0], torch.Tensor | SymbolicSequence) else args[0]
+    items = py.collect(items) if isinstance(items, SymbolicSequence) else items
     if not isinstance(items, list | tuple) or not (splice_in(owner) or splice_in(items)):
-        return METHODS
+        return DECLINED
     _refill(py, owner, [*owner, *(py.call(list, (items,), {}) if splice_in(items) else items)])
     return None
 
@@ -50,7 +51,7 @@ def _pop(py: Interpreter, owner: Any, *args: Any) -> Any:
 @method("popleft")
 def _pop_first(py: Interpreter, owner: Any) -> Any:
     if splice_in(owner) is None:
-        return METHODS
+        return DECLINED
     item, items = whole(owner)[0], list(owner)
     while isinstance(items[0], Splice) and items[0].count == 0:
         del items[0]
@@ -60,7 +61,7 @@ def _pop_first(py: Interpreter, owner: Any) -> Any:
 
 @method("clear")
 def _clear(py: Interpreter, owner: Any) -> Any:
-    return _refill(py, owner, []) if splice_in(owner) else METHODS
+    return _refill(py, owner, []) if splice_in(owner) else DECLINED
 
 
 def _refill(py: Interpreter, owner: Any, items: list[Any]) -> None:

@@ -9,8 +9,8 @@ import torch
 
 Intrinsic: TypeAlias = Callable[..., Any]
 
-# An intrinsic gets the interpreter, the function (or the method's owner) and the arguments. To decline a call, it
-# returns the table that it is in.
+# An intrinsic gets the interpreter, the function (or the method's owner) and the arguments. It returns the
+# call's result, or `DECLINED`.
 INTRINSICS: dict[int, Intrinsic] = {}
 METHODS: dict[str, Intrinsic] = {}
 

@@ -28,11 +28,11 @@ _OTHERS = (time.time_ns, time.perf_counter_ns, time.monotonic_ns, os.urandom, os
 _REMEDY = "use torch's random functions, or pass the value in"
 
 
-class Chance:
+class Nondeterminism:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._unknowns: dict[Node, str] = {}
-        self._seeded: dict[int, Any] = trace.journal.born({})
+        self._seeded: dict[int, Any] = trace.journal.created({})
         self._torch_seeded_at: Source | None = None
 
     def draw(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -42,7 +42,7 @@ class Chance:
             return self._unknown("the time")
         if any(function is other for other in _OTHERS) or (owner is datetime.datetime and name.endswith("now")):
             raise self._trace.refuse(f"the model depends on what {name}() gives", "pass the value in")
-        is_stream = isinstance(owner, io.IOBase | queue.SimpleQueue) and not self._trace.journal.birth(owner)
+        is_stream = isinstance(owner, io.IOBase | queue.SimpleQueue) and not self._trace.journal.created_at(owner)
         if is_stream and name.startswith(("read", "get", "tell", "qsize", "empty")):
             raise self._trace.refuse(
                 f"the model reads a {type(owner).__name__} that outlasts a call", "pass the value in"
@@ -57,7 +57,7 @@ class Chance:
         if name == "seed" and any(seed is not None for seed in (*args, *kwargs.values())):
             self._trace.journal.touch(self._seeded)
             self._seeded[id(generator)] = generator
-        is_repeatable = id(generator) in self._seeded or self._trace.journal.birth(owner)
+        is_repeatable = id(generator) in self._seeded or self._trace.journal.created_at(owner)
         if is_repeatable or isinstance(generator, torch.Generator) or name.startswith("get"):
             return None
         if not kwargs and (name, *args) in (("random",), ("rand",), ("uniform",), ("uniform", 0, 1)):
@@ -70,7 +70,7 @@ class Chance:
         if is_generator and getattr(function, "__name__", "") in ("default_rng", type(result).__name__):
             if isinstance(result, random.SystemRandom) or all(x is None for x in (*args, *kwargs.values())):
                 raise self._trace.refuse("the model makes a random generator without a seed", _REMEDY)
-            self._trace.journal.born(result)
+            self._trace.journal.created(result)
 
     def check_unused(self, graph: Graph) -> None:
         for node in graph.walk():

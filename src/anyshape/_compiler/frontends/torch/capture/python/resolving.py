@@ -29,15 +29,15 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containe
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, StandIn
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
     bindings_used,
-    homes_of,
+    entries_of,
     is_atom,
     is_model_function,
     is_tracers,
-    namespace,
+    namespaces_of,
     reachable,
     within,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.text import is_quoted, settle
+from anyshape._compiler.frontends.torch.capture.symbolic.text import has_placeholder, resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
 
 # These move text about, or add to it, without looking at it.
@@ -51,63 +51,66 @@ _COMPARE_KEYS = ("builtins", "itertools", "heapq", "_bisect", None)
 _VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()), MappingProxyType)
 
 
-class Settling(Objects):
-    def with_settled_text(
+class Resolving(Objects):
+    def with_resolved_text(
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Any, Sequence[Any], Mapping[str, Any]]:
         """A native call in which no placeholder can be looked at."""
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
         if (function is dict or (isinstance(owner, dict) and name == "update")) and args:
             is_pairs = isinstance(args[0], (list, tuple, deque, *_VIEWS[:-1])) or has_iterator(args)
-            return function, [map(self._with_settled_key, args[0]), *args[1:]] if is_pairs else args, kwargs
+            return function, [map(self._with_resolved_key, args[0]), *args[1:]] if is_pairs else args, kwargs
         if _is_for_messages(function):
             return function, args, kwargs
         if type(function) is BuiltinFunctionType and name in _CARRYING_METHODS and not isinstance(owner, set):
             has_key = isinstance(owner, dict) and name in ("get", "pop", "setdefault") and args
             is_read = has_key or (name in ("join", "extend") and args and isinstance(args[0], str))
-            return function, [self.settled(args[0]), *args[1:]] if is_read else args, kwargs
-        if is_quoted(owner) or isinstance(owner, tuple):
-            function = getattr(self.settled(owner), name)
+            return function, [self.resolved(args[0]), *args[1:]] if is_read else args, kwargs
+        if has_placeholder(owner) or isinstance(owner, tuple):
+            function = getattr(self.resolved(owner), name)
         elif isinstance(owner, (list, deque, *_VIEWS)):
-            self.settled(owner)
+            self.resolved(owner)
         given, named = list(map(self._drawn, args)), {key: self._drawn(value) for key, value in kwargs.items()}
         if function is itertools.groupby and len(given) == 2:
             named["key"] = given.pop()
         if callable(key := named.get("key")) and getattr(function, "__module__", "") in _COMPARE_KEYS:
-            named["key"] = lambda item: self.settled(self.call(key, (item,), {}))
+            named["key"] = lambda item: self.resolved(self.call(key, (item,), {}))
         return function, given, named
 
-    def _with_settled_key(self, pair: Any) -> Any:
+    def _with_resolved_key(self, pair: Any) -> Any:
         is_pair = isinstance(pair, list | tuple) and len(pair) == 2
-        return (self.settled(pair[0]), pair[1]) if is_pair else pair
+        return (self.resolved(pair[0]), pair[1]) if is_pair else pair
 
     def _drawn(self, value: Any) -> Any:
-        """As `settled`, but an iterator becomes one that settles each item as it is drawn."""
+        """As `resolved`, but an iterator becomes one that resolves each item as it is drawn."""
         if not has_iterator([value]) or is_model_function(value):
-            return self.settled(value)
+            return self.resolved(value)
         kind = type(value)
         may_make_text = kind in (map, zip, enumerate, filter, GeneratorType) or kind.__module__ == "itertools"
-        may_hold_text = self.trace.quoted and kind.__module__ in ("builtins", "collections", "_collections")
+        may_hold_text = self.trace.placeholders and kind.__module__ in ("builtins", "collections", "_collections")
         is_open = may_make_text or may_hold_text or isinstance(value, StandIn)
-        return map(self._drawn, value) if is_open else self.settled(value)
+        return map(self._drawn, value) if is_open else self.resolved(value)
 
-    def settled(self, value: Any) -> Any:
-        """As `settle`, and whatever it holds is settled in place."""
-        return self._replaced(value, self._text, set()) if self.trace.quoted else value
+    def resolved(self, value: Any) -> Any:
+        """As `resolve`, and whatever it holds is resolved in place."""
+        return self._replaced(value, self._text, set()) if self.trace.placeholders else value
 
-    def settle_surroundings(self, operands: list[Any]) -> None:
-        """If one is a function of the model, what it can get at by the names in its code is settled in place."""
-        if not (self.trace.quoted or self.trace.has_members) or not any(map(is_model_function, operands)):
+    def resolve_surroundings(self, operands: list[Any]) -> None:
+        """If one is a function of the model, what it can get at by the names in its code is resolved in place."""
+        if not (self.trace.placeholders or self.trace.has_members) or not any(map(is_model_function, operands)):
             return
         if not self._may_reach_stand_in(operands):
             return
         items = within(operands)
         bindings, names = bindings_used(items)
-        items += within([namespace(home).get(name) for home, name in bindings])
-        homes = [*(home for home, _ in bindings), *(home for item in items for home in _attribute_homes(item))]
+        items += within([entries_of(namespace).get(name) for namespace, name in bindings])
+        namespaces = [
+            *(namespace for namespace, _ in bindings),
+            *(namespace for item in items for namespace in _attribute_namespaces(item)),
+        ]
         seen: set[int] = set()
-        for home in {id(home): home for home in homes}.values():
-            self._replace_in(home, self._text_or_member, seen, names | {"cell_contents"})
+        for namespace in {id(namespace): namespace for namespace in namespaces}.values():
+            self._replace_in(namespace, self._text_or_member, seen, names | {"cell_contents"})
 
     def _may_reach_stand_in(self, operands: list[Any]) -> bool:
         """Most of a model is as it was before the trace, and need not be searched."""
@@ -120,19 +123,19 @@ class Settling(Objects):
             is_models = not is_tracers(item) and not isinstance(item, ModuleType)
             if id(item) in journal.touched or (is_models and is_new(item)):
                 held = [item] if isinstance(item, tuple) else (contents(x).values() for x in containers_of(item))
-                if any(is_quoted(x) or type(x) is Member for values in held for x in values):
+                if any(has_placeholder(x) or type(x) is Member for values in held for x in values):
                     return True
         return False
 
-    def pinned_members(self, value: Any) -> Any:
+    def specialized_members(self, value: Any) -> Any:
         """For a value that the model's native code is given."""
         return self._replaced(value, self._member, set()) if self.trace.has_members else value
 
     def _text(self, value: Any) -> Any:
-        return settle(self.trace, value)
+        return resolve(self.trace, value)
 
     def _member(self, value: Any) -> Any:
-        return value.pin() if isinstance(value, Member) else value
+        return value.specialize() if isinstance(value, Member) else value
 
     def _text_or_member(self, value: Any) -> Any:
         return self._text(self._member(value))
@@ -152,8 +155,8 @@ class Settling(Objects):
                 self._replaced(table, replace, seen)
             if isinstance(value, list | dict | deque):
                 self._replace_in(value, replace, seen)
-            for home in () if isinstance(value, torch.nn.Module) else _attribute_homes(value):
-                self._replace_in(home, replace, seen)
+            for namespace in () if isinstance(value, torch.nn.Module) else _attribute_namespaces(value):
+                self._replace_in(namespace, replace, seen)
         return value
 
     def _replace_in(
@@ -169,11 +172,11 @@ def has_iterator(items: Sequence[Any]) -> bool:
     return any(hasattr(type(item), "__next__") for item in items)
 
 
-def _attribute_homes(item: Any) -> list[Any]:
+def _attribute_namespaces(item: Any) -> list[Any]:
     """The containers of the attributes of an object that the model may have set."""
     if isinstance(item, type | ModuleType | BaseException | list | dict | deque | set) or is_tracers(item):
         return []
-    is_models = homes_of(item) or isinstance(item, SimpleNamespace | CellType | torch.nn.Module)
+    is_models = namespaces_of(item) or isinstance(item, SimpleNamespace | CellType | torch.nn.Module)
     return containers_of(item) if is_models else []
 
 

@@ -12,7 +12,7 @@ import torch
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import is_judged, judge
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Run, Splice, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, SymbolicSequence, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search, related
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
@@ -85,7 +85,7 @@ def _spread(search: Search) -> list[Point]:
 
 
 def stand_ins_in(tree: Any, depth: int = 0) -> Iterator[Any]:
-    if isinstance(tree, Number | Traced | Run | Splice):
+    if isinstance(tree, Number | Traced | SymbolicSequence | Splice):
         yield tree
     elif depth < _DEEPEST and isinstance(tree, tuple | list | dict | slice):
         items = (tree.start, tree.stop, tree.step) if isinstance(tree, slice) else tree
@@ -102,7 +102,7 @@ def _symbols(item: Any) -> frozenset[Symbol]:
         return item.view_of.first.value.type.symbols
     if isinstance(item, Splice):
         return _symbols(item.count) if isinstance(item.count, Number) else frozenset()
-    return (item.length if isinstance(item, Run) else item.expr).symbols
+    return (item.length if isinstance(item, SymbolicSequence) else item.expr).symbols
 
 
 def _attempt(ops: Operators, function: Any, given: Any, point: Point, fill: float | None) -> Exception | None:
@@ -122,10 +122,10 @@ def _plain(ops: Operators, tree: Any, point: Point, fill: float | None) -> Any:
         return tree.like(evaluate(tree.expr, point))
     if isinstance(tree, torch.Tensor):
         return _tensor(tree, point, fill) if isinstance(tree, Traced) else tree.detach().clone()
-    if isinstance(run := whole(tree), Run):
-        if evaluate(run.length, point) or run.plain not in (list, tuple):
+    if isinstance(sequence := whole(tree), SymbolicSequence):
+        if evaluate(sequence.length, point) or sequence.plain not in (list, tuple):
             raise _NoPlainValue
-        return run.plain()
+        return sequence.plain()
     if not any(True for _ in stand_ins_in(tree)) and type(tree) not in (list, tuple, dict):
         return tree
     if isinstance(tree, slice):

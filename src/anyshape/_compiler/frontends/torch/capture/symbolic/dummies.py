@@ -10,7 +10,7 @@ import torch
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh
 from anyshape._compiler.frontends.torch.internals import tree_leaves, tree_map
-from anyshape._compiler.frontends.torch.lowering import Tensor, graph_dtype
+from anyshape._compiler.frontends.torch.lowering import TorchValue, graph_dtype
 from anyshape._compiler.ir.graph import DType
 from anyshape._compiler.ir.sizes import Size, evaluate
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 
 
-def stand_in(ops: Operators, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def dummy_result(ops: Operators, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Zeros of the shapes that PyTorch gives at one set of sizes, with a dim taken for an argument's if they agree."""
     trace, given = ops.trace, (tuple(args), dict(kwargs))
     tensors = [x for x in tree_leaves(given) if isinstance(x, Traced)]
@@ -38,7 +38,7 @@ def stand_in(ops: Operators, func: Any, args: Sequence[Any], kwargs: Mapping[str
             return x
         dtype = DType.f32 if x.dtype.is_complex else graph_dtype(x.dtype)
         zeros = trace.b.full([by_length.get(n, n) for n in x.shape], 0, dtype)
-        return fresh(trace, Tensor(trace.b, zeros, x.dtype))
+        return fresh(trace, TorchValue(trace.b, zeros, x.dtype))
 
     try:
         meta_args, meta_kwargs = tree_map(on_meta, given)

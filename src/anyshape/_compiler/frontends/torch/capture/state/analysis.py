@@ -1,8 +1,8 @@
-"""Learns from trace to trace what a model keeps, and makes that the state of each next trace."""
+"""Finds out, over several traces, which locations and tensors are the model's state."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable
 from types import CellType
 from typing import Any
 
@@ -19,7 +19,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.heap import Heap, Locat
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, GENERATORS
 from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import memory_of
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Retrace
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Lessons, Refusal, Retrace
 from anyshape._compiler.ir.graph import Source
 
 MOST_FORMS = 34
@@ -27,10 +27,12 @@ _PLAIN = ("builtins", "collections", "numpy")  # the tracer has containers of it
 _DESCRIBED = {"SymbolicKey": "dict keyed by sizes", "Traced": "tensor's attribute"}
 
 
-class Memory:
-    """`tensors` are the real ones that are written in place, by id. `changed` has each location that a call may change,
-    with its line, and `kept` those that are state. Those that cannot be state are `set_aside`, in the hope that they
-    are caches, each with its refusal if they are not.
+class StateAnalysis:
+    """What the traces so far have shown.
+
+    `tensors` has the real tensors that are written in place, by id. `changed` has each location that a call may change,
+    with its line, and `kept` those of them that are state. `set_aside` has those that cannot be state, each with the
+    refusal to raise unless it proves to be a cache.
     """
 
     def __init__(self, model: Any) -> None:
@@ -47,13 +49,17 @@ class Memory:
         self._styles: dict[str, Any] = {}
         self._traced: list[Form] = []
 
-    def loose(self) -> list[Location]:
-        """The locations through which one call may reach the next, and which are not state."""
+    def undecided(self) -> list[Location]:
+        """The locations that one call may write and the next read, and that have not been made state."""
         return [x for x in self.reads.among(self.changed, before_set=True) if x not in self.kept]
 
-    def suspect(self, strangers: Iterable[Any]) -> None:
-        """Native code has most likely made these in the call. If one is lasting, eager will be seen to change it."""
-        for container in strangers:
+    def suspect(self, untracked: Iterable[Any]) -> None:
+        """Watches changed containers of unknown age.
+
+        Native code has most likely made them in the call. If one does outlast it, the check against eager sees it
+        change.
+        """
+        for container in untracked:
             if isinstance(container, (*COLLECTIONS, CellType, np.ndarray)) and type(container).__module__ in _PLAIN:
                 self.heap.watch(container)
                 self.reads.expose(container)
@@ -68,7 +74,7 @@ class Memory:
 
     def plan(self, py: Interpreter) -> tuple[Form, list[Form]]:
         """The first form, and those to trace now: one that is new, or all of them once none is."""
-        if (styles := self.lists.styles(py.trace.loop_styles)) != self._styles or self._forms is None:
+        if (styles := self.lists.styles(py.trace.lessons)) != self._styles or self._forms is None:
             tree = Reader(py.ops, tell_tensors_apart=self.sharing.tell_tensors_apart).locations(self.kept)
             self._forms, self._styles = Forms(Form.of(py.ops, tree)), styles
             self.sharing.forget()
@@ -77,7 +83,7 @@ class Memory:
         return self._forms.first, self._traced
 
     def trace_again(self) -> None:
-        """The last trace was cut short."""
+        """Puts the form of an abandoned trace back on the work list."""
         if self._forms is not None and len(self._traced) == 1:
             self._forms.pending.append(self._traced[0].tree)
 
@@ -108,19 +114,19 @@ class Memory:
             )
 
     def learn(self, py: Interpreter) -> bool:
-        """Takes up what a trace has found. True if there is more to trace."""
+        """Merges in what a finished trace has found. Returns whether another trace is needed."""
         self.helpers |= py.callbacks.helpers
         for owner, (source, changed) in py.callbacks.changed.items():
             self.callbacks.setdefault(owner, (source, set()))[1].update(changed)
         written = {
-            key: x for key, x in py.ops.written.items() if key not in self.tensors and not py.journal.birth(x[0])
+            key: x for key, x in py.ops.written.items() if key not in self.tensors and not py.journal.created_at(x[0])
         }
         for key, (tensor, source) in written.items():
             _check_alone(py, tensor, source)
             self.tensors[key] = tensor
         for location in py.cached.changed.keys() & set(self.kept):
             raise kept_by_cache(f"changes '{self.heap.name(location)}'", py.cached.changed[location])
-        if (self.kept or self.set_aside) and (more := [x for x in self.loose() if x not in self.set_aside]):
+        if (self.kept or self.set_aside) and (more := [x for x in self.undecided() if x not in self.set_aside]):
             self.keep(more)
         elif self.kept and written:
             self._forms = None
@@ -132,10 +138,10 @@ class Memory:
         elif strided := self.sharing.misjudged_layouts():
             raise self.refusal(strided[0], "it matters whether that is contiguous", "store it contiguous")
         is_settled = self._forms is not None and not self._forms.pending and self._traced == self._forms.all()
-        return bool(written) or not is_settled or self._has_new_styles(py.trace.loop_styles)
+        return bool(written) or not is_settled or self._has_new_styles(py.trace.lessons)
 
-    def _has_new_styles(self, given_up: Mapping[Hashable, int]) -> bool:
-        return self.lists.styles(given_up) != self._styles
+    def _has_new_styles(self, lessons: Lessons) -> bool:
+        return self.lists.styles(lessons) != self._styles
 
     def refusal(self, name: str, problem: str, remedy: str) -> Refusal:
         lines = ((self.heap.name(location), line) for location, line in self.changed.items())
