@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from anyshape._compiler.backend.layout import lay_out
+from anyshape._compiler.backend.layout.ops import Dense
 from anyshape._compiler.ir.graph import Attention, DType, PackedAttention, Pool, as_shape, ops
 from anyshape._compiler.ir.sizes import real
 from anyshape._runtime.model import from_image
@@ -51,7 +53,7 @@ def test_quantised_products_are_exact(depth):
     assert any("i8_pairs" in step for step in steps_of(model))
 
 
-def test_a_chain_of_convolutions_transposes_only_its_input():
+def test_a_series_of_convolutions_transposes_only_its_input():
     def build(b, x):
         x = b.map("max", b.map("add", conv(b, x, weight(b, 32, 3, 3, 3), 2), weight(b, 32, 1, 1)), 0)
         x = b.emit(Pool("max", (1, 1, 3, 3), (1,) * 4, (1,) * 4, *[as_shape([0, 0, 1, 1])] * 2), x)
@@ -59,9 +61,11 @@ def test_a_chain_of_convolutions_transposes_only_its_input():
         x = b.concat([conv(b, x, weight(b, 32, 1, 5, 5), groups=32), conv(b, x, weight(b, 6, 16, 1, 1), groups=2)], 1)
         return conv(b, x, weight(b, 5, 38, 1, 1))
 
-    steps = steps_of(check(program_of(build, tensor(B, 3, N + 1, M + 1)), IMAGES))
-    assert len(steps) == 7
-    assert steps.count("copy") == 1
+    program = program_of(build, tensor(B, 3, N + 1, M + 1))
+    check(program, IMAGES)
+    copies = [node.output.shape for node in lay_out(program).graph.nodes if isinstance(node.op, Dense)]
+    assert [shape for shape in copies if shape[-1] == 3] == copies[:1]
+    assert len(copies) <= 2  # the result's, which is an epilogue
 
 
 def test_convolutions_with_run_time_filters_and_other_ranks():

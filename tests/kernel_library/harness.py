@@ -1,6 +1,7 @@
 """Calls the kernel library on numpy arrays. Every buffer ends at a page that may not be touched."""
 
 import ctypes
+import math
 import mmap
 import tempfile
 from dataclasses import dataclass
@@ -11,8 +12,11 @@ import numpy as np
 
 from anyshape._compiler.backend import kernels, toolchain
 from anyshape._compiler.backend.kernels import ConvolutionForm, Format, PackedMatrix
+from anyshape._compiler.backend.kernels.attention import attention_scratch
+from anyshape._compiler.backend.kernels.convolution import convolution_scratch
+from anyshape._compiler.backend.kernels.matmul import matmul_scratch
+from anyshape._compiler.backend.kernels.record import Scratch
 from anyshape._compiler.ir.graph.composites import Hiding, ZeroedRows
-from anyshape._compiler.ir.sizes import Size
 
 PROBE = Path(__file__).with_name("probe.c")
 INT, POINTER = ctypes.c_int64, ctypes.c_void_p
@@ -27,15 +31,15 @@ def integers(names, kind=INT):
     return dict.fromkeys(names.split(), kind)
 
 
-CALLBACKS = integers("scratch epilogue context", POINTER)
+CALLBACKS = integers("epilogue context", POINTER)
 Matrix = structure(data=POINTER, **integers("format depth_stride column_stride"))
 Heads = structure(data=POINTER, **integers("batch_stride head_stride row_stride"))
-Destination = structure(**integers("values visits bias", POINTER), **integers("rows columns bias_columns"))
+Destination = structure(**integers("values visits bias scratch", POINTER), **integers("rows columns bias_columns"))
 MatmulArgs = structure(
     a=POINTER,
     a_stride=INT,
     b=Matrix,
-    **integers("rows columns depth"),
+    **integers("first_row rows columns depth"),
     **integers("batch a_batch_stride b_batch_stride", INT * 2),
     **CALLBACKS,
 )
@@ -45,6 +49,8 @@ ConvolutionArgs = structure(
     filter=Matrix,
     **integers("batch channels output_channels groups"),
     **integers("input_size output_size kernel stride dilation padding", INT * 3),
+    **integers("first_row rows"),
+    shared=POINTER,
     **CALLBACKS,
 )
 AttentionArgs = structure(
@@ -98,21 +104,24 @@ class Launch:
     kernel: str
     args: ctypes.Structure
     threads: int
-    scratch_bytes: Size
+    needs: Scratch
     result_shape: tuple
     operands: tuple
     bias: np.ndarray | None = None
     dtype: type = np.float32
 
     def __post_init__(self):
-        assert int(self.scratch_bytes) % 64 == 0
-        self.scratch = fenced(np.full(int(self.scratch_bytes) // 4, np.nan, np.float32))
+        amounts = int(self.needs.per_tile), int(self.needs.shared)
+        assert all(amount % 64 == 0 for amount in amounts)
+        self.scratch, self.shared = (fenced(np.full(amount // 4, np.nan, np.float32)) for amount in amounts)
         self.result = fenced(np.zeros(self.result_shape, self.dtype))
         self.visits = fenced(np.zeros(self.result_shape, np.uint8))
-        self.destination = Destination(self.result.ctypes.data, self.visits.ctypes.data, None, *self.result_shape[-2:])
+        self.destination = Destination(
+            self.result.ctypes.data, self.visits.ctypes.data, None, self.scratch.ctypes.data, *self.result_shape[-2:]
+        )
         if self.bias is not None:
             self.destination.bias, self.destination.bias_columns = self.bias.ctypes.data, self.bias.shape[-1]
-        self.args.scratch, self.args.context = self.scratch.ctypes.data, ctypes.addressof(self.destination)
+        self.args.shared, self.args.context = self.shared.ctypes.data, ctypes.addressof(self.destination)
 
     def run(self, library):
         getattr(library, f"probe_{self.kernel}")(ctypes.byref(self.args), self.threads)
@@ -129,8 +138,10 @@ def matmul(a, b, columns=None, *, depth=None, threads=1):
     else:
         data, format, b_steps, columns = b, Format.STRIDED, tuple(steps(b)[:-2]), b.shape[-1]
         matrix = Matrix(b.ctypes.data, format, *steps(b)[-2:])
-    args = MatmulArgs(a.ctypes.data, steps(a)[-2], matrix, rows, columns, depth, batch, tuple(steps(a)[:-2]), b_steps)
-    scratch = kernels.matmul_scratch(rows, columns, depth, format, threads)
+    args = MatmulArgs(
+        a.ctypes.data, steps(a)[-2], matrix, 0, rows, columns, depth, batch, tuple(steps(a)[:-2]), b_steps
+    )
+    scratch = matmul_scratch(rows, columns, depth, format)
     dtype = np.int32 if a.dtype == np.int16 else np.float32
     return Launch("matmul", args, threads, scratch, (*a.shape[:-1], columns), (a, data), dtype=dtype)
 
@@ -152,9 +163,19 @@ def convolution(image, weight, *, stride=1, dilation=1, pads=(0, 0), groups=1, p
     axes = [(1, 1, 1, *values)[-3:] for values in (sizes, outputs, kernel, form.strides, form.dilations)]
     padding = (0, 0, 0, *[pads[0]] * rank)[-3:]
     args = ConvolutionArgs(
-        image.ctypes.data, steps(image)[-2], matrix, batch, channels, columns, groups, *axes, padding
+        image.ctypes.data,
+        steps(image)[-2],
+        matrix,
+        batch,
+        channels,
+        columns,
+        groups,
+        *axes,
+        padding,
+        0,
+        batch * math.prod(outputs),
     )
-    scratch = kernels.convolution_scratch(form, packed, batch, outputs, threads)
+    scratch = convolution_scratch(form, packed, batch, outputs)
     return Launch("convolution", args, threads, scratch, (batch, *outputs, columns), (image, data))
 
 
@@ -172,7 +193,7 @@ def attention(
         args.offsets, args.sequences = offsets.ctypes.data, len(offsets) - 1
     if bias is not None:
         bias = fenced(np.broadcast_to(bias, (batch, heads, queries, keys)).astype(np.float32))
-    scratch = kernels.attention_scratch(depth, value_depth, threads)
+    scratch = attention_scratch(depth, value_depth)
     shape = (batch, heads, queries, value_depth)
     return Launch("attention", args, threads, scratch, shape, (query, key, value, offsets), bias)
 

@@ -1,4 +1,4 @@
-/* Stand-ins for generated code and the thread pool, to call the kernels from tests. */
+/* Stand-ins for generated code and the schedule, to call the kernels from tests. */
 #include "ash_kernels.h"
 
 #define EXPORT __attribute__((visibility("default")))
@@ -7,6 +7,7 @@ typedef struct destination {
   float *values; /* [batch][rows][columns] */
   uint8_t *visits;
   const float *bias;
+  float *scratch;
   int64_t rows, columns, bias_columns;
 } destination;
 
@@ -32,27 +33,30 @@ static void add_bias(const void *context, float *scores, int64_t stride, int64_t
   }
 }
 
-/* Runs on one thread, but hands out every thread number. */
-static void take_turns(ash_call *call, ash_task task, const void *context, int64_t count) {
-  for (int64_t index = 0; index < count; index++) task(context, index, call->threads - 1 - index % call->threads);
+/* Cuts the work as for so many threads, and runs it on one. */
+static void run(const ash_kernel *kernel, const void *args, const destination *d, int32_t threads) {
+  ash_tiling tiling = {.phases = 1};
+  for (int64_t phase = 0; phase < tiling.phases; phase++) {
+    tiling.tiles = 0;
+    kernel->cut(args, phase, threads, &tiling);
+    for (int64_t index = 0; index < tiling.tiles; index++) tiling.tile(tiling.plan, index, d->scratch);
+  }
 }
-
-static const ash_table TABLE = {.parallel = take_turns};
 
 EXPORT void probe_matmul(ash_matmul_args *args, int32_t threads) {
   args->epilogue = store;
-  ash_matmul(&(ash_call){.table = &TABLE, .threads = threads}, args);
+  run(&ash_matmul, args, args->context, threads);
 }
 
 EXPORT void probe_convolution(ash_convolution_args *args, int32_t threads) {
   args->epilogue = store;
-  ash_convolution(&(ash_call){.table = &TABLE, .threads = threads}, args);
+  run(&ash_convolution, args, args->context, threads);
 }
 
 EXPORT void probe_attention(ash_attention_args *args, int32_t threads) {
   args->epilogue = store;
   args->bias = ((const destination *)args->context)->bias ? add_bias : 0;
-  ash_attention(&(ash_call){.table = &TABLE, .threads = threads}, args);
+  run(&ash_attention, args, args->context, threads);
 }
 
 EXPORT void probe_unpack(const void *data, int64_t format, int64_t depth, int64_t columns, float *matrix) {

@@ -48,7 +48,7 @@ def replay(program, launch):
         image.extend(data)
         return IMAGE_ADDRESS + len(image) - len(data)
 
-    buffers = [*launch.operands, launch.bias, launch.scratch, launch.result, launch.visits]
+    buffers = [*launch.operands, launch.bias, launch.scratch, launch.shared, launch.result, launch.visits]
     mappings = [np.frombuffer(mapping_of(array), np.uint8) for array in buffers if array is not None]
     moves = [(pages.ctypes.data + 4096, len(pages) - 8192, append(pages[4096:-4096].tobytes())) for pages in mappings]
 

@@ -7,11 +7,13 @@ import re
 
 import numpy as np
 
+from anyshape._compiler.backend.codegen.chains import write_chain
 from anyshape._compiler.backend.codegen.launchers import NAME, write_kernel
 from anyshape._compiler.backend.codegen.parameters import Parameters
-from anyshape._compiler.backend.fuse.steps import Kernel
+from anyshape._compiler.backend.fuse.steps import Chain, Kernel
 from anyshape._compiler.backend.indexing import VIEWS
-from anyshape._compiler.backend.layout.ops import Convolution, Dense, PackedMatMul
+from anyshape._compiler.backend.kernels import record_of
+from anyshape._compiler.backend.layout.ops import Dense
 from anyshape._compiler.backend.memory.formula import ALIGNMENT
 from anyshape._compiler.ir.graph import Array, Node, ops
 from anyshape._format import manifest
@@ -43,9 +45,9 @@ class Catalog:
 
     def kernel(self, kernel: Kernel) -> tuple[str, int, Parameters]:
         """The function to call, the kernel's number in a profile, and what to pass."""
-        function = write_kernel(kernel)
+        function = write_chain(kernel) if isinstance(kernel, Chain) else write_kernel(kernel)
         nodes = [node for node in kernel.fused if not isinstance(node.op, (*VIEWS, Dense))]
-        nodes.sort(key=lambda node: node is not kernel.node)
+        nodes.sort(key=lambda node: node is not kernel.node and not record_of(node.op))
         words = list(dict.fromkeys(map(_describe, nodes))) or ["copy"]
         if function.text not in self._names:
             stem = "_".join(re.sub("[^a-z_].*", "", word) for word in words[:3])
@@ -73,9 +75,5 @@ def _describe(node: Node) -> str:
             return function
         case ops.Reduce(combiner):
             return f"reduce_{combiner}"
-        case PackedMatMul(format):
-            return f"matmul {node.inputs[0].shape[-1]} deep {format.name.lower()}"
-        case Convolution(form, packed=packed):
-            kind = f" {packed.format.name.lower()}" if packed else ""
-            return f"conv {'x'.join(map(str, form.kernel))} from {form.channels}{kind}"
-    return type(op).__name__.lower()
+    record = record_of(op)
+    return record.describe(node) if record else type(op).__name__.lower()

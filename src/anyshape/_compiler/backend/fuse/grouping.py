@@ -1,6 +1,15 @@
 """Decides which values are stored. Every other value is computed inside the loops that read it.
 
-The graph is walked backwards, so a node is met once all the places where it is read are known.
+The graph is walked backwards, so a node is met once all the places where it is read are known. For example:
+
+    h = x @ w             a library kernel. Its one reader takes each element once, and so becomes its epilogue
+    a = gelu(h + bias)    stored, since the reductions below read it several times
+    m = max(a, axis=1)    inlined: the nest of `y` has an outer loop that visits each `m` once
+    e = exp(a - m)        inlined twice, in the sum and in the quotient
+    y = e / sum(e, 1)     stored, since it is a result
+
+That makes two groups: the product with the epilogue that stores `a`, and a nest with two reductions that stores `y`.
+Each row of `y` needs only that row of `a`, so chains.py may then run both a band of rows at a time.
 """
 
 from __future__ import annotations
@@ -19,12 +28,10 @@ from anyshape._compiler.backend.indexing import (
     slope,
     source_index,
 )
-from anyshape._compiler.backend.layout.ops import Convolution, Dense, Overwrite, PackedMatMul, Unpack
-from anyshape._compiler.ir.graph import Attention, Graph, Node, PackedAttention, Shape, Value, ops
+from anyshape._compiler.backend.kernels import LibraryKernel, record_of
+from anyshape._compiler.backend.layout.ops import Dense, Overwrite, Unpack
+from anyshape._compiler.ir.graph import Graph, Node, Shape, Value, ops
 from anyshape._compiler.ir.sizes import product
-
-PRODUCERS = (ops.MatMul, PackedMatMul, Convolution, Attention, PackedAttention)
-"""The library kernels. Each hands its results, block by block, to a loop nest."""
 
 _GENERATED = (ops.Iota, ops.Scalar, ops.Random, Unpack)
 _COMPUTED = (*_GENERATED, ops.Map, ops.Cast, ops.Pad, ops.Gather, ops.Reduce, ops.Concat, Dense)
@@ -87,7 +94,6 @@ class Grouping:
     def __init__(self, graph: Graph) -> None:
         self.stored: set[Value] = set()
         self.groups: dict[Node, list[Group]] = {}
-        self.biases: dict[Node, Group] = {}
         self.group_of: dict[Node, Group] = {}
         self._users = graph.users
         self._reads: dict[Value, dict[_Read, None]] = defaultdict(dict)
@@ -100,7 +106,7 @@ class Grouping:
     def _classify(self, node: Node) -> None:
         op = node.op
         follows = any(x in self._epilogues and len(set(self._users[x])) == 1 for x in node.inputs)
-        if isinstance(op, PRODUCERS) or (follows and isinstance(op, ops.Map | ops.Cast | ops.Reshape | ops.Transpose)):
+        if record_of(op) or (follows and isinstance(op, ops.Map | ops.Cast | ops.Reshape | ops.Transpose)):
             self._epilogues.add(node.output)
         # A pattern, such as an attention mask, is cheap arithmetic on things smaller than itself.
         cost = 1 + sum(self._patterns.get(x, _LARGEST_PATTERN) for x in node.inputs)
@@ -120,13 +126,15 @@ class Grouping:
                     self.group_of[node] = read.group
                     self._pass_on(node, read)
                 continue
-            if isinstance(op, PRODUCERS):
-                self._place_producer(node, region)
+            if record := record_of(op):
+                self._place_producer(node, record, region)
                 continue
             self.stored.update(node.outputs)
             if isinstance(op, ops.Concat | Overwrite):
-                self._store(*node.inputs[: isinstance(op, Overwrite)])
-                pieces = node.inputs[isinstance(op, Overwrite) :]
+                pieces = node.inputs
+                if isinstance(op, Overwrite):
+                    self._store(node.inputs[0])
+                    pieces = node.inputs[1:]
                 self.groups[node] = [self._open(Group(piece, region), piece) for piece in pieces]
             elif isinstance(op, ops.Scatter):
                 x, updates, *indices = node.inputs
@@ -153,7 +161,7 @@ class Grouping:
         for value in values:
             self._reads[value][_Read(group, None, None)] = None
 
-    def _place_producer(self, node: Node, region: Graph) -> None:
+    def _place_producer(self, node: Node, record: LibraryKernel, region: Graph) -> None:
         result = node.output
         group = None if result in self.stored else self._epilogue(result, region)
         if group is None:
@@ -161,12 +169,11 @@ class Grouping:
             self.groups[node] = [group := Group(result, region)]
         group.producer, group.takes_producer, group.takes_reductions = node, False, False
         self.group_of[node] = group
-        has_bias = isinstance(node.op, Attention) and len(node.inputs) > 3
-        self._store(*(node.inputs[:3] if has_bias else node.inputs))
-        if has_bias:
-            self.biases[node] = Group(node.inputs[3], region, takes_producer=False, takes_reductions=False)
-            for mask in node.inputs[3:]:
-                self._open(self.biases[node], mask)
+        count = record.operand_count(node.op, node.inputs)
+        self._store(*node.inputs[:count])
+        bias = Group(node.inputs[-1], region, takes_producer=False, takes_reductions=False)
+        for mask in node.inputs[count:]:
+            self._open(bias, mask)
 
     def _epilogue(self, result: Value, region: Graph) -> Group | None:
         reads = list(self._reads[result])

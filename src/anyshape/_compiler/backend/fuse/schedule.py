@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from anyshape._compiler.backend import kernels
 from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
-from anyshape._compiler.backend.fuse.elements import Elements, block_nest, plain_nest
-from anyshape._compiler.backend.fuse.expressions import Apply, Nest, Store
-from anyshape._compiler.backend.fuse.grouping import PRODUCERS, Group, Grouping, follow
+from anyshape._compiler.backend.fuse.chains import form_chains
+from anyshape._compiler.backend.fuse.grouping import Grouping
+from anyshape._compiler.backend.fuse.kernel_steps import KernelMaker
 from anyshape._compiler.backend.fuse.steps import (
-    THREADS,
     Assign,
     Branch,
     Commit,
@@ -19,23 +16,18 @@ from anyshape._compiler.backend.fuse.steps import (
     Direct,
     DrawKey,
     Kernel,
-    Operand,
     Repeat,
     Reserve,
     Step,
 )
-from anyshape._compiler.backend.indexing import Index, base_of, counters, flat, strided
 from anyshape._compiler.backend.layout import LaidOutProgram
-from anyshape._compiler.backend.layout.ops import Convolution, Overwrite, PackedMatMul
+from anyshape._compiler.backend.layout.ops import Overwrite
 from anyshape._compiler.backend.layout.outputs import holder
 from anyshape._compiler.ir.graph import (
-    Attention,
-    DType,
     For,
     Graph,
     If,
     Node,
-    PackedAttention,
     Shape,
     Value,
     While,
@@ -45,7 +37,9 @@ from anyshape._compiler.ir.sizes import Size, Symbol, size
 
 
 def schedule(layout: LaidOutProgram) -> list[Step]:
-    return _Scheduler(layout.graph).program(layout)
+    steps = _Scheduler(layout.graph).program(layout)
+    form_chains(steps)
+    return steps
 
 
 class _Scheduler:
@@ -56,9 +50,7 @@ class _Scheduler:
         self._destinations: dict[Value, tuple[Buffer, Shape]] = {}
         self._keys: dict[Node, Symbol] = {}
         self._steps: list[Step] = []
-        self._members: dict[Group, list[Node]] = defaultdict(list)
-        for node, group in reversed(self._grouping.group_of.items()):
-            self._members[group].append(node)
+        self._kernels = KernelMaker(self._grouping, self._stored, self._keys)
 
     def program(self, layout: LaidOutProgram) -> list[Step]:
         graph, program = layout.graph, layout.program
@@ -71,7 +63,10 @@ class _Scheduler:
             graph, [Buffer(BufferKind.RESULT, x.dtype, x.type.elements, n) for n, x in enumerate(results)]
         )
         updates = [
-            (self._buffers[graph.parameters[index]], None if isinstance(new.op, Overwrite) else self._operand(new))
+            (
+                self._buffers[graph.parameters[index]],
+                None if isinstance(new.op, Overwrite) else self._kernels.operand(new),
+            )
             for index, new in zip(program.updates, graph.outputs[len(results) :], strict=True)
         ]
         return [*steps, Commit(updates)] if updates else steps
@@ -92,11 +87,6 @@ class _Scheduler:
             return self._weights[op]
         return self._buffers.get(value)
 
-    def _operand(self, value: Value) -> Operand:
-        buffer, at = self._stored(base_of(value)), strided(value)
-        assert buffer is not None and at is not None, f"the layout stage left {value} unreadable"
-        return Operand(buffer, at)
-
     def _target(self, value: Value) -> Buffer:
         """Where a value is about to be written."""
         if value not in self._destinations:
@@ -112,69 +102,31 @@ class _Scheduler:
             self._keys[node] = Symbol(f"key[{len(self._keys)}]", None)
             self._steps.append(DrawKey(self._keys[node]))
         if node in self._grouping.groups:
-            self._fill(node, self._grouping.groups[node])
+            self._fill(node)
         elif isinstance(op, If):
             self._branch(node, op)
         elif isinstance(op, For | While):
             self._loop(node, op)
         elif isinstance(op, ops.Check | ops.Item):
-            self._steps.append(Direct(node, [self._operand(x) for x in node.inputs]))
+            self._steps.append(Direct(node, [self._kernels.operand(x) for x in node.inputs]))
         elif isinstance(op, ops.Scan | ops.ArgSort | ops.Nonzero | ops.HostCall):
             self._routine(node)
 
     def _routine(self, node: Node) -> None:
-        operands = [self._operand(x) for x in node.inputs]
+        operands = [self._kernels.operand(x) for x in node.inputs]
         if isinstance(node.op, ops.Nonzero):
             self._steps.append(Direct(node, operands))
         for x in node.outputs:
             by_host = isinstance(node.op, ops.HostCall) and x.type.symbols.intersection(node.op.binds)
             self._buffers[x] = Buffer(BufferKind.HOST, x.dtype, x.type.elements) if by_host else self._target(x)
-        operands = operands + [self._operand(x) for x in node.outputs]
+        operands = operands + [self._kernels.operand(x) for x in node.outputs]
         is_call = isinstance(node.op, ops.HostCall)
         self._steps.append(Direct(node, operands) if is_call else Kernel(node, [node], operands))
 
-    def _fill(self, node: Node, groups: list[Group]) -> None:
-        op, value = node.op, node.output
-        target = self._buffers[node.inputs[0]] if isinstance(op, Overwrite) else self._target(value)
-        if isinstance(op, ops.Concat | Overwrite):
-            start = op.start if isinstance(op, Overwrite) else size(0)
-            for group in groups:
-                self._write(node, group, target, _placed(value.shape, op.axis, start))
-                start += group.value.shape[op.axis]
-        else:
-            self._write(node, groups[0], target, lambda index: flat(index, value.shape))
-        if isinstance(op, ops.Scatter) and 0 not in (shape := node.inputs[1].shape):
-            body = Elements(self._stored, self._keys).scatter(node, counters("i", shape), target)
-            self._steps.append(
-                Kernel(None, [*self._members[groups[1]], node], [], plain_nest(body, shape, serial=True))
-            )
-        self._buffers[value] = target
-
-    def _write(self, node: Node, group: Group, target: Buffer, position: Callable[[Index], Size]) -> None:
-        producer, value = group.producer, group.value
-        if 0 in value.shape:
-            return
-        shape = producer.output.shape if producer else value.shape
-        index = follow(group.path, counters("i", shape))
-        element = Elements(self._stored, self._keys, producer.output if producer else None).at(value, index)
-        body = Store(value.dtype, (element,), target, position(index))
-        fused = list(dict.fromkeys([*self._members[group], node]))
-        if producer is None:
-            self._steps.append(Kernel(None, fused, nest=plain_nest(body, shape)))
-            return
-        assert isinstance(producer.op, PRODUCERS)
-        bias = self._grouping.biases.get(producer)
-        operands = [self._operand(x) for x in (producer.inputs[:3] if bias else producer.inputs)]
-        nest = block_nest(body, shape, 0 if isinstance(producer.op, Convolution) else len(shape) - 2)
-        scratch = Buffer(BufferKind.PLANNED, DType.u8, _scratch_bytes(producer))
-        self._steps.append(
-            Kernel(producer, fused, operands, nest, self._bias(*producer.inputs[3:]) if bias else None, scratch)
-        )
-
-    def _bias(self, bias: Value, *kept: Value) -> Nest:
-        elements, index = Elements(self._stored, self._keys), counters("i", bias.shape)
-        operands = tuple(elements.at(x, index) for x in (bias, *kept))
-        return block_nest(Apply(bias.dtype, operands, "accumulate"), bias.shape, 2)
+    def _fill(self, node: Node) -> None:
+        target = self._buffers[node.inputs[0]] if isinstance(node.op, Overwrite) else self._target(node.output)
+        self._steps.extend(self._kernels.fill(node, target))
+        self._buffers[node.output] = target
 
     def _branch(self, node: Node, op: If) -> None:
         escaping = {index for index, _, _ in op.escapes}
@@ -207,7 +159,7 @@ class _Scheduler:
             return
         for stack, row in list(zip(node.outputs, body.outputs, strict=True))[len(carried) :]:
             self._buffers[stack] = Buffer(BufferKind.PLANNED, stack.dtype, stack.type.elements)
-            steps.append(Copy(self._buffers[stack], row.type.elements * op.index, self._operand(row)))
+            steps.append(Copy(self._buffers[stack], row.type.elements * op.index, self._kernels.operand(row)))
         self._steps.append(Repeat(steps, [self._buffers[x] for x in node.outputs[len(carried) :]], op.index, op.count))
 
     def _carry(self, carried: list[Buffer], values: Sequence[Value]) -> list[Step]:
@@ -215,25 +167,11 @@ class _Scheduler:
         for buffer, value in zip(carried, values, strict=False):
             if buffer.kind is BufferKind.RESIZED:
                 steps.append(Reserve(buffer, value.shape))
-            steps.append(Copy(buffer, size(0), self._operand(value)))
+            steps.append(Copy(buffer, size(0), self._kernels.operand(value)))
         return steps
-
-
-def _placed(shape: Shape, axis: int, start: Size) -> Callable[[Index], Size]:
-    return lambda index: flat(ops.with_dim(index, axis, index[axis] + start), shape)
 
 
 def _dims_of(op: While, values: Sequence[Value]) -> dict[Symbol, Size]:
     pairs = zip(op.body.parameters, values, strict=True)
     dims = ((dim.symbol, given) for parameter, value in pairs for dim, given in zip(parameter.shape, value.shape))
     return {symbol: given for symbol, given in dims if symbol in op.varying}
-
-
-def _scratch_bytes(node: Node) -> Size:
-    op, shape = node.op, node.output.shape
-    if isinstance(op, Convolution):
-        return kernels.convolution_scratch(op.form, op.packed, shape[0], shape[1:-1], size(THREADS))
-    if isinstance(op, Attention | PackedAttention):
-        return kernels.attention_scratch(node.inputs[0].shape[-1], shape[-1], size(THREADS))
-    format = op.format if isinstance(op, PackedMatMul) else kernels.Format.STRIDED
-    return kernels.matmul_scratch(shape[-2], shape[-1], node.inputs[0].shape[-1], format, size(THREADS))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from anyshape._compiler.backend.fuse.buffers import Buffer
 from anyshape._compiler.backend.fuse.expressions import Load, Nest, PackedLoad, walk
 from anyshape._compiler.backend.indexing import Strided
+from anyshape._compiler.backend.kernels.record import Window
 from anyshape._compiler.ir.graph import Node, Shape
 from anyshape._compiler.ir.sizes import Cond, Size, Symbol
 
@@ -52,6 +53,34 @@ class Kernel(Step):
         parts = [part for nest in (self.nest, self.bias) if nest for part in walk(nest.body)]
         found = [part.buffer for part in parts if isinstance(part, Load | PackedLoad)]
         return [*(operand.buffer for operand in self.operands), *found, *([self.scratch] if self.scratch else [])]
+
+
+@dataclass(frozen=True)
+class Band:
+    """The part of a buffer that a thread holds at a time: `capacity` rows of `width` elements."""
+
+    width: int
+    capacity: Size
+
+
+@dataclass(eq=False, kw_only=True)
+class Chain(Kernel):
+    """Kernels that take a band of at most `capacity` of the `rows` through all `stages` before the next (chains.py).
+
+    The buffers of `bands` are used nowhere else. With a `window`, the stage at `windowed` reads that of its input.
+    """
+
+    stages: list[Kernel]
+    rows: Size
+    capacity: Size
+    bands: dict[Buffer, Band]
+    scratch_per_thread: Size
+    windowed: int
+    window: Window | None
+
+    @property
+    def buffers(self) -> Sequence[Buffer]:
+        return [buffer for stage in self.stages for buffer in stage.buffers]
 
 
 @dataclass(eq=False)

@@ -1,27 +1,39 @@
-"""The C library of tuned kernels, the packing of its constant weights, and the scratch memory it needs."""
+"""The C library of tuned kernels, with one record for each (record.py), and the packing of constant weights."""
 
 from pathlib import Path
 
+from anyshape._compiler.backend.kernels.attention import AttentionKernel
+from anyshape._compiler.backend.kernels.convolution import ConvolutionKernel
+from anyshape._compiler.backend.kernels.definitions import NATIVE_DIRECTORY
 from anyshape._compiler.backend.kernels.filters import ConvolutionForm, PackedFilter, pack_filter
+from anyshape._compiler.backend.kernels.matmul import MatMulKernel
 from anyshape._compiler.backend.kernels.packing import Format, PackedMatrix, pack_integer_matrix, pack_matrix
-from anyshape._compiler.backend.kernels.scratch import attention_scratch, convolution_scratch, matmul_scratch
-
-NATIVE_DIRECTORY = Path(__file__).parent / "native"
+from anyshape._compiler.backend.kernels.record import LibraryKernel
+from anyshape._compiler.ir.graph import Op
 
 __all__ = [
+    "LIBRARY",
     "NATIVE_DIRECTORY",
     "ConvolutionForm",
     "Format",
+    "LibraryKernel",
     "PackedFilter",
     "PackedMatrix",
-    "attention_scratch",
-    "convolution_scratch",
     "library_sources",
-    "matmul_scratch",
     "pack_filter",
     "pack_integer_matrix",
     "pack_matrix",
+    "record_of",
 ]
+
+LIBRARY: tuple[LibraryKernel, ...] = (MatMulKernel(), ConvolutionKernel(), AttentionKernel())
+
+_RECORDS = {op: record for record in LIBRARY for op in (*record.takes, *record.runs)}
+
+
+def record_of(op: Op | None) -> LibraryKernel | None:
+    """The kernel that may take an op before layout, and that runs it afterwards."""
+    return None if op is None else _RECORDS.get(type(op))
 
 
 def library_sources() -> list[Path]:

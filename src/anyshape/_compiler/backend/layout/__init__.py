@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from anyshape._compiler.backend.kernels.packer import Packer
 from anyshape._compiler.backend.layout.channels import settle_channels
 from anyshape._compiler.backend.layout.growth import Growth, grow_in_place
 from anyshape._compiler.backend.layout.operands import prepare_operands
 from anyshape._compiler.backend.layout.outputs import own_outputs
-from anyshape._compiler.backend.layout.weights import Packer
 from anyshape._compiler.ir.graph import Graph, Program
 
 

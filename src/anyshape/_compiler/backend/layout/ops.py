@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from anyshape._compiler.backend.kernels import ConvolutionForm, Format, PackedFilter
+from anyshape._compiler.backend.kernels import Format
 from anyshape._compiler.ir.graph import DType, Op, TensorType, as_shape, ops
 from anyshape._compiler.ir.sizes import Size
 
@@ -41,29 +41,3 @@ class Unpack(Op):
 
     def infer(self, data: TensorType) -> TensorType:  # type: ignore[override]
         return TensorType(DType.f32, as_shape([self.depth, self.columns]))
-
-
-@dataclass(frozen=True)
-class PackedMatMul(Op):
-    """`[m, k]` by packed bytes. From i16, the product is exact and in i32."""
-
-    format: Format
-    columns: int
-
-    def infer(self, a: TensorType, data: TensorType) -> TensorType:  # type: ignore[override]
-        return TensorType(DType.i32 if a.dtype == DType.i16 else a.dtype, as_shape([a.shape[0], self.columns]))
-
-
-@dataclass(frozen=True)
-class Convolution(Op):
-    """A channels-last `Conv`. Its filter is the bytes of `packed`, or else a `[depth, output_channels]` matrix."""
-
-    form: ConvolutionForm
-    low: tuple[Size, ...]
-    high: tuple[Size, ...]
-    packed: PackedFilter | None = field(repr=False)
-
-    def infer(self, x: TensorType, filter: TensorType) -> TensorType:  # type: ignore[override]
-        form = self.form
-        weight = TensorType(x.dtype, as_shape([form.output_channels, form.channels // form.groups, *form.kernel]))
-        return ops.Conv(form.strides, form.dilations, self.low, self.high, form.groups, True).infer(x, weight)

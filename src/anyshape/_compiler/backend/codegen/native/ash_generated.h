@@ -2,7 +2,7 @@
 #ifndef ASH_GENERATED_H
 #define ASH_GENERATED_H
 
-#include "ash_kernels.h"
+#include "ash_schedule.h"
 
 #define ASH_NOINLINE __attribute__((noinline))
 #ifdef __clang__

@@ -1,7 +1,6 @@
-/* The tuned kernels that generated code calls.
+/* The tuned kernels that generated code calls. Sizes and strides count elements.
  *
- * Sizes and strides count elements. `scratch` is aligned to ASH_ALIGNMENT and holds as many bytes as the matching
- * function in scratch.py gives for call->threads. Kernels start parallel loops, so they must not be called from a task.
+ * A kernel knows nothing of threads. It cuts its work into tiles, and the schedule (schedule.c) decides who runs them.
  */
 #ifndef ASH_KERNELS_H
 #define ASH_KERNELS_H
@@ -15,6 +14,24 @@
  * exactly once, in any order and on any thread. Blocks are never empty. */
 typedef void (*ash_epilogue)(const void *context, const float *block, int64_t stride, int64_t batch, int64_t row,
                              int64_t rows, int64_t column, int64_t columns);
+
+/* One phase of a kernel's work. Its tiles may run in any order, or at once. Phases run one after another. */
+typedef struct ash_tiling {
+  int64_t tiles, phases;
+  /* Computes one tile. `scratch` is aligned, as large as the kernel's record asks, and in use by no other tile. */
+  void (*tile)(const void *plan, int64_t index, float *scratch);
+  _Alignas(16) unsigned char plan[512]; /* the kernel's own */
+} ash_tiling;
+
+typedef struct ash_kernel {
+  /* About how many multiplications take as long. */
+  double (*work)(const void *args);
+  /* Cuts a phase into tiles that suit so many threads. The cut changes no bit of the result.
+   * `tiling` arrives with no tiles and one phase. */
+  void (*cut)(const void *args, int64_t phase, int64_t threads, ash_tiling *tiling);
+} ash_kernel;
+
+extern const ash_kernel ash_matmul, ash_convolution, ash_attention;
 
 /* All but the first two are written by packing.py, as panels of ASH_PANEL columns: [panel][k][ASH_PANEL]. */
 enum {
@@ -60,7 +77,8 @@ ASH_INLINE float ash_packed_element(const void *data, int64_t format, int64_t de
 }
 
 /* a[rows, depth] times b[depth, columns], for each of batch[0] * batch[1] pairs: set both to 1 for a single product.
- * A block starts at a multiple of 32 columns, and ends at one or at the last column.
+ * Only `rows` rows from `first_row` on are computed. A block starts at a multiple of 32 columns, and ends at one or at
+ * the last column.
  *
  * With b in a PAIRS or QUADS format the product is exact: `a` points to int16_t in [-255, 255],
  * `a_stride` and `a_batch_stride` are even, each row is readable up to an even length, and blocks hold int32_t. */
@@ -68,20 +86,17 @@ typedef struct ash_matmul_args {
   const void *a;
   int64_t a_stride;
   ash_matrix b;
-  int64_t rows, columns, depth;
+  int64_t first_row, rows, columns, depth;
   int64_t batch[2], a_batch_stride[2];
   int64_t b_batch_stride[2]; /* counts whole matrices where b is packed */
-  void *scratch;
   ash_epilogue epilogue;
   const void *context;
 } ash_matmul_args;
 
-void ash_matmul(ash_call *call, const ash_matmul_args *args);
-
 /* Convolves input[batch, *input_size, channels], whose pixels are `pixel_stride` apart. With fewer than three spatial
  * axes, use the last ones and give the others size, kernel, stride and dilation 1. `padding` is what comes before each
  * axis; what comes after follows from `output_size`. The epilogue gets batch 0, the flat output pixel as its row and
- * the output channel as its column.
+ * the output channel as its column. Only `rows` pixels from `first_row` on are computed; for Winograd that is all.
  *
  * `filter` comes from pack_filter, or is an ASH_STRIDED view of weight[*kernel, channels / groups, output_channels]
  * with all axes but the last merged into its depth. */
@@ -91,12 +106,11 @@ typedef struct ash_convolution_args {
   ash_matrix filter;
   int64_t batch, channels, output_channels, groups;
   int64_t input_size[3], output_size[3], kernel[3], stride[3], dilation[3], padding[3];
-  void *scratch;
+  int64_t first_row, rows;
+  float *shared; /* scratch that all tiles share */
   ash_epilogue epilogue;
   const void *context;
 } ash_convolution_args;
-
-void ash_convolution(ash_call *call, const ash_convolution_args *args);
 
 /* Applies a mask or bias, in place, to a block of scaled scores. The block is placed like an epilogue's. */
 typedef void (*ash_score_bias)(const void *context, float *scores, int64_t stride, int64_t batch, int64_t row,
@@ -125,11 +139,8 @@ typedef struct ash_attention_args {
   const int64_t *offsets;        /* NULL, or sequences + 1 ascending numbers */
   int64_t sequences;
   ash_score_bias bias; /* may be NULL */
-  void *scratch;
   ash_epilogue epilogue;
   const void *context; /* for both callbacks */
 } ash_attention_args;
-
-void ash_attention(ash_call *call, const ash_attention_args *args);
 
 #endif

@@ -7,17 +7,22 @@
  */
 #include "internal.h"
 
-/* scratch.py repeats these. KEY_BLOCK decides how sums are rounded; the others change no bit. */
+/* KEY_BLOCK decides how sums are rounded; the others change no bit. */
 enum { KEY_BLOCK = 128, TASK_ROWS = 336, SCORE_ROWS = 24 };
 enum { JOINT_ROWS = 4 };
 enum { SKIPPED_BLOCK = 512 }; /* of ASH_HIDING_SKIP */
+
+/* A tile's scratch, in floats: the arrays of task_state. */
+#define SCRATCH(depth, value_depth)                                                            \
+  ((TASK_ROWS + KEY_BLOCK) * (round_up(depth, ASH_PANEL) + round_up(value_depth, ASH_PANEL)) + \
+   TASK_ROWS * (ASH_PANEL + 1) + SCORE_ROWS * KEY_BLOCK)
 
 #define NEGATIVE_INFINITY (-__builtin_inff())
 
 typedef struct plan {
   const ash_attention_args *args;
   int64_t group, head_blocks, query_blocks;
-  int64_t query_stride, output_stride, thread_floats;
+  int64_t query_stride, output_stride;
 } plan;
 
 typedef struct task_state {
@@ -275,7 +280,7 @@ ASH_INLINE const float *head_start(const ash_heads *tensor, int64_t batch, int64
   return tensor->data + batch * tensor->batch_stride + head * tensor->head_stride + row * tensor->row_stride;
 }
 
-static void attention_task(const void *context, int64_t task, int32_t thread) {
+static void attend_tile(const void *context, int64_t task, float *scratch) {
   const plan *p = context;
   const ash_attention_args *args = p->args;
   const int64_t query_block = task % p->query_blocks, head_block = task / p->query_blocks % p->head_blocks;
@@ -302,7 +307,7 @@ static void attention_task(const void *context, int64_t task, int32_t thread) {
       .all_keys = args->offsets ? all_queries : args->keys,
       .key = head_start(&args->key, batch, key_head, origin),
       .value = head_start(&args->value, batch, key_head, origin),
-      .queries = (float *)args->scratch + thread * p->thread_floats,
+      .queries = scratch,
   };
   t.outputs = t.queries + TASK_ROWS * p->query_stride;
   t.totals = t.outputs + TASK_ROWS * p->output_stride;
@@ -322,13 +327,24 @@ static void attention_task(const void *context, int64_t task, int32_t thread) {
   finish_rows(&t);
 }
 
-void ash_attention(ash_call *call, const ash_attention_args *args) {
-  int64_t sequences = args->batch, longest = args->queries;
-  if (args->offsets) {
-    sequences = args->sequences;
-    longest = 0;
-    for (int64_t i = 0; i < sequences; i++) longest = max(longest, args->offsets[i + 1] - args->offsets[i]);
-  }
+static int64_t longest_sequence(const ash_attention_args *args) {
+  if (!args->offsets) return args->queries;
+  int64_t longest = 0;
+  for (int64_t i = 0; i < args->sequences; i++) longest = max(longest, args->offsets[i + 1] - args->offsets[i]);
+  return longest;
+}
+
+static double work(const void *context) {
+  const ash_attention_args *args = context;
+  const int64_t sequences = args->offsets ? args->sequences : args->batch, longest = longest_sequence(args);
+  const double pairs = (double)sequences * args->heads * (longest + 4) * ((args->offsets ? longest : args->keys) + 16);
+  return pairs * (args->depth + args->value_depth + 32);
+}
+
+static void cut(const void *context, int64_t phase, int64_t threads, ash_tiling *tiling) {
+  const ash_attention_args *args = context;
+  const int64_t sequences = args->offsets ? args->sequences : args->batch, longest = longest_sequence(args);
+  (void)phase;
   if (sequences == 0 || longest == 0 || args->heads == 0 || args->value_depth == 0) return;
 
   plan p = {
@@ -337,13 +353,9 @@ void ash_attention(ash_call *call, const ash_attention_args *args) {
       .query_stride = round_up(args->depth, ASH_PANEL),
       .output_stride = round_up(args->value_depth, ASH_PANEL),
   };
-  p.thread_floats = (TASK_ROWS + KEY_BLOCK) * (p.query_stride + p.output_stride) + TASK_ROWS * (ASH_PANEL + 1) +
-                    SCORE_ROWS * KEY_BLOCK;
   p.head_blocks = divide_up(p.group, SCORE_ROWS);
   p.query_blocks = divide_up(longest, TASK_ROWS / divide_up(p.group, p.head_blocks));
 
-  const double pairs = (double)sequences * args->heads * (longest + 4) * ((args->offsets ? longest : args->keys) + 16);
-  const int64_t threads = useful_threads(call, pairs * (args->depth + args->value_depth + 32));
   const int64_t groups = sequences * args->key_heads;
   while (threads > 1 && !args->offsets) {
     const int64_t tasks = groups * p.head_blocks * p.query_blocks;
@@ -356,5 +368,9 @@ void ash_attention(ash_call *call, const ash_attention_args *args) {
       break;
     }
   }
-  run_tasks(call, threads, attention_task, &p, groups * p.head_blocks * p.query_blocks);
+  *PLAN_IN(tiling, plan) = p;
+  tiling->tile = attend_tile;
+  tiling->tiles = groups * p.head_blocks * p.query_blocks;
 }
+
+const ash_kernel ash_attention = {work, cut};

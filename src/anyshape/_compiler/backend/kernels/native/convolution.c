@@ -70,32 +70,46 @@ static int is_pointwise(const ash_convolution_args *args) {
   return 1;
 }
 
-void ash_convolution(ash_call *call, const ash_convolution_args *args) {
-  const int64_t pixels = args->batch * args->output_size[0] * args->output_size[1] * args->output_size[2];
+static const ash_kernel *special_form(const ash_convolution_args *args) {
+  if (args->filter.format == ASH_WINOGRAD) return &ash_winograd;
+  const int is_depthwise = args->groups > 1 && args->channels == args->groups && args->output_channels == args->groups;
+  return is_depthwise ? &ash_depthwise : 0;
+}
+
+static int64_t depth_of(const ash_convolution_args *args) {
+  return args->kernel[0] * args->kernel[1] * args->kernel[2] * (args->channels / args->groups);
+}
+
+static double work(const void *context) {
+  const ash_convolution_args *args = context;
+  if (special_form(args)) return special_form(args)->work(args);
+  return (double)(args->rows + 4) * args->output_channels * (depth_of(args) + 8);
+}
+
+static void cut(const void *context, int64_t phase, int64_t threads, ash_tiling *tiling) {
+  const ash_convolution_args *args = context;
+  if (args->rows == 0) return;
+  if (special_form(args)) {
+    special_form(args)->cut(args, phase, threads, tiling);
+    return;
+  }
   const int64_t channels = args->channels / args->groups, columns = args->output_channels / args->groups;
-  if (pixels == 0) return;
-  if (args->filter.format == ASH_WINOGRAD) {
-    ash_winograd_convolution(call, args);
-    return;
-  }
-  if (args->groups > 1 && channels == 1 && columns == 1) {
-    ash_depthwise_convolution(call, args);
-    return;
-  }
   const int pointwise = is_pointwise(args);
   const ash_matmul_args product = {
       .a = pointwise ? (const void *)args->input : args,
       .a_stride = args->pixel_stride,
       .b = args->filter,
-      .rows = pixels,
+      .first_row = args->first_row,
+      .rows = args->rows,
       .columns = columns,
-      .depth = args->kernel[0] * args->kernel[1] * args->kernel[2] * channels,
+      .depth = depth_of(args),
       .batch = {1, args->groups},
       .a_batch_stride = {0, channels},
       .b_batch_stride = {0, args->filter.format == ASH_STRIDED ? columns * args->filter.column_stride : 1},
-      .scratch = args->scratch,
       .epilogue = finish_group,
       .context = args,
   };
-  ash_gathered_matmul(call, &product, pointwise ? 0 : ash_gather_patches);
+  ash_cut_product(&product, pointwise ? 0 : ash_gather_patches, threads, tiling);
 }
+
+const ash_kernel ash_convolution = {work, cut};

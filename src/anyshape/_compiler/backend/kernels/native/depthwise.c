@@ -1,8 +1,9 @@
 /* Convolution with one filter for each channel. Channels lie along the lanes. */
 #include "internal.h"
 
-/* scratch.py repeats the first two. */
 enum { BLOCK_PIXELS = 32, BLOCK_CHANNELS = 128, TILE_PIXELS = 8, MOST_TAPS = 4 };
+
+#define SCRATCH (BLOCK_PIXELS * BLOCK_CHANNELS)
 
 static const float ZEROS[BLOCK_CHANNELS];
 
@@ -115,29 +116,34 @@ static void convolve_block(const ash_convolution_args *args, int64_t row, span p
 
 typedef struct plan {
   const ash_convolution_args *args;
-  int64_t blocks_in_row, blocks, tasks;
+  int64_t tiles;
 } plan;
 
-static void depthwise_task(const void *context, int64_t task, int32_t thread) {
+static void convolve_tile(const void *context, int64_t tile, float *scratch) {
   const plan *p = context;
   const ash_convolution_args args = *p->args; /* a copy, which stores cannot alias */
-  const span blocks = even_share(p->blocks, p->tasks, task);
-  for (int64_t block = blocks.start; block < blocks.start + blocks.length; block++) {
-    const int64_t x = block % p->blocks_in_row * BLOCK_PIXELS;
-    const span pixels = {x, min(args.output_size[2] - x, BLOCK_PIXELS)};
+  const span share = even_share(args.rows, p->tiles, tile);
+  const int64_t width = args.output_size[2], end = args.first_row + share.start + share.length;
+  for (int64_t pixel = args.first_row + share.start, count; pixel < end; pixel += count) {
+    count = min(min(end - pixel, width - pixel % width), BLOCK_PIXELS);
     for (int64_t first = 0; first < args.channels; first += BLOCK_CHANNELS) {
-      convolve_block(&args, block / p->blocks_in_row, pixels, (span){first, min(args.channels - first, BLOCK_CHANNELS)},
-                     (float *)args.scratch + thread * BLOCK_PIXELS * BLOCK_CHANNELS);
+      const span channels = {first, min(args.channels - first, BLOCK_CHANNELS)};
+      convolve_block(&args, pixel / width, (span){pixel % width, count}, channels, scratch);
     }
   }
 }
 
-void ash_depthwise_convolution(ash_call *call, const ash_convolution_args *args) {
-  const int64_t *out = args->output_size, rows = args->batch * out[0] * out[1];
-  const int64_t taps = args->kernel[0] * args->kernel[1] * args->kernel[2];
-  const int64_t threads = useful_threads(call, 4.0 * rows * out[2] * args->channels * taps);
-  plan p = {.args = args, .blocks_in_row = divide_up(out[2], BLOCK_PIXELS)};
-  p.blocks = rows * p.blocks_in_row;
-  p.tasks = threads > 1 ? min(p.blocks, 8 * threads) : 1;
-  run_tasks(call, threads, depthwise_task, &p, p.tasks);
+static double work(const void *context) {
+  const ash_convolution_args *args = context;
+  return 4.0 * args->rows * args->channels * args->kernel[0] * args->kernel[1] * args->kernel[2];
 }
+
+static void cut(const void *context, int64_t phase, int64_t threads, ash_tiling *tiling) {
+  const ash_convolution_args *args = context;
+  (void)phase;
+  tiling->tile = convolve_tile;
+  tiling->tiles = threads > 1 ? min(divide_up(args->rows, BLOCK_PIXELS), 8 * threads) : 1;
+  *PLAN_IN(tiling, plan) = (plan){args, tiling->tiles};
+}
+
+const ash_kernel ash_depthwise = {work, cut};

@@ -10,15 +10,12 @@ enum {
   PANEL_ROW_BYTES = ASH_PANEL * sizeof(float),
   WIDEST_TILE = 4, /* panels */
   CHAIN = 128,     /* terms that a sum of floats takes in a row. This decides how it is rounded. */
-  /* scratch.py repeats these two. The second is the depth of a block when either side is copied first. */
   BLOCK_ROWS = 144,
-  COPIED_DEPTH = 256,
+  COPIED_DEPTH = 256, /* of a block, when either side is copied first */
   MOST_NARROW_COLUMNS = LANES == 16 ? 2 : 5,
   CACHE_LINE = 64,
   ROWS_AHEAD = 8,               /* how far a copy of scattered rows prefetches */
   SKIPPING_COLUMNS = 4 * LANES, /* zeros are skipped for this many columns at a time */
-  /* Below this many multiplications, waking other threads costs more than it saves. */
-  SMALLEST_SHARED_WORK = 1 << 18,
 };
 
 #define NO_UNROLL _Pragma("GCC unroll 1")
@@ -40,17 +37,12 @@ ASH_INLINE span even_share(int64_t total, int64_t parts, int64_t index) {
   return (span){start, total * (index + 1) / parts - start};
 }
 
-ASH_INLINE int64_t useful_threads(const ash_call *call, double work) {
-  return work < SMALLEST_SHARED_WORK ? 1 : call->threads;
-}
-
-ASH_INLINE void run_tasks(ash_call *call, int64_t threads, ash_task task, const void *context, int64_t count) {
-  if (count > 1 && (threads > 1 || count > 4)) {
-    call->table->parallel(call, task, context, count);
-  } else {
-    for (int64_t index = 0; index < count; index++) task(context, index, 0);
-  }
-}
+/* Where a kernel keeps its plan, which has the given type. */
+#define PLAN_IN(tiling, type)                                                        \
+  ({                                                                                 \
+    _Static_assert(sizeof(type) <= sizeof (tiling)->plan, "the plan is too large"); \
+    (type *)(tiling)->plan;                                                          \
+  })
 
 ASH_INLINE void copy_floats(float *target, const float *source, int64_t count) {
   if (count < LANES) {
@@ -130,13 +122,13 @@ void ash_pack_panels(float *panels, const float *source, int64_t depth, int64_t 
 /* Writes the part of a left-hand side that starts at (batch, rows.start, depth.start) to a dense block. */
 typedef void (*row_gatherer)(const void *source, int64_t batch, span rows, span depth, float *block, int64_t stride);
 
-/* ash_matmul, except that args->a is only handed to `gather`. */
-void ash_gathered_matmul(ash_call *call, const ash_matmul_args *args, row_gatherer gather);
+/* Cuts a product into tiles, and keeps a copy of `args`. If there is a `gather`, args->a is only handed to that. */
+void ash_cut_product(const ash_matmul_args *args, row_gatherer gather, int64_t threads, ash_tiling *tiling);
 
 /* The row_gatherer of a convolution: `source` is its ash_convolution_args, and a row is an output pixel's patch. */
 void ash_gather_patches(const void *source, int64_t group, span rows, span depth, float *block, int64_t stride);
 
-void ash_depthwise_convolution(ash_call *call, const ash_convolution_args *args);
-void ash_winograd_convolution(ash_call *call, const ash_convolution_args *args);
+/* The forms of ash_convolution that are no plain product. */
+extern const ash_kernel ash_depthwise, ash_winograd;
 
 #endif

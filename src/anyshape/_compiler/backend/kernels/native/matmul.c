@@ -1,7 +1,6 @@
-/* Cuts a product into blocks that fit the cache, and shares them among threads. */
+/* Cuts a product into blocks that fit the cache. */
 #include "internal.h"
 
-/* scratch.py repeats the first two. */
 enum {
   BLOCK_COLUMNS = 256,
   COLUMN_UNIT = 32,
@@ -9,8 +8,13 @@ enum {
   SHORT_BLOCK_ROWS = 48,
 };
 
+/* The parts of a tile's scratch, in floats. */
+#define SUMS(rows, columns) (min(rows, BLOCK_ROWS) * min(round_up(columns, ASH_PANEL), BLOCK_COLUMNS))
+#define COPIED_ROWS(rows, depth) (min(rows, BLOCK_ROWS) * min(round_up(depth, ASH_PANEL), COPIED_DEPTH))
+#define COPIED_PANELS(depth) (min(round_up(depth, ASH_PANEL), COPIED_DEPTH) * COLUMN_UNIT)
+
 typedef struct plan {
-  const ash_matmul_args *args;
+  ash_matmul_args args;
   row_gatherer gather;
   int64_t format;        /* as the tiles know it */
   int64_t depth, a_unit; /* the exact formats count pairs or quads */
@@ -18,13 +22,13 @@ typedef struct plan {
   int64_t skips_zeros, column_unit;
   int64_t row_blocks, column_blocks, block_depth;
   int64_t b_panel_bytes;
-  int64_t sums_floats, gathered_floats, thread_floats;
+  int64_t sums_floats, gathered_floats;
 } plan;
 
 static span columns_of(const plan *p, int64_t block) {
-  span units = even_share(divide_up(p->args->columns, p->column_unit), p->column_blocks, block);
+  span units = even_share(divide_up(p->args.columns, p->column_unit), p->column_blocks, block);
   int64_t start = units.start * p->column_unit;
-  return (span){start, min(units.length * p->column_unit, p->args->columns - start)};
+  return (span){start, min(units.length * p->column_unit, p->args.columns - start)};
 }
 
 static void multiply_floats(const block_product *part, int64_t columns, int64_t may_skip_zeros) {
@@ -69,7 +73,7 @@ typedef struct block {
 } block;
 
 static void multiply_through_depth(const plan *p, const block *at) {
-  const ash_matmul_args *args = p->args;
+  const ash_matmul_args *args = &p->args;
   const ash_matrix *b = &args->b;
   block_product part = at->whole;
   for (int64_t k = 0; k == 0 || k < p->depth; k += p->block_depth) {
@@ -97,9 +101,10 @@ static void multiply_through_depth(const plan *p, const block *at) {
 }
 
 static block place_block(const plan *p, int64_t task) {
-  const ash_matmul_args *args = p->args;
+  const ash_matmul_args *args = &p->args;
   const int64_t column_block = task % p->column_blocks, batch = task / p->column_blocks / p->row_blocks;
-  const span rows = even_share(args->rows, p->row_blocks, task / p->column_blocks % p->row_blocks);
+  span rows = even_share(args->rows, p->row_blocks, task / p->column_blocks % p->row_blocks);
+  rows.start += args->first_row;
   const span columns = columns_of(p, column_block);
   const int64_t outer = batch / args->batch[1], inner = batch % args->batch[1];
   const int64_t b_offset = outer * args->b_batch_stride[0] + inner * args->b_batch_stride[1];
@@ -125,11 +130,11 @@ static block place_block(const plan *p, int64_t task) {
       .batch = batch, .a_offset = a_offset, .b_offset = b_offset, .rows = rows, .columns = columns, .whole = whole};
 }
 
-static void multiply_task(const void *context, int64_t task, int32_t thread) {
+static void multiply_tile(const void *context, int64_t task, float *scratch) {
   const plan *p = context;
-  const ash_matmul_args *args = p->args;
+  const ash_matmul_args *args = &p->args;
   block at = place_block(p, task);
-  float *sums = at.whole.c = (float *)args->scratch + thread * p->thread_floats;
+  float *sums = at.whole.c = scratch;
   at.copies = sums + p->sums_floats;
   if (p->format == ASH_I7_QUADS) {
     ash_multiply_quads(&at.whole, (const int16_t *)args->a + at.a_offset, args->a_stride, args->depth, at.copies);
@@ -143,7 +148,7 @@ static void multiply_task(const void *context, int64_t task, int32_t thread) {
 /* Wants a few tasks for each thread, and the same number for all. Each block of rows reads the weights anew, and each
  * block of columns copies its rows, or lists their zeros, anew. */
 static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
-  const int64_t rows = p->args->rows, units = divide_up(p->args->columns, p->column_unit);
+  const int64_t rows = p->args.rows, units = divide_up(p->args.columns, p->column_unit);
   for (;;) {
     const int64_t tasks = batches * p->row_blocks * p->column_blocks, even = tasks % threads == 0;
     if (tasks >= 16 * threads || (even && tasks >= (p->copies_rows || p->skips_zeros ? 4 : 9) * threads)) return;
@@ -162,38 +167,49 @@ static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
   }
 }
 
-void ash_gathered_matmul(ash_call *call, const ash_matmul_args *args, row_gatherer gather) {
+void ash_cut_product(const ash_matmul_args *args, row_gatherer gather, int64_t threads, ash_tiling *tiling) {
   const int64_t batches = args->batch[0] * args->batch[1], rows = args->rows, columns = args->columns;
   if (batches == 0 || rows == 0 || columns == 0) return;
   const int strided = args->b.format == ASH_STRIDED, quads = args->b.format == ASH_I7_QUADS;
 
-  plan p = {.args = args, .gather = gather, .copies_rows = gather || quads};
-  p.a_unit = quads ? 4 : args->b.format >= ASH_I16_PAIRS ? 2 : 1;
-  p.depth = divide_up(args->depth, p.a_unit);
-  p.format = args->b.format == ASH_NONFINITE_F32 ? ASH_F32 : args->b.format;
-  p.b_panel_bytes = panel_bytes(p.format, p.depth + quads);
-  p.skips_zeros = args->b.format == ASH_F32 && columns >= SKIPPING_COLUMNS &&
-                  (gather || ash_has_many_zeros(args->a, args->a_stride, rows, p.depth));
-  p.column_unit = p.skips_zeros ? max(SKIPPING_COLUMNS, COLUMN_UNIT) : COLUMN_UNIT;
-
-  const int64_t copied_depth = min(round_up(p.depth, ASH_PANEL), COPIED_DEPTH);
-  p.sums_floats = min(rows, BLOCK_ROWS) * min(round_up(columns, ASH_PANEL), BLOCK_COLUMNS);
-  p.gathered_floats = p.copies_rows ? min(rows, BLOCK_ROWS) * copied_depth : 0;
-  p.thread_floats = p.sums_floats + p.gathered_floats + (strided ? copied_depth * COLUMN_UNIT : 0);
+  plan *p = PLAN_IN(tiling, plan);
+  p->args = *args;
+  p->gather = gather;
+  p->copies_rows = gather || quads;
+  p->a_unit = quads ? 4 : args->b.format >= ASH_I16_PAIRS ? 2 : 1;
+  p->depth = divide_up(args->depth, p->a_unit);
+  p->format = args->b.format == ASH_NONFINITE_F32 ? ASH_F32 : args->b.format;
+  p->b_panel_bytes = panel_bytes(p->format, p->depth + quads);
+  p->skips_zeros = args->b.format == ASH_F32 && columns >= SKIPPING_COLUMNS &&
+                   (gather || ash_has_many_zeros((const float *)args->a + args->first_row * args->a_stride,
+                                                 args->a_stride, rows, p->depth));
+  p->column_unit = p->skips_zeros ? max(SKIPPING_COLUMNS, COLUMN_UNIT) : COLUMN_UNIT;
+  p->sums_floats = SUMS(rows, columns);
+  p->gathered_floats = p->copies_rows ? COPIED_ROWS(rows, p->depth) : 0;
 
   /* Short blocks reach the epilogue from a nearer cache, which pays unless reading the weights again costs much. */
-  const int plain = p.format == ASH_F32 && !p.skips_zeros && rows > BLOCK_ROWS;
-  const int cached = !strided && p.depth * columns <= CACHED_FLOATS;
-  p.row_blocks = divide_up(rows, cached ? SHORT_BLOCK_ROWS : plain ? BLOCK_ROWS / 2 : BLOCK_ROWS);
-  p.column_blocks = divide_up(columns, BLOCK_COLUMNS);
-  /* Reading a weight costs about as much as using it for four rows. */
-  const int64_t threads = useful_threads(call, (double)batches * (rows + 4) * columns * (p.depth + 8));
-  if (threads > 1) split_for_threads(&p, batches, threads);
+  const int plain = p->format == ASH_F32 && !p->skips_zeros && rows > BLOCK_ROWS;
+  const int cached = !strided && p->depth * columns <= CACHED_FLOATS;
+  p->row_blocks = divide_up(rows, cached ? SHORT_BLOCK_ROWS : plain ? BLOCK_ROWS / 2 : BLOCK_ROWS);
+  p->column_blocks = divide_up(columns, BLOCK_COLUMNS);
+  if (threads > 1) split_for_threads(p, batches, threads);
 
-  const int64_t deepest = gather || strided ? COPIED_DEPTH : CACHED_FLOATS / divide_up(rows, p.row_blocks);
-  const int64_t depth = max(p.depth, 1);
-  p.block_depth = round_up(divide_up(depth, divide_up(depth, deepest)), CHAIN);
-  run_tasks(call, threads, multiply_task, &p, batches * p.row_blocks * p.column_blocks);
+  const int64_t deepest = gather || strided ? COPIED_DEPTH : CACHED_FLOATS / divide_up(rows, p->row_blocks);
+  const int64_t depth = max(p->depth, 1);
+  p->block_depth = round_up(divide_up(depth, divide_up(depth, deepest)), CHAIN);
+  tiling->tile = multiply_tile;
+  tiling->tiles = batches * p->row_blocks * p->column_blocks;
 }
 
-void ash_matmul(ash_call *call, const ash_matmul_args *args) { ash_gathered_matmul(call, args, 0); }
+/* Reading a weight costs about as much as using it for four rows. */
+static double work(const void *context) {
+  const ash_matmul_args *args = context;
+  return (double)args->batch[0] * args->batch[1] * (args->rows + 4) * args->columns * (args->depth + 8);
+}
+
+static void cut(const void *args, int64_t phase, int64_t threads, ash_tiling *tiling) {
+  (void)phase;
+  ash_cut_product(args, 0, threads, tiling);
+}
+
+const ash_kernel ash_matmul = {work, cut};

@@ -6,7 +6,6 @@
  */
 #include "outliers.h"
 
-/* scratch.py repeats the first four. */
 enum {
   OWN_TILES = 24,
   SHARED_TILES = 72,
@@ -14,6 +13,13 @@ enum {
   MOST_CACHED_WEIGHTS = 1 << 20,
   HALFWAY_FLOATS = MOST_RUN_PIXELS * ASH_PANEL, /* between the passes down and across */
 };
+
+/* Scratch, in floats. Where the weights are cached, a tile has its own inputs and then its sums. Otherwise the verdicts
+ * and then the inputs are shared. */
+#define INPUTS(points, tiles, channels) ((points) * ((tiles) * round_up(channels, ASH_PANEL) + ASH_PANEL))
+#define SUMS(points, tiles) ((points) * ((tiles) * BLOCK_COLUMNS + ASH_PANEL))
+#define VERDICTS (SHARED_TILES * 4)
+_Static_assert(sizeof(verdict) == 4 * sizeof(float), "VERDICTS counts floats");
 
 /* Each branch follows in turn: its transformed filter, its plain one, and the gains of its channels. */
 typedef struct filter_header {
@@ -33,8 +39,8 @@ typedef struct plan {
   span groups;                       /* those in hand */
   int64_t row_blocks, column_blocks; /* how tasks divide them */
   int64_t input_blocks, block_columns;
-  int64_t inputs_floats, thread_floats;
-  float *shared_inputs, *thread_scratch;
+  int64_t inputs_floats;
+  float *shared_inputs;
 } plan;
 
 /* The distance between the matrices of two points. An odd number of cache lines spreads them over the cache's sets. */
@@ -181,7 +187,7 @@ static float *shared_inputs_of(const plan *p, span groups) {
   return p->shared_inputs + (groups.start - p->groups.start) * p->group_tiles * p->channel_stride;
 }
 
-static void whole_block_task(const void *context, int64_t task, int32_t thread) {
+static void whole_block_tile(const void *context, int64_t task, float *inputs) {
   plan own = *(const plan *)context, *p = &own;
   verdict verdicts[OWN_TILES];
   const span groups = groups_of(p, p->row_blocks, task % p->row_blocks);
@@ -189,66 +195,56 @@ static void whole_block_task(const void *context, int64_t task, int32_t thread) 
   p->groups = groups;
   p->verdicts = verdicts;
   const int64_t stride = point_stride(p, groups.length, p->channel_stride);
-  float *inputs = p->thread_scratch + thread * p->thread_floats;
   transform_inputs(p, groups, inputs, stride);
   for (int64_t column = 0; column < p->columns; column += p->block_columns) {
     multiply_and_finish(p, groups, column, inputs, stride, inputs + p->inputs_floats);
   }
 }
 
-static void shared_input_task(const void *context, int64_t task, int32_t thread) {
+static void shared_input_tile(const void *context, int64_t task, float *scratch) {
   const plan *p = context;
   const span groups = groups_of(p, p->input_blocks, task);
-  (void)thread;
+  (void)scratch;
   transform_inputs(p, groups, shared_inputs_of(p, groups), point_stride(p, p->groups.length, p->channel_stride));
 }
 
-static void shared_output_task(const void *context, int64_t task, int32_t thread) {
+static void shared_output_tile(const void *context, int64_t task, float *sums) {
   const plan *p = context;
   const span groups = groups_of(p, p->row_blocks, task % p->row_blocks);
   multiply_and_finish(p, groups, task / p->row_blocks * p->block_columns, shared_inputs_of(p, groups),
-                      point_stride(p, p->groups.length, p->channel_stride),
-                      p->thread_scratch + thread * p->thread_floats);
+                      point_stride(p, p->groups.length, p->channel_stride), sums);
 }
 
-static void reserve_blocks(plan *p, int64_t groups) {
-  p->inputs_floats = p->points * (groups * p->group_tiles * p->channel_stride + ASH_PANEL);
-  p->thread_floats = p->points * (groups * p->group_tiles * p->block_columns + ASH_PANEL);
-}
-
-/* For small filters: each task takes a few tiles all the way, and reads all the weights from the shared cache. */
-static void run_whole_blocks(ash_call *call, plan *p, int64_t threads) {
+/* For small filters: each tile of the schedule takes a few groups all the way, and reads all the weights from the
+ * shared cache. */
+static void cut_whole_blocks(plan *p, int64_t threads, ash_tiling *tiling) {
   const int64_t groups = p->all_groups, branches = p->args->groups;
   p->groups = (span){0, groups};
   p->row_blocks = min(groups, round_up(divide_up(groups, OWN_TILES / p->group_tiles), divide_up(threads, branches)));
   p->block_columns = BLOCK_COLUMNS;
-  reserve_blocks(p, divide_up(groups, p->row_blocks));
-  p->thread_floats += p->inputs_floats;
-  p->thread_scratch = p->args->scratch;
-  run_tasks(call, threads, whole_block_task, p, branches * p->row_blocks);
+  p->inputs_floats = INPUTS(p->points, divide_up(groups, p->row_blocks) * p->group_tiles, p->channels);
+  tiling->tile = whole_block_tile;
+  tiling->tiles = branches * p->row_blocks;
 }
 
-/* For large filters: threads share many transformed tiles, and each reads only its own columns of the weights. */
-static void run_shared_blocks(ash_call *call, plan *p, int64_t threads) {
-  const int64_t groups = p->all_groups, blocks = divide_up(groups, SHARED_TILES / p->group_tiles);
-  verdict verdicts[SHARED_TILES];
-  p->verdicts = verdicts;
+/* For large filters: one phase transforms many groups, and in the next each tile reads only its own columns of the
+ * weights. */
+static void cut_shared_blocks(plan *p, int64_t phase, int64_t threads, ash_tiling *tiling) {
+  const int64_t groups = p->all_groups, blocks = divide_up(groups, SHARED_TILES / p->group_tiles), block = phase / 2;
+  p->verdicts = (verdict *)p->args->shared;
+  p->shared_inputs = p->args->shared + VERDICTS;
   p->block_columns = BLOCK_COLUMNS / 2;
   p->column_blocks = divide_up(p->columns, p->block_columns);
-  reserve_blocks(p, divide_up(groups, blocks));
-  p->shared_inputs = p->args->scratch;
-  p->thread_scratch = p->shared_inputs + p->inputs_floats;
-  for (int64_t block = 0; block < p->args->groups * blocks; block++) {
-    take_branch(p, block / blocks);
-    p->groups = even_share(groups, blocks, block % blocks);
-    p->input_blocks = min(p->groups.length, threads > 1 ? 3 * threads : 1);
-    p->row_blocks = min(divide_up(threads, p->column_blocks), divide_up(p->groups.length, TILE_ROWS));
-    run_tasks(call, threads, shared_input_task, p, p->input_blocks);
-    run_tasks(call, threads, shared_output_task, p, p->row_blocks * p->column_blocks);
-  }
+  take_branch(p, block / blocks);
+  p->groups = even_share(groups, blocks, block % blocks);
+  p->input_blocks = min(p->groups.length, threads > 1 ? 3 * threads : 1);
+  p->row_blocks = min(divide_up(threads, p->column_blocks), divide_up(p->groups.length, TILE_ROWS));
+  tiling->phases = 2 * p->args->groups * blocks;
+  tiling->tile = phase % 2 == 0 ? shared_input_tile : shared_output_tile;
+  tiling->tiles = phase % 2 == 0 ? p->input_blocks : p->row_blocks * p->column_blocks;
 }
 
-void ash_winograd_convolution(ash_call *call, const ash_convolution_args *args) {
+static plan plan_of(const ash_convolution_args *args) {
   const filter_header *header = args->filter.data;
   plan p = {
       .args = args,
@@ -263,7 +259,22 @@ void ash_winograd_convolution(ash_call *call, const ash_convolution_args *args) 
       .channel_stride = round_up(args->channels / args->groups, ASH_PANEL),
   };
   p.all_groups = args->batch * p.bands * p.groups_in_band;
-  const int64_t weights = p.points * p.channels * p.columns;
-  const int64_t threads = useful_threads(call, (double)weights * args->groups * (p.all_groups * p.group_tiles + 4));
-  (weights <= MOST_CACHED_WEIGHTS ? run_whole_blocks : run_shared_blocks)(call, &p, threads);
+  return p;
 }
+
+static double work(const void *args) {
+  const plan p = plan_of(args);
+  return (double)p.points * p.channels * p.args->output_channels * (p.all_groups * p.group_tiles + 4);
+}
+
+static void cut(const void *args, int64_t phase, int64_t threads, ash_tiling *tiling) {
+  plan *p = PLAN_IN(tiling, plan);
+  *p = plan_of(args);
+  if (p->points * p->channels * p->columns <= MOST_CACHED_WEIGHTS) {
+    cut_whole_blocks(p, threads, tiling);
+  } else {
+    cut_shared_blocks(p, phase, threads, tiling);
+  }
+}
+
+const ash_kernel ash_winograd = {work, cut};

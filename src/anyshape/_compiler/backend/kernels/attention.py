@@ -1,0 +1,62 @@
+"""The record of attention."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from anyshape._compiler.backend.indexing import Strided
+from anyshape._compiler.backend.kernels.definitions import Definitions
+from anyshape._compiler.backend.kernels.record import Address, Field, LibraryKernel, Scratch, has_dense_rows
+from anyshape._compiler.ir.graph import Attention, DType, Node, Op, PackedAttention, Value
+from anyshape._compiler.ir.sizes import Size, SizeLike, maximum
+
+_C = Definitions("attention.c")
+_OFFSETS = 3  # their place among the inputs of PackedAttention
+
+
+class AttentionKernel(LibraryKernel):
+    name, takes, runs = "attention", (Attention, PackedAttention), (Attention, PackedAttention)
+
+    def applies(self, op: Op, inputs: Sequence[Value]) -> bool:
+        return inputs[0].dtype == DType.f32
+
+    def operand_count(self, op: Op, inputs: Sequence[Value]) -> int:
+        return _OFFSETS + 1 if isinstance(op, PackedAttention) else _OFFSETS
+
+    def can_read(self, op: Op, place: int, at: Strided) -> bool:
+        return at.is_dense if place == _OFFSETS else has_dense_rows(at)
+
+    def batch_axes(self, node: Node) -> int:
+        return 2
+
+    def scratch(self, node: Node) -> Scratch:
+        return attention_scratch(node.inputs[0].shape[-1], node.output.shape[-1])
+
+    def arguments(self, node: Node, operands: Sequence[Strided]) -> dict[str, Field]:
+        op = node.op
+        assert isinstance(op, Attention | PackedAttention)
+        (batch, heads, queries, depth), (_, key_heads, keys, value_depth) = operands[0].shape, operands[2].shape
+        fields: dict[str, Field] = {
+            name: (Address(place), *operands[place].strides[:3]) for place, name in enumerate(["query", "key", "value"])
+        }
+        fields |= {"batch": batch, "heads": heads, "key_heads": key_heads, "queries": queries, "keys": keys}
+        fields |= {"depth": depth, "value_depth": value_depth, "scale": op.scale}
+        fields |= {"hiding": f"ASH_HIDING_{op.hiding.upper()}", "zeroed_rows": f"ASH_ZEROED_{op.zeroed_rows.upper()}"}
+        if isinstance(op, PackedAttention):
+            return fields | {"causal": int(op.causal), "offsets": Address(_OFFSETS), "sequences": _sequences(node)}
+        return fields if op.causal is None else fields | {"causal": 1, "causal_offset": op.causal}
+
+    def flops(self, node: Node) -> Sequence[Size | int]:
+        query, _, value = node.inputs[:3]
+        keys = value.shape[2]
+        if isinstance(node.op, PackedAttention):
+            keys //= maximum(_sequences(node), 1)  # as if they were equally long
+        return 2, *query.shape[:3], keys, query.shape[3] + value.shape[3]
+
+
+def attention_scratch(depth: SizeLike, value_depth: SizeLike) -> Scratch:
+    return Scratch.of_floats(_C("SCRATCH", depth, value_depth))
+
+
+def _sequences(node: Node) -> Size:
+    return node.inputs[_OFFSETS].shape[0] - 1

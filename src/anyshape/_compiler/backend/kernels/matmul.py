@@ -1,0 +1,138 @@
+"""The record of the matrix product."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from anyshape._compiler.backend.indexing import VIEWS, Strided
+from anyshape._compiler.backend.kernels.definitions import Definitions
+from anyshape._compiler.backend.kernels.packer import Packer
+from anyshape._compiler.backend.kernels.packing import Format
+from anyshape._compiler.backend.kernels.record import (
+    Address,
+    Field,
+    LibraryKernel,
+    RowWise,
+    Scratch,
+    has_a_unit_stride,
+    has_dense_rows,
+)
+from anyshape._compiler.ir.graph import DType, Node, Op, Rewriter, TensorType, Value, as_shape, constant_of, ops
+from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, product
+
+_C = Definitions("matmul.c")
+_MOST_EXACT = 255  # the largest operand of the integer kernel
+
+
+@dataclass(frozen=True)
+class PackedMatMul(Op):
+    """`[m, k]` by packed bytes. From i16, the product is exact and in i32."""
+
+    format: Format
+    columns: int
+
+    def infer(self, a: TensorType, data: TensorType) -> TensorType:  # type: ignore[override]
+        return TensorType(DType.i32 if a.dtype == DType.i16 else a.dtype, as_shape([a.shape[0], self.columns]))
+
+
+class MatMulKernel(LibraryKernel):
+    name, takes, runs = "matmul", (ops.MatMul,), (ops.MatMul, PackedMatMul)
+
+    def applies(self, op: Op, inputs: Sequence[Value]) -> bool:
+        left, right = inputs
+        if left.dtype == DType.i32:
+            array = constant_of(right) if right.rank == 2 else None
+            return array is not None and max(*map(abs, _range(left)), np.abs(array.astype(int)).max()) <= _MOST_EXACT
+        is_a_plain_loop = right.shape[-2] == 1 or (right.rank > 2 and right.shape[-1] == 1)
+        return left.dtype == DType.f32 and not is_a_plain_loop
+
+    def pack(self, b: Rewriter, packer: Packer, op: Op, inputs: Sequence[Value]) -> Value:
+        """The kernel takes plain matrices, or matrices under exactly two batch axes."""
+        left, right = inputs
+        shape = ops.MatMul().infer(left.type, right.type).shape
+        if right.rank > 2:
+            left, right = (b.reshape(x, [product(x.shape[:-3]), *x.shape[-3:]]) for x in (left, right))
+        else:
+            left = b.reshape(left, [product(left.shape[:-1]), left.shape[-1]])
+        array = constant_of(right) if right.rank == 2 else None
+        if array is None:
+            return b.emit(ops.Reshape(shape), b.emit(op, left, right))
+        if left.dtype == DType.i32:
+            left = b.pad(b.cast(left, DType.i16), [0, 0], [0, len(array) % 2])
+        packed = packer.matrix(array)
+        result = b.emit(PackedMatMul(packed.format, array.shape[1]), left, b.constant(packed.data))
+        return b.emit(ops.Reshape(shape), result)
+
+    def can_read(self, op: Op, place: int, at: Strided) -> bool:
+        return has_dense_rows(at) if place == 0 else isinstance(op, PackedMatMul) or has_a_unit_stride(at)
+
+    def batch_axes(self, node: Node) -> int:
+        return node.output.rank - 2
+
+    def row_wise(self, node: Node, operands: Sequence[Strided]) -> RowWise | None:
+        return RowWise(node.output.shape[0], operands[0].strides[0]) if isinstance(node.op, PackedMatMul) else None
+
+    def scratch(self, node: Node) -> Scratch:
+        *_, rows, columns = node.output.shape
+        return matmul_scratch(rows, columns, node.inputs[0].shape[-1], _format(node))
+
+    def arguments(self, node: Node, operands: Sequence[Strided]) -> dict[str, Field]:
+        (a, b), (*batch, rows, columns) = operands, node.output.shape
+        return {
+            "a": Address(0),
+            "a_stride": a.strides[-2],
+            "b": matrix_field(1, b, _format(node)),
+            "rows": rows,
+            "columns": columns,
+            "depth": a.shape[-1],
+            "batch": tuple(batch) or (1, 1),
+            "a_batch_stride": a.strides[:2] if batch else (0, 0),
+            "b_batch_stride": b.strides[:2] if batch else (0, 0),
+        }
+
+    def flops(self, node: Node) -> Sequence[Size | int]:
+        return 2, *node.inputs[0].shape, node.output.shape[-1]
+
+    def describe(self, node: Node) -> str:
+        if not isinstance(node.op, PackedMatMul):
+            return "matmul"
+        return f"matmul {node.inputs[0].shape[-1]} deep {node.op.format.name.lower()}"
+
+
+def matrix_field(place: int, at: Strided, format: Format) -> Field:
+    """An `ash_matrix`."""
+    return Address(place), format.c_name, *(at.strides[-2:] if format is Format.STRIDED else (0, 0))
+
+
+def matmul_scratch(
+    rows: SizeLike, columns: SizeLike, depth: SizeLike, format: Format, *, gathers: bool = False
+) -> Scratch:
+    floats = _C("SUMS", rows, columns)
+    if gathers:
+        floats += _C("COPIED_ROWS", rows, depth)
+    if format is Format.I7_QUADS:
+        floats += _C("COPIED_ROWS", rows, ceil_div(depth, 4))
+    if format is Format.STRIDED:
+        floats += _C("COPIED_PANELS", depth)
+    return Scratch.of_floats(floats)
+
+
+def _format(node: Node) -> Format:
+    return node.op.format if isinstance(node.op, PackedMatMul) else Format.STRIDED
+
+
+def _range(x: Value) -> tuple[float, float]:
+    """Bounds on integers that were widened from a narrower type and had their zero point subtracted."""
+    if x.constant is not None and x.constant.size:
+        return int(x.constant.min()), int(x.constant.max())
+    ends = x.dtype.lowest, x.dtype.highest
+    if isinstance(x.op, (*VIEWS, ops.Pad, ops.Concat, ops.Cast)) and all(y.dtype.is_integer for y in x.inputs):
+        lows, highs = zip(*map(_range, x.inputs), strict=True)
+        ends = min(lows), max(highs)
+    elif x.op == ops.Map("sub"):
+        (low, high), (least, most) = map(_range, x.inputs)
+        ends = low - most, high - least
+    return ends if x.dtype.lowest <= ends[0] and ends[1] <= x.dtype.highest else (x.dtype.lowest, x.dtype.highest)
