@@ -13,6 +13,7 @@ class Session:
     def __init__(
         self,
         image: Image,
+        entry: int,
         threads: int,
         memory_limit: int,
         adapt: Callable[[int, Any], Any],

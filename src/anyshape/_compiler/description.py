@@ -57,7 +57,8 @@ def manifest_of(program: Program, plan: MemoryPlan, catalog: Catalog) -> manifes
         results.append(manifest.Result(name, value.dtype.name, _dims(value.shape), int(most or 0) if fits else None))
     states = []
     for state, value in zip(program.states, parameters[len(inputs) :], strict=True):
-        offset = None if state.initial is None else catalog.weight(np.asarray(state.initial, value.dtype.numpy))
+        initial = None if state.initial is None else np.asarray(state.initial, value.dtype.numpy)
+        offset = None if initial is None else catalog.weights.offset(initial)
         states.append(manifest.State(state.name, value.dtype.name, _dims(value.shape), state.growing, offset))
     return manifest.Manifest(
         signature=signature(program),
@@ -81,7 +82,7 @@ def with_notes(described: manifest.Manifest, **notes: Any) -> manifest.Manifest:
 def graph_notes(
     program: Program, graph: Graph | None = None, steps: Mapping[Node, int] | None = None
 ) -> dict[str, Any]:
-    """Every node of `graph`, by default the program's, and where each size that depends on data is born."""
+    """Every node of `graph`, by default the program's, and where each data-dependent size is bound."""
     graph = graph or program.graph
     ids: dict[Value, int] = {}
 
@@ -105,14 +106,14 @@ def graph_notes(
     names = [f"input {x.name}" for x in program.inputs] + [f"state {x.name}" for x in program.states]
     nodes = [*(entry(name, (x,), 0) for name, x in zip(names, graph.parameters, strict=True)), *entries(graph, 0)]
     in_shapes = {symbol for node in graph.walk() for value in node.outputs for symbol in value.type.symbols}
-    born = [
+    data_dependent = [
         {"name": s.name, "low": s.low, "high": s.high, "limit": None if s.limit is None else str(s.limit)}
         | {"source": node.source.portable if node.source else ""}
         for node in graph.walk()
         for s in node.op.binds
         if s in in_shapes
     ]
-    return {"graph": nodes, "born": born}
+    return {"graph": nodes, "born": data_dependent}
 
 
 def _digest(op: ops.Constant) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from anyshape._compiler.backend import codegen, toolchain
+from anyshape._compiler.backend.codegen.weights import WeightSection
 from anyshape._compiler.backend.fuse import schedule
 from anyshape._compiler.backend.layout import lay_out
 from anyshape._compiler.backend.memory import plan_memory
@@ -22,7 +23,6 @@ from anyshape._compiler.passes.state import tie, tied_pairs, widen_states
 from anyshape._compiler.passes.unpad import skip_padding
 from anyshape._errors import CompileError
 from anyshape._format import image
-from anyshape._format.manifest import Manifest
 from anyshape._runtime.model import Model, from_image
 
 Verifier: TypeAlias = Callable[[Any, Departures], dict[str, Any]]
@@ -53,6 +53,15 @@ class Options:
             raise CompileError(f"skip_padding: got {self.skip_padding!r}, expected 'proved', 'always' or 'never'")
 
 
+@dataclass(frozen=True)
+class EntryPoint:
+    """One of the programs of a file, such as the encoder or the decoder's step."""
+
+    program: Program
+    options: Options = field(default_factory=Options)
+    verify: Verifier | None = None
+
+
 @dataclass
 class Dump:
     """Writes what each stage makes to numbered files in `folder`, if there is one."""
@@ -80,12 +89,13 @@ class Dump:
 
 @dataclass(frozen=True)
 class Built:
-    manifest: Manifest
-    code: dict[str, bytes]
-    weights: list[image.Piece]
+    """One entry point, with the weights that its code refers to."""
 
-    def image(self, **notes: Any) -> memoryview:
-        return image.build_image(with_notes(self.manifest, **notes), self.code, self.weights)
+    entry: image.Entry
+    weights: WeightSection
+
+    def image(self) -> memoryview:
+        return image.build_image({image.MAIN: self.entry}, self.weights.pieces)
 
     def model(self) -> Model:
         return from_image(self.image(), as_torch=True)
@@ -115,9 +125,9 @@ def _optimize(program: Program, options: Options, dump: Dump) -> Program:
     return dump.checked("merge", merge_projections(program))
 
 
-def lower(program: Program, options: Options, dump: Dump | None = None) -> Built:
-    """Layout, fusion, the memory plan and C."""
-    dump = dump or Dump(options.dump)
+def lower(program: Program, options: Options, dump: Dump | None = None, weights: WeightSection | None = None) -> Built:
+    """Layout, fusion, the memory plan and C. The program's constants join `weights`."""
+    dump, weights = dump or Dump(options.dump), weights or WeightSection()
     targets = toolchain.resolve_targets(options.target)
     if too_deep := [x for x in (*program.graph.parameters, *program.results) if x.rank > _MOST_RANK]:
         raise CompileError(f"inputs and results may have {_MOST_RANK} dims, but one is {too_deep[0].type}")
@@ -125,7 +135,7 @@ def lower(program: Program, options: Options, dump: Dump | None = None) -> Built
     dump.graph("layout", layout.graph)
     steps = schedule(layout)
     plan = plan_memory(steps, program.sizes)
-    code = codegen.generate(layout, steps, plan)
+    code = codegen.generate(layout, steps, plan, weights)
     dump.write("model.c", lambda: "\n".join(code.units))
     libraries = {
         target.name: toolchain.build(code.units, codegen.library_sources(), codegen.INCLUDE_DIRECTORIES, target)
@@ -134,22 +144,36 @@ def lower(program: Program, options: Options, dump: Dump | None = None) -> Built
     notes = graph_notes(program, layout.graph, code.catalog.step_of)
     if errors := layout.quantization_errors:
         notes["weights"] = {"type": "int8", "count": len(errors), "worst_relative_error": max(errors)}
-    return Built(with_notes(manifest_of(program, plan, code.catalog), **notes), libraries, list(code.catalog.weights))
+    return Built(image.Entry(with_notes(manifest_of(program, plan, code.catalog), **notes), libraries), weights)
 
 
 def build_image(program: Program, options: Options | None = None, verify: Verifier | None = None) -> memoryview:
-    """The bytes of the `.ash` file."""
-    options = options or Options()
+    """The bytes of an `.ash` file with one entry point."""
+    return build_entry_points({image.MAIN: EntryPoint(program, options or Options(), verify)})
+
+
+def build_entry_points(entries: Mapping[str, EntryPoint]) -> memoryview:
+    """The bytes of an `.ash` file whose entry points share one copy of the weights. Loading it gives the first."""
+    if len({frozenset(toolchain.resolve_targets(entry.options.target)) for entry in entries.values()}) != 1:
+        raise CompileError("a file needs at least one entry point, and the same targets for all")
+    weights = WeightSection()
+    built = {name: _build_entry(entry, weights) for name, entry in entries.items()}
+    return image.build_image(built, weights.pieces)
+
+
+def _build_entry(entry: EntryPoint, weights: WeightSection) -> image.Entry:
+    program, options, verify = entry.program, entry.options, entry.verify
     dump = Dump(options.dump)
     simplified = prepare(program, options, dump)
     optimized = _optimize(simplified, options, dump)
-    built = lower(optimized, options, dump)
+    built = lower(optimized, options, dump, weights)
     if verify is None:
-        return built.image()
+        return built.entry
     departures = Departures(zero_padding=options.skip_padding == "always")
     if options.state is not None:
         departures = replace(departures, parameters=optimized.parameters, fed_back=tied_pairs(program, options.state))
-    return built.image(verification=_verified(built, optimized, options, verify, departures))
+    report = _verified(built, optimized, options, verify, departures)
+    return replace(built.entry, manifest=with_notes(built.entry.manifest, verification=report))
 
 
 def _verified(
@@ -159,7 +183,7 @@ def _verified(
     if not any(map(toolchain.runs_here, toolchain.resolve_targets(options.target))):
         options = replace(options, target=None)
         built = lower(optimized, options, Dump(None))
-    if (quantised := built.manifest.notes.get("weights")) is None:
+    if (quantised := built.entry.manifest.notes.get("weights")) is None:
         return verify(built.model(), departures)
     # Quantised weights allow only a loose comparison, so the model is first checked closely without them.
     report = verify(lower(optimized, replace(options, weights=None), Dump(None)).model(), departures)

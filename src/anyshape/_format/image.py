@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import mmap
 import os
 import struct
@@ -20,6 +21,9 @@ from anyshape._format.manifest import Manifest, from_json, to_json
 Piece: TypeAlias = tuple[int, "bytes | bytearray | memoryview | np.ndarray[Any, Any]"]
 
 FORMAT_VERSION = 1
+MAIN = "main"
+"""The name of a file's entry point, unless the file gives it another."""
+
 _MAGIC = b"\x89ASH\r\n\x1a\n"
 _HEADER = struct.Struct("<8sIIQQ32s")  # magic, version, section count, file size, checksum, content hash
 _SECTION = struct.Struct("<32sQQ")  # name, offset, size
@@ -30,8 +34,19 @@ _HUGE_PAGE = 2 << 20
 
 
 @dataclass(frozen=True)
-class Contents:
+class Entry:
+    """One entry point. `code` holds a shared object for each target."""
+
     manifest: Manifest
+    code: Mapping[str, bytes]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """`manifest` and `code_bytes` are those of one entry point."""
+
+    manifest: Manifest
+    entry_names: tuple[str, ...]
     content_hash: str
     format_version: int
     file_bytes: int
@@ -43,17 +58,18 @@ class Contents:
         return tuple(self.code_bytes)
 
 
-def build_image(manifest: Manifest, code: Mapping[str, bytes], weights: Iterable[Piece]) -> memoryview:
-    """`code` holds a shared object per target. Each piece of the weights is copied once, in row-major order."""
+def build_image(entries: Mapping[str, Entry], weights: Iterable[Piece]) -> memoryview:
+    """Loading gives the first of the `entries`. Each piece of the weights is copied once, in row-major order."""
     import hashlib  # here, and pathlib below, because a process that only loads would start 10 ms later
 
     sections: dict[str, list[Piece]] = {
-        "interface": [(0, encode_interface(manifest))],
-        "manifest": [(0, to_json(manifest))],
-        **{f"code:{target}": [(0, library)] for target, library in code.items()},
-        **{f"host:{index}": [(0, host.payload)] for index, host in enumerate(manifest.hosts)},
-        "weights": list(weights),
+        _prefix(number) + name: [(0, data)]
+        for number, entry in enumerate(entries.values())
+        for name, data in _sections_of(entry).items()
     }
+    if list(entries) != [MAIN]:
+        sections["entries"] = [(0, json.dumps(list(entries)).encode())]
+    sections["weights"] = list(weights)
     end = _HEADER.size + _SECTION.size * len(sections)
     table = []
     placed = []
@@ -71,6 +87,20 @@ def build_image(manifest: Manifest, code: Mapping[str, bytes], weights: Iterable
     checksum = _native.checksum(image[_CHECKSUM_START:])
     _HEADER.pack_into(image, 0, _MAGIC, FORMAT_VERSION, len(sections), end, checksum, digest)
     return image.toreadonly()
+
+
+def _sections_of(entry: Entry) -> dict[str, bytes]:
+    return {
+        "interface": encode_interface(entry.manifest),
+        "manifest": to_json(entry.manifest),
+        **{f"code:{target}": library for target, library in entry.code.items()},
+        **{f"host:{index}": host.payload for index, host in enumerate(entry.manifest.hosts)},
+    }
+
+
+def _prefix(entry: int) -> str:
+    """What the names of an entry point's sections start with. A reader that knows of one entry point sees the first."""
+    return f"{entry}/" if entry else ""
 
 
 def save_image(image: memoryview, path: str | os.PathLike[str]) -> None:
@@ -102,22 +132,25 @@ def read_file(path: str | os.PathLike[str]) -> Contents:
     return read_image(memoryview(_native.open_image(path)))
 
 
-def read_image(image: memoryview) -> Contents:
-    """Describes an image that `build_image` made or that the runtime has checked."""
+def read_image(image: memoryview, entry: int = 0) -> Contents:
+    """Describes one entry point of an image that `build_image` made or that the runtime has checked."""
     _, version, count, size, _, digest = _HEADER.unpack_from(image)
     table = image[_HEADER.size : _HEADER.size + count * _SECTION.size]
     sections = {
         name.rstrip(b"\0").decode(errors="replace"): image[offset : offset + length]
         for name, offset, length in _SECTION.iter_unpack(table)
     }
+    prefix = _prefix(entry)
+    own = {name.removeprefix(prefix): data for name, data in sections.items() if name.startswith(prefix)}
     try:
-        payloads = [bytes(data) for name, data in sections.items() if name.startswith("host:")]
-        manifest = from_json(bytes(sections["manifest"]), payloads)
+        payloads = [bytes(data) for name, data in own.items() if name.startswith("host:")]
+        manifest = from_json(bytes(own["manifest"]), payloads)
+        names = tuple(json.loads(bytes(sections["entries"]))) if "entries" in sections else (MAIN,)
         weight_bytes = len(sections["weights"])
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ArtifactError(f"the file's manifest is malformed: {error!r}") from error
-    code = {name.removeprefix("code:"): len(data) for name, data in sections.items() if name.startswith("code:")}
-    return Contents(manifest, digest.hex(), version, size, weight_bytes, code)
+    code = {name.removeprefix("code:"): len(data) for name, data in own.items() if name.startswith("code:")}
+    return Contents(manifest, names, digest.hex(), version, size, weight_bytes, code)
 
 
 def _as_array(piece: bytes | bytearray | memoryview | np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

@@ -30,15 +30,16 @@ class _Options(NamedTuple):
     memory_limit: int | None
     seed: int | None
     as_torch: bool
+    entry: int = 0
 
 
 class _Program:
-    """What the sessions of one model share."""
+    """What the sessions of one entry point share."""
 
     def __init__(self, image: _native.Image, options: _Options) -> None:
         self.image = image
         self.options = options
-        self.contents = read_image(memoryview(image))
+        self.contents = read_image(memoryview(image), options.entry)
         self.threads = options.threads or _native.usable_cores()
         self.arguments = Arguments(self.contents.manifest)
         self.assemblers = tuple(assembler(variant) for variant in self.contents.manifest.variants)
@@ -51,8 +52,8 @@ class _Program:
             self._hosts = Hosts(self.contents.manifest.hosts, self.threads)
         limit = -1 if self.options.memory_limit is None else self.options.memory_limit
         convert = functools.partial(adapt, self.contents.manifest.inputs)
-        as_torch = self.options.as_torch
-        return _native.Session(self.image, self.threads, limit, convert, self._hosts, self.assemblers, as_torch)
+        entry, as_torch = self.options.entry, self.options.as_torch
+        return _native.Session(self.image, entry, self.threads, limit, convert, self._hosts, self.assemblers, as_torch)
 
 
 class Model(_native.Caller):
@@ -199,6 +200,15 @@ def from_image(
 ) -> Model:
     """A model over the bytes of a file. With `as_torch`, results are tensors even when no argument is one."""
     return _restore(image, _options(threads, memory_limit, seed, as_torch))
+
+
+def entry_point(model: Model, name: str) -> Model:
+    """An entry point of `model`'s file, with the same options and the same copy of the weights, but its own state."""
+    program = model._program
+    names = program.contents.entry_names
+    if name not in names:
+        raise ArtifactError(f"the file has no entry point {name!r}; it has {', '.join(map(repr, names))}")
+    return Model(_Program(program.image, program.options._replace(entry=names.index(name))))
 
 
 def _restore(image: bytes | memoryview, options: _Options) -> Model:

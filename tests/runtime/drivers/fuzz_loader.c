@@ -56,7 +56,7 @@ int main(int argc, char **argv) {
   seed = strtoull(argv[2], NULL, 10);
   ash_image good;
   REQUIRE(!ash_image_open(&good, argv[1], NULL));
-  ash_span interface = ash_image_section(&good, "", "interface");
+  ash_span interface = ash_image_section(&good, 0, "", "interface");
   size_t parsed = (size_t)(interface.bytes - good.bytes) + interface.size;
   long refused = 0, accepted = 0;
   for (long round = atol(argv[3]); round--;) {

@@ -116,11 +116,12 @@ void ash_image_close(ash_image *image) {
   image->owned = false;
 }
 
-ash_span ash_image_section(const ash_image *image, const char *prefix, const char *name) {
+ash_span ash_image_section(const ash_image *image, int32_t entry, const char *prefix, const char *name) {
   const ash_section *section = ash_image_sections(image);
-  size_t length = strlen(prefix);
+  char wanted[2 * sizeof section->name];
+  if (entry) snprintf(wanted, sizeof wanted, "%" PRId32 "/%s%s", entry, prefix, name);
+  else snprintf(wanted, sizeof wanted, "%s%s", prefix, name);
   for (uint32_t left = ash_image_header(image)->section_count; left--; section++)
-    if (!strncmp(section->name, prefix, length) && !strcmp(section->name + length, name))
-      return (ash_span){image->bytes + section->offset, section->size};
+    if (!strcmp(section->name, wanted)) return (ash_span){image->bytes + section->offset, section->size};
   return (ash_span){0};
 }

@@ -45,7 +45,8 @@ static inline const ash_section *ash_image_sections(const ash_image *image) {
   return (const ash_section *)(ash_image_header(image) + 1);
 }
 
-/* The section named `prefix` followed by `name`. Its bytes are NULL if there is none. */
-ash_span ash_image_section(const ash_image *image, const char *prefix, const char *name);
+/* The section of entry point `entry` that is named `prefix` followed by `name`. Its bytes are NULL if there is none.
+ * The sections that all entry points share count as those of the first. */
+ash_span ash_image_section(const ash_image *image, int32_t entry, const char *prefix, const char *name);
 
 #endif

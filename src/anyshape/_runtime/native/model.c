@@ -22,11 +22,12 @@ static ash_status refuse_cpu(const ash_image *image, ash_error *error) {
                     image->label, held[0] ? held : "no target", best ? best : "none that anyshape has");
 }
 
-static ash_status prepare(ash_model *model, ash_error *error) {
+static ash_status prepare(ash_model *model, int32_t entry, ash_error *error) {
   const ash_image *image = &model->image;
-  ash_span weights = ash_image_section(image, "", "weights");
+  ash_span weights = ash_image_section(image, 0, "", "weights");
+  ash_span interface = ash_image_section(image, entry, "", "interface");
   model->weights = weights.bytes;
-  ash_status status = ash_interface_read(&model->interface, ash_image_section(image, "", "interface"), weights.size);
+  ash_status status = ash_interface_read(&model->interface, interface, weights.size);
   if (status == ASH_OUT_OF_MEMORY) return ash_refuse(error, status, "cannot allocate a model");
   if (status || !weights.bytes)
     return ash_refuse(error, ASH_BAD_FILE, "%s was altered or damaged: its interface is malformed", image->label);
@@ -34,7 +35,7 @@ static ash_status prepare(ash_model *model, ash_error *error) {
     snprintf(model->content_hash + 2 * at, 3, "%02x", ash_image_header(image)->content_hash[at]);
 
   for (const char *const *target = ash_runnable_targets(); *target; target++) {
-    ash_span library = ash_image_section(image, CODE_PREFIX, *target);
+    ash_span library = ash_image_section(image, entry, CODE_PREFIX, *target);
     if (!library.bytes) continue;
     model->target = *target;
     return ash_code_open(&model->code, library, image->label, error);
@@ -42,7 +43,7 @@ static ash_status prepare(ash_model *model, ash_error *error) {
   return refuse_cpu(image, error);
 }
 
-ash_status ash_model_from_image(ash_image *image, ash_model **loaded, ash_error *error) {
+ash_status ash_model_from_image(ash_image *image, int32_t entry, ash_model **loaded, ash_error *error) {
   ash_model *model = calloc(1, sizeof *model);
   if (!model) {
     ash_image_close(image);
@@ -50,7 +51,7 @@ ash_status ash_model_from_image(ash_image *image, ash_model **loaded, ash_error 
   }
   model->owners = 1;
   model->image = *image;
-  ash_status status = prepare(model, error);
+  ash_status status = prepare(model, entry, error);
   if (status) ash_model_free(model);
   else *loaded = model;
   return status;
@@ -61,7 +62,7 @@ ash_status ash_load(const char *path, ash_model **model, ash_error *error) {
   if (!path || !model) return ash_refuse(error, ASH_BAD_INPUT, "ash_load: an argument is NULL");
   ash_image image;
   ash_status status = ash_image_open(&image, path, error);
-  return status ? status : ash_model_from_image(&image, model, error);
+  return status ? status : ash_model_from_image(&image, 0, model, error);
 }
 
 ash_status ash_load_memory(const void *bytes, size_t size, ash_model **model, ash_error *error) {
@@ -69,7 +70,7 @@ ash_status ash_load_memory(const void *bytes, size_t size, ash_model **model, as
   if (!bytes || !model) return ash_refuse(error, ASH_BAD_INPUT, "ash_load_memory: an argument is NULL");
   ash_image image;
   ash_status status = ash_image_wrap(&image, bytes, size, error);
-  return status ? status : ash_model_from_image(&image, model, error);
+  return status ? status : ash_model_from_image(&image, 0, model, error);
 }
 
 void ash_model_free(ash_model *model) {

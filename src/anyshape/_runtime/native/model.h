@@ -16,7 +16,7 @@ struct ash_model {
   char content_hash[65];
 };
 
-/* Takes over a checked image, and closes it on failure. */
-ash_status ash_model_from_image(ash_image *image, ash_model **model, ash_error *error);
+/* Loads one entry point. Takes over a checked image, and closes it on failure. */
+ash_status ash_model_from_image(ash_image *image, int32_t entry, ash_model **model, ash_error *error);
 
 #endif

@@ -10,6 +10,7 @@ from anyshape._compiler.backend import kernels
 from anyshape._compiler.backend.codegen.catalog import Catalog
 from anyshape._compiler.backend.codegen.driver import RunWriter
 from anyshape._compiler.backend.codegen.entry import write_bind, write_memory
+from anyshape._compiler.backend.codegen.weights import WeightSection
 from anyshape._compiler.backend.fuse.steps import Direct, Step
 from anyshape._compiler.backend.layout import LaidOutProgram
 from anyshape._compiler.backend.memory import MemoryPlan
@@ -33,8 +34,8 @@ def library_sources() -> list[Path]:
     return [*kernels.library_sources(), *sorted(_NATIVE.glob("*.c"))]
 
 
-def generate(layout: LaidOutProgram, steps: Sequence[Step], plan: MemoryPlan) -> Code:
-    catalog, program = Catalog(), layout.program
+def generate(layout: LaidOutProgram, steps: Sequence[Step], plan: MemoryPlan, weights: WeightSection) -> Code:
+    catalog, program = Catalog(weights), layout.program
     sizes = set(program.sizes)
     checks = [step for step in steps if isinstance(step, Direct) and isinstance(step.node.op, ops.Check)]
     early = {step: step.node for step in checks if step.node.op.symbols <= sizes}

@@ -5,43 +5,29 @@ from __future__ import annotations
 import json
 import re
 
-import numpy as np
-
 from anyshape._compiler.backend.codegen.chains import write_chain
 from anyshape._compiler.backend.codegen.launchers import NAME, write_kernel
 from anyshape._compiler.backend.codegen.parameters import Parameters
+from anyshape._compiler.backend.codegen.weights import WeightSection
 from anyshape._compiler.backend.fuse.steps import Chain, Kernel
 from anyshape._compiler.backend.indexing import VIEWS
 from anyshape._compiler.backend.kernels import record_of
 from anyshape._compiler.backend.layout.ops import Dense
-from anyshape._compiler.backend.memory.formula import ALIGNMENT
-from anyshape._compiler.ir.graph import Array, Node, ops
+from anyshape._compiler.ir.graph import Node, ops
 from anyshape._format import manifest
 
 _MOST_NAMED = 6
 
 
 class Catalog:
-    def __init__(self) -> None:
+    def __init__(self, weights: WeightSection) -> None:
         self.prototypes: list[str] = []
         self.functions: list[str] = []
-        self.weights: list[tuple[int, Array]] = []
+        self.weights = weights
         self.steps: list[manifest.Step] = []
         self.step_of: dict[Node, int] = {}
         self.hosts: list[manifest.HostFunction] = []
         self._names: dict[str, str] = {}
-        self._offsets: dict[ops.Constant, int] = {}
-        self._end = 0
-
-    def weight(self, array: Array) -> int:
-        """Its offset in the file's weights, which lie in the order of their first use."""
-        key = ops.Constant(array)
-        if key not in self._offsets:
-            self._offsets[key] = self._end
-            # A bool array may hold any byte for true, and generated code takes it to be 1.
-            self.weights.append((self._end, array.view(np.uint8) != 0 if array.dtype == bool else array))
-            self._end += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
-        return self._offsets[key]
 
     def kernel(self, kernel: Kernel) -> tuple[str, int, Parameters]:
         """The function to call, the kernel's number in a profile, and what to pass."""

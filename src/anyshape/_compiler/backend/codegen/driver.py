@@ -61,7 +61,7 @@ class RunWriter(EntryWriter):
                 return f"call->states[{buffer.number}].data"
             case BufferKind.WEIGHT:
                 assert buffer.array is not None
-                return f"(const void *)(call->weights + {self._catalog.weight(buffer.array)})"
+                return f"(const void *)(call->weights + {self._catalog.weights.offset(buffer.array)})"
         return self._pointers[buffer.storage]
 
     def _address(self, buffer: Buffer, position: Size) -> str:
