@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from anyshape._compiler.backend.codegen.catalog import Catalog
-from anyshape._compiler.backend.codegen.entry import EntryWriter
-from anyshape._compiler.backend.codegen.writer import array, c_type
+from anyshape._compiler.backend.codegen.statements import StatementWriter, TaskWriter
+from anyshape._compiler.backend.codegen.writer import array
 from anyshape._compiler.backend.fuse import steps as st
 from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
 from anyshape._compiler.backend.layout import LaidOutProgram
 from anyshape._compiler.backend.memory import MemoryPlan
 from anyshape._compiler.backend.memory.placement import Segment
 from anyshape._compiler.ir.graph import DType, Node, ops
-from anyshape._compiler.ir.sizes import Size, Symbol, product, size
+from anyshape._compiler.ir.sizes import Size, Symbol, maximum, product, select
+
+_WITH_A_VARIABLE = (BufferKind.RESULT, BufferKind.RESIZED, BufferKind.GROWN, BufferKind.POINTER, BufferKind.HOST)
 
 
-class RunWriter(EntryWriter):
+class RunWriter(StatementWriter):
     def __init__(self, layout: LaidOutProgram, plan: MemoryPlan, catalog: Catalog) -> None:
-        super().__init__(layout.program)
-        self._layout, self._plan, self._catalog = layout, plan, catalog
+        super().__init__(layout.program, catalog)
+        self._layout, self._plan = layout, plan
+        self._tasks: list[str] = []
+        self._swapped: set[Buffer] = set()
         self._pointers: dict[Buffer, str] = {}
         self._segments: dict[st.Step, list[Segment]] = defaultdict(list)
         for segment in plan.segments:
@@ -28,7 +32,6 @@ class RunWriter(EntryWriter):
 
     def write(self, steps: Sequence[st.Step]) -> str:
         writer = self.writer
-        writer.line("const ash_table *table = call->table;")
         self.read_sizes("call->threads")
         self._declare_memory(steps)
         for number, growth in self._layout.growths.items():
@@ -39,19 +42,23 @@ class RunWriter(EntryWriter):
         if len(self.program.variants) > 1:
             writer.line("call->variant = (int32_t)*(const int64_t *)result0;")
         writer.line("return ASH_CODE_OK;")
-        return writer.text("static int32_t run(ash_call *call, const int64_t *sizes)")
+        run = writer.text("static int32_t run(ash_call *call, const int64_t *sizes)")
+        return "\n".join(['#include "ash_regions.h"\n', *self._tasks, run])
 
     def _declare_memory(self, steps: Sequence[st.Step]) -> None:
         writer = self.writer
         for block in dict.fromkeys(segment.block for segment in self._plan.segments):
             writer.line(f"ash_block block{block} = {{0}};")
         for buffer in dict.fromkeys(buffer for step in st.all_steps(steps) for buffer in step.buffers):
-            if buffer.kind in (BufferKind.RESULT, BufferKind.RESIZED, BufferKind.HOST):
-                name = f"result{buffer.number}" if buffer.kind is BufferKind.RESULT else writer.fresh("sized")
+            if buffer.kind in _WITH_A_VARIABLE:
+                name = f"result{buffer.number}" if buffer.kind is BufferKind.RESULT else writer.fresh("buffer")
                 self._pointers[buffer] = name
-                writer.line(
-                    f"void *{name} = 0;" + f" ash_block {name}_block = {{0}};" * (buffer.kind is BufferKind.RESIZED)
-                )
+                writer.line(f"void *{name} = 0;")
+                if buffer.kind is BufferKind.RESIZED:
+                    writer.line(f"ash_block {name}_block = {{0}};")
+                elif buffer.kind is BufferKind.GROWN:
+                    writer.line(f"ash_block {name}_blocks[2] = {{0}};")
+        self._swapped = {x for step in st.all_steps(steps) if isinstance(step, st.Swap) for x in step.buffers}
 
     def _pointer(self, buffer: Buffer) -> str:
         match buffer.kind:
@@ -64,23 +71,6 @@ class RunWriter(EntryWriter):
                 return f"(const void *)(call->weights + {self._catalog.weights.offset(buffer.array)})"
         return self._pointers[buffer.storage]
 
-    def _address(self, buffer: Buffer, position: Size) -> str:
-        return f"({c_type(buffer.dtype)} *){self._pointer(buffer)} + {self.sizes.text(position)}".removesuffix(" + 0")
-
-    def _start(self, operand: st.Operand) -> str:
-        return self._address(operand.buffer, operand.at.offset)
-
-    def _try(self, call: str) -> None:
-        self.check_overflow()
-        self.writer.line(f"ASH_TRY({call});")
-
-    def _block(self, steps: Iterable[st.Step]) -> None:
-        for step in steps:
-            for segment in self._segments.get(step, ()):
-                self._place(segment)
-            self._step(step)
-        self.check_overflow()
-
     def _place(self, segment: Segment) -> None:
         amounts = [self.largest(need.amount for need in slot.needs) for slot in segment.slots]
         slots = self.writer.fresh("slots")
@@ -89,15 +79,17 @@ class RunWriter(EntryWriter):
             f"ash_place(call, &block{segment.block}, {segment.repeats:d}, {array(amounts)}, {len(amounts)}, {slots})"
         )
         for index, slot in enumerate(segment.slots):
-            self._pointers.update(dict.fromkeys(slot.buffers, f"{slots}[{index}]"))
+            for buffer in slot.buffers:
+                place = f"{slots}[{index}]"
+                if buffer in self._swapped:
+                    place = self.writer.define("void *", "carried", place)
+                self._pointers[buffer] = place
 
     def _step(self, step: st.Step) -> None:
+        for segment in self._segments.get(step, ()):
+            self._place(segment)
         text = self.sizes.text
         match step:
-            case st.Kernel():
-                name, number, parameters = self._catalog.kernel(step)
-                arguments = [*map(self._pointer, parameters.buffers), *map(text, parameters.sizes)]
-                self._try(f"{name}({', '.join(['call', str(number), *arguments])})")
             case st.Direct(node, operands):
                 self._direct(node, operands)
             case st.DrawKey(key):
@@ -107,25 +99,49 @@ class RunWriter(EntryWriter):
             case st.Reserve(buffer, shape):
                 name, amount = self._pointers[buffer], text(product(shape) * buffer.dtype.bytes)
                 self._try(f"ash_place(call, &{name}_block, 1, {array([amount])}, 1, &{name})")
-            case st.Copy(target, position, source):
-                self._write(self._copy(self._address(target, position), source))
+            case st.MakeRoom():
+                self._make_room(step)
             case st.Assign(values):
                 self._assign(values)
             case st.Branch():
                 self._branch(step)
-            case st.Repeat():
-                self._repeat(step)
+            case st.Concurrent(tasks):
+                self._run_pair(tasks)
             case st.Commit():
                 self._commit(step)
+            case _:
+                super()._step(step)
 
-    def _write(self, *lines: str) -> None:
-        self.check_overflow()
-        for line in lines:
-            self.writer.line(line)
+    def _make_room(self, step: st.MakeRoom) -> None:
+        """A full room at least doubles, so that an entry is copied about once, however long the loop runs."""
+        op, shape, text = step.op, step.shape, self.sizes.text
+        old = shape[op.axis]
+        self.sizes.declare(op.capacity, text(select(op.needed > old, maximum(2 * old, op.needed), old)))
+        text(step.target.bytes)  # checks it for overflow
+        entry = product(shape[op.axis + 1 :]) * step.target.dtype.bytes
+        extents = map(text, [product(shape[: op.axis]), entry * op.length, entry * old, entry * op.capacity])
+        name = self._pointer(step.target)
+        self._try(f"ash_grow(call, {name}_blocks, {self._pointer(step.source)}, {', '.join(extents)}, &{name})")
 
-    def _copy(self, target: str, source: st.Operand) -> str:
-        amount = self.sizes.text(product(source.at.shape) * source.buffer.dtype.bytes)
-        return f"__builtin_memcpy({target}, {self._start(source)}, {amount});"
+    def _run_pair(self, tasks: Sequence[st.Task]) -> None:
+        loops, swapped = [], []
+        for task in tasks:
+            name, function = f"task{len(self._tasks)}", TaskWriter(self.program, self._catalog, task)
+            self._tasks.append(function.write(name))
+            values = [
+                *(f"(void *){self._pointer(x)}" for x in function.buffers),
+                *map(self.sizes.name, function.symbols),
+            ]
+            captured = self.writer.define(f"{name}_captured", "captured", f"{{{', '.join(values)}}}")
+            work = ", ".join(map(self.sizes.text, [task.iterations, task.work]))
+            loops.append(f"{{{name}, &{captured}, {work}, {task.weight_bytes}}}")
+            swapped += [
+                f"{self._pointer(buffer)} = {captured}.{field};"
+                for buffer, field in function.buffers.items()
+                if buffer in self._swapped
+            ]
+        self._try(f"ash_run_pair(call, (const ash_loop_task[]){{{', '.join(loops)}}})")
+        self._write(*swapped)
 
     def _assign(self, values: dict[Symbol, Size]) -> None:
         new = [self.writer.define("const int64_t", "next", self.sizes.text(value)) for value in values.values()]
@@ -181,20 +197,6 @@ class RunWriter(EntryWriter):
             with self.writer.block(head):
                 self._block(block)
 
-    def _repeat(self, step: st.Repeat) -> None:
-        for symbol, value in step.varying.items():
-            self.sizes.declare(symbol, self.sizes.text(value))
-        if step.flag:
-            head = f"while (*({self._address(step.flag, size(0))}))"
-        else:
-            assert step.index is not None and step.count is not None
-            index = self.sizes.name(step.index)
-            head = f"for (int64_t {index} = 0; {index} < {self.sizes.text(step.count)}; {index}++)"
-        self.check_overflow()
-        with self.writer.block(head):
-            self._try("table->cancelled(call)")
-            self._block(step.body)
-
     def _commit(self, step: st.Commit) -> None:
         """Everything that can fail comes first."""
         lines = []
@@ -203,7 +205,7 @@ class RunWriter(EntryWriter):
             state = f"call->states[{target.number}]"
             if growth is None:
                 assert source is not None
-                lines.append(self._copy(self._pointer(target), source))
+                lines.append(self._copy(target, source))
             elif source is None:
                 assert growth.length is not None
                 lines.append(f"{state}.length = {self.sizes.text(growth.length)};")

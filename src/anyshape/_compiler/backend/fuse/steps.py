@@ -9,6 +9,7 @@ from anyshape._compiler.backend.fuse.buffers import Buffer
 from anyshape._compiler.backend.fuse.expressions import Load, Nest, PackedLoad, walk
 from anyshape._compiler.backend.indexing import Strided
 from anyshape._compiler.backend.kernels.record import Window
+from anyshape._compiler.backend.layout.growth import Grow
 from anyshape._compiler.ir.graph import Node, Shape
 from anyshape._compiler.ir.sizes import Cond, Size, Symbol
 
@@ -119,12 +120,54 @@ class Reserve(Step):
 @dataclass(eq=False)
 class Copy(Step):
     target: Buffer
-    position: Size
     source: Operand
 
     @property
     def buffers(self) -> Sequence[Buffer]:
         return [self.target, self.source.buffer]
+
+
+@dataclass(eq=False)
+class SetPointer(Step):
+    """From here on, `pointer` lies in `target`, from `position` on."""
+
+    pointer: Buffer
+    target: Buffer
+    position: Size
+
+    @property
+    def buffers(self) -> Sequence[Buffer]:
+        return [self.pointer, self.target]
+
+
+@dataclass(eq=False)
+class Swap(Step):
+    """Ends an iteration: the two buffers of a carried value trade their memory."""
+
+    current: Buffer
+    next: Buffer
+
+    @property
+    def buffers(self) -> Sequence[Buffer]:
+        return [self.current, self.next]
+
+
+@dataclass(eq=False)
+class MakeRoom(Step):
+    """Runs a `Grow` on `source`, which has the given `shape`."""
+
+    op: Grow
+    target: Buffer
+    source: Buffer
+    shape: Shape
+
+    @property
+    def buffers(self) -> Sequence[Buffer]:
+        return [self.target, self.source]
+
+    @property
+    def binds(self) -> Sequence[Symbol]:
+        return self.op.binds
 
 
 @dataclass(eq=False)
@@ -154,11 +197,11 @@ class Branch(Step):
 class Repeat(Step):
     """Runs `body` for each `index` below `count`, or else while `flag` is true. `varying` gives first values.
 
-    `stacks` are filled turn by turn.
+    `kept` are the buffers that outlast an iteration: what the loop carries and stacks.
     """
 
     body: list[Step]
-    stacks: Sequence[Buffer] = ()
+    kept: Sequence[Buffer]
     index: Symbol | None = None
     count: Size | None = None
     flag: Buffer | None = None
@@ -166,7 +209,7 @@ class Repeat(Step):
 
     @property
     def buffers(self) -> Sequence[Buffer]:
-        return [self.flag] if self.flag else self.stacks
+        return self.kept
 
     @property
     def binds(self) -> Sequence[Symbol]:
@@ -175,6 +218,27 @@ class Repeat(Step):
     @property
     def blocks(self) -> Sequence[list[Step]]:
         return [self.body]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A loop that one thread can run. `work` is about how many multiply-adds take as long as one iteration."""
+
+    steps: list[Step]
+    iterations: Size
+    work: Size
+    weight_bytes: int
+
+
+@dataclass(eq=False)
+class Concurrent(Step):
+    """Two tasks that may run at once (concurrency.py)."""
+
+    tasks: list[Task]
+
+    @property
+    def blocks(self) -> Sequence[list[Step]]:
+        return [task.steps for task in self.tasks]
 
 
 @dataclass(eq=False)

@@ -8,7 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anyshape._compiler.backend.fuse.buffers import BufferKind
-from anyshape._compiler.backend.fuse.steps import THREADS, Assign, Branch, Direct, Reserve, Step, all_steps
+from anyshape._compiler.backend.fuse.steps import (
+    THREADS,
+    Assign,
+    Branch,
+    Direct,
+    MakeRoom,
+    Reserve,
+    Step,
+    Swap,
+    all_steps,
+)
+from anyshape._compiler.backend.memory.carrying import carry_in_place
 from anyshape._compiler.backend.memory.ceilings import Ceilings
 from anyshape._compiler.backend.memory.placement import Segment, place
 from anyshape._compiler.backend.memory.reuse import reuse_inputs
@@ -31,6 +42,7 @@ class MemoryPlan:
 
 
 def plan_memory(steps: Sequence[Step], sizes: Sequence[Symbol]) -> MemoryPlan:
+    carry_in_place(steps)
     reuse_inputs(steps)
     segments = place(steps)
     ceilings = Ceilings([*sizes, THREADS], _choices(steps))
@@ -41,9 +53,14 @@ def plan_memory(steps: Sequence[Step], sizes: Sequence[Symbol]) -> MemoryPlan:
         for _ in range(_WITH_DOUBLING if segment.repeats else 1)
     ]
     exact = all(segment.from_inputs for segment in segments)
+    swapped = {buffer for step in all_steps(steps) if isinstance(step, Swap) for buffer in step.buffers}
     for step in all_steps(steps):
         if isinstance(step, Reserve) and step.buffer.kind is BufferKind.RESIZED:
-            needs += [[product(step.shape) * step.buffer.dtype.bytes]] * _WITH_DOUBLING
+            blocks = 2 if step.buffer in swapped else 1  # either block of the pair may get the request
+            needs += [[product(step.shape) * step.buffer.dtype.bytes]] * _WITH_DOUBLING * blocks
+            exact = False
+        elif isinstance(step, MakeRoom):
+            needs += [[step.target.bytes]] * _WITH_DOUBLING * 2  # as for a pair of blocks
             exact = False
         elif isinstance(step, Direct) and isinstance(step.node.op, ops.HostCall) and step.binds:
             needs += [[buffer.bytes] for buffer in step.buffers if buffer.kind is BufferKind.HOST]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
-from anyshape._compiler.backend.fuse.steps import Branch, Repeat, Step
+from anyshape._compiler.backend.fuse.steps import Branch, Concurrent, Repeat, Step, all_steps
 from anyshape._compiler.ir.sizes import TRUE, Cond, Symbol, all_of
 
 
@@ -66,9 +66,11 @@ class _Tracer:
         within, taken = outside.within, outside.taken
         for step in steps:
             self._time = start = self._time + 1
-            for buffer in step.buffers:
+            # Tasks may run at once, so all that they use is live from the start of the first to the end of the last.
+            users = all_steps([step]) if isinstance(step, Concurrent) else [step]
+            for buffer in (x for user in users for used in user.buffers for x in used.possible_storage()):
                 if buffer.kind is BufferKind.PLANNED:
-                    self._use(buffer.storage, (*within, step), taken)
+                    self._use(buffer, (*within, step), taken)
             if isinstance(step, Branch):
                 for block, cond in ((step.then, step.cond), (step.otherwise, ~step.cond)):
                     # Memory for a branch in a loop is set aside once, whichever way the turns go.

@@ -16,7 +16,7 @@ _FLAG = TensorType(DType.bool, ())
 class If(Op):
     """Runs one of two regions, which take no parameters and give tensors of the same types and ranks.
 
-    A result dim that depends on a symbol born in a branch gets a new symbol: `escapes` lists (result, axis, symbol).
+    A result dim that depends on a symbol bound in a branch gets a new symbol: `escapes` lists (result, axis, symbol).
     """
 
     cond: Cond
@@ -49,8 +49,8 @@ class If(Op):
 class For(Op):
     """Runs `body` for each `index` below `count`, which is not negative.
 
-    The inputs are carried from turn to turn as the body's parameters and first outputs, and keep their shapes. Any
-    further outputs are stacked on a new first axis, so their shapes may not depend on the turn.
+    The inputs are carried between iterations as the body's parameters and first outputs, and keep their shapes. Any
+    further outputs are stacked on a new first axis, so their shapes may not depend on the iteration.
     """
 
     count: Size
@@ -78,7 +78,7 @@ class While(Op):
     """Runs `body` as long as a 0-d flag is true.
 
     The inputs, and the body's outputs, are the flag and then the carried tensors. Each of `varying` is a whole dim of
-    a parameter: inside the body it is that dim in this turn, and after the loop its last value.
+    a parameter: inside the body it is that dim in this iteration, and after the loop its last value.
     """
 
     body: Graph

@@ -24,7 +24,7 @@ def recurrence(
     """
     count = inputs.shape[0]
 
-    def turn(index: Size, carried: Sequence[Value]) -> list[Value]:
+    def iteration(index: Size, carried: Sequence[Value]) -> list[Value]:
         time = count - 1 - index if reverse else index
         old = [Formula(b, state) for state in carried]
         new = list(step(Formula(b, inputs).pick(0, time), old))
@@ -34,5 +34,5 @@ def recurrence(
             new, shown = list(map(running.choose, new, old)), running.choose(shown, 0)
         return [state.value for state in (*new, shown)]
 
-    *last, stacked = b.for_loop(count, states, turn)
+    *last, stacked = b.for_loop(count, states, iteration)
     return flip(b, stacked, [0] if reverse else []), last

@@ -1,4 +1,4 @@
-"""Dropping what a loop carries or stacks in vain."""
+"""Drops what a loop carries or stacks for nothing."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from anyshape._compiler.ir.sizes import Symbol
 
 
 def is_read(b: Rewriter, position: int) -> bool:
-    """Whether anything needs this result of the node being copied, or a size that is born with it."""
+    """Whether anything needs this result of the node being copied, or a size that is bound with it."""
     result = b.node.outputs[position]
-    born = result.type.symbols.intersection(b.node.op.binds)
-    return result in b.graph.users or bool(born and born & _symbols_read(b.graph))
+    bound = result.type.symbols.intersection(b.node.op.binds)
+    return result in b.graph.users or bool(bound and bound & _symbols_read(b.graph))
 
 
 def _symbols_read(graph: Graph) -> set[Symbol]:

@@ -1,0 +1,52 @@
+"""Lets a loop write a carried value's next contents over the present ones, where nothing needs those afterwards.
+
+That saves the second buffer. It also makes `table[i] = row` cost one row: the rest would be copied onto itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import dropwhile
+
+from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
+from anyshape._compiler.backend.fuse.expressions import Load, Store
+from anyshape._compiler.backend.fuse.steps import Kernel, Repeat, Step, Swap, all_steps
+from anyshape._compiler.backend.memory.reuse import _read_in_step
+
+
+def carry_in_place(steps: Sequence[Step]) -> None:
+    """Changes the steps in place."""
+    for loop in [step for step in all_steps(steps) if isinstance(step, Repeat)]:
+        for swap in [step for step in loop.body if isinstance(step, Swap)]:
+            others = [step for step in loop.body if step is not swap]
+            if swap.current.kind is BufferKind.PLANNED and _can_share(others, swap.current, swap.next):
+                loop.body[:] = others
+                swap.current.aliases, swap.next.reuses = (), swap.current
+                for block in (block for step in all_steps([loop]) for block in step.blocks):
+                    block[:] = [step for step in block if not _only_copies(step, swap.current, swap.next)]
+
+
+def _can_share(body: Sequence[Step], current: Buffer, next: Buffer) -> bool:
+    """Once `next` is being written, each element of `current` may be read only to compute the one that replaces it."""
+    for step in dropwhile(lambda step: next not in step.buffers, all_steps(body)):
+        if current in step.buffers:
+            store = _store_of(step)
+            if not isinstance(step, Kernel) or store is None or store.buffer is not next:
+                return False
+            if current not in _read_in_step(step, store):
+                return False
+    return True
+
+
+def _store_of(step: Step) -> Store | None:
+    """That of a kernel which writes each position once."""
+    nest = step.nest if isinstance(step, Kernel) else None
+    return nest.body if nest and not nest.serial and isinstance(nest.body, Store) else None
+
+
+def _only_copies(step: Step, source: Buffer, target: Buffer) -> bool:
+    store = _store_of(step)
+    if store is None or store.buffer is not target:
+        return False
+    (element,) = store.operands
+    return isinstance(element, Load) and element.buffer is source and element.position == store.position
