@@ -38,6 +38,7 @@ class _Program:
 
     def __init__(self, image: _native.Image, options: _Options) -> None:
         self.image = image
+        self._selected = _native.select_entry(image, options.entry) if options.entry else image
         self.options = options
         self.contents = read_image(memoryview(image), options.entry)
         self.threads = options.threads or _native.usable_cores()
@@ -52,8 +53,8 @@ class _Program:
             self._hosts = Hosts(self.contents.manifest.hosts, self.threads)
         limit = -1 if self.options.memory_limit is None else self.options.memory_limit
         convert = functools.partial(adapt, self.contents.manifest.inputs)
-        entry, as_torch = self.options.entry, self.options.as_torch
-        return _native.Session(self.image, entry, self.threads, limit, convert, self._hosts, self.assemblers, as_torch)
+        as_torch = self.options.as_torch
+        return _native.Session(self._selected, self.threads, limit, convert, self._hosts, self.assemblers, as_torch)
 
 
 class Model(_native.Caller):

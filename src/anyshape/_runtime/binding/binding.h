@@ -32,10 +32,10 @@ void free_arenas(arena_pool *pool);
 typedef struct image_object {
   PyObject_HEAD
   ash_image image;
-  Py_buffer source;   /* what `image` lies in, if it was made from memory */
-  ash_model **models; /* one for each entry point, loaded for its first session */
-  int64_t model_count;
-  arena_pool arenas; /* which the entry points share */
+  Py_buffer source; /* what `image` lies in, if it was made from memory */
+  int32_t entry;    /* the entry point that its sessions run */
+  ash_model *model; /* loaded for the first session */
+  arena_pool arenas;
 } image_object;
 
 extern PyType_Spec image_spec;
@@ -43,8 +43,9 @@ extern PyObject *image_type;
 
 PyObject *open_image(PyObject *module, PyObject *path);
 PyObject *wrap_image(PyObject *module, PyObject *buffer);
-/* NULL, with an exception, if the entry point does not run here. */
-ash_model *model_of(image_object *image, int32_t entry);
+PyObject *select_entry(PyObject *module, PyObject *arguments);
+/* NULL, with an exception, if the image does not run here. */
+ash_model *model_of(image_object *image);
 
 /* tensors.c */
 

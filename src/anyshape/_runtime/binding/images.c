@@ -1,6 +1,4 @@
 /* Image: the checked bytes of an .ash file, as a read-only buffer. */
-#include <stdlib.h>
-
 #include "binding.h"
 
 static image_object *new_image(void) { return (image_object *)PyType_GenericAlloc((PyTypeObject *)image_type, 0); }
@@ -39,20 +37,28 @@ PyObject *wrap_image(PyObject *Py_UNUSED(module), PyObject *buffer) {
   return image_unless_failed(self, status, &error);
 }
 
-ash_model *model_of(image_object *self, int32_t entry) {
-  if (entry < 0) return (ash_model *)PyErr_Format(PyExc_IndexError, "no such entry point");
-  if (entry >= self->model_count) {
-    ash_model **models = realloc(self->models, ((size_t)entry + 1) * sizeof *models);
-    if (!models) return (ash_model *)PyErr_NoMemory();
-    self->models = models;
-    while (self->model_count <= entry) models[self->model_count++] = NULL;
+/* select_entry(image, entry): the same bytes, which need no second check, for another entry point. */
+PyObject *select_entry(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *whole;
+  int entry;
+  image_object *self = PyArg_ParseTuple(arguments, "O!i", image_type, &whole, &entry) ? new_image() : NULL;
+  if (!self || PyObject_GetBuffer(whole, &self->source, PyBUF_SIMPLE)) {
+    Py_XDECREF((PyObject *)self);
+    return NULL;
   }
+  self->image = ((image_object *)whole)->image;
+  self->image.owned = false;
+  self->entry = entry;
+  return (PyObject *)self;
+}
+
+ash_model *model_of(image_object *self) {
   ash_error error;
   ash_image borrowed = self->image;
   borrowed.owned = false;
-  ash_model **model = &self->models[entry];
-  if (!*model && ash_model_from_image(&borrowed, entry, model, &error)) raise_status(ASH_BAD_FILE, &error);
-  return *model;
+  if (!self->model && ash_model_from_image(&borrowed, self->entry, &self->model, &error))
+    raise_status(ASH_BAD_FILE, &error);
+  return self->model;
 }
 
 static int get_buffer(image_object *self, Py_buffer *view, int flags) {
@@ -61,8 +67,7 @@ static int get_buffer(image_object *self, Py_buffer *view, int flags) {
 
 static void free_image(image_object *self) {
   free_arenas(&self->arenas);
-  for (int64_t entry = 0; entry < self->model_count; entry++) ash_model_free(self->models[entry]);
-  free(self->models);
+  ash_model_free(self->model);
   ash_image_close(&self->image);
   PyBuffer_Release(&self->source);
   free_instance((PyObject *)self);

@@ -48,6 +48,7 @@ static PyMethodDef functions[] = {
     {"usable_cores", usable_cores, METH_NOARGS, NULL},
     {"open_image", open_image, METH_O, NULL},
     {"wrap_image", wrap_image, METH_O, NULL},
+    {"select_entry", select_entry, METH_VARARGS, NULL},
     {"use_torch", use_torch, METH_VARARGS, NULL},
     {0},
 };

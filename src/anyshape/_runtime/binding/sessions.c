@@ -241,13 +241,13 @@ static PyObject *write_state(session_object *self, PyObject *arguments) {
   Py_RETURN_NONE;
 }
 
-/* Session(image, entry, threads, memory_limit, adapt, hosts, assemblers, as_torch). No callable may lead back to it. */
+/* Session(image, threads, memory_limit, adapt, hosts, assemblers, as_torch). No callable may lead back to it. */
 static PyObject *new_session(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
   PyObject *image, *adapt, *hosts, *assemblers;
-  int entry, threads, as_torch;
+  int threads, as_torch;
   long long limit;
-  if (!PyArg_ParseTuple(arguments, "O!iiLOOOp", image_type, &image, &entry, &threads, &limit, &adapt, &hosts,
-                        &assemblers, &as_torch))
+  if (!PyArg_ParseTuple(arguments, "O!iLOOOp", image_type, &image, &threads, &limit, &adapt, &hosts, &assemblers,
+                        &as_torch))
     return NULL;
   session_object *self = (session_object *)PyType_GenericAlloc(type, 0);
   if (!self) return NULL;
@@ -258,8 +258,7 @@ static PyObject *new_session(PyTypeObject *type, PyObject *arguments, PyObject *
   self->as_torch = as_torch;
   self->threads = threads;
   self->memory_limit = limit;
-  self->model = model_of((image_object *)image, entry);
-  if (self->model && (self->lanes = new_lane(self))) return (PyObject *)self;
+  if ((self->model = model_of((image_object *)image)) && (self->lanes = new_lane(self))) return (PyObject *)self;
   Py_DECREF((PyObject *)self);
   return NULL;
 }
