@@ -9,11 +9,11 @@ from torch import nn
 
 import anyshape
 from anyshape import CompileError
+from anyshape._comparing import AGAINST_EAGER, as_array
 from anyshape._compiler import pipeline
 from anyshape._compiler.backend.kernels import packing
 from anyshape._compiler.export import onnx_model
 from anyshape._compiler.frontends.torch.capture import capture
-from anyshape._compiler.frontends.torch.capture.comparing import Tolerance, arrays_of
 from models.evaluated import Evaluated, traced
 
 DIFFERS = "differs from eager"
@@ -211,8 +211,8 @@ def test_unset_memory_excuses_nothing_else():
     ],
 )
 def test_the_tolerance_is_the_documented_one(got, wanted, matches):
-    got, wanted = ({"result": arrays_of(torch.tensor(x))[0]} for x in (got, wanted))
-    assert (Tolerance().difference(got, wanted) is None) == matches
+    got, wanted = ({"result": as_array(torch.tensor(x))} for x in (got, wanted))
+    assert (AGAINST_EAGER.difference(got, wanted).error <= 1) == matches
 
 
 def test_having_compared_nothing_is_a_warning():

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from anyshape._cli.calls import Array, as_arguments, named_leaves
-from anyshape._cli.difference import difference
 from anyshape._cli.reference import Reference
 from anyshape._cli.terminal import Report
+from anyshape._comparing import AS_A_SHARE, numbered
 from anyshape._compiler import pipeline
 from anyshape._compiler.ir.graph import Evaluator, Graph, Node, Program, Value, bind_sizes, ops, show_op
 from anyshape._errors import InputError
@@ -55,7 +55,7 @@ class Blame:
         return _at(nodes[count], f"{cause} gives another result than the graph's own arithmetic")
 
     def _agree(self, got: Sequence[Array], wanted: Sequence[Array]) -> bool:
-        return difference(got, wanted).error <= self._tolerance
+        return AS_A_SHARE.difference(numbered(got), numbered(wanted)).error <= self._tolerance
 
     def _run(self, image: Any) -> list[Array]:
         manifest = read_image(memoryview(image)).manifest

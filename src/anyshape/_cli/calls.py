@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,9 +11,13 @@ import numpy.typing as npt
 
 from anyshape._cli.formulas import work_out
 from anyshape._cli.terminal import spell_sizes
+from anyshape._comparing import as_array
 from anyshape._errors import InputError
+from anyshape._format.containers import parts_of
 from anyshape._format.manifest import DTYPES, Input, Manifest, Size
-from anyshape._format.structure import Leaf, Static, Structure
+from anyshape._format.structure import STRUCTURES, Leaf, Structure
+from anyshape._format.trees import Parts, TreeWalker
+from anyshape._runtime.results import Record
 
 Array: TypeAlias = npt.NDArray[Any]
 Sizes: TypeAlias = dict[str, int]
@@ -63,35 +67,27 @@ def as_arguments(manifest: Manifest, flat: Sequence[Any]) -> tuple[list[Any], di
 
 
 def nest(structure: Structure, flat: Sequence[Any]) -> Any:
-    if isinstance(structure, Leaf | Static):
-        return flat[structure.index] if isinstance(structure, Leaf) else structure.value
-    items = [nest(item, flat) for item in structure.items]
-    if structure.keys or structure.kind == "dict":
-        return dict(zip(structure.keys, items))
-    return items if structure.kind == "list" else tuple(items)
+    """As plain tuples, lists and dicts, which a compiled model takes for any container."""
+
+    def join(parts: Parts, items: Sequence[Any]) -> Any:
+        if parts.keys or parts.kind == "dict":
+            return dict(zip(parts.keys, items))
+        return list(items) if parts.kind == "list" else tuple(items)
+
+    return STRUCTURES.map(lambda leaf: flat[leaf.index] if isinstance(leaf, Leaf) else leaf.value, structure, join)
 
 
-def named_leaves(nested: Any, name: str = "") -> dict[str, Array]:
+def _split(node: Any) -> Parts | None:
+    """As for a model's containers, and for what only a compiled model or an exported program returns."""
+    if isinstance(node, Record):
+        return Parts(node, keys=Record.keys(node))  # its fields may have been renamed
+    return Parts(node) if isinstance(node, deque) else parts_of(node)
+
+
+def named_leaves(nested: Any) -> dict[str, Array]:
     """The arrays and numbers of a result or an example, ours or the source model's, by their dotted paths."""
-    if nested is None or isinstance(nested, str):
-        return {}
-    if hasattr(nested, "detach"):
-        tensor = nested.detach()
-        nested = (tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy()
-    if isinstance(nested, np.ndarray | np.generic | int | float):
-        return {name or "output": np.asarray(nested)}
-    parts = _parts(nested).items()
-    return {k: v for key, part in parts for k, v in named_leaves(part, f"{name}.{key}" if name else key).items()}
-
-
-def _parts(nested: Any) -> dict[str, Any]:
-    if isinstance(nested, Mapping) or hasattr(nested, "_keys"):
-        return {str(key): nested[key] for key in getattr(nested, "_keys", nested)}
-    if dataclasses.is_dataclass(nested):
-        return vars(nested)
-    if hasattr(nested, "layers") or hasattr(nested, "self_attention_cache"):
-        nested = [[x for x in layer if hasattr(x, "shape") and x.ndim] for layer in nested]
-    return {str(index): item for index, item in enumerate(nested)}
+    leaves = ((path, as_array(node)) for path, node in TreeWalker(_split).nodes(nested) if _split(node) is None)
+    return {".".join(map(str, path)) or "output": leaf for path, leaf in leaves if isinstance(leaf, np.ndarray)}
 
 
 def named_results(manifest: Manifest, result: Any) -> dict[str, Array]:

@@ -14,13 +14,13 @@ import numpy as np
 import anyshape
 from anyshape._cli import options
 from anyshape._cli.calls import Sizes, as_arguments, input_shapes, invent_inputs, named_leaves, nest, practical_range
-from anyshape._cli.difference import Difference, difference
 from anyshape._cli.files import argument_files, check_output, protect_inputs, read_arguments, write_arrays
 from anyshape._cli.reference import open_reference
 from anyshape._cli.run import in_order
 from anyshape._cli.sources import SOURCE_HELP, Source, as_torch, open_source
 from anyshape._cli.summary import short_source
 from anyshape._cli.terminal import Mistake, Report, reports, say, show_fields, spell_sizes, working
+from anyshape._comparing import AS_A_SHARE, Difference, numbered
 from anyshape._errors import Error, InputError
 from anyshape._format.image import read_file
 from anyshape._format.manifest import Manifest
@@ -98,7 +98,6 @@ def check(
         result = comparison.at(sizes)
         return isinstance(result, Difference) and result.error > tolerance
 
-    values = 0
     with working(f"Comparing with {comparison.reference.name}") as relabel:
         for sizes in _sizes_to_try(manifest, ranges, samples, random.Random(seed)):
             relabel(f"Comparing at {spell_sizes(sizes)}")
@@ -106,7 +105,6 @@ def check(
             if isinstance(result, str):
                 report["skipped"].append({"sizes": sizes, "reason": result})
                 continue
-            values += result.values
             report["compared"].append(sizes)
             report["error"] = max(report["error"], result.error)
             if result.error > tolerance:
@@ -120,7 +118,7 @@ def check(
         raise Mistake(
             f"the source rejects every call that was tried; give real values with --example. It said: {reason}"
         )
-    if not values:
+    if not comparison.has_seen_values:
         raise Mistake(
             "no value was compared, since the source's results were empty or NaN in every call; "
             "give real values with --example, or other sizes with --bound"
@@ -132,6 +130,7 @@ class _Comparison:
     def __init__(self, model: anyshape.Model, manifest: Manifest, source: Source, likes: Sequence[Any], seed: int):
         self._model, self._manifest, self._source, self._likes, self._seed = model, manifest, source, likes, seed
         self.reference = open_reference(source, manifest)
+        self.has_seen_values = False  # that could have shown an error, which a NaN cannot
 
     def _inputs(self, sizes: Sizes) -> list[Any]:
         return invent_inputs(self._manifest, sizes, self._likes, self._seed)
@@ -150,7 +149,8 @@ class _Comparison:
         except InputError as error:
             return Difference(math.inf, f"the compiled model refuses a call that its source takes: {error}")
         written = [array for array, given in zip(inputs, self._manifest.inputs) if given.mutated]
-        return difference(list(named_leaves([result, written]).values()), wanted)
+        self.has_seen_values |= any(np.any(x == x) for x in wanted)
+        return AS_A_SHARE.difference(numbered(named_leaves([result, written]).values()), numbered(wanted))
 
     def explain(self, sizes: Sizes, tolerance: float, save: Path | None) -> Report:
         from anyshape._cli.blame import Blame

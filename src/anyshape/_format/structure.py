@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+from anyshape._format.trees import GroupKind, Parts, TreeWalker
 
 LeafKind: TypeAlias = Literal["tensor", "int", "float", "bool"]
 KINDS = {
@@ -44,12 +47,17 @@ class Group:
     A key with a static value may be left out, unless it is `required`.
     """
 
-    kind: Literal["tuple", "list", "dict", "record", "cache"]
+    kind: GroupKind
     items: tuple[Structure, ...]
     keys: tuple[str | int, ...] = ()
     name: str = ""
     exact: bool = False
     required: tuple[str | int, ...] = ()
+
+    @property
+    def labels(self) -> Sequence[str | int]:
+        """The keys, or else the positions."""
+        return self.keys or range(len(self.items))
 
 
 Structure: TypeAlias = Leaf | Static | Group
@@ -97,7 +105,19 @@ class Limits:
     distinct_from: tuple[str, ...] = ()
 
 
+def _split(node: Structure) -> Parts | None:
+    if not isinstance(node, Group):
+        return None
+    return Parts(node.items, lambda items: replace(node, items=tuple(items)), node.keys, node.kind, node.name)
+
+
+STRUCTURES = TreeWalker(_split)
+
+
 def leaves(structure: Structure) -> list[Leaf]:
-    if isinstance(structure, Group):
-        return [leaf for item in structure.items for leaf in leaves(item)]
-    return [structure] if isinstance(structure, Leaf) else []
+    return [leaf for leaf in STRUCTURES.leaves(structure) if isinstance(leaf, Leaf)]
+
+
+def structure_of(walker: TreeWalker, tree: Any, describe: Callable[[Any], Structure]) -> Structure:
+    """Describes any tree, given what each of its leaves is."""
+    return walker.map(describe, tree, lambda parts, items: Group(parts.kind, tuple(items), parts.keys, parts.name))

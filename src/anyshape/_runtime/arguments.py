@@ -123,9 +123,7 @@ def _collect(structure: Structure, value: Any, name: str, flat: list[Any]) -> No
     elif isinstance(structure, Static):
         _check_static(structure, value, name)
     else:
-        for key, item, part in zip(
-            structure.keys or range(len(structure.items)), structure.items, parts(structure, value, name)
-        ):
+        for key, item, part in zip(structure.labels, structure.items, parts(structure, value, name)):
             if isinstance(item, Leaf):
                 flat[item.index] = part
             else:

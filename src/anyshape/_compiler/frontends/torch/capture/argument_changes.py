@@ -5,19 +5,18 @@ Generated code sees only tensors, so such a change can be made for the caller on
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
-from anyshape._compiler.frontends.torch.capture.containers import is_cache, leaves_of, parts_of
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import original
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, is_same
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
+from anyshape._format.containers import CONTAINERS, is_cache, parts_of
 from anyshape._format.structure import Change
-
-Path: TypeAlias = tuple[int, ...]
+from anyshape._format.trees import Parts, Path, TreeWalker
 
 
 @dataclass
@@ -45,13 +44,14 @@ class ArgumentChanges:
         watched = [
             (name, path, container, _entries(container), _others(container))
             for name, argument in arguments.items()
-            for path, container in _parts(argument)
+            for path, container in _BY_POSITION.nodes(argument)
             if parts_of(container) is not None and not isinstance(container, tuple)
         ]
         for _, _, container, _, _ in watched:
             self._journal.note_lines(container)
         result = call()
-        returned = {id(original(part)): path for path, part in reversed(list(_parts(result)))} if watched else {}
+        nodes = list(_BY_POSITION.nodes(result)) if watched else []
+        returned = {id(original(part)): path for path, part in reversed(nodes)}
         for name, path, container, before, others in watched:
             now, refusal = _entries(container), self._refusal(name, container)
             if not is_same(others, _others(container)):
@@ -95,17 +95,18 @@ def _others(container: Any) -> dict[str, Any]:
     return {key: item for key, item in getattr(container, "__dict__", {}).items() if key not in keys}
 
 
-def _parts(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """The value and all within it. The places in a list of unknown length are not known."""
-    yield path, value
-    if (parts := parts_of(value)) is not None and not splice_in(value):
-        for place, item in enumerate(parts.items):
-            yield from _parts(item, (*path, place))
+def _split_by_position(value: Any) -> Parts | None:
+    """A `Change` goes by positions, which in a list of unknown length are not known."""
+    parts = parts_of(value)
+    return None if parts is None or splice_in(value) else parts._replace(keys=())
+
+
+_BY_POSITION = TreeWalker(_split_by_position)
 
 
 def _entries(container: Any) -> dict[Any, Any]:
     """A cache makes its tuples anew each time, so its entries are the tensors in them."""
     if (parts := parts_of(container)) is None:
         return {}
-    items = leaves_of(container) if parts.kind == "cache" else parts.items
+    items = CONTAINERS.leaves(container) if parts.kind == "cache" else parts.items
     return dict(zip(parts.keys or range(len(items)), map(original, items), strict=True))

@@ -6,12 +6,11 @@ import inspect
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
 
-from anyshape._compiler.frontends.torch.capture.containers import parts_of
 from anyshape._compiler.ir.graph import Shape, as_shape
 from anyshape._compiler.ir.sizes import (
     Range,
@@ -28,10 +27,9 @@ from anyshape._compiler.ir.sizes import (
     unused_name,
 )
 from anyshape._errors import CompileError
-from anyshape._format.structure import Group, Leaf, Parameter, Static, Structure
-
-Path: TypeAlias = tuple[Any, ...]
-"""A parameter's name, and then keys and positions."""
+from anyshape._format.containers import CONTAINERS, parts_of
+from anyshape._format.structure import Leaf, Parameter, Static, Structure, structure_of
+from anyshape._format.trees import Path
 
 _UNDESCRIBED: Any = object()
 
@@ -89,29 +87,23 @@ class Arguments:
             if _are_alike(named[first], named[second]):
                 named[second] = named[first]
         rest = iter(named.values())
-
-        def rebuilt(value: Any) -> Any:
-            parts = parts_of(value)
-            return next(rest) if parts is None else parts.rebuild([rebuilt(item) for item in parts.items])
-
-        given = {name: rebuilt(value) for name, value in self.given.items()}
+        given = {name: CONTAINERS.map(lambda _: next(rest), value) for name, value in self.given.items()}
         for path, change in reversed(self.edits):  # what is inside a container comes before the container
-            given = _edited(given, path, change)
+            given = CONTAINERS.map_at(path, change, given)
         pairs = list(given.items())
         return tuple(value for _, value in pairs[: self.by_position]), dict(pairs[self.by_position :])
 
     def parameters(self) -> tuple[Parameter, ...]:
         slots, indices = iter(self.slots), iter(range(len(self.slots)))
 
-        def structure(value: Any) -> Structure:
-            if (parts := parts_of(value)) is not None:
-                return Group(parts.kind, tuple(map(structure, parts.items)), parts.keys, parts.name)
+        def describe_leaf(_: Any) -> Structure:
             if not (slot := next(slots)).is_input:
                 return Static(slot.example)
             return Leaf(next(indices), "tensor" if slot.is_tensor else type(slot.example).__name__)  # type: ignore[arg-type]
 
         return tuple(
-            Parameter(name, structure(x), n < self.positional) for n, (name, x) in enumerate(self.given.items())
+            Parameter(name, structure_of(CONTAINERS, x, describe_leaf), n < self.positional)
+            for n, (name, x) in enumerate(self.given.items())
         )
 
     def substituted(self, replacements: Mapping[Symbol, Size]) -> Arguments:
@@ -128,7 +120,7 @@ class Arguments:
         return replace(self, slots=tuple(replace(x, **changes) if x.name in names else x for x in self.slots))
 
     def edited(self, path: Path, change: Callable[[Any], Any]) -> Arguments:
-        """A variation that applies `change` to the value at `path`. The empty path is the dict of all arguments."""
+        """A variation that applies `change` at `path`, which starts at the dict of all arguments by name."""
         return replace(self, edits=(*self.edits, (path, change)))
 
     def with_fixed(self, floats: frozenset[Symbol]) -> Arguments:
@@ -144,15 +136,6 @@ def _are_alike(first: Any, second: Any) -> bool:
     """Real tensors that are equal, but for the noise that the check adds."""
     is_comparable = type(first) is type(second) is torch.Tensor and first.shape == second.shape
     return is_comparable and torch.allclose(first.double(), second.double(), rtol=1e-4)
-
-
-def _edited(value: Any, path: Path, change: Callable[[Any], Any]) -> Any:
-    if not path:
-        return change(value)
-    parts = parts_of(value)
-    assert parts is not None
-    pairs = zip(parts.keys or range(len(parts.items)), parts.items, strict=True)
-    return parts.rebuild([_edited(item, path[1:], change) if key == path[0] else item for key, item in pairs])
 
 
 def describe(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], shapes: Any, bounds: Any) -> Arguments:
@@ -215,7 +198,7 @@ class _Reader:
             slot = self._slot(name, _plain(name, value), spec)
             self._slots.append(replace(slot, source=value, is_array=isinstance(value, np.ndarray)))
             return
-        keys = parts.keys or tuple(range(len(parts.items)))
+        keys = parts.labels
         if isinstance(spec, Mapping):
             for key in spec.keys() - set(keys):
                 raise CompileError(f"shapes: input '{name}' has no key {key!r}")

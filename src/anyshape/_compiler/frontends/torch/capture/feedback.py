@@ -10,7 +10,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point
 from anyshape._compiler.ir.graph import Array, Program, Value
-from anyshape._format.structure import Group, Leaf, Structure
+from anyshape._format.structure import STRUCTURES, Leaf, Structure
 
 
 class Feedback:
@@ -53,6 +53,4 @@ def zeros_like(state: Value) -> Array:
 
 
 def _indices(structure: Structure) -> list[int | None]:
-    if isinstance(structure, Group):
-        return [index for item in structure.items for index in _indices(item)]
-    return [structure.index if isinstance(structure, Leaf) else None]
+    return [leaf.index if isinstance(leaf, Leaf) else None for leaf in STRUCTURES.leaves(structure)]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from anyshape._compiler.ir.graph import Graph, Node, Program, Value, ops, show_op
 from anyshape._compiler.ir.graph.types import Array
-from anyshape._format.structure import Group, Structure
+from anyshape._format.structure import STRUCTURES, Structure
+from anyshape._format.trees import Parts
 
 _NAME = re.compile(r"(\w+)")
 _IN_ANY_ORDER = ("add", "mul", "max", "min", "and", "or")
@@ -100,7 +101,8 @@ def _keeps_values(node: Node) -> bool:
 
 
 def _as_tuples(structure: Structure) -> Structure:
-    if not isinstance(structure, Group):
-        return structure
-    kind = "tuple" if structure.kind == "list" else structure.kind
-    return replace(structure, kind=kind, items=tuple(map(_as_tuples, structure.items)))
+    def join(parts: Parts, items: Sequence[Structure]) -> Structure:
+        group = parts.rebuild(items)
+        return replace(group, kind="tuple") if parts.kind == "list" else group
+
+    return STRUCTURES.map(lambda leaf: leaf, structure, join)

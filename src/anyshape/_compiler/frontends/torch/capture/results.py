@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from anyshape._compiler.frontends.torch.capture.containers import parts_of
 from anyshape._compiler.frontends.torch.capture.python.keys import specialize_keys
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Either
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, is_operand, kind_of, unwrap
@@ -21,7 +20,9 @@ from anyshape._compiler.frontends.torch.lowering import as_cond
 from anyshape._compiler.ir.graph import Builder, DType, Value
 from anyshape._compiler.ir.sizes import Size, select, size
 from anyshape._errors import CompileError
-from anyshape._format.structure import Group, Leaf, Static, Structure
+from anyshape._format.containers import parts_of
+from anyshape._format.structure import Leaf, Static, Structure, structure_of
+from anyshape._format.trees import Parts, TreeWalker
 
 
 def frozen(ops: Operators, value: Any) -> Any:
@@ -48,28 +49,37 @@ def frozen(ops: Operators, value: Any) -> Any:
     return repr((parts.kind, parts.keys, parts.name)), *(frozen(ops, item) for item in parts.items)
 
 
+def _split_frozen(node: Any) -> Parts | None:
+    if not isinstance(node, tuple):
+        return None
+    kind, keys, name = ast.literal_eval(node[0])
+    return Parts(node[1:], keys=keys, kind=kind, name=name)
+
+
+_FROZEN = TreeWalker(_split_frozen)
+
+
 def flatten(b: Builder, result: Any) -> tuple[list[Value], tuple[Structure, ...]]:
+    """The values of a `frozen` result, and its variants. If there are several, the first value says which applies."""
     values: list[Value] = []
     variants: list[Structure] = []
-    offset = isinstance(result, Either)
+    has_variants = isinstance(result, Either)
 
-    def structure(item: Any) -> Structure:
-        if isinstance(item, tuple):
-            kind, keys, name = ast.literal_eval(item[0])
-            return Group(kind, tuple(map(structure, item[1:])), keys, name)
+    def describe_leaf(item: Any) -> Structure:
+        index = len(values) + (1 if has_variants else 0)
         if isinstance(item, Traced):
             values.append(item.view_of.read().value)
-            return Leaf(offset + len(values) - 1)
+            return Leaf(index)
         if is_number(item):
             values.append(b.scalar(unwrap(item), NUMBER_TYPES[kind_of(item)]))
-            return Leaf(offset + len(values) - 1, kind_of(item).__name__)  # type: ignore[arg-type]
+            return Leaf(index, kind_of(item).__name__)  # type: ignore[arg-type]
         return Static(item)
 
     def choice(item: Any) -> Size:
         if isinstance(item, Either):
             return select(as_cond(unwrap(item.flag)), choice(item.then), choice(item.otherwise))
-        variants.append(structure(item))
+        variants.append(structure_of(_FROZEN, item, describe_leaf))
         return size(len(variants) - 1)
 
-    chosen = choice(result)
-    return [b.scalar(chosen, DType.i64)] * offset + values, tuple(variants)
+    chosen = b.scalar(choice(result), DType.i64)
+    return [chosen, *values] if has_variants else values, tuple(variants)

@@ -17,15 +17,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Path, signature_of
-from anyshape._compiler.frontends.torch.capture.containers import rearranged
+from anyshape._compiler.frontends.torch.capture.arguments import Arguments, signature_of
 from anyshape._compiler.frontends.torch.capture.fingerprints import Fingerprints
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.observed import Observed
 from anyshape._compiler.frontends.torch.lowering.widening import merged
 from anyshape._compiler.ir.graph import Input, Program
 from anyshape._errors import CompileError
+from anyshape._format.containers import rearranged
 from anyshape._format.structure import Group, Limits, Parameter, Static, Structure, leaves
+from anyshape._format.trees import Path
 
 # Above this many nodes, a rare form of call is not worth a trace of its own.
 _MOST_NODES = 100
@@ -200,7 +201,7 @@ class _Limits:
             is_small or self._observed.is_sequence_type_asked or not leaves(structure)
         ):
             yield self._edit(path, tuple if structure.kind == "list" else list, self._exact)
-        for key, item in zip(structure.keys or range(len(structure.items)), structure.items):
+        for key, item in zip(structure.labels, structure.items):
             yield from self._of_structure((*path, key), item, is_small)
 
     def _of_dtypes(self) -> Iterator[Variation]:
@@ -263,7 +264,7 @@ class _Limits:
             return replace(structure, refused_kinds=tuple(self._refused_kinds[path]))
         if not isinstance(structure, Group):
             return structure
-        keys = structure.keys or range(len(structure.items))
+        keys = structure.labels
         return replace(
             structure,
             items=tuple(self._structure((*path, key), item) for key, item in zip(keys, structure.items)),

@@ -17,10 +17,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from anyshape._comparing import AGAINST_EAGER, Results, as_array, numbered
 from anyshape._compiler.departures import Departures
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments
-from anyshape._compiler.frontends.torch.capture.comparing import Results, Tolerance, arrays_of
-from anyshape._compiler.frontends.torch.capture.containers import leaves_of
 from anyshape._compiler.frontends.torch.capture.coverage import Coverage
 from anyshape._compiler.frontends.torch.capture.dependence import affected_outputs, decisions
 from anyshape._compiler.frontends.torch.capture.eager_modes import Noisy, OurChoices
@@ -35,6 +34,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.ir.graph import Node, Program, While, ops
 from anyshape._compiler.reporting import warn
 from anyshape._errors import CompileError, InputError
+from anyshape._format.containers import CONTAINERS
 from anyshape._runtime.results import assembler
 
 _NOISY_RUNS = 4
@@ -77,11 +77,11 @@ class _Verifier:
         self._feedback = Feedback(captured.program, departures.fed_back)
         self._sampler = Sampler(captured.arguments, graph, self._feedback.axes)
         self._coverage = Coverage(captured.program, self._sampler.symbols)
-        self._tolerance = Tolerance(zero_padding=departures.zero_padding)
+        self._tolerance = replace(AGAINST_EAGER, zero_padding=departures.zero_padding)
         unpredictable = [node for node in graph.walk() if isinstance(node.op, ops.Random)]
         self._unverified = [f"random values at {_place(node)}" for node in unpredictable]
         if departures.weight_error:
-            self._tolerance = replace(self._tolerance, relative=_QUANTISED_TOLERANCE)
+            self._tolerance = replace(self._tolerance, of_itself=_QUANTISED_TOLERANCE, of_largest=_QUANTISED_TOLERANCE)
             unpredictable += decisions(graph)
         self._skipped = self._names_affected_by(set(unpredictable))
         self._matched: list[Sample] = []
@@ -172,7 +172,7 @@ class _Verifier:
                 leaves = leaves_at(arguments, sample)
                 for index, value in fed_back.items():
                     leaves[self._slot_of[index]] = value
-                inputs = arrays_of([leaves[slot] for slot in self._slot_of])
+                inputs = _arrays_of([leaves[slot] for slot in self._slot_of])
                 if isinstance(mode, Noisy):
                     mode.move_inputs(leaves)
                 args, kwargs = arguments.rebuild(leaves)
@@ -185,7 +185,7 @@ class _Verifier:
                 except SystemExit as error:
                     return calls, RuntimeError(f"SystemExit: {error}")
                 after_call()
-                results, fed_back = self._feedback.split(arrays_of(returned))
+                results, fed_back = self._feedback.split(_arrays_of(returned))
                 if not self._feedback.fits(fed_back):
                     break
                 calls.append(_Call(sample, inputs, self._named(results, leaves)))
@@ -197,11 +197,11 @@ class _Verifier:
         leaves = leaves_at(arguments, sample)
         args, kwargs = arguments.rebuild(leaves)
         if parameters is not None:
-            given = leaves_of((args, kwargs))
+            given = CONTAINERS.leaves((args, kwargs))
             inputs = [given[slot] for index, slot in enumerate(self._slot_of) if index not in self._feedback.pairs]
             flat = [np.array(leaf) if isinstance(leaf, int | float) else leaf for leaf in inputs]
             args, kwargs = (), {parameter.name: assembler(parameter.structure)(flat) for parameter in parameters}
-        return self._named(arrays_of(self._compiled(*args, **kwargs)), leaves)
+        return self._named(_arrays_of(self._compiled(*args, **kwargs)), leaves)
 
     def _compare(self, calls: list[_Call]) -> None:
         samples = [call.sample for call in calls]
@@ -233,11 +233,11 @@ class _Verifier:
             self._coverage.visit_data(call.inputs for call in calls if self._program.states or not call.sample.is_far)
 
     def _judge(self, ours: Results, call: _Call, rerun: Callable[[int | None], list[Results]]) -> str | None:
-        """The first difference that nothing explains. A rerun that did not get as far as this call gives no results."""
+        """The worst difference that nothing explains. A rerun that did not get as far as this call gives no results."""
         wanted = call.results
-        if difference := self._tolerance.difference(ours, wanted):
+        if difference := self._difference(ours, wanted):
             wanted = next(iter(rerun(None)), wanted)
-            difference = self._tolerance.difference(ours, wanted)
+            difference = self._difference(ours, wanted)
         if not difference:
             written = {_input_name(self._program, index) for index in self._program.updates}
             values = (x for name, x in wanted.items() if name.startswith("result") or name in written)
@@ -247,19 +247,23 @@ class _Verifier:
         noisy: list[Results] = []
         for run in range(_NOISY_RUNS):
             noisy += rerun(run)
-            if not (difference := self._tolerance.difference(ours, wanted, noisy)):
+            if not (difference := self._difference(ours, wanted, noisy)):
                 self._unverified.append(f"at {call.sample}, the results differ by as much as rounding moves eager's")
                 break
         return difference
+
+    def _difference(self, ours: Results, wanted: Results, noisy: Sequence[Results] = ()) -> str | None:
+        found = self._tolerance.difference(ours, wanted, noisy)
+        return found.text if found.error > 1 else None
 
     def _named(self, results: list[Any], leaves: list[Any]) -> Results:
         """The results, and the arguments after the call, as far as they can be foreseen."""
         if self._skipped is None:
             return {}
-        named = {f"result {place}": result for place, result in enumerate(results)}
+        named = numbered(results)
         for index, slot in enumerate(self._slot_of):
             if isinstance(leaves[slot], torch.Tensor) and index not in self._feedback.pairs:
-                (named[_input_name(self._program, index)],) = arrays_of(leaves[slot])
+                named[_input_name(self._program, index)] = as_array(leaves[slot])
         return {name: value for name, value in named.items() if name not in self._skipped}
 
     def _names_affected_by(self, nodes: set[Node]) -> set[str] | None:
@@ -301,6 +305,10 @@ class _Verifier:
                         f"eager accepts {sample}, but the compiled model cannot: {error}. Leave these sizes out "
                         "with bounds=."
                     ) from None
+
+
+def _arrays_of(value: Any) -> list[Any]:
+    return list(map(as_array, CONTAINERS.leaves(value)))
 
 
 def _differs(samples: Sequence[Sample], problem: str) -> CompileError:

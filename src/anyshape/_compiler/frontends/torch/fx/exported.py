@@ -38,7 +38,8 @@ from anyshape._compiler.ir.sizes import (
     parse_dims,
 )
 from anyshape._errors import CompileError
-from anyshape._format.structure import Group, Leaf, Limits, Parameter, Static, Structure
+from anyshape._format.structure import Leaf, Limits, Parameter, Static, Structure, structure_of
+from anyshape._format.trees import Parts, TreeWalker
 
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 _SET_PRECISION = (InputKind.USER_INPUT, InputKind.PARAMETER)
@@ -274,19 +275,25 @@ def _keys(spec: internals.TreeSpec) -> tuple[Any, ...]:
     return tuple(keys) if isinstance(keys, list | tuple) and len(keys) == spec.num_children else ()
 
 
-def _paths(spec: internals.TreeSpec) -> list[str]:
+def _split_spec(spec: internals.TreeSpec) -> Parts | None:
     if spec.is_leaf():
-        return [""]
-    children = zip(_keys(spec) or range(spec.num_children), spec.children())
-    return [f"[{key!r}]{rest}" for key, child in children for rest in _paths(child)]
+        return None
+    items, keys = spec.children(), _keys(spec)
+    if spec.type.__name__ in ("dict", "OrderedDict"):
+        return Parts(items, keys=keys, kind="dict")
+    if keys:
+        named = spec.context if spec.type is namedtuple else spec.type
+        return Parts(items, keys=keys, kind="record", name=named.__name__)
+    return Parts(items, kind="list" if spec.type is list else "tuple")
+
+
+_SPECS = TreeWalker(_split_spec)
+
+
+def _paths(spec: internals.TreeSpec) -> list[str]:
+    """Of the leaves, as in `['batch'][0]`."""
+    return ["".join(f"[{label!r}]" for label in path) for path, node in _SPECS.nodes(spec) if node.is_leaf()]
 
 
 def _structure(spec: internals.TreeSpec, leaves: Iterator[Structure]) -> Structure:
-    if spec.is_leaf():
-        return next(leaves)
-    items, keys = tuple([_structure(child, leaves) for child in spec.children()]), _keys(spec)
-    if spec.type.__name__ in ("dict", "OrderedDict"):
-        return Group("dict", items, keys)
-    if keys:
-        return Group("record", items, keys, (spec.context if spec.type is namedtuple else spec.type).__name__)
-    return Group("list" if spec.type is list else "tuple", items)
+    return structure_of(_SPECS, spec, lambda _: next(leaves))

@@ -42,6 +42,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.text import resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Kind, form_of, rebuilt
 from anyshape._compiler.frontends.torch.lowering import as_size
+from anyshape._format.trees import Parts, TreeWalker
 
 _DEEPEST = 32
 _KNOWN_ATTRIBUTES = {*Traced.__annotations__, internals.PARAMETER_MARK, internals.BUFFER_MARK, "persistent"}
@@ -130,11 +131,24 @@ class Memo:
 Tree: TypeAlias = Leaf | Fixed | Opaque | Alias | Table | Made | Rows | Memo
 
 
+def _split(tree: Tree) -> Parts | None:
+    """The entries of a `Memo` are trees of their own."""
+    match tree:
+        case Made(tables=inner) | Opaque(tables=inner):
+            return Parts(inner)
+        case Table():
+            return Parts(tree.items)
+        case Rows():
+            return Parts(tree.stacks)
+    return None
+
+
+_STATE = TreeWalker(_split)
+
+
 def parts(tree: Tree) -> Iterator[Tree]:
     """The tree, and all within it."""
-    yield tree
-    for inner in getattr(tree, "tables", None) or getattr(tree, "items", None) or getattr(tree, "stacks", ()):
-        yield from parts(inner)
+    return (part for _, part in _STATE.nodes(tree))
 
 
 def leaves(tree: Tree) -> list[Leaf]:

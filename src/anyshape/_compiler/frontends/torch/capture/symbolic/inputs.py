@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from anyshape._compiler.frontends.torch.capture.containers import leaves_of
 from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Assumption
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, Int, Number
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 from anyshape._compiler.frontends.torch.lowering.widening import narrowings_of
+from anyshape._format.containers import CONTAINERS
 
 if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.arguments import Arguments
@@ -53,7 +53,7 @@ def as_inputs(trace: Trace, arguments: Arguments, leaves: Sequence[Any]) -> list
 def note_type_question(trace: Trace, value: Any, kinds: Any = None) -> None:
     """The model asks whether `value` is an instance of `kinds`, or else what its type is."""
     observed = trace.observed
-    if isinstance(value, Traced) and any(type(kind) is type(torch.FloatTensor) for kind in leaves_of(kinds)):
+    if isinstance(value, Traced) and any(type(kind) is type(torch.FloatTensor) for kind in CONTAINERS.leaves(kinds)):
         observed.dtypes_asked.append(value.view_of.narrowings)
     elif isinstance(value, Traced) and _tells(kinds, torch.Tensor, np.ndarray):
         storage = value.view_of.storage
@@ -66,7 +66,7 @@ def note_type_question(trace: Trace, value: Any, kinds: Any = None) -> None:
                 others = _ACCEPTED[value.plain].items()
                 observed.refused_kinds.update((name, kind) for kind, x in others if _tells(kinds, value.plain, x))
     elif isinstance(value, list | tuple) and _tells(kinds, list, tuple):
-        observed.is_sequence_type_asked |= any(_is_input(trace, leaf) for leaf in leaves_of(value))
+        observed.is_sequence_type_asked |= any(_is_input(trace, leaf) for leaf in CONTAINERS.leaves(value))
 
 
 def _tells(kinds: Any, one: type, other: type) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,6 +13,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_numbe
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
 from anyshape._compiler.frontends.torch.lowering import TorchValue, torch_dtype
 from anyshape._compiler.ir.graph import DType, Value
+from anyshape._format.trees import Parts, TreeWalker
 
 if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
@@ -42,20 +44,24 @@ class Either:
         return all(is_number(x) or isinstance(x, Kind) for x in (self.then, self.otherwise))
 
 
+def _split(node: Any) -> Parts | None:
+    if isinstance(node, tuple) or type(node) is list:
+        return Parts(node, partial(rebuilt, node))
+    if type(node) is Either and node.is_number:
+        return Parts((node.flag, node.then, node.otherwise), lambda fields: Either(*fields))
+    return None
+
+
+_CARRIED = TreeWalker(_split)
+
+
 def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
-    if isinstance(tree, tuple) or type(tree) is list:
-        return rebuilt(tree, [mapped(item, function) for item in tree])
-    if type(tree) is Either and tree.is_number:
-        return Either(*map(function, leaves_of(tree)))
-    return function(tree) if _is_leaf(tree) else tree
+    """The tree with `function` of each tensor and number. Anything else in it stays."""
+    return _CARRIED.map(lambda item: function(item) if _is_leaf(item) else item, tree)
 
 
 def leaves_of(tree: Any) -> list[Any]:
-    if isinstance(tree, tuple) or type(tree) is list:
-        return [leaf for item in tree for leaf in leaves_of(item)]
-    if type(tree) is Either and tree.is_number:
-        return [tree.flag, tree.then, tree.otherwise]
-    return [tree] if _is_leaf(tree) else []
+    return list(filter(_is_leaf, _CARRIED.leaves(tree)))
 
 
 def _is_leaf(item: Any) -> bool:
@@ -63,9 +69,7 @@ def _is_leaf(item: Any) -> bool:
 
 
 def _is_plain(tree: Any) -> bool:
-    if isinstance(tree, tuple) or type(tree) is list:
-        return all(map(_is_plain, tree))
-    return _is_leaf(tree) or tree is None or isinstance(tree, str) or (type(tree) is Either and tree.is_number)
+    return all(_is_leaf(item) or item is None or isinstance(item, str) for item in _CARRIED.leaves(tree))
 
 
 def form_of(ops: Operators, tree: Any) -> Any:

@@ -1,50 +1,43 @@
-"""The containers that arguments and results come in."""
+"""The Python containers that a model's arguments and results come in. Torch's own are known without importing it."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
-
-import torch
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from anyshape._errors import CompileError
-
-
-class Parts(NamedTuple):
-    """As a `Group` describes a container, with a function that makes one like it from other items."""
-
-    kind: Literal["tuple", "list", "dict", "record", "cache"]
-    items: Sequence[Any]
-    rebuild: Callable[[Sequence[Any]], Any]
-    keys: tuple[Any, ...] = ()
-    name: str = ""
+from anyshape._format.trees import Parts, TreeWalker
 
 
 def parts_of(value: Any) -> Parts | None:
     kind: Any = type(value)
     if isinstance(value, tuple):
         if fields := getattr(kind, "_fields", ()):
-            return Parts("record", value, kind._make, tuple(fields), kind.__name__)
+            return Parts(value, kind._make, tuple(fields), "record", kind.__name__)
         if kind.__module__ == "torch.return_types":
-            return Parts("record", value, kind, kind.__match_args__, kind.__name__)
-        return Parts("tuple", value, torch.Size if kind is torch.Size else tuple)
+            return Parts(value, kind, kind.__match_args__, "record", kind.__name__)
+        is_torch_size = (kind.__module__, kind.__name__) == ("torch", "Size")
+        return Parts(value, kind if is_torch_size else tuple)
     if isinstance(value, list):
-        return Parts("list", value, list)
+        return Parts(value, list, kind="list")
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         # A transformers output is a mapping too, of the fields that are set.
         keys = tuple(value) if isinstance(value, Mapping) else tuple(field.name for field in dataclasses.fields(value))
         items = [value[key] if isinstance(value, Mapping) else getattr(value, key) for key in keys]
-        return Parts("record", items, lambda items: _with_fields(value, dict(zip(keys, items))), keys, kind.__name__)
+        return Parts(items, lambda items: _with_fields(value, dict(zip(keys, items))), keys, "record", kind.__name__)
     if isinstance(value, Mapping):
         keys = tuple(value)
         if not all(isinstance(key, str | int) for key in keys):
             return None
-        return Parts("dict", list(value.values()), lambda items: _refilled(value, zip(keys, items)), keys)
+        return Parts(list(value.values()), lambda items: _refilled(value, zip(keys, items)), keys, "dict")
     if is_cache(value):
-        return Parts("cache", _layers(value), lambda layers: _with_layers(value, layers))
+        return Parts(_layers(value), lambda layers: _with_layers(value, layers), kind="cache")
     return None
+
+
+CONTAINERS = TreeWalker(parts_of)
 
 
 def is_cache(value: Any) -> bool:
@@ -115,8 +108,3 @@ def _with_layers(cache: Any, layers: Sequence[Sequence[Any]]) -> Any:
             )
         layer.keys, layer.values = tensors
     return made
-
-
-def leaves_of(value: Any) -> list[Any]:
-    parts = parts_of(value)
-    return [value] if parts is None else [leaf for item in parts.items for leaf in leaves_of(item)]
