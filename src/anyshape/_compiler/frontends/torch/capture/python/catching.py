@@ -16,7 +16,7 @@ from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn
-from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reachable_from
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reach_of_frame
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.text import makes_a_message
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
@@ -95,7 +95,7 @@ def overseeing(
         if _sets_a_class(code):  # it must not run, since that could not be undone
             raise trace.refuse(f"{code.co_name}() runs natively, and sets `__class__`", "assign a new object instead")
         if trace.has_splices and not faults:
-            faults.extend(splice.unroll() for item in reachable_from(frame) if (splice := splice_in(item)))
+            faults.extend(splice.unroll() for item in reach_of_frame(frame).objects if (splice := splice_in(item)))
         typed = () if "type" in frame.f_globals else _typed_arguments(code)
         if any(isinstance(frame.f_locals.get(name), StandIn) for name in typed):
             problem = f"{code.co_name}() runs natively, and takes the type of a value that is known only at run time"

@@ -28,14 +28,12 @@ from anyshape._compiler.frontends.torch.capture.python.objects import Objects
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containers_of, contents
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, StandIn
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
-    bindings_used,
-    entries_of,
     is_atom,
     is_model_function,
     is_tracers,
     namespaces_of,
+    reach,
     reachable,
-    within,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.text import has_placeholder, resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
@@ -101,13 +99,9 @@ class Resolving(Objects):
             return
         if not self._may_reach_stand_in(operands):
             return
-        items = within(operands)
-        bindings, names = bindings_used(items)
-        items += within([entries_of(namespace).get(name) for namespace, name in bindings])
-        namespaces = [
-            *(namespace for namespace, _ in bindings),
-            *(namespace for item in items for namespace in _attribute_namespaces(item)),
-        ]
+        objects, bindings, names = reach(operands)
+        namespaces = [namespace for namespace, _ in bindings]
+        namespaces += (namespace for item in objects for namespace in _attribute_namespaces(item))
         seen: set[int] = set()
         for namespace in {id(namespace): namespace for namespace in namespaces}.values():
             self._replace_in(namespace, self._text_or_member, seen, names | {"cell_contents"})

@@ -21,9 +21,9 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
     Reached,
-    bindings_used,
     entries_of,
     is_tracers,
+    reach,
     reachable,
 )
 from anyshape._compiler.frontends.torch.internals import MODULE_TABLES
@@ -119,7 +119,7 @@ class Heap:
         """Adds what the model's functions among the operands can get at by name. That depends on their code alone."""
         key = frozenset(map(_code_of, operands))
         if key not in self._surroundings:
-            used, names = bindings_used(operands)
+            _, used, names = reach(operands)
             used = [(namespace, name) for namespace, name in used if not is_new(namespace)]
             for namespace, name in used:
                 self.add_binding(namespace, name, is_new)

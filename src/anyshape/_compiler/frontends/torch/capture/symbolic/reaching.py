@@ -11,8 +11,8 @@ import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Set
+from functools import cache, partial
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -44,6 +44,9 @@ _ATOMS = (
 )  # fmt: skip
 # Code that uses one of these names may read any attribute.
 REFLECTION = frozenset(["getattr", "hasattr", "vars", "__dict__", "attrgetter", "deepcopy", "copy"])
+_CALLED_IMPLICITLY = (
+    "forward", "__call__", "__getitem__", "__setitem__", "__getattr__", "__setattr__", "__iter__", "__next__",
+)  # fmt: skip
 
 
 class Reached(NamedTuple):
@@ -52,6 +55,17 @@ class Reached(NamedTuple):
     item: Any
     parent: Any
     key: Any
+
+
+class Reach(NamedTuple):
+    """`bindings` are the globals and class attributes that some code may use, each as its namespace and its name.
+
+    `names` are all the names in that code.
+    """
+
+    objects: list[Any]
+    bindings: list[tuple[Any, str]]
+    names: set[str]
 
 
 def is_atom(item: Any) -> bool:
@@ -67,7 +81,7 @@ def _is_atom_type(kind: type) -> bool:
 def reachable(
     roots: Iterable[Any], enters: Callable[[Any], bool], follows: Callable[[Reached], bool] | None = None
 ) -> Iterator[Reached]:
-    """Each object once, nearest first. Modules and classes are not looked into: see `bindings_used`."""
+    """Each object once, nearest first. Modules and classes are not looked into: see `reach`."""
     pending = [Reached(root, None, None) for root in roots if not is_atom(root)]
     seen = {id(sys.modules)}
     for found in pending:
@@ -79,37 +93,63 @@ def reachable(
                 pending += filter(follows, parts)
 
 
-def within(roots: Iterable[Any], follows: Callable[[Reached], bool] | None = None) -> list[Any]:
+def within(roots: Iterable[Any]) -> list[Any]:
     """The roots and all that they refer to, but for what is inside tensors."""
-    return [found.item for found in reachable(roots, lambda item: not isinstance(item, torch.Tensor), follows)]
+    return [found.item for found in reachable(roots, lambda item: not isinstance(item, torch.Tensor))]
 
 
-def reachable_from(frame: FrameType) -> Iterator[Any]:
-    """What the code of one frame can get at, without the functions that it calls."""
-    names = _names(frame.f_code)
-    attributes: set[int] = set()
+def reach(roots: Iterable[Any], only: CodeType | None = None) -> Reach:
+    """What native code can get at from the roots, through references and through the names that the code holds.
 
-    def is_named(key: Any) -> bool:
-        return type(key) is not str or key in names or key in MODULE_TABLES or not names.isdisjoint(REFLECTION)
+    The code is that of each of the model's functions that is found on the way. With `only`, it is that one function's
+    without its callees, and an object's attributes count only if it names them.
+    """
+    names = set(_CALLED_IMPLICITLY if only is None else _names(only))
+    may_use = names.__contains__ if only is None else partial(_may_name, names)
+    follows = None if only is None else _follows_attributes(may_use)
+    objects: dict[int, Any] = {}
+    namespaces: dict[int, Any] = {}
+    bindings: dict[tuple[int, str], tuple[Any, str]] = {}
+    while True:
+        wanted: list[tuple[Any, str]] = []
+        for item, _, _ in list(reachable(roots, lambda item: id(item) not in objects, follows)):
+            if id(item) not in objects:
+                objects[id(item)] = item
+                namespaces |= {id(namespace): namespace for namespace in namespaces_of(item)}
+                if only is None and type(item) is FunctionType and is_model_function(item):
+                    names |= _names(item.__code__)
+                    wanted += ((item.__globals__, name) for name in _globals_used(item))
+        for namespace in namespaces.values():
+            wanted += ((namespace, name) for name in sorted(filter(may_use, entries_of(namespace)), key=str))
+        new = {(id(owner), name): (owner, name) for owner, name in wanted if (id(owner), name) not in bindings}
+        if not new:
+            return Reach(list(objects.values()), list(bindings.values()), names)
+        bindings |= new
+        roots = [entries_of(namespace).get(name) for namespace, name in new.values()]
+
+
+def reach_of_frame(frame: FrameType) -> Reach:
+    return reach([*frame.f_locals.values(), *map(frame.f_globals.get, _names(frame.f_code))], frame.f_code)
+
+
+def _may_name(names: Set[str], key: Any) -> bool:
+    return type(key) is not str or key in names or key in MODULE_TABLES or not names.isdisjoint(REFLECTION)
+
+
+def _follows_attributes(may_use: Callable[[Any], bool]) -> Callable[[Reached], bool]:
+    """A filter for `reachable` that passes every reference but the attributes whose names the code may not use."""
+    attribute_dicts: set[int] = set()
 
     def follows(edge: Reached) -> bool:
         if type(edge.parent).__dictoffset__ and edge.item is vars(edge.parent):
-            attributes.add(id(edge.item))
-        return id(edge.parent) not in attributes or is_named(edge.key)
+            attribute_dicts.add(id(edge.item))
+        return id(edge.parent) not in attribute_dicts or may_use(edge.key)
 
-    roots = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
-    namespaces: dict[int, Any] = {}
-    while roots:
-        items = within(roots, follows)
-        yield from items
-        new = {
-            id(namespace): namespace
-            for item in items
-            for namespace in namespaces_of(item)
-            if id(namespace) not in namespaces
-        }
-        namespaces |= new
-        roots = [item for namespace in new.values() for name, item in entries_of(namespace).items() if is_named(name)]
+    return follows
+
+
+def _globals_used(function: FunctionType) -> list[str]:
+    return sorted(_names(function.__code__) & function.__globals__.keys() | _globals_set(function.__code__))
 
 
 def _parts(item: Any) -> Iterator[tuple[Any, Any]]:
@@ -145,36 +185,6 @@ def is_model_function(item: Any) -> bool:
     if type(item) is GeneratorType:
         return is_model_code(item.gi_code.co_filename)
     return type(item) is FunctionType and is_model_code(item.__code__.co_filename)
-
-
-def bindings_used(objects: Iterable[Any]) -> tuple[list[tuple[Any, str]], set[str]]:
-    """The globals and class attributes that running the functions among `objects` may use, each with its container.
-
-    Code can get at one only by a name that it holds, so names are followed from function to function. They come second.
-    """
-    found: dict[tuple[int, str], tuple[Any, str]] = {}
-    namespaces: dict[int, Any] = {}
-    names = {"forward", "__call__", "__getitem__", "__setitem__", "__getattr__", "__setattr__", "__iter__", "__next__"}
-    seen: dict[int, Any] = {}
-    pending = list(objects)
-    while pending:
-        wanted: list[tuple[Any, str]] = []
-        for item in pending:
-            seen[id(item)] = item
-            if type(item) is FunctionType and is_model_function(item):
-                names |= (own := _names(item.__code__))
-                used = own & item.__globals__.keys() | _globals_set(item.__code__)
-                wanted += ((item.__globals__, name) for name in sorted(used))
-            namespaces |= {id(namespace): namespace for namespace in namespaces_of(item)}
-        for namespace in namespaces.values():
-            wanted += ((namespace, name) for name in sorted(names & entries_of(namespace).keys()))
-        new = {
-            (id(namespace), name): (namespace, name) for namespace, name in wanted if (id(namespace), name) not in found
-        }
-        found |= new
-        values = [entries_of(namespace).get(name) for namespace, name in new.values()]
-        pending = [x.item for x in reachable(values, lambda item: id(item) not in seen) if id(x.item) not in seen]
-    return list(found.values()), names
 
 
 def nested_containers(owner: Any) -> list[Any]:
