@@ -1,15 +1,13 @@
-"""Decides where each node of a graph runs.
+"""Decides where each node of a graph runs: PyTorch is the host of `passes/stages.py`, and native code is the engine.
 
-Nodes are put in stages, each as early as it can go. Even stages run in PyTorch and odd ones natively, so a graph with
-nothing left to PyTorch has the one native stage. Views belong to no stage: whoever needs one takes it from its base.
-That keeps them fused in native code, and keeps a result a true view where eager returns one.
+A graph with nothing left to PyTorch has one native stage. Views are shared, so whoever needs one takes it from its
+base. That keeps them fused in native code, and keeps a result a true view where eager returns one.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -18,6 +16,7 @@ from torch.fx import Graph, Node
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.fx import is_lowered
 from anyshape._compiler.frontends.torch.lowering import Unsupported, graph_dtype
+from anyshape._compiler.passes.stages import Dataflow, Side, Stages
 
 aten = torch.ops.aten
 
@@ -26,58 +25,42 @@ _VIEWS_BY_STRIDES = (aten.as_strided.default, aten._reshape_alias.default)
 _SHARED = (aten._unsafe_view.default, aten.empty.memory_format)
 
 
-@dataclass(frozen=True)
-class Partition:
-    stages: dict[Node, int]
-    shared: set[Node]
+class Partition(Stages[Node]):
+    """The `refused` nodes stay in PyTorch although they have lowerings."""
 
-    def is_native(self, node: Node) -> bool:
-        return node not in self.shared and self.stages[node] % 2 == 1
+    def __init__(self, graph: Graph, refused: Collection[Node]) -> None:
+        super().__init__()
+        self.graph = graph
+        self.dataflow: Dataflow[Node, Node] = Dataflow(
+            lambda node: node.all_input_nodes, lambda node: node, self.shared.__contains__
+        )
+        last_draw = 0
+        for node in graph.nodes:
+            earliest = self.after(node.all_input_nodes)
+            if node.op == "get_attr" or (node.target is operator.getitem and node.args[0] in self.shared):
+                self.share(node, earliest)
+            elif node.op == "placeholder" or node.target is operator.getitem:
+                self.place(node, earliest)
+            elif node.op == "output" or _writes(node):
+                self.place(node, self.last, Side.HOST)
+            elif is_random(node):
+                last_draw = self.place(node, max(earliest, last_draw), Side.HOST)
+            elif node in refused or not _can_be_native(node):
+                self.place(node, earliest, Side.HOST)
+            elif _is_view(node) or node.target in _SHARED:
+                self.share(node, earliest)
+            else:
+                self.place(node, earliest, None if _is_number(node) else Side.ENGINE)
 
-    def members(self, stage: int) -> list[Node]:
-        return [node for node, at in self.stages.items() if at == stage and node not in self.shared]
-
-    def reach(self, roots: Iterable[Node]) -> set[Node]:
-        """The roots and all that they read, seen through shared nodes."""
-        found = set(roots)
-        pending = list(found)
-        while pending:
-            for node in pending.pop().all_input_nodes:
-                if node not in found:
-                    found.add(node)
-                    pending += [node] if node in self.shared else []
-        return found
+    def nodes_on(self, side: Side) -> list[Node]:
+        """In the graph's order."""
+        return [node for node, stage in self.ready.items() if Side.of(stage) is side and node not in self.shared]
 
     def left_to_pytorch(self) -> list[Node]:
         """The ops that do real work there, and not by choice."""
-        nodes = (node for node in self.stages if node.op == "call_function" and node not in self.shared)
-        idle = (_is_number, _is_view, is_random, lambda node: node.target is operator.getitem, self.is_native)
-        return [node for node in nodes if not any(test(node) for test in idle)]
-
-
-def partition(graph: Graph, refused: Collection[Node]) -> Partition:
-    stages: dict[Node, int] = {}
-    shared: set[Node] = set()
-    last_effect = 0
-    for node in graph.nodes:
-        stage = max((stages[source] for source in node.all_input_nodes), default=0)
-        if node.op == "get_attr" or (node.target is operator.getitem and node.args[0] in shared):
-            shared.add(node)
-        elif node.op == "placeholder" or node.target is operator.getitem:
-            pass
-        elif node.op == "output" or _writes(node):
-            stage = max(stages.values(), default=0)
-            stage += stage % 2
-        elif is_random(node):
-            last_effect = stage = max(stage + stage % 2, last_effect)
-        elif node in refused or not _can_be_native(node):
-            stage += stage % 2
-        elif _is_view(node) or node.target in _SHARED:
-            shared.add(node)
-        elif not _is_number(node):
-            stage |= 1
-        stages[node] = stage
-    return Partition(stages, shared)
+        calls = (node for node in self.nodes_on(Side.HOST) if node.op == "call_function")
+        idle = (_is_number, _is_view, is_random, lambda node: node.target is operator.getitem)
+        return [node for node in calls if not any(test(node) for test in idle)]
 
 
 def is_random(node: Node) -> bool:

@@ -28,16 +28,14 @@ class Segment:
     """Tensors go in and out with their dims in `memory_order`, so that none is copied to change its strides."""
 
     def __init__(self, parts: Partition, stage: int, frozen: Mapping[Node, torch.Tensor]) -> None:
-        members = set(parts.members(stage))
-        reached = parts.reach(members)
-        ordered = [node for node in parts.stages if node in reached]
-        self.nodes = [node for node in ordered if node in members or node in parts.shared]
-        self.constants = {node: frozen[node] for node in ordered if node in frozen}
-        outside = [node for node in ordered if not (node in members or node in parts.shared or node in frozen)]
+        cut, order = parts.dataflow.cut(parts.members[stage]), {node: n for n, node in enumerate(parts.graph.nodes)}
+        self.nodes, read = (sorted(nodes, key=order.__getitem__) for nodes in (cut.nodes, cut.inputs))
+        self.constants = {node: frozen[node] for node in read if node in frozen}
+        outside = [node for node in read if node not in frozen]
 
         # Sizes are computed from the graph's own symbols, which tells the compiler how they are related.
         used = {symbol for node in outside for expr in integers_of(_example(node)) for symbol in expr.free_symbols}
-        bare = [node for node in parts.stages if node.op == "placeholder" and isinstance(_example(node), torch.SymInt)]
+        bare = [node for node in parts.graph.find_nodes(op="placeholder") if isinstance(_example(node), torch.SymInt)]
         outside += [node for node in bare if as_sympy(_example(node)) in used and node not in outside]
         self._b = Builder(map(str, used))
         self._symbols = Symbols(self._b, _ranges(outside))

@@ -14,8 +14,9 @@ from torch.fx import Graph, GraphModule, Node
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.fx import UnsupportedNode, source_of
 from anyshape._compiler.frontends.torch.lowering import name_of
+from anyshape._compiler.passes.stages import Side
 from anyshape._dynamo.cache import compiled_model
-from anyshape._dynamo.partition import Partition, partition
+from anyshape._dynamo.partition import Partition
 from anyshape._dynamo.segment import Segment, inverse, memory_order
 from anyshape._errors import CompileError
 from anyshape._runtime import Model
@@ -27,7 +28,7 @@ def compile_graph(module: GraphModule, frozen: Mapping[Node, torch.Tensor], fall
     """A function of the graph's own inputs, the frozen ones included."""
     refused: dict[Node, str] = {}
     while True:
-        parts = partition(module.graph, refused)
+        parts = Partition(module.graph, refused)
         segments = _segments(parts, frozen)
         try:
             builds = {stage: compiled_model(segment.key(), segment.program) for stage, segment in segments.items()}
@@ -42,12 +43,12 @@ def compile_graph(module: GraphModule, frozen: Mapping[Node, torch.Tensor], fall
 
 
 def _segments(parts: Partition, frozen: Mapping[Node, torch.Tensor]) -> dict[int, Segment]:
-    stages = sorted({stage for node, stage in parts.stages.items() if parts.is_native(node)})
-    segments = {stage: Segment(parts, stage, frozen) for stage in stages}
-    wanted = parts.reach(node for node in parts.stages if not parts.is_native(node) and node not in parts.shared)
+    native = (stage for stage in range(parts.last + 1) if Side.of(stage) is Side.ENGINE)
+    segments = {stage: Segment(parts, stage, frozen) for stage in native}
+    wanted = set(parts.dataflow.cut(parts.nodes_on(Side.HOST)).inputs)
     wanted.update(node for segment in segments.values() for node in segment.inputs)
     for stage, segment in segments.items():
-        segment.outputs = [node for node in parts.members(stage) if node in wanted]
+        segment.outputs = [node for node in parts.members[stage] if node in wanted]
     return segments
 
 
@@ -73,8 +74,8 @@ def _holds(region: object, node: Node) -> bool:
 
 def _report(parts: Partition, refused: Mapping[Node, str], fallback: bool) -> None:
     left = parts.left_to_pytorch()
-    native = sum(parts.is_native(node) and node.target is not operator.getitem for node in parts.stages)
-    _log.info("%d ops run natively, and %d in PyTorch", native, len(left))
+    native = [node for node in parts.nodes_on(Side.ENGINE) if node.target is not operator.getitem]
+    _log.info("%d ops run natively, and %d in PyTorch", len(native), len(left))
     places = {refused.get(node) or _name(node): source_of(node) for node in reversed(left)}
     listed = "".join(f"\n  {what}" + (f" (at {place})" if place else "") for what, place in reversed(places.items()))
     if listed and not fallback:
@@ -99,12 +100,12 @@ class _Stitcher:
         attributes: dict[str, Any] = {}
         for node in self.module.graph.find_nodes(op="placeholder"):
             self._copy(node)
-        for stage in range(max(self.parts.stages.values()) + 1):
+        for stage, nodes in enumerate(self.parts.members):
             if stage in segments:
                 attributes[f"segment{stage}"] = models[stage]
                 self._call(segments[stage], self.graph.create_node("get_attr", f"segment{stage}"))
             else:
-                for node in self.parts.members(stage):
+                for node in nodes:
                     self._copy(node)
         for node in self.copies:
             if node.op == "get_attr":

@@ -10,9 +10,10 @@ from anyshape._compiler.ir.graph.rewrite import symbols_of
 from anyshape._compiler.ir.sizes import all_of, real, size
 from anyshape._compiler.passes.buckets import Bucket, CannotPad, dispatch, fix_shapes, plan_buckets, shaping_symbols
 from anyshape._compiler.passes.delegation.offer import Declined, host_call, offer
+from anyshape._compiler.passes.delegation.placement import place_nodes, size_preludes
 from anyshape._compiler.passes.delegation.report import Report
-from anyshape._compiler.passes.delegation.stages import size_preludes, stages
-from anyshape._compiler.passes.delegation.subgraph import VIEWS, Subgraph, cut_out, is_free, values_used
+from anyshape._compiler.passes.delegation.subgraph import DATAFLOW, VIEWS, Subgraph, cut_out, is_free, values_used
+from anyshape._compiler.passes.stages import Side
 from anyshape._errors import CompileError, Error
 from anyshape.delegate import Delegate, OnnxRuntime, register
 
@@ -68,8 +69,9 @@ class _Partitioner(Rewriter):
         reasons = {
             node: "it leads to a size or a check" if node in preludes else self._objection(node) for node in offered
         }
-        for number, nodes in enumerate(stages(graph, {node for node in offered if reasons[node] is None})):
-            if number % 2:
+        stages = place_nodes(graph, {node for node in offered if reasons[node] is None})
+        for stage, nodes in enumerate(stages.members):
+            if Side.of(stage) is Side.ENGINE:
                 reason = self._hand_over(graph, nodes)
                 if reason is None:
                     continue
@@ -77,8 +79,7 @@ class _Partitioner(Rewriter):
             for node in nodes:
                 if (reason := reasons.get(node)) is not None:
                     self._report.kept(node, reason)
-                if not is_free(node):
-                    self._keep(node)
+                self._keep(node)
         return [self._copy_of(value) for value in graph.outputs]
 
     def _copy_of(self, value: Value) -> Value:
@@ -163,8 +164,6 @@ def _branches(graph: Graph) -> list[Graph]:
 def _needed_after(graph: Graph, nodes: Sequence[Node]) -> list[Value]:
     """The results of `nodes` that anything else reads, directly or through free nodes."""
     inside = set(nodes)
-    needed = set(graph.outputs)
-    for node in reversed(graph.nodes):
-        if node not in inside and (not is_free(node) or node.output in needed):
-            needed.update(values_used(node))
+    others = (node for node in graph.nodes if node not in inside and not is_free(node))
+    needed = set(DATAFLOW.cut(others, graph.outputs).inputs)
     return [value for node in nodes for value in node.outputs if value in needed]

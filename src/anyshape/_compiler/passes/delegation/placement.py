@@ -1,4 +1,4 @@
-"""Orders a region's nodes into as few alternating stages as their dependencies allow."""
+"""Decides in which stage each of a region's nodes runs."""
 
 from __future__ import annotations
 
@@ -6,25 +6,24 @@ from collections.abc import Collection
 
 from anyshape._compiler.ir.graph import Attention, Graph, Node, PackedAttention, ops
 from anyshape._compiler.passes.delegation.subgraph import is_free, symbols_used, values_used
+from anyshape._compiler.passes.stages import Side, Stages
 
 _HEAVY = (ops.MatMul, ops.Conv, Attention, PackedAttention)
 
 
-def stages(graph: Graph, delegated: Collection[Node]) -> list[list[Node]]:
-    """Even stages are ours and odd ones the engine's. Each node takes the first stage at which it can run."""
+def place_nodes(graph: Graph, delegated: Collection[Node]) -> Stages[Node]:
     binders = {symbol: node for node in graph.nodes for symbol in node.op.binds}
-    ready: dict[Node | None, int] = {}
+    stages: Stages[Node] = Stages()
     checked = 0  # nothing moves up past a check
-    result: list[list[Node]] = []
     for node in graph.nodes:
-        before = [*(value.node for value in values_used(node)), *map(binders.get, symbols_used(node))]
-        earliest = max([checked, *(ready.get(other, 0) for other in before)])
-        stage = earliest + (earliest % 2 != (node in delegated))
-        ready[node] = earliest if is_free(node) else stage
-        checked = stage if node.op.has_effect else checked
-        result += [[] for _ in range(stage + 1 - len(result))]
-        result[stage].append(node)
-    return result
+        operands = [*(value.node for value in values_used(node)), *map(binders.get, symbols_used(node))]
+        earliest = max(checked, stages.after(operands))
+        if is_free(node):
+            stages.share(node, earliest)
+        else:
+            stage = stages.place(node, earliest, Side.ENGINE if node in delegated else Side.HOST)
+            checked = stage if node.op.has_effect else checked
+    return stages
 
 
 def size_preludes(graph: Graph) -> set[Node]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from anyshape._compiler.ir.graph import DType, For, Graph, Input, Node, Program, TensorType, Value, ops
 from anyshape._compiler.ir.sizes import Symbol
+from anyshape._compiler.passes.stages import Dataflow
 
 VIEWS = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice)
 _SOURCES = (ops.Constant, ops.Scalar, ops.Iota)
@@ -58,26 +59,16 @@ def symbols_used(node: Node) -> set[Symbol]:
     return used - local
 
 
+DATAFLOW: Dataflow[Node, Value] = Dataflow(values_used, lambda value: value.node, is_free)
+
+
 def cut_out(nodes: Sequence[Node], outputs: Sequence[Value]) -> Subgraph:
-    included: dict[Node, None] = {}
-    tensors: dict[Value, None] = {}
-
-    def include(node: Node) -> None:
-        for value in values_used(node):
-            if value.node in included:
-                continue
-            if value.node is not None and is_free(value.node):
-                include(value.node)
-            else:
-                tensors[value] = None
-        included[node] = None
-
-    for node in nodes:
-        include(node)
-    symbols = set().union(*map(symbols_used, included)) - {dim.symbol for value in tensors for dim in value.shape}
+    cut = DATAFLOW.cut(nodes)
+    tensors = cut.inputs
+    symbols = set().union(*map(symbols_used, cut.nodes)) - {dim.symbol for value in tensors for dim in value.shape}
     scalars = sorted(symbols, key=lambda symbol: symbol.order)
     numbers = [Value(TensorType(DType.f64 if symbol.real else DType.i64, ())) for symbol in scalars]
     inputs = [Input(f"input_{n}") for n in range(len(tensors))]
     inputs += [Input(f"size_{symbol.name}", is_number=True, symbol=symbol) for symbol in scalars]
-    graph = Graph((*tensors, *numbers), tuple(included), tuple(outputs))
+    graph = Graph((*tensors, *numbers), tuple(cut.nodes), tuple(outputs))
     return Subgraph(Program(graph, tuple(inputs), (), ()), tuple(tensors), tuple(scalars))
