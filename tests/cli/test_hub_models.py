@@ -12,9 +12,12 @@ from safetensors.torch import load_file, save_file
 
 import anyshape
 from anyshape._cli.app import app
+from anyshape._cli.hub import CachedDecoder
 from anyshape._cli.pretrained import load_pretrained
 from anyshape._cli.sources import open_source
 from anyshape._cli.terminal import Mistake
+from anyshape._compiler.frontends.torch.capture.python.source import definition_of
+from anyshape._compiler.frontends.torch.lowering.ops import convolution
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
 TEXT = SMALL | {"vocab_size": 50, "max_position_embeddings": 32}
@@ -188,6 +191,11 @@ def test_a_folders_code_is_neither_run_nor_offered(tmp_path, config, code):
     result = CliRunner().invoke(app, ["inspect", str(tmp_path)], input="y\n", catch_exceptions=False)
     assert result.exit_code == code and ("file.py:factory" if code else "which is not run") in result.stderr
     assert "[y/N]" not in result.output and not (tmp_path / "ran").exists()
+
+
+def test_the_decoders_wrapper_is_interpreted_by_its_mark_and_not_its_name():
+    assert definition_of(CachedDecoder.forward) is not None
+    assert definition_of(convolution.forward) is None
 
 
 def test_every_loader_call_declines_a_folders_code():
