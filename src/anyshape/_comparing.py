@@ -40,9 +40,10 @@ class Tolerance:
     """A float may be off by `of_itself * abs(wanted) + of_largest * largest + absolute`.
 
     `largest` is the largest magnitude in its result that is below `huge`. With `zero_padding`, a 0 is accepted anywhere
-    in a result that is not all 0.
+    in a result that is not all 0. Messages call what gave the wanted results `reference`.
     """
 
+    reference: str
     of_itself: float
     of_largest: float
     absolute: float
@@ -67,7 +68,7 @@ class Tolerance:
         form = self._form(wanted)
         alike = [other for other in noisy if self._form(other) == form]
         if self._form(got) != form:
-            mismatch = f"{name} is {self._form(got)}, expected {form}"
+            mismatch = f"{name} is {self._form(got)}, but {form} in {self.reference}"
             is_excused = len(alike) < len(noisy)
             return Difference() if is_excused else Difference(math.inf, mismatch)
         if not isinstance(wanted, np.ndarray):
@@ -84,8 +85,8 @@ class Tolerance:
         with np.errstate(all="ignore"):
             errors = np.where(counted == 0, 0, np.divide(counted, allowed, dtype=np.float64))
         at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-        place = f" at {list(at)}" if at else ""
-        return Difference(float(errors[at]), f"{name}{place} is {got[at]!s}, expected {wanted[at]!s}")
+        text = f"{name}{list(at) if at else ''} is {got[at]!s}, but {wanted[at]!s} in {self.reference}"
+        return Difference(float(errors[at]), text)
 
     def _form(self, leaf: Any) -> str:
         if not isinstance(leaf, np.ndarray):
@@ -100,10 +101,10 @@ class Tolerance:
         return self.of_itself * magnitude + (self.of_largest * largest + self.absolute)
 
 
-AGAINST_EAGER = Tolerance(of_itself=2e-3, of_largest=2e-3, absolute=1e-4, huge=1e30)
+AGAINST_EAGER = Tolerance("eager", of_itself=2e-3, of_largest=2e-3, absolute=1e-4, huge=1e30)
 """For the check at compile time. Masks are filled with huge values, which say nothing of a result's scale."""
 
-AS_A_SHARE = Tolerance(of_itself=0, of_largest=1, absolute=1e-30, same_dtype=False)
+AS_A_SHARE = Tolerance("the source", of_itself=0, of_largest=1, absolute=1e-30, same_dtype=False)
 """Makes each error a share of its result's largest finite magnitude."""
 
 
