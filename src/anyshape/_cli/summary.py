@@ -40,7 +40,7 @@ def overview(report: Report) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "signature": report["signature"],
         "bounds": ", ".join(spell_range(name, *ends) for name, ends in report["bounds"].items()),
-        "from data": [_birth(size) for size in report.get("born", ())],
+        "from data": [_data_dependent(size) for size in report.get("born", ())],
     }
     if "content_hash" in report:
         states = report["states"]
@@ -76,7 +76,7 @@ def short_source(source: str) -> str:
     return place.rpartition("/")[2] + colon + rest if colon else source
 
 
-def _birth(size: Report) -> str:
+def _data_dependent(size: Report) -> str:
     ends = spell_range(size["name"], size["low"], size["limit"] or size["high"])
     return f"{ends}, from {short_source(size['source']) or 'an unknown place'}"
 

@@ -106,7 +106,8 @@ class Interpreter(Statements):
             return self.ops.call(getattr(internals.TensorBase, name), (owner, *args), kwargs)
         if (function.__module__ or "").partition(".")[0] == "torch" and self.ops.lowers(function):
             return self.ops.call(function, args, kwargs)
-        if (method := METHODS.get(name)) and (result := method(self, owner, *args, **kwargs)) is not DECLINED:
+        method = METHODS.get(name)
+        if method and (result := method(self, owner, *args, **kwargs)) is not DECLINED:
             return result
         return self.native(function, args, kwargs)
 

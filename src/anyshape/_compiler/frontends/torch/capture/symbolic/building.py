@@ -190,7 +190,8 @@ def _ends(index: Value) -> tuple[Size, Size] | None:
             return size(int(array.min())), size(int(array.max()))
         case ops.Reshape() | ops.Broadcast() | ops.Transpose():
             return _ends(index.inputs[0])
-        case ops.Map("add") if (a := _ends(index.inputs[0])) and (b := _ends(index.inputs[1])):
-            if a[0] == a[1] or b[0] == b[1]:
+        case ops.Map("add") if a := _ends(index.inputs[0]):
+            b = _ends(index.inputs[1])
+            if b and (a[0] == a[1] or b[0] == b[1]):
                 return a[0] + b[0], a[1] + b[1]
     return None

@@ -110,7 +110,8 @@ class Operators(TorchFunctionMode):
             return call_on_arrays(self, func, args, kwargs)
         if bare_name(func) in _BINARY_METHODS and not all(map(_is_for_arithmetic, args)):
             raise eager(TypeError("unsupported operand type"))  # torch's operator makes `NotImplemented` of this
-        if (query := QUERIES.get(bare_name(func))) and (answer := query(self, func, *args, **kwargs)) is not DECLINED:
+        query = QUERIES.get(bare_name(func))
+        if query and (answer := query(self, func, *args, **kwargs)) is not DECLINED:
             return answer
         if lookup(func) is None and (body := _python_body(func)) is not None:
             return self.call_python(body, args, kwargs)
