@@ -192,7 +192,7 @@ def attention(
         offsets = fenced(np.array(offsets, np.int64))
         args.offsets, args.sequences = offsets.ctypes.data, len(offsets) - 1
     if bias is not None:
-        bias = fenced(np.broadcast_to(bias, (batch, heads, queries, keys)).astype(np.float32))
+        bias = fenced(np.broadcast_to(bias, (args.sequences or batch, heads, queries, keys)).astype(np.float32))
     scratch = attention_scratch(depth, value_depth)
     shape = (batch, heads, queries, value_depth)
     return Launch("attention", args, threads, scratch, shape, (query, key, value, offsets), bias)

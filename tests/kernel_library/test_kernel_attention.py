@@ -98,8 +98,9 @@ def test_one_query_alone_has_its_bits_in_a_block(library):
 @pytest.mark.parametrize("causal_offset", [None, 0])
 def test_packed_sequences_attend_only_to_themselves(library, causal_offset):
     offsets = [0, 5, 5, 6, 230, 250]
-    arrays, bias = operands(1, 4, 2, 250, 250, 32, 32), noise(250, 250)
+    arrays, bias = operands(1, 4, 2, 250, 250, 32, 32), noise(5, 4, 250, 250)
     packed = attention(*arrays, bias=bias, offsets=offsets, causal_offset=causal_offset, threads=2).run(library)
-    for rows in itertools.starmap(slice, itertools.pairwise(offsets)):
-        alone = attention(*(array[:, :, rows] for array in arrays), bias=bias[rows, rows], causal_offset=causal_offset)
-        assert_same_bits(packed[:, :, rows], alone.run(library))
+    for own_bias, (start, end) in zip(bias, itertools.pairwise(offsets), strict=True):
+        own = (array[:, :, start:end] for array in arrays)
+        alone = attention(*own, bias=own_bias[:, : end - start, : end - start], causal_offset=causal_offset)
+        assert_same_bits(packed[:, :, start:end], alone.run(library))

@@ -109,6 +109,10 @@ def call(mask):
     return [np.random.default_rng(0).integers(0, 20, np.shape(mask)), np.array(mask)]
 
 
+def without_bias(program):
+    return [node.op for node in nodes_of(program, PackedAttention) if len(node.inputs) == 4]
+
+
 def rows_multiplied(program, arguments):
     """The most rows that a product by a weight took."""
     rows = []
@@ -128,7 +132,8 @@ def test_only_real_tokens_are_computed(bias, pool):
     for mask in MASKS:
         assert_same(program, after, call(mask))
     assert rows_multiplied(after, call(REGULAR)) == 9
-    assert (census(after)["PackedAttention"] > 0) == (bias is not relative_bias)
+    assert census(after)["PackedAttention"] > 0
+    assert bool(without_bias(after)) == (bias is not relative_bias)
 
 
 def embed(b, ids, mask):
@@ -150,7 +155,7 @@ def test_fixed_dims(dims):
 @pytest.mark.parametrize("shape", [(0, 3), (2, 0)])
 def test_no_tokens(shape):
     program, after = unpadded(embed, n=(0, None), s=(0, None))
-    assert census(after)["PackedAttention"] == 2
+    assert len(without_bias(after)) == 2
     assert_same(program, after, call(np.ones(shape, np.int64)))
 
 
@@ -193,7 +198,7 @@ def test_a_mask_that_replaces_scores_is_packed(is_causal):
         return masked_mean(b, b.squeeze(b.matmul(b.emit(Softmax(3), scores), heads), 1), mask)
 
     program, after = unpadded(build, ["f32 n s 8", "i64 n s"])
-    assert [node.op.causal for node in nodes_of(after, PackedAttention)] == [is_causal]
+    assert [op.causal for op in without_bias(after)] == [0 if is_causal else None]
     for mask in MASKS:
         features = np.random.default_rng(0).standard_normal((*np.shape(mask), 8), np.float32)
         assert_same(program, after, [features, np.array(mask)])
@@ -257,7 +262,7 @@ def test_a_length_read_from_data():
         return embed(b, *b.conditional(ids.shape[1] > 2, trimmed, lambda: [ids, mask]))
 
     program, after = unpadded(build)
-    assert census(after)["PackedAttention"] == 2
+    assert len(without_bias(after)) == 2
     for mask in MASKS:
         assert_same(program, after, call(mask))
 

@@ -1,4 +1,4 @@
-"""Skipping padding in a compiled transformers encoder."""
+"""Skipping padding in compiled transformers encoders."""
 
 import pytest
 import torch
@@ -6,14 +6,22 @@ import transformers
 
 import anyshape
 
+SIZES = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 40}
+DISENTANGLED = {"relative_attention": True, "position_buckets": 32, "pos_att_type": ["p2c", "c2p"]}
+ENCODERS = {
+    "bert": lambda: transformers.BertModel(transformers.BertConfig(**SIZES), add_pooling_layer=False),
+    "deberta": lambda: transformers.DebertaV2Model(transformers.DebertaV2Config(**SIZES, **DISENTANGLED)),
+    "mpnet": lambda: transformers.MPNetModel(transformers.MPNetConfig(**SIZES), add_pooling_layer=False),
+    "t5": lambda: transformers.T5EncoderModel(
+        transformers.T5Config(vocab_size=50, d_model=32, d_kv=16, d_ff=40, num_layers=2, num_heads=2)
+    ),
+}
+
 
 class Embedder(torch.nn.Module):
-    def __init__(self):
+    def __init__(self, encoder):
         super().__init__()
-        config = transformers.BertConfig(
-            vocab_size=50, hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=40
-        )
-        self.encoder = transformers.BertModel(config, add_pooling_layer=False)
+        self.encoder = encoder
         for parameter in self.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
 
@@ -26,10 +34,10 @@ class Embedder(torch.nn.Module):
 LENGTHS = [150, 1, 17, 129]
 
 
-@pytest.fixture(scope="module")
-def setting():
+@pytest.fixture(scope="module", params=ENCODERS)
+def setting(request):
     torch.manual_seed(0)
-    module = Embedder().eval().requires_grad_(False)
+    module = Embedder(ENCODERS[request.param]()).eval().requires_grad_(False)
     ids, mask = torch.randint(50, (4, 150)), (torch.arange(150) < torch.tensor(LENGTHS)[:, None]).long()
     return module, anyshape.compile(module, (ids, mask), shapes=["b s", "b s"]), ids, mask
 

@@ -10,7 +10,7 @@ from anyshape._compiler.backend.kernels.record import Address, Field, LibraryKer
 from anyshape._compiler.ir.graph import Attention, DType, Node, Op, PackedAttention, Value
 from anyshape._compiler.ir.sizes import Size, SizeLike, maximum
 
-_C = Definitions("attention.c")
+_C = Definitions("attention.h", "attention.c")
 _OFFSETS = 3  # their place among the inputs of PackedAttention
 
 
@@ -43,7 +43,7 @@ class AttentionKernel(LibraryKernel):
         fields |= {"depth": depth, "value_depth": value_depth, "scale": op.scale}
         fields |= {"hiding": f"ASH_HIDING_{op.hiding.upper()}", "zeroed_rows": f"ASH_ZEROED_{op.zeroed_rows.upper()}"}
         if isinstance(op, PackedAttention):
-            return fields | {"causal": int(op.causal), "offsets": Address(_OFFSETS), "sequences": _sequences(node)}
+            fields |= {"offsets": Address(_OFFSETS), "sequences": _sequences(node)}
         return fields if op.causal is None else fields | {"causal": 1, "causal_offset": op.causal}
 
     def flops(self, node: Node) -> Sequence[Size | int]:

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from anyshape._compiler.ir.graph.ir import Op
 from anyshape._compiler.ir.graph.ops import expect, may_match, window_count
 from anyshape._compiler.ir.graph.types import DType, Shape, TensorType
-from anyshape._compiler.ir.sizes import Real, Size, size
+from anyshape._compiler.ir.sizes import Real, Size
 
 
 @dataclass(frozen=True)
@@ -92,17 +92,23 @@ class PackedAttention(Op):
     """Self-attention within each of several sequences that lie end to end in a batch of 1.
 
     The inputs are `q, k, v` and `offsets`, which rises from 0 to the length: a sequence runs from one to the next.
+    A `bias` and `kept` may follow. They are padded: `[sequences, h, s, s]`, where no sequence is longer than `s`.
     """
 
     scale: Real
-    causal: bool = False
+    causal: Size | None = None
     hiding: Hiding = "replace"
     zeroed_rows: ZeroedRows = "hidden"
 
     @property
     def each_sequence(self) -> Attention:
-        return Attention(self.scale, size(0) if self.causal else None, self.hiding, self.zeroed_rows)
+        return Attention(self.scale, self.causal, self.hiding, self.zeroed_rows)
 
-    def infer(self, q: TensorType, k: TensorType, v: TensorType, offsets: TensorType) -> TensorType:  # type: ignore[override]
+    def infer(self, q: TensorType, k: TensorType, v: TensorType, offsets: TensorType, *masks: TensorType) -> TensorType:  # type: ignore[override]
         expect(q.shape[0] == 1 and offsets.dtype == DType.i64 and len(offsets.shape) == 1, self, q, offsets)
+        expect([x.dtype for x in masks] == [q.dtype, DType.bool][: len(masks)], self, q, *masks)
+        for x in masks:
+            expect(
+                may_match(x.shape, (offsets.shape[0] - 1, q.shape[1], *masks[0].shape[-1:] * 2)), self, q, offsets, x
+            )
         return self.each_sequence.infer(q, k, v)

@@ -95,12 +95,27 @@ def _repeat_heads(b: Builder, x: Value, heads: Size) -> Value:
     return b.reshape(b.broadcast(b.unsqueeze(x, 2), [batch, groups, heads // groups, *rest]), [batch, heads, *rest])
 
 
-def _packed_attention(b: Builder, op: PackedAttention, q: Value, k: Value, v: Value, offsets: Value) -> Value:
-    length = q.shape[2]
-    sequence = b.reduce("add", b.cast(b.map("le", offsets, b.iota(length, 0, 2)), DType.i64), [1])
-    together = b.map("eq", sequence, b.unsqueeze(sequence, 1))
-    bias = b.map("where", together, b.scalar(0, q.dtype), q.dtype.lowest)
-    return b.emit(op.each_sequence, q, k, v, *(b.broadcast(x, [*q.shape[:3], length]) for x in (bias, together)))
+def _packed_attention(
+    b: Builder, op: PackedAttention, q: Value, k: Value, v: Value, offsets: Value, *masks: Value
+) -> Value:
+    """Pads the sequences, so that not even a NaN passes from one to another."""
+    sequences, heads, total = offsets.shape[0] - 1, q.shape[1], q.shape[2]
+    length = masks[0].shape[2] if masks else total
+    starts, ends = (b.slice(offsets, 0, first, sequences) for first in (0, 1))
+    slots = b.map("add", b.unsqueeze(starts, 1), b.iota(length))
+    is_token = b.map("lt", slots, b.unsqueeze(ends, 1))
+
+    def padded(x: Value) -> Value:
+        with_zeros = b.pad(b.squeeze(x, 0), [0, 0, 0], [0, 1, 0])
+        return b.move_axis(b.gather(with_zeros, 1, b.map("where", is_token, slots, total)), 1, 0)
+
+    is_key = b.broadcast(b.reshape(is_token, [sequences, 1, 1, length]), [sequences, heads, length, length])
+    bias = b.map("where", is_key, masks[0] if masks else b.scalar(0, q.dtype), q.dtype.lowest)
+    kept = b.map("and", is_key, masks[1]) if masks[1:] else is_key
+    result = b.emit(op.each_sequence, padded(q), padded(k), padded(v), bias, kept)
+    sequence = b.reduce("add", b.cast(b.map("le", ends, b.iota(total, 0, 2)), DType.i64), [1])
+    position = b.map("sub", b.iota(total), b.gather(starts, 0, sequence))
+    return b.unsqueeze(b.gather(b.move_axis(result, 0, 1), 1, sequence, position), 0)
 
 
 def _convolution(b: Builder, op: ops.Conv, x: Value, weight: Value) -> Value:

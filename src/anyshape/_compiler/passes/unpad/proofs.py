@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anyshape._compiler.ir.graph import Attention, Node, PackedAttention, Rewriter, Shape, Value, ops
+from anyshape._compiler.ir.graph import Attention, Node, Rewriter, Shape, Value, ops
 from anyshape._compiler.ir.sizes import Expr, Size, Symbol, size, truth
 from anyshape._compiler.passes.simplify.formulas import Formulas, Index, any_index, literal, table_of
 from anyshape._compiler.passes.simplify.masks import HIDDEN, VISIBLE, Bias
@@ -122,16 +122,13 @@ def hides_padding(attention: Node, mask: Mask, *, real_query: bool) -> bool:
     return any(bias_range(seen, queries)[0] >= VISIBLE for seen in witnesses)
 
 
-def among_real_tokens(attention: Node, mask: Mask) -> PackedAttention | None:
+def among_real_tokens(attention: Node, mask: Mask) -> Attention | None:
     """What a self-attention does among real tokens. None unless its bias is idle there, or only makes it causal."""
     op, masks = attention.op, attention.inputs[3:]
     assert isinstance(op, Attention)
     sequence, _, query, key = index = any_index(masks[0].shape)
     entry = Bias(masks, index, _Supposing(mask, sequence, {query: True, key: True}))
-    plain = op if op.causal is None and entry.is_idle_where() else entry.as_causality(op, size(0))
-    if plain is None:
-        return None
-    return PackedAttention(plain.scale, plain.causal is not None, plain.hiding, plain.zeroed_rows)
+    return op if op.causal is None and entry.is_idle_where() else entry.as_causality(op, size(0))
 
 
 def _at_token(value: Value, axes: TokenAxes, mask: Mask, real: bool = False) -> Expr:

@@ -5,7 +5,18 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from anyshape._compiler.ir.graph import Attention, DType, Graph, If, Node, Program, Rewriter, Value, ops
+from anyshape._compiler.ir.graph import (
+    Attention,
+    DType,
+    Graph,
+    If,
+    Node,
+    PackedAttention,
+    Program,
+    Rewriter,
+    Value,
+    ops,
+)
 from anyshape._compiler.passes.simplify import simplify
 from anyshape._compiler.passes.simplify.rows import rebuilt
 from anyshape._compiler.passes.unpad.packing import Packing
@@ -35,7 +46,7 @@ def _packers(graph: Graph, free_outputs: Sequence[int]) -> Iterator[_Packer]:
 
 
 def _plans(region: Graph, free_outputs: Sequence[int]) -> Iterator[PackingPlan]:
-    # Only the float32 kernel keeps packed sequences apart. Any other type would multiply them all by each other.
+    # Only the float32 kernel takes packed sequences. Any other type would pad them again.
     attentions = (node for node in region.nodes if isinstance(node.op, Attention) and node.output.dtype == DType.f32)
     biased = {node.inputs[3]: node for node in attentions if len(node.inputs) > 3}
     masks: dict[Mask, None] = dict.fromkeys(mask for node in biased.values() for mask in masks_behind(node))
@@ -116,20 +127,18 @@ class _Packer(Rewriter):
         return rebuilt(self, node.op, inputs, packing.shape(value.shape, axes))
 
     def _attend(self, packing: Packing, node: Node, inputs: Sequence[Value]) -> Value:
-        """The attention as written, between an unpack and a pack, is right for any mask and any bias."""
-        op, heads = node.op.map_expressions(self.updated), self._plan.heads
-        packed, masks = inputs[:3], inputs[3:]
-        plain = among_real_tokens(node, self._plan.mask)
+        """With its bias, the attention is right for any mask. It may do without one if all sequences are regular."""
+        written, plain = node.op, among_real_tokens(node, self._plan.mask)
+        assert isinstance(written, Attention)
 
-        def end_to_end() -> list[Value]:
-            assert plain is not None
-            result = self.emit(plain.map_expressions(self.updated), *packed, packing.offsets)
-            return [self.transpose(result, _TOKENS_FIRST)]
+        def attend(op: Attention, masks: Sequence[Value]) -> list[Value]:
+            packed = PackedAttention(op.scale, op.causal, op.hiding, op.zeroed_rows).map_expressions(self.updated)
+            return [self.transpose(self.emit(packed, *inputs[:3], packing.offsets, *masks), _TOKENS_FIRST)]
 
-        def padded() -> list[Value]:
-            spread = (packing.unpack(x, old.shape, heads) for x, old in zip(packed, node.inputs))
-            result = packing.pack(self.emit(op, *spread, *masks), node.output.shape, heads)
-            return [self.transpose(result, _TOKENS_FIRST)]
-
-        (result,) = padded() if plain is None else self.conditional(packing.all_regular, end_to_end, padded)
+        if plain is None:
+            (result,) = attend(written, inputs[3:])
+        else:
+            (result,) = self.conditional(
+                packing.all_regular, lambda: attend(plain, []), lambda: attend(written, inputs[3:])
+            )
         return self.transpose(result, _TOKENS_FIRST)

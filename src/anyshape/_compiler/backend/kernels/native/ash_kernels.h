@@ -129,7 +129,7 @@ enum { ASH_ZEROED_NONE, ASH_ZEROED_HIDDEN, ASH_ZEROED_NAN };
  * callbacks get b * heads + h as their batch and the query as their row.
  *
  * With `offsets`, batch is 1, queries equals keys, and rows offsets[i] to offsets[i + 1] - 1 attend only to each other.
- * Callbacks then get packed row and column numbers. */
+ * The epilogue then gets packed rows. The bias gets i for b, and rows and columns counted from offsets[i]. */
 typedef struct ash_attention_args {
   ash_heads query, key, value;
   int64_t batch, heads, key_heads, queries, keys, depth, value_depth;

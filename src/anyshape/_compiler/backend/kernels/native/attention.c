@@ -5,53 +5,39 @@
  * A causal task leaves out the keys that it hides, unless they hold a NaN or an infinity, which a weight of 0 does not
  * hide. Then it reads them, a row at a time. That changes no bit of a finite result.
  */
-#include "internal.h"
+#include "attention.h"
 
-/* KEY_BLOCK decides how sums are rounded; the others change no bit. */
-enum { KEY_BLOCK = 128, TASK_ROWS = 336, SCORE_ROWS = 24 };
-enum { JOINT_ROWS = 4 };
-enum { SKIPPED_BLOCK = 512 }; /* of ASH_HIDING_SKIP */
+enum { TASK_ROWS = 512, SCORE_ROWS = 24 }; /* a task's last block of scores has up to MOST_SCORE_ROWS */
+enum { MOST_STRIDED_ROWS = 64 };           /* more rows than these read a copy of the values */
+enum { SKIPPED_BLOCK = 512 };              /* of ASH_HIDING_SKIP */
+enum { TILE_WORK = 1 << 22 };              /* about how many multiplications a tile of several tasks has */
 
 /* A tile's scratch, in floats: the arrays of task_state. */
 #define SCRATCH(depth, value_depth)                                                            \
   ((TASK_ROWS + KEY_BLOCK) * (round_up(depth, ASH_PANEL) + round_up(value_depth, ASH_PANEL)) + \
-   TASK_ROWS * (ASH_PANEL + 1) + SCORE_ROWS * KEY_BLOCK)
-
-#define NEGATIVE_INFINITY (-__builtin_inff())
+   TASK_ROWS * (ASH_PANEL + 1) + ASH_PANEL + MOST_SCORE_ROWS * KEY_BLOCK)
 
 typedef struct plan {
   const ash_attention_args *args;
-  int64_t group, head_blocks, query_blocks;
-  int64_t query_stride, output_stride;
+  int64_t group, head_blocks, query_blocks, most_queries;
+  int64_t tasks, tiles;
+  int64_t query_stride, output_stride; /* of the rows in the scratch */
+  float score_scales[MOST_SCORE_ROWS];
 } plan;
 
 typedef struct task_state {
   const plan *plan;
-  int64_t batch; /* the callbacks' number for the first head */
+  int64_t sequence, head; /* the first head */
   int64_t heads, rows;
   int64_t first_query; /* counted from the start of the sequence */
   int64_t origin;      /* where the sequence starts among packed rows */
   int64_t all_keys, reads_hidden_keys;
+  const float *query;       /* the task's first */
+  int64_t query_stride;     /* from row to row */
   const float *key, *value; /* the sequence's first */
-  float *queries, *outputs, *highest, *totals, *scores, *keys, *values;
+  float *queries, *outputs, *scores, *keys, *values;
+  running_softmax softmax;
 } task_state;
-
-/* e^x for x <= 0, flushed to 0 where it would be denormal. NaN stays NaN. Each step is taken for all `count` vectors,
- * a constant number, since a processor does not look far enough ahead to overlap whole evaluations. */
-ASH_INLINE void exp_of_negatives(vec *x, int count) {
-  static const float coefficients[] = {ASH_EXP2_COEFFICIENTS};
-  vec shifted[JOINT_ROWS], rest[JOINT_ROWS];
-  ASH_UNROLL for (int i = 0; i < count; i++) {
-    const vec power = vec_max(vec_splat(-127), x[i] * ASH_LOG2_E);
-    shifted[i] = power + ASH_EXPONENT_SHIFTER;
-    rest[i] = vec_settle(power - (shifted[i] - ASH_EXPONENT_SHIFTER));
-    x[i] = vec_splat(coefficients[0]);
-  }
-  ASH_UNROLL for (int term = 1; term < 6; term++) {
-    ASH_UNROLL for (int i = 0; i < count; i++) x[i] = vec_settle(vec_fma(x[i], rest[i], vec_splat(coefficients[term])));
-  }
-  ASH_UNROLL for (int i = 0; i < count; i++) x[i] *= (vec)((vec_u32)shifted[i] << 23);
-}
 
 /* How many keys of a block this row may see. */
 static int64_t visible_keys(const task_state *t, int64_t row, span keys) {
@@ -71,8 +57,8 @@ static int64_t keys_read(const task_state *t, int64_t row, span keys) {
   return t->reads_hidden_keys ? reachable_keys(t, row, keys) : visible_keys(t, row, keys);
 }
 
-/* Whether the sum of the squares is finite. The product of two such rows is then finite too. */
-static int is_moderate(const float *row, int64_t stride, int64_t rows, int64_t length) {
+/* Whether the sum of the squares is finite, scaled or not. The product of two such rows is then finite too. */
+static int is_moderate(const float *row, int64_t stride, int64_t rows, int64_t length, float scale) {
   vec total = {0};
   for (int64_t i = 0; i < rows; i++, row += stride) {
     vec sum = {0};
@@ -81,7 +67,7 @@ static int is_moderate(const float *row, int64_t stride, int64_t rows, int64_t l
     if (j < length) sum = vec_fma(vec_load_first(row + j, length - j), vec_load_first(row + j, length - j), sum);
     total += sum;
   }
-  return vec_sum_of_lanes(total) < __builtin_inff();
+  return vec_sum_of_lanes(total) * scale * scale < __builtin_inff();
 }
 
 static int must_read_hidden_keys(const task_state *t) {
@@ -90,10 +76,10 @@ static int must_read_hidden_keys(const task_state *t) {
   const int64_t first = visible_keys(t, 0, all), count = reachable_keys(t, t->rows - 1, all) - first;
   if (count == 0) return 0;
   const int64_t key_stride = args->key.row_stride, value_stride = args->value.row_stride;
-  if (!is_moderate(t->value + first * value_stride, value_stride, count, args->value_depth)) return 1;
+  if (!is_moderate(t->value + first * value_stride, value_stride, count, args->value_depth, 1)) return 1;
   if (args->hiding != ASH_HIDING_ADD) return 0;
-  return !is_moderate(t->key + first * key_stride, key_stride, count, args->depth) ||
-         !is_moderate(t->queries, t->plan->query_stride, t->rows, args->depth);
+  return !is_moderate(t->key + first * key_stride, key_stride, count, args->depth, 1) ||
+         !is_moderate(t->query, t->query_stride, t->rows, args->depth, args->scale);
 }
 
 /* For the only row of scores. */
@@ -106,11 +92,12 @@ static void hide_read_keys(const task_state *t, int64_t row, span keys) {
 }
 
 static void hide_unread_keys(const task_state *t, span rows, span keys, int64_t width) {
-  int64_t visible = 0;
-  for (int64_t i = 0; i < rows.length; i++) {
-    if (i == 0 || t->plan->args->causal) visible = keys_read(t, rows.start + i, keys);
-    float *scores = t->scores + i * KEY_BLOCK;
-    for (int64_t j = visible & -LANES; j < width; j += LANES) {
+  const int64_t causal = t->plan->args->causal;
+  int64_t visible = keys_read(t, rows.start, keys);
+  float *scores = t->scores;
+  for (int64_t i = 0; i < rows.length && visible < width; i++, scores += KEY_BLOCK) {
+    if (causal) visible = keys_read(t, rows.start + i, keys);
+    NO_UNROLL for (int64_t j = visible & -LANES; j < width; j += LANES) {
       const vec_i32 seen = LANE_NUMBERS < (int32_t)(visible - j);
       /* Settled, since it would otherwise become a masked store, which is slow on AMD processors. */
       vec_store(scores + j, vec_settle(vec_select(seen, vec_load(scores + j), vec_splat(NEGATIVE_INFINITY))));
@@ -118,133 +105,14 @@ static void hide_unread_keys(const task_state *t, span rows, span keys, int64_t 
   }
 }
 
-/* Turns `count` rows of scores, a constant number, into weights. Lanes keep their own totals, so hidden keys at the end
- * add nothing but exact zeros. */
-ASH_INLINE void weigh_rows(const task_state *t, float *scores, int64_t row, int64_t width, int continues, int count) {
-  const int64_t output_stride = t->plan->output_stride;
-  float *highest = t->highest + row, *totals = t->totals + row * ASH_PANEL, *outputs = t->outputs + row * output_stride;
-  vec references[JOINT_ROWS], sums[JOINT_ROWS] = {0}, x[JOINT_ROWS];
-  ASH_UNROLL for (int i = 0; i < count; i++) x[i] = references[i] = vec_splat(highest[i]);
-  NO_UNROLL for (int64_t j = 0; j < width; j += LANES) {
-    ASH_UNROLL for (int i = 0; i < count; i++) {
-      references[i] = vec_max(vec_load(scores + i * KEY_BLOCK + j), references[i]);
-    }
-  }
-  ASH_UNROLL for (int i = 0; i < count; i++) {
-    highest[i] = vec_max_of_lanes(references[i]);
-    references[i] = vec_splat(highest[i] == NEGATIVE_INFINITY ? 0 : highest[i]);
-    x[i] -= references[i];
-  }
-  if (continues) {
-    exp_of_negatives(x, count);
-    ASH_UNROLL for (int i = 0; i < count; i++) sums[i] = vec_load(totals + i * ASH_PANEL) * x[i];
-    NO_UNROLL for (float *output = outputs; output < outputs + output_stride; output += LANES) {
-      ASH_UNROLL for (int i = 0; i < count; i++) {
-        vec_store(output + i * output_stride, vec_load(output + i * output_stride) * x[i]);
-      }
-    }
-  }
-  NO_UNROLL for (int64_t j = 0; j < width; j += LANES) {
-    ASH_UNROLL for (int i = 0; i < count; i++) x[i] = vec_load(scores + i * KEY_BLOCK + j) - references[i];
-    exp_of_negatives(x, count);
-    ASH_UNROLL for (int i = 0; i < count; i++) {
-      vec_store(scores + i * KEY_BLOCK + j, x[i]);
-      sums[i] += x[i];
-    }
-  }
-  ASH_UNROLL for (int i = 0; i < count; i++) vec_store(totals + i * ASH_PANEL, sums[i]);
-}
-
-static void weigh_scores(const task_state *t, span rows, span keys, int64_t width) {
-  if (t->reads_hidden_keys) hide_read_keys(t, rows.start, keys);
-  hide_unread_keys(t, rows, keys, width);
-  int64_t i = 0;
-  for (; i + JOINT_ROWS <= rows.length; i += JOINT_ROWS) {
-    weigh_rows(t, t->scores + i * KEY_BLOCK, rows.start + i, width, keys.start > 0, JOINT_ROWS);
-  }
-  for (; i < rows.length; i++) weigh_rows(t, t->scores + i * KEY_BLOCK, rows.start + i, width, keys.start > 0, 1);
-}
-
 static void add_bias(const task_state *t, span rows, span keys) {
   const ash_attention_args *args = t->plan->args;
   for (int64_t i = 0; i < min(t->heads, rows.length); i++) {
     const int64_t row = rows.start + i;
-    args->bias(args->context, t->scores + i * KEY_BLOCK, t->heads * KEY_BLOCK, t->batch + row % t->heads,
-               t->origin + t->first_query + row / t->heads, divide_up(rows.length - i, t->heads),
-               t->origin + keys.start, keys.length);
+    args->bias(args->context, t->scores + i * KEY_BLOCK, t->heads * KEY_BLOCK,
+               t->sequence * args->heads + t->head + row % t->heads, t->first_query + row / t->heads,
+               divide_up(rows.length - i, t->heads), keys.start, keys.length);
   }
-}
-
-static void attend_to_block(const task_state *t, span keys) {
-  const plan *p = t->plan;
-  const ash_attention_args *args = p->args;
-  const float *key = t->key + keys.start * args->key.row_stride;
-  const float *value = t->value + keys.start * args->value.row_stride;
-  block_product scores = {
-      .a_stride = p->query_stride,
-      .b = (const char *)t->keys,
-      .format = ASH_F32,
-      .b_panel_bytes = args->depth * PANEL_ROW_BYTES,
-      .c = t->scores,
-      .c_stride = KEY_BLOCK,
-      .depth = args->depth,
-  };
-  block_product outputs = {
-      .a = t->scores,
-      .a_stride = KEY_BLOCK,
-      .b = (const char *)value,
-      .format = ASH_STRIDED,
-      .b_row_bytes = args->value.row_stride * (int64_t)sizeof(float),
-      .b_panel_bytes = PANEL_ROW_BYTES,
-      .c_stride = p->output_stride,
-      .panels = p->output_stride / ASH_PANEL,
-      .accumulate = keys.start > 0,
-  };
-  ash_pack_panels(t->keys, key, args->depth, keys.length, 1, args->key.row_stride);
-  if (t->rows > SCORE_ROWS || args->value_depth % ASH_PANEL) {
-    ash_pack_panels(t->values, value, keys.length, args->value_depth, args->value.row_stride, 1);
-    outputs.b = (const char *)t->values;
-    outputs.format = ASH_F32;
-    outputs.b_panel_bytes = keys.length * PANEL_ROW_BYTES;
-  }
-
-  for (span rows = {0}; (rows.start += rows.length) < t->rows;) {
-    /* Whole tiles, except that the last part is not left with too few rows to keep a tile busy. */
-    const int64_t left = t->rows - rows.start;
-    rows.length = left <= SCORE_ROWS ? left : left < SCORE_ROWS + SCORE_ROWS / 2 ? SCORE_ROWS / 2 : SCORE_ROWS;
-    if (t->reads_hidden_keys) rows.length = 1;
-    const int64_t visible = keys_read(t, rows.start + rows.length - 1, keys);
-    if (visible == 0 && keys.start > 0) continue;
-    scores.a = t->queries + rows.start * p->query_stride;
-    scores.rows = outputs.rows = rows.length;
-    scores.panels = divide_up(visible, ASH_PANEL);
-    ash_multiply_block(&scores);
-    if (args->bias && visible > 0) add_bias(t, rows, (span){keys.start, visible});
-    weigh_scores(t, rows, keys, round_up(visible, LANES));
-    outputs.c = t->outputs + rows.start * p->output_stride;
-    outputs.depth = visible;
-    ash_multiply_block(&outputs);
-  }
-}
-
-static void load_queries(const task_state *t, const float *first) {
-  const ash_attention_args *args = t->plan->args;
-  const int64_t depth = args->depth;
-  const float scale = args->scale;
-  const int64_t stride = t->plan->query_stride, row_stride = args->query.row_stride;
-  for (int64_t head = 0; head < t->heads; head++) {
-    const float *query = first + head * args->query.head_stride;
-    for (int64_t row = head; row < t->rows; row += t->heads, query += row_stride) {
-      float *target = t->queries + row * stride;
-      int64_t j = 0;
-      NO_UNROLL for (; j + LANES <= depth; j += LANES) {
-        __builtin_prefetch(query + ROWS_AHEAD * row_stride + j);
-        vec_store(target + j, vec_load(query + j) * scale);
-      }
-      if (j < depth) vec_store(target + j, vec_load_first(query + j, depth - j) * scale);
-    }
-  }
-  fill_floats(t->highest, NEGATIVE_INFINITY, t->rows);
 }
 
 /* Zeros, but NaN in each column where a value is not finite. */
@@ -257,74 +125,179 @@ static void weigh_by_zeros(const task_state *t, float *output) {
   }
 }
 
-static void finish_rows(const task_state *t) {
+static void finish_rows(const task_state *t, span rows, float *outputs, const float *scales) {
   const ash_attention_args *args = t->plan->args;
   const int64_t stride = t->plan->output_stride;
-  for (int64_t row = 0; row < t->rows; row++) {
-    float *output = t->outputs + row * stride;
-    const float total = vec_sum_of_lanes(vec_load(t->totals + row * ASH_PANEL));
-    if (total != total && args->zeroed_rows == ASH_ZEROED_NAN) {
-      weigh_by_zeros(t, output);
-      continue;
+  for (int64_t i = 0; args->zeroed_rows == ASH_ZEROED_NAN && i < rows.length; i++) {
+    if (scales[i] != scales[i]) weigh_by_zeros(t, outputs + i * stride);
+  }
+  const int64_t batch = args->offsets ? t->head : t->sequence * args->heads + t->head;
+  for (int64_t i = 0; i < min(t->heads, rows.length); i++) {
+    const int64_t row = rows.start + i;
+    args->epilogue(args->context, outputs + i * stride, t->heads * stride, batch + row % t->heads,
+                   t->origin + t->first_query + row / t->heads, divide_up(rows.length - i, t->heads), 0,
+                   args->value_depth);
+  }
+}
+
+static void attend_to_block(const task_state *t, span keys, lookahead *ahead) {
+  const plan *p = t->plan;
+  const ash_attention_args *args = p->args;
+  const float *key = t->key + keys.start * args->key.row_stride;
+  const float *value = t->value + keys.start * args->value.row_stride;
+  const int zeroes_hidden = args->zeroed_rows != ASH_ZEROED_NONE || t->all_keys == 0;
+  float factors[MOST_SCORE_ROWS + LANES], scales[MOST_SCORE_ROWS + LANES];
+  head_product scores = {
+      .a_stride = t->query_stride,
+      .b = t->keys,
+      .b_stride = ASH_PANEL,
+      .b_panel_stride = args->depth * ASH_PANEL,
+      .scales = p->score_scales,
+      .c = t->scores,
+      .c_stride = KEY_BLOCK,
+      .depth = args->depth,
+  };
+  head_product outputs = {
+      .a = t->scores,
+      .a_stride = KEY_BLOCK,
+      .b = value,
+      .b_stride = args->value.row_stride,
+      .b_panel_stride = ASH_PANEL,
+      .factors = keys.start > 0 ? factors : 0,
+      .c_stride = p->output_stride,
+      .vectors = divide_up(args->value_depth, LANES),
+  };
+  ash_transpose_keys(t->keys, key, args->key.row_stride, keys.length, args->depth);
+  if (t->rows > MOST_STRIDED_ROWS || args->value_depth % LANES) {
+    ash_pack_panels(t->values, value, keys.length, args->value_depth, args->value.row_stride, 1);
+    outputs.b = t->values;
+    outputs.b_stride = ASH_PANEL;
+    outputs.b_panel_stride = keys.length * ASH_PANEL;
+  }
+
+  for (span rows = {0}; (rows.start += rows.length) < t->rows;) {
+    const int64_t left = t->rows - rows.start;
+    rows.length = t->reads_hidden_keys ? 1 : left <= MOST_SCORE_ROWS ? left : SCORE_ROWS;
+    const int64_t unread = keys_read(t, rows.start + rows.length - 1, (span){0, t->all_keys}) - keys.start;
+    if (unread <= 0 && keys.start > 0) continue;
+    const int64_t visible = min(unread, KEY_BLOCK);
+    const running_softmax softmax = {t->softmax.highest + rows.start, t->softmax.totals + rows.start};
+
+    scores.a = t->query + rows.start * t->query_stride;
+    scores.rows = outputs.rows = rows.length;
+    scores.vectors = divide_up(visible, LANES);
+    ash_multiply_head(&scores, ahead);
+    if (args->bias && visible > 0) add_bias(t, rows, (span){keys.start, visible});
+    if (t->reads_hidden_keys) hide_read_keys(t, rows.start, keys);
+    hide_unread_keys(t, rows, keys, scores.vectors * LANES);
+    ash_weigh_scores(t->scores, rows.length, scores.vectors, softmax, keys.start > 0, factors);
+
+    const int is_last = unread <= KEY_BLOCK;
+    if (is_last) ash_normalizing_scales(scales, rows.length, softmax, zeroes_hidden ? 0 : __builtin_inff());
+    outputs.scales = is_last ? scales : 0;
+    outputs.c = t->all_keys <= KEY_BLOCK ? t->outputs : t->outputs + rows.start * p->output_stride;
+    outputs.depth = visible;
+    ash_multiply_head(&outputs, ahead);
+    if (is_last) finish_rows(t, rows, outputs.c, scales);
+  }
+}
+
+/* Makes the task's rows evenly spaced, which takes a copy if it has several heads and several queries. */
+static void arrange_queries(task_state *t) {
+  const ash_attention_args *args = t->plan->args;
+  const int64_t heads = t->heads, rows = t->rows, depth = args->depth, row_stride = args->query.row_stride;
+  t->query_stride = heads == 1 ? row_stride : args->query.head_stride;
+  if (heads == 1 || rows == heads) return;
+  const int64_t stride = t->query_stride = t->plan->query_stride;
+  for (int64_t head = 0; head < heads; head++) {
+    const float *query = t->query + head * args->query.head_stride;
+    for (int64_t row = head; row < rows; row += heads, query += row_stride) {
+      copy_floats(t->queries + row * stride, query, depth);
     }
-    const float factor = total == 0 && (args->zeroed_rows != ASH_ZEROED_NONE || t->all_keys == 0) ? 0 : 1 / total;
-    NO_UNROLL for (int64_t j = 0; j < stride; j += LANES) vec_store(output + j, vec_load(output + j) * factor);
   }
-  for (int64_t head = 0; head < t->heads; head++) {
-    args->epilogue(args->context, t->outputs + head * stride, t->heads * stride, t->batch + head,
-                   t->origin + t->first_query, t->rows / t->heads, 0, args->value_depth);
-  }
+  t->query = t->queries;
 }
 
 ASH_INLINE const float *head_start(const ash_heads *tensor, int64_t batch, int64_t head, int64_t row) {
   return tensor->data + batch * tensor->batch_stride + head * tensor->head_stride + row * tensor->row_stride;
 }
 
-static void attend_tile(const void *context, int64_t task, float *scratch) {
-  const plan *p = context;
+/* A task may have no rows: blocks are counted for the longest sequence, so a shorter one leaves some idle. */
+static task_state task_at(const plan *p, int64_t task, float *scratch) {
   const ash_attention_args *args = p->args;
   const int64_t query_block = task % p->query_blocks, head_block = task / p->query_blocks % p->head_blocks;
   const int64_t key_head = task / p->query_blocks / p->head_blocks % args->key_heads;
   const int64_t sequence = task / p->query_blocks / p->head_blocks / args->key_heads;
   const int64_t batch = args->offsets ? 0 : sequence, origin = args->offsets ? args->offsets[sequence] : 0;
   const int64_t all_queries = args->offsets ? args->offsets[sequence + 1] - origin : args->queries;
-
-  /* Blocks are counted for the longest sequence, so a shorter one leaves some idle. */
-  const int64_t fewest_blocks = divide_up(all_queries, TASK_ROWS / divide_up(p->group, p->head_blocks));
-  const int64_t blocks = args->offsets ? fewest_blocks : p->query_blocks;
-  if (query_block >= blocks) return;
-  const span queries = even_share(all_queries, blocks, query_block);
+  const int64_t blocks = args->offsets ? divide_up(all_queries, p->most_queries) : p->query_blocks;
+  const span queries = query_block < blocks ? even_share(all_queries, blocks, query_block) : (span){0};
   const span heads = even_share(p->group, p->head_blocks, head_block);
   const int64_t head = key_head * p->group + heads.start;
 
   task_state t = {
       .plan = p,
-      .batch = batch * args->heads + head,
+      .sequence = sequence,
+      .head = head,
       .heads = heads.length,
       .rows = heads.length * queries.length,
       .first_query = queries.start,
       .origin = origin,
       .all_keys = args->offsets ? all_queries : args->keys,
+      .query = head_start(&args->query, batch, head, origin + queries.start),
       .key = head_start(&args->key, batch, key_head, origin),
       .value = head_start(&args->value, batch, key_head, origin),
       .queries = scratch,
   };
   t.outputs = t.queries + TASK_ROWS * p->query_stride;
-  t.totals = t.outputs + TASK_ROWS * p->output_stride;
-  t.highest = t.totals + TASK_ROWS * ASH_PANEL;
-  t.scores = t.highest + TASK_ROWS;
-  t.keys = t.scores + SCORE_ROWS * KEY_BLOCK;
+  t.softmax.totals = (vec *)(t.outputs + TASK_ROWS * p->output_stride);
+  t.softmax.highest = (float *)t.softmax.totals + TASK_ROWS * ASH_PANEL;
+  t.scores = t.softmax.highest + TASK_ROWS + ASH_PANEL;
+  t.keys = t.scores + MOST_SCORE_ROWS * KEY_BLOCK;
   t.values = t.keys + KEY_BLOCK * p->query_stride;
+  return t;
+}
 
-  load_queries(&t, head_start(&args->query, batch, head, origin + queries.start));
-  t.reads_hidden_keys = must_read_hidden_keys(&t);
-  const int64_t keys = keys_read(&t, t.rows - 1, (span){0, t.all_keys});
+/* Lists what a task reads for the block of keys that starts at `key`, in the order in which it does. */
+static lookahead look_ahead(upcoming_rows tensors[3], const task_state *t, int64_t key) {
+  const ash_attention_args *args = t->plan->args;
+  if (t->rows == 0) return (lookahead){0};
+  const int64_t count = min(KEY_BLOCK, t->all_keys - key);
+  const int64_t key_stride = args->key.row_stride, value_stride = args->value.row_stride;
+  tensors[0] = (upcoming_rows){t->key + key * key_stride, key_stride, args->depth, count};
+  tensors[1] = (upcoming_rows){t->value + key * value_stride, value_stride, args->value_depth, count};
+  tensors[2] = (upcoming_rows){t->query, args->query.row_stride, args->depth, t->rows / t->heads};
+  return (lookahead){tensors, tensors + (key == 0 ? 3 : 2)};
+}
+
+static void run_task(task_state *t, const task_state *next) {
+  arrange_queries(t);
+  t->reads_hidden_keys = must_read_hidden_keys(t);
+  const int64_t keys = keys_read(t, t->rows - 1, (span){0, t->all_keys});
   int64_t key = 0;
   do { /* The first block starts the sums, even if it is empty. */
-    attend_to_block(&t, (span){key, min(KEY_BLOCK, keys - key)});
+    const span block = {key, min(KEY_BLOCK, keys - key)};
     key += KEY_BLOCK;
+    upcoming_rows tensors[3];
+    lookahead ahead = key < keys ? look_ahead(tensors, t, key) : look_ahead(tensors, next, 0);
+    attend_to_block(t, block, &ahead);
   } while (key < keys);
-  finish_rows(&t);
+}
+
+/* A tile takes several small tasks, so that each can fetch the operands of the next. */
+static void attend_tile(const void *context, int64_t tile, float *scratch) {
+  const plan *p = context;
+  const span tasks = even_share(p->tasks, p->tiles, tile);
+  task_state next = task_at(p, tasks.start, scratch);
+  for (int64_t i = 1; i <= tasks.length; i++) {
+    task_state t = next;
+    if (i < tasks.length) {
+      next = task_at(p, tasks.start + i, scratch);
+    } else {
+      next.rows = 0;
+    }
+    if (t.rows > 0) run_task(&t, &next);
+  }
 }
 
 static int64_t longest_sequence(const ash_attention_args *args) {
@@ -354,7 +327,8 @@ static void cut(const void *context, int64_t phase, int64_t threads, ash_tiling 
       .output_stride = round_up(args->value_depth, ASH_PANEL),
   };
   p.head_blocks = divide_up(p.group, SCORE_ROWS);
-  p.query_blocks = divide_up(longest, TASK_ROWS / divide_up(p.group, p.head_blocks));
+  p.most_queries = TASK_ROWS / divide_up(p.group, p.head_blocks);
+  p.query_blocks = divide_up(longest, p.most_queries);
 
   const int64_t groups = sequences * args->key_heads;
   while (threads > 1 && !args->offsets) {
@@ -368,9 +342,14 @@ static void cut(const void *context, int64_t phase, int64_t threads, ash_tiling 
       break;
     }
   }
+  fill_floats(p.score_scales, args->scale, MOST_SCORE_ROWS);
+  p.tasks = groups * p.head_blocks * p.query_blocks;
+  const double shares = work(args) / TILE_WORK;
+  const int64_t wanted = max(shares < p.tasks ? (int64_t)shares : p.tasks, threads > 1 ? 4 * threads : 1);
+  p.tiles = min(p.tasks, round_up(wanted, threads));
   *PLAN_IN(tiling, plan) = p;
   tiling->tile = attend_tile;
-  tiling->tiles = groups * p.head_blocks * p.query_blocks;
+  tiling->tiles = p.tiles;
 }
 
 const ash_kernel ash_attention = {work, cut};

@@ -265,14 +265,6 @@ ASH_INLINE float vec_sum_of_lanes(vec x) {
   return x[0];
 }
 
-ASH_INLINE float vec_max_of_lanes(vec x) {
-  FOLD_LANES(x, vec_max, 8);
-  FOLD_LANES(x, vec_max, 4);
-  FOLD_LANES(x, vec_max, 2);
-  FOLD_LANES(x, vec_max, 1);
-  return x[0];
-}
-
 typedef STORED(float, 4) stored_four;
 
 /* Four floats from each of LANES / 4 sources, which are every fourth of `sources`. */
@@ -300,6 +292,16 @@ ASH_INLINE vec vec_sums_of_four(const vec x[4]) {
   FOLD_LANES(sums, vec_add, 8);
   FOLD_LANES(sums, vec_add, 4);
   return sums;
+}
+
+/* Lane i gets the greatest lane of x[i % 4], none of which is NaN. */
+ASH_INLINE vec vec_maxima_of_four(const vec x[4]) {
+  const vec low = vec_max(ZIP(x[0], x[1], ZIPPED_ONES, 0), ZIP(x[0], x[1], ZIPPED_ONES, 1));
+  const vec high = vec_max(ZIP(x[2], x[3], ZIPPED_ONES, 0), ZIP(x[2], x[3], ZIPPED_ONES, 1));
+  vec maxima = vec_max(ZIP(low, high, ZIPPED_TWOS, 0), ZIP(low, high, ZIPPED_TWOS, 1));
+  FOLD_LANES(maxima, vec_max, 8);
+  FOLD_LANES(maxima, vec_max, 4);
+  return maxima;
 }
 
 /* Lane j of rows[i] gets sources[j][offset + i]. */
