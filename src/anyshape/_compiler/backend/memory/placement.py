@@ -13,7 +13,7 @@ from anyshape._compiler.backend.memory.liveness import Life, Point, known_from, 
 from anyshape._compiler.backend.typical import typical
 from anyshape._compiler.ir.sizes import Cond, Size, is_at_least, select
 
-_MOST_COMPARED = 64  # sizes that one buffer's is compared with, so that placing it costs no more in a large graph
+_MOST_COMPARED = 32  # sizes that one buffer's is compared with, so that placing it costs no more in a large graph
 
 
 @dataclass(frozen=True)

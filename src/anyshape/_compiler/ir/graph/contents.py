@@ -1,89 +1,105 @@
 """The entries of small tensors as expressions, which is how a shape computed by tensor ops becomes sizes again.
 
-An integer entry is a `Size`, a float a `Real` and a bool a `Cond`. Entries are listed in row-major order.
+Entries are listed in row-major order.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from anyshape._compiler.ir.graph import ops
-from anyshape._compiler.ir.graph.builder import Builder
-from anyshape._compiler.ir.graph.entry_math import EntryMath, as_entry, as_number
-from anyshape._compiler.ir.graph.ir import Node, Value
+from anyshape._compiler.ir.graph.builder import Builder, as_shape
+from anyshape._compiler.ir.graph.entries import Entries, Index, is_inside
+from anyshape._compiler.ir.graph.entry_math import as_array, as_entry, as_number
+from anyshape._compiler.ir.graph.ir import Value
 from anyshape._compiler.ir.graph.numerics import compute
-from anyshape._compiler.ir.graph.types import Array, DType
-from anyshape._compiler.ir.sizes import Cond, Expr, Symbol
+from anyshape._compiler.ir.graph.types import DType, Shape
+from anyshape._compiler.ir.sizes import Cond, Expr, Size, Symbol
 
 MOST_ENTRIES = 64
 
-_Entries: TypeAlias = list[Expr | None]
 _MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice, ops.Concat, ops.Pad, ops.Gather, ops.Scatter)
 _FOLLOWED = (*_MOVES, ops.Map, ops.Cast, ops.Reduce, ops.Scan)
 
 
-class Contents:
-    """Works out what can be proved, and remembers it. One instance serves any number of graphs and regions."""
+class Contents(Entries):
+    """Works out what can be proved. One instance serves any number of graphs and regions."""
 
     def __init__(self) -> None:
-        self._found: dict[Value, _Entries] = {}
-        self._math = EntryMath(lambda cond: cond.proved)
+        super().__init__()
+        self._listed: dict[Value, list[Any]] = {}
 
     def __call__(self, value: Value) -> list[Expr] | None:
         """The entries of a tensor of at most `MOST_ENTRIES`, if none depends on data."""
         if not _is_small(value):
             return None
-        entries = self._entries(value)
-        return None if any(entry is None for entry in entries) else entries  # type: ignore[return-value]
-
-    def _entries(self, value: Value) -> _Entries:
         pending = [value]
-        while pending:
+        while pending:  # inputs first, so that a long chain of nodes needs no deep recursion
             top = pending[-1]
-            follows = isinstance(top.op, _FOLLOWED) and all(map(_is_small, top.inputs))
-            if follows and (missing := [x for x in top.inputs if x not in self._found]):
+            missing = [x for x in top.inputs if x not in self._listed] if _is_followed(top) else []
+            if missing:
                 pending += missing
-            elif pending.pop() not in self._found:
-                self._found[top] = self._derive(top, follows)
-        return self._found[value]
+            elif pending.pop() not in self._listed:
+                self._listed[top] = [self.at(top, index) for index in _indices(top.shape)]
+        return None if None in self._listed[value] else self._listed[value]
 
-    def _derive(self, value: Value, follows: bool) -> _Entries:
+    def at(self, value: Value, index: Index) -> Any:
+        return super().at(value, index) if is_inside(index, value.shape) else None
+
+    def _fits(self, result: Size, dtype: DType) -> bool:
+        if dtype == DType.i64:
+            return all(-(1 << 63) <= c < 1 << 63 for _, c in result.terms)
+        fits = (result >= int(dtype.lowest)) & (result <= int(dtype.highest))
+        return fits.proved or (dtype == DType.i32 and self._holds(fits))
+
+    def _follows(self, op: ops.Map | ops.Cast, dtype: DType, operands: Sequence[Expr]) -> bool:
+        return op != ops.Map("mul") or not _is_hash(operands)
+
+    def _derive(self, value: Value, index: Index) -> Expr | None:
+        if value.inputs and not _is_followed(value):
+            return None
         match value.op:
-            case ops.Constant(array):
-                return [as_entry(number) for number in array.ravel().tolist()]
-            case ops.Scalar(expr):
-                return [expr]
-            case ops.Iota(length):
-                return [as_entry(n) for n in range(int(length))]
-        if follows and value.node is not None and not value.node.op.symbols:
-            return self._follow(value.node, [self._found[x] for x in value.inputs])
-        return _unknown(value)
+            case ops.Pad(low):
+                x, fill = value.inputs
+                inner = tuple(i - amount for i, amount in zip(index, low, strict=True))
+                return self.at(x, inner) if is_inside(inner, x.shape) else self.at(fill, ())
+            case ops.Scatter(axis, None):
+                return self._scattered(value.inputs, index, axis)
+            case ops.Reduce(combiner, axes):
+                (x,) = value.inputs
+                ranges = [range(int(x.shape[axis])) if axis in axes else [i] for axis, i in enumerate(index)]
+                return self._combined(combiner, x, list(map(as_shape, itertools.product(*ranges))))
+            case ops.Scan(combiner, axis):
+                earlier = [ops.with_dim(index, axis, i) for i in as_shape(range(int(index[axis]) + 1))]
+                return self._combined(combiner, value.inputs[0], earlier)
+        return super()._derive(value, index)
 
-    def _follow(self, node: Node, operands: list[_Entries]) -> _Entries:
-        op, result = node.op, node.output
-        if isinstance(op, _MOVES):
-            return _move(node, operands)
-        arrays = [_as_array(x, entries) for x, entries in zip(node.inputs, operands, strict=True)]
-        if all(array is not None for array in arrays):
-            return [as_entry(number) for number in compute(op, result.dtype, *arrays).ravel().tolist()]  # type: ignore[arg-type]
-        dtype = node.inputs[-1].dtype
-        match op:
-            case ops.Map(function):
-                return [self._math.map(function, dtype, *entries) for entries in zip(*operands, strict=True)]
-            case ops.Cast(target, bitwise=False):
-                return [self._math.cast(entry, dtype, target) for entry in operands[0]]
-            case ops.Reduce(combiner) | ops.Scan(combiner) if operands[0] and not dtype.is_float:
-                combine = np.frompyfunc(functools.partial(self._math.map, combiner, dtype), 2, 1, identity=None)
-                grid = np.fromiter(operands[0], object).reshape(_dims(node.inputs[0]))
-                if isinstance(op, ops.Scan):
-                    return combine.accumulate(grid, op.axis).ravel().tolist()
-                return combine.reduce(grid, op.axes, keepdims=True).ravel().tolist()
-        return _unknown(result)
+    def _scattered(self, inputs: Sequence[Value], index: Index, axis: int) -> Expr | None:
+        x, updates, *indices = inputs
+        end, source = axis + len(indices), (x, index)
+        for position in _indices(indices[0].shape):
+            target = tuple(self.at(positions, position) for positions in indices)
+            if None in target or not is_inside(target, x.shape[axis:end]):
+                return None
+            if target == index[axis:end]:
+                source = updates, (*index[:axis], *position, *index[end:])
+        return self.at(*source)
+
+    def _combined(self, combiner: ops.Combiner, x: Value, indices: Sequence[Index]) -> Expr | None:
+        entries = [self.at(x, index) for index in indices]
+        if None in entries:
+            return None
+        if (numbers := as_array(entries, x.dtype)) is not None:
+            return as_entry(compute(ops.Reduce(combiner, (0,)), x.dtype, numbers).item())
+        if x.dtype.is_float:
+            return None
+        return functools.reduce(lambda a, b: self._elementwise(ops.Map(combiner), x.dtype, [a, b]), entries)
 
 
 class _Reader(Contents):
@@ -93,17 +109,21 @@ class _Reader(Contents):
         super().__init__()
         self._b = b
         self._read: set[Symbol] = set()
-        self._math = EntryMath(self._require, self._read)
 
-    def _require(self, cond: Cond) -> bool:
+    def _holds(self, cond: Cond) -> bool:
         if self._b.facts.simplify(cond).refuted:
             return False
         self._b.require(cond, "a size is too large for the 32-bit arithmetic that the model does on it")
         return True
 
-    def _derive(self, value: Value, follows: bool) -> _Entries:
-        entries = super()._derive(value, follows)
-        return [self.item(value, n) if entry is None else entry for n, entry in enumerate(entries)]
+    def _follows(self, op: ops.Map | ops.Cast, dtype: DType, operands: Sequence[Expr]) -> bool:
+        """Arithmetic on data is followed in i64 only: anything else is better left to tensor code."""
+        in_i64 = dtype.is_integer and op.dtype == DType.i64 if isinstance(op, ops.Cast) else dtype == DType.i64
+        has_data = any(entry.symbols & self._read for entry in operands)
+        return (in_i64 or not has_data) and super()._follows(op, dtype, operands)
+
+    def _unknown(self, value: Value, index: Index) -> Expr:
+        return self.item(value, list(_indices(value.shape)).index(index))
 
     def item(self, value: Value, position: int) -> Expr:
         b = self._b
@@ -138,33 +158,15 @@ def _is_small(value: Value) -> bool:
     return None not in dims and math.prod(dims) <= MOST_ENTRIES  # type: ignore[arg-type]
 
 
-def _dims(value: Value) -> tuple[int, ...]:
-    return tuple(map(int, value.shape))
+def _is_followed(value: Value) -> bool:
+    return isinstance(value.op, _FOLLOWED) and not value.op.symbols and all(map(_is_small, value.inputs))
 
 
-def _unknown(value: Value) -> _Entries:
-    return [None] * int(value.type.elements)
+def _is_hash(factors: Sequence[Expr]) -> bool:
+    """Whether a product of sizes has a huge factor, and so is meant to wrap."""
+    sizes = [factor for factor in factors if isinstance(factor, Size)]
+    return any(x.symbols for x in sizes) and any(abs(c) >> 31 for x in sizes for _, c in x.terms)
 
 
-def _as_array(value: Value, entries: _Entries) -> Array | None:
-    numbers = [None if entry is None else as_number(entry) for entry in entries]
-    return None if None in numbers else np.array(numbers, value.dtype.numpy).reshape(_dims(value))
-
-
-def _move(node: Node, operands: list[_Entries]) -> _Entries:
-    """Runs the op on the entries' positions, and sees where each one lands."""
-    op = node.op
-    if isinstance(op, ops.Scatter) and op.combiner is not None:
-        return _unknown(node.output)
-    moved = 1 if isinstance(op, ops.Gather) else 2 if isinstance(op, ops.Scatter) else len(operands)
-    pool: _Entries = []
-    arrays = []
-    for x, entries in zip(node.inputs[:moved], operands, strict=False):
-        arrays.append(len(pool) + np.arange(len(entries)).reshape(_dims(x)))
-        pool += entries
-    for n, (x, entries) in enumerate(zip(node.inputs[moved:], operands[moved:], strict=True)):
-        index = _as_array(x, entries)
-        if index is None or ((index < 0) | (index >= arrays[0].shape[op.axis + n])).any():  # type: ignore[attr-defined]
-            return _unknown(node.output)
-        arrays.append(index)
-    return [pool[n] for n in compute(op.map_expressions(int), DType.i64, *arrays).ravel().tolist()]
+def _indices(shape: Shape) -> Iterator[Index]:
+    return itertools.product(*(as_shape(range(int(dim))) for dim in shape))

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Set
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from anyshape._compiler.ir.graph.types import DType
+import numpy as np
+
+from anyshape._compiler.ir.graph import ops
+from anyshape._compiler.ir.graph.numerics import compute
+from anyshape._compiler.ir.graph.types import Array, DType
 from anyshape._compiler.ir.sizes import (
     REAL_FUNCTIONS,
     Cond,
     Expr,
     Real,
     Size,
-    Symbol,
     eq,
     maximum,
     minimum,
@@ -30,6 +34,8 @@ from anyshape._compiler.ir.sizes.real import _ratio
 
 _EXACT_IN_F32 = 1 << 24
 _ROUNDINGS = ("floor", "ceil", "trunc")
+_NEVER_ROUNDED = ("min", "max", "abs", "round")
+_MAY_WRAP = ("add", "sub", "mul", "neg", "abs")
 
 
 def _quotient(a: Size, b: Size) -> Size | None:
@@ -44,25 +50,14 @@ def _remainder(a: Size, b: Size) -> Size | None:
     return None if quotient is None else select(eq(b, 0), 0, a - quotient * b)
 
 
-def _product(a: Size, b: Size) -> Size | None:
-    """A huge factor is a hash's, and meant to wrap."""
-    return None if any(abs(c) >> 31 for x in (a, b) for _, c in x.terms) else a * b
-
-
 _ON_SIZES: dict[str, Callable[..., Expr | None]] = {
-    "add": lambda a, b: a + b,
-    "sub": lambda a, b: a - b,
-    "mul": _product,
+    **{name: getattr(operator, name) for name in (*_MAY_WRAP, "lt", "le")},
     "div": _quotient,
     "rem": _remainder,
-    "neg": lambda a: -a,
-    "abs": abs,
     "min": minimum,
     "max": maximum,
     "eq": eq,
     "ne": ne,
-    "lt": lambda a, b: a < b,
-    "le": lambda a, b: a <= b,
 }
 _ON_CONDS: dict[str, Callable[..., Cond]] = {
     **dict.fromkeys(["and", "min"], lambda a, b: a & b),
@@ -85,47 +80,48 @@ def as_number(entry: Expr | float) -> float | None:
     return entry.constant if isinstance(entry, Size | Real) else entry
 
 
+def as_array(entries: Sequence[Expr], dtype: DType) -> Array | None:
+    """A vector, if every entry is a number."""
+    numbers = [as_number(entry) for entry in entries]
+    return None if None in numbers else np.array(numbers, dtype.numpy)
+
+
+def choose(cond: Cond, then: Any, otherwise: Any) -> Expr:
+    if isinstance(then, Cond):
+        return then if then is otherwise else (cond & then) | (~cond & otherwise)
+    return real_select(cond, then, otherwise) if isinstance(then, Real) else select(cond, then, otherwise)
+
+
 class EntryMath:
-    """None is an unknown entry. `holds` says whether a condition for exactness may be relied on.
+    """`holds` says whether a condition for exactness may be relied on, and `fits` whether an integer does not wrap."""
 
-    Arithmetic on the symbols in `data` is followed in i64 only: anything else is better left to tensor code.
-    """
+    def __init__(self, holds: Callable[[Cond], bool], fits: Callable[[Size, DType], bool]) -> None:
+        self._holds, self._fits = holds, fits
 
-    def __init__(self, holds: Callable[[Cond], bool], data: Set[Symbol] = frozenset()) -> None:
-        self._holds, self._data = holds, data
-
-    def map(self, function: str, dtype: DType, *entries: Any) -> Expr | None:
-        if function == "where" and entries[0] is not None and not entries[0].symbols:
-            return entries[1 if entries[0].proved else 2]
-        if any(entry is None or (dtype != DType.i64 and entry.symbols & self._data) for entry in entries):
-            return None
-        if function == "where":
-            cond, a, b = entries
-            if isinstance(a, Cond):
-                return (cond & a) | (~cond & b)
-            return select(cond, a, b) if isinstance(a, Size) else real_select(cond, a, b)
+    def apply(self, op: ops.Map | ops.Cast, dtype: DType, *entries: Any) -> Expr | None:
+        """`dtype` is that of the last operand. None if the result is no expression."""
+        if op == ops.Map("where"):
+            return choose(*entries)
+        if (numbers := as_array(entries, dtype)) is not None:
+            result = op.dtype if isinstance(op, ops.Cast) else DType.bool if op.function in ops.COMPARISONS else dtype
+            return as_entry(compute(op, result, *numbers[:, None]).item())
+        if isinstance(op, ops.Cast):
+            return None if op.bitwise else self._cast(entries[0], op.dtype)
         if dtype.is_float:
-            return self._on_reals(function, dtype, *entries)
+            return self._on_reals(op.function, dtype, *entries)
         table = _ON_CONDS if dtype == DType.bool else _ON_SIZES
-        result = table[function](*entries) if function in table else None
-        return self._fitted(result, dtype) if isinstance(result, Size) else result
+        entry: Any = table[op.function](*entries) if op.function in table else None
+        return None if op.function in _MAY_WRAP and not self._fits(entry, dtype) else entry
 
-    def cast(self, entry: Expr | None, source: DType, target: DType) -> Expr | None:
-        if entry is None or (entry.symbols & self._data and not (source.is_integer and target == DType.i64)):
-            return None
+    def _cast(self, entry: Expr, target: DType) -> Expr | None:
         if isinstance(entry, Cond):
-            return real_select(entry, 1, 0) if target.is_float else select(entry, 1, 0)
+            return entry if target == DType.bool else (real_select if target.is_float else select)(entry, 1, 0)
         if target == DType.bool:
             return ne(entry, 0) if isinstance(entry, Size) else ~real_compare("eq", entry, 0)
         if target.is_float:
             return self._rounded(real(entry), target)
-        return self._fitted(entry if isinstance(entry, Size) else to_int(self._before_rounding(entry)), target)
-
-    def _fitted(self, value: Size, dtype: DType) -> Size | None:
-        if dtype == DType.i64:
-            return value if all(-(1 << 63) <= c < 1 << 63 for _, c in value.terms) else None
-        fits = (value >= int(dtype.lowest)) & (value <= int(dtype.highest))
-        return value if fits.proved or (dtype == DType.i32 and self._holds(fits)) else None
+        whole = entry if isinstance(entry, Size) else to_int(self._before_rounding(entry))
+        return whole if self._fits(whole, target) else None
 
     def _on_reals(self, function: str, dtype: DType, *entries: Real) -> Expr | None:
         if function in ("lt", "le", "eq"):
@@ -137,13 +133,15 @@ class EntryMath:
         if function in _ROUNDINGS:
             value = self._before_rounding(entries[0])
             return real(to_int(value, function)) if _ratio(value) else real_function(function, value)  # type: ignore[arg-type]
+        if function in _NEVER_ROUNDED:
+            return real_function(function, *entries)
         name = "fmod" if function == "rem" else function
         return self._rounded(real_function(name, *entries), dtype) if name in REAL_FUNCTIONS else None
 
     def _rounded(self, value: Real, dtype: DType) -> Real:
-        if dtype == DType.f64:
+        if dtype == DType.f64 or (value.op == "to_real" and self._is_exact(value.args[0])):
             return value
-        ratio = None if value.op in ("real_div", "constant") else _ratio(value)
+        ratio = None if value.op in ("real_div", "constant", "to_real") else _ratio(value)
         return value if ratio and self._is_exact(ratio[0]) else real_function("single", value)
 
     def _before_rounding(self, value: Real) -> Real:

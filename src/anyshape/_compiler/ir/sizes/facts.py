@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import cached_property, lru_cache
-from itertools import chain
 from typing import Any
 
 from anyshape._compiler.ir.sizes.bounds import is_at_least, never_negative
@@ -15,7 +14,7 @@ from anyshape._compiler.ir.sizes.size import Size, size
 from anyshape._compiler.ir.sizes.terms import Atom, Symbol
 from anyshape._compiler.ir.sizes.walk import Interpreter
 
-_MOST_TRIED = 32  # facts for one claim, so that a proof costs no more in a long program
+_MOST_TRIED = 32  # of the facts under one key, so that a proof costs no more in a long program
 
 
 class Facts:
@@ -23,7 +22,8 @@ class Facts:
 
     def __init__(self) -> None:
         self.conds: tuple[Cond, ...] = ()
-        self._by_symbol: dict[Symbol, tuple[Cond, ...]] = {}
+        # The latest facts that use a symbol, and the latest that use exactly some set of symbols.
+        self._latest: dict[Symbol | frozenset[Symbol], tuple[Cond, ...]] = {}
         self._ranges: dict[Symbol, tuple[float, float]] = {}
         self._decided: dict[Cond, bool] = {}
 
@@ -32,10 +32,10 @@ class Facts:
         if not parts:
             return self
         more = Facts()
-        more.conds, more._by_symbol, more._ranges = (*self.conds, *parts), dict(self._by_symbol), dict(self._ranges)
+        more.conds, more._latest, more._ranges = (*self.conds, *parts), dict(self._latest), dict(self._ranges)
         for part in parts:
-            for symbol in part.symbols:
-                more._by_symbol[symbol] = (part, *more._by_symbol.get(symbol, ()))
+            for key in _keys(part):
+                more._latest[key] = (*more._latest.get(key, ()), part)[-_MOST_TRIED:]
             for slack in _slacks(part):
                 more._narrow(slack)
         return more
@@ -66,23 +66,21 @@ class Facts:
             return True
         if cond.op in ("all", "any"):
             return (all if cond.op == "all" else any)(map(self.prove, cond.args))
-        if self._by_symbol.keys().isdisjoint(cond.symbols):
+        related = {known for key in _keys(cond) for known in self._latest.get(key, ())}
+        if not related:
             return False
         narrowed = {symbol: _within(symbol, *self._ranges[symbol]) for symbol in cond.symbols if symbol in self._ranges}
         if substitute(cond, narrowed).proved:
             return True
         if cond.op == "nonnegative":
-            tried = self._related(cond.symbols)[:_MOST_TRIED]
-            return any(is_at_least(cond.args[0], slack) for known in tried for slack in _slacks(known))
+            return any(is_at_least(cond.args[0], slack) for known in related for slack in _slacks(known))
         if cond.op == "nonzero":
             return self.prove(cond.args[0] > 0) or self.prove(cond.args[0] < 0)
         return cond.op == "zero" and self.prove(cond.args[0] >= 0) and self.prove(cond.args[0] <= 0)
 
-    def _related(self, symbols: frozenset[Symbol]) -> list[Cond]:
-        """The facts that share a symbol with a claim: first those that use no other symbol, and the latest first."""
-        lists = [self._by_symbol.get(symbol, ()) for symbol in sorted(symbols, key=lambda symbol: symbol.order)]
-        related = dict.fromkeys(chain.from_iterable(sorted(lists, key=len)))
-        return sorted(related, key=lambda known: not known.symbols <= symbols)
+
+def _keys(cond: Cond) -> list[Symbol | frozenset[Symbol]]:
+    return [*cond.symbols, cond.symbols]
 
 
 def _within(symbol: Symbol, low: float, high: float) -> Size:

@@ -65,7 +65,7 @@ def _draws(symbol: Symbol) -> Values:
 
 
 def _draw(symbol: Symbol, point: int, limit: int | None) -> int | None:
-    """The first point has every symbol at its least, and the second at its greatest."""
+    """The first point has every symbol at its least, and the second at its greatest. The others reach ever further."""
     if symbol.limit is not None and limit is None:
         return None
     ends = [end for end in (symbol.high, limit) if end is not None]
@@ -73,7 +73,10 @@ def _draw(symbol: Symbol, point: int, limit: int | None) -> int | None:
     high = min(ends, default=max(low, 0) + _REACH)
     if low > high:
         return None
-    return (low, high)[point] if point < 2 else random.Random(f"{symbol.name} {point}").randint(low, high)
+    if point < 2:
+        return (low, high)[point]
+    is_short = symbol.low is not None and point < _POINTS - 2
+    return random.Random(f"{symbol.name} {point}").randint(low, min(high, low + 3**point) if is_short else high)
 
 
 _values = lru_cache(maxsize=1 << 16)(_AtPoints(_ON_POINTS, _draws).visit)

@@ -27,8 +27,8 @@ def propagate_checks(program: Program) -> Program | None:
 
 def _free_sizes(program: Program) -> list[Symbol]:
     """A state's size runs through every value from 0, whatever a call requires of it."""
-    states = program.graph.parameters[len(program.inputs) :]
-    return [symbol for symbol in program.sizes if not any(symbol in state.type.symbols for state in states)]
+    of_states = {symbol for state in program.graph.parameters[len(program.inputs) :] for symbol in state.type.symbols}
+    return [symbol for symbol in program.sizes if symbol not in of_states]
 
 
 def _replaced(program: Program, sizes: dict[Symbol, Size]) -> Program:
@@ -38,12 +38,15 @@ def _replaced(program: Program, sizes: dict[Symbol, Size]) -> Program:
 
 def _narrow_inputs(program: Program, conds: list[Cond]) -> Program | None:
     numbers = {x.symbol for x in program.inputs}
+    about: dict[Symbol, list[Cond]] = {}
+    for cond in conds:
+        for symbol in cond.symbols:
+            about.setdefault(symbol, []).append(cond)
     sizes = {}
     for symbol in _free_sizes(program):
         narrow = symbol
-        for cond in conds:
-            if symbol in cond.symbols:
-                narrow = _narrowed(narrow, substitute(cond, {symbol: narrow}))
+        for cond in about.get(symbol, ()):
+            narrow = _narrowed(narrow, substitute(cond, {symbol: narrow}))
         if narrow is not symbol:
             sizes[symbol] = size(narrow) if symbol in numbers else bounded(symbol.name, narrow.low, narrow.high)
     return _replaced(program, sizes) if sizes else None
@@ -78,25 +81,37 @@ def _solutions(cond: Cond, symbols: list[Symbol]) -> Iterator[tuple[Symbol, Size
 
 def _equate_inputs(program: Program, conds: list[Cond]) -> Program | None:
     """Spells input sizes in terms of others, so that the equations are checked on entry."""
-    equations = [cond for cond in conds if cond.op == "zero" and cond.symbols <= set(program.sizes)]
-    sizes: dict[Symbol, Size] = {}
+    of_inputs = set(program.sizes)
+    equations = [cond for cond in conds if cond.op == "zero" and cond.symbols <= of_inputs]
+    # By name, which a size keeps when its bounds narrow.
+    places = {symbol.name: place for place, symbol in enumerate(_free_sizes(program))}
+    numbers = {x.symbol.name for x in program.inputs if x.symbol is not None}
     entry = dataclasses.replace(program, graph=Graph(program.graph.parameters, (), ()))
+    sizes: dict[Symbol, Size] = {}
     for equation in equations:
-        for step in _eliminations(entry, substitute(equation, sizes)):
-            if _tells_its_sizes(changed := _replaced(entry, step)):
-                entry, sizes = changed, step | {symbol: substitute(value, step) for symbol, value in sizes.items()}
+        for step in _eliminations(substitute(equation, sizes), places, numbers):
+            stale = {symbol: value for symbol, value in sizes.items() if not value.symbols.isdisjoint(step)}
+            longer = step | sizes | {symbol: substitute(value, step) for symbol, value in stale.items()}
+            # Giving two sizes one name cannot hide either.
+            if all(value.symbol for value in step.values()) or _tells_its_sizes(_replaced(entry, longer)):
+                sizes = longer
                 break
     return _replaced(program, sizes) if sizes else None
 
 
-def _eliminations(program: Program, equation: Cond) -> Iterator[dict[Symbol, Size]]:
-    """Substitutions that make the equation hold, and keep the bounds of the size that they remove."""
-    free = _free_sizes(program)
-    for symbol, value in _solutions(equation, [s for s in free if all(s is not x.symbol for x in program.inputs)]):
-        if (other := value.symbol) is not None and other in free:
+def _eliminations(equation: Cond, places: dict[str, int], numbers: set[str]) -> Iterator[dict[Symbol, Size]]:
+    """Substitutions that make the equation hold, and keep the bounds of the size that they remove.
+
+    `places` orders the sizes that may change. Those in `numbers` are arguments, and so must stay.
+    """
+    removable = [symbol for symbol in equation.symbols if symbol.name in places and symbol.name not in numbers]
+    for symbol, value in _solutions(equation, sorted(removable, key=lambda symbol: places[symbol.name])):
+        other = value.symbol
+        if other is not None and other.name in places:
             low = max((end for end in (symbol.low, other.low) if end is not None), default=None)
             high = min((end for end in (symbol.high, other.high) if end is not None), default=None)
-            yield dict.fromkeys([symbol, other], size(Symbol(other.name, low, high)))
+            both = Symbol(other.name, low, high)
+            yield {old: size(both) for old in (symbol, other) if old is not both}
         elif value.depth == 0 and _within(value, symbol):
             yield {symbol: value}
 
@@ -118,16 +133,16 @@ def _equate_data_sizes(program: Program) -> Program | None:
     """Once a size that was read from data has been checked to equal earlier ones, later nodes use those."""
     nodes = program.graph.nodes
     last_use = {symbol: at for at, node in enumerate(nodes) if not node.op.has_effect for symbol in node.op.symbols}
-    born: list[Symbol] = []
+    bound: dict[Symbol, tuple[int, int]] = {}  # each with its place in the order of binding
     solved = {}
     for at, node in enumerate(nodes):
-        born += node.op.binds
+        bound.update((symbol, (at, position)) for position, symbol in enumerate(node.op.binds))
         if isinstance(node.op, ops.Check):
-            latest = [symbol for symbol in born if symbol in node.op.cond.symbols][-1:]
+            latest = sorted(bound.keys() & node.op.cond.symbols, key=bound.__getitem__)[-1:]
             for symbol, value in _solutions(node.op.cond, latest):
                 if last_use.get(symbol, 0) > at:
                     solved[node] = symbol, value
-                    born.remove(symbol)
+                    del bound[symbol]
 
     @rule(ops.Check)
     def use_equation(b: Rewriter, op: ops.Check) -> tuple[()] | None:
