@@ -1,4 +1,7 @@
-"""The CPU seconds that `anyshape.compile` takes on large graphs, each at several sizes."""
+"""The CPU seconds that `anyshape.compile` takes on large graphs, each at several sizes.
+
+The stored figures are written to docs/compile-time.md.
+"""
 
 import os
 import statistics
@@ -11,7 +14,7 @@ import torch
 from onnx import helper, numpy_helper
 
 import anyshape
-from benchmarks import results
+from benchmarks import report, results
 
 _WIDTH = 16
 
@@ -79,5 +82,14 @@ def show(name: str, row: dict) -> None:
     print(f"{name:26}{row['python_seconds']:7.2f} s in Python{row['c_seconds']:7.2f} s in the C compiler")
 
 
+def write_table() -> None:
+    stored = results.load("compile_time")
+    lines = [(f"`{name}`", row["python_seconds"], row["c_seconds"]) for name, row in stored["rows"].items()]
+    if lines:
+        table = report.table(["graph", "Python, s", "C compiler, s"], lines)
+        report.fill(report.DOCS / "compile-time.md", {"compile_time": f"{table}\n\n{stored['machine']['cpu']}."})
+
+
 if __name__ == "__main__":
     results.main(__doc__, "compile_time", GRAPHS, measure, show, rounds=1)
+    write_table()

@@ -8,6 +8,7 @@ To be bisected, the program must fail if the model is wrong, as by an assertion,
 
 import argparse
 import json
+import os
 import runpy
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import tempfile
 from bisect import bisect_left
 from pathlib import Path
 
+from anyshape._compiler.backend.toolchain import cache_folder
 from anyshape._compiler.ir.graph.rewrite_log import Rewrite, RewriteLog
 
 
@@ -29,7 +31,11 @@ def log(command: list[str], stop_after: int | None, record: Path | None) -> None
                 print(json.dumps([rewrite.number, str(rewrite)]), file=file)
 
     sys.argv, sys.path[0] = command, str(Path(command[0]).resolve().parent)
-    with RewriteLog(report, stop_after).activated():
+    with RewriteLog(report, stop_after).activated(), tempfile.TemporaryDirectory() as cache:
+        # torch.compile's cache would hide rewrites, and keep stopped builds. Only compiled kernels are shared.
+        cache_folder("objects").mkdir(parents=True, exist_ok=True)
+        Path(cache, "objects").symlink_to(cache_folder("objects").resolve())
+        os.environ["ANYSHAPE_CACHE"] = cache
         runpy.run_path(command[0], run_name="__main__")
 
 

@@ -20,11 +20,11 @@ from click.testing import CliRunner
 
 import anyshape
 from anyshape._cli.app import app
-from anyshape._cli.formulas import work_out
 from anyshape._cli.options import ShapeFlag
 from anyshape._cli.placeholders import name_placeholders
 from anyshape._compiler import api, pipeline
 from anyshape._compiler.ir.graph import Program, ops, rewrite, rule
+from anyshape._format.formulas import work_out
 
 NET = """
 import torch

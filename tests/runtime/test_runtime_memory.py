@@ -110,6 +110,19 @@ def test_changing_shapes_cause_no_page_faults_once_warm():
     assert faults < result_pages / 10
 
 
+def test_results_that_have_been_outgrown_are_freed():
+    """If they were kept, the results of these calls would add up to over 40 MB."""
+    script = """
+    x = np.ones((1 << 17, 16), np.float32)
+    model(x[:1])
+    start = kilobytes("VmRSS")
+    for count in np.geomspace(len(x) // 8, len(x), 30):
+        last = model(x[: round(count)]).nbytes
+    print([1024 * (kilobytes("VmRSS") - start), last])"""
+    kept, last = measure(samples.scale(), script)
+    assert kept < 2 * last == 16 * MEGABYTE
+
+
 def test_memory_and_arithmetic_grow_as_the_model_does():
     model = anyshape.load(samples.encoder(), threads=2)
 

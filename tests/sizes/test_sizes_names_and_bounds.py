@@ -6,9 +6,9 @@ import torch
 from onnx import TensorProto, helper
 
 import anyshape
-from anyshape._cli.formulas import work_out
 from anyshape._compiler.api import read_model
 from anyshape._compiler.ir.graph import verify
+from anyshape._format.formulas import work_out
 
 WEIGHTS = torch.linspace(-1, 1, 32).reshape(4, 8)
 

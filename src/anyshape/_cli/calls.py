@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from anyshape._cli.formulas import work_out
 from anyshape._cli.terminal import spell_sizes
 from anyshape._comparing import as_array
 from anyshape._errors import InputError
 from anyshape._format.containers import parts_of
+from anyshape._format.formulas import work_out
 from anyshape._format.manifest import DTYPES, Input, Manifest, Size
 from anyshape._format.structure import STRUCTURES, Leaf, Structure
 from anyshape._format.trees import Parts, TreeWalker

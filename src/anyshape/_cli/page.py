@@ -10,9 +10,9 @@ from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 from anyshape._cli.calls import practical_range
-from anyshape._cli.formulas import work_out
 from anyshape._cli.summary import overview, short_source
 from anyshape._cli.terminal import Report, printable, spell_bytes, spell_sizes
+from anyshape._format.formulas import work_out
 from anyshape._format.manifest import Size
 
 _ROW, _LANE, _MOST_LANES = 24, 12, 12  # _ROW is also the height of a row in page.css

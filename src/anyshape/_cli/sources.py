@@ -17,11 +17,11 @@ import numpy as np
 
 from anyshape._cli.calls import invent
 from anyshape._cli.files import argument_files, read_arguments
-from anyshape._cli.formulas import work_out
 from anyshape._cli.options import ShapeFlag
 from anyshape._cli.placeholders import name_placeholders
 from anyshape._cli.reading import files_read, onnx_files
 from anyshape._cli.terminal import Mistake, working
+from anyshape._format.formulas import names_in, split_dims, work_out
 from anyshape._format.manifest import Input
 
 SOURCE_HELP = """\b
@@ -189,11 +189,11 @@ def _invent_example(source: Source, flags: Sequence[ShapeFlag]) -> None:
             values[key] = entry(2)
             continue
         like = (source.kwargs or {}).get(str(key))
-        words = re.sub(r"\s*([-+*/])\s*", r"\1", entry).split()
+        words = split_dims(entry)
         for axis, word in enumerate(words):
             usual = 2 + len(sizes) if axis == 0 else 32 * (1 + len(sizes))
             usual = like.shape[axis] if like is not None and axis < like.dim() else usual
-            for name in re.findall(r"[^\W\d]\w*", word):
+            for name in names_in(word):
                 low, high = source.bounds.get(name, (1, None))
                 sizes.setdefault(name, max(low, usual if high is None else min(usual, high)))
         shape = tuple(work_out(word, sizes) or 0 for word in words)

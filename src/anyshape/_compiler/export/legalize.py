@@ -124,13 +124,13 @@ def scan_by_doubling(b: Rewriter, op: ops.Scan, x: Value) -> Value:
         reaches = b.map("le", reach, b.iota(length, op.axis, x.rank))
         return b.map("where", reaches, b.map(op.combiner, earlier, value), value)
 
-    def turn(carried: Sequence[Value]) -> list[Value]:
+    def iteration(carried: Sequence[Value]) -> list[Value]:
         doubled = b.map("mul", carried[1], 2)
         return [b.map("lt", doubled, length), step(*carried), doubled]
 
     most = upper_bound(length)
     if not isinstance(most, int):
-        return b.while_loop(b.scalar(length > 1, DType.bool), [x, b.scalar(1, DType.i64)], turn)[0]
+        return b.while_loop(b.scalar(length > 1, DType.bool), [x, b.scalar(1, DType.i64)], iteration)[0]
     for power in range(max(most - 1, 0).bit_length()):
         x = step(x, b.scalar(2**power, DType.i64))
     return x

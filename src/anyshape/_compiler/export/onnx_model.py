@@ -17,7 +17,7 @@ from anyshape._compiler.export.formulas import FORMULAS
 from anyshape._compiler.export.legalize import gather_on_one_axis, legalize, scan_by_doubling
 from anyshape._compiler.export.onnx_nodes import OPSET, REDUCTIONS, NodeWriter, element_type
 from anyshape._compiler.export.onnx_patterns import merged, quantized_operands, unwrapped
-from anyshape._compiler.export.writer import Tensor, constant, interface_names, ranges
+from anyshape._compiler.export.writer import Exported, constant, interface_names, ranges
 from anyshape._compiler.ir.graph import (
     Attention,
     DType,
@@ -138,7 +138,7 @@ class _OnnxWriter(NodeWriter):
         super().__init__(reserved)
         self._users = graph.users
 
-    def own_outputs(self, tensors: Sequence[Tensor]) -> list[ir.Value]:
+    def own_outputs(self, tensors: Sequence[Exported]) -> list[ir.Value]:
         """A graph's outputs must be distinct, and made by its own nodes."""
         made = {value for node in self.nodes for value in node.outputs}
         outputs = []
@@ -147,10 +147,10 @@ class _OnnxWriter(NodeWriter):
             made.discard(x.handle)
         return outputs
 
-    def write_node(self, node: Node) -> Tensor | Sequence[Tensor]:
+    def write_node(self, node: Node) -> Exported | Sequence[Exported]:
         return merged(self, node, self._users) or super().write_node(node)
 
-    def operation(self, node: Node) -> Tensor | Sequence[Tensor]:
+    def operation(self, node: Node) -> Exported | Sequence[Exported]:
         op = node.op
         if op.regions:
             return self._control(node)
@@ -197,7 +197,7 @@ class _OnnxWriter(NodeWriter):
                 return self._pool(op, type, inputs[0])
         raise self.refuse(op.__class__.__name__)
 
-    def _matmul(self, node: Node) -> Tensor:
+    def _matmul(self, node: Node) -> Exported:
         if operands := self._quantized(*node.inputs):
             return self.emit("MatMulInteger", node.output.type, *operands)
         # ONNX broadcasts the batch dims by itself.
@@ -207,7 +207,7 @@ class _OnnxWriter(NodeWriter):
         shape = as_shape([*batch, *node.output.shape[-2:]])
         return self.cast(self.emit("MatMul", TensorType(a.dtype, shape), a, b), node.output.dtype)
 
-    def _convolution(self, op: ops.Conv, type: TensorType, x: Value, weight: Value) -> Tensor:
+    def _convolution(self, op: ops.Conv, type: TensorType, x: Value, weight: Value) -> Exported:
         attributes: dict[str, Any] = {"strides": list(op.strides), "dilations": list(op.dilations), "group": op.groups}
         attributes["pads"] = [int(amount) for amount in op.low + op.high]
         if not weight.type.symbols:
@@ -216,17 +216,17 @@ class _OnnxWriter(NodeWriter):
             return self.emit("ConvInteger", type, *operands, **attributes)
         return self.emit("Conv", type, self.full(x), self.full(weight), **attributes)
 
-    def _quantized(self, x: Value, weight: Value) -> list[Tensor]:
+    def _quantized(self, x: Value, weight: Value) -> list[Exported]:
         """Both operands and then both zero points, or nothing."""
         pairs = (operand.tensors(self) for operand in quantized_operands(x, weight) or ())
         return [tensor for both in zip(*pairs) for tensor in both]
 
-    def _pad(self, type: TensorType, x: Tensor, amounts: Sequence[Any], fill: Tensor) -> Tensor:
+    def _pad(self, type: TensorType, x: Exported, amounts: Sequence[Any], fill: Exported) -> Exported:
         if x.dtype in (DType.i16, DType.u16):
             x, fill = self.widened(x), self.widened(fill)
         return self.cast(self.emit("Pad", TensorType(x.dtype, type.shape), x, self.vector(amounts), fill), type.dtype)
 
-    def _scatter(self, op: ops.Scatter, x: Tensor, updates: Tensor, index: Tensor) -> Tensor:
+    def _scatter(self, op: ops.Scatter, x: Exported, updates: Exported, index: Exported) -> Exported:
         """Not ScatterND, whose repeated indices race with each other in ONNX Runtime."""
         column = ops.with_dim(as_shape([1] * x.rank), op.axis, index.shape[0])
         index = self.reshape(index, column) if x.rank > 1 else index
@@ -236,7 +236,7 @@ class _OnnxWriter(NodeWriter):
         result = self.emit("ScatterElements", wide.type, wide, index, updates, axis=op.axis, reduction=reduction)
         return self.cast(result, x.dtype)
 
-    def _reduce(self, op: ops.Reduce, x: Tensor) -> Tensor:
+    def _reduce(self, op: ops.Reduce, x: Exported) -> Exported:
         if x.dtype == DType.bool:  # counted, so that an empty axis gives the identity
             flags = x if op.combiner == "max" else self.map("not", x)
             count = self._reduce(dataclasses.replace(op, combiner="add"), self.widened(flags))
@@ -244,7 +244,7 @@ class _OnnxWriter(NodeWriter):
         wide = self.widened(x)
         return self.cast(self.emit(REDUCTIONS[op.combiner], op.infer(wide.type), wide, self.vector(op.axes)), x.dtype)
 
-    def _arg_sort(self, op: ops.ArgSort, type: TensorType, x: Tensor) -> Tensor:
+    def _arg_sort(self, op: ops.ArgSort, type: TensorType, x: Exported) -> Exported:
         """ONNX does not say where NaN sorts, so it becomes infinity."""
         x = self.map("where", self.map("eq", x, x), x, math.inf) if x.dtype.is_float else self.widened(x)
         if op.count == 1:
@@ -252,7 +252,7 @@ class _OnnxWriter(NodeWriter):
         types = [TensorType(x.dtype, type.shape), type]
         return self.place("TopK", types, x, self.vector([op.count]), axis=op.axis, largest=int(op.descending))[1]
 
-    def _normalize(self, op: Normalize, x: Tensor, is_fixed: bool) -> Tensor:
+    def _normalize(self, op: Normalize, x: Exported, is_fixed: bool) -> Exported:
         epsilon = float(op.epsilon)
         if is_fixed:
             scale = constant(np.ones([int(x.shape[axis]) for axis in op.axes]), x.dtype)
@@ -260,7 +260,7 @@ class _OnnxWriter(NodeWriter):
         scale, bias = (constant(np.full(int(x.shape[1]), fill), x.dtype) for fill in (1, 0))
         return self.emit("InstanceNormalization", x.type, x, scale, bias, epsilon=epsilon)
 
-    def _pool(self, op: Pool, type: TensorType, x: Tensor) -> Tensor:
+    def _pool(self, op: Pool, type: TensorType, x: Exported) -> Exported:
         pads = [int(amount) for amount in op.low[2:] + op.high[2:]]
         attributes = {"kernel_shape": list(op.window[2:]), "strides": list(op.strides[2:]), "pads": pads}
         if op.combiner == "max":
@@ -269,7 +269,7 @@ class _OnnxWriter(NodeWriter):
             "mul", self.emit("AveragePool", type, x, count_include_pad=1, **attributes), math.prod(op.window)
         )
 
-    def _control(self, node: Node) -> Sequence[Tensor]:
+    def _control(self, node: Node) -> Sequence[Exported]:
         types, inputs = [value.type for value in node.outputs], [self.full(value) for value in node.inputs]
         if not types:  # it held nothing but checks
             return ()
@@ -279,14 +279,14 @@ class _OnnxWriter(NodeWriter):
                 return self.place("If", types, self.size(cond), then_branch=first, else_branch=second)
             case For(count, index, body):
 
-                def turn(parameters: Sequence[Tensor]) -> list[Tensor]:
+                def iteration(parameters: Sequence[Exported]) -> list[Exported]:
                     self.define(index, parameters[0])
                     return [parameters[1], *self.write(body, parameters[2:])]
 
-                graph = self._subgraph([_COUNT, _FLAG, *(value.type for value in body.parameters)], turn)
+                graph = self._subgraph([_COUNT, _FLAG, *(value.type for value in body.parameters)], iteration)
                 if (count > 0).proved:
                     return self.place("Loop", types, self.size(count), constant(True), *inputs, body=graph)
-                # After no turns, an engine knows nothing of the dims of what would have been stacked.
+                # After no iterations, an engine knows nothing of the dims of what would have been stacked.
                 loose = [*types[: len(inputs)], *map(self._unnamed, types[len(inputs) :])]
                 results = self.place("Loop", loose, self.size(count), constant(True), *inputs, body=graph)
                 return results[: len(inputs)] + [
@@ -295,7 +295,7 @@ class _OnnxWriter(NodeWriter):
                 ]
         assert isinstance(op, While)
 
-        def step(parameters: Sequence[Tensor]) -> list[Tensor]:
+        def step(parameters: Sequence[Exported]) -> list[Exported]:
             self.read_dims(op.varying, op.body.parameters, parameters[2:])
             return self.write(op.body, parameters[2:])
 
@@ -306,7 +306,7 @@ class _OnnxWriter(NodeWriter):
         rest = (size(Symbol(self.fresh_name("dim"))) if dim.symbols else dim for dim in type.shape[1:])
         return TensorType(type.dtype, (type.shape[0], *rest))
 
-    def _subgraph(self, types: Sequence[TensorType], build: Callable[[Sequence[Tensor]], list[Tensor]]) -> ir.Graph:
+    def _subgraph(self, types: Sequence[TensorType], build: Callable[[Sequence[Exported]], list[Exported]]) -> ir.Graph:
         outer, self.nodes = self.nodes, []
         with self.scope():
             parameters = [self.new_tensor(self.fresh_name("carried"), type) for type in types]

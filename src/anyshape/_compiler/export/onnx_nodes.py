@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from anyshape._compiler.export.writer import Tensor, Writer, constant, unit_axes
+from anyshape._compiler.export.writer import Exported, Writer, constant, unit_axes
 from anyshape._compiler.ir.graph import DType, Shape, TensorType, as_shape, ops
 from anyshape._compiler.ir.sizes import Size
 
@@ -51,14 +51,14 @@ class NodeWriter(Writer):
         self._reserved = frozenset(reserved)
         self._counter = itertools.count()
         self._dim_names: dict[Size, str] = {}
-        self._vectors: dict[Tensor, Tensor] = {}
+        self._vectors: dict[Exported, Exported] = {}
 
     def fresh_name(self, stem: str) -> str:
         return next(name for n in self._counter if (name := f"{stem}_{n}") not in self._reserved)
 
-    def new_tensor(self, name: str, type: TensorType) -> Tensor:
+    def new_tensor(self, name: str, type: TensorType) -> Exported:
         dims = [self._dim_name(dim) if dim.constant is None else max(dim.constant, 0) for dim in type.shape]
-        return Tensor(type, ir.Value(name=name, type=ir.TensorType(element_type(type.dtype)), shape=ir.Shape(dims)))
+        return Exported(type, ir.Value(name=name, type=ir.TensorType(element_type(type.dtype)), shape=ir.Shape(dims)))
 
     def _dim_name(self, dim: Size) -> str:
         """Engines take dims of one name to be equal, so different formulas never share one."""
@@ -68,7 +68,7 @@ class NodeWriter(Writer):
             self._dim_names[dim] = name if usable else self.fresh_name("dim")
         return self._dim_names[dim]
 
-    def value(self, x: Tensor) -> ir.Value:
+    def value(self, x: Exported) -> ir.Value:
         if x.array is None:
             return x.handle
         key = ops.Constant(x.array)
@@ -78,27 +78,27 @@ class NodeWriter(Writer):
         return self.initializers[key]
 
     def place(
-        self, op_type: str, types: Sequence[TensorType], *inputs: Tensor | None, **attributes: Any
-    ) -> list[Tensor]:
+        self, op_type: str, types: Sequence[TensorType], *inputs: Exported | None, **attributes: Any
+    ) -> list[Exported]:
         return self.append(op_type, types, [None if x is None else self.value(x) for x in inputs], attributes)
 
     def append(
         self, op_type: str, types: Sequence[TensorType], inputs: Sequence[ir.Value | None], attributes: dict[str, Any]
-    ) -> list[Tensor]:
+    ) -> list[Exported]:
         outputs = [self.new_tensor(self.fresh_name(op_type.lower()), type) for type in types]
         node = ir.node(op_type, inputs, attributes, outputs=[x.handle for x in outputs], name=self.fresh_name(op_type))
         self.nodes.append(node)
         return outputs
 
-    def emit(self, op_type: str, type: TensorType, *inputs: Tensor, **attributes: Any) -> Tensor:
+    def emit(self, op_type: str, type: TensorType, *inputs: Exported, **attributes: Any) -> Exported:
         """Shares a node that already does this."""
         key = (op_type, type, *map(self.value, inputs), repr(attributes))
         return self.once(key, lambda: self.place(op_type, [type], *inputs, **attributes)[0])
 
-    def widened(self, x: Tensor) -> Tensor:
+    def widened(self, x: Exported) -> Exported:
         return self.cast(x, _WIDER.get(x.dtype, x.dtype))
 
-    def primitive(self, function: str, type: TensorType, *operands: Tensor) -> Tensor:
+    def primitive(self, function: str, type: TensorType, *operands: Exported) -> Exported:
         dtype = operands[-1].dtype
         if dtype == DType.bool and function in _ON_BOOLS:
             return self.emit(_ON_BOOLS[function], type, *operands)
@@ -123,13 +123,13 @@ class NodeWriter(Writer):
             operands = tuple(map(_without_leading_ones, operands))
         return self.emit(_OP_TYPES[function], type, *operands)
 
-    def _through_half(self, x: Tensor, half: ir.DataType) -> Tensor:
+    def _through_half(self, x: Exported, half: ir.DataType) -> Exported:
         single = self.cast(x, DType.f32)
         narrow = self.emit("Cast", single.type, single, to=int(half))
         narrow.handle.dtype = half
         return self.convert(narrow, x.dtype)
 
-    def _shift(self, function: str, type: TensorType, x: Tensor, count: Tensor) -> Tensor:
+    def _shift(self, function: str, type: TensorType, x: Exported, count: Exported) -> Exported:
         """BitShift takes only unsigned integers, and counts below their width."""
         wide, count = self.cast(x, DType.i64), self.cast(count, DType.i64)
         sign = constant(0, DType.i64)
@@ -141,25 +141,25 @@ class NodeWriter(Writer):
         in_range = self.map("eq", self.map("and", count, 63), count)
         return self.cast(self.map("xor", self.map("where", in_range, self.cast(shifted, DType.i64), 0), sign), x.dtype)
 
-    def convert(self, x: Tensor, dtype: DType, bitwise: bool = False) -> Tensor:
+    def convert(self, x: Exported, dtype: DType, bitwise: bool = False) -> Exported:
         if bitwise and x.dtype.is_float != dtype.is_float:
             raise self.refuse(f"reading the bits of {x.dtype} as {dtype}")
         return self.emit("Cast", TensorType(dtype, x.shape), x, to=int(element_type(dtype)))
 
-    def expand(self, x: Tensor, shape: Shape) -> Tensor:
+    def expand(self, x: Exported, shape: Shape) -> Exported:
         changed = [1 if dim == wanted else wanted for dim, wanted in zip(x.shape, shape)] if x.rank else shape
         return self.emit("Expand", TensorType(x.dtype, shape), x, self.vector(changed))
 
-    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+    def transpose(self, x: Exported, order: Sequence[int]) -> Exported:
         return self.emit("Transpose", ops.Transpose(tuple(order)).infer(x.type), x, perm=list(order))
 
-    def dim(self, x: Tensor, axis: int) -> Tensor:
+    def dim(self, x: Exported, axis: int) -> Exported:
         vector = self.emit("Shape", _vector_type(1), x, start=axis, end=axis + 1)
         scalar = self.emit("Squeeze", TensorType(DType.i64, ()), vector)
         self._vectors[scalar] = vector
         return scalar
 
-    def vector(self, sizes: Sequence[Size | int]) -> Tensor:
+    def vector(self, sizes: Sequence[Size | int]) -> Exported:
         """Sizes as a 1-d tensor."""
         parts = []
         for is_fixed, run in itertools.groupby(as_shape(sizes), lambda dim: dim.constant is not None):
@@ -173,7 +173,7 @@ class NodeWriter(Writer):
             return self.emit("Concat", _vector_type(len(sizes)), *parts, axis=0)
         return parts[0] if parts else constant(np.zeros(0, np.int64))
 
-    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+    def reshape(self, x: Exported, shape: Shape) -> Exported:
         """Computes no shape at run time where ONNX's 0 and -1, or a list of axes, say enough."""
         type = TensorType(x.dtype, shape)
         if any(dim.symbols for dim in shape):
@@ -192,7 +192,7 @@ def _vector_type(length: int) -> TensorType:
     return TensorType(DType.i64, as_shape([length]))
 
 
-def _without_leading_ones(x: Tensor) -> Tensor:
+def _without_leading_ones(x: Exported) -> Exported:
     """A bias of shape `[n]`, not `[1, 1, n]`, is what engines' fusions look for."""
     if x.array is None:
         return x

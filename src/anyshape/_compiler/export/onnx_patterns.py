@@ -10,12 +10,12 @@ import numpy as np
 import onnx_ir as ir
 
 from anyshape._compiler.export.onnx_nodes import REDUCTIONS, NodeWriter
-from anyshape._compiler.export.writer import Tensor, constant
+from anyshape._compiler.export.writer import Exported, constant
 from anyshape._compiler.ir.graph import Array, DType, Node, Value, ops
 from anyshape._compiler.ir.sizes import Size, product, size
 
 
-def merged(writer: NodeWriter, node: Node, users: Mapping[Value, Sized]) -> Tensor | None:
+def merged(writer: NodeWriter, node: Node, users: Mapping[Value, Sized]) -> Exported | None:
     """Writes the node before this one again, with this one as an attribute or a further input of it."""
     for position, value in enumerate(node.inputs):
         x = writer.compact(value)
@@ -52,7 +52,7 @@ def _is_mean(total: Value, divisor: Value) -> bool:
     )
 
 
-def _parameter_slot(node: ir.Node, function: str, x: Tensor) -> tuple[int, Sequence[int]] | None:
+def _parameter_slot(node: ir.Node, function: str, x: Exported) -> tuple[int, Sequence[int]] | None:
     """The unused input of `node` that would add to or scale its result `x`, and the axes that it runs along."""
     if node.op_type == "Conv" and function == "add" and len(node.inputs) == 2:
         return 2, [1]
@@ -63,7 +63,7 @@ def _parameter_slot(node: ir.Node, function: str, x: Tensor) -> tuple[int, Seque
     return (2, axes) if function == "add" else (1, axes) if scale and (scale.numpy() == 1).all() else None
 
 
-def _along(other: Tensor, x: Tensor, axes: Sequence[int]) -> Array | None:
+def _along(other: Exported, x: Exported, axes: Sequence[int]) -> Array | None:
     """A constant's entries, if it varies along no other axis of `x`."""
     shape: list[Any] = [dim.constant if axis in axes else 1 for axis, dim in enumerate(x.shape)]
     if other.array is None or None in shape or any(n not in (1, m) for n, m in zip(other.array.shape, shape)):
@@ -101,7 +101,7 @@ class Quantized:
     data: Value | Array
     zero: Value | Array
 
-    def tensors(self, writer: NodeWriter) -> list[Tensor]:
+    def tensors(self, writer: NodeWriter) -> list[Exported]:
         data, zero = (writer.full(x) if isinstance(x, Value) else constant(x) for x in (self.data, self.zero))
         return [data, writer.reshape(zero, ()) if zero.rank else zero]
 

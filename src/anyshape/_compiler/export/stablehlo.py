@@ -13,7 +13,7 @@ from pathlib import Path
 
 from anyshape._compiler.export.legalize import legalize, scan_by_doubling
 from anyshape._compiler.export.stablehlo_text import TextWriter, integers, is_fixed, type_text
-from anyshape._compiler.export.writer import Tensor, constant, interface_names, ranges, unit_axes
+from anyshape._compiler.export.writer import Exported, constant, interface_names, ranges, unit_axes
 from anyshape._compiler.ir.graph import (
     DType,
     For,
@@ -39,7 +39,7 @@ def save_stablehlo(program: Program, path: Path) -> None:
     rules = [scan_by_doubling, _nonzero_by_sorting, _undecided_broadcast_as_gather]
     graph, writer = legalize(program.graph, _has_op, rules), _StableHloWriter()
     input_names, result_names = interface_names(program)
-    inputs = [Tensor(value.type, f"%arg{n}") for n, value in enumerate(graph.parameters)]
+    inputs = [Exported(value.type, f"%arg{n}") for n, value in enumerate(graph.parameters)]
     outputs = writer.conformed(writer.write_program(program, graph, inputs), graph.outputs)
     writer.place("func.return", [], *outputs)
     notes = [f"%arg{n} is {name}: {x.type}" for n, (name, x) in enumerate(zip(input_names, inputs, strict=True))]
@@ -78,18 +78,18 @@ def _undecided_broadcast_as_gather(b: Rewriter, op: ops.Broadcast, x: Value) -> 
 
 
 class _StableHloWriter(TextWriter):
-    def conformed(self, tensors: Sequence[Tensor], values: Sequence[Value]) -> list[Tensor]:
+    def conformed(self, tensors: Sequence[Exported], values: Sequence[Value]) -> list[Exported]:
         """The tensors, with the types that the values print as. No element changes."""
         return [self._retyped(x, value.type) for x, value in zip(tensors, values, strict=True)]
 
-    def _retyped(self, x: Tensor, type: TensorType) -> Tensor:
+    def _retyped(self, x: Exported, type: TensorType) -> Exported:
         if type_text(x.type) == type_text(type):
             return x
         axes = integers(range(x.rank))
         attributes = {"broadcast_dimensions": axes, "known_nonexpanding_dimensions": axes}
         return self.emit("dynamic_broadcast_in_dim", type, x, self.vector(x.shape), **attributes)
 
-    def operation(self, node: Node) -> Tensor | Sequence[Tensor]:
+    def operation(self, node: Node) -> Exported | Sequence[Exported]:
         op = node.op
         if op.regions:
             return self._control(node) if node.outputs else ()
@@ -128,7 +128,7 @@ class _StableHloWriter(TextWriter):
                 return self._pool(op, type, inputs[0])
         raise self.refuse(op.__class__.__name__)
 
-    def _reshape(self, x: Tensor, shape: Shape) -> Tensor:
+    def _reshape(self, x: Exported, shape: Shape) -> Exported:
         if x.shape == shape:
             return x
         if is_fixed(x.shape + shape):
@@ -154,13 +154,13 @@ class _StableHloWriter(TextWriter):
             indices[axis] = index if axis == first else self.map("rem", index, self.size(x.shape[axis]))
         return self._select(x, shape, indices, new)
 
-    def _gather(self, axis: int, type: TensorType, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    def _gather(self, axis: int, type: TensorType, x: Exported, indices: Sequence[Exported]) -> Exported:
         made = range(axis, axis + indices[0].rank)
         ones = as_shape([1] * len(type.shape))
         placed = (self._reshape(index, ones[:axis] + index.shape + ones[made.stop :]) for index in indices)
         return self._select(x, type.shape, dict(enumerate(placed, axis)), made)
 
-    def _select(self, x: Tensor, shape: Shape, indices: Mapping[int, Tensor], made: range) -> Tensor:
+    def _select(self, x: Exported, shape: Shape, indices: Mapping[int, Exported], made: range) -> Exported:
         """Replaces the adjacent axes of `x` that `indices` names by the axes `made` of `shape`.
 
         The indices broadcast to `shape`. Of the other axes, fixed ones are sliced whole and varying ones are indexed.
@@ -191,7 +191,7 @@ class _StableHloWriter(TextWriter):
             slice_sizes=integers(1 if n in indices else dim for n, dim in enumerate(x.shape)),
         )
 
-    def _slice(self, op: ops.Slice, x: Tensor) -> Tensor:
+    def _slice(self, op: ops.Slice, x: Exported) -> Exported:
         type, zeros, ones = op.infer(x.type), as_shape([0] * x.rank), as_shape([1] * x.rank)
         if op.length == 0:
             return self.expand(constant(0, x.dtype), type.shape)
@@ -204,7 +204,7 @@ class _StableHloWriter(TextWriter):
             return self.emit("slice", type, x, **bounds)
         return self.emit("real_dynamic_slice", type, x, *map(self.vector, (starts, ends, steps)))
 
-    def _pad(self, op: ops.Pad, x: Tensor, fill: Tensor) -> Tensor:
+    def _pad(self, op: ops.Pad, x: Exported, fill: Exported) -> Exported:
         shape = op.infer(x.type, fill.type).shape
         if is_fixed(op.low + op.high):
             amounts = {"edge_padding_low": integers(op.low), "edge_padding_high": integers(op.high)}
@@ -223,7 +223,7 @@ class _StableHloWriter(TextWriter):
         """The region that combines an old element with a new one. Without a combiner, the new one wins."""
         return [self.region([TensorType(dtype, ())] * 2, lambda a, b: [self.map(combiner, a, b) if combiner else b])]
 
-    def _reduce(self, combiner: ops.Combiner, x: Tensor, axes: Sequence[int]) -> Tensor:
+    def _reduce(self, combiner: ops.Combiner, x: Exported, axes: Sequence[int]) -> Exported:
         """Drops the axes."""
         type = TensorType(x.dtype, tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes))
         start = constant(ops.identity(combiner, x.dtype), x.dtype)
@@ -231,7 +231,7 @@ class _StableHloWriter(TextWriter):
             "reduce", [type], x, start, regions=self._combining(combiner, x.dtype), dimensions=integers(axes)
         )[0]
 
-    def _scatter(self, op: ops.Scatter, x: Tensor, updates: Tensor, index: Tensor) -> Tensor:
+    def _scatter(self, op: ops.Scatter, x: Exported, updates: Exported, index: Exported) -> Exported:
         window = [axis for axis in range(x.rank) if axis != op.axis]
         numbers = (
             f"#stablehlo.scatter<update_window_dims = {window}, inserted_window_dims = [{op.axis}], "
@@ -243,12 +243,12 @@ class _StableHloWriter(TextWriter):
             0
         ]
 
-    def _arg_sort(self, op: ops.ArgSort, x: Tensor) -> Tensor:
-        def precedes(a: Tensor, b: Tensor, i: Tensor, j: Tensor) -> list[Tensor]:
+    def _arg_sort(self, op: ops.ArgSort, x: Exported) -> Exported:
+        def precedes(a: Exported, b: Exported, i: Exported, j: Exported) -> list[Exported]:
             """Ties go by index, so the order does not rest on the engine's sort being stable."""
             a, b = (b, a) if op.descending else (a, b)
 
-            def is_less(a: Tensor, b: Tensor) -> Tensor:
+            def is_less(a: Exported, b: Exported) -> Exported:
                 less = self.map("lt", a, b)
                 if not x.dtype.is_float:
                     return less
@@ -262,7 +262,7 @@ class _StableHloWriter(TextWriter):
         _, order = self.place("sort", [x.type, positions.type], x, positions, regions=[compare], dimension=op.axis)
         return self._slice(ops.Slice(op.axis, size(0), op.count, size(1)), order)
 
-    def _matmul(self, type: TensorType, a: Tensor, b: Tensor) -> Tensor:
+    def _matmul(self, type: TensorType, a: Exported, b: Exported) -> Exported:
         if b.rank < a.rank and not is_fixed(a.shape):  # IREE would flatten the rows with a dynamic reshape
             b = self.spread(b, a.shape[:-2] + b.shape, [a.rank - 2, a.rank - 1])
         batch = list(range(b.rank - 2))
@@ -272,7 +272,7 @@ class _StableHloWriter(TextWriter):
         )
         return self.emit("dot_general", type, a, b, dot_dimension_numbers=numbers)
 
-    def _convolution(self, op: ops.Conv, type: TensorType, x: Tensor, weight: Tensor) -> Tensor:
+    def _convolution(self, op: ops.Conv, type: TensorType, x: Exported, weight: Exported) -> Exported:
         space = ", ".join(map(str, range(len(op.strides))))
         return self.emit(
             "convolution",
@@ -287,7 +287,7 @@ class _StableHloWriter(TextWriter):
             batch_group_count=1,
         )
 
-    def _pool(self, op: Pool, type: TensorType, x: Tensor) -> Tensor:
+    def _pool(self, op: Pool, type: TensorType, x: Exported) -> Exported:
         return self.place(
             "reduce_window",
             [type],
@@ -300,7 +300,7 @@ class _StableHloWriter(TextWriter):
             padding=_padding(op.low, op.high),
         )[0]
 
-    def _control(self, node: Node) -> Sequence[Tensor]:
+    def _control(self, node: Node) -> Sequence[Exported]:
         op, inputs = node.op, [self.full(value) for value in node.inputs]
         if isinstance(op, If):
 
@@ -313,7 +313,7 @@ class _StableHloWriter(TextWriter):
             return self._for_loop(op, inputs, node.outputs)
         assert isinstance(op, While)
 
-        def step(_: Tensor, *carried: Tensor) -> list[Tensor]:
+        def step(_: Exported, *carried: Exported) -> list[Exported]:
             self.read_dims(op.varying, op.body.parameters, carried)
             flag, *following = self.write(op.body, carried)
             return [flag, *self.conformed(following, op.body.parameters)]
@@ -324,11 +324,11 @@ class _StableHloWriter(TextWriter):
             "while", types, *first, regions=[self.region(types, lambda x, *_: [x]), self.region(types, step)]
         )[1:]
 
-    def _for_loop(self, op: For, inputs: Sequence[Tensor], results: Sequence[Value]) -> Sequence[Tensor]:
-        """The stacks start as zeros, and each turn writes its row."""
+    def _for_loop(self, op: For, inputs: Sequence[Exported], results: Sequence[Value]) -> Sequence[Exported]:
+        """The stacks start as zeros, and each iteration writes its row."""
         count = self.size(op.count)
 
-        def turn(index: Tensor, *carried: Tensor) -> list[Tensor]:
+        def iteration(index: Exported, *carried: Exported) -> list[Exported]:
             self.define(op.index, index)
             outputs = self.write(op.body, carried[: len(inputs)])
             for n in range(len(inputs), len(outputs)):
@@ -340,7 +340,7 @@ class _StableHloWriter(TextWriter):
         stacks = [self.expand(constant(0, value.dtype), value.shape) for value in results[len(inputs) :]]
         first = [self.size(0), *self.conformed([*inputs, *stacks], results)]
         types = [x.type for x in first]
-        regions = [self.region(types, lambda index, *_: [self.map("lt", index, count)]), self.region(types, turn)]
+        regions = [self.region(types, lambda index, *_: [self.map("lt", index, count)]), self.region(types, iteration)]
         return self.place("while", types, *first, regions=regions)[1:]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from anyshape._compiler.export.writer import Tensor, Writer, constant
+from anyshape._compiler.export.writer import Exported, Writer, constant
 from anyshape._compiler.ir.graph import Array, DType, Shape, TensorType, as_shape, ops
 from anyshape._compiler.ir.sizes import Size
 
@@ -79,10 +79,10 @@ class TextWriter(Writer):
         self.lines: list[str] = []
         self._counter = itertools.count()
 
-    def new_tensor(self, type: TensorType) -> Tensor:
-        return Tensor(type, f"%{next(self._counter)}")
+    def new_tensor(self, type: TensorType) -> Exported:
+        return Exported(type, f"%{next(self._counter)}")
 
-    def name(self, x: Tensor) -> str:
+    def name(self, x: Exported) -> str:
         array = x.array
         if array is None:
             return x.handle
@@ -98,10 +98,10 @@ class TextWriter(Writer):
         self,
         op: str,
         types: Sequence[TensorType],
-        *inputs: Tensor,
+        *inputs: Exported,
         regions: Sequence[list[str]] = (),
         **attributes: object,
-    ) -> list[Tensor]:
+    ) -> list[Exported]:
         """Prints an op in MLIR's generic form, which every version reads."""
         outputs = [self.new_tensor(type) for type in types]
         op = op if "." in op else f"stablehlo.{op}"
@@ -117,12 +117,12 @@ class TextWriter(Writer):
         self.lines.append(f"{'})' if regions else line}{f' {{{listed}}}' if listed else ''} : {signature}")
         return outputs
 
-    def emit(self, op: str, type: TensorType, *inputs: Tensor, **attributes: object) -> Tensor:
+    def emit(self, op: str, type: TensorType, *inputs: Exported, **attributes: object) -> Exported:
         """Shares an op that already does this."""
         key = (op, type, *map(self.name, inputs), *attributes.items())
         return self.once(key, lambda: self.place(op, [type], *inputs, regions=(), **attributes)[0])
 
-    def region(self, types: Sequence[TensorType], build: Callable[..., Sequence[Tensor]]) -> list[str]:
+    def region(self, types: Sequence[TensorType], build: Callable[..., Sequence[Exported]]) -> list[str]:
         """The lines of a region that gives `build(*parameters)`."""
         parameters = [self.new_tensor(type) for type in types]
         listed = ", ".join(f"{x.handle}: {type_text(x.type)}" for x in parameters)
@@ -132,7 +132,7 @@ class TextWriter(Writer):
         lines, self.lines = self.lines, outer
         return lines
 
-    def primitive(self, function: str, type: TensorType, *operands: Tensor) -> Tensor:
+    def primitive(self, function: str, type: TensorType, *operands: Exported) -> Exported:
         dtype, operands = operands[-1].dtype, tuple(self.conform(x, type.shape) for x in operands)
         if function in _CHLO:
             return self.emit(f"chlo.{function}", type, *operands)
@@ -150,7 +150,7 @@ class TextWriter(Writer):
         is_logical = dtype.numpy.kind == "u" and function == "shr"
         return self.emit("shift_right_logical" if is_logical else _STABLEHLO[function], type, *operands)
 
-    def _rounded_to_half(self, function: str, x: Tensor) -> Tensor:
+    def _rounded_to_half(self, function: str, x: Exported) -> Exported:
         """On the bits, since XLA and IREE may take a conversion there and back to cancel."""
         f, bits, dropped = self.map, self.convert(x, DType.u32, bitwise=True), 23 - _HALF_MANTISSAS[function]
         raised = f("add", f("add", bits, 2 ** (dropped - 1) - 1), f("and", f("shr", bits, dropped), 1))
@@ -161,20 +161,20 @@ class TextWriter(Writer):
             rounded = f("where", f("lt", f("abs", rounded), 2.0**16), rounded, f("mul", x, math.inf))
         return f("where", f("eq", x, x), rounded, x)
 
-    def convert(self, x: Tensor, dtype: DType, bitwise: bool = False) -> Tensor:
+    def convert(self, x: Exported, dtype: DType, bitwise: bool = False) -> Exported:
         if dtype == DType.bool:
             return self.map("ne", x, 0)
         return self.emit("bitcast_convert" if bitwise else "convert", TensorType(dtype, x.shape), x)
 
-    def conform(self, x: Tensor, shape: Shape) -> Tensor:
+    def conform(self, x: Exported, shape: Shape) -> Exported:
         """`x`, broadcast if need be, with exactly the type that `shape` prints as."""
         return x if type_text(x.type) == type_text(TensorType(x.dtype, shape)) else self.expand(x, shape)
 
-    def expand(self, x: Tensor, shape: Shape) -> Tensor:
+    def expand(self, x: Exported, shape: Shape) -> Exported:
         """`x` is 0-d or has the same rank."""
         return self.spread(x, shape, range(x.rank))
 
-    def spread(self, x: Tensor, shape: Shape, axes: Sequence[int]) -> Tensor:
+    def spread(self, x: Exported, shape: Shape, axes: Sequence[int]) -> Exported:
         """Broadcasts `x`, whose dims become `axes` of the result."""
         type = TensorType(x.dtype, shape)
         if is_fixed(shape + x.shape):
@@ -190,14 +190,14 @@ class TextWriter(Writer):
             known_nonexpanding_dimensions=integers(n for n in range(x.rank) if n not in stretched),
         )
 
-    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+    def transpose(self, x: Exported, order: Sequence[int]) -> Exported:
         return self.emit("transpose", ops.Transpose(tuple(order)).infer(x.type), x, permutation=integers(order))
 
-    def dim(self, x: Tensor, axis: int) -> Tensor:
+    def dim(self, x: Exported, axis: int) -> Exported:
         length = self.emit("get_dimension_size", TensorType(DType.i32, ()), x, dimension=axis)
         return self.convert(length, DType.i64)
 
-    def vector(self, sizes: Sequence[Size]) -> Tensor:
+    def vector(self, sizes: Sequence[Size]) -> Exported:
         """Sizes as a 1-d tensor."""
         if is_fixed(sizes):
             return constant([int(dim) for dim in sizes], DType.i64)
@@ -205,12 +205,12 @@ class TextWriter(Writer):
         parts = [self.emit("reshape", one, self.size(dim)) if dim.symbols else self.vector([dim]) for dim in sizes]
         return self.concat(parts, 0)
 
-    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+    def concat(self, parts: Sequence[Exported], axis: int) -> Exported:
         if len(parts) == 1:
             return parts[0]
         return self.emit("concatenate", ops.Concat(axis).infer(*(x.type for x in parts)), *parts, dimension=axis)
 
-    def iota(self, shape: Shape, axis: int) -> Tensor:
+    def iota(self, shape: Shape, axis: int) -> Exported:
         """Counts along `axis` of `shape`, and keeps every other dim at 1."""
         type = TensorType(DType.i64, ops.with_dim(as_shape([1] * len(shape)), axis, shape[axis]))
         if is_fixed(type.shape):

@@ -31,8 +31,8 @@ class CannotExport(CompileError):
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
-    """What the format calls `handle`, or a constant, which is written out only where it is used."""
+class Exported:
+    """A tensor of the exported model: the format's own `handle`, or a constant, written out only where it is used."""
 
     type: TensorType
     handle: Any = None
@@ -51,9 +51,9 @@ class Tensor:
         return len(self.type.shape)
 
 
-def constant(data: Any, dtype: DType | None = None) -> Tensor:
+def constant(data: Any, dtype: DType | None = None) -> Exported:
     array = np.asarray(data, dtype and dtype.numpy)
-    return Tensor(ops.Constant(array).infer(), array=array)
+    return Exported(ops.Constant(array).infer(), array=array)
 
 
 def unit_axes(longer: Shape, shorter: Shape) -> list[int] | None:
@@ -99,30 +99,30 @@ class Writer(ABC):
 
     def __init__(self) -> None:
         self.source: Source | None = None
-        self._tensors: dict[Value, Tensor] = {}
+        self._tensors: dict[Value, Exported] = {}
         self._made: ChainMap[Hashable, Any] = ChainMap()
-        self._definitions: ChainMap[Hashable, Callable[[], Tensor]] = ChainMap()
+        self._definitions: ChainMap[Hashable, Callable[[], Exported]] = ChainMap()
         self._sizes = _Sizes(self)
 
     @abstractmethod
-    def primitive(self, function: str, type: TensorType, *operands: Tensor) -> Tensor:
+    def primitive(self, function: str, type: TensorType, *operands: Exported) -> Exported:
         """Each operand is 0-d, or has the result's rank and broadcasts to it."""
 
     @abstractmethod
-    def convert(self, x: Tensor, dtype: DType, bitwise: bool = False) -> Tensor: ...
+    def convert(self, x: Exported, dtype: DType, bitwise: bool = False) -> Exported: ...
 
     @abstractmethod
-    def expand(self, x: Tensor, shape: Shape) -> Tensor: ...
+    def expand(self, x: Exported, shape: Shape) -> Exported: ...
 
     @abstractmethod
-    def dim(self, x: Tensor, axis: int) -> Tensor:
+    def dim(self, x: Exported, axis: int) -> Exported:
         """As a 0-d i64."""
 
     @abstractmethod
-    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor: ...
+    def transpose(self, x: Exported, order: Sequence[int]) -> Exported: ...
 
     @abstractmethod
-    def operation(self, node: Node) -> Tensor | Sequence[Tensor]:
+    def operation(self, node: Node) -> Exported | Sequence[Exported]:
         """Writes a node that is particular to the format."""
 
     def refuse(self, what: str) -> CannotExport:
@@ -143,24 +143,24 @@ class Writer(ABC):
         finally:
             self._made, self._definitions = outer
 
-    def define(self, symbol: Symbol, value: Tensor) -> None:
+    def define(self, symbol: Symbol, value: Exported) -> None:
         self._definitions[symbol] = lambda: value
 
-    def read_dims(self, symbols: Sequence[Symbol], values: Sequence[Value], tensors: Sequence[Tensor]) -> None:
+    def read_dims(self, symbols: Sequence[Symbol], values: Sequence[Value], tensors: Sequence[Exported]) -> None:
         """Takes each of `symbols` from a tensor of which it is a whole dim."""
         for value, tensor in zip(values, tensors, strict=True):
             for axis, dim in enumerate(value.shape):
                 if dim.symbol in symbols:
                     self._definitions[dim.symbol] = partial(self.dim, tensor, axis)
 
-    def size(self, expr: Expr | int) -> Tensor:
+    def size(self, expr: Expr | int) -> Exported:
         """A 0-d i64, f64 or bool."""
         return self._sizes(size(expr) if isinstance(expr, int) else expr)
 
-    def definition(self, expr: Hashable) -> Callable[[], Tensor] | None:
+    def definition(self, expr: Hashable) -> Callable[[], Exported] | None:
         return self._definitions.get(expr)
 
-    def write_program(self, program: Program, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
+    def write_program(self, program: Program, graph: Graph, arguments: Sequence[Exported]) -> list[Exported]:
         """`graph` is the program's, legalized."""
         for seen in observations(program):
             argument = arguments[seen.parameter]
@@ -171,24 +171,24 @@ class Writer(ABC):
                 self._definitions[seen.expected] = read
         return self.write(graph, arguments)
 
-    def _solve(self, read: Callable[[], Tensor], slope: Size, rest: Size) -> Tensor:
+    def _solve(self, read: Callable[[], Exported], slope: Size, rest: Size) -> Exported:
         value = read() if rest == 0 else self.map("sub", read(), self.size(rest))
         return value if slope == 1 else self.map("div", value, int(slope))
 
-    def write(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
+    def write(self, graph: Graph, arguments: Sequence[Exported]) -> list[Exported]:
         self._tensors.update(zip(graph.parameters, arguments, strict=True))
         for node in graph.nodes:
             self.source = node.source
             results = self.write_node(node)
-            tensors = [results] if isinstance(results, Tensor) else results
+            tensors = [results] if isinstance(results, Exported) else results
             self._tensors.update(zip(node.outputs, tensors, strict=True))
             self.read_dims(node.op.binds, node.outputs, tensors)
         return [self.full(value) for value in graph.outputs]
 
-    def compact(self, value: Value) -> Tensor:
+    def compact(self, value: Value) -> Exported:
         return self._tensors[value]
 
-    def full(self, value: Value, axes: Sequence[int] | None = None) -> Tensor:
+    def full(self, value: Value, axes: Sequence[int] | None = None) -> Exported:
         """The value's tensor, stretched along `axes`, by default all of them."""
         x = self._tensors[value]
         stretched = range(x.rank) if axes is None else [axis % x.rank for axis in axes]
@@ -199,7 +199,7 @@ class Writer(ABC):
             return constant(np.broadcast_to(x.array, tuple(map(int, shape))))
         return self.once(("expand", x, shape), lambda: self.expand(x, shape))
 
-    def write_node(self, node: Node) -> Tensor | Sequence[Tensor]:
+    def write_node(self, node: Node) -> Exported | Sequence[Exported]:
         inputs = [self._tensors[value] for value in node.inputs]
         match op := node.op:
             case ops.Constant(array):
@@ -229,7 +229,7 @@ class Writer(ABC):
                     return _folded(op, inputs[0].dtype, inputs[0].array)
         return self.operation(node)
 
-    def cast(self, x: Tensor, dtype: DType) -> Tensor:
+    def cast(self, x: Exported, dtype: DType) -> Exported:
         if x.dtype == dtype:
             return x
         if x.array is not None and _is_small(x.shape):
@@ -238,10 +238,10 @@ class Writer(ABC):
             x = self.convert(x, DType.i64)
         return self.convert(x, dtype)
 
-    def map(self, function: str, *operands: Tensor | float) -> Tensor:
+    def map(self, function: str, *operands: Exported | float) -> Exported:
         """Numbers take the type of the last tensor."""
-        dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Tensor))
-        tensors = [x if isinstance(x, Tensor) else constant(x, dtype) for x in operands]
+        dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Exported))
+        tensors = [x if isinstance(x, Exported) else constant(x, dtype) for x in operands]
         columns = zip(*(x.shape for x in tensors if x.rank), strict=True)
         shape = tuple(min(dims, key=lambda dim: (dim == 1, dim.depth, len(dim.symbols))) for dims in columns)
         type = TensorType(DType.bool if function in ops.COMPARISONS else dtype, shape)
@@ -256,7 +256,7 @@ class Writer(ABC):
             raise self.refuse(function)
         return FORMULAS[function](self.map, *tensors)
 
-    def _guarded_division(self, function: str, type: TensorType, a: Tensor, b: Tensor) -> Tensor:
+    def _guarded_division(self, function: str, type: TensorType, a: Exported, b: Exported) -> Exported:
         """Engines trap on a divisor of 0, which padding and unused branches of `where` may hold."""
         is_zero = self.map("eq", b, 0)
         return self.map("where", is_zero, 0, self.primitive(function, type, a, self.map("where", is_zero, 1, b)))
@@ -267,11 +267,11 @@ def _is_small(shape: Sequence[Size]) -> bool:
     return elements is not None and elements <= _MOST_FOLDED and not any(dim.symbols for dim in shape)
 
 
-def _is_safe_divisor(x: Tensor) -> bool:
+def _is_safe_divisor(x: Exported) -> bool:
     return x.array is not None and bool(x.array.all())
 
 
-def _folded(op: Op, dtype: DType, *arrays: Array) -> Tensor:
+def _folded(op: Op, dtype: DType, *arrays: Array) -> Exported:
     return constant(compute(op.map_expressions(int), dtype, *arrays))
 
 
@@ -281,7 +281,7 @@ class _Sizes(Interpreter):
     def __init__(self, writer: Writer) -> None:
         f, cast = writer.map, writer.cast
         renamed = {"fmod": "rem"}
-        operations: dict[str, Callable[..., Tensor]] = {
+        operations: dict[str, Callable[..., Exported]] = {
             **{name: partial(f, name) for name in ("add", "mul", "min", "max")},
             **{
                 f"real_{name}": partial(f, renamed.get(name, name))
@@ -314,12 +314,12 @@ class _Sizes(Interpreter):
             return self._writer.primitive("div", TensorType(DType.i64, ()), *map(self, expr.args))
         return super().visit(expr)
 
-    def _floor_divide(self, a: Tensor, b: Tensor) -> Tensor:
+    def _floor_divide(self, a: Exported, b: Exported) -> Exported:
         f = self._writer.map
         rest = f("rem", a, b)
         rounded_up = f("and", f("ne", rest, 0), f("xor", f("lt", rest, 0), f("lt", b, 0)))
         return f("sub", f("div", a, b), self._writer.cast(rounded_up, DType.i64))
 
     @staticmethod
-    def _unbound(symbol: Symbol) -> Tensor:
+    def _unbound(symbol: Symbol) -> Exported:
         raise AssertionError(f"nothing gives {symbol} a value")

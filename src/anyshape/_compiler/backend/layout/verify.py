@@ -12,7 +12,8 @@ They are numbered on from the graph's own, which still hold (`ir/graph/verify.py
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from anyshape._compiler.backend.indexing import VIEWS, Strided, strided
 from anyshape._compiler.backend.kernels import record_of
@@ -46,16 +47,19 @@ def _verify_operands(node: Node) -> None:
     if (record := record_of(op)) is not None:
         holds(isinstance(op, record.runs), 10, node)
         for place, x in enumerate(node.inputs[: record.operand_count(op, node.inputs)]):
-            at = strided(x)
-            holds(at is not None and record.can_read(op, place, at), 11, node)
+            holds(_lies_so(x, partial(record.can_read, op, place)), 11, node)
     if isinstance(op, ops.Scan | ops.ArgSort):
         holds(op.axis == node.output.rank - 1, 12, node)
     if isinstance(op, ops.Scan | ops.ArgSort | ops.Nonzero | ops.HostCall | For | While):
-        holds(all(_is_row_major(strided(x)) for x in node.inputs), 12, node)
+        holds(all(_lies_so(x, lambda at: at.is_dense) for x in node.inputs), 12, node)
 
 
-def _is_row_major(at: Strided | None) -> bool:
-    return at is not None and at.is_dense
+def _lies_so(x: Value, accepts: Callable[[Strided], bool]) -> bool:
+    """Whatever is not a view is stored row-major, which everything accepts."""
+    if not isinstance(x.op, VIEWS):
+        return True
+    at = strided(x)
+    return at is not None and accepts(at)
 
 
 def _verify_outputs(region: Graph, first_stacked: int) -> None:

@@ -39,7 +39,7 @@ class Joined:
 
 @dataclass(frozen=True)
 class Tail:
-    """A sequence as one turn of a loop sees it: earlier items are out of reach, and `added` goes at the end."""
+    """A sequence as one iteration of a loop sees it: earlier items are out of reach, and `added` goes at the end."""
 
     added: Value | None = None
 

@@ -83,12 +83,12 @@ class Evaluator:
                 return self.run(then if self._evaluate(cond) else otherwise)
             case For(count, index, body):
                 stacks = [np.empty(self._shape(value), value.dtype.numpy) for value in node.outputs[len(inputs) :]]
-                for turn in range(self._evaluate(count)):
-                    self.sizes[index] = turn
+                for iteration in range(self._evaluate(count)):
+                    self.sizes[index] = iteration
                     results = self.run(body, inputs)
                     inputs = results[: len(inputs)]
                     for stack, result in zip(stacks, results[len(inputs) :], strict=True):
-                        stack[turn] = result
+                        stack[iteration] = result
                 return inputs + stacks
             case While(body, varying):
                 flag, *carried = inputs

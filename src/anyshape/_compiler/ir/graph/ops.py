@@ -395,18 +395,18 @@ class Conv(Op):
 class HostCall(Op):
     """A subgraph that another engine runs. `config` is JSON, and `payload` is stored in the file for the engine.
 
-    Each of `born` is a whole dim of a result, which only the engine knows.
+    Each of `bound` is a whole dim of a result, which only the engine knows.
     """
 
     engine: str
     config: str
     payload: bytes = field(repr=False)
     results: tuple[TensorType, ...] = ()
-    born: tuple[Symbol, ...] = ()
+    bound: tuple[Symbol, ...] = ()
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         return self.results
 
     @property
     def binds(self) -> tuple[Symbol, ...]:
-        return self.born
+        return self.bound

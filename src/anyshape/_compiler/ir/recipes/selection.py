@@ -92,8 +92,8 @@ def _row_order(rows: Formula) -> Formula:
     if width == 1:
         return Formula(b, sort_order(b, rows.squeeze(1).value, 0))
 
-    def by_column(turn: Size, carried: Sequence[Value]) -> list[Value]:
-        column = b.gather(rows.pick(1, width - 1 - turn).value, 0, carried[0])
+    def by_column(iteration: Size, carried: Sequence[Value]) -> list[Value]:
+        column = b.gather(rows.pick(1, width - 1 - iteration).value, 0, carried[0])
         return [b.gather(carried[0], 0, sort_order(b, column, 0))]
 
     return Formula(b, b.for_loop(width, [b.iota(length)], by_column)[0])
@@ -112,5 +112,5 @@ def search_sorted(b: Builder, edges: Value, values: Value, *, right: bool) -> Va
         beyond = ~(edge > wanted if right else edge >= wanted) & (low < high)
         return [beyond.choose(middle + 1, low).value, beyond.choose(high, middle).value]
 
-    turns = maximum(to_int(real_function("log2", length + 1), "ceil"), 0)
-    return b.for_loop(turns, [b.full(values.shape, end, DType.i64) for end in (0, length)], halve)[0]
+    iterations = maximum(to_int(real_function("log2", length + 1), "ceil"), 0)
+    return b.for_loop(iterations, [b.full(values.shape, end, DType.i64) for end in (0, length)], halve)[0]

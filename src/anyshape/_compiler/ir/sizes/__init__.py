@@ -6,7 +6,6 @@ from anyshape._compiler.ir.sizes.facts import Facts
 from anyshape._compiler.ir.sizes.interpret import ON_NUMBERS, Expr, Substitution, evaluate, substitute
 from anyshape._compiler.ir.sizes.notation import Range, bounded, bounds_of, parse_bounds, parse_dims, unused_name
 from anyshape._compiler.ir.sizes.real import (
-    REAL_FUNCTIONS,
     Real,
     RealLike,
     real,
@@ -18,6 +17,7 @@ from anyshape._compiler.ir.sizes.real import (
 from anyshape._compiler.ir.sizes.size import Size, SizeLike, ceil_div, eq, maximum, minimum, ne, product, select, size
 from anyshape._compiler.ir.sizes.terms import Atom, Symbol
 from anyshape._compiler.ir.sizes.walk import Interpreter
+from anyshape._format.formulas import REAL_FUNCTIONS
 
 __all__ = [
     "FALSE", "ON_NUMBERS", "REAL_FUNCTIONS", "TRUE", "Atom", "Cond", "Expr", "Facts", "Interpreter", "Range", "Real",

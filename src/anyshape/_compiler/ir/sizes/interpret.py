@@ -12,7 +12,6 @@ import numpy as np
 
 from anyshape._compiler.ir.sizes.condition import Cond, all_of, any_of
 from anyshape._compiler.ir.sizes.real import (
-    REAL_FUNCTIONS,
     Real,
     real,
     real_compare,
@@ -22,7 +21,8 @@ from anyshape._compiler.ir.sizes.real import (
 )
 from anyshape._compiler.ir.sizes.size import Size, eq, maximum, minimum, ne, select, size
 from anyshape._compiler.ir.sizes.terms import Atom, Symbol
-from anyshape._compiler.ir.sizes.walk import Interpreter, Operations
+from anyshape._compiler.ir.sizes.walk import Interpreter
+from anyshape._format.formulas import REAL_FUNCTIONS, Operations
 
 Expr: TypeAlias = Size | Real | Cond
 E = TypeVar("E", Size, Real, Cond)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import operator
-import re
+import unicodedata
 from collections.abc import Callable, Container, Mapping
 from numbers import Integral
 from typing import TypeAlias
@@ -12,34 +11,26 @@ from typing import TypeAlias
 from anyshape._compiler.ir.sizes.size import Size, size
 from anyshape._compiler.ir.sizes.terms import Symbol
 from anyshape._errors import CompileError
+from anyshape._format.formulas import Operations, interpret, split_dims
 
 Range: TypeAlias = tuple[int | None, int | None]
 
-_OPERATORS: dict[type, Callable[[Size, Size], Size]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
+_ON_SIZES: Operations = {
+    "whole": size,
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
 }
 
 
 def parse_dims(text: str, named: Callable[[str], Size]) -> tuple[Size, ...]:
     """`named` gives the size that a name stands for."""
-
-    def convert(node: ast.expr, word: str) -> Size:
-        if isinstance(node, ast.Name):
-            return named(node.id.removeprefix("_"))
-        if isinstance(node, ast.Constant) and type(node.value) is int:
-            return size(node.value)
-        if isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
-            return _OPERATORS[type(node.op)](convert(node.left, word), convert(node.right, word))
-        raise SyntaxError
-
     dims = []
-    for word in re.sub(r"\s*([-+*/])\s*", r"\1", text).split():
+    for word in split_dims(text):
         try:
-            # The prefix lets a dim be called `in` or `lambda`.
-            dims.append(convert(ast.parse(re.sub(r"\b(?=[^\W\d])", "_", word), mode="eval").body, word))
+            # Names take the form that Python gives them as keywords, as in `memory(n=3)`.
+            dims.append(interpret(word, _ON_SIZES, lambda name: named(unicodedata.normalize("NFKC", name))))
         except (SyntaxError, RecursionError):
             raise CompileError(
                 f"shapes: cannot read {word!r:.80} in {text!r:.200}; write names and whole numbers, "

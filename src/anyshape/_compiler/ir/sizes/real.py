@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -12,33 +11,7 @@ from anyshape._compiler.ir.sizes.condition import Cond, truth
 from anyshape._compiler.ir.sizes.size import Size, SizeLike, ceil_div, eq, size
 from anyshape._compiler.ir.sizes.terms import Atom, Symbol, Term
 from anyshape._compiler.ir.sizes.text import show
-
-# IEEE results throughout: where Python would raise, these give infinity or NaN.
-REAL_FUNCTIONS: dict[str, Callable[..., float]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "pow": lambda a, b: np.float64(a) ** np.float64(b),
-    "fmod": np.fmod,
-    "min": np.minimum,
-    "max": np.maximum,
-    "abs": np.abs,
-    "sqrt": np.sqrt,
-    "exp": np.exp,
-    "log": np.log,
-    "log2": np.log2,
-    "log10": np.log10,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tan": np.tan,
-    "tanh": np.tanh,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "trunc": np.trunc,
-    "round": np.rint,
-    "single": lambda a: np.float32(a).astype(np.float64),
-}
+from anyshape._format.formulas import REAL_FUNCTIONS
 
 
 class Real(Term):

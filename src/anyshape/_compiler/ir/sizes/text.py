@@ -1,4 +1,4 @@
-"""Scalar expressions as users read them."""
+"""Scalar expressions as formulas: what users read, and what a manifest holds (`_format/formulas.py`)."""
 
 from __future__ import annotations
 

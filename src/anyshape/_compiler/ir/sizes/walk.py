@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import reduce
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from anyshape._compiler.ir.sizes.terms import Atom, Symbol, Term
+from anyshape._format.formulas import Operations
 
 if TYPE_CHECKING:
     from anyshape._compiler.ir.sizes.interpret import Expr
-
-Operations: TypeAlias = Mapping[str, Callable[..., Any]]
 
 
 class Interpreter:

@@ -12,7 +12,8 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from anyshape._compiler.ir.sizes.terms import Atom, Symbol, Term
-from anyshape._compiler.ir.sizes.walk import Interpreter, Operations
+from anyshape._compiler.ir.sizes.walk import Interpreter
+from anyshape._format.formulas import Operations
 
 if TYPE_CHECKING:
     from anyshape._compiler.ir.sizes.interpret import Expr

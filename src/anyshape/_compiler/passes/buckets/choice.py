@@ -24,14 +24,14 @@ _SPREAD_POINTS = 1024
 
 
 @dataclass(frozen=True)
-class Plan:
+class BucketPlan:
     """The buckets, least costly first, and the report that `inspect` shows."""
 
     buckets: tuple[Bucket, ...]
     notes: dict[str, Any]
 
 
-def plan_buckets(program: Program, request: object) -> Plan:
+def plan_buckets(program: Program, request: object) -> BucketPlan:
     shaping = shaping_symbols(program.graph)
     symbols = [symbol for symbol in program.sizes if symbol in shaping]
     formula = work_of(program.graph.nodes, symbols)
@@ -62,7 +62,7 @@ def plan_buckets(program: Program, request: object) -> Plan:
         "basis": basis,
         "covers_bounds": tuple(symbol.high for symbol in symbols) in corners,
     }
-    return Plan(tuple(dict(zip(symbols, corner)) for corner in corners), notes)
+    return BucketPlan(tuple(dict(zip(symbols, corner)) for corner in corners), notes)
 
 
 def _count(count: object) -> int:

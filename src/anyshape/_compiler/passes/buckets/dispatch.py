@@ -10,7 +10,7 @@ from anyshape._compiler.ir.graph import DType, Graph, Program, Rewriter, Value, 
 from anyshape._compiler.ir.graph.rewrite import symbols_of
 from anyshape._compiler.ir.sizes import Size, Substitution, Symbol, all_of, size, substitute
 from anyshape._compiler.passes.buckets.capacity import Bucket
-from anyshape._compiler.passes.buckets.choice import Plan, plan_buckets
+from anyshape._compiler.passes.buckets.choice import BucketPlan, plan_buckets
 from anyshape._compiler.passes.buckets.fixed import fix_shapes, found_sizes, passed_sizes
 from anyshape._errors import CompileError
 
@@ -23,7 +23,7 @@ def bucketed(program: Program, request: object) -> Program:
     return with_dispatcher(program, plan_buckets(program, request))
 
 
-def with_dispatcher(program: Program, plan: Plan) -> Program:
+def with_dispatcher(program: Program, plan: BucketPlan) -> Program:
     for state in program.states:
         if state.growing is not None:
             raise CompileError(f"buckets: the state '{state.name}' grows, so it has no fixed shape")

@@ -145,7 +145,7 @@ class _Padder(PaddedBuilder):
         return self.copy(b.finish([result]), inputs)
 
     def _branches(self, op: If, results: Sequence[Value]) -> Sequence[Value]:
-        """A size that is born in a branch leaves it as a further result."""
+        """A size that is bound in a branch leaves it as a further result."""
         places = {symbol: (index, axis) for index, axis, symbol in op.escapes}
 
         def branch(region: Graph) -> list[Value]:
@@ -159,10 +159,10 @@ class _Padder(PaddedBuilder):
         return outputs[: len(results)]
 
     def _for_loop(self, op: For, inputs: Sequence[Value]) -> Sequence[Value]:
-        """Takes every turn that the bucket has room for, and does nothing in those past the real count."""
+        """Takes every iteration that the bucket has room for, and does nothing in those past the real count."""
         stacked = op.body.outputs[len(inputs) :]
 
-        def turn(index: Size, carried: Sequence[Value]) -> Sequence[Value]:
+        def iteration(index: Size, carried: Sequence[Value]) -> Sequence[Value]:
             self.define(op.index, index)
             return self.conditional(
                 index < self.actual(op.count),
@@ -170,4 +170,4 @@ class _Padder(PaddedBuilder):
                 lambda: [*carried, *(self.zeros(value.shape, value.dtype) for value in stacked)],
             )
 
-        return self.for_loop(self.room(op.count), self._fitted(inputs, op.body.parameters), turn)
+        return self.for_loop(self.room(op.count), self._fitted(inputs, op.body.parameters), iteration)

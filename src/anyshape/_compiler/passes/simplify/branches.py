@@ -62,7 +62,7 @@ class _Numbering:
 
     def _of_op(self, op: Op, depth: int) -> Hashable:
         if isinstance(op, For):
-            self._symbols[op.index] = Symbol(f"#turn{depth}")
+            self._symbols[op.index] = Symbol(f"#index{depth}")
         rename = Substitution(self._symbols)
         if op.regions:
             head = rename(op.cond) if isinstance(op, If) else rename(op.count) if isinstance(op, For) else op

@@ -26,7 +26,7 @@ def suppress(
     *,
     center_point_box: int = 0,
 ) -> Value:
-    """Each turn picks one box for every image and class, or -1, and rules out those that overlap it."""
+    """Each iteration picks one box for every image and class, or -1, and rules out those that overlap it."""
     images, classes, count = scores.shape
     corners = Formula(b, b.conform(boxes, [images, count, 4], "the boxes of NonMaxSuppression"))
     first, second = corners.slice(2, 0, 2), corners.slice(2, 2, 2)
@@ -43,7 +43,7 @@ def suppress(
     def first_largest(x: Formula) -> Formula:
         return x.like(recipes.arg_extreme(b, x.value, 2, largest=True))
 
-    def turn(carried: Sequence[Value]) -> list[Value]:
+    def iteration(carried: Sequence[Value]) -> list[Value]:
         alive = Formula(b, carried[0])
         best = first_largest(alive.choose(ranked, -math.inf))
         if score_limit is None:  # Boxes scored -inf tie with those that are ruled out.
@@ -61,7 +61,7 @@ def suppress(
     else:
         alive = ranked > b.only(score_limit)
     none = b.full([images, classes, 0], 0, DType.i64)
-    _, picks = b.while_loop(goes_on(alive, none), [alive.value, none], turn)
+    _, picks = b.while_loop(goes_on(alive, none), [alive.value, none], iteration)
     places = recipes.coordinates(b, b.map("le", 0, picks))
     return b.concat([b.unsqueeze(column, 1) for column in (*places[:2], b.gather(picks, 0, *places))], 1)
 

@@ -1,4 +1,4 @@
-"""Loop. It becomes a `For` if its turns can be counted and its shapes stay the same, and otherwise a `While`."""
+"""Loop. It becomes a `For` if its iterations can be counted and its shapes stay the same, and otherwise a `While`."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ _MOST_UNROLLED = 1024
 
 
 class _Irregular(Exception):
-    """The loop may stop early, or its shapes may change from turn to turn."""
+    """The loop may stop early, or its shapes may change between iterations."""
 
 
 @dataclass(frozen=True)
 class _Body:
-    """Hides the sequences that a loop only adds to: what a turn adds is one more scan output, before the others."""
+    """Hides the sequences that a loop only adds to. What an iteration adds is a scan output, before the others."""
 
     b: NodeBuilder
     graph: Subgraph
@@ -47,31 +47,33 @@ def loop(
 ) -> tuple[Item, ...]:
     starts = TRUE if flag is None else b.truth(flag)
     count = None if limit is None else b.facts.simplify(select(starts, maximum(b.size(limit), 0), 0))
-    turns = None if count is None else count.constant
-    if turns and turns <= _MOST_UNROLLED and not all(isinstance(item, Value) for item in carried):
-        return _unrolled(_Body(b, body, [False] * len(carried)), turns, carried)
+    iterations = None if count is None else count.constant
+    if iterations and iterations <= _MOST_UNROLLED and not all(isinstance(item, Value) for item in carried):
+        return _unrolled(_Body(b, body, [False] * len(carried)), iterations, carried)
 
     collects = [item == [] for item in carried]
-    turn, state = _Body(b, body, collects), tensors(b, [item for item in carried if item != []])
-    finals, gathered = _counted(turn, count, state) or _open(turn, starts if count is None else count > 0, count, state)
+    iteration, state = _Body(b, body, collects), tensors(b, [item for item in carried if item != []])
+    finals, gathered = _counted(iteration, count, state) or _open(
+        iteration, starts if count is None else count > 0, count, state
+    )
     results: list[Item] = [gathered.pop(0) if collected else finals.pop(0) for collected in collects]
     return *results, *(joined.data for joined in gathered)
 
 
-def _unrolled(turn: _Body, count: int, state: Sequence[Item]) -> tuple[Item, ...]:
-    b, rows = turn.b, []
+def _unrolled(iteration: _Body, count: int, state: Sequence[Item]) -> tuple[Item, ...]:
+    b, rows = iteration.b, []
     for index in range(count):
-        again, state, parts = turn(b.constant(index, DType.i64), state)
+        again, state, parts = iteration(b.constant(index, DType.i64), state)
         b.require(b.truth(again), "a Loop over sequences cannot stop early")
         rows.append([b.unsqueeze(x, 0) for x in parts])
     return *state, *(b.concat(column, 0) for column in zip(*rows, strict=True))
 
 
-def _counted(turn: _Body, count: Size | None, first: list[Value]) -> tuple[list[Value], list[Joined]] | None:
-    b = turn.b
+def _counted(iteration: _Body, count: Size | None, first: list[Value]) -> tuple[list[Value], list[Joined]] | None:
+    b = iteration.b
 
     def step(index: Size, state: Sequence[Value]) -> list[Value]:
-        again, items, parts = turn(b.scalar(index, DType.i64), state)
+        again, items, parts = iteration(b.scalar(index, DType.i64), state)
         following, local = tensors(b, items), index.symbols | b.finish([]).bound_symbols
         same = (
             old.rank == new.rank and b.facts.prove(all_of(map(eq, old.shape, new.shape)))
@@ -94,7 +96,7 @@ def _counted(turn: _Body, count: Size | None, first: list[Value]) -> tuple[list[
 class _Pile:
     """A scan output while a `While` gathers it: its entries so far, where each part ends, and the parts' other dims.
 
-    `dims` has those of them that are the same in every turn, and None for the others.
+    `dims` has those of them that are the same in every iteration, and None for the others.
     """
 
     dtype: DType
@@ -108,34 +110,34 @@ class _Pile:
     def add(self, b: NodeBuilder, state: Sequence[Value], x: Value) -> list[Value]:
         (entries, ends, dims), x = state, _leading(b, x, self.axis)
         unchanged = all_of(map(eq, b.sizes(dims, x.rank - 1), x.shape[1:]))
-        b.require(eq(ends.shape[0], 1) | unchanged, "what a Loop gathers changes its shape between turns")
+        b.require(eq(ends.shape[0], 1) | unchanged, "what a Loop gathers changes its shape between iterations")
         end = b.map("add", b.slice(ends, 0, ends.shape[0] - 1, 1), x.shape[0])
         flat = b.reshape(x, [x.type.elements])
         return [b.concat([entries, flat], 0), b.concat([ends, end], 0), from_entries(b, x.shape[1:], DType.i64)]
 
     def finish(self, b: NodeBuilder, state: Sequence[Value]) -> Joined:
         entries, ends, dims = state
-        b.require(ends.shape[0] >= 1, "a Loop lost count of its turns")
-        turns = ends.shape[0] - 1
-        total = turns if self.axis is None else maximum(b.size(b.slice(ends, 0, turns, 1)), 0)
+        b.require(ends.shape[0] >= 1, "a Loop lost count of its iterations")
+        iterations = ends.shape[0] - 1
+        total = iterations if self.axis is None else maximum(b.size(b.slice(ends, 0, iterations, 1)), 0)
         read = b.sizes(dims, len(self.dims))
         shape = [total, *(maximum(last, 0) if dim is None else dim for dim, last in zip(self.dims, read, strict=True))]
-        return Joined(b.reshape(entries, shape), b.slice(ends, 0, 1, turns), self.axis)
+        return Joined(b.reshape(entries, shape), b.slice(ends, 0, 1, iterations), self.axis)
 
 
 def _leading(b: NodeBuilder, x: Value, axis: int | None) -> Value:
     return b.unsqueeze(x, 0) if axis is None else b.move_axis(x, axis, 0)
 
 
-def _open(turn: _Body, starts: Cond, count: Size | None, first: list[Value]) -> tuple[list[Value], list[Joined]]:
-    b, kept, piles = turn.b, len(first), _plan_piles(turn, first)
+def _open(iteration: _Body, starts: Cond, count: Size | None, first: list[Value]) -> tuple[list[Value], list[Joined]]:
+    b, kept, piles = iteration.b, len(first), _plan_piles(iteration, first)
 
     def each_pile(state: Sequence[Value]) -> list[tuple[_Pile, Sequence[Value]]]:
         return [(pile, state[kept + 3 * n : kept + 3 * n + 3]) for n, pile in enumerate(piles)]
 
     def step(carried: Sequence[Value]) -> list[Value]:
         index, *state = carried
-        again, items, parts = turn(index, state[:kept])
+        again, items, parts = iteration(index, state[:kept])
         grown = [x for (pile, own), part in zip(each_pile(state), parts) for x in pile.add(b, own, part)]
         following = b.map("add", index, 1)
         again = again if count is None else b.map("and", again, b.map("lt", following, count))
@@ -146,15 +148,15 @@ def _open(turn: _Body, starts: Cond, count: Size | None, first: list[Value]) -> 
     return final[:kept], [pile.finish(b, own) for pile, own in each_pile(final)]
 
 
-def _plan_piles(turn: _Body, first: list[Value]) -> list[_Pile]:
+def _plan_piles(iteration: _Body, first: list[Value]) -> list[_Pile]:
     """Builds the loop once without them, to learn their types. The items of a sequence may vary along one axis."""
-    b, sequences = turn.b, sum(turn.collects)
+    b, sequences = iteration.b, sum(iteration.collects)
     parts: list[Value] = []
     if b.output_count <= len(first):
         return []
 
     def step(state: Sequence[Value]) -> list[Value]:
-        again, items, parts[:] = turn(state[0], state[1:])
+        again, items, parts[:] = iteration(state[0], state[1:])
         return [again, state[0], *tensors(b, items)]
 
     with b.region():
