@@ -73,7 +73,7 @@ class Contents(Entries):
                 return self._scattered(value.inputs, index, axis)
             case ops.Reduce(combiner, axes):
                 (x,) = value.inputs
-                ranges = [range(int(x.shape[axis])) if axis in axes else [i] for axis, i in enumerate(index)]
+                ranges = [range(int(x.shape[axis])) if axis in axes else [int(i)] for axis, i in enumerate(index)]
                 return self._combined(combiner, x, list(map(as_shape, itertools.product(*ranges))))
             case ops.Scan(combiner, axis):
                 earlier = [ops.with_dim(index, axis, i) for i in as_shape(range(int(index[axis]) + 1))]
