@@ -1,15 +1,19 @@
 """The work of compiling grows with the graph, and no faster. Work is counted in calls of Python functions."""
 
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from anyshape._compiler import pipeline
 from anyshape._compiler.backend import toolchain
+from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
+from anyshape._compiler.backend.memory.liveness import Life
+from anyshape._compiler.backend.memory.placement import _slots
 from anyshape._compiler.ir.graph import DType
 from anyshape._compiler.ir.sizes import Symbol, size
-from backend.native import program_of, tensor
+from backend.native import N, program_of, tensor
 
 
 def weight(b, *shape):
@@ -88,8 +92,7 @@ GRAPHS = {
 }
 
 
-def calls_to_compile(graph, count):
-    """Sizes get new names each time, so that no earlier proof is in a cache."""
+def calls_in(work, *arguments):
     calls = 0
 
     def note(frame, event, argument):
@@ -99,7 +102,7 @@ def calls_to_compile(graph, count):
     earlier = sys.gettrace()
     sys.settrace(note)
     try:
-        pipeline.build_image(graph(count, f"n{id(graph)}_{count}_"))
+        work(*arguments)
     finally:
         sys.settrace(earlier)
     return calls
@@ -107,6 +110,36 @@ def calls_to_compile(graph, count):
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_three_times_the_graph_takes_three_times_the_work(name, monkeypatch):
+    """Sizes get new names each time, so that no earlier proof is in a cache."""
     monkeypatch.setattr(toolchain, "build", lambda *arguments: b"")
-    small, large = (calls_to_compile(GRAPHS[name], count) for count in (80, 240))
-    assert large < 3.6 * small
+
+    def compile_graph(count):
+        pipeline.build_image(GRAPHS[name](count, f"{name}_{count}_"))
+
+    assert calls_in(compile_graph, 240) < 3.6 * calls_in(compile_graph, 80)
+
+
+def random_lives(count, longest):
+    random = np.random.default_rng(0)
+    lives = {}
+    for start in range(1, count + 1):
+        buffer = Buffer(BufferKind.PLANNED, DType.f32, N * int(random.integers(1, 9)))
+        lives[buffer] = Life(start, start + int(random.integers(longest)), (), (), {})
+    return lives
+
+
+@pytest.mark.parametrize("longest", [3, 10_000])
+def test_placing_a_buffer_takes_no_more_work_among_many(longest):
+    few, many = (random_lives(count, longest) for count in (500, 2000))
+    assert calls_in(_slots, list(many), many) < 5.5 * calls_in(_slots, list(few), few)
+
+
+@pytest.mark.parametrize("longest", [1, 5, 100])
+def test_buffers_share_a_slot_only_one_after_another(longest):
+    lives = random_lives(257, longest)
+    slots = _slots(list(lives), lives)
+    assert sum(len(slot.buffers) for slot in slots) == len(lives)
+    for slot in slots:
+        spans = sorted((lives[buffer].start, lives[buffer].end) for buffer in slot.buffers)
+        assert all(end < start for (_, end), (start, _) in pairwise(spans))
+    assert len(slots) < 2 * max(sum(x.start <= time <= x.end for x in lives.values()) for time in range(258))
