@@ -9,6 +9,7 @@ from anyshape._compiler.backend.kernels.filters import ConvolutionForm, PackedFi
 from anyshape._compiler.backend.kernels.matmul import MatMulKernel
 from anyshape._compiler.backend.kernels.packing import Format, PackedMatrix, pack_integer_matrix, pack_matrix
 from anyshape._compiler.backend.kernels.record import LibraryKernel
+from anyshape._compiler.backend.kernels.resident import ResidentMatMulKernel
 from anyshape._compiler.ir.graph import Op
 
 __all__ = [
@@ -26,7 +27,7 @@ __all__ = [
     "record_of",
 ]
 
-LIBRARY: tuple[LibraryKernel, ...] = (MatMulKernel(), ConvolutionKernel(), AttentionKernel())
+LIBRARY: tuple[LibraryKernel, ...] = (MatMulKernel(), ResidentMatMulKernel(), ConvolutionKernel(), AttentionKernel())
 
 _RECORDS = {op: record for record in LIBRARY for op in (*record.takes, *record.runs)}
 

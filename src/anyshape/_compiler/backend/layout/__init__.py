@@ -9,6 +9,7 @@ from anyshape._compiler.backend.layout.channels import settle_channels
 from anyshape._compiler.backend.layout.growth import Growth, grow_in_place
 from anyshape._compiler.backend.layout.operands import prepare_operands
 from anyshape._compiler.backend.layout.outputs import own_outputs
+from anyshape._compiler.backend.layout.residency import mark_resident_products
 from anyshape._compiler.backend.layout.verify import verify_layout
 from anyshape._compiler.ir.graph import Graph, Program
 
@@ -26,6 +27,6 @@ class LaidOutProgram:
 def lay_out(program: Program, *, quantize: bool = False) -> LaidOutProgram:
     packer = Packer(quantize)
     graph, growths = grow_in_place(program)
-    graph = own_outputs(prepare_operands(settle_channels(graph), packer))
+    graph = own_outputs(mark_resident_products(prepare_operands(settle_channels(graph), packer)))
     verify_layout(program, graph, growths)
     return LaidOutProgram(program, graph, growths, packer.errors)

@@ -14,13 +14,6 @@ int32_t ash_grow(ash_call *call, ash_block blocks[2], void *source, int64_t rows
 /* In multiply-adds: handing an iteration's tiles out and waiting for them, and bringing in a second thread. */
 enum { BARRIER_WORK = 1 << 17, START_WORK = 1 << 18 };
 
-/* The L2 of the smallest cores that are common for each instruction set. */
-#ifdef __AVX512F__
-enum { CORE_CACHE_BYTES = 1 << 20 };
-#else
-enum { CORE_CACHE_BYTES = 1 << 19 };
-#endif
-
 /* The call that a task's kernels see. It has one thread, so they leave the pool alone. */
 typedef struct serial_call {
   ash_call call;
@@ -58,7 +51,7 @@ static int gains_from_a_thread_each(const ash_call *call, const ash_loop_task lo
   if (call->threads == 1 || call->profiling) return 0;
   double apart = 0, in_order = 0;
   for (const ash_loop_task *loop = loops; loop < loops + 2; loop++) {
-    if (loop->weight_bytes > CORE_CACHE_BYTES) return 0;
+    if (loop->weight_bytes > ASH_CORE_CACHE_BYTES) return 0;
     apart = ASH_GREATER(apart, loop->iterations * loop->work);
     in_order += loop->iterations * ASH_LESSER(loop->work, loop->work / call->threads + BARRIER_WORK);
   }

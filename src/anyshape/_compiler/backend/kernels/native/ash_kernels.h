@@ -93,6 +93,25 @@ typedef struct ash_matmul_args {
   const void *context;
 } ash_matmul_args;
 
+/* The L2 of the smallest cores that are common for each instruction set. */
+#ifdef __AVX512F__
+#define ASH_CORE_CACHE_BYTES (1 << 20)
+#else
+#define ASH_CORE_CACHE_BYTES (1 << 19)
+#endif
+
+/* One product by ASH_F32 weights, in an `iteration` of a loop that reads `loop_bytes` of weights each time. */
+typedef struct ash_resident_matmul_args {
+  const float *a;
+  int64_t a_stride;
+  const void *b;
+  int64_t rows, columns, depth, iteration, loop_bytes;
+  ash_epilogue epilogue;
+  const void *context;
+} ash_resident_matmul_args;
+
+extern const ash_kernel ash_resident_matmul;
+
 /* Convolves input[batch, *input_size, channels], whose pixels are `pixel_stride` apart. With fewer than three spatial
  * axes, use the last ones and give the others size, kernel, stride and dilation 1. `padding` is what comes before each
  * axis; what comes after follows from `output_size`. The epilogue gets batch 0, the flat output pixel as its row and
