@@ -5,7 +5,7 @@ import anyshape
 from anyshape._compiler.ir.graph import DType, Normalize, Pool, Softmax, as_shape, evaluate_program, ops
 from anyshape._compiler.ir.sizes import minimum, real, size
 from anyshape._runtime.model import from_image
-from backend.native import SIZES, B, M, N, assert_close, check, image_of, program_of, steps_of, tensor
+from backend.native import SIZES, B, M, N, assert_close, check, compiled, image_of, program_of, steps_of, tensor
 
 
 def edge_values(dtype):
@@ -63,8 +63,8 @@ def test_broadcast_decided_at_run_time():
 @pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 2), (1, 2), (0, 1, 2)])
 def test_reductions(axes):
     def build(b, x, counts):
-        folds = [b.reduce(combiner, x, axes) for combiner in ("add", "max")]
-        return [*folds, b.reduce("add", counts, axes), b.reduce("min", b.map("lt", x, 2.0), axes)]
+        results = [b.reduce(combiner, x, axes) for combiner in ("add", "max")]
+        return [*results, b.reduce("add", counts, axes), b.reduce("min", b.map("lt", x, 2.0), axes)]
 
     check(program_of(build, tensor(B, N, M), tensor(B, N, M, dtype=DType.i32)))
 
@@ -72,6 +72,27 @@ def test_reductions(axes):
 def test_a_long_sum_keeps_its_accuracy():
     model = from_image(image_of(program_of(lambda b, x: b.reduce("add", x, [0, 1]), tensor(N, M))))
     assert model(np.full((4000, 4000), 0.1, np.float32))[0] == pytest.approx(1.6e6, rel=1e-6)
+
+
+def test_reductions_of_a_whole_tensor_are_shared_between_threads():
+    def build(b, x, counts):
+        flat, inner = b.reshape(x, [N * M]), b.slice(x, 1, 0, minimum(M, 3))
+        totals = [b.reduce("add", y, [0, 1]) for y in (x, inner, counts, b.pad(x, [2, 0], [0, 1], 1.0))]
+        return (
+            *totals,
+            b.reduce("min", counts, [0, 1]),
+            b.emit(Softmax(0), flat),
+            b.emit(Normalize((0,), 1e-5, True), flat),
+        )
+
+    sizes = [(0, n, m) for n, m in [(0, 3), (1, 1), (5, 0), (1, 4096), (17, 241), (1100, 1001)]]
+    check(program_of(build, tensor(N, M), tensor(N, M, dtype=DType.i32)), sizes)
+
+
+def test_zeros_at_the_end_of_a_whole_sum_change_no_bit():
+    model = compiled(program_of(lambda b, x: b.reduce("add", x, [0, 1]), tensor(N, M, dtype=DType.f64)))
+    x = np.random.default_rng(0).standard_normal((270, 301))
+    assert model(x)[0].tobytes() == model(np.pad(x, [(0, 3800), (0, 0)]))[0].tobytes()
 
 
 def test_zeros_at_the_end_of_a_sum_change_no_bit():
@@ -86,8 +107,8 @@ def test_zeros_at_the_end_of_a_sum_change_no_bit():
 @pytest.mark.parametrize("centered", [True, False])
 def test_groups_of_channels_last_pixels(centered):
     def build(b, x):
-        folds = [b.reduce(combiner, x, axes) for combiner in ("add", "max") for axes in ([1, 2], [1, 2, 4], [0, 2])]
-        return [b.emit(Normalize((1, 2, 4), 1e-5, centered), x), *folds]
+        results = [b.reduce(combiner, x, axes) for combiner in ("add", "max") for axes in ([1, 2], [1, 2, 4], [0, 2])]
+        return [b.emit(Normalize((1, 2, 4), 1e-5, centered), x), *results]
 
     check(program_of(build, tensor(B, N, M, 5, 3)), [*SIZES, (2, 4, 8), (1, 3, 11)])
 
@@ -153,6 +174,28 @@ def test_gather_and_scatter():
         return rows, b.gather(b.pad(x, [1, 0], [0, 0]), 0, index), b.gather(x, 0, index, b.iota(1)), *written
 
     check(program_of(build, tensor(N + 1, 5), tensor(B, M, dtype=DType.i64)))
+
+
+def test_scatters_that_threads_share():
+    def build(b, x, index, updates):
+        index = b.map("rem", b.map("abs", index), N + 1)
+        batch, columns = b.iota(B, 0, 3), b.reshape(b.constant(list(range(79, -1, -1)), DType.i64), [1, 1, 80])
+        each = [b.broadcast(y, updates.shape) for y in (batch, b.unsqueeze(index, 2), columns)]
+        halves = [*each[:2], b.map("div", each[2], 2)]
+        written = [b.scatter(x, 0, each, updates, combiner) for combiner in (None, "add")]
+        return *written, b.scatter(x, 0, halves, updates, "add")
+
+    program = program_of(build, tensor(B, N + 1, 80), tensor(B, M, dtype=DType.i64), tensor(B, M, 80))
+    check(program, [*SIZES, (1, 7, 4000), (5, 3, 1000)])
+
+
+def test_a_constant_progression_is_arithmetic_and_other_constants_are_not():
+    tables = [[5, 3, 1, -1], [0, 2, 1, 3], [0, 2**62, -(2**63), -(2**62)]]
+    check(
+        program_of(
+            lambda b, x: [b.map("add", x, b.constant(t, DType.i64)) for t in tables], tensor(N, 4, dtype=DType.i64)
+        )
+    )
 
 
 def test_scans_and_sorts():

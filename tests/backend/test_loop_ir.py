@@ -5,12 +5,14 @@ from textwrap import dedent
 
 import pytest
 
-from anyshape._compiler.backend import loops
+from anyshape._compiler.backend import codegen, loops
+from anyshape._compiler.backend.codegen.weights import WeightSection
 from anyshape._compiler.backend.fuse import schedule
 from anyshape._compiler.backend.fuse.steps import Kernel
 from anyshape._compiler.backend.layout import lay_out
 from anyshape._compiler.backend.loops import ir
 from anyshape._compiler.backend.loops.accumulators import expand_reductions, widen_sums
+from anyshape._compiler.backend.loops.cancellation import add_polls
 from anyshape._compiler.backend.loops.hoisting import hoist
 from anyshape._compiler.backend.loops.interchange import interchange
 from anyshape._compiler.backend.loops.parallelism import parallelize
@@ -18,8 +20,9 @@ from anyshape._compiler.backend.loops.splitting import split_at_choices
 from anyshape._compiler.backend.loops.strips import distribute
 from anyshape._compiler.backend.loops.vectors import choose_widths
 from anyshape._compiler.backend.loops.verify import verify
-from anyshape._compiler.ir.graph import DType
-from anyshape._compiler.ir.sizes import Symbol, size
+from anyshape._compiler.backend.memory import plan_memory
+from anyshape._compiler.ir.graph import DType, Softmax
+from anyshape._compiler.ir.sizes import Symbol, ceil_div, minimum, size
 from backend.native import B, M, N, program_of, tensor
 
 LONG = size(Symbol("long"))
@@ -77,7 +80,7 @@ def test_merged_loops_leave_one_counter():
 
 def test_layers_of_one_form_are_optimized_once():
     first, second = lowered(lambda b, x, y: [b.map("mul", x, 2.0), b.map("mul", y, 2.0)], tensor(N), tensor(N))
-    assert loops.optimize(first, is_callback=False) is loops.optimize(second, is_callback=False)
+    assert loops.optimize(first) is loops.optimize(second)
 
 
 def test_zeros_of_two_signs_are_different_forms():
@@ -115,7 +118,7 @@ def test_hoisting_moves_no_load_out_of_a_loop_that_may_not_run():
 
 def test_rows_stay_whole_where_parts_would_repeat_a_reduction():
     procedure = after(centered(), hoist, parallelize)
-    assert loops.show(procedure).splitlines()[1] == "  tasks of whole rows; work of a row: 2*m + 3*m"
+    assert loops.show(procedure).splitlines()[1] == "  tasks of whole rows; work 2*n*m + 3*n*m"
     assert "for i1 in 0..m:" in loops.show(procedure)
 
 
@@ -126,7 +129,7 @@ def test_only_long_rows_are_cut(columns, is_cut):
 
 
 def test_work_counts_a_reduction_that_left_every_loop():
-    assert after(sums(0, N, dtype=DType.i32), hoist, parallelize).tasks.row_work == ((2, N), (1, 1))
+    assert after(sums(0, N, dtype=DType.i32), hoist, parallelize).tasks.work == ((2, N), (1,))
 
 
 @pytest.mark.parametrize(("length", "accumulator"), [(63, DType.f32), (64, DType.f64), (M, DType.f64)])
@@ -197,22 +200,64 @@ def test_floats_are_summed_in_lanes_and_integers_are_not():
 
 
 def test_only_a_reduction_that_may_be_long_polls():
-    def polling(rows):
-        [procedure] = lowered(
-            lambda b, x: b.reduce("max", b.slice(x, 1, 0, 3), [0, 1]), tensor(rows, 4, dtype=DType.i32)
-        )
-        return loops.optimize(procedure, is_callback=False).polling
+    def expanded(rows):
+        x = tensor(rows, 4, dtype=DType.i32)
+        [procedure] = lowered(lambda b, x: b.reduce("max", b.slice(x, 1, 0, 3), [0, 1]), x)
+        return after(procedure, hoist, expand_reductions)
 
-    assert polling(1000) is None
+    assert add_polls(expanded(1000)) == expanded(1000)
     assert dedent("""\
         reduction for start in 0..long step 16384:
           stop = min(start + 16384, long)
           reduction for r0 in start..stop:
-            reduction unrolled for r1 in 0..3:
+            reduction for r1 in 0..3:
               v1: i32 = x0[4*r0 + r1]
               v0_total[0] max= v1
           poll 3*stop - 3*start
-        """) in loops.show(polling(LONG)).replace("\n  ", "\n")
+        """) in loops.show(after(expanded(LONG), add_polls)).replace("\n  ", "\n")
+
+
+def test_each_long_reduction_of_a_whole_tensor_gets_a_procedure_for_its_partial_results():
+    def stages(length):
+        [procedure] = lowered(lambda b, x: b.emit(Softmax(0), x), tensor(length))
+        return [stage.procedure for stage in loops.optimize(procedure)]
+
+    maxima, totals, rest = stages(LONG)
+    assert [stage.tasks.rows for stage in (maxima, totals)] == [minimum(ceil_div(LONG, 4096), 256)] * 2
+    assert [array.dtype for array in totals.arguments if array.length] == [DType.f32, DType.f64]
+    assert rest.tasks.cuts_columns
+    assert len(stages(N)) == 1
+
+
+def test_a_scatter_shares_only_the_loops_that_decide_where_it_writes():
+    def kinds(indices):
+        def build(b, x, index, updates):
+            return b.scatter(x, 0, indices(b, index), updates, "add")
+
+        procedure = lowered(build, tensor(B, N, 64), tensor(B, M, 64, dtype=DType.i64), tensor(B, M, 64))[-1]
+        tasks = after(procedure, hoist, parallelize).tasks
+        return [loop.kind.value for loop in found(procedure, ir.For)], tasks.rows, tasks.cuts_columns
+
+    def along_the_middle(b, index):
+        columns = b.constant(list(range(64)), DType.i64)
+        return [b.broadcast(x, index.shape) for x in (b.iota(B, 0, 3), index, b.reshape(columns, [1, 1, 64]))]
+
+    assert kinds(along_the_middle) == (["parallel", "ordered", "parallel"], B, True)
+    assert kinds(lambda b, index: [index] * 3) == (["parallel", "ordered"], 1, False)
+
+
+def test_a_program_lists_each_form_of_loop_once():
+    def build(b, x, y):
+        return b.map("exp", x), b.map("exp", y), b.map("tanh", b.matmul(x, b.transpose(y, [1, 0])))
+
+    layout = lay_out(program_of(build, tensor(N, M), tensor(N, M)))
+    steps = schedule(layout)
+    text = codegen.generate(layout, steps, plan_memory(steps, layout.program.sizes), WeightSection()).show_loops()
+    assert [line for line in text.splitlines() if line.startswith("#")] == [
+        "# exp -> f32[n, m]",
+        "# matmul, tanh -> f32[n, n]",
+    ]
+    assert "= block[" in text
 
 
 def test_a_loop_is_split_at_the_edges_of_padding():

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from anyshape._compiler.backend import kernels
 from anyshape._compiler.backend.codegen.catalog import Catalog
 from anyshape._compiler.backend.codegen.driver import RunWriter
 from anyshape._compiler.backend.codegen.entry import write_bind, write_memory
+from anyshape._compiler.backend.codegen.listing import list_loops
 from anyshape._compiler.backend.codegen.weights import WeightSection
 from anyshape._compiler.backend.fuse.steps import Direct, Step
 from anyshape._compiler.backend.layout import LaidOutProgram
@@ -24,10 +26,11 @@ _UNIT_BYTES = 48_000
 
 @dataclass(frozen=True)
 class Code:
-    """`units` are compiled side by side. The first holds the entry points."""
+    """`units` are compiled side by side. The first holds the entry points. `show_loops` gives the loop IR as text."""
 
     units: list[str]
     catalog: Catalog
+    show_loops: Callable[[], str]
 
 
 def library_sources() -> list[Path]:
@@ -47,4 +50,4 @@ def generate(layout: LaidOutProgram, steps: Sequence[Step], plan: MemoryPlan, we
         if len(units[-1]) > _UNIT_BYTES:
             units.append(_HEADER)
         units[-1] += "\n" + function
-    return Code(units, catalog)
+    return Code(units, catalog, partial(list_loops, steps, catalog))

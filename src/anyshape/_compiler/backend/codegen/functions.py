@@ -98,8 +98,3 @@ def _cast(source: DType, result: DType) -> str:
     if source == DType.f32 and result.bytes <= 4 and result != DType.u32:  # the only one that AVX2 can vectorise
         return "ash_to_int32({0})"
     return "ash_to_uint64({0})" if result == DType.u64 else "ash_to_int64({0})"
-
-
-def is_arithmetic(function: str) -> bool:
-    """Whether it takes only an instruction or two."""
-    return function in _INFIX or function in ("neg", "not", "min", "max", "where", "cast", "bitcast", "abs", "div")

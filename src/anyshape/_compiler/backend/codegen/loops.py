@@ -4,36 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from anyshape._compiler.backend import loops
 from anyshape._compiler.backend.codegen import functions
 from anyshape._compiler.backend.codegen.parameters import Parameters, Positions
 from anyshape._compiler.backend.codegen.writer import Writer, c_type, literal
 from anyshape._compiler.backend.fuse.buffers import Buffer
-from anyshape._compiler.backend.fuse.expressions import Nest, Reduction
 from anyshape._compiler.backend.loops import ir
 from anyshape._compiler.ir.graph import DType, ops
-from anyshape._compiler.ir.sizes import Size, Symbol, product
+from anyshape._compiler.ir.sizes import Size, Symbol
 
 _PRAGMAS = {ir.Width.SCALAR: "ASH_PLAIN_LOOP ", ir.Width.UNROLLED: "", ir.Width.VECTOR: "ASH_VECTOR_LOOP "}
-
-
-def write_nest(nest: Nest, parameters: Parameters, *, whole_rows: bool, polling: bool = False) -> Writer:
-    procedure, buffers = loops.lower(nest)
-    optimized = loops.optimize(procedure, is_callback=not whole_rows)
-    return write_procedure((polling and optimized.polling) or optimized.procedure, buffers, parameters)
-
-
-def has_long_fold(nest: Nest) -> bool:
-    return loops.optimize(loops.lower(nest)[0], is_callback=False).polling is not None
-
-
-def fold_length(reduction: Reduction) -> Size:
-    return product(loop.extent for loop in reduction.loops)
 
 
 def write_procedure(procedure: ir.Procedure, buffers: Mapping[ir.Array, Buffer], parameters: Parameters) -> Writer:
     """The body of a function of `block, stride, batch, row, rows, column, columns`, and of `parameters`."""
     printer = _Printer(buffers, parameters)
+    parameters.temporaries.update(dict.fromkeys(array for array in procedure.arguments if array.length))
     if any(isinstance(statement, ir.Poll) for statement in ir.walk(procedure.body)):
         printer.writer.line("int64_t until_poll = ASH_POLL_STEPS;")
     printer.block(procedure.body)
@@ -81,9 +66,9 @@ class _Printer:
                 self._for(s)
             case ir.ReduceIntoLanes():
                 operands = _macro(s.combiner), _scalar(s.identity), s.lanes.name, s.values.name, self._size(s.count)
-                line(f"ASH_FOLD_INTO_LANES({', '.join(operands)});")
+                line(f"ASH_REDUCE_INTO_LANES({', '.join(operands)});")
             case ir.ReduceLanes():
-                line(f"ASH_FOLD_LANES({_macro(s.combiner)}, {s.lanes.name});")
+                line(f"ASH_REDUCE_LANES({_macro(s.combiner)}, {s.lanes.name});")
             case ir.Poll():
                 line(f"ASH_POLL({self._size(s.steps)});")
             case _:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from anyshape._compiler.backend.codegen.writer import Writer, c_type, literal
 from anyshape._compiler.backend.fuse.buffers import Buffer
 from anyshape._compiler.backend.indexing import counters_in
+from anyshape._compiler.backend.loops.ir import Array
 from anyshape._compiler.ir.graph import DType
 from anyshape._compiler.ir.sizes import Atom, Cond, Expr, Real, Size, Symbol, lower_bound
 
@@ -23,6 +24,8 @@ class Parameters:
     def __init__(self) -> None:
         self.buffers: dict[Buffer, str] = {}
         self.sizes: dict[Expr, str] = {}
+        self.temporaries: dict[Array, None] = {}
+        """Arrays that the kernel makes itself, and that pass from one of its procedures to the next."""
         self._written: set[Buffer] = set()
 
     def buffer(self, buffer: Buffer, *, written: bool = False) -> str:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
+
+import numpy as np
 
 from anyshape._compiler.backend.fuse.buffers import Buffer
 from anyshape._compiler.backend.fuse.expressions import (
@@ -23,11 +26,12 @@ from anyshape._compiler.backend.fuse.expressions import (
     walk,
 )
 from anyshape._compiler.backend.fuse.grouping import reduced_index
-from anyshape._compiler.backend.indexing import VIEWS, Index, counter, counters, flat, source_index
+from anyshape._compiler.backend.indexing import VIEWS, Index, counter, counters, counters_in, flat, slope, source_index
 from anyshape._compiler.backend.layout.ops import Dense, Unpack
 from anyshape._compiler.ir.graph import DType, Node, Shape, Value, ops
 from anyshape._compiler.ir.sizes import Cond, Expr, Size, Symbol, all_of, size
 
+_LARGEST_PROGRESSION = 1 << 31  # far from any overflow
 _SINGLE = Loop(Symbol(str(counter("single", size(2))), 0, None, size(0)), size(1))
 """The columns of a nest that has none."""
 
@@ -47,14 +51,22 @@ class Elements:
             self._built[value, index] = self._build(value, index)
         return self._built[value, index]
 
-    def scatter(self, node: Node, index: Index, target: Buffer) -> Expression:
+    def scatter(self, node: Node, target: Buffer) -> Nest:
+        """Threads can share a loop whose counter decides some index into the target, since they then never meet."""
         op, (x, updates, *indices) = node.op, node.inputs
         assert isinstance(op, ops.Scatter)
+        index = counters("i", updates.shape)
+        separating: set[Symbol] = set()
 
         def store(at: Index) -> Expression:
+            separating.update(*(counters_in([entry]) for entry in at if _is_one_to_one(entry)))
             return Store(x.dtype, (self.at(updates, index),), target, flat(at, x.shape), op.combiner)
 
-        return self._looked_up(x.shape, op.axis, indices, index, store)
+        body = self._looked_up(x.shape, op.axis, indices, index, store)
+        *outer, columns = loops = merged_loops(index, updates.shape, _uses(body)) or (_SINGLE,)
+        ordered = tuple(loop for loop in loops if not separating.issuperset([loop.counter, *loop.absorbed]))
+        rows = tuple(takewhile(lambda loop: loop not in ordered, outer))
+        return Nest(body, (), rows, tuple(outer[len(rows) :]), columns, serial=True, ordered=ordered)
 
     def _build(self, value: Value, index: Index) -> Expression:
         dtype, inputs = value.dtype, value.inputs
@@ -64,6 +76,8 @@ class Elements:
             return Literal(dtype, (), 0)
         if value.constant is not None and (value.constant.size == 1 or not any(value.constant.strides)):
             return Literal(dtype, (), value.constant.flat[0].item())
+        if (entry := _in_progression(value, index)) is not None:
+            return OfSizes(dtype, (), entry)
         if buffer := self._stored(value):
             return Load(dtype, (), buffer, flat(index, value.shape))
         match op := value.op:
@@ -132,6 +146,24 @@ class Elements:
         return Reduction(x.dtype, (body,), op.combiner, loops) if loops else body
 
 
+def _in_progression(value: Value, index: Index) -> Size | None:
+    """The entry of a constant such as `arange(64)`. As arithmetic, it makes a lookup by that constant a plain load."""
+    array = value.constant
+    if array is None or value.dtype != DType.i64 or array.size not in array.shape:
+        return None
+    entries = array.ravel()
+    first, step = int(entries[0]), int(entries[1]) - int(entries[0])
+    if first + step * (array.size - 1) != int(entries[-1]) or abs(first) + abs(step) >= _LARGEST_PROGRESSION:
+        return None
+    return first + step * index[array.shape.index(array.size)] if np.all(np.diff(entries) == step) else None
+
+
+def _is_one_to_one(entry: Size) -> bool:
+    """Whether an index follows a single counter, and differs wherever that does."""
+    steps = [slope(entry, size(symbol)) for symbol in counters_in([entry])]
+    return len(steps) == 1 and steps[0] is not None and steps[0].constant not in (None, 0)
+
+
 def _as_size(x: Expression) -> Size | None:
     if isinstance(x, Literal):
         return size(int(x.value))
@@ -149,13 +181,13 @@ def _uses(body: Expression, *, into_reductions: bool = True) -> list[Expr]:
     return list(dict.fromkeys(expr for part in walk(body, into_reductions=into_reductions) for expr in part.sizes))
 
 
-def plain_nest(body: Expression, shape: Shape, *, serial: bool = False) -> Nest:
+def plain_nest(body: Expression, shape: Shape) -> Nest:
     """Over `shape`. Rows end where the first reduction can be computed, so that none is computed twice."""
     *outer, columns = merged_loops(counters("i", shape), shape, _uses(body)) or (_SINGLE,)
     hoisted = [x for x in walk(body) if isinstance(x, Reduction) and columns.counter not in x.counters]
     depths = [max((n + 1 for n, loop in enumerate(outer) if loop.counter in x.counters), default=0) for x in hoisted]
     rows = min(depths, default=len(outer))
-    return Nest(body, (), tuple(outer[:rows]), tuple(outer[rows:]), columns, serial)
+    return Nest(body, (), tuple(outer[:rows]), tuple(outer[rows:]), columns)
 
 
 def block_nest(body: Expression, shape: Shape, batch_axes: int) -> Nest:

@@ -136,7 +136,9 @@ class Reduction(Expression):
 class Nest:
     """Evaluates `body` over a block of a `[batch, rows, columns]` space, each side of which is some loops.
 
-    The loops `within` run whole for each row, outside the columns. Blocks may run at once unless `serial`.
+    The loops `within` run whole for each row, outside the columns. Blocks may run at once.
+
+    A `serial` nest is a scatter: it updates part of its buffer, and its `ordered` loops may write an element twice.
     """
 
     body: Expression
@@ -145,6 +147,7 @@ class Nest:
     within: tuple[Loop, ...]
     columns: Loop
     serial: bool = False
+    ordered: tuple[Loop, ...] = ()
 
 
 def walk(root: Expression, *, into_reductions: bool = True) -> Iterator[Expression]:

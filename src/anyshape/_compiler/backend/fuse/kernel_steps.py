@@ -12,6 +12,7 @@ from anyshape._compiler.backend.fuse.grouping import Group, Grouping, follow
 from anyshape._compiler.backend.fuse.steps import THREADS, Kernel, Operand
 from anyshape._compiler.backend.indexing import Index, base_of, counters, flat, strided
 from anyshape._compiler.backend.kernels import record_of
+from anyshape._compiler.backend.kernels.routines import ROUTINES
 from anyshape._compiler.backend.layout.ops import Overwrite
 from anyshape._compiler.ir.graph import DType, Node, Shape, Value, ops
 from anyshape._compiler.ir.sizes import Size, Symbol, size
@@ -43,9 +44,9 @@ class KernelMaker:
                 start += group.value.shape[op.axis]
         else:
             yield from self._write(node, groups[0], target, lambda index: flat(index, value.shape))
-        if isinstance(op, ops.Scatter) and 0 not in (shape := node.inputs[1].shape):
-            body = Elements(self._stored, self._keys).scatter(node, counters("i", shape), target)
-            yield Kernel(None, [*self._members[groups[1]], node], [], plain_nest(body, shape, serial=True))
+        if isinstance(op, ops.Scatter) and 0 not in node.inputs[1].shape:
+            nest = Elements(self._stored, self._keys).scatter(node, target)
+            yield Kernel(None, [*self._members[groups[1]], node], [], nest)
 
     def _write(self, node: Node, group: Group, target: Buffer, position: Callable[[Index], Size]) -> Iterator[Kernel]:
         producer, value = group.producer, group.value
@@ -70,6 +71,12 @@ class KernelMaker:
             bias=self._bias(producer.inputs[count:]) if producer.inputs[count:] else None,
             scratch=Buffer(BufferKind.PLANNED, DType.u8, scratch.shared + scratch.per_tile * size(THREADS)),
         )
+
+    def routine(self, node: Node) -> Kernel:
+        """For a sort, a scan or a search for nonzeros, once its result has a buffer."""
+        needed = ROUTINES[type(node.op)].scratch(node)
+        scratch = None if needed is None else Buffer(BufferKind.PLANNED, DType.u8, needed)
+        return Kernel(node, [node], [self.operand(x) for x in (*node.inputs, node.output)], scratch=scratch)
 
     def _bias(self, masks: Sequence[Value]) -> Nest:
         elements, index = Elements(self._stored, self._keys), counters("i", masks[0].shape)

@@ -17,7 +17,6 @@ from anyshape._compiler.backend.fuse.steps import (
     Copy,
     Direct,
     DrawKey,
-    Kernel,
     MakeRoom,
     Repeat,
     Reserve,
@@ -142,9 +141,10 @@ class _Scheduler:
         for x in node.outputs:
             by_host = isinstance(node.op, ops.HostCall) and x.type.symbols.intersection(node.op.binds)
             self._buffers[x] = Buffer(BufferKind.HOST, x.dtype, x.type.elements) if by_host else self._target(x)
-        operands = operands + [self._kernels.operand(x) for x in node.outputs]
-        is_call = isinstance(node.op, ops.HostCall)
-        self._steps.append(Direct(node, operands) if is_call else Kernel(node, [node], operands))
+        if isinstance(node.op, ops.HostCall):
+            self._steps.append(Direct(node, operands + [self._kernels.operand(x) for x in node.outputs]))
+        else:
+            self._steps.append(self._kernels.routine(node))
 
     def _fill(self, node: Node) -> None:
         target = self._buffers[node.inputs[0]] if isinstance(node.op, Overwrite) else self._target(node.output)

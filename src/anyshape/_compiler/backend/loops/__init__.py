@@ -13,13 +13,14 @@ from anyshape._compiler.backend.loops.interchange import interchange
 from anyshape._compiler.backend.loops.ir import Procedure
 from anyshape._compiler.backend.loops.lowering import lower
 from anyshape._compiler.backend.loops.parallelism import parallelize
+from anyshape._compiler.backend.loops.partials import split_off_partials
 from anyshape._compiler.backend.loops.printer import show
 from anyshape._compiler.backend.loops.splitting import split_at_choices
 from anyshape._compiler.backend.loops.strips import distribute
 from anyshape._compiler.backend.loops.vectors import choose_widths
 from anyshape._compiler.backend.loops.verify import verify
 
-__all__ = ["Optimized", "Procedure", "lower", "optimize", "show"]
+__all__ = ["Optimized", "Procedure", "lower", "optimize", "optimize_callback", "show"]
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,25 @@ class Optimized:
 
 
 @lru_cache(maxsize=1 << 10)
-def optimize(procedure: Procedure, *, is_callback: bool) -> Optimized:
-    """A callback gets its blocks from a library kernel. Any other procedure says how it may be cut into tasks."""
+def optimize_callback(procedure: Procedure) -> Procedure:
+    """For a procedure that gets its blocks from a library kernel."""
     verify(procedure, "lowering")
-    procedure = _run(procedure, hoist)
-    if not is_callback:
-        procedure = _run(procedure, parallelize)
-    procedure = _run(procedure, widen_sums, distribute, interchange, expand_reductions)
+    return _finish(_run(procedure, hoist))
+
+
+@lru_cache(maxsize=1 << 10)
+def optimize(procedure: Procedure) -> tuple[Optimized, ...]:
+    """Procedures that do its work one after another. Each says how it may be cut into tasks."""
+    verify(procedure, "lowering")
+    *earlier, last = stages = split_off_partials(_run(procedure, hoist, widen_sums))
+    if earlier:
+        for stage in stages:
+            verify(stage, split_off_partials.__name__)
+    return tuple(map(_with_accumulators, [*earlier, _run(last, parallelize)]))
+
+
+def _with_accumulators(procedure: Procedure) -> Optimized:
+    procedure = _run(procedure, distribute, interchange, expand_reductions)
     polling = _run(procedure, add_polls)
     return Optimized(_finish(procedure), None if polling == procedure else _finish(polling))
 

@@ -61,8 +61,8 @@ def _one_by_one(reduce: ir.Reduce, total: ir.Array) -> ir.Block:
 def _in_lanes(reduce: ir.Reduce, lanes: ir.Array) -> ir.Block:
     *outer, inner = reduce.axes
     terms, term = ir.split_yield(reduce.body)
-    values = ir.Array(f"{reduce.result.name}_terms", reduce.result.dtype, STRIP)
-    row = ir.For(ir.Kind.REDUCTION, inner.counter, size(0), inner.extent, terms)
+    values = ir.Array(f"{reduce.result.name}_terms", term.dtype, STRIP)
+    row = ir.For(ir.Kind.REDUCTION, inner.counter, inner.first, inner.first + inner.extent, terms)
 
     def for_strip(first: Size, end: Size) -> ir.Block:
         fill = replace(row, start=first, stop=end, body=(*terms, ir.Store(values, size(inner.counter) - first, term)))

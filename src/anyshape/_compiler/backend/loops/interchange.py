@@ -18,12 +18,11 @@ from anyshape._compiler.ir.sizes import size
 
 
 def interchange(procedure: ir.Procedure) -> ir.Procedure:
-    return procedure.rewritten(_interchange)
+    columns = procedure.columns.counter
+    return procedure.rewritten(lambda x: _interchange(x) if isinstance(x, ir.For) and x.counter is columns else None)
 
 
-def _interchange(loop: ir.Statement) -> ir.Block | None:
-    if not isinstance(loop, ir.For):
-        return None
+def _interchange(loop: ir.For) -> ir.Block | None:
     match loop.body:
         case (*reloads, ir.Reduce() as reduce, ir.Store(strip, position)) if _runs_across(reduce, loop):
             terms, term = ir.split_yield(reduce.body)

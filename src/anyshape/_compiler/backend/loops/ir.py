@@ -18,6 +18,8 @@ from anyshape._compiler.ir.graph import DType, ops
 from anyshape._compiler.ir.sizes import Cond, Expr, Size, Symbol, product, size
 
 LANES = 16  # ASH_LANES
+MOST_PARTIALS = 256
+"""How many partial results a reduction of a whole tensor has at most."""
 SHORT_LOOP = 8
 """A loop with fewer iterations than this cannot fill a vector."""
 
@@ -56,7 +58,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Array:
-    """A local array has a `length`. The others are the procedure's arguments, and do not overlap."""
+    """One with a `length` is local, or passes from one procedure of a kernel to the next. Arrays never overlap."""
 
     name: str
     dtype: DType
@@ -65,8 +67,14 @@ class Array:
 
 @dataclass(frozen=True)
 class Axis:
+    """Its counter takes `extent` values, from `first` on."""
+
     counter: Symbol
     extent: Size
+    first: Size = size(0)  # noqa: RUF009 (a size is immutable)
+
+
+SINGLE = Axis(local_symbol("single", size(0)), size(1))
 
 
 Scalar: TypeAlias = Variable | Constant
@@ -260,6 +268,10 @@ class Reduce(Assignment):
     accumulator: DType
 
     @property
+    def uses(self) -> frozenset[Name]:
+        return _names(*(end for axis in self.axes for end in (axis.first, axis.extent))).difference(self.binds)
+
+    @property
     def binds(self) -> tuple[Symbol, ...]:
         return tuple(axis.counter for axis in self.axes)
 
@@ -368,14 +380,12 @@ class Poll(Statement):
 class Tasks:
     """How the space of `rows` by `columns` may be cut into blocks that run at once.
 
-    `row_work` counts the additions that one row is worth. It is a sum of products, kept apart because they may exceed
-    64 bits.
+    `work` counts the additions that all of it is worth. It is a sum of products, kept apart since they may overflow.
     """
 
     rows: Size
     columns: Size
-    row_work: tuple[tuple[Size, ...], ...]
-    cuts_rows: bool
+    work: tuple[tuple[Size, ...], ...]
     cuts_columns: bool
 
 
@@ -437,7 +447,7 @@ def split_yield(block: Block) -> tuple[Block, Scalar]:
 def nested(kind: Kind, axes: Iterable[Axis], body: Block) -> Block:
     """`body` inside a whole loop for each axis."""
     for axis in reversed(tuple(axes)):
-        body = (For(kind, axis.counter, size(0), axis.extent, body),)
+        body = (For(kind, axis.counter, axis.first, axis.first + axis.extent, body),)
     return body
 
 

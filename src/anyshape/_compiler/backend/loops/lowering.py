@@ -67,15 +67,19 @@ class _Lowering:
             if isinstance(part, ex.Reduction):
                 self._value(part)
         self._effect(nest.body)
-        kind = ir.Kind.ORDERED if nest.serial else ir.Kind.PARALLEL
-        columns = ir.For(kind, self._columns.counter, ir.COLUMN, ir.COLUMN + ir.COLUMNS, tuple(self._statements))
-        row = ir.nested(kind, map(_axis, nest.within), (columns,))
+        body: ir.Block = tuple(self._statements)
+        body = (ir.For(self._kind(nest.columns), self._columns.counter, ir.COLUMN, ir.COLUMN + ir.COLUMNS, body),)
+        for loop in reversed(nest.within):
+            body = ir.nested(self._kind(loop), [_axis(loop)], body)
         collapsed = self._rows if len(self._rows) > 1 else ()
-        body: ir.Block = (ir.For(kind, self._row, ir.ROW, ir.ROW + ir.ROWS, row, collapsed=collapsed),)
+        body = (ir.For(ir.Kind.PARALLEL, self._row, ir.ROW, ir.ROW + ir.ROWS, body, collapsed=collapsed),)
         if nest.batch:
             body = (ir.Unravel(ir.BATCH, tuple(map(_axis, nest.batch))), *body)
         arguments = (*self.arrays.values(), *([self._block] if self._block else []))
         return ir.Procedure(arguments, self._rows, self._columns, body)
+
+    def _kind(self, loop: ex.Loop) -> ir.Kind:
+        return ir.Kind.ORDERED if loop in self._nest.ordered else ir.Kind.PARALLEL
 
     def _array(self, buffer: Buffer) -> ir.Array:
         return self.arrays.setdefault(buffer.storage, ir.Array(f"x{len(self.arrays)}", buffer.dtype))

@@ -8,7 +8,7 @@ from anyshape._compiler.backend.loops import ir
 
 
 def show(procedure: ir.Procedure, name: str = "procedure") -> str:
-    arguments = ", ".join(f"{array.name}: {array.dtype.name}[]" for array in procedure.arguments)
+    arguments = ", ".join(f"{array.name}: {array.dtype.name}[{array.length or ''}]" for array in procedure.arguments)
     lines = [f"{name}({arguments}) over [{_axes(procedure.rows)}] by {_axes([procedure.columns])}:"]
     if procedure.tasks:
         lines.append(f"  {_tasks(procedure.tasks)}")
@@ -21,9 +21,8 @@ def show_statement(statement: ir.Statement) -> str:
 
 
 def _tasks(tasks: ir.Tasks) -> str:
-    cut = "tasks of any block" if tasks.cuts_columns else "tasks of whole rows" if tasks.cuts_rows else "one task"
-    products = ("*".join(f"({x})" if len(x.terms) > 1 else str(x) for x in factors) for factors in tasks.row_work)
-    return f"{cut}; work of a row: {' + '.join(products)}"
+    products = ("*".join(f"({x})" if len(x.terms) > 1 else str(x) for x in factors) for factors in tasks.work)
+    return f"tasks of {'any block' if tasks.cuts_columns else 'whole rows'}; work {' + '.join(products)}"
 
 
 def _lines(block: ir.Block, depth: int) -> Iterator[str]:
@@ -36,7 +35,9 @@ def _lines(block: ir.Block, depth: int) -> Iterator[str]:
 
 
 def _axes(axes: Iterable[ir.Axis]) -> str:
-    return ", ".join(f"{axis.counter} < {axis.extent}" for axis in axes)
+    return ", ".join(
+        f"{x.counter} < {x.extent}" if x.first == 0 else f"{x.counter} in {x.first}..{x.first + x.extent}" for x in axes
+    )
 
 
 def _scalar(value: ir.Scalar) -> str:

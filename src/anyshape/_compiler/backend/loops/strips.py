@@ -21,7 +21,7 @@ from dataclasses import replace
 from anyshape._compiler.backend.loops import ir
 from anyshape._compiler.ir.sizes import Size, minimum, size, upper_bound
 
-STRIP = 256  # ASH_STRIP
+STRIP = 256
 
 
 def strip_mine(

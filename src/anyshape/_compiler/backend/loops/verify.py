@@ -2,13 +2,14 @@
 
 1. A variable, a local array or a local symbol is defined before its uses, in the block of the use or one around it.
 2. No variable or array is defined where another definition of it is visible.
-3. A load has its array's type. So has a stored value, except that an array of doubles also takes floats.
-4. Each block of an `If` or a `Reduce` ends by yielding a value of the result's type. Nothing else yields.
+3. A load has its array's type, and a stored value fits it: it has that type, or is a float where that is a double.
+4. Each block of an `If` or a `Reduce` ends by yielding a value that fits the result. Nothing else yields.
 5. Those blocks store nothing, so they may be moved or skipped.
 6. Each store to an argument inside a parallel loop moves with that loop's counter.
 7. Only an innermost loop runs in vectors, and it has a step of 1, no collapsed axes and no poll.
 8. Lanes are `LANES` long, and the terms that go into them have room to be padded to a multiple of that.
-9. A procedure whose tasks cut its rows or its columns takes that range from its block.
+9. A procedure with tasks takes its rows from its block, and its columns too if the tasks cut those. No loop that tasks
+   cut is ordered.
 """
 
 from __future__ import annotations
@@ -33,10 +34,14 @@ def _holds(condition: bool, invariant: int, where: ir.Statement | str) -> None:
         raise AssertionError(f"invariant {invariant} of the loop IR is broken at {place}")
 
 
+def _fits(value: ir.Scalar, dtype: DType) -> bool:
+    return value.dtype == dtype or (value.dtype, dtype) == (DType.f32, DType.f64)
+
+
 def _verify_block(block: ir.Block, visible: set[ir.Name], owner: ir.Statement | None) -> None:
     yields = [statement for statement in block if isinstance(statement, ir.Yield)]
     if isinstance(owner, ir.Assignment):
-        _holds(len(yields) == 1 and yields[0] is block[-1] and yields[0].value.dtype == owner.result.dtype, 4, owner)
+        _holds(len(yields) == 1 and yields[0] is block[-1] and _fits(yields[0].value, owner.result.dtype), 4, owner)
         _holds(not any(isinstance(statement, ir.Store) for statement in ir.walk(block)), 5, owner)
     elif yields:
         _holds(False, 4, yields[0])
@@ -54,7 +59,7 @@ def _verify_statement(s: ir.Statement) -> None:
         case ir.Load():
             _holds(s.result.dtype == s.array.dtype, 3, s)
         case ir.Store():
-            _holds(s.value.dtype == s.array.dtype or (s.value.dtype, s.array.dtype) == (DType.f32, DType.f64), 3, s)
+            _holds(_fits(s.value, s.array.dtype), 3, s)
         case ir.For():
             _verify_loop(s)
         case ir.ReduceIntoLanes():
@@ -79,7 +84,11 @@ def _verify_loop(loop: ir.For) -> None:
 
 
 def _verify_tasks(procedure: ir.Procedure) -> None:
-    if procedure.tasks:
-        used = ir.free_names(procedure.body)
-        _holds(not procedure.tasks.cuts_rows or used >= (ir.ROW + ir.ROWS).symbols, 9, "the rows")
-        _holds(not procedure.tasks.cuts_columns or used >= (ir.COLUMN + ir.COLUMNS).symbols, 9, "the columns")
+    if procedure.tasks is None:
+        return
+    used = ir.free_names(procedure.body)
+    _holds(used >= (ir.ROW + ir.ROWS).symbols, 9, "the rows")
+    _holds(not procedure.tasks.cuts_columns or used >= (ir.COLUMN + ir.COLUMNS).symbols, 9, "the columns")
+    for loop in ir.walk(procedure.body):
+        if isinstance(loop, ir.For) and loop.kind is ir.Kind.ORDERED:
+            _holds(loop.uses.isdisjoint(ir.BLOCK_SYMBOLS), 9, loop)

@@ -2,6 +2,7 @@
 #ifndef ASH_GENERATED_H
 #define ASH_GENERATED_H
 
+#include "ash_routines.h"
 #include "ash_schedule.h"
 
 #define ASH_NOINLINE __attribute__((noinline))
@@ -19,10 +20,10 @@
     if (step) return call->status; \
   } while (0)
 
-/* Cancellation. The pool looks for one between tasks, but a fold or a sort cannot be cut into tasks. So it counts its
- * steps in `until_poll`, asks each time that runs out, and leaves its results unfinished if the call is cancelled. */
+/* Cancellation. The pool looks for one between tasks, but a reduction cannot always be cut into tasks. So it counts
+ * its steps in `until_poll`, asks each time that runs out, and leaves its results unfinished if the call is cancelled. */
 
-enum { ASH_POLL_STEPS = 1 << 22, ASH_STRETCH = 1 << 14 /* turns of a loop between counts: whole strips */ };
+enum { ASH_POLL_STEPS = 1 << 22 };
 
 __attribute__((cold)) int32_t ash_cancelled(ash_call *call);
 
@@ -61,10 +62,6 @@ ASH_INLINE int64_t ash_clamp(int64_t x, int64_t low, int64_t high) { return x < 
 
 /* Elements. The comments in graph/ops.py say what each function gives at the edges. */
 
-#define ASH_MIN(a, b) ((b) < (a) || (b) != (b) ? (b) : (a))
-#define ASH_MAX(a, b) ((b) > (a) || (b) != (b) ? (b) : (a))
-#define ASH_ADD(a, b) ((a) + (b))
-#define ASH_MUL(a, b) ((a) * (b))
 #define ASH_BITCAST(from, to, x) ((union { from value; to bits; }){.value = (x)}.bits)
 
 ASH_INLINE int64_t ash_to_int64(double x) { return x >= -0x1p63 && x < 0x1p63 ? (int64_t)x : INT64_MIN; }
@@ -85,69 +82,28 @@ ASH_INLINE uint64_t ash_random_bits(uint64_t key, uint64_t position) {
   return bits ^ bits >> 31;
 }
 
-/* Folds. A long row of floats is combined in ASH_LANES running totals, which then meet in a fixed order. So the bits
- * depend neither on the vector width nor on identities at the end of the row. */
+/* Reductions of floats in lanes. See loops/accumulators.py. */
 
-enum { ASH_LANES = 16, ASH_STRIP = 256 };
+enum { ASH_LANES = 16 };
 
-#define ASH_FOLD_INTO_LANES(combine, identity, lanes, values, count)                              \
+#define ASH_REDUCE_INTO_LANES(combine, identity, lanes, values, count)                            \
   do {                                                                                            \
     for (int64_t at = (count); at % ASH_LANES; at++) (values)[at] = (identity);                   \
     ASH_PLAIN_LOOP for (int64_t at = 0; at < (count); at += ASH_LANES)                            \
       for (int lane = 0; lane < ASH_LANES; lane++) (lanes)[lane] = combine((lanes)[lane], (values)[at + lane]); \
   } while (0)
 
-#define ASH_FOLD_LANES(combine, lanes)                                                             \
+#define ASH_REDUCE_LANES(combine, lanes)                                                           \
   ASH_UNROLL for (int half = ASH_LANES / 2; half; half /= 2)                                       \
     ASH_UNROLL for (int lane = 0; lane < half; lane++) (lanes)[lane] = combine((lanes)[lane], (lanes)[lane + half])
 
-enum {
-  ASH_SINK_STEPS = 1 << 8, /* in a large heap, most levels miss the cache */
-  ASH_SMALL_HEAP = 64,     /* with no more, as in argmax, a sort is one quick pass over the keys */
-};
-
-/* Writes the first `count` indices of a stable sort of `keys`. They are kept as a heap, with the last on top, so this
- * needs no other memory. `before(a, b)` says whether key `a` comes strictly first. */
-#define ASH_ASCENDING(a, b) ((a) < (b) || ((b) != (b) && (a) == (a)))
-#define ASH_DESCENDING(a, b) ASH_ASCENDING(b, a)
-#define ASH_DEFINE_SORT(name, type, before)                                                      \
-  ASH_INLINE int name##_precedes(const type *keys, int64_t i, int64_t j) {                       \
-    return before(keys[i], keys[j]) || (i < j && !before(keys[j], keys[i]));                     \
-  }                                                                                              \
-  static void name##_sink(const type *keys, int64_t *heap, int64_t count, int64_t at, int64_t index) { \
-    for (int64_t child; (child = 2 * at + 1) < count; at = child) {                              \
-      child += child + 1 < count && name##_precedes(keys, heap[child], heap[child + 1]);         \
-      if (!name##_precedes(keys, index, heap[child])) break;                                     \
-      heap[at] = heap[child];                                                                    \
-    }                                                                                            \
-    heap[at] = index;                                                                            \
-  }                                                                                              \
-  static void name(ash_call *call, const type *keys, int64_t length, int64_t *heap, int64_t count) { \
-    int64_t until_poll = ASH_POLL_STEPS;                                                         \
-    for (int64_t at = count; at--;) {                                                            \
-      name##_sink(keys, heap, count, at, at);                                                    \
-      ASH_POLL(ASH_SINK_STEPS);                                                                  \
-    }                                                                                            \
-    for (int64_t index = count; count && index < length; index++)                                \
-      if (before(keys[index], keys[heap[0]])) {                                                  \
-        name##_sink(keys, heap, count, 0, index);                                                \
-        if (count > ASH_SMALL_HEAP) ASH_POLL(ASH_SINK_STEPS);                                    \
-      }                                                                                          \
-    while (count-- > 1) {                                                                        \
-      int64_t displaced = heap[count];                                                           \
-      heap[count] = heap[0];                                                                     \
-      name##_sink(keys, heap, count, 0, displaced);                                              \
-      ASH_POLL(ASH_SINK_STEPS);                                                                  \
-    }                                                                                            \
-  }
-
 /* Steps. Each returns the call's status. */
 
-/* Runs `block` over [rows, columns], without a block of values. `cost` is the work for one element, in additions; at
- * 0 all of it runs as one block. Columns are split only if they are `divisible`. Where that leaves long blocks,
- * `polling` runs in place of `block`: it does the same, but notices a cancellation. */
+/* Runs `block` over [rows, columns], without a block of values, unless the call has failed. `work` counts additions.
+ * Rows are cut into parts only with `cuts_columns`. Where that leaves long blocks, `polling` runs in place of `block`: it
+ * does the same, but notices a cancellation. */
 void ash_loop(ash_call *call, ash_epilogue block, ash_epilogue polling, const void *context, int64_t rows,
-              int64_t columns, double cost, int divisible);
+              int64_t columns, double work, int cuts_columns);
 
 /* Ends a kernel: charges it to the profile, and notices a cancellation. */
 int32_t ash_finish(ash_call *call, int32_t step, double flops, double bytes);
@@ -155,7 +111,6 @@ int32_t ash_finish(ash_call *call, int32_t step, double flops, double bytes);
 int32_t ash_refuse(ash_call *call, const char *message, const int64_t *values);
 int32_t ash_refuse_overflow(ash_call *call);
 int32_t ash_result(ash_call *call, int32_t slot, const int64_t *dims, void **data);
-int64_t ash_count_true(const uint8_t *mask, int64_t length);
 
 /* Working memory that is asked for again only when it is too small. */
 typedef struct ash_block {

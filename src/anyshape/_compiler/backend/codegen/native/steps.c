@@ -4,7 +4,8 @@ enum {
   TASK_COST = 1 << 15, /* enough additions to pay for waking another thread's cache */
   TASKS_PER_THREAD = 8,
   LONGEST_TASK = 1 << 26, /* so that a cancellation is noticed soon */
-  COLUMN_UNIT = 64,
+  COLUMN_UNIT = 32,
+  WIDE_STRIP = 256,
 };
 
 typedef struct loop {
@@ -30,9 +31,9 @@ static void run_part(const void *context, int64_t task, int32_t thread) {
 }
 
 void ash_loop(ash_call *call, ash_epilogue block, ash_epilogue polling, const void *context, int64_t rows,
-              int64_t columns, double cost, int divisible) {
-  if (rows <= 0 || columns <= 0) return;
-  const double work = cost * (double)rows * (double)columns, threads = call->threads;
+              int64_t columns, double work, int cuts_columns) {
+  if (rows <= 0 || columns <= 0 || call->status) return;
+  const double threads = call->threads;
   if (work < 2 * TASK_COST) {
     block(context, 0, 0, 0, 0, rows, 0, columns);
     return;
@@ -42,8 +43,9 @@ void ash_loop(ash_call *call, ash_epilogue block, ash_epilogue polling, const vo
   if (tasks > call->threads) tasks -= tasks % call->threads;
   loop l = {block, context, rows, columns, ASH_LESSER(rows, tasks), 1};
   /* Narrow strips read memory poorly, so columns are cut only as far as it takes to give each thread some. */
-  const int64_t wanted = columns / ASH_STRIP >= tasks ? tasks : ASH_LESSER(tasks, call->threads);
-  if (divisible) l.column_parts = ash_clamp((wanted + rows - 1) / rows, 1, (columns + COLUMN_UNIT - 1) / COLUMN_UNIT);
+  const int64_t wanted = columns / WIDE_STRIP >= tasks ? tasks : ASH_LESSER(tasks, call->threads);
+  const int64_t units = (columns + COLUMN_UNIT - 1) / COLUMN_UNIT;
+  if (cuts_columns) l.column_parts = ash_clamp((wanted + rows - 1) / rows, 1, units);
   if (work > 2.0 * LONGEST_TASK * (double)(l.row_parts * l.column_parts)) l.block = polling;
   call->table->parallel(call, run_part, &l, l.row_parts * l.column_parts);
 }
@@ -64,12 +66,6 @@ int32_t ash_refuse_overflow(ash_call *call) { return ash_refuse(call, "a size ov
 int32_t ash_result(ash_call *call, int32_t slot, const int64_t *dims, void **data) {
   *data = call->table->result(call, slot, dims);
   return call->status;
-}
-
-int64_t ash_count_true(const uint8_t *mask, int64_t length) {
-  int64_t count = 0;
-  for (int64_t at = 0; at < length; at++) count += mask[at] != 0;
-  return count;
 }
 
 /* A size is negative only where a check is about to fail. */
