@@ -135,3 +135,19 @@ def test_a_table_is_cut_to_the_distances_that_occur(index, length):
     expected = min(2 * length - 1, DISTANCES) if index is by_distance else DISTANCES
     assert columns_multiplied(after, arguments) == [expected]
     assert not nodes_of(after, ops.Item)
+
+
+@pytest.mark.parametrize("length", [1, 3, DISTANCES])
+@pytest.mark.parametrize("table_shape", [(4, DISTANCES), (3, 1, DISTANCES), (1, 4, DISTANCES), (3, 4, DISTANCES)])
+def test_a_short_sequence_has_a_column_for_each_diagonal(table_shape, length):
+    def build(b, x):
+        table = weight(b, *table_shape)
+        if table.rank == 3:
+            table = b.reshape(b.broadcast(table, [2, 3, 4, DISTANCES]), [6, 4, DISTANCES])
+        s = x.shape[1]
+        return b.gather(b.matmul(x, table), 1, b.iota(s, 0, 2), by_distance(b, s))
+
+    program, after = optimized(build, ["f32 6 s 4"], s=(1, DISTANCES))
+    arguments = [np.random.default_rng(0).standard_normal((6, length, 4), np.float32)]
+    assert_same(program, after, arguments)
+    assert columns_multiplied(after, arguments) == [2 * length - 1]

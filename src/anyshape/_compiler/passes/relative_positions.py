@@ -15,6 +15,8 @@ from anyshape._compiler.passes.simplify import simplify
 from anyshape._compiler.passes.simplify.formulas import Formulas, any_index, is_closed
 from anyshape._compiler.passes.simplify.matching import beneath, reshaped, stretched
 
+_MOST_WIDENING = 2
+
 
 def narrow_position_tables(program: Program) -> Program:
     rewriter = Rewriter(program.graph, [multiply_by_picked_columns])
@@ -24,7 +26,9 @@ def narrow_position_tables(program: Program) -> Program:
 
 @rule(ops.Gather)
 def multiply_by_picked_columns(b: Rewriter, op: ops.Gather, scores: Value, *indices: Value) -> Value | None:
-    if not isinstance(scores.op, ops.MatMul) or b.use_count(scores) != 1 or op.axis + len(indices) != scores.rank:
+    if not isinstance(scores.op, ops.MatMul) or not scores.dtype.is_float or b.use_count(scores) != 1:
+        return None
+    if op.axis + len(indices) != scores.rank:
         return None
     *leading, columns = indices
     index = _one_matrix(b, columns)
@@ -76,9 +80,12 @@ def _is_distance(x: Value) -> bool:
 
 
 def _picked_columns(b: Rewriter, table: Value, index: Value) -> tuple[Value, Value]:
-    """A table with one column for each diagonal of `index`, unless that makes it wider, and the index into it."""
+    """A table with one column for each diagonal of `index`, unless that makes it too wide, and the index into it."""
     rows, columns = index.shape
     diagonals, width = rows + columns - 1, table.shape[-1]
+    # Where no call needs the given index, scores are read in order and not gathered. That pays for a wider product.
+    if (diagonals <= _MOST_WIDENING * width).proved:
+        width = diagonals
     is_narrower = diagonals <= width
     if is_narrower.refuted:
         return table, index
@@ -110,7 +117,7 @@ def _multiply(b: Rewriter, left: Value, table: Value, batch: Shape) -> Value:
     """`left @ table`, where the batch axes along which the table is repeated join the rows."""
     repeated = [axis for axis, dim in enumerate(batch) if table.shape[axis] != dim]
     if not repeated:
-        return b.emit(ops.MatMul(), left, reshaped(b, table, [*left.shape[: table.rank - 2], *table.shape[-2:]]))
+        return b.emit(ops.MatMul(), left, reshaped(b, table, left.shape[:-2] + table.shape[-2:]) if batch else table)
     distinct = [axis for axis in range(len(batch)) if axis not in repeated]
     order = [*distinct, *repeated, len(batch), len(batch) + 1]
     left = b.transpose(reshaped(b, left, [*batch, *left.shape[-2:]]), order)

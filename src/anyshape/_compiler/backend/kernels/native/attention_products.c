@@ -2,7 +2,7 @@
  */
 #include "attention.h"
 
-enum { STEPS = 4, WIDEST = 8 };
+enum { STEPS = LANES == 16 ? 4 : 8, WIDEST = 8 };
 enum { LINE = CACHE_LINE / sizeof(float), STRIP_WIDTH = 2 * LINE };
 
 /* Each STEPS steps of a tile fetch STRIP_WIDTH floats from one more row of this. */
