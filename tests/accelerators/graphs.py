@@ -228,7 +228,7 @@ def attention(b, q, k, mask):
 @sample("1 2 s 2", s=(2, 6))
 def packed_attention(b, q):
     offsets = b.concat([b.constant([0, 1], I64), b.full([1], q.shape[2], I64)], 0)
-    yield b.emit(PackedAttention(real(0.5), True), q, q, q, offsets)
+    yield b.emit(PackedAttention(real(0.5), size(0)), q, q, q, offsets)
 
 
 @sample("b 4 h w", b=(1, 2), h=(1, 9), w=(3, 8))
