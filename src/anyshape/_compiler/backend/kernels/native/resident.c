@@ -7,8 +7,8 @@
 
 enum {
   GROUP_COLUMNS = WIDEST_TILE * ASH_PANEL,
-  MOST_ROWS = 24, /* with more, reading the weights is a small part of the work */
-  CACHES_READ = 3, /* how many times a core's cache a thread's share of the weights may be */
+  MOST_ROWS = LANES == 16 ? 12 : 3, /* with more, the plain product is as fast or faster */
+  CACHES_READ = 3,                  /* how many times a core's cache a thread's share of the weights may be */
 };
 
 typedef struct plan {
