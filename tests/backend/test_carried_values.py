@@ -105,6 +105,18 @@ def test_replacing_a_row_of_a_carried_table_writes_only_that_row(scatters):
     assert (len(in_loops(program, st.Kernel)), in_loops(program, st.Swap)) == (2, [])
 
 
+def test_a_scatter_reads_the_old_value_of_the_row_that_it_replaces():
+    def build(b, table, _):
+        def iteration(index, carried):
+            (old,) = carried
+            place = b.reshape(b.scalar(index % (B + 1), DType.i64), [1])
+            return [b.scatter(b.map("cos", old), 0, [place], b.map("neg", b.slice(old, 0, index % (B + 1), 1)))]
+
+        return b.for_loop(N, [table], iteration)
+
+    check(program_of(build, tensor(B + 1, M), tensor(N)), FEW)
+
+
 def test_a_shifted_window_is_not_written_over_itself():
     def build(b, x, window):
         def iteration(index, carried):

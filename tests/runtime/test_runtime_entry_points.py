@@ -26,7 +26,7 @@ from anyshape._compiler import pipeline
 from anyshape._compiler.api import read_model
 from anyshape._compiler.backend.codegen.weights import WeightSection
 from anyshape._format.image import read_file, read_image, save_image
-from anyshape._runtime.model import entry_point
+from anyshape._runtime.model import entry_point, from_image
 from runtime import samples
 from runtime.native import ARM64, PLAIN, needs_arm64, new_folder, run_calls
 
@@ -76,6 +76,19 @@ def test_packed_weights_are_stored_once(mixer):
     assert contents.weight_bytes < 1.01 * sum(weight.nbytes for weight in module.parameters())
 
 
+def test_a_table_is_stored_once_when_another_entry_point_multiplies_by_it():
+    table, ids, x = torch.randn(4096, 64), torch.tensor([5, 4095, 0]), torch.randn(2, 64)
+    entries = {
+        "embed": entry(lambda ids: table[ids], (ids,), ["s"]),
+        "head": entry(lambda x: x @ table.T, (x,), ["s 64"]),
+    }
+    image = pipeline.build_entry_points(entries)
+    assert read_image(image).weight_bytes == table.nbytes
+    embed = from_image(image)
+    assert torch.equal(embed(ids), table[ids])
+    torch.testing.assert_close(entry_point(embed, "head")(x), x @ table.T)
+
+
 def test_each_entry_point_has_its_own_signature_state_and_check(mixer):
     module, path = mixer
     prefill, x = anyshape.load(path), samples.rows(6)
@@ -105,7 +118,7 @@ def test_an_unknown_name_is_refused(mixer):
 def test_entry_points_must_have_the_same_targets():
     first = entry(lambda x: x + 1, (torch.zeros(3),), ["n"], target="arm64")
     second = pipeline.EntryPoint(first.program, pipeline.Options(target="x86-64-avx2"))
-    with pytest.raises(anyshape.CompileError, match="the same targets for all"):
+    with pytest.raises(anyshape.CompileError, match="the same `target` and `weights` for all"):
         pipeline.build_entry_points({"first": first, "second": second})
 
 

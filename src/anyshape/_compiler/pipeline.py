@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from anyshape._compiler.backend import codegen, toolchain
 from anyshape._compiler.backend.codegen.weights import WeightSection
 from anyshape._compiler.backend.fuse import schedule
+from anyshape._compiler.backend.kernels.packer import Packer
 from anyshape._compiler.backend.layout import lay_out
 from anyshape._compiler.backend.memory import plan_memory
 from anyshape._compiler.departures import Departures
@@ -87,6 +88,14 @@ class Dump:
         return program
 
 
+class SharedWeights:
+    """The weights of one file: each is packed once and stored once, whichever entry points use it."""
+
+    def __init__(self, options: Options) -> None:
+        self.packer = Packer(quantize=options.weights == "int8")
+        self.section = WeightSection()
+
+
 @dataclass(frozen=True)
 class Built:
     """One entry point, with the weights that its code refers to."""
@@ -125,17 +134,18 @@ def _optimize(program: Program, options: Options, dump: Dump) -> Program:
     return dump.checked("merge", merge_projections(program))
 
 
-def lower(program: Program, options: Options, dump: Dump | None = None, weights: WeightSection | None = None) -> Built:
+def lower(program: Program, options: Options, dump: Dump | None = None, weights: SharedWeights | None = None) -> Built:
     """Layout, fusion, the memory plan and C. The program's constants join `weights`."""
-    dump, weights = dump or Dump(options.dump), weights or WeightSection()
+    dump, weights = dump or Dump(options.dump), weights or SharedWeights(options)
     targets = toolchain.resolve_targets(options.target)
     if too_deep := [x for x in (*program.graph.parameters, *program.results) if x.rank > _MOST_RANK]:
         raise CompileError(f"inputs and results may have {_MOST_RANK} dims, but one is {too_deep[0].type}")
-    layout = lay_out(program, quantize=options.weights == "int8")
+    layout = lay_out(program, weights.packer)
     dump.graph("layout", layout.graph)
     steps = schedule(layout)
     plan = plan_memory(steps, program.sizes)
-    code = codegen.generate(layout, steps, plan, weights)
+    code = codegen.generate(layout, steps, plan, weights.section)
+    dump.write("loops.txt", code.show_loops)
     dump.write("model.c", lambda: "\n".join(code.units))
     libraries = {
         target.name: toolchain.build(code.units, codegen.library_sources(), codegen.INCLUDE_DIRECTORIES, target)
@@ -144,7 +154,7 @@ def lower(program: Program, options: Options, dump: Dump | None = None, weights:
     notes = graph_notes(program, layout.graph, code.catalog.step_of)
     if errors := layout.quantization_errors:
         notes["weights"] = {"type": "int8", "count": len(errors), "worst_relative_error": max(errors)}
-    return Built(image.Entry(with_notes(manifest_of(program, plan, code.catalog), **notes), libraries), weights)
+    return Built(image.Entry(with_notes(manifest_of(program, plan, code.catalog), **notes), libraries), weights.section)
 
 
 def build_image(program: Program, options: Options | None = None, verify: Verifier | None = None) -> memoryview:
@@ -154,18 +164,26 @@ def build_image(program: Program, options: Options | None = None, verify: Verifi
 
 def build_entry_points(entries: Mapping[str, EntryPoint]) -> memoryview:
     """The bytes of an `.ash` file whose entry points share one copy of the weights. Loading it gives the first."""
-    if len({frozenset(toolchain.resolve_targets(entry.options.target)) for entry in entries.values()}) != 1:
-        raise CompileError("a file needs at least one entry point, and the same targets for all")
-    weights = WeightSection()
-    built = {name: _build_entry(entry, weights) for name, entry in entries.items()}
-    return image.build_image(built, weights.pieces)
+    options = [entry.options for entry in entries.values()]
+    if len({(frozenset(toolchain.resolve_targets(each.target)), each.weights) for each in options}) != 1:
+        raise CompileError("a file needs at least one entry point, and the same `target` and `weights` for all")
+    weights, dumps = SharedWeights(options[0]), [Dump(each.dump) for each in options]
+    programs = [
+        _optimize(prepare(entry.program, entry.options, dump), entry.options, dump)
+        for entry, dump in zip(entries.values(), dumps, strict=True)
+    ]
+    # An encoder may look embeddings up in a matrix that only a later entry point multiplies by, so those pack first.
+    for program in programs[1:]:
+        lay_out(program, weights.packer)
+    built = {
+        name: _build_entry(entry, program, dump, weights)
+        for (name, entry), program, dump in zip(entries.items(), programs, dumps, strict=True)
+    }
+    return image.build_image(built, weights.section.pieces)
 
 
-def _build_entry(entry: EntryPoint, weights: WeightSection) -> image.Entry:
+def _build_entry(entry: EntryPoint, optimized: Program, dump: Dump, weights: SharedWeights) -> image.Entry:
     program, options, verify = entry.program, entry.options, entry.verify
-    dump = Dump(options.dump)
-    simplified = prepare(program, options, dump)
-    optimized = _optimize(simplified, options, dump)
     built = lower(optimized, options, dump, weights)
     if verify is None:
         return built.entry

@@ -24,8 +24,8 @@ class LaidOutProgram:
     quantization_errors: list[float]
 
 
-def lay_out(program: Program, *, quantize: bool = False) -> LaidOutProgram:
-    packer = Packer(quantize)
+def lay_out(program: Program, packer: Packer | None = None) -> LaidOutProgram:
+    packer = packer or Packer(quantize=False)
     graph, growths = grow_in_place(program)
     graph = own_outputs(mark_resident_products(prepare_operands(settle_channels(graph), packer)))
     verify_layout(program, graph, growths)

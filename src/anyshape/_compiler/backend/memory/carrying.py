@@ -12,6 +12,7 @@ from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
 from anyshape._compiler.backend.fuse.expressions import Load, Store
 from anyshape._compiler.backend.fuse.steps import Kernel, Repeat, Step, Swap, all_steps
 from anyshape._compiler.backend.memory.reuse import _read_in_step
+from anyshape._compiler.ir.graph import Node, ops
 
 
 def carry_in_place(steps: Sequence[Step]) -> None:
@@ -28,20 +29,22 @@ def carry_in_place(steps: Sequence[Step]) -> None:
 
 def _can_share(body: Sequence[Step], current: Buffer, next: Buffer) -> bool:
     """Once `next` is being written, each element of `current` may be read only to compute the one that replaces it."""
+    scattered: set[Node] = set()  # a scatter's second kernel writes positions that its first has replaced already
     for step in dropwhile(lambda step: next not in step.buffers, all_steps(body)):
         if current in step.buffers:
             store = _store_of(step)
             if not isinstance(step, Kernel) or store is None or store.buffer is not next:
                 return False
-            if current not in _read_in_step(step, store):
+            if step.fused[-1] in scattered or current not in _read_in_step(step, store):
                 return False
+        if isinstance(step, Kernel) and isinstance(step.fused[-1].op, ops.Scatter):
+            scattered.add(step.fused[-1])
     return True
 
 
 def _store_of(step: Step) -> Store | None:
-    """That of a kernel which writes each position once."""
     nest = step.nest if isinstance(step, Kernel) else None
-    return nest.body if nest and not nest.serial and isinstance(nest.body, Store) else None
+    return nest.body if nest and isinstance(nest.body, Store) else None
 
 
 def _only_copies(step: Step, source: Buffer, target: Buffer) -> bool:
