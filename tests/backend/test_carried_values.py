@@ -8,10 +8,12 @@ from anyshape._compiler.backend.fuse import schedule
 from anyshape._compiler.backend.fuse import steps as st
 from anyshape._compiler.backend.layout import lay_out
 from anyshape._compiler.backend.memory import plan_memory
-from anyshape._compiler.ir.graph import Attention, DType, ops
+from anyshape._compiler.ir.graph import Attention, DType, evaluate_program, ops
 from anyshape._compiler.ir.recipes.slicing import replace_slice
 from anyshape._compiler.ir.sizes import eq, real
-from backend.native import B, M, N, check, compiled, program_of, tensor
+from anyshape._format.image import save_image
+from backend.native import B, M, N, arguments_for, assert_close, check, compiled, image_of, program_of, tensor
+from runtime.native import ADDRESS, ARM64, THREAD, needs_arm64, run_calls
 
 FEW = [(2, 5, 3), (1, 1, 1), (2, 0, 2), (0, 4, 2), (3, 6, 70)]
 
@@ -218,3 +220,25 @@ def test_a_loop_that_reads_the_other_stays_after_it():
     program = program_of(build, tensor(N, B, 96), tensor(B, 96))
     assert not any(isinstance(step, st.Concurrent) for step in planned(program))
     check(program, [(2, 40)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("sanitizers", "flavour", "target"),
+    [
+        ("address,undefined", ADDRESS, None),
+        ("thread", THREAD, None),
+        pytest.param("", ARM64, "arm64", marks=needs_arm64),
+    ],
+    ids=["address", "thread", "arm64"],
+)
+def test_loops_under_sanitizers_and_on_arm(sanitizers, flavour, target, monkeypatch, tmp_path):
+    def build(b, x, first, keys, query, _):
+        return *both_ways(b, x, first), *generate(b, keys, query)
+
+    monkeypatch.setenv("ANYSHAPE_SANITIZE", sanitizers)
+    program = program_of(build, tensor(N, B, 88), tensor(B, 88), tensor(B, 2, N, 8), tensor(B, 2, 1, 8), tensor(M))
+    save_image(image_of(program, target=target), tmp_path / "loops.ash")
+    calls = [arguments_for(program, dict(zip("bnm", sizes))) for sizes in [(2, 30, 33), (1, 0, 9), (9, 7, 0)]]
+    for call, outcome in zip(calls, run_calls(flavour, tmp_path / "loops.ash", calls)[1], strict=True):
+        assert_close(outcome.results, evaluate_program(program, call))

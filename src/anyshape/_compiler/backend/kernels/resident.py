@@ -23,7 +23,7 @@ class ResidentMatMul(PackedMatMul):
 class ResidentMatMulKernel(MatMulKernel):
     """It gives the bits of the plain product, and needs no more scratch."""
 
-    name, takes, runs = "resident_matmul", (), (ResidentMatMul,)
+    name, takes, runs = "resident_matmul", (), (ResidentMatMul,)  # type: ignore[assignment]
 
     def row_wise(self, node: Node, operands: Sequence[Strided]) -> None:
         return None
