@@ -19,23 +19,18 @@ typedef struct plan {
 static void multiply_group(const ash_resident_matmul_args *args, int64_t group, float *sums) {
   const int64_t column = group * GROUP_COLUMNS, columns = min(GROUP_COLUMNS, args->columns - column);
   const int64_t panels = divide_up(columns, ASH_PANEL), b_panel_bytes = panel_bytes(ASH_F32, args->depth);
-  /* Where several tiles of rows read the same weights, those are taken in pieces that fit L1. */
-  const int64_t step = args->rows > TILE_ROWS ? CHAIN : args->depth;
-  for (int64_t k = 0; k < args->depth; k += step) {
-    ash_multiply_block(&(block_product){
-        .a = args->a + k,
-        .a_stride = args->a_stride,
-        .b = (const char *)args->b + column / ASH_PANEL * b_panel_bytes + panel_bytes(ASH_F32, k),
-        .format = ASH_F32,
-        .b_panel_bytes = b_panel_bytes,
-        .c = sums,
-        .c_stride = panels * ASH_PANEL,
-        .rows = args->rows,
-        .panels = panels,
-        .depth = min(step, args->depth - k),
-        .accumulate = k > 0,
-    });
-  }
+  ash_multiply_block(&(block_product){
+      .a = args->a,
+      .a_stride = args->a_stride,
+      .b = (const char *)args->b + column / ASH_PANEL * b_panel_bytes,
+      .format = ASH_F32,
+      .b_panel_bytes = b_panel_bytes,
+      .c = sums,
+      .c_stride = panels * ASH_PANEL,
+      .rows = args->rows,
+      .panels = panels,
+      .depth = args->depth,
+  });
   args->epilogue(args->context, sums, panels * ASH_PANEL, 0, 0, args->rows, column, columns);
 }
 
