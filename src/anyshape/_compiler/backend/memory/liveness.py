@@ -32,7 +32,7 @@ class Life:
     end: int
     first_use: tuple[Step, ...]
     taken: tuple[Cond, ...]
-    births: dict[Symbol, Point]
+    bound_at: dict[Symbol, Point]
 
     @property
     def guard(self) -> Cond:
@@ -52,14 +52,16 @@ def trace(steps: Sequence[Step]) -> dict[Buffer, Life]:
 
 def known_from(buffer: Buffer, life: Life) -> Point:
     """The first point at which it is known how much memory the buffer needs."""
-    births = [life.births[symbol] for symbol in buffer.elements.symbols | life.guard.symbols if symbol in life.births]
-    return max(births, key=lambda point: (point.time, -len(point.within)), default=Point())
+    bindings = [
+        life.bound_at[symbol] for symbol in buffer.elements.symbols | life.guard.symbols if symbol in life.bound_at
+    ]
+    return max(bindings, key=lambda point: (point.time, -len(point.within)), default=Point())
 
 
 class _Tracer:
     def __init__(self) -> None:
         self.lives: dict[Buffer, Life] = {}
-        self._births: dict[Symbol, Point] = {}
+        self._bound_at: dict[Symbol, Point] = {}
         self._time = 0
 
     def run(self, steps: Sequence[Step], outside: Point) -> None:
@@ -73,22 +75,22 @@ class _Tracer:
                     self._use(buffer, (*within, step), taken)
             if isinstance(step, Branch):
                 for block, cond in ((step.then, step.cond), (step.otherwise, ~step.cond)):
-                    # Memory for a branch in a loop is set aside once, whichever way the turns go.
+                    # Memory for a branch in a loop is set aside once, whichever way the iterations go.
                     self.run(block, Point(start, (*within, step), (*taken, TRUE if outside.repeats else cond)))
             elif isinstance(step, Repeat):
                 inside = Point(start, (*within, step), (*taken, TRUE))
-                self._births.update(dict.fromkeys([*step.binds, *([step.index] if step.index else [])], inside))
+                self._bound_at.update(dict.fromkeys([*step.binds, *([step.index] if step.index else [])], inside))
                 self.run(step.body, inside)
                 for life in self.lives.values():
-                    if life.start <= start <= life.end:  # the next turn needs it again
+                    if life.start <= start <= life.end:  # the next iteration needs it again
                         life.end = self._time
-            self._births.update(dict.fromkeys(step.binds, Point(self._time, within, taken)))
+            self._bound_at.update(dict.fromkeys(step.binds, Point(self._time, within, taken)))
 
     def _use(self, buffer: Buffer, place: tuple[Step, ...], taken: tuple[Cond, ...]) -> None:
         if buffer not in self.lives:
             symbols = buffer.elements.symbols.union(*(cond.symbols for cond in taken))
-            births = {symbol: self._births[symbol] for symbol in symbols if symbol in self._births}
-            self.lives[buffer] = Life(self._time, self._time, place, taken, births)
+            bindings = {symbol: self._bound_at[symbol] for symbol in symbols if symbol in self._bound_at}
+            self.lives[buffer] = Life(self._time, self._time, place, taken, bindings)
         life = self.lives[buffer]
         life.end = self._time
         life.taken = tuple(a for a, _ in takewhile(lambda pair: pair[0] is pair[1], zip(life.taken, taken)))
