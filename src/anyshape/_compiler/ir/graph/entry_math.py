@@ -81,9 +81,11 @@ def as_number(entry: Expr | float) -> float | None:
 
 
 def as_array(entries: Sequence[Expr], dtype: DType) -> Array | None:
-    """A vector, if every entry is a number."""
+    """A vector, if every entry is a number of that type. One at an index that no call reaches may not be."""
     numbers = [as_number(entry) for entry in entries]
-    return None if None in numbers else np.array(numbers, dtype.numpy)
+    if any(x is None or (dtype.is_integer and not dtype.lowest <= x <= dtype.highest) for x in numbers):
+        return None
+    return np.array(numbers, dtype.numpy)
 
 
 def choose(cond: Cond, then: Any, otherwise: Any) -> Expr:

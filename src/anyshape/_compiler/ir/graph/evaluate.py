@@ -132,6 +132,8 @@ def evaluate_program(program: Program, arguments: Sequence[Array]) -> list[Array
 
 def constant_of(value: Value) -> Array | None:
     """The contents of a value that depends on constants alone."""
+    if value.constant is not None:
+        return value.constant
     evaluator = Evaluator()
     pending = [value]
     while pending:

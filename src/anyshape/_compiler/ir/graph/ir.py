@@ -15,7 +15,10 @@ from typing import Any, ClassVar, Self
 
 from anyshape._compiler.ir.graph.locations import portable_path
 from anyshape._compiler.ir.graph.types import Array, DType, Shape, TensorType
-from anyshape._compiler.ir.sizes import Cond, Expr, Real, Size, Symbol
+from anyshape._compiler.ir.sizes import Cond, Real, Size, Symbol
+
+_EXPRESSIONS = (Size, Real, Cond)
+_HOLDS_SYMBOLS = (*_EXPRESSIONS, TensorType)
 
 
 @dataclass(frozen=True)
@@ -69,14 +72,15 @@ class Op:
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
         """The symbols that its attributes use."""
-        found: set[Symbol] = set()
-
-        def note(expr: Expr) -> Expr:
-            found.update(expr.symbols)
-            return expr
-
-        self.map_expressions(note)
-        return frozenset(found)
+        pending = [getattr(self, name) for name in self.__dataclass_fields__]
+        found: frozenset[Symbol] = frozenset()
+        while pending:
+            item = pending.pop()
+            if isinstance(item, tuple):
+                pending += item
+            elif isinstance(item, _HOLDS_SYMBOLS):
+                found |= item.symbols
+        return found
 
     def map_expressions(self, function: Callable[[Any], Any]) -> Self:
         def mapped(item: Any) -> Any:
@@ -84,7 +88,7 @@ class Op:
                 return tuple(map(mapped, item))
             if isinstance(item, TensorType):
                 return TensorType(item.dtype, mapped(item.shape))
-            return function(item) if isinstance(item, Size | Real | Cond) else item
+            return function(item) if isinstance(item, _EXPRESSIONS) else item
 
         return type(self)(**{field.name: mapped(getattr(self, field.name)) for field in dataclasses.fields(self)})
 

@@ -132,8 +132,11 @@ class Map(Op):
         dtype = inputs[-1].dtype
         wanted = [DType.bool, dtype, dtype] if self.function == "where" else [dtype] * count
         expect([x.dtype for x in inputs] == wanted and dtype.numpy.kind in kinds, self, *inputs)
-        expect(all(may_match(x.shape, inputs[0].shape) for x in inputs[1:]), self, *inputs)
-        return TensorType(DType.bool if self.function in COMPARISONS else dtype, _plainest([x.shape for x in inputs]))
+        shapes = [x.shape for x in inputs]
+        if shapes.count(shapes[0]) == count and self.function not in COMPARISONS:
+            return inputs[-1]  # and with it what has been worked out about the type
+        expect(all(may_match(shape, shapes[0]) for shape in shapes[1:]), self, *inputs)
+        return TensorType(DType.bool if self.function in COMPARISONS else dtype, _plainest(shapes))
 
 
 def _plainest(shapes: list[Shape]) -> Shape:
