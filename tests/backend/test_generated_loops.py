@@ -56,6 +56,16 @@ def test_views_become_index_arithmetic():
     assert len(steps_of(check(program_of(build, tensor(B, N, 6))))) == 1
 
 
+def test_tiled_transposes_and_rows_of_three():
+    def build(b, x, pixels):
+        planes = b.transpose(pixels, [0, 2, 3, 1])
+        shifted = b.map("add", b.reshape(pixels, [B * N * M, 3]), b.constant([1, 2, 3], DType.f32))
+        padded = b.map("neg", b.pad(b.transpose(x, [0, 2, 1]), [0, 0, 2], [0, 0, 1]))
+        return b.map("exp", b.transpose(x, [0, 2, 1])), padded, planes, b.transpose(planes, [0, 2, 1, 3]), shifted
+
+    check(program_of(build, tensor(B, N, M), tensor(B, 3, N, M)), [*SIZES, (1, 3001, 40), (7, 37, 129)])
+
+
 def test_broadcast_decided_at_run_time():
     check(program_of(lambda b, x, y: b.map("mul", x, y), tensor(B, 4), tensor(N, 4)), [(1, 5), (5, 1), (3, 3), (0, 1)])
 

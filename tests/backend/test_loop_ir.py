@@ -18,6 +18,7 @@ from anyshape._compiler.backend.loops.interchange import interchange
 from anyshape._compiler.backend.loops.parallelism import parallelize
 from anyshape._compiler.backend.loops.splitting import split_at_choices
 from anyshape._compiler.backend.loops.strips import distribute
+from anyshape._compiler.backend.loops.tiling import tile
 from anyshape._compiler.backend.loops.vectors import choose_widths
 from anyshape._compiler.backend.loops.verify import verify
 from anyshape._compiler.backend.memory import plan_memory
@@ -258,6 +259,23 @@ def test_a_program_lists_each_form_of_loop_once():
         "# matmul, tanh -> f32[n, n]",
     ]
     assert "= block[" in text
+
+
+def transposed(*shape):
+    [procedure] = lowered(lambda b, x: b.map("neg", b.transpose(x, [0, 2, 1])), tensor(*shape))
+    return after(procedure, hoist, parallelize)
+
+
+def test_a_transpose_runs_by_strips_unless_its_rows_are_short():
+    tiled = after(transposed(B, N, M), tile)
+    loops_in_order = [(ir.plain_names(loop.counter), loop.step) for loop in found(tiled, ir.For)]
+    assert (loops_in_order, tiled.tasks.fewest_rows) == ([("left", 32), ("line", 1), ("i2", 1)], 32)
+    assert tile(transposed(B, 96, M)) == transposed(B, 96, M)
+
+
+def test_vectors_hold_neighbouring_rows_of_three_elements():
+    widths = [loop.width for loop in found(after(transposed(B, 3, M), tile, choose_widths), ir.For)]
+    assert widths == [ir.Width.SCALAR, ir.Width.VECTOR, ir.Width.UNROLLED]
 
 
 def test_a_loop_is_split_at_the_edges_of_padding():

@@ -183,7 +183,7 @@ class FunctionWriter:
             polling = self._callback(stage.polling, buffers) if stage.polling else block
             rows, columns = self.size(tasks.rows), self.size(tasks.columns)
             work = " + ".join(self._as_double(*factors) for factors in tasks.work)
-            space = f"{rows}, {columns}, {work}, {tasks.cuts_columns:d}"
+            space = f"{rows}, {columns}, {work}, {tasks.fewest_rows}, {tasks.cuts_columns:d}"
             on_the_pool.append(f"ash_loop(call, {block}, {polling}, &context, {space});")
             first, count = (f"{band_rows}.first", f"{band_rows}.count") if stage is stages[-1] else ("0", rows)
             on_one_thread.append(f"if ({count}) {block}(&context, 0, 0, 0, {first}, {count}, 0, {columns});")

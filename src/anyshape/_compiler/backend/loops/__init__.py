@@ -17,6 +17,7 @@ from anyshape._compiler.backend.loops.partials import split_off_partials
 from anyshape._compiler.backend.loops.printer import show
 from anyshape._compiler.backend.loops.splitting import split_at_choices
 from anyshape._compiler.backend.loops.strips import distribute
+from anyshape._compiler.backend.loops.tiling import tile
 from anyshape._compiler.backend.loops.vectors import choose_widths
 from anyshape._compiler.backend.loops.verify import verify
 
@@ -46,7 +47,7 @@ def optimize(procedure: Procedure) -> tuple[Optimized, ...]:
     if earlier:
         for stage in stages:
             verify(stage, split_off_partials.__name__)
-    return tuple(map(_with_accumulators, [*earlier, _run(last, parallelize)]))
+    return tuple(map(_with_accumulators, [*earlier, _run(last, parallelize, tile)]))
 
 
 def _with_accumulators(procedure: Procedure) -> Optimized:

@@ -381,12 +381,14 @@ class Tasks:
     """How the space of `rows` by `columns` may be cut into blocks that run at once.
 
     `work` counts the additions that all of it is worth. It is a sum of products, kept apart since they may overflow.
+    A task should have `fewest_rows`, where there are so many.
     """
 
     rows: Size
     columns: Size
     work: tuple[tuple[Size, ...], ...]
     cuts_columns: bool
+    fewest_rows: int = 1
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@
 4. Each block of an `If` or a `Reduce` ends by yielding a value that fits the result. Nothing else yields.
 5. Those blocks store nothing, so they may be moved or skipped.
 6. Each store to an argument inside a parallel loop moves with that loop's counter.
-7. Only an innermost loop runs in vectors, and it has a step of 1, no collapsed axes and no poll.
+7. A loop that runs in vectors has a step of 1, no collapsed axes, no poll, and inside it only loops that are short.
 8. Lanes are `LANES` long, and the terms that go into them have room to be padded to a multiple of that.
 9. A procedure with tasks takes its rows from its block, and its columns too if the tasks cut those. No loop that tasks
    cut is ordered.
@@ -80,7 +80,8 @@ def _verify_loop(loop: ir.For) -> None:
         _holds(runs_once or all(not moving.isdisjoint(store.position.symbols) for store in stores), 6, loop)
     if loop.width is ir.Width.VECTOR:
         is_plain = loop.step == 1 and not loop.collapsed
-        _holds(is_plain and not any(isinstance(x, ir.For | ir.Reduce | ir.Poll) for x in inside), 7, loop)
+        is_straight = all(ir.is_short(x.stop - x.start) for x in inside if isinstance(x, ir.For))
+        _holds(is_plain and is_straight and not any(isinstance(x, ir.Reduce | ir.Poll) for x in inside), 7, loop)
 
 
 def _verify_tasks(procedure: ir.Procedure) -> None:

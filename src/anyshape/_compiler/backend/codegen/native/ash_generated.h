@@ -100,10 +100,10 @@ enum { ASH_LANES = 16 };
 /* Steps. Each returns the call's status. */
 
 /* Runs `block` over [rows, columns], without a block of values, unless the call has failed. `work` counts additions.
- * Rows are cut into parts only with `cuts_columns`. Where that leaves long blocks, `polling` runs in place of `block`: it
- * does the same, but notices a cancellation. */
+ * A block gets `fewest_rows` if it can, and parts of rows only with `cuts_columns`. Where that leaves long blocks,
+ * `polling` runs in place of `block`: it does the same, but notices a cancellation. */
 void ash_loop(ash_call *call, ash_epilogue block, ash_epilogue polling, const void *context, int64_t rows,
-              int64_t columns, double work, int cuts_columns);
+              int64_t columns, double work, int64_t fewest_rows, int cuts_columns);
 
 /* Ends a kernel: charges it to the profile, and notices a cancellation. */
 int32_t ash_finish(ash_call *call, int32_t step, double flops, double bytes);

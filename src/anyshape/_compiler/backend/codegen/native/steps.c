@@ -31,7 +31,7 @@ static void run_part(const void *context, int64_t task, int32_t thread) {
 }
 
 void ash_loop(ash_call *call, ash_epilogue block, ash_epilogue polling, const void *context, int64_t rows,
-              int64_t columns, double work, int cuts_columns) {
+              int64_t columns, double work, int64_t fewest_rows, int cuts_columns) {
   if (rows <= 0 || columns <= 0 || call->status) return;
   const double threads = call->threads;
   if (work < 2 * TASK_COST) {
@@ -41,11 +41,11 @@ void ash_loop(ash_call *call, ash_epilogue block, ash_epilogue polling, const vo
   const double most = ASH_GREATER(threads * TASKS_PER_THREAD, ASH_LESSER(work / LONGEST_TASK, 0x1p30));
   int64_t tasks = (int64_t)ASH_LESSER(work / TASK_COST, most);
   if (tasks > call->threads) tasks -= tasks % call->threads;
-  loop l = {block, context, rows, columns, ASH_LESSER(rows, tasks), 1};
+  loop l = {block, context, rows, columns, ash_clamp(rows / fewest_rows, 1, tasks), 1};
   /* Narrow strips read memory poorly, so columns are cut only as far as it takes to give each thread some. */
   const int64_t wanted = columns / WIDE_STRIP >= tasks ? tasks : ASH_LESSER(tasks, call->threads);
   const int64_t units = (columns + COLUMN_UNIT - 1) / COLUMN_UNIT;
-  if (cuts_columns) l.column_parts = ash_clamp((wanted + rows - 1) / rows, 1, units);
+  if (cuts_columns) l.column_parts = ash_clamp((wanted + l.row_parts - 1) / l.row_parts, 1, units);
   if (work > 2.0 * LONGEST_TASK * (double)(l.row_parts * l.column_parts)) l.block = polling;
   call->table->parallel(call, run_part, &l, l.row_parts * l.column_parts);
 }
