@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks import contest, files, results
 from benchmarks.runners import PEERS
-from benchmarks.workloads import WORKLOADS
+from benchmarks.suite import FIRST_NINE
 
 MOST_SHAPES = 16
 
@@ -52,4 +52,4 @@ def show(name: str, row: dict) -> None:
 
 
 if __name__ == "__main__":
-    results.main(__doc__, "startup", WORKLOADS, measure, show, rounds=1)
+    results.main(__doc__, "startup", FIRST_NINE, measure, show, rounds=1)

@@ -84,7 +84,7 @@ class State:
 
 
 @dataclass(frozen=True)
-class Step:
+class ProfileStep:
     """What one row of a profile is charged to."""
 
     name: str
@@ -125,7 +125,7 @@ class Manifest:
     parameters: tuple[Parameter, ...]
     variants: tuple[Structure, ...]
     states: tuple[State, ...] = ()
-    steps: tuple[Step, ...] = ()
+    steps: tuple[ProfileStep, ...] = ()
     hosts: tuple[HostFunction, ...] = ()
     memory: Memory = Memory()
     notes: dict[str, Any] = field(default_factory=dict)
@@ -150,7 +150,7 @@ def from_json(text: bytes, payloads: list[bytes]) -> Manifest:
         parameters=tuple(map(_parameter, fields["parameters"])),
         variants=tuple(map(_structure, fields["variants"])),
         states=tuple(_record(State, item) for item in fields["states"]),
-        steps=tuple(_record(Step, item) for item in fields["steps"]),
+        steps=tuple(_record(ProfileStep, item) for item in fields["steps"]),
         hosts=tuple(
             HostFunction(item["engine"], item["config"], payload)
             for item, payload in zip(fields["hosts"], payloads, strict=True)

@@ -24,7 +24,7 @@ class Catalog:
         self.prototypes: list[str] = []
         self.functions: list[str] = []
         self.weights = weights
-        self.steps: list[manifest.Step] = []
+        self.steps: list[manifest.ProfileStep] = []
         self.step_of: dict[Node, int] = {}
         self.hosts: list[manifest.HostFunction] = []
         self._names: dict[str, str] = {}
@@ -51,7 +51,7 @@ class Catalog:
 
     def _step(self, name: str, nodes: list[Node]) -> int:
         self.step_of.update(dict.fromkeys(nodes, len(self.steps)))
-        self.steps.append(manifest.Step(name, next((node.source.place for node in nodes if node.source), "")))
+        self.steps.append(manifest.ProfileStep(name, next((node.source.place for node in nodes if node.source), "")))
         return len(self.steps) - 1
 
 

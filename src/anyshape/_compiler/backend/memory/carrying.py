@@ -11,7 +11,7 @@ from itertools import dropwhile
 from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
 from anyshape._compiler.backend.fuse.expressions import Load, Store
 from anyshape._compiler.backend.fuse.steps import Kernel, Repeat, Step, Swap, all_steps
-from anyshape._compiler.backend.memory.reuse import _read_in_step
+from anyshape._compiler.backend.memory.reuse import read_in_step
 from anyshape._compiler.ir.graph import Node, ops
 
 
@@ -35,7 +35,7 @@ def _can_share(body: Sequence[Step], current: Buffer, next: Buffer) -> bool:
             store = _store_of(step)
             if not isinstance(step, Kernel) or store is None or store.buffer is not next:
                 return False
-            if step.fused[-1] in scattered or current not in _read_in_step(step, store):
+            if step.fused[-1] in scattered or current not in read_in_step(step, store):
                 return False
         if isinstance(step, Kernel) and isinstance(step.fused[-1].op, ops.Scatter):
             scattered.add(step.fused[-1])

@@ -30,7 +30,7 @@ def _reuse_within(block: Sequence[Step], everywhere: Counter[Buffer]) -> None:
     for step in block:
         store = step.nest.body if isinstance(step, Kernel) and step.nest and not step.nest.serial else None
         if isinstance(step, Kernel) and isinstance(store, Store) and left[store.buffer] == everywhere[store.buffer]:
-            dying = [buffer for buffer in _read_in_step(step, store) if buffer in local and left[buffer] == 1]
+            dying = [buffer for buffer in read_in_step(step, store) if buffer in local and left[buffer] == 1]
             if dying and store.buffer in local:
                 store.buffer.reuses = dying[0].storage
         left.subtract(_uses([step]))
@@ -38,7 +38,7 @@ def _reuse_within(block: Sequence[Step], everywhere: Counter[Buffer]) -> None:
             _reuse_within(inner, everywhere)
 
 
-def _read_in_step(kernel: Kernel, store: Store) -> list[Buffer]:
+def read_in_step(kernel: Kernel, store: Store) -> list[Buffer]:
     """The buffers of the result's size that are read only at the position being written."""
     parts = list(walk(store.operands[0]))
     loads = [part for part in parts if isinstance(part, Load)]
