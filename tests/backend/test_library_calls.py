@@ -27,7 +27,8 @@ def test_bias_activation_and_residual_fuse_into_the_product():
         hidden = b.map("gelu", b.map("add", b.matmul(x, b.transpose(weight(b, 70, 24), [1, 0])), weight(b, 70)))
         return b.map("add", x, b.matmul(hidden, weight(b, 70, 24)))
 
-    assert len(steps_of(check(program_of(build, tensor(B, N, 24))))) == 2
+    (chain,) = steps_of(check(program_of(build, tensor(B, N, 24))))
+    assert chain == "matmul 24 deep f32, matmul 70 deep f32, add, gelu"
 
 
 def test_products_of_run_time_operands():

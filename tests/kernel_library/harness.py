@@ -121,7 +121,8 @@ class Launch:
         )
         if self.bias is not None:
             self.destination.bias, self.destination.bias_columns = self.bias.ctypes.data, self.bias.shape[-1]
-        self.args.shared, self.args.context = self.shared.ctypes.data, ctypes.addressof(self.destination)
+        self.args.shared = self.shared.ctypes.data if self.shared.size else None
+        self.args.context = ctypes.addressof(self.destination)
 
     def run(self, library):
         getattr(library, f"probe_{self.kernel}")(ctypes.byref(self.args), self.threads)
