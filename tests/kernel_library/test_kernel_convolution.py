@@ -57,6 +57,16 @@ def test_direct(library, image_shape, weight_shape, options):
         assert_same_bits(convolution(image, weight, pack=None, threads=3, **options).run(library), packed)
 
 
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("taps", [1, 2, 3, 5, 7, 9, 13])
+def test_every_depthwise_sweep(library, taps, stride):
+    image, weight = noise(2, 6, 43, 32), noise(32, 1, taps, taps)
+    options = {"groups": 32, "stride": stride, "pads": (taps // 2, taps)}
+    packed = convolution(image, weight, **options).run(library)
+    assert_close(packed, reference(image, weight, **options))
+    assert_same_bits(convolution(image, weight, pack=None, threads=3, **options).run(library), packed)
+
+
 @pytest.mark.parametrize(("taps", "stride"), [(2, 1), (3, 1), (5, 1), (7, 1), (3, 2), (4, 2), (5, 3)])
 def test_every_winograd_algorithm(library, taps, stride):
     (single,) = algorithms(1, 1)

@@ -10,6 +10,7 @@ from kernel_library.harness import INT, POINTER, assert_close, assert_same_bits,
 
 EDGES = [
     *itertools.product([1, 2, 3, 4, 5, 6, 7, 13], [1, 16, 17, 113], [1, 9, 65]),
+    *itertools.product([1, 4, 5, 11], [8, 24, 36, 48, 72, 80], [130]),  # an odd number of vectors
     (145, 257, 300),
     (300, 33, 700),
     (1, 600, 1030),

@@ -10,14 +10,17 @@ typedef struct position {
 static void gather_piece(const ash_convolution_args *args, const float *line, int64_t x, int64_t taps, int64_t from,
                          int64_t count, int64_t pixels, float *target, int64_t stride) {
   const int64_t width = args->input_size[2], step = args->stride[2], pixel_stride = args->pixel_stride;
-  for (int64_t i = 0; i < pixels; i++, x += step, target += stride) {
+  for (int64_t i = 0, run; i < pixels; i += run, x += run * step) {
     const float *source = line + x * pixel_stride + from;
     if (x >= 0 && x + taps <= width) {
-      copy_floats(target, source, count);
+      const int64_t last = x + (pixels - i - 1) * step + taps;
+      run = last <= width ? pixels - i : (width - taps - x) / step + 1;
+      for (int64_t n = 0; n < run; n++) copy_floats(target + (i + n) * stride, source + n * step * pixel_stride, count);
     } else {
       const int64_t first = max(0, -x * pixel_stride - from), end = min(count, (width - x) * pixel_stride - from);
-      fill_floats(target, 0, count);
-      if (first < end) copy_floats(target + first, source + first, end - first);
+      fill_floats(target + i * stride, 0, count);
+      if (first < end) copy_floats(target + i * stride + first, source + first, end - first);
+      run = 1;
     }
   }
 }

@@ -8,8 +8,8 @@
 enum {
   PANEL_VECTORS = ASH_PANEL / LANES,
   PANEL_ROW_BYTES = ASH_PANEL * sizeof(float),
-  WIDEST_TILE = 4, /* panels */
-  CHAIN = 128,     /* terms that a sum of floats takes in a row. This decides how it is rounded. */
+  WIDEST_TILE = 4,   /* panels */
+  PARTIAL_SUM = 128, /* terms that a sum of floats takes in a row. This decides how it is rounded. */
   BLOCK_ROWS = 144,
   COPIED_DEPTH = 256, /* of a block, when either side is copied first */
   MOST_NARROW_COLUMNS = LANES == 16 ? 2 : 5,
@@ -38,16 +38,20 @@ ASH_INLINE span even_share(int64_t total, int64_t parts, int64_t index) {
 }
 
 /* Where a kernel keeps its plan, which has the given type. */
-#define PLAN_IN(tiling, type)                                                        \
-  ({                                                                                 \
-    _Static_assert(sizeof(type) <= sizeof (tiling)->plan, "the plan is too large"); \
-    (type *)(tiling)->plan;                                                          \
+#define PLAN_IN(tiling, type)                                                      \
+  ({                                                                               \
+    _Static_assert(sizeof(type) <= sizeof(tiling)->plan, "the plan is too large"); \
+    (type *)(tiling)->plan;                                                        \
   })
 
 ASH_INLINE void copy_floats(float *target, const float *source, int64_t count) {
   if (count < LANES) {
-    ASH_UNROLL for (int i = 0; i < LANES - 1; i++) {
-      if (i < count) target[i] = source[i];
+    /* Two pieces of the largest size that fits, which may overlap. */
+    ASH_UNROLL for (int piece = LANES / 2; piece > 0; piece /= 2) {
+      if (count < piece) continue;
+      __builtin_memcpy(target, source, piece * sizeof(float));
+      __builtin_memcpy(target + count - piece, source + count - piece, piece * sizeof(float));
+      return;
     }
     return;
   }
@@ -84,7 +88,7 @@ ASH_INLINE int64_t panel_bytes(int64_t format, int64_t depth) {
   return divide_up(depth, ASH_SCALE_GROUP) * (PANEL_ROW_BYTES + ASH_SCALE_GROUP * ASH_PANEL);
 }
 
-/* c[rows, panels * ASH_PANEL] = a[rows, depth] . b, or += with `accumulate`. Each CHAIN steps of k are summed on
+/* c[rows, panels * ASH_PANEL] = a[rows, depth] . b, or += with `accumulate`. Each PARTIAL_SUM steps of k are summed on
  * their own and then added to c, so a product may be cut at any multiple of that with no change of bits. */
 typedef struct block_product {
   const float *a;
@@ -99,6 +103,8 @@ typedef struct block_product {
   int64_t c_stride;
   int64_t rows, panels, depth;
   int64_t accumulate;
+  int64_t spare_vectors; /* at the end of the last panel. They need not be computed. */
+  const float *next_a;   /* NULL, or as many rows as `a` has, which the caller will need next (ASH_F32 only) */
 } block_product;
 
 void ash_multiply_block(const block_product *product);

@@ -6,6 +6,7 @@ enum {
   COLUMN_UNIT = 32,
   CACHED_FLOATS = 36864, /* of either side, in L2 */
   SHORT_BLOCK_ROWS = 48,
+  NEAR_FLOATS = 8192, /* of a short block's sums and copied rows, in L1 */
 };
 
 /* The parts of a tile's scratch, in floats. */
@@ -123,6 +124,7 @@ static block place_block(const plan *p, int64_t task) {
       .c_stride = panels * ASH_PANEL,
       .rows = rows.length,
       .panels = panels,
+      .spare_vectors = args->b.format == ASH_STRIDED ? 0 : (panels * ASH_PANEL - columns.length) / LANES,
   };
   const int64_t a_offset =
       outer * args->a_batch_stride[0] + inner * args->a_batch_stride[1] + rows.start * args->a_stride;
@@ -190,13 +192,15 @@ void ash_cut_product(const ash_matmul_args *args, row_gatherer gather, int64_t t
   /* Short blocks reach the epilogue from a nearer cache, which pays unless reading the weights again costs much. */
   const int plain = p->format == ASH_F32 && !p->skips_zeros && rows > BLOCK_ROWS;
   const int cached = !strided && p->depth * columns <= CACHED_FLOATS;
-  p->row_blocks = divide_up(rows, cached ? SHORT_BLOCK_ROWS : plain ? BLOCK_ROWS / 2 : BLOCK_ROWS);
+  const int64_t near_rows = NEAR_FLOATS / (columns + (gather ? p->depth : 0)) / TILE_ROWS * TILE_ROWS;
+  const int64_t short_rows = min(max(near_rows, SHORT_BLOCK_ROWS), BLOCK_ROWS);
+  p->row_blocks = divide_up(rows, cached ? short_rows : plain ? BLOCK_ROWS / 2 : BLOCK_ROWS);
   p->column_blocks = divide_up(columns, BLOCK_COLUMNS);
   if (threads > 1) split_for_threads(p, batches, threads);
 
   const int64_t deepest = gather || strided ? COPIED_DEPTH : CACHED_FLOATS / divide_up(rows, p->row_blocks);
   const int64_t depth = max(p->depth, 1);
-  p->block_depth = round_up(divide_up(depth, divide_up(depth, deepest)), CHAIN);
+  p->block_depth = round_up(divide_up(depth, divide_up(depth, deepest)), PARTIAL_SUM);
   tiling->tile = multiply_tile;
   tiling->tiles = batches * p->row_blocks * p->column_blocks;
 }

@@ -112,10 +112,10 @@ void ash_judge_tiles(const guard *g, run r, verdict *verdicts) {
 static void convolve_directly(const guard *g, span pixels, span columns, float *target, int64_t stride) {
   const ash_convolution_args *args = g->args;
   const int64_t depth = args->kernel[1] * args->kernel[2] * (args->channels / args->groups);
-  _Alignas(ASH_ALIGNMENT) float patches[DIRECT_ROWS * CHAIN];
+  _Alignas(ASH_ALIGNMENT) float patches[DIRECT_ROWS * PARTIAL_SUM];
   block_product part = {
       .a = patches,
-      .a_stride = CHAIN,
+      .a_stride = PARTIAL_SUM,
       .format = ASH_F32,
       .b_panel_bytes = depth * PANEL_ROW_BYTES,
       .c = target,
@@ -123,11 +123,11 @@ static void convolve_directly(const guard *g, span pixels, span columns, float *
       .rows = pixels.length,
       .panels = divide_up(columns.length, ASH_PANEL),
   };
-  for (int64_t k = 0; k < depth; k += CHAIN) {
-    part.depth = min(CHAIN, depth - k);
+  for (int64_t k = 0; k < depth; k += PARTIAL_SUM) {
+    part.depth = min(PARTIAL_SUM, depth - k);
     part.b = g->plain_filter + columns.start / ASH_PANEL * part.b_panel_bytes + k * PANEL_ROW_BYTES;
     part.accumulate = k > 0;
-    ash_gather_patches(args, g->branch, pixels, (span){k, part.depth}, patches, CHAIN);
+    ash_gather_patches(args, g->branch, pixels, (span){k, part.depth}, patches, PARTIAL_SUM);
     ash_multiply_block(&part);
   }
 }

@@ -9,7 +9,7 @@ enum {
   PATCH_PANELS = SKIPPING_COLUMNS / ASH_PANEL,
   PATCH_VECTORS = SKIPPING_COLUMNS / LANES,
   GROUP_ROWS = ACCUMULATORS / PATCH_VECTORS,
-  PATCH_DEPTH = CHAIN, /* a patch of the weights stays in L1 while all groups pass over it */
+  PATCH_DEPTH = PARTIAL_SUM, /* a patch of the weights stays in L1 while all groups pass over it */
   STACKED_PATCHES = 512 / PATCH_DEPTH,
   SAMPLES = 6,
   SAMPLE_DEPTH = 64,

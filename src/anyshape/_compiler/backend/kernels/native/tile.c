@@ -5,13 +5,15 @@ enum {
   STEPS = 4,
   /* With more rows than these, weights that take work to read are widened once, into L1. */
   MOST_DECODING_ROWS = 3,
-  WIDENED_ROWS = LANES == 16 ? 4 * CHAIN : 3 * CHAIN, /* summed over the panels of a tile */
+  WIDENED_ROWS = LANES == 16 ? 4 * PARTIAL_SUM : 3 * PARTIAL_SUM, /* summed over the panels of a tile */
 };
 
 typedef struct tile {
   block_product part;
   const char *prefetch; /* each STEPS steps of k fetch from here in each panel, then move on by `prefetch_step` */
   int64_t prefetch_step, prefetch_panel_bytes;
+  const char *prefetch_a; /* likewise, two lines at a time, unless its step is 0 */
+  int64_t prefetch_a_step;
 } tile;
 
 /* Where a tile has got to. Each of the two pointers into `a` serves three rows through scaled indexing. */
@@ -27,6 +29,7 @@ typedef vec tile_sums[TILE_ROWS][WIDEST_TILE * PANEL_VECTORS];
 ASH_INLINE void add_products(tile_sums sums, const cursor *at, const vec *weights, int k, span vectors, int format,
                              int rows) {
   const int exact = format >= ASH_I16_PAIRS;
+  const int lacks_registers = format == ASH_CODED_BF16 || format == ASH_SCALED_I8 || LANES == 4 || vectors.length == 3;
   ASH_UNROLL for (int i = 0; i < rows; i++) {
     const float *element = (const float *)(at->a[i / 3] + i % 3 * at->a_bytes) + k;
     const vec x = exact ? vec_splat_word(element) : vec_splat(*element);
@@ -35,30 +38,30 @@ ASH_INLINE void add_products(tile_sums sums, const cursor *at, const vec *weight
       *sum = format == ASH_I7_QUADS ? vec_add_quad_products(x, weights[j], *sum)
              : exact                ? vec_add_pair_products(x, weights[j], *sum)
                                     : vec_fma(x, weights[j], *sum);
-      if (format == ASH_CODED_BF16 || format == ASH_SCALED_I8 || LANES == 4) *sum = vec_settle(*sum);
+      if (lacks_registers) *sum = vec_settle(*sum);
     }
   }
 }
 
-ASH_INLINE void advance(tile_sums sums, cursor *at, int steps, int format, int rows, int panels) {
+ASH_INLINE void advance(tile_sums sums, cursor *at, int steps, int format, int rows, int vectors) {
   if (format == ASH_CODED_BF16) {
     ASH_UNROLL for (int k = 0; k < steps; k += 2) {
-      ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
-        const span vectors = {panel * PANEL_VECTORS, PANEL_VECTORS};
+      ASH_UNROLL for (int panel = 0; panel < vectors / PANEL_VECTORS; panel++) {
+        const span columns = {panel * PANEL_VECTORS, PANEL_VECTORS};
         vec weights[2][PANEL_VECTORS];
         decode_rows(weights, at->b + k * at->row_bytes + panel * at->panel_bytes, at->codes);
-        add_products(sums, at, weights[0], k, vectors, format, rows);
-        add_products(sums, at, weights[1], k + 1, vectors, format, rows);
+        add_products(sums, at, weights[0], k, columns, format, rows);
+        add_products(sums, at, weights[1], k + 1, columns, format, rows);
       }
     }
   } else {
     ASH_UNROLL for (int k = 0; k < steps; k++) {
       vec weights[WIDEST_TILE * PANEL_VECTORS];
-      ASH_UNROLL for (int j = 0; j < panels * PANEL_VECTORS; j++) {
+      ASH_UNROLL for (int j = 0; j < vectors; j++) {
         const int64_t offset = j / PANEL_VECTORS * at->panel_bytes;
         weights[j] = load_weights(at->b + k * at->row_bytes + offset, at->scales + offset, j % PANEL_VECTORS, format);
       }
-      add_products(sums, at, weights, k, (span){0, panels * PANEL_VECTORS}, format, rows);
+      add_products(sums, at, weights, k, (span){0, vectors}, format, rows);
     }
   }
   at->b += steps * at->row_bytes;
@@ -69,13 +72,15 @@ ASH_INLINE void advance(tile_sums sums, cursor *at, int steps, int format, int r
   }
 }
 
-ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
+ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) {
   const block_product *p = &t->part;
-  const int vectors = panels * PANEL_VECTORS, scaled = format == ASH_SCALED_I8, exact = format >= ASH_I16_PAIRS;
+  const int panels = divide_up(vectors, PANEL_VECTORS), scaled = format == ASH_SCALED_I8,
+            exact = format >= ASH_I16_PAIRS;
   const int fewest_steps = format == ASH_CODED_BF16 ? 2 : 1, lines = STEPS * row_bytes(format) / CACHE_LINE;
   const int64_t depth = p->depth, c_stride = p->c_stride;
   const int64_t prefetch_step = t->prefetch_step, prefetch_panel_bytes = t->prefetch_panel_bytes;
-  const char *prefetch = t->prefetch;
+  const int64_t prefetch_a_step = format == ASH_F32 ? t->prefetch_a_step : 0;
+  const char *prefetch = t->prefetch, *prefetch_a = t->prefetch_a;
   float *c = p->c;
   cursor at = {
       .a = {(const char *)p->a, (const char *)(p->a + 3 * p->a_stride)},
@@ -90,9 +95,9 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
   NO_UNROLL do {
     tile_sums sums;
     ASH_UNROLL for (int i = 0; i < rows; i++) { ASH_UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = (vec){0}; }
-    const int64_t after_chain = exact ? 0 : max(left - CHAIN, 0);
+    const int64_t after_partial = exact ? 0 : max(left - PARTIAL_SUM, 0);
     NO_UNROLL do {
-      int64_t count = scaled ? min(left, ASH_SCALE_GROUP) : left - after_chain;
+      int64_t count = scaled ? min(left, ASH_SCALE_GROUP) : left - after_partial;
       left -= count;
       at.scales = at.b;
       if (scaled) at.b += PANEL_ROW_BYTES;
@@ -107,10 +112,16 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
             }
           }
         }
-        advance(sums, &at, STEPS, format, rows, panels);
+        if (prefetch_a_step) {
+          __builtin_prefetch(prefetch_a, 0, 2);
+          __builtin_prefetch(prefetch_a + CACHE_LINE, 0, 2);
+          prefetch_a += prefetch_a_step;
+        }
+        advance(sums, &at, STEPS, format, rows, vectors);
       }
-      NO_UNROLL for (; count > 0; count -= fewest_steps) advance(sums, &at, fewest_steps, format, rows, panels);
-    } while (scaled && left > after_chain);
+      NO_UNROLL for (; count > 0; count -= fewest_steps) advance(sums, &at, fewest_steps, format, rows, vectors);
+    }
+    while (scaled && left > after_partial);
 
     float *row = c;
     KEEP_IN_REGISTER(row);
@@ -129,10 +140,11 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
       }
     }
     accumulate = 1;
-  } while (left > 0);
+  }
+  while (left > 0);
 }
 
-#define FITS(rows, panels) ((rows) <= TILE_ROWS && (rows) * (panels) * PANEL_VECTORS <= ACCUMULATORS)
+#define FITS(rows, vectors) ((rows) <= TILE_ROWS && (rows) * (vectors) <= ACCUMULATORS)
 
 /* Converting halves is nearly free, except under AVX-512, where it takes the units that multiply. */
 #define DECODES_FREELY(format)                                                                                \
@@ -140,50 +152,67 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int panels) {
    (LANES < 16 && ((format) == ASH_BF16 || (format) == ASH_F16)))
 #define IS_WIDENED(format, rows) ((rows) > MOST_DECODING_ROWS && !DECODES_FREELY(format))
 
-#define DEFINE_TILE(format, rows, panels)                                                        \
-  static void tile_##format##_##rows##x##panels(const tile *t) {                                 \
-    if (FITS(rows, panels) && !IS_WIDENED(format, rows)) multiply_tile(t, format, rows, panels); \
+/* Tiles are 1, 2 or 4 panels wide. Where a panel has one or two vectors, ASH_F32 also has tiles of 1 and of 3 vectors.
+ */
+#define DEFINE_TILE(format, rows, width, vectors)                                                  \
+  static void tile_##format##_##rows##x##width(const tile *t) {                                    \
+    if (FITS(rows, vectors) && !IS_WIDENED(format, rows)) multiply_tile(t, format, rows, vectors); \
   }
-#define NAME_TILE(format, rows, panels) [format][rows - 1][panels / 2] = tile_##format##_##rows##x##panels,
+#define NAME_TILE(format, rows, width, vectors) [format][rows - 1][vectors - 1] = tile_##format##_##rows##x##width,
 
 /* clang-format off */
-#define EACH_WIDTH(DO, format, rows) DO(format, rows, 1) DO(format, rows, 2) DO(format, rows, 4)
-#define EACH_SHAPE(DO, format)                                                  \
-  EACH_WIDTH(DO, format, 1) EACH_WIDTH(DO, format, 2) EACH_WIDTH(DO, format, 3) \
-  EACH_WIDTH(DO, format, 4) EACH_WIDTH(DO, format, 5) EACH_WIDTH(DO, format, 6)
+#define EACH_HEIGHT(DO, format, ...)                                                 \
+  DO(format, 1, __VA_ARGS__) DO(format, 2, __VA_ARGS__) DO(format, 3, __VA_ARGS__) \
+  DO(format, 4, __VA_ARGS__) DO(format, 5, __VA_ARGS__) DO(format, 6, __VA_ARGS__)
+#define EACH_SHAPE(DO, format)                                                            \
+  EACH_HEIGHT(DO, format, 1, PANEL_VECTORS) EACH_HEIGHT(DO, format, 2, 2 * PANEL_VECTORS) \
+  EACH_HEIGHT(DO, format, 4, 4 * PANEL_VECTORS)
+#if LANES == 16
+#define EACH_ODD_SHAPE(DO) EACH_HEIGHT(DO, ASH_F32, 3, 3)
+#elif LANES == 8
+#define EACH_ODD_SHAPE(DO) EACH_HEIGHT(DO, ASH_F32, 1_2, 1) EACH_HEIGHT(DO, ASH_F32, 3_2, 3)
+#else
+#define EACH_ODD_SHAPE(DO)
+#endif
 #define EACH_TILE(DO)                                                                                  \
   EACH_SHAPE(DO, ASH_STRIDED) EACH_SHAPE(DO, ASH_F32) EACH_SHAPE(DO, ASH_BF16) EACH_SHAPE(DO, ASH_F16) \
   EACH_SHAPE(DO, ASH_CODED_BF16) EACH_SHAPE(DO, ASH_SCALED_I8)                                         \
-  EACH_SHAPE(DO, ASH_I16_PAIRS) EACH_SHAPE(DO, ASH_I8_PAIRS) EACH_SHAPE(DO, ASH_I7_QUADS)
+  EACH_SHAPE(DO, ASH_I16_PAIRS) EACH_SHAPE(DO, ASH_I8_PAIRS) EACH_SHAPE(DO, ASH_I7_QUADS) EACH_ODD_SHAPE(DO)
 /* clang-format on */
 
 EACH_TILE(DEFINE_TILE)
 
-static void (*const TILES[][6][3])(const tile *) = {EACH_TILE(NAME_TILE)};
+static void (*const TILES[][6][WIDEST_TILE * PANEL_VECTORS])(const tile *) = {EACH_TILE(NAME_TILE)};
 
 /* Rows are dealt out evenly, since a tile with few of them waits on its own sums. */
 typedef struct tiling {
   int64_t tiles, short_rows, tall_tiles;
 } tiling;
 
+ASH_INLINE tiling deal_rows(uint32_t rows, uint32_t tallest) {
+  const uint32_t tiles = (rows + tallest - 1) / tallest;
+  return (tiling){tiles, rows / tiles, rows % tiles};
+}
+
 /* While the tiles pass over their panels, each fetches its share of the `prefetch_bytes` that come next. */
-ASH_INLINE void pass_over_panels(tile *t, const tiling *rows, int64_t panels, int64_t prefetch_bytes) {
+ASH_INLINE void pass_over_panels(tile *t, const tiling *rows, int64_t vectors, int64_t prefetch_bytes) {
   const int64_t share = divide_up(prefetch_bytes, rows->tiles);
   t->prefetch_step = divide_up(share * STEPS, max(t->part.depth, 1));
   for (int64_t index = 0; index < rows->tiles; index++) {
     const int64_t count = rows->short_rows + (index < rows->tall_tiles);
-    TILES[t->part.format][count - 1][panels / 2](t);
+    TILES[t->part.format][count - 1][vectors - 1](t);
     t->part.a += count * t->part.a_stride;
     t->part.c += count * t->part.c_stride;
     t->prefetch += share;
+    t->prefetch_a += t->prefetch_a_step * (t->part.depth / STEPS);
   }
 }
 
 static __attribute__((noinline)) void widen_and_pass(const tile *whole, const tiling *rows, int64_t panels) {
   _Alignas(ASH_ALIGNMENT) float wide[WIDENED_ROWS * ASH_PANEL];
   const block_product *p = &whole->part;
-  const int64_t deepest = WIDENED_ROWS / panels / CHAIN * CHAIN;
-  const int64_t step = round_up(divide_up(p->depth, divide_up(p->depth, deepest)), CHAIN);
+  const int64_t deepest = WIDENED_ROWS / panels / PARTIAL_SUM * PARTIAL_SUM;
+  const int64_t step = round_up(divide_up(p->depth, divide_up(p->depth, deepest)), PARTIAL_SUM);
   for (int64_t k = 0; k < p->depth; k += step) {
     const int64_t depth = min(step, p->depth - k), done_bytes = panel_bytes(p->format, k);
     for (int64_t panel = 0; panel < panels; panel++) {
@@ -198,32 +227,49 @@ static __attribute__((noinline)) void widen_and_pass(const tile *whole, const ti
     t.part.depth = depth;
     t.part.accumulate |= k > 0;
     t.prefetch += done_bytes;
-    pass_over_panels(&t, rows, panels, panel_bytes(p->format, depth));
+    pass_over_panels(&t, rows, panels * PANEL_VECTORS, panel_bytes(p->format, depth));
   }
 }
 
+/* Points the tiles at `width` panels from `panel` on, and their prefetches at those after. */
+ASH_INLINE void aim(tile *t, const block_product *p, int64_t panel, int64_t width) {
+  t->part.a = p->a;
+  t->part.b = p->b + panel * p->b_panel_bytes;
+  t->part.c = p->c + panel * ASH_PANEL;
+  t->prefetch = !p->next_b ? t->part.b : panel + width < p->panels ? t->part.b + width * p->b_panel_bytes : p->next_b;
+}
+
 void ash_multiply_block(const block_product *p) {
-  const int64_t tiles = divide_up(p->rows, TILE_ROWS);
-  const tiling rows = {tiles, p->rows / tiles, p->rows % tiles};
+  if (p->panels == 0) return;
+  const tiling rows = deal_rows(p->rows, TILE_ROWS);
   const int64_t prefetch_bytes = p->next_b ? panel_bytes(p->format, p->depth) : 0;
   tile t = {.part = *p, .prefetch_panel_bytes = p->b_panel_bytes};
   if (p->depth == 0) t.part.format = ASH_F32; /* which gives zeros of either type */
 
   int64_t widest = WIDEST_TILE;
-  while (!FITS(rows.short_rows + (rows.tall_tiles > 0), widest)) widest /= 2;
-  for (int64_t panel = 0, width = widest; panel < p->panels; panel += width) {
-    while (width > p->panels - panel) width /= 2;
-    const int64_t beyond = panel + widest - p->panels;
-    t.part.a = p->a;
-    t.part.b = p->b + panel * p->b_panel_bytes;
-    t.part.c = p->c + panel * ASH_PANEL;
-    t.prefetch = !p->next_b   ? t.part.b
-                 : beyond < 0 ? t.part.b + widest * p->b_panel_bytes
-                              : p->next_b + beyond * p->b_panel_bytes;
+  while (!FITS(rows.short_rows + (rows.tall_tiles > 0), widest * PANEL_VECTORS)) widest /= 2;
+  if (p->next_a && p->depth >= STEPS) {
+    const int64_t steps = rows.tiles * divide_up(p->panels, widest) * (p->depth / STEPS);
+    t.prefetch_a = (const char *)p->next_a;
+    t.prefetch_a_step = min(divide_up(p->rows * p->a_stride * (int64_t)sizeof(float), steps), 2 * CACHE_LINE);
+  }
+
+  /* A tile of one vector loads more than it multiplies, so an odd number of vectors ends with three. */
+  const int64_t vectors = p->panels * PANEL_VECTORS - p->spare_vectors;
+  const int64_t odd_vectors = LANES >= 8 && p->format == ASH_F32 && vectors % 2 ? min(vectors, 3) : 0;
+  const int64_t odd_panels = divide_up(odd_vectors, PANEL_VECTORS), even_panels = p->panels - odd_panels;
+  for (int64_t panel = 0, width = widest; panel < even_panels; panel += width) {
+    while (width > even_panels - panel) width /= 2;
+    aim(&t, p, panel, width);
     if (IS_WIDENED(t.part.format, p->rows)) {
       widen_and_pass(&t, &rows, width);
     } else {
-      pass_over_panels(&t, &rows, width, prefetch_bytes);
+      pass_over_panels(&t, &rows, width * PANEL_VECTORS, prefetch_bytes);
     }
+  }
+  if (odd_vectors) {
+    const tiling odd_rows = odd_vectors == 3 ? deal_rows(p->rows, min(TILE_ROWS, ACCUMULATORS / 3)) : rows;
+    aim(&t, p, even_panels, odd_panels);
+    pass_over_panels(&t, &odd_rows, odd_vectors, prefetch_bytes);
   }
 }

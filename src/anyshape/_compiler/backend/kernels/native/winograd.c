@@ -172,6 +172,7 @@ static void multiply_and_finish(const plan *p, span groups, int64_t column, cons
     part.a = inputs + point * inputs_stride;
     part.b = first + point * point_bytes;
     part.next_b = point + 1 < p->points ? part.b + point_bytes : next_block;
+    part.next_a = p->shared_inputs ? inputs + (point + 1) % p->points * inputs_stride : 0;
     part.c = sums + point * sums_stride;
     ash_multiply_block(&part);
   }
@@ -233,7 +234,9 @@ static void cut_shared_blocks(plan *p, int64_t phase, int64_t threads, ash_tilin
   const int64_t groups = p->all_groups, blocks = divide_up(groups, SHARED_TILES / p->group_tiles), block = phase / 2;
   p->verdicts = (verdict *)p->args->shared;
   p->shared_inputs = p->args->shared + VERDICTS;
-  p->block_columns = BLOCK_COLUMNS / 2;
+  /* Each block of columns reads all the inputs, so blocks are narrow only where threads would otherwise idle. */
+  const int64_t wide_blocks = divide_up(p->columns, BLOCK_COLUMNS);
+  p->block_columns = wide_blocks % threads == 0 || wide_blocks > 4 * threads ? BLOCK_COLUMNS : BLOCK_COLUMNS / 2;
   p->column_blocks = divide_up(p->columns, p->block_columns);
   take_branch(p, block / blocks);
   p->groups = even_share(groups, blocks, block % blocks);
