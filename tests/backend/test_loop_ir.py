@@ -1,5 +1,6 @@
 """The loop IR's passes, printer and verifier. test_generated_loops.py checks what the loops compute."""
 
+import re
 from dataclasses import replace
 from textwrap import dedent
 
@@ -16,6 +17,7 @@ from anyshape._compiler.backend.loops.cancellation import add_polls
 from anyshape._compiler.backend.loops.hoisting import hoist
 from anyshape._compiler.backend.loops.interchange import interchange
 from anyshape._compiler.backend.loops.parallelism import parallelize
+from anyshape._compiler.backend.loops.prefetching import prefetch_rows
 from anyshape._compiler.backend.loops.splitting import split_at_choices
 from anyshape._compiler.backend.loops.strips import distribute
 from anyshape._compiler.backend.loops.tiling import tile
@@ -276,6 +278,18 @@ def test_a_transpose_runs_by_strips_unless_its_rows_are_short():
 def test_vectors_hold_neighbouring_rows_of_three_elements():
     widths = [loop.width for loop in found(after(transposed(B, 3, M), tile, choose_widths), ir.For)]
     assert widths == [ir.Width.SCALAR, ir.Width.VECTOR, ir.Width.UNROLLED]
+
+
+def test_gathered_rows_are_prefetched_with_no_index_read_past_the_end():
+    def prefetches(width):
+        *_, procedure = lowered(lambda b, x, index: b.gather(x, 0, index), tensor(N, width), tensor(M, dtype=DType.i64))
+        lines = loops.show(after(procedure, hoist, parallelize, prefetch_rows)).splitlines()
+        return [line.strip() for line in lines if "ahead" in line]
+
+    load, _, prefetch = prefetches(48)
+    assert load == "v0_ahead0: i64 = x1[min(i0 + 8, row + rows - 1)]"
+    assert re.fullmatch(r"prefetch x\d\[48\*\w+_ahead:\]\[:48\]", prefetch)
+    assert prefetches(3) == []
 
 
 def test_a_loop_is_split_at_the_edges_of_padding():

@@ -54,6 +54,8 @@ class _Printer:
             case ir.Store():
                 place, value = f"{self._array(s.array, written=True)}[{self._size(s.position)}]", _scalar(s.value)
                 line(f"{place} = {f'{_macro(s.combiner)}({place}, {value})' if s.combiner else value};")
+            case ir.Prefetch():
+                line(f"ASH_PREFETCH({self._array(s.array)} + {self._size(s.position)}, {self._size(s.count)});")
             case ir.Allocate(array, initial):
                 line(f"{c_type(array.dtype)} {array.name}[{array.length}];")
                 if initial:

@@ -14,6 +14,7 @@ from anyshape._compiler.backend.loops.ir import Procedure
 from anyshape._compiler.backend.loops.lowering import lower
 from anyshape._compiler.backend.loops.parallelism import parallelize
 from anyshape._compiler.backend.loops.partials import split_off_partials
+from anyshape._compiler.backend.loops.prefetching import prefetch_rows
 from anyshape._compiler.backend.loops.printer import show
 from anyshape._compiler.backend.loops.splitting import split_at_choices
 from anyshape._compiler.backend.loops.strips import distribute
@@ -47,7 +48,7 @@ def optimize(procedure: Procedure) -> tuple[Optimized, ...]:
     if earlier:
         for stage in stages:
             verify(stage, split_off_partials.__name__)
-    return tuple(map(_with_accumulators, [*earlier, _run(last, parallelize, tile)]))
+    return tuple(map(_with_accumulators, [*earlier, _run(last, parallelize, tile, prefetch_rows)]))
 
 
 def _with_accumulators(procedure: Procedure) -> Optimized:

@@ -186,6 +186,19 @@ class Store(Statement):
 
 
 @dataclass(frozen=True)
+class Prefetch(Statement):
+    """Asks for `count` elements from `position` on. It reads nothing."""
+
+    array: Array
+    position: Size
+    count: Size
+
+    @property
+    def uses(self) -> frozenset[Name]:
+        return _names(self.array, self.position, self.count)
+
+
+@dataclass(frozen=True)
 class Allocate(Statement):
     """Makes a local array, with `initial` in every element if that is given."""
 

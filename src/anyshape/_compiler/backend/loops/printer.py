@@ -50,6 +50,8 @@ def _head(s: ir.Statement) -> str:
             return f"{result.name}: {result.dtype.name} = {_right_side(s)}"
         case ir.Store():
             return f"{s.array.name}[{s.position}] {s.combiner or ''}= {_scalar(s.value)}"
+        case ir.Prefetch():
+            return f"prefetch {s.array.name}[{s.position}:][:{s.count}]"
         case ir.Allocate(array, initial):
             filled = f" = {initial.text}" if initial else ""
             return f"allocate {array.name}: {array.dtype.name}[{array.length}]{filled}"

@@ -15,24 +15,29 @@
 #define ASH_PLAIN_LOOP
 #endif
 
+#define ASH_PREFETCH(first, count)                                                         \
+  ASH_PLAIN_LOOP for (int64_t at = 0; at < (count); at += ASH_ALIGNMENT / sizeof *(first)) \
+      __builtin_prefetch((first) + at)
+
 #define ASH_TRY(step)              \
   do {                             \
     if (step) return call->status; \
   } while (0)
 
 /* Cancellation. The pool looks for one between tasks, but a reduction cannot always be cut into tasks. So it counts
- * its steps in `until_poll`, asks each time that runs out, and leaves its results unfinished if the call is cancelled. */
+ * its steps in `until_poll`, asks each time that runs out, and leaves its results unfinished if the call is cancelled.
+ */
 
 enum { ASH_POLL_STEPS = 1 << 22 };
 
 __attribute__((cold)) int32_t ash_cancelled(ash_call *call);
 
-#define ASH_POLL(steps)                                       \
-  do {                                                        \
-    if (__builtin_expect((until_poll -= (steps)) < 0, 0)) {   \
-      if (ash_cancelled(call)) return;                        \
-      until_poll = ASH_POLL_STEPS;                            \
-    }                                                         \
+#define ASH_POLL(steps)                                     \
+  do {                                                      \
+    if (__builtin_expect((until_poll -= (steps)) < 0, 0)) { \
+      if (ash_cancelled(call)) return;                      \
+      until_poll = ASH_POLL_STEPS;                          \
+    }                                                       \
   } while (0)
 
 /* Sizes. Arithmetic that the bounds do not prove safe is done in ash_wide, and narrowed with a check. */
@@ -62,7 +67,12 @@ ASH_INLINE int64_t ash_clamp(int64_t x, int64_t low, int64_t high) { return x < 
 
 /* Elements. The comments in graph/ops.py say what each function gives at the edges. */
 
-#define ASH_BITCAST(from, to, x) ((union { from value; to bits; }){.value = (x)}.bits)
+#define ASH_BITCAST(from, to, x) \
+  ((union {                      \
+     from value;                 \
+     to bits;                    \
+   }){.value = (x)}              \
+       .bits)
 
 ASH_INLINE int64_t ash_to_int64(double x) { return x >= -0x1p63 && x < 0x1p63 ? (int64_t)x : INT64_MIN; }
 ASH_INLINE uint64_t ash_to_uint64(double x) { return x >= 0 && x < 0x1p64 ? (uint64_t)x : (uint64_t)ash_to_int64(x); }
@@ -86,16 +96,16 @@ ASH_INLINE uint64_t ash_random_bits(uint64_t key, uint64_t position) {
 
 enum { ASH_LANES = 16 };
 
-#define ASH_REDUCE_INTO_LANES(combine, identity, lanes, values, count)                            \
-  do {                                                                                            \
-    for (int64_t at = (count); at % ASH_LANES; at++) (values)[at] = (identity);                   \
-    ASH_PLAIN_LOOP for (int64_t at = 0; at < (count); at += ASH_LANES)                            \
-      for (int lane = 0; lane < ASH_LANES; lane++) (lanes)[lane] = combine((lanes)[lane], (values)[at + lane]); \
+#define ASH_REDUCE_INTO_LANES(combine, identity, lanes, values, count)                                               \
+  do {                                                                                                               \
+    for (int64_t at = (count); at % ASH_LANES; at++) (values)[at] = (identity);                                      \
+    ASH_PLAIN_LOOP for (int64_t at = 0; at < (count); at += ASH_LANES) for (int lane = 0; lane < ASH_LANES; lane++)( \
+        lanes)[lane] = combine((lanes)[lane], (values)[at + lane]);                                                  \
   } while (0)
 
-#define ASH_REDUCE_LANES(combine, lanes)                                                           \
-  ASH_UNROLL for (int half = ASH_LANES / 2; half; half /= 2)                                       \
-    ASH_UNROLL for (int lane = 0; lane < half; lane++) (lanes)[lane] = combine((lanes)[lane], (lanes)[lane + half])
+#define ASH_REDUCE_LANES(combine, lanes)                     \
+  ASH_UNROLL for (int half = ASH_LANES / 2; half; half /= 2) \
+      ASH_UNROLL for (int lane = 0; lane < half; lane++)(lanes)[lane] = combine((lanes)[lane], (lanes)[lane + half])
 
 /* Steps. Each returns the call's status. */
 
