@@ -46,12 +46,12 @@ static void run_alone(const void *context, int64_t task, int32_t thread) {
   p->loops[task].run(&own.call, p->loops[task].captured);
 }
 
-/* Weights that overflow one core's cache may still fit when threads share each iteration. A profile has one clock. */
+/* Weights far beyond one core's cache are read faster when threads share each iteration. A profile has one clock. */
 static int gains_from_a_thread_each(const ash_call *call, const ash_loop_task loops[2]) {
   if (call->threads == 1 || call->profiling) return 0;
   double apart = 0, in_order = 0;
   for (const ash_loop_task *loop = loops; loop < loops + 2; loop++) {
-    if (loop->weight_bytes > ASH_CORE_CACHE_BYTES) return 0;
+    if (loop->weight_bytes > 2 * ASH_CORE_CACHE_BYTES) return 0;
     apart = ASH_GREATER(apart, loop->iterations * loop->work);
     in_order += loop->iterations * ASH_LESSER(loop->work, loop->work / call->threads + BARRIER_WORK);
   }
