@@ -19,7 +19,7 @@ from anyshape._compiler.description import graph_notes, manifest_of, with_notes
 from anyshape._compiler.ir.graph import Graph, Program, show_graph
 from anyshape._compiler.ir.graph import verify as verify_graph
 from anyshape._compiler.passes.relative_positions import narrow_position_tables
-from anyshape._compiler.passes.simplify import merge_projections, simplify
+from anyshape._compiler.passes.simplify import factor_repeated_rows, merge_projections, simplify
 from anyshape._compiler.passes.state import tie, tied_pairs, widen_states
 from anyshape._compiler.passes.unpad import skip_padding
 from anyshape._errors import CompileError
@@ -131,6 +131,7 @@ def _optimize(program: Program, options: Options, dump: Dump) -> Program:
         program = dump.checked("positions", narrow_position_tables(program))
         if options.skip_padding != "never":
             program = dump.checked("unpad", skip_padding(program, options.skip_padding == "always"))
+    program = dump.checked("repeats", factor_repeated_rows(program))
     return dump.checked("merge", merge_projections(program))
 
 

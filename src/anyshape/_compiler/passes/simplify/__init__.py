@@ -2,5 +2,6 @@
 
 from anyshape._compiler.passes.simplify.passes import simplify
 from anyshape._compiler.passes.simplify.projections import merge_projections
+from anyshape._compiler.passes.simplify.repeated_rows import factor_repeated_rows
 
-__all__ = ["merge_projections", "simplify"]
+__all__ = ["factor_repeated_rows", "merge_projections", "simplify"]
