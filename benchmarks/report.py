@@ -1,4 +1,4 @@
-"""Writes the tables of docs/performance.md, and docs/speed.svg, from benchmarks/results."""
+"""Writes the tables of docs/performance.md, docs/speed.svg and the README's headline, from benchmarks/results."""
 
 import re
 import statistics
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import results
 from benchmarks.runners import PEERS
+from benchmarks.suite import FIRST_NINE, WIDE_TEN
 
 DOCS = Path(__file__).parents[1] / "docs"
 NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "eager": "eager PyTorch", "inductor": "Inductor"}
@@ -55,14 +56,29 @@ def machine(about: dict) -> str:
 
 def speed(rows: dict) -> str:
     contenders = (*RUNTIMES, "eager")
-    lines = [
-        (name, *(row["ms"][who] for who in contenders), _ratio(row), spell_error(row["error"]["anyshape"]))
-        for name, row in rows.items()
-    ]
-    mean = statistics.geometric_mean(row["speed_up"] for row in rows.values())
-    lines.append(("geometric mean", *[""] * len(contenders), f"**{mean:.2f}x**", ""))
+    lines: list[Sequence[object]] = []
+    for title, names in {"the first nine": FIRST_NINE, "the wide ten": WIDE_TEN}.items():
+        for name in names:
+            row = rows[name]
+            lines.append(
+                (name, *(row["ms"][who] for who in contenders), _ratio(row), spell_error(row["error"]["anyshape"]))
+            )
+        mean = statistics.geometric_mean(rows[name]["speed_up"] for name in names)
+        lines.append((f"**{title}**", *[""] * len(contenders), f"**{mean:.2f}x**", ""))
     rounds = min(row["rounds"] for row in rows.values())
-    return table(["workload", *contenders, "speed-up", "error"], lines) + f"\n\nMedians of {rounds} rounds."
+    note = f"Medians of {rounds} rounds. Each set ends with its geometric mean."
+    return f"{table(['workload', *contenders, 'speed-up', 'error'], lines)}\n\n{note}"
+
+
+def headline(rows: dict) -> str:
+    """`tiny` is left out, since it measures the cost of a call and would flatter the mean."""
+    ratios = {name: row["speed_up"] for name, row in rows.items() if name != "tiny"}
+    mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+    return (
+        f"On {len(ratios)} workloads with changing shapes, in float32 on two cores, anyshape is **{mean:.1f} times** "
+        "as fast as the\nfaster of ONNX Runtime and OpenVINO (the geometric mean). "
+        f"The worst is `{worst}`, at {ratios[worst]:.2f} times."
+    )
 
 
 def forms(rows: dict) -> str:
@@ -182,7 +198,8 @@ def chart(rows: dict, path: Path) -> None:
     from matplotlib.figure import Figure
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "anyshape", "font.size": 10})
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    rows = dict(sorted(rows.items(), key=lambda item: -item[1]["speed_up"]))
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
     axes = figure.subplots()
     for place, (who, colour) in enumerate(COLOURS.items()):
         heights = [
@@ -192,9 +209,9 @@ def chart(rows: dict, path: Path) -> None:
         places = [index + (place - 1.5) * 0.2 for index in range(len(rows))]
         bars = axes.bar(places, heights, 0.19, color=colour, label=NAMES.get(who, who))
         if who == "anyshape":
-            axes.bar_label(bars, fmt="%.2fx", color=colour, fontweight="bold", padding=2)
+            axes.bar_label(bars, fmt="%.2fx", fontsize=9, color=colour, fontweight="bold", padding=2)
     axes.axhline(1, color="#57606a", linewidth=0.8, linestyle=":")
-    axes.set_xticks(range(len(rows)), rows, fontsize=9)
+    axes.set_xticks(range(len(rows)), rows, fontsize=9, rotation=35, ha="right", rotation_mode="anchor")
     axes.set_title("Speed on changing shapes (the faster of ONNX Runtime and OpenVINO is 1)", loc="left", fontsize=11)
     axes.spines[["top", "right"]].set_visible(False)
     axes.margins(x=0.02, y=0.1)
@@ -210,6 +227,7 @@ def main() -> None:
     if (main_part := results.load("speed"))["rows"]:
         sections["machine"] = machine(main_part["machine"])
         chart(main_part["rows"], DOCS / "speed.svg")
+        fill(DOCS.parent / "README.md", {"headline": headline(main_part["rows"])})
     fill(DOCS / "performance.md", sections)
 
 
