@@ -43,6 +43,13 @@ class Launch:
     traffic: dict[Buffer, list[Size]]
 
 
+@dataclass(frozen=True)
+class _Callback:
+    block_type: str
+    body: Writer
+    short_row: int | None
+
+
 def write_kernel(kernel: Kernel) -> Function:
     function = FunctionWriter()
     return function.finish(function.launch(kernel))
@@ -53,7 +60,7 @@ class FunctionWriter:
 
     def __init__(self) -> None:
         self.parameters = Parameters()
-        self._callbacks: dict[str, tuple[str, Writer]] = {}
+        self._callbacks: dict[str, _Callback] = {}
 
     def launch(self, kernel: Kernel, rows: str | None = None, scratch_per_thread: Size | None = None) -> Launch:
         """A stage of a chain computes only `rows`, an `ash_rows`, on `band->thread`, in the chain's scratch."""
@@ -93,7 +100,9 @@ class FunctionWriter:
 
     def _callback(self, procedure: Procedure, buffers: Mapping[Array, Buffer], block_type: str = "const float") -> str:
         name = f"{NAME}_block{len(self._callbacks)}"
-        self._callbacks[name] = block_type, write_procedure(procedure, buffers, self.parameters)
+        self._callbacks[name] = _Callback(
+            block_type, write_procedure(procedure, buffers, self.parameters), procedure.short_row
+        )
         return name
 
     def _library_callback(self, nest: Nest, block_type: str = "const float") -> str:
@@ -106,14 +115,17 @@ class FunctionWriter:
         members = "".join(f" {declaration};" for declaration in fields.values())
         parts = [f"typedef struct {{ ash_call *call;{members} }} {NAME}_context;\n"]
         declarations = ", ".join(["ash_call *call", "const ash_table *table", *self._fields("restrict ").values()])
-        arguments = ", ".join([*(f"c->{name}" for name in ["call", "call->table", *fields]), "block", *_BLOCK])
-        for name, (type, body) in self._callbacks.items():
+        arguments = ", ".join([*(f"c->{name}" for name in ["call", "call->table", *fields]), "block", *_BLOCK[:-2]])
+        for name, callback in self._callbacks.items():
+            block, call = f"{callback.block_type} *", f"{name}_body({arguments}, column, columns);"
+            if width := callback.short_row:
+                call = f"if (columns == {width}) {name}_body({arguments}, 0, {width});\n  else {call}"
             parts += [
-                body.text(
-                    f"ASH_INLINE void {name}_body({declarations},\n    {type} *restrict block, {_BLOCK_DECLARATIONS})"
+                callback.body.text(
+                    f"ASH_INLINE void {name}_body({declarations},\n    {block}restrict block, {_BLOCK_DECLARATIONS})"
                 ),
-                f"static void {name}(const void *context, {type} *block, {_BLOCK_DECLARATIONS}) {{\n",
-                f"  const {NAME}_context *c = context;\n  {name}_body({arguments});\n}}\n",
+                f"static void {name}(const void *context, {block}block, {_BLOCK_DECLARATIONS}) {{\n",
+                f"  const {NAME}_context *c = context;\n  {call}\n}}\n",
             ]
         return "".join(parts)
 

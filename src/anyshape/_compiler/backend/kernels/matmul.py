@@ -73,7 +73,9 @@ class MatMulKernel(LibraryKernel):
         return node.output.rank - 2
 
     def row_wise(self, node: Node, operands: Sequence[Strided]) -> RowWise | None:
-        return RowWise(node.output.shape[0], operands[0].strides[0]) if isinstance(node.op, PackedMatMul) else None
+        if _format(node) in (Format.STRIDED, Format.CODED_BF16):  # each band would pack or decode the matrix anew
+            return None
+        return RowWise(node.output.shape[0], operands[0].strides[0])
 
     def scratch(self, node: Node) -> Scratch:
         *_, rows, columns = node.output.shape

@@ -19,7 +19,7 @@ from anyshape._compiler.backend.loops.printer import show
 from anyshape._compiler.backend.loops.splitting import split_at_choices
 from anyshape._compiler.backend.loops.strips import distribute
 from anyshape._compiler.backend.loops.tiling import tile
-from anyshape._compiler.backend.loops.vectors import choose_widths
+from anyshape._compiler.backend.loops.vectors import choose_widths, specialize_short_rows
 from anyshape._compiler.backend.loops.verify import verify
 
 __all__ = ["Optimized", "Procedure", "lower", "optimize", "optimize_callback", "show"]
@@ -37,7 +37,7 @@ class Optimized:
 def optimize_callback(procedure: Procedure) -> Procedure:
     """For a procedure that gets its blocks from a library kernel."""
     verify(procedure, "lowering")
-    return _finish(_run(procedure, hoist))
+    return _finish(_run(procedure, hoist, specialize_short_rows))
 
 
 @lru_cache(maxsize=1 << 10)

@@ -138,6 +138,15 @@ class Compute(Assignment):
         return _names(*self.operands)
 
 
+_ARITHMETIC = {"add", "sub", "mul", "div", "neg", "abs", "min", "max", "where", "cast", "bitcast", *ops.COMPARISONS}
+_ARITHMETIC |= {"and", "or", "xor", "not"}
+
+
+def is_slow(statement: Statement) -> bool:
+    """Whether it takes many instructions, as a transcendental function does."""
+    return isinstance(statement, Compute) and statement.function not in _ARITHMETIC
+
+
 @dataclass(frozen=True)
 class FromSizes(Assignment):
     expr: Expr
@@ -316,6 +325,7 @@ class Width(enum.Enum):
     SCALAR = "scalar"
     UNROLLED = "unrolled"  # all of a short loop's
     VECTOR = "vector"  # as many as the target's vectors hold
+    INTERLEAVED = "interleaved"  # several vectors side by side
 
 
 @dataclass(frozen=True)
@@ -409,7 +419,7 @@ class Procedure:
     """Computes one block, which is never empty, of a space of `rows` by `columns`.
 
     No load from an argument sees what another iteration stores. `tasks` is None where a library kernel chooses the
-    blocks.
+    blocks. With a `short_row`, blocks of just so many columns, which are whole rows, get code of their own.
     """
 
     arguments: tuple[Array, ...]
@@ -417,6 +427,7 @@ class Procedure:
     columns: Axis
     body: Block
     tasks: Tasks | None = None
+    short_row: int | None = None
 
     def rewritten(self, rule: Rule) -> Procedure:
         return replace(self, body=rewrite(self.body, rule))

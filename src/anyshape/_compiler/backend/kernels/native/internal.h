@@ -104,7 +104,8 @@ typedef struct block_product {
   int64_t rows, panels, depth;
   int64_t accumulate;
   int64_t spare_vectors; /* at the end of the last panel. They need not be computed. */
-  const float *next_a;   /* NULL, or as many rows as `a` has, which the caller will need next (ASH_F32 only) */
+  const float
+      *next_a; /* NULL, or as many rows as `a` has, which the caller will need next. Only ASH_F32 fetches them. */
 } block_product;
 
 void ash_multiply_block(const block_product *product);

@@ -68,6 +68,7 @@ static void multiply_strided(block_product part, const ash_matrix *b, const floa
 /* One task's share of the result. */
 typedef struct block {
   int64_t batch, a_offset, b_offset;
+  int64_t ends_row; /* so that the thread's next task probably takes the next rows */
   span rows, columns;
   float *copies;
   block_product whole;
@@ -89,6 +90,7 @@ static void multiply_through_depth(const plan *p, const block *at) {
     } else {
       part.a = (const float *)args->a + at->a_offset / p->a_unit + k;
       part.a_stride = args->a_stride / p->a_unit;
+      if (at->ends_row && part.depth == part.a_stride) part.next_a = part.a + part.rows * part.a_stride;
     }
     if (b->format == ASH_STRIDED) {
       const int64_t offset = at->b_offset + k * b->depth_stride + at->columns.start * b->column_stride;
@@ -128,8 +130,13 @@ static block place_block(const plan *p, int64_t task) {
   };
   const int64_t a_offset =
       outer * args->a_batch_stride[0] + inner * args->a_batch_stride[1] + rows.start * args->a_stride;
-  return (block){
-      .batch = batch, .a_offset = a_offset, .b_offset = b_offset, .rows = rows, .columns = columns, .whole = whole};
+  return (block){.batch = batch,
+                 .a_offset = a_offset,
+                 .b_offset = b_offset,
+                 .ends_row = wraps,
+                 .rows = rows,
+                 .columns = columns,
+                 .whole = whole};
 }
 
 static void multiply_tile(const void *context, int64_t task, float *scratch) {
