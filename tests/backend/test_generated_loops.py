@@ -165,6 +165,16 @@ def test_pooling_with_padding(order):
     check(program_of(build, tensor(*ordered((B, 5, N + 1, M + 1)))))
 
 
+@pytest.mark.parametrize("combiner", ["max", "add"])
+def test_large_windows_are_pooled_axis_by_axis(combiner):
+    def build(b, x):
+        low, high = as_shape([1, 2, 6, 0]), as_shape([0, 2, 4, 0])
+        return b.emit(Pool(combiner, (1, 5, 6, 1), (1,) * 4, (1, 1, 2, 1), low, high), x)
+
+    steps = steps_of(check(program_of(build, tensor(B, N + 1, M + 1, 9))))
+    assert sum(f"reduce_{combiner}" in step for step in steps) == 2
+
+
 def test_concatenation_and_padding_inside_loops():
     def build(b, x, y):
         halves = b.concat([b.map("neg", b.slice(x, 1, 4, 4)), b.slice(x, 1, 0, 4)], 1)

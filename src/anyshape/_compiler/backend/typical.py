@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from anyshape._compiler.ir.sizes import Size, Symbol, evaluate
 
 _USUAL_EXTENT = 224  # a common side of an image, and no unusual length for a sequence
 
 
+@lru_cache(maxsize=1 << 10)
 def typical(value: Size) -> int:
     return evaluate(value, {symbol: _guess(symbol) for symbol in value.symbols})
 

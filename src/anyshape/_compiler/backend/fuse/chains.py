@@ -15,6 +15,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
 from anyshape._compiler.backend.fuse.expressions import Load, Loop, Nest, PackedLoad, Reduction, Store, walk
@@ -51,7 +52,7 @@ class _Stage:
     window: Window | None
     accesses: list[_Access]
 
-    @property
+    @cached_property
     def weight_bytes(self) -> int:
         return sum(int(x.buffer.bytes) for x in self.kernel.operands if x.buffer.kind is BufferKind.WEIGHT)
 

@@ -11,7 +11,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, maximum, minimum, size
@@ -36,8 +36,12 @@ class Definitions:
 
     def __init__(self, *files: str) -> None:
         self._files = (*_SHARED_HEADERS, *files)
+        self._value = lru_cache(maxsize=1 << 10)(self._expand)
 
     def __call__(self, name: str, *arguments: SizeLike) -> Size:
+        return self._value(name, *arguments)
+
+    def _expand(self, name: str, *arguments: SizeLike) -> Size:
         parameters, body = self._table[name]
         return self._evaluate(ast.parse(body, mode="eval").body, dict(zip(parameters, arguments, strict=True)))
 

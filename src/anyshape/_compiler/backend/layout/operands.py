@@ -13,6 +13,7 @@ from anyshape._compiler.backend.layout.biases import bias_along_keys
 from anyshape._compiler.backend.layout.columns import normalize_whole_rows, reduce_by_bands
 from anyshape._compiler.backend.layout.gathers import merge_gathers
 from anyshape._compiler.backend.layout.ops import Dense
+from anyshape._compiler.backend.layout.pools import pool_axis_by_axis
 from anyshape._compiler.backend.layout.tables import packed_table_rule
 from anyshape._compiler.ir.graph import (
     Graph,
@@ -39,7 +40,7 @@ def prepare_operands(graph: Graph, packer: Packer) -> Graph:
         assert record is not None
         return record.pack(b, packer, op, inputs)
 
-    graph = rewrite(graph, [normalize_whole_rows, without_kernel])
+    graph = rewrite(graph, [normalize_whole_rows, pool_axis_by_axis, without_kernel])
     graph = rewrite(graph, [packed_weights, reduce_by_bands, bias_along_keys, merge_gathers], once=True)
     return rewrite(graph, [readable_operands, along_last_axis, dense_inputs, packed_table_rule(packer)], once=True)
 

@@ -22,6 +22,8 @@ _FEWEST_REPEATS = 4
 
 
 def factor_repeated_rows(program: Program) -> Program:
+    if not any(isinstance(node.op, ops.Concat) for node in program.graph.walk()):
+        return program
     users = program.graph.users
 
     @rule(ops.MatMul)
