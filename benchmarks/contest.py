@@ -1,5 +1,6 @@
 """What the benchmarks that time one stream of calls on several runtimes share."""
 
+import copy
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -28,6 +29,11 @@ def expected(work: Workload) -> list:
     """On one thread, since PyTorch's pool is slower by orders of magnitude while another process has a core."""
     run = eager(work.model, threads=1)
     return [run(*call) for call in work.calls]
+
+
+def expected_in_float64(work: Workload) -> list:
+    run = eager(copy.deepcopy(work.model).double(), threads=1)
+    return [run(*(x.double() if x.is_floating_point() else x for x in call)) for call in work.calls]
 
 
 def error(run: Callable, calls: Calls, truths: Sequence) -> float:
