@@ -6,11 +6,12 @@ import pytest
 import anyshape
 from anyshape._compiler.backend.fuse import schedule
 from anyshape._compiler.backend.fuse import steps as st
+from anyshape._compiler.backend.fuse.buffers import BufferKind
 from anyshape._compiler.backend.layout import lay_out
 from anyshape._compiler.backend.memory import plan_memory
 from anyshape._compiler.ir.graph import Attention, DType, evaluate_program, ops
 from anyshape._compiler.ir.recipes.slicing import replace_slice
-from anyshape._compiler.ir.sizes import eq, real
+from anyshape._compiler.ir.sizes import eq, real, size
 from anyshape._format.image import save_image
 from backend.native import B, M, N, arguments_for, assert_close, check, compiled, image_of, program_of, tensor
 from runtime.native import ADDRESS, ARM64, THREAD, needs_arm64, run_calls
@@ -210,6 +211,21 @@ def test_independent_loops_run_side_by_side_with_the_same_bits():
     model = check(program, [(1, 1), (2, 0), (1, 200), (5, 31), (160, 4)])
     x = np.random.default_rng(0).standard_normal((31, 9, 96), np.float32)
     assert model(x[:, 4:5], x[0, 4:5])[3].tobytes() == model(x, x[0])[3][:, 4:5].tobytes()
+
+
+def test_a_loop_does_not_stack_over_what_the_loop_beside_it_reads():
+    def build(b, x, first):
+        def iteration(_, carried):
+            from_the_end = recur(b, b.slice(carried[0], 0, N - 1, N, -1), first, weights_of(b, 96, 0))[3]
+            return recur(b, carried[1], first, weights_of(b, 96, 1))[3], b.map("neg", from_the_end)
+
+        return b.for_loop(size(3), [x, x], iteration)
+
+    program = program_of(build, tensor(N, B, 96), tensor(B, 96))
+    (pair,) = in_loops(program, st.Concurrent)
+    reader, writer = ({x.storage for step in st.all_steps(task.steps) for x in step.buffers} for task in pair.tasks)
+    assert all(x.kind is BufferKind.INPUT for x in reader & writer)
+    check(program, [(2, 400)])
 
 
 def test_a_loop_that_reads_the_other_stays_after_it():

@@ -257,3 +257,9 @@ def all_steps(block: Sequence[Step]) -> Iterator[Step]:
         yield step
         for inner in step.blocks:
             yield from all_steps(inner)
+
+
+def used_at_once(step: Step) -> list[Buffer]:
+    """The buffers that may be in use as soon as a step starts. Tasks run in no order, so that is all of theirs."""
+    users = all_steps([step]) if isinstance(step, Concurrent) else [step]
+    return [buffer for user in users for buffer in user.buffers]

@@ -10,7 +10,7 @@ from itertools import dropwhile
 
 from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
 from anyshape._compiler.backend.fuse.expressions import Load, Store
-from anyshape._compiler.backend.fuse.steps import Kernel, Repeat, Step, Swap, all_steps
+from anyshape._compiler.backend.fuse.steps import Kernel, Repeat, Step, Swap, all_steps, used_at_once
 from anyshape._compiler.backend.memory.reuse import read_in_step
 from anyshape._compiler.ir.graph import Node, ops
 
@@ -30,7 +30,7 @@ def carry_in_place(steps: Sequence[Step]) -> None:
 def _can_share(body: Sequence[Step], current: Buffer, next: Buffer) -> bool:
     """Once `next` is being written, each element of `current` may be read only to compute the one that replaces it."""
     scattered: set[Node] = set()  # a scatter's second kernel writes positions that its first has replaced already
-    for step in dropwhile(lambda step: next not in step.buffers, all_steps(body)):
+    for step in dropwhile(lambda step: next not in used_at_once(step), all_steps(body)):
         if current in step.buffers:
             store = _store_of(step)
             if not isinstance(step, Kernel) or store is None or store.buffer is not next:

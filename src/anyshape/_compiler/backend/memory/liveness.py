@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
-from anyshape._compiler.backend.fuse.steps import Branch, Concurrent, Repeat, Step, all_steps
+from anyshape._compiler.backend.fuse.steps import Branch, Repeat, Step, used_at_once
 from anyshape._compiler.ir.sizes import TRUE, Cond, Symbol, all_of
 
 
@@ -68,9 +68,7 @@ class _Tracer:
         within, taken = outside.within, outside.taken
         for step in steps:
             self._time = start = self._time + 1
-            # Tasks may run at once, so all that they use is live from the start of the first to the end of the last.
-            users = all_steps([step]) if isinstance(step, Concurrent) else [step]
-            for buffer in (x for user in users for used in user.buffers for x in used.possible_storage()):
+            for buffer in (x for used in used_at_once(step) for x in used.possible_storage()):
                 if buffer.kind is BufferKind.PLANNED:
                     self._use(buffer, (*within, step), taken)
             if isinstance(step, Branch):
