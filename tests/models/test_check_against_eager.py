@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 import anyshape
 from anyshape import CompileError
@@ -14,6 +15,7 @@ from anyshape._compiler import pipeline
 from anyshape._compiler.backend.kernels import packing
 from anyshape._compiler.export import onnx_model
 from anyshape._compiler.frontends.torch.capture import capture
+from anyshape._compiler.frontends.torch.capture.samples import Sample, leaves_at
 from models.evaluated import Evaluated, traced
 
 DIFFERS = "differs from eager"
@@ -99,6 +101,22 @@ def test_a_costly_size_stays_bearable():
         return (x[:, None, None] * x[:, None] * x).sum()
 
     assert 100 < max(sizes["n"] for sizes in verify(model, (torch.rand(4),), ["n"])["compared"]) <= 257
+
+
+def test_a_far_sample_takes_no_more_memory_to_make_than_it_holds():
+    class Largest(TorchFunctionMode):
+        elements = 0
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            self.elements = max(self.elements, result.numel() if isinstance(result, torch.Tensor) else 0)
+            return result
+
+    arguments = capture(torch.neg, (torch.randn(2, 500),), None, ["b s"], None).arguments
+    b, s = sorted(arguments.sizes, key=str)
+    with Largest() as largest:
+        (leaf,) = leaves_at(arguments, Sample({b: 4097, s: 1}))
+    assert largest.elements == leaf.numel() == 4097
 
 
 class Running(nn.Module):

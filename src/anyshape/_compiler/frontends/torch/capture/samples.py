@@ -191,7 +191,7 @@ def _leaf(slot: Slot, sample: Sample, random: torch.Generator) -> Any:
     example = example.float() if example.is_floating_point() and example.itemsize < 4 else example
     if not example.numel():
         return torch.randn(shape, generator=random).mul(example.is_floating_point()).to(example.dtype)
-    tiled = example
+    tiled = example[tuple(map(slice, shape))]  # shrinks first, or one dim would grow beside the others' full lengths
     for axis, length in enumerate(shape):
         tiled = tiled.index_select(axis, torch.arange(length) % example.shape[axis])
     finite = example[example.isfinite()] if example.is_floating_point() else None
