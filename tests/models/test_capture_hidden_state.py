@@ -1,6 +1,7 @@
 """State outside a Python container: memory that an array shares, a tensor's flags, and an object's class."""
 
 import copy
+import operator
 
 import numpy as np
 import pytest
@@ -215,3 +216,33 @@ def test_the_class_of_a_new_object_may_change():
         return x * stage.gain
 
     check(Model(step, stage=Single()), CALLS, ["n 3"])
+
+
+def count_on_a_tensor(self, x):
+    def counts():
+        self.tensor.count += 1
+        yield self.tensor.count
+
+    return x + next(counts())
+
+
+def count_in_a_list_on_a_tensor(self, x):
+    def counts():
+        self.tensor.counts[0] += 1
+        yield self.tensor.counts[0]
+
+    return x + next(counts())
+
+
+def read_a_dotted_name(self, x):
+    count = operator.attrgetter("inner.count")(self)
+    if len(x) == 77:
+        self.inner.count = 5.0
+    return x + count
+
+
+@pytest.mark.parametrize("step", [count_on_a_tensor, count_in_a_list_on_a_tensor, read_a_dotted_name])
+def test_native_code_reaches_the_attributes_of_tensors_and_inner_modules(step):
+    model = Model(step, tensor=torch.ones(3), inner=nn.Module())
+    model.tensor.count, model.tensor.counts, model.inner.count = 0.0, [0.0], 0.0
+    check(model, CALLS, ["n 3"])

@@ -70,7 +70,7 @@ def exposed_to(journal: Journal, function: Any, operands: Sequence[Any]) -> list
             for container in () if item is owner else _containers([item]):
                 journal.reads.expose(container)
         elif name in _READ_ATTRIBUTES or type(function).__name__ in _READ_ATTRIBUTES:
-            for container in containers_of(item):
+            for container in _containers(within([item])):  # a dotted name goes to any depth
                 journal.reads.expose(container)
         elif "buffers" in name:
             for module in item.modules():

@@ -94,8 +94,8 @@ def reachable(
 
 
 def within(roots: Iterable[Any]) -> list[Any]:
-    """The roots and all that they refer to, but for what is inside tensors."""
-    return [found.item for found in reachable(roots, lambda item: not isinstance(item, torch.Tensor))]
+    """The roots and all that they refer to. Of a tensor, that is its Python attributes."""
+    return [found.item for found in reachable(roots, lambda _: True)]
 
 
 def reach(roots: Iterable[Any], only: CodeType | None = None) -> Reach:
