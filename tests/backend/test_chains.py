@@ -9,9 +9,11 @@ from anyshape import _native
 from anyshape._compiler.backend.fuse.steps import Chain
 from anyshape._compiler.backend.layout import lay_out
 from anyshape._compiler.ir.graph import DType, Normalize, Softmax, as_shape, evaluate_program, ops
+from anyshape._format.image import save_image
 from anyshape._runtime.model import from_image
 from backend.native import B, M, N, arguments_for, assert_close, compiled, image_of, program_of, tensor
 from backend.test_library_calls import weight
+from runtime.native import ADDRESS, run_calls
 
 scheduling = importlib.import_module("anyshape._compiler.backend.fuse.schedule")
 
@@ -149,3 +151,20 @@ def test_exact_products_in_a_chain(same_as_unchained):
     program = program_of(build, tensor(B, N, 33, dtype=DType.u8))
     assert [len(chain.stages) for chain in chains_of(program)] == [3]
     same_as_unchained(program, ROWS)
+
+
+@pytest.mark.slow
+def test_a_stage_without_columns_reads_nothing(monkeypatch, tmp_path):
+    def build(b, x, ids, scales):
+        hidden = b.map("tanh", b.matmul(x, weight(b, 32, 200)))
+        picked = b.gather(x, 0, b.iota(N, 0, 2), b.broadcast(ids, [N, M]))
+        return b.map("mul", picked, scales), b.matmul(hidden, weight(b, 200, 32))
+
+    monkeypatch.setenv("ANYSHAPE_SANITIZE", "address,undefined")
+    program = program_of(build, tensor(N, 32), tensor(N, 1, dtype=DType.i64), tensor(M))
+    assert [len(chain.stages) for chain in chains_of(program)] == [3]
+    save_image(image_of(program), tmp_path / "chain.ash")
+    call = arguments_for(program, {"n": 3000, "m": 0})
+    call[1][:] = 1 << 40
+    (outcome,) = run_calls(ADDRESS, tmp_path / "chain.ash", [call])[1]
+    assert_close(outcome.results, evaluate_program(program, call))

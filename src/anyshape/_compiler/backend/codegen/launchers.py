@@ -198,7 +198,10 @@ class FunctionWriter:
             space = f"{rows}, {columns}, {work}, {tasks.fewest_rows}, {tasks.cuts_columns:d}"
             on_the_pool.append(f"ash_loop(call, {block}, {polling}, &context, {space});")
             first, count = (f"{band_rows}.first", f"{band_rows}.count") if stage is stages[-1] else ("0", rows)
-            on_one_thread.append(f"if ({count}) {block}(&context, 0, 0, 0, {first}, {count}, 0, {columns});")
+            # Loads are hoisted on the promise that a block is never empty.
+            on_one_thread.append(
+                f"if ({count} && {columns} > 0) {block}(&context, 0, 0, 0, {first}, {count}, 0, {columns});"
+            )
             works.append(work)
         statement = "\n  ".join(on_the_pool)
         if band_rows is not None:
