@@ -292,14 +292,6 @@ def test_gathered_rows_are_prefetched_with_no_index_read_past_the_end():
     assert prefetches(3) == []
 
 
-@pytest.mark.parametrize(
-    ("function", "columns", "width"), [("gelu", 96, "interleaved"), ("gelu", 80, "vector"), ("neg", 96, "vector")]
-)
-def test_slow_functions_take_several_vectors_where_no_tail_is_left(function, columns, width):
-    [procedure] = lowered(lambda b, x: b.map(function, b.slice(x, 1, 0, columns)), tensor(N, 100))
-    assert found(after(procedure, choose_widths), ir.For)[-1].width.value == width
-
-
 def test_a_loop_is_split_at_the_edges_of_padding():
     [procedure] = lowered(lambda b, x: b.pad(x, [0, 2], [0, 1]), tensor(N, 10))
     split = after(procedure, parallelize, split_at_choices)

@@ -12,12 +12,7 @@ from anyshape._compiler.backend.loops import ir
 from anyshape._compiler.ir.graph import DType, ops
 from anyshape._compiler.ir.sizes import Size, Symbol
 
-_PRAGMAS = {
-    ir.Width.SCALAR: "ASH_PLAIN_LOOP ",
-    ir.Width.UNROLLED: "",
-    ir.Width.VECTOR: "ASH_VECTOR_LOOP ",
-    ir.Width.INTERLEAVED: "ASH_INTERLEAVED_LOOP ",
-}
+_PRAGMAS = {ir.Width.SCALAR: "ASH_PLAIN_LOOP ", ir.Width.UNROLLED: "", ir.Width.VECTOR: "ASH_VECTOR_LOOP "}
 
 
 def write_procedure(procedure: ir.Procedure, buffers: Mapping[ir.Array, Buffer], parameters: Parameters) -> Writer:

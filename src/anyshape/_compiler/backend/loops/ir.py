@@ -138,15 +138,6 @@ class Compute(Assignment):
         return _names(*self.operands)
 
 
-_ARITHMETIC = {"add", "sub", "mul", "div", "neg", "abs", "min", "max", "where", "cast", "bitcast", *ops.COMPARISONS}
-_ARITHMETIC |= {"and", "or", "xor", "not"}
-
-
-def is_slow(statement: Statement) -> bool:
-    """Whether it takes many instructions, as a transcendental function does."""
-    return isinstance(statement, Compute) and statement.function not in _ARITHMETIC
-
-
 @dataclass(frozen=True)
 class FromSizes(Assignment):
     expr: Expr
@@ -325,7 +316,6 @@ class Width(enum.Enum):
     SCALAR = "scalar"
     UNROLLED = "unrolled"  # all of a short loop's
     VECTOR = "vector"  # as many as the target's vectors hold
-    INTERLEAVED = "interleaved"  # several vectors side by side
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from anyshape._compiler.backend.loops import ir
+from anyshape._compiler.ir.graph import ops
 from anyshape._compiler.ir.sizes import Size, product, size, upper_bound
 
 _TRANSCENDENTAL_COST = 12
+_ARITHMETIC = {"add", "sub", "mul", "div", "neg", "abs", "min", "max", "where", "cast", "bitcast", *ops.COMPARISONS}
+_ARITHMETIC |= {"and", "or", "xor", "not"}
 _COLUMN_UNIT = 32  # as in steps.c
 _SHORT_ROW = 64
 
@@ -67,4 +70,5 @@ def _work(block: ir.Block, repeats: tuple[Size, ...]) -> Iterator[tuple[Size, ..
 
 
 def _cost(statement: ir.Statement) -> int:
-    return 1 + _TRANSCENDENTAL_COST if ir.is_slow(statement) else 1
+    is_slow = isinstance(statement, ir.Compute) and statement.function not in _ARITHMETIC
+    return 1 + _TRANSCENDENTAL_COST if is_slow else 1

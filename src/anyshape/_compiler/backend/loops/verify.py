@@ -78,7 +78,7 @@ def _verify_loop(loop: ir.For) -> None:
         stores = [x for x in inside if isinstance(x, ir.Store) and x.array.length is None]
         runs_once = loop.counter.limit == 0
         _holds(runs_once or all(not moving.isdisjoint(store.position.symbols) for store in stores), 6, loop)
-    if loop.width in (ir.Width.VECTOR, ir.Width.INTERLEAVED):
+    if loop.width is ir.Width.VECTOR:
         is_plain = loop.step == 1 and not loop.collapsed
         is_straight = all(ir.is_short(x.stop - x.start) for x in inside if isinstance(x, ir.For))
         _holds(is_plain and is_straight and not any(isinstance(x, ir.Reduce | ir.Poll) for x in inside), 7, loop)

@@ -47,7 +47,6 @@ class Compiler:
     version: str
     compile: tuple[str, ...]
     link: tuple[str, ...]
-    generated_code_flags: tuple[str, ...] = ()
 
 
 def find_compiler(target: Target) -> Compiler:
@@ -97,8 +96,6 @@ def _zig(target: Target) -> Compiler:
         version=_version(zig, "clang"),
         compile=(zig, "clang", f"--target={target.triple}", *headers, *target.flags, *tuning, *_COMPILE_FLAGS),
         link=(zig, "ld.lld", "-shared", *_LINK_FLAGS, _NO_IMPORTS),
-        # To spare registers, the scheduler would put interleaved vectors one after another again.
-        generated_code_flags=("-mllvm", "-misched-regpressure=false"),
     )
 
 

@@ -32,7 +32,7 @@ def build(
     with _scratch_folder() as scratch, _workers() as (pool, stop):
         objects = _Objects(compiler, scratch, stop)
         jobs = [
-            pool.submit(objects.from_text, text, [*includes, *compiler.generated_code_flags], f"model{index}")
+            pool.submit(objects.from_text, text, includes, f"model{index}")
             for index, text in enumerate([source] if isinstance(source, str) else source)
         ]
         jobs += [pool.submit(objects.from_library, path, includes, headers) for path in library_sources]

@@ -7,17 +7,11 @@
 
 #define ASH_NOINLINE __attribute__((noinline))
 #ifdef __clang__
-/* Left to itself, clang interleaves every loop, which leaves up to four vectors' worth of each row to a slower tail. */
+/* Interleaving would leave up to four vectors' worth of each row to the scalar tail. */
 #define ASH_VECTOR_LOOP _Pragma("clang loop interleave_count(1) unroll(disable)")
 #define ASH_PLAIN_LOOP _Pragma("clang loop vectorize(disable) unroll(disable)")
-#ifdef __AVX512F__
-#define ASH_INTERLEAVED_LOOP _Pragma("clang loop interleave_count(2) unroll(disable)")
-#else
-#define ASH_INTERLEAVED_LOOP _Pragma("clang loop interleave_count(4) unroll(disable)")
-#endif
 #else
 #define ASH_VECTOR_LOOP
-#define ASH_INTERLEAVED_LOOP
 #define ASH_PLAIN_LOOP
 #endif
 
