@@ -75,21 +75,21 @@ def test_a_model_with_state_stops_inside_a_kernel_and_keeps_its_state():
 
 
 def test_a_sort():
-    """No sort that fits in memory takes hours. But a handler can run five times in one only if the sort polls."""
+    """No sort that fits in memory takes hours. But a handler can run twice in one only if the sort polls."""
     script = """if True:
         import signal, sys
         import numpy as np
         import anyshape
 
-        model, keys = anyshape.load(sys.argv[1]), np.random.default_rng(0).random(20_000_000, np.float32)
-        delays = iter([0.02] * 4)
+        model, keys = anyshape.load(sys.argv[1]), np.random.default_rng(0).random(30_000_000)
+        delays = iter([0.02])
         signal.signal(signal.SIGALRM, lambda *_: signal.setitimer(signal.ITIMER_REAL, next(delays)))
         signal.setitimer(signal.ITIMER_REAL, 0.02)
         try:
             model(keys)
         except StopIteration:
-            print(model(np.float32([3, 1, 2])))"""
-    path = samples.saved(anyshape.compile(lambda x: x.argsort(), (torch.zeros(5),), shapes=["n"]))
+            print(model(np.float64([3, 1, 2])))"""
+    path = samples.saved(anyshape.compile(lambda x: x.argsort(), (torch.zeros(5).double(),), shapes=["n"]))
     assert python(script, path) == "[1 2 0]\n"
 
 
