@@ -1,14 +1,17 @@
 """Scatters, reductions of whole tensors, top-k and sorts, beside the quickest way to each in numpy."""
 
 import statistics
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 
 import anyshape
-from benchmarks import THREADS, results, timing
+from benchmarks import results, timing
+from benchmarks.runners import open_anyshape
 
 CALLS = 5
 
@@ -64,7 +67,9 @@ CASES: dict[str, Callable[[], Case]] = {
 def measure(name: str, rounds: int) -> dict:
     case = CASES[name]()
     example = tuple(map(torch.from_numpy, case.arguments))
-    model = anyshape.compile(case.function, example, shapes=case.shapes, threads=THREADS)
+    with tempfile.NamedTemporaryFile(suffix=".ash") as file:
+        anyshape.compile(case.function, example, shapes=case.shapes).save(file.name)
+        model = open_anyshape(Path(file.name))
     calls = [case.arguments] * CALLS
     passes = {"anyshape": timing.stream(model, calls), "numpy": timing.stream(case.in_numpy, calls)}
     timing.alternate(passes, 1)
