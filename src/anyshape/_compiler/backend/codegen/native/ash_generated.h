@@ -67,12 +67,7 @@ ASH_INLINE int64_t ash_clamp(int64_t x, int64_t low, int64_t high) { return x < 
 
 /* Elements. The comments in graph/ops.py say what each function gives at the edges. */
 
-#define ASH_BITCAST(from, to, x) \
-  ((union {                      \
-     from value;                 \
-     to bits;                    \
-   }){.value = (x)}              \
-       .bits)
+#define ASH_BITCAST(from, to, x) ((union { from value; to bits; }){.value = (x)}.bits)
 
 ASH_INLINE int64_t ash_to_int64(double x) { return x >= -0x1p63 && x < 0x1p63 ? (int64_t)x : INT64_MIN; }
 ASH_INLINE uint64_t ash_to_uint64(double x) { return x >= 0 && x < 0x1p64 ? (uint64_t)x : (uint64_t)ash_to_int64(x); }
@@ -96,16 +91,16 @@ ASH_INLINE uint64_t ash_random_bits(uint64_t key, uint64_t position) {
 
 enum { ASH_LANES = 16 };
 
-#define ASH_REDUCE_INTO_LANES(combine, identity, lanes, values, count)                                               \
-  do {                                                                                                               \
-    for (int64_t at = (count); at % ASH_LANES; at++) (values)[at] = (identity);                                      \
-    ASH_PLAIN_LOOP for (int64_t at = 0; at < (count); at += ASH_LANES) for (int lane = 0; lane < ASH_LANES; lane++)( \
-        lanes)[lane] = combine((lanes)[lane], (values)[at + lane]);                                                  \
+#define ASH_REDUCE_INTO_LANES(combine, identity, lanes, values, count)                                          \
+  do {                                                                                                          \
+    for (int64_t at = (count); at % ASH_LANES; at++) (values)[at] = (identity);                                 \
+    ASH_PLAIN_LOOP for (int64_t at = 0; at < (count); at += ASH_LANES)                                          \
+      for (int lane = 0; lane < ASH_LANES; lane++) (lanes)[lane] = combine((lanes)[lane], (values)[at + lane]); \
   } while (0)
 
 #define ASH_REDUCE_LANES(combine, lanes)                     \
   ASH_UNROLL for (int half = ASH_LANES / 2; half; half /= 2) \
-      ASH_UNROLL for (int lane = 0; lane < half; lane++)(lanes)[lane] = combine((lanes)[lane], (lanes)[lane + half])
+    ASH_UNROLL for (int lane = 0; lane < half; lane++) (lanes)[lane] = combine((lanes)[lane], (lanes)[lane + half])
 
 /* Steps. Each returns the call's status. */
 

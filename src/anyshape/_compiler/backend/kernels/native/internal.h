@@ -40,7 +40,7 @@ ASH_INLINE span even_share(int64_t total, int64_t parts, int64_t index) {
 /* Where a kernel keeps its plan, which has the given type. */
 #define PLAN_IN(tiling, type)                                                      \
   ({                                                                               \
-    _Static_assert(sizeof(type) <= sizeof(tiling)->plan, "the plan is too large"); \
+    _Static_assert(sizeof(type) <= sizeof (tiling)->plan, "the plan is too large"); \
     (type *)(tiling)->plan;                                                        \
   })
 
@@ -104,8 +104,7 @@ typedef struct block_product {
   int64_t rows, panels, depth;
   int64_t accumulate;
   int64_t spare_vectors; /* at the end of the last panel. They need not be computed. */
-  const float
-      *next_a; /* NULL, or as many rows as `a` has, which the caller will need next. Only ASH_F32 fetches them. */
+  const float *next_a;   /* NULL, or the rows that the caller will need next. Only ASH_F32 fetches them. */
 } block_product;
 
 void ash_multiply_block(const block_product *product);

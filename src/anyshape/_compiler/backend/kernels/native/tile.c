@@ -74,8 +74,8 @@ ASH_INLINE void advance(tile_sums sums, cursor *at, int steps, int format, int r
 
 ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) {
   const block_product *p = &t->part;
-  const int panels = divide_up(vectors, PANEL_VECTORS), scaled = format == ASH_SCALED_I8,
-            exact = format >= ASH_I16_PAIRS;
+  const int panels = divide_up(vectors, PANEL_VECTORS);
+  const int scaled = format == ASH_SCALED_I8, exact = format >= ASH_I16_PAIRS;
   const int fewest_steps = format == ASH_CODED_BF16 ? 2 : 1, lines = STEPS * row_bytes(format) / CACHE_LINE;
   const int64_t depth = p->depth, c_stride = p->c_stride;
   const int64_t prefetch_step = t->prefetch_step, prefetch_panel_bytes = t->prefetch_panel_bytes;
@@ -120,8 +120,7 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) 
         advance(sums, &at, STEPS, format, rows, vectors);
       }
       NO_UNROLL for (; count > 0; count -= fewest_steps) advance(sums, &at, fewest_steps, format, rows, vectors);
-    }
-    while (scaled && left > after_partial);
+    } while (scaled && left > after_partial);
 
     float *row = c;
     KEEP_IN_REGISTER(row);
@@ -140,8 +139,7 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) 
       }
     }
     accumulate = 1;
-  }
-  while (left > 0);
+  } while (left > 0);
 }
 
 #define FITS(rows, vectors) ((rows) <= TILE_ROWS && (rows) * (vectors) <= ACCUMULATORS)
@@ -152,8 +150,7 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) 
    (LANES < 16 && ((format) == ASH_BF16 || (format) == ASH_F16)))
 #define IS_WIDENED(format, rows) ((rows) > MOST_DECODING_ROWS && !DECODES_FREELY(format))
 
-/* Tiles are 1, 2 or 4 panels wide. Where a panel has one or two vectors, ASH_F32 also has tiles of 1 and of 3 vectors.
- */
+/* Tiles are 1, 2 or 4 panels wide. On x86, ASH_F32 also has tiles of 1 and of 3 vectors; `3_2` is 3/2 panels. */
 #define DEFINE_TILE(format, rows, width, vectors)                                                  \
   static void tile_##format##_##rows##x##width(const tile *t) {                                    \
     if (FITS(rows, vectors) && !IS_WIDENED(format, rows)) multiply_tile(t, format, rows, vectors); \
