@@ -109,17 +109,15 @@ ASH_INLINE strip next_strip(lookahead *ahead, int64_t iterations, const float *c
 }
 
 void ash_multiply_head(const head_product *p, lookahead *ahead) {
-  /* Rows are dealt out evenly, since a tile with few of them waits on its own sums. */
-  const uint32_t rows = p->rows, tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
-  const uint32_t short_rows = rows / tiles, tall_tiles = rows % tiles;
-  const int64_t widest = FITS(short_rows + (tall_tiles > 0), 4) ? 4 : 2;
+  const row_tiles rows = deal_rows(p->rows, TILE_ROWS);
+  const int64_t widest = FITS(rows.short_rows + (rows.tall_tiles > 0), 4) ? 4 : 2;
   for (int64_t vector = 0, width; vector < p->vectors; vector += width) {
     const int64_t left = p->vectors - vector;
     width = min(left, widest);
-    if (rows == 1 && left >= WIDEST) width = WIDEST;
+    if (p->rows == 1 && left >= WIDEST) width = WIDEST;
     if (PANEL_VECTORS == 1 && left == 5) width = 3;
-    for (int64_t tile = 0, row = 0; tile < tiles; tile++) {
-      const int64_t height = tile < tall_tiles ? short_rows + 1 : short_rows;
+    for (int64_t tile = 0, row = 0; tile < rows.tiles; tile++) {
+      const int64_t height = rows.short_rows + (tile < rows.tall_tiles);
       TILES[height - 1][width - 1](p, row, vector * LANES, next_strip(ahead, p->depth / STEPS, p->a));
       row += height;
     }

@@ -37,6 +37,16 @@ ASH_INLINE span even_share(int64_t total, int64_t parts, int64_t index) {
   return (span){start, total * (index + 1) / parts - start};
 }
 
+/* Rows are dealt out evenly to register tiles, since one with few of them waits on its own sums. */
+typedef struct row_tiles {
+  int64_t tiles, short_rows, tall_tiles;
+} row_tiles;
+
+ASH_INLINE row_tiles deal_rows(uint32_t rows, uint32_t tallest) {
+  const uint32_t tiles = (rows + tallest - 1) / tallest;
+  return (row_tiles){tiles, rows / tiles, rows % tiles};
+}
+
 /* Where a kernel keeps its plan, which has the given type. */
 #define PLAN_IN(tiling, type)                                                      \
   ({                                                                               \

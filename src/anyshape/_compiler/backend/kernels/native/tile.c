@@ -181,18 +181,8 @@ EACH_TILE(DEFINE_TILE)
 
 static void (*const TILES[][6][WIDEST_TILE * PANEL_VECTORS])(const tile *) = {EACH_TILE(NAME_TILE)};
 
-/* Rows are dealt out evenly, since a tile with few of them waits on its own sums. */
-typedef struct tiling {
-  int64_t tiles, short_rows, tall_tiles;
-} tiling;
-
-ASH_INLINE tiling deal_rows(uint32_t rows, uint32_t tallest) {
-  const uint32_t tiles = (rows + tallest - 1) / tallest;
-  return (tiling){tiles, rows / tiles, rows % tiles};
-}
-
 /* While the tiles pass over their panels, each fetches its share of the `prefetch_bytes` that come next. */
-ASH_INLINE void pass_over_panels(tile *t, const tiling *rows, int64_t vectors, int64_t prefetch_bytes) {
+ASH_INLINE void pass_over_panels(tile *t, const row_tiles *rows, int64_t vectors, int64_t prefetch_bytes) {
   const int64_t share = divide_up(prefetch_bytes, rows->tiles);
   t->prefetch_step = divide_up(share * STEPS, max(t->part.depth, 1));
   for (int64_t index = 0; index < rows->tiles; index++) {
@@ -205,7 +195,7 @@ ASH_INLINE void pass_over_panels(tile *t, const tiling *rows, int64_t vectors, i
   }
 }
 
-static __attribute__((noinline)) void widen_and_pass(const tile *whole, const tiling *rows, int64_t panels) {
+static __attribute__((noinline)) void widen_and_pass(const tile *whole, const row_tiles *rows, int64_t panels) {
   _Alignas(ASH_ALIGNMENT) float wide[WIDENED_ROWS * ASH_PANEL];
   const block_product *p = &whole->part;
   const int64_t deepest = WIDENED_ROWS / panels / PARTIAL_SUM * PARTIAL_SUM;
@@ -238,7 +228,7 @@ ASH_INLINE void aim(tile *t, const block_product *p, int64_t panel, int64_t widt
 
 void ash_multiply_block(const block_product *p) {
   if (p->panels == 0) return;
-  const tiling rows = deal_rows(p->rows, TILE_ROWS);
+  const row_tiles rows = deal_rows(p->rows, TILE_ROWS);
   const int64_t prefetch_bytes = p->next_b ? panel_bytes(p->format, p->depth) : 0;
   tile t = {.part = *p, .prefetch_panel_bytes = p->b_panel_bytes};
   if (p->depth == 0) t.part.format = ASH_F32; /* which gives zeros of either type */
@@ -265,7 +255,7 @@ void ash_multiply_block(const block_product *p) {
     }
   }
   if (odd_vectors) {
-    const tiling odd_rows = odd_vectors == 3 ? deal_rows(p->rows, min(TILE_ROWS, ACCUMULATORS / 3)) : rows;
+    const row_tiles odd_rows = odd_vectors == 3 ? deal_rows(p->rows, min(TILE_ROWS, ACCUMULATORS / 3)) : rows;
     aim(&t, p, even_panels, odd_panels);
     pass_over_panels(&t, &odd_rows, odd_vectors, prefetch_bytes);
   }
