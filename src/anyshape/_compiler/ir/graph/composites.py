@@ -70,12 +70,15 @@ class Attention(Op):
     optionally the bools `kept[b, h, s, t]`. So `masked_fill` puts its fill in the bias, and wipes the score even if
     that is NaN. Query head `i` reads key head `i // (h / g)`. With a `causal` offset, key `j` is hidden from query `i`
     unless `j <= i + causal`.
+
+    `in_int16` lets the kernel round the operands of both products to 16-bit integers, each row with a scale of its own.
     """
 
     scale: Real
     causal: Size | None = None
     hiding: Hiding = "replace"
     zeroed_rows: ZeroedRows = "hidden"
+    in_int16: bool = False
 
     def infer(self, q: TensorType, k: TensorType, v: TensorType, *masks: TensorType) -> TensorType:  # type: ignore[override]
         inputs = (q, k, v, *masks)
@@ -99,10 +102,11 @@ class PackedAttention(Op):
     causal: Size | None = None
     hiding: Hiding = "replace"
     zeroed_rows: ZeroedRows = "hidden"
+    in_int16: bool = False
 
     @property
     def each_sequence(self) -> Attention:
-        return Attention(self.scale, self.causal, self.hiding, self.zeroed_rows)
+        return Attention(self.scale, self.causal, self.hiding, self.zeroed_rows, self.in_int16)
 
     def infer(self, q: TensorType, k: TensorType, v: TensorType, offsets: TensorType, *masks: TensorType) -> TensorType:  # type: ignore[override]
         expect(q.shape[0] == 1 and offsets.dtype == DType.i64 and len(offsets.shape) == 1, self, q, offsets)
