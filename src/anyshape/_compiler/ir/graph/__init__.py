@@ -12,12 +12,13 @@ from anyshape._compiler.ir.graph.printer import show_graph, show_op
 from anyshape._compiler.ir.graph.program import Input, Program, State
 from anyshape._compiler.ir.graph.rewrite import Rewriter, Rule, optional, prune, rewrite, rule
 from anyshape._compiler.ir.graph.scopes import Rejected
-from anyshape._compiler.ir.graph.types import Array, DType, Shape, TensorType
+from anyshape._compiler.ir.graph.types import Array, DType, Quantization, Shape, TensorType
 from anyshape._compiler.ir.graph.verify import verify
 
 __all__ = [
     "Array", "Attention", "Builder", "DType", "Evaluator", "For", "Graph", "If", "Input", "Node", "Normalize", "Op",
-    "Operand", "PackedAttention", "Pool", "Program", "Rejected", "Rewriter", "Rule", "Shape", "Softmax", "Source",
-    "State", "TensorType", "Value", "While", "as_shape", "bind_sizes", "constant_of", "decompose", "evaluate_program",
-    "installed_path", "ops", "optional", "prune", "rewrite", "rule", "show_graph", "show_op", "spell", "verify",
+    "Operand", "PackedAttention", "Pool", "Program", "Quantization", "Rejected", "Rewriter", "Rule", "Shape", "Softmax",
+    "Source", "State", "TensorType", "Value", "While", "as_shape", "bind_sizes", "constant_of", "decompose",
+    "evaluate_program", "installed_path", "ops", "optional", "prune", "rewrite", "rule", "show_graph", "show_op",
+    "spell", "verify",
 ]  # fmt: skip

@@ -147,6 +147,8 @@ def _compute(op: Any, *inputs: Array) -> Any:
             return ranking[(*[slice(None)] * axis, slice(count))]
         case ops.Nonzero():
             return np.flatnonzero(x)
+        case ops.Quantize():
+            return x
         case ops.MatMul():
             return x @ inputs[1]
     raise NotImplementedError(f"{op} has no numpy form")

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from anyshape._compiler.ir.graph.ir import Op
-from anyshape._compiler.ir.graph.types import Array, DType, Shape, TensorType
+from anyshape._compiler.ir.graph.types import Array, DType, Quantization, Shape, TensorType
 from anyshape._compiler.ir.sizes import Cond, Expr, Size, Symbol, eq, product, size
 from anyshape._errors import CompileError
 
@@ -357,6 +357,20 @@ class Check(Op):
 
     def infer(self) -> tuple[()]:  # type: ignore[override]
         return ()
+
+
+@dataclass(frozen=True)
+class Quantize(Op):
+    """Makes constant weights a quantised tensor. The `MatMul` or `Conv` that takes one is computed in integers.
+
+    The kernel rounds the activations at run time, and gives floats. The evaluator rounds neither side.
+    """
+
+    quantization: Quantization
+
+    def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]
+        expect(x.dtype == DType.f32 and not x.symbols, self, x)
+        return TensorType(x.dtype, x.shape, self.quantization)
 
 
 @dataclass(frozen=True)

@@ -58,10 +58,31 @@ class DType(enum.Enum):
 _BY_NUMPY_TYPE = {dtype.numpy: dtype for dtype in DType}  # numpy works a type's name out slowly, each time
 
 
+class Quantization(enum.Enum):
+    """Weights that are held as integer levels and scales: their bits, and those of the activations that meet them."""
+
+    w16a16 = 16, 16
+    w8a16 = 8, 16
+    w8a8 = 8, 8
+    w4a16 = 4, 16
+    w4a8 = 4, 8
+
+    def __init__(self, weight_bits: int, activation_bits: int) -> None:
+        self.weight_bits, self.activation_bits = weight_bits, activation_bits
+
+    def __repr__(self) -> str:
+        return self.name
+
+    __str__ = __repr__
+
+
 @dataclass(frozen=True)
 class TensorType:
+    """With a `quantization`, the levels and scales stand for numbers of the `dtype`."""
+
     dtype: DType
     shape: Shape
+    quantization: Quantization | None = None
 
     @cached_property
     def elements(self) -> Size:
@@ -72,4 +93,4 @@ class TensorType:
         return frozenset().union(*(dim.symbols for dim in self.shape))
 
     def __repr__(self) -> str:
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+        return f"{self.quantization or self.dtype}[{', '.join(map(str, self.shape))}]"
