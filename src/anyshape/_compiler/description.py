@@ -12,6 +12,7 @@ import numpy as np
 from anyshape._compiler.backend.codegen.catalog import Catalog
 from anyshape._compiler.backend.memory import MemoryPlan
 from anyshape._compiler.ir.graph import Graph, Node, Program, Shape, Value, ops, show_op
+from anyshape._compiler.ir.graph.weights import weight_in
 from anyshape._compiler.ir.sizes import upper_bound
 from anyshape._format import manifest
 from anyshape._format.structure import Group, Leaf, Structure
@@ -118,5 +119,5 @@ def graph_notes(
 
 def _digest(op: ops.Constant) -> str:
     """Of an even sample, since hashing every weight again would add seconds to a large model."""
-    sample = op.array.flat[:: op.array.size // _DIGESTED_ELEMENTS + 1]
+    sample = weight_in(op).sample(_DIGESTED_ELEMENTS)
     return hashlib.blake2b(np.ascontiguousarray(sample).tobytes(), digest_size=6).hexdigest()

@@ -13,7 +13,7 @@ def show_op(op: Op) -> str:
     if isinstance(op, Map):
         return op.function
     if isinstance(op, Constant):
-        return f"Constant({op.array.tolist()})" if op.array.size <= 4 else "Constant"
+        return f"Constant({op.array.tolist()})" if int(op.infer().elements) <= 4 else "Constant"
     if op.regions:
         return repr(op)
     attributes = [str(getattr(op, field.name)) for field in dataclasses.fields(op) if field.repr]

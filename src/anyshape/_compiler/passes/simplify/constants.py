@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from anyshape._compiler.ir.graph import (
-    Array,
     Evaluator,
     Graph,
     Node,
@@ -21,6 +20,7 @@ from anyshape._compiler.ir.graph import (
     rewrite,
     rule,
 )
+from anyshape._compiler.ir.graph.weights import weight_in
 from anyshape._compiler.passes.simplify.matching import VIEWS, beneath
 
 # A result may be as large as its inputs together, or have this many elements.
@@ -82,10 +82,9 @@ def share_constants(graph: Graph) -> Graph:
     alike: dict[tuple[Any, ...], list[ops.Constant]] = {}
     twins: dict[Op, ops.Constant] = {}
     for op in dict.fromkeys(node.op for node in graph.walk()):
-        if isinstance(op, ops.Constant) and op.array.size > _MOST_VIEWED_ELEMENTS:
-            sample = op.array.flat[:: op.array.size // 64].tobytes()
-            candidates = alike.setdefault((op.array.dtype, op.array.shape, sample), [])
-            if twin := next((other for other in candidates if _same_bits(op.array, other.array)), None):
+        if isinstance(op, ops.Constant) and (weight := weight_in(op)).size > _MOST_VIEWED_ELEMENTS:
+            candidates = alike.setdefault((weight.dtype, weight.shape, weight.sample(64).tobytes()), [])
+            if twin := next((other for other in candidates if weight.has_bits_of(weight_in(other))), None):
                 twins[op] = twin
             else:
                 candidates.append(op)
@@ -95,11 +94,6 @@ def share_constants(graph: Graph) -> Graph:
         return b.emit(twins[op]) if op in twins else None
 
     return rewrite(graph, optional(use_twin), once=True) if twins else graph
-
-
-def _same_bits(a: Array, b: Array) -> bool:
-    bits = f"u{a.itemsize}"
-    return np.array_equal(a.view(bits), b.view(bits))
 
 
 RULES = (fold_constants, fold_known_scalar)

@@ -8,20 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from anyshape._compiler.ir.graph import Array, DType, Graph, Node, Op, Program, Rewriter, Value, ops, optional, rule
+from anyshape._compiler.ir.graph.weights import JoinedWeight, Weight, as_constant, stored_weight
 from anyshape._compiler.passes.simplify.constants import share_constants
-from anyshape._compiler.passes.simplify.matching import along, either_way, regions_of, stored
+from anyshape._compiler.passes.simplify.matching import along, either_way, regions_of
 from anyshape._compiler.passes.simplify.weights import is_half_precision
 
 
 class _Projection(NamedTuple):
     last: Node
-    weight: Array
+    weight: Weight
     bias: Array | None
 
 
 def merge_projections(program: Program) -> Program:
     graph = program.graph
-    columns: dict[Node, tuple[Value, Array, Array | None, int]] = {}
+    columns: dict[Node, tuple[Value, ops.Constant, Array | None, int]] = {}
     for region in regions_of(graph):
         groups: dict[tuple[Value, bool], list[_Projection]] = {}
         local = set(region.nodes)
@@ -40,7 +41,7 @@ def merge_projections(program: Program) -> Program:
         if b.node not in columns:
             return None
         left, weight, bias, start = columns[b.node]
-        merged = b.emit(ops.MatMul(), b.copies[left], b.constant(weight))
+        merged = b.emit(ops.MatMul(), b.copies[left], b.emit(weight))
         if bias is not None:
             merged = b.map("add", merged, b.constant(bias))
         return b.slice(merged, -1, start, b.node.output.shape[-1])
@@ -54,7 +55,7 @@ def _projection(graph: Graph, node: Node) -> _Projection | None:
     """A product that feeds element-wise work, as gate and up do, is left alone: that work is its free epilogue."""
     if not isinstance(node.op, ops.MatMul) or node.output.dtype != DType.f32 or node.inputs[1].rank != 2:
         return None
-    if (weight := stored(node.inputs[1])) is None:
+    if (weight := stored_weight(node.inputs[1])) is None:
         return None
     last, bias = node, None
     user, *others = graph.users.get(node.output, [None])
@@ -67,8 +68,8 @@ def _projection(graph: Graph, node: Node) -> _Projection | None:
     return _Projection(last, weight, bias)
 
 
-def _side_by_side(group: list[_Projection]) -> tuple[Array, Array | None]:
-    weight = np.concatenate([member.weight for member in group], axis=1)
+def _side_by_side(group: list[_Projection]) -> tuple[ops.Constant, Array | None]:
+    weight = as_constant(JoinedWeight([member.weight for member in group]))
     if all(member.bias is None for member in group):
         return weight, None
     # Adding -0.0 changes no bit.

@@ -6,17 +6,17 @@ import dataclasses
 
 import numpy as np
 
-from anyshape._compiler.ir.graph import Array, Pool, Rewriter, Value, ops, rule
-from anyshape._compiler.passes.simplify.matching import along, function_of, is_private, number, pattern, stored
+from anyshape._compiler.ir.graph import Array, DType, Pool, Rewriter, Value, ops, rule
+from anyshape._compiler.ir.graph.weights import Weight, stored_weight
+from anyshape._compiler.passes.simplify.matching import along, function_of, is_private, number, pattern
 
 _AFFINE = ("add", "sub", "mul", "div")
 _LONGEST_RUN = 8  # A run that folds has shrunk to two steps by the time its next step is met.
 
 
-def is_half_precision(weight: Array) -> bool:
+def is_half_precision(weight: Weight) -> bool:
     """Whether the weight is probably stored in 16 bits. Both half types leave the last 13 bits of an f32 at 0."""
-    sample = weight.flat[:: max(weight.size // 256, 1)]
-    return weight.dtype == np.float32 and not (sample.view(np.uint32) & 0x1FFF).any()
+    return weight.dtype == DType.f32 and not (weight.sample(256).view(np.uint32) & 0x1FFF).any()
 
 
 def _affine_step(value: Value) -> tuple[Value, Value] | None:
@@ -63,8 +63,9 @@ def fold_channel_scale(b: Rewriter, result: Value) -> Value | None:
     x, weight = core.inputs
     folded = core
     if "mul" in names or "div" in names:
-        array = stored(weight) if is_private(b, weight) else None
-        if array is not None and not is_half_precision(array):
+        known = stored_weight(weight) if is_private(b, weight) else None
+        if known is not None and not is_half_precision(known):
+            array = known.array()
             factor = scale.reshape(-1, *[1] * (array.ndim - 1)) if isinstance(core.op, ops.Conv) else scale
             folded = b.emit(core.op, x, b.constant(array * factor.astype(array.dtype)))
         elif names in (["mul"], ["div"], ["mul", "add"]):
