@@ -16,6 +16,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from anyshape._compiler.backend import kernels, toolchain
+from anyshape._compiler.backend.kernels.quantizing import pack_quantized
 from kernel_library import harness
 
 COLD_BYTES = 64 << 20
@@ -32,8 +33,10 @@ def matmul(rows, columns, depth, weights="f32"):
         packed = kernels.pack_matrix(b.astype(np.float16))
     elif weights == "run-time":
         packed = harness.fenced(b.T).T
+    elif weights == "f32":
+        packed = kernels.pack_matrix(b)
     else:
-        packed = kernels.pack_matrix(b, quantize=weights == "int8")
+        packed = pack_quantized(b, kernels.Format[weights.upper()])
     return harness.matmul(a, packed, columns), 2 * rows * columns * depth
 
 
@@ -61,7 +64,13 @@ CASES = [
     *((matmul, rows, 384, 1536) for rows in (8, 26, 290, 700)),
     (matmul, 150, 3072, 768),
     (matmul, 150, 768, 3072),
-    *((matmul, rows, 3072, 576, kind) for kind in ("bf16", "int8", "exact", "exact7", "run-time") for rows in (1, 80)),
+    *((matmul, rows, 3072, 576, kind) for kind in ("bf16", "exact", "exact7", "run-time") for rows in (1, 80)),
+    *(
+        (matmul, *shape, format.name.lower())
+        for shape in [(1, 3072, 576), (26, 1536, 384), (290, 1536, 384), (290, 384, 1536), (3136, 384, 96)]
+        for format in kernels.Format
+        if format.is_quantized
+    ),
     (matmul, 1, 49152, 576, "bf16"),
     (convolution, (224, 224), 3, 64, 7, 2),
     (convolution, (138, 200), 3, 64, 3),

@@ -122,16 +122,6 @@ def test_one_precise_weight_keeps_a_matrix_wide():
     assert pack_matrix(matrix).format is Format.F32
 
 
-def test_int8_weights_are_used_as_stored_and_report_their_error(library):
-    for rows, columns, depth in EDGES[:-2]:
-        a, b = noise(rows, depth), noise(depth, columns, seed=1)
-        packed = pack_matrix(b, quantize=True)
-        stored = unpack(library, packed, depth, columns)
-        assert packed.error == pytest.approx(np.linalg.norm(stored - b) / np.linalg.norm(b), rel=1e-3, abs=1e-7)
-        assert packed.error < 0.008
-        assert_same_bits(matmul(a, packed, columns, threads=2).run(library), matmul(a, stored).run(library))
-
-
 @pytest.mark.parametrize(("low", "high"), [(-64, 64), (-128, 127), (-255, 255)])
 def test_integer_products_are_exact(library, low, high):
     rng = np.random.default_rng(0)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from anyshape._compiler.backend import kernels, toolchain
+from anyshape._compiler.backend.kernels.quantizing import pack_quantized
 from anyshape._compiler.backend.toolchain.compilers import find_compiler
 from kernel_library import harness
 from kernel_library.harness import assert_close, attention, convolution, fenced, matmul, noise
@@ -83,7 +84,7 @@ def launches():
     wide = noise(130, 531, seed=1)
     bfloat16 = (wide.view(np.uint32) & 0xFFFF0000).view(np.float32)
     packings = [kernels.pack_matrix(matrix) for matrix in (wide, bfloat16, bfloat16[:129], wide.astype(np.float16))]
-    packings.append(kernels.pack_matrix(wide, quantize=True))
+    packings += [pack_quantized(wide, format) for format in kernels.Format if format.is_quantized]
     for rows in (1, 2, 3, 4, 11):
         for packed in packings:
             yield matmul(noise(rows, 129 if packed.format is kernels.Format.BF16 else 130), packed, 531, threads=2)

@@ -31,7 +31,9 @@ def _show_compiled(report: Report) -> None:
 @click.option(
     "--target", multiple=True, metavar="NAME", help="A CPU to build for, such as arm64. By default, this one."
 )
-@click.option("--weights", type=click.Choice(["int8"]), help="Round the weights to 8 bits, and report the error.")
+@click.option(
+    "--weights", type=click.Choice(["int8", "int4"]), help="Round the weights to 8 or 4 bits, and report the error."
+)
 @click.option("--state", type=options.TIE, multiple=True, help="Keep a result in the model as the next call's input.")
 @click.option("--kv-cache", is_flag=True, help="Keep a Hugging Face causal language model's cache as state.")
 @click.option(

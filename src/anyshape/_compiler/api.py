@@ -28,7 +28,7 @@ def compile(
     bounds: Bounds = None,
     target: str | Iterable[str] | None = None,
     state: Mapping[Any, Any] | None = None,
-    weights: Literal["int8"] | None = None,
+    weights: Literal["int8", "int4"] | None = None,
     skip_padding: Literal["proved", "always", "never"] = "proved",
     buckets: Any = None,
     delegate: Any = None,
@@ -45,7 +45,7 @@ def compile(
         bounds: the least and greatest value of named dims, such as `{"s": (1, 512)}`.
         target: one or more instruction sets. By default, the best of this machine.
         state: results to keep in the model as arguments of the next call, as `{argument: result}`.
-        weights: `"int8"` quantises the weights of products and convolutions.
+        weights: `"int8"` or `"int4"` quantises the weights of products and convolutions.
         skip_padding: whether masked tokens are left out: where that is `"proved"` to change no result, `"always"`,
             which changes the results at padded positions, or `"never"`.
         buckets: fixed sizes to pad calls to.

@@ -18,6 +18,7 @@ from anyshape._compiler.departures import Departures
 from anyshape._compiler.description import graph_notes, manifest_of, with_notes
 from anyshape._compiler.ir.graph import Graph, Program, show_graph
 from anyshape._compiler.ir.graph import verify as verify_graph
+from anyshape._compiler.passes.quantize import quantize_weights
 from anyshape._compiler.passes.relative_positions import narrow_position_tables
 from anyshape._compiler.passes.simplify import factor_repeated_rows, merge_projections, simplify
 from anyshape._compiler.passes.state import tie, tied_pairs, widen_states
@@ -48,8 +49,8 @@ class Options:
 
     def __post_init__(self) -> None:
         toolchain.resolve_targets(self.target)
-        if self.weights not in (None, "int8"):
-            raise CompileError(f"weights: got {self.weights!r}, expected 'int8' or None")
+        if self.weights not in (None, "int8", "int4"):
+            raise CompileError(f"weights: got {self.weights!r}, expected 'int8', 'int4' or None")
         if self.skip_padding not in ("proved", "always", "never"):
             raise CompileError(f"skip_padding: got {self.skip_padding!r}, expected 'proved', 'always' or 'never'")
 
@@ -91,8 +92,8 @@ class Dump:
 class SharedWeights:
     """The weights of one file: each is packed once and stored once, whichever entry points use it."""
 
-    def __init__(self, options: Options) -> None:
-        self.packer = Packer(quantize=options.weights == "int8")
+    def __init__(self) -> None:
+        self.packer = Packer()
         self.section = WeightSection()
 
 
@@ -135,13 +136,17 @@ def _optimize(program: Program, options: Options, dump: Dump) -> Program:
     return dump.checked("merge", merge_projections(program))
 
 
+def _with_weights(program: Program, options: Options) -> Program:
+    return program if options.weights is None else quantize_weights(program, options.weights)
+
+
 def lower(program: Program, options: Options, dump: Dump | None = None, weights: SharedWeights | None = None) -> Built:
     """Layout, fusion, the memory plan and C. The program's constants join `weights`."""
-    dump, weights = dump or Dump(options.dump), weights or SharedWeights(options)
+    dump, weights = dump or Dump(options.dump), weights or SharedWeights()
     targets = toolchain.resolve_targets(options.target)
     if too_deep := [x for x in (*program.graph.parameters, *program.results) if x.rank > _MOST_RANK]:
         raise CompileError(f"inputs and results may have {_MOST_RANK} dims, but one is {too_deep[0].type}")
-    layout = lay_out(program, weights.packer)
+    layout = lay_out(_with_weights(program, options), weights.packer)
     dump.graph("layout", layout.graph)
     steps = schedule(layout)
     plan = plan_memory(steps, program.sizes)
@@ -153,8 +158,8 @@ def lower(program: Program, options: Options, dump: Dump | None = None, weights:
         for target in targets
     }
     notes = graph_notes(program, layout.graph, code.catalog.step_of)
-    if errors := layout.quantization_errors:
-        notes["weights"] = {"type": "int8", "count": len(errors), "worst_relative_error": max(errors)}
+    if options.weights and (errors := layout.quantization_errors):
+        notes["weights"] = {"type": options.weights, "count": len(errors), "worst_relative_error": max(errors)}
     return Built(image.Entry(with_notes(manifest_of(program, plan, code.catalog), **notes), libraries), weights.section)
 
 
@@ -168,14 +173,14 @@ def build_entry_points(entries: Mapping[str, EntryPoint]) -> memoryview:
     options = [entry.options for entry in entries.values()]
     if len({(frozenset(toolchain.resolve_targets(each.target)), each.weights) for each in options}) != 1:
         raise CompileError("a file needs at least one entry point, and the same `target` and `weights` for all")
-    weights, dumps = SharedWeights(options[0]), [Dump(each.dump) for each in options]
+    weights, dumps = SharedWeights(), [Dump(each.dump) for each in options]
     programs = [
         _optimize(prepare(entry.program, entry.options, dump), entry.options, dump)
         for entry, dump in zip(entries.values(), dumps, strict=True)
     ]
     # An encoder may look embeddings up in a matrix that only a later entry point multiplies by, so those pack first.
     for program in programs[1:]:
-        lay_out(program, weights.packer)
+        lay_out(_with_weights(program, options[0]), weights.packer)
     built = {
         name: _build_entry(entry, program, dump, weights)
         for (name, entry), program, dump in zip(entries.items(), programs, dumps, strict=True)

@@ -69,7 +69,7 @@ class ConvolutionKernel(LibraryKernel):
             typical_output=tuple(max(typical(dim), 1) for dim in space) if len(space) == 2 else None,
         )
         if (array := constant_of(weight)) is not None:
-            packed = packer.filter(array, form)
+            packed = packer.filter(array, form, weight.type.quantization)
             return b.emit(Convolution(form, op.low, op.high, packed), x, b.constant(packed.data))
         matrix = b.reshape(b.transpose(weight, [*range(2, weight.rank), 1, 0]), [form.depth, outputs])
         return b.emit(Convolution(form, op.low, op.high, None), x, matrix)

@@ -18,7 +18,7 @@ from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, maximum, minim
 
 NATIVE_DIRECTORY = Path(__file__).parent / "native"
 
-_SHARED_HEADERS = ("ash_kernels.h", "internal.h")
+_SHARED_HEADERS = ("ash_formats.h", "ash_kernels.h", "internal.h")
 _OPERATIONS: dict[object, Callable[..., Size]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anyshape._compiler.backend.kernels.packing import PANEL, Format, PackedMatrix, pack_float32_matrix, pack_matrix
+from anyshape._compiler.backend.kernels.packing import PANEL, Format, PackedMatrix, pack_float32_matrix
+from anyshape._compiler.backend.kernels.quantizing import pack_weights
 from anyshape._compiler.backend.kernels.winograd import Algorithm, algorithms, transform_filter
+from anyshape._compiler.ir.graph import Quantization
 
 # Costs, in multiplications that take as long.
 _WEIGHT_COST = 10  # reading one float from memory
@@ -64,10 +66,10 @@ class PackedFilter(PackedMatrix):
     """The Winograd algorithms down and across the image, if any."""
 
 
-def pack_filter(weight: NDArray[Any], form: ConvolutionForm, *, quantize: bool = False) -> PackedFilter:
+def pack_filter(weight: NDArray[Any], form: ConvolutionForm, quantization: Quantization | None = None) -> PackedFilter:
     """Packs `weight[output_channels, channels / groups, *kernel]`."""
     weight = np.asarray(weight, np.float32)
-    if not quantize and (axes := choose_winograd(form)) and _may_be_transformed(weight):
+    if quantization is None and (axes := choose_winograd(form)) and _may_be_transformed(weight):
         planar = weight.reshape(form.groups, -1, weight.shape[1], *_last_two(form.kernel))
         return PackedFilter(transform_filter(planar, *axes), Format.WINOGRAD, axes=axes)
     rows = np.moveaxis(weight, 1, -1).reshape(form.output_channels, form.depth)
@@ -75,7 +77,7 @@ def pack_filter(weight: NDArray[Any], form: ConvolutionForm, *, quantize: bool =
         packed = pack_float32_matrix(rows.T)
     else:
         by_group = rows.reshape(form.groups, form.output_channels // form.groups, form.depth)
-        packed = pack_matrix(by_group.swapaxes(1, 2), quantize=quantize)
+        packed = pack_weights(by_group.swapaxes(1, 2), quantization)
     return PackedFilter(packed.data, packed.format, packed.error)
 
 

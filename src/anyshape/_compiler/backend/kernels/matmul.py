@@ -21,9 +21,9 @@ from anyshape._compiler.backend.kernels.record import (
     has_dense_rows,
 )
 from anyshape._compiler.ir.graph import DType, Node, Op, Rewriter, TensorType, Value, as_shape, constant_of, ops
-from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, product
+from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, product, size
 
-_C = Definitions("matmul.c")
+_C, _QUANTIZED_C = Definitions("matmul.c"), Definitions("quantized.c")
 _MOST_EXACT = 255  # the largest operand of the integer kernel
 
 
@@ -62,7 +62,7 @@ class MatMulKernel(LibraryKernel):
             return b.emit(ops.Reshape(shape), b.emit(op, left, right))
         if left.dtype == DType.i32:
             left = b.pad(b.cast(left, DType.i16), [0, 0], [0, len(array) % 2])
-        packed = packer.matrix(array)
+        packed = packer.matrix(array, right.type.quantization)
         result = b.emit(PackedMatMul(packed.format, array.shape[1]), left, b.constant(packed.data))
         return b.emit(ops.Reshape(shape), result)
 
@@ -112,6 +112,10 @@ def matrix_field(place: int, at: Strided, format: Format) -> Field:
 def matmul_scratch(
     rows: SizeLike, columns: SizeLike, depth: SizeLike, format: Format, *, gathers: bool = False
 ) -> Scratch:
+    if format.is_quantized:
+        rows = _QUANTIZED_C("TASK_ROWS", size(rows) * (2 if format is Format.W4A16 else 1), depth)
+        floats = _QUANTIZED_C("SCRATCH", rows, columns, depth)
+        return Scratch.of_floats(floats + _QUANTIZED_C("GATHERED", depth) if gathers else floats)
     floats = _C("SUMS", rows, columns)
     if gathers:
         floats += _C("COPIED_ROWS", rows, depth)

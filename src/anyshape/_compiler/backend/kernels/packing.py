@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 PANEL = 16
-SCALE_GROUP = 64
 _SAMPLE_STEP = 61
 
 _FEWEST_CODED = 1 << 16  # smaller matrices stay in the cache
@@ -18,7 +17,7 @@ _HEADER = 64
 
 
 class Format(enum.IntEnum):
-    """How the right-hand side of a product is stored. The values are those of ash_kernels.h."""
+    """How the right-hand side of a product is stored. The values are those of ash_formats.h."""
 
     STRIDED = 0
     WINOGRAD = 1
@@ -27,10 +26,19 @@ class Format(enum.IntEnum):
     BF16 = 4
     F16 = 5
     CODED_BF16 = 6
-    SCALED_I8 = 7
-    I16_PAIRS = 8
-    I8_PAIRS = 9
-    I7_QUADS = 10
+    I16_PAIRS = 7
+    I8_PAIRS = 8
+    I7_QUADS = 9
+    W16A16 = 10
+    W12A16 = 11
+    W8A16 = 12
+    W7A8 = 13
+    W4A8 = 14
+    W4A16 = 15
+
+    @property
+    def is_quantized(self) -> bool:
+        return self >= Format.W16A16
 
     @property
     def c_name(self) -> str:
@@ -45,17 +53,13 @@ class PackedMatrix:
     """The norm of what quantisation changed, over the norm of the matrix."""
 
 
-def pack_matrix(matrix: NDArray[Any], *, quantize: bool = False) -> PackedMatrix:
-    """Packs `matrix[..., depth, columns]` in the narrowest type that loses nothing, or as int8 on request."""
+def pack_matrix(matrix: NDArray[Any]) -> PackedMatrix:
+    """Packs `matrix[..., depth, columns]` in the narrowest type that loses nothing."""
     matrix = np.asarray(matrix, np.float32)
-    if quantize and matrix.size and np.isfinite(matrix).all():
-        return _quantize(matrix)
-    # A sample turns down most full-precision matrices without a pass over them.
-    sample = matrix[..., ::_SAMPLE_STEP]
-    if _fits_bfloat16(sample) and _fits_bfloat16(matrix):
+    if fits_bfloat16(matrix):
         panels = _panels(matrix[..., None].view("<u2")[..., 1])
         return _code_bfloat16(panels) or PackedMatrix(_as_bytes(panels), Format.BF16)
-    if _as_float16(sample) is not None and (halves := _as_float16(matrix)) is not None:
+    if _as_float16(matrix[..., ::_SAMPLE_STEP]) is not None and (halves := _as_float16(matrix)) is not None:
         return PackedMatrix(_as_bytes(_panels(halves)), Format.F16)
     return pack_float32_matrix(matrix)
 
@@ -79,8 +83,10 @@ def pack_integer_matrix(matrix: NDArray[np.integer[Any]]) -> PackedMatrix:
     return PackedMatrix(_as_bytes(panels.swapaxes(-1, -2)), Format.I8_PAIRS if narrow else Format.I16_PAIRS)
 
 
-def _fits_bfloat16(matrix: NDArray[np.float32]) -> bool:
-    return not np.bitwise_or.reduce(matrix.view(np.uint32), axis=None) & 0xFFFF
+def fits_bfloat16(matrix: NDArray[np.float32]) -> bool:
+    # A sample turns down most full-precision matrices without a pass over them.
+    parts = matrix[..., ::_SAMPLE_STEP], matrix
+    return not any(np.bitwise_or.reduce(part.view(np.uint32), axis=None) & 0xFFFF for part in parts)
 
 
 def _code_bfloat16(panels: NDArray[np.uint16]) -> PackedMatrix | None:
@@ -116,16 +122,6 @@ def _as_float16(matrix: NDArray[np.float32]) -> NDArray[np.float16] | None:
     with np.errstate(over="ignore"):
         halves = matrix.astype(np.float16)
     return halves if np.array_equal(halves, matrix) else None
-
-
-def _quantize(matrix: NDArray[np.float32]) -> PackedMatrix:
-    groups = _split_depth(_panels(matrix), SCALE_GROUP)
-    scales = np.abs(groups).max(axis=-2, keepdims=True) / np.float32(127)
-    levels = np.rint(groups / np.where(scales > 0, scales, np.float32(1))).clip(-127, 127)
-    norm = np.linalg.norm(groups.ravel())
-    error = float(np.linalg.norm((levels * scales - groups).ravel()) / norm) if norm else 0.0
-    scale_rows = scales.view(np.int8).reshape(*scales.shape[:-2], 4, PANEL)
-    return PackedMatrix(_as_bytes(np.concatenate([scale_rows, levels.astype(np.int8)], -2)), Format.SCALED_I8, error)
 
 
 def _panels(matrix: NDArray[Any]) -> NDArray[Any]:

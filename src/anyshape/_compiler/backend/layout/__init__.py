@@ -25,7 +25,7 @@ class LaidOutProgram:
 
 
 def lay_out(program: Program, packer: Packer | None = None) -> LaidOutProgram:
-    packer = packer or Packer(quantize=False)
+    packer = packer or Packer()
     graph, growths = grow_in_place(program)
     graph = own_outputs(mark_resident_products(prepare_operands(settle_channels(graph), packer)))
     verify_layout(program, graph, growths)

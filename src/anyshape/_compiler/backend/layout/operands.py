@@ -42,7 +42,9 @@ def prepare_operands(graph: Graph, packer: Packer) -> Graph:
 
     graph = rewrite(graph, [normalize_whole_rows, pool_axis_by_axis, without_kernel])
     graph = rewrite(graph, [packed_weights, reduce_by_bands, bias_along_keys, merge_gathers], once=True)
-    return rewrite(graph, [readable_operands, along_last_axis, dense_inputs, packed_table_rule(packer)], once=True)
+    return rewrite(
+        graph, [readable_operands, along_last_axis, dense_inputs, in_floats, packed_table_rule(packer)], once=True
+    )
 
 
 @rule(Softmax, Normalize, Pool, *_TAKEN)
@@ -51,6 +53,12 @@ def without_kernel(b: Rewriter, op: Op, *inputs: Value) -> Value | None:
     if record is not None and not any(0 in x.shape for x in inputs) and record.applies(op, inputs):
         return None
     return decompose(b, op, *inputs)
+
+
+@rule(ops.Quantize)
+def in_floats(b: Rewriter, op: ops.Quantize, x: Value) -> Value:
+    """For weights that no kernel has taken."""
+    return x
 
 
 @rule(*_RUN)

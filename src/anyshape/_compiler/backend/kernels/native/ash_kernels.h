@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 #include "ash_abi.h"
-#include "ash_math.h"
+#include "ash_formats.h"
 
 /* Takes a finished block of results: block[i * stride + j] belongs at (batch, row + i, column + j). Each result comes
  * exactly once, in any order and on any thread. Blocks are never empty. */
@@ -33,48 +33,12 @@ typedef struct ash_kernel {
 
 extern const ash_kernel ash_matmul, ash_convolution, ash_attention;
 
-/* All but the first two are written by packing.py, as panels of ASH_PANEL columns: [panel][k][ASH_PANEL]. */
-enum {
-  ASH_STRIDED,  /* float, with any strides */
-  ASH_WINOGRAD, /* a transformed filter, written by winograd.py */
-  ASH_F32,
-  ASH_NONFINITE_F32, /* the same, with an infinity or a NaN somewhere */
-  ASH_BF16,
-  ASH_F16,
-  ASH_CODED_BF16, /* 12 bits for each weight; packing.py describes it */
-  ASH_SCALED_I8,  /* each ASH_SCALE_GROUP rows of a panel follow a row of float scales */
-  ASH_I16_PAIRS,  /* exact integers: [panel][k / 2][ASH_PANEL][2] */
-  ASH_I8_PAIRS,
-  ASH_I7_QUADS, /* [panel][k / 4][ASH_PANEL][4], then the panel's column sums as int32_t */
-};
-enum { ASH_PANEL = 16, ASH_SCALE_GROUP = 64, ASH_CODED_BLOCK = 48 };
-#define ASH_ESCAPE 0xffffffffu
-
 /* The right-hand side of a product: `depth` rows by `columns` columns. */
 typedef struct ash_matrix {
   const void *data;
   int64_t format;
   int64_t depth_stride, column_stride; /* ASH_STRIDED only */
 } ash_matrix;
-
-/* Element (k, column) of a packed float matrix, for looking up embeddings in a tied weight. */
-ASH_INLINE float ash_packed_element(const void *data, int64_t format, int64_t depth, int64_t k, int64_t column) {
-  int64_t panel = column / ASH_PANEL, lane = column % ASH_PANEL, index = (panel * depth + k) * ASH_PANEL + lane;
-  if (format == ASH_F32 || format == ASH_NONFINITE_F32) return ((const float *)data)[index];
-  if (format == ASH_BF16) return ash_float_from_bits((uint32_t)((const uint16_t *)data)[index] << 16);
-  if (format == ASH_F16) return ash_float_from_half(((const uint16_t *)data)[index]);
-  if (format == ASH_CODED_BF16) {
-    const uint8_t *codes = data, *block = codes + ASH_ALIGNMENT + (panel * depth + k) / 2 * ASH_CODED_BLOCK;
-    const uint32_t *words = (const uint32_t *)(block + 32);
-    int64_t half = lane / 4 % 2, place = k % 2 * 8 + lane % 4 * 2 + lane / 8;
-    uint32_t high =
-        words[0] == ASH_ESCAPE ? block[words[1] + half * 16 + place] : codes[block[32 + place] >> 4 * half & 15];
-    return ash_float_from_bits(high << 24 | (uint32_t)block[half * 16 + place] << 16);
-  }
-  int64_t group = panel * ((depth + ASH_SCALE_GROUP - 1) / ASH_SCALE_GROUP) + k / ASH_SCALE_GROUP;
-  const float *scales = (const float *)data + group * (ASH_PANEL + ASH_SCALE_GROUP * ASH_PANEL / 4);
-  return ((const int8_t *)(scales + ASH_PANEL))[k % ASH_SCALE_GROUP * ASH_PANEL + lane] * scales[lane];
-}
 
 /* a[rows, depth] times b[depth, columns], for each of batch[0] * batch[1] pairs: set both to 1 for a single product.
  * Only `rows` rows from `first_row` on are computed. A block starts at a multiple of 32 columns, and ends at one or at

@@ -3,7 +3,7 @@
 #define ASH_INTERNAL_H
 
 #include "ash_kernels.h"
-#include "vector.h"
+#include "vector_integers.h"
 
 enum {
   PANEL_VECTORS = ASH_PANEL / LANES,
@@ -79,8 +79,6 @@ ASH_INLINE vec without_negative_zero(vec sums) { return sums + 0.0f; }
 /* In the exact formats a row is a pair or a quad. */
 ASH_INLINE int64_t row_bytes(int64_t format) {
   switch (format) {
-    case ASH_SCALED_I8:
-      return ASH_PANEL;
     case ASH_CODED_BF16:
       return ASH_CODED_BLOCK / 2;
     case ASH_BF16:
@@ -93,10 +91,7 @@ ASH_INLINE int64_t row_bytes(int64_t format) {
 }
 
 /* Bytes in `depth` rows of a packed panel. */
-ASH_INLINE int64_t panel_bytes(int64_t format, int64_t depth) {
-  if (format != ASH_SCALED_I8) return depth * row_bytes(format);
-  return divide_up(depth, ASH_SCALE_GROUP) * (PANEL_ROW_BYTES + ASH_SCALE_GROUP * ASH_PANEL);
-}
+ASH_INLINE int64_t panel_bytes(int64_t format, int64_t depth) { return depth * row_bytes(format); }
 
 /* c[rows, panels * ASH_PANEL] = a[rows, depth] . b, or += with `accumulate`. Each PARTIAL_SUM steps of k are summed on
  * their own and then added to c, so a product may be cut at any multiple of that with no change of bits. */
@@ -140,6 +135,13 @@ typedef void (*row_gatherer)(const void *source, int64_t batch, span rows, span 
 
 /* Cuts a product into tiles, and keeps a copy of `args`. If there is a `gather`, args->a is only handed to that. */
 void ash_cut_product(const ash_matmul_args *args, row_gatherer gather, int64_t threads, ash_tiling *tiling);
+
+/* The same for quantised weights, where no size is 0. */
+void ash_cut_quantized(const ash_matmul_args *args, row_gatherer gather, int64_t threads, ash_tiling *tiling);
+
+ASH_INLINE int64_t batch_offset(const ash_matmul_args *args, const int64_t strides[2], int64_t batch) {
+  return batch / args->batch[1] * strides[0] + batch % args->batch[1] * strides[1];
+}
 
 /* The row_gatherer of a convolution: `source` is its ash_convolution_args, and a row is an output pixel's patch. */
 void ash_gather_patches(const void *source, int64_t group, span rows, span depth, float *block, int64_t stride);

@@ -109,8 +109,7 @@ static block place_block(const plan *p, int64_t task) {
   span rows = even_share(args->rows, p->row_blocks, task / p->column_blocks % p->row_blocks);
   rows.start += args->first_row;
   const span columns = columns_of(p, column_block);
-  const int64_t outer = batch / args->batch[1], inner = batch % args->batch[1];
-  const int64_t b_offset = outer * args->b_batch_stride[0] + inner * args->b_batch_stride[1];
+  const int64_t b_offset = batch_offset(args, args->b_batch_stride, batch);
   const int64_t panels = divide_up(columns.length, ASH_PANEL), header = p->format == ASH_CODED_BF16 ? ASH_ALIGNMENT : 0;
   const char *matrix =
       (const char *)args->b.data + header + b_offset * divide_up(args->columns, ASH_PANEL) * p->b_panel_bytes;
@@ -128,8 +127,7 @@ static block place_block(const plan *p, int64_t task) {
       .panels = panels,
       .spare_vectors = args->b.format == ASH_STRIDED ? 0 : (panels * ASH_PANEL - columns.length) / LANES,
   };
-  const int64_t a_offset =
-      outer * args->a_batch_stride[0] + inner * args->a_batch_stride[1] + rows.start * args->a_stride;
+  const int64_t a_offset = batch_offset(args, args->a_batch_stride, batch) + rows.start * args->a_stride;
   return (block){.batch = batch,
                  .a_offset = a_offset,
                  .b_offset = b_offset,
@@ -179,6 +177,10 @@ static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
 void ash_cut_product(const ash_matmul_args *args, row_gatherer gather, int64_t threads, ash_tiling *tiling) {
   const int64_t batches = args->batch[0] * args->batch[1], rows = args->rows, columns = args->columns;
   if (batches == 0 || rows == 0 || columns == 0) return;
+  if (args->b.format >= ASH_W16A16) {
+    ash_cut_quantized(args, gather, threads, tiling);
+    return;
+  }
   const int strided = args->b.format == ASH_STRIDED, quads = args->b.format == ASH_I7_QUADS;
 
   plan *p = PLAN_IN(tiling, plan);

@@ -47,27 +47,21 @@ void ash_pack_panels(float *panels, const float *source, int64_t depth, int64_t 
 }
 
 /* `format` is a constant. */
-ASH_INLINE void widen_rows(float *restrict target, const char *rows, const char *scales, int64_t depth, int format) {
+ASH_INLINE void widen_rows(float *restrict target, const char *rows, int64_t depth, int format) {
   for (int64_t k = 0; k < depth; k++) {
     ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
-      vec_store(target + k * ASH_PANEL + j * LANES, load_weights(rows + k * row_bytes(format), scales, j, format));
+      vec_store(target + k * ASH_PANEL + j * LANES, load_weights(rows + k * row_bytes(format), j, format));
     }
   }
 }
 
 void ash_widen_panel(float *target, const char *panel, int64_t depth, int64_t format, const uint8_t *codes) {
   if (format == ASH_BF16) {
-    widen_rows(target, panel, 0, depth, ASH_BF16);
+    widen_rows(target, panel, depth, ASH_BF16);
   } else if (format == ASH_F16) {
-    widen_rows(target, panel, 0, depth, ASH_F16);
+    widen_rows(target, panel, depth, ASH_F16);
   } else if (format == ASH_I8_PAIRS) {
-    widen_rows(target, panel, 0, depth, ASH_I8_PAIRS);
-  } else if (format == ASH_SCALED_I8) {
-    for (int64_t k = 0; k < depth; k += ASH_SCALE_GROUP) {
-      const char *scales = panel + panel_bytes(ASH_SCALED_I8, k);
-      widen_rows(target + k * ASH_PANEL, scales + PANEL_ROW_BYTES, scales, min(depth - k, ASH_SCALE_GROUP),
-                 ASH_SCALED_I8);
-    }
+    widen_rows(target, panel, depth, ASH_I8_PAIRS);
   } else {
     const vec_u8 table = vec_load_table(codes);
     for (int64_t k = 0; k < depth; k += 2, panel += ASH_CODED_BLOCK) {

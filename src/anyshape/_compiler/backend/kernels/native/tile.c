@@ -18,7 +18,7 @@ typedef struct tile {
 
 /* Where a tile has got to. Each of the two pointers into `a` serves three rows through scaled indexing. */
 typedef struct cursor {
-  const char *a[2], *b, *scales;
+  const char *a[2], *b;
   int64_t a_bytes, row_bytes, panel_bytes;
   vec_u8 codes;
 } cursor;
@@ -29,7 +29,7 @@ typedef vec tile_sums[TILE_ROWS][WIDEST_TILE * PANEL_VECTORS];
 ASH_INLINE void add_products(tile_sums sums, const cursor *at, const vec *weights, int k, span vectors, int format,
                              int rows) {
   const int exact = format >= ASH_I16_PAIRS;
-  const int lacks_registers = format == ASH_CODED_BF16 || format == ASH_SCALED_I8 || LANES == 4 || vectors.length == 3;
+  const int lacks_registers = format == ASH_CODED_BF16 || LANES == 4 || vectors.length == 3;
   ASH_UNROLL for (int i = 0; i < rows; i++) {
     const float *element = (const float *)(at->a[i / 3] + i % 3 * at->a_bytes) + k;
     const vec x = exact ? vec_splat_word(element) : vec_splat(*element);
@@ -59,7 +59,7 @@ ASH_INLINE void advance(tile_sums sums, cursor *at, int steps, int format, int r
       vec weights[WIDEST_TILE * PANEL_VECTORS];
       ASH_UNROLL for (int j = 0; j < vectors; j++) {
         const int64_t offset = j / PANEL_VECTORS * at->panel_bytes;
-        weights[j] = load_weights(at->b + k * at->row_bytes + offset, at->scales + offset, j % PANEL_VECTORS, format);
+        weights[j] = load_weights(at->b + k * at->row_bytes + offset, j % PANEL_VECTORS, format);
       }
       add_products(sums, at, weights, k, (span){0, vectors}, format, rows);
     }
@@ -75,7 +75,7 @@ ASH_INLINE void advance(tile_sums sums, cursor *at, int steps, int format, int r
 ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) {
   const block_product *p = &t->part;
   const int panels = divide_up(vectors, PANEL_VECTORS);
-  const int scaled = format == ASH_SCALED_I8, exact = format >= ASH_I16_PAIRS;
+  const int exact = format >= ASH_I16_PAIRS;
   const int fewest_steps = format == ASH_CODED_BF16 ? 2 : 1, lines = STEPS * row_bytes(format) / CACHE_LINE;
   const int64_t depth = p->depth, c_stride = p->c_stride;
   const int64_t prefetch_step = t->prefetch_step, prefetch_panel_bytes = t->prefetch_panel_bytes;
@@ -95,32 +95,27 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) 
   NO_UNROLL do {
     tile_sums sums;
     ASH_UNROLL for (int i = 0; i < rows; i++) { ASH_UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = (vec){0}; }
-    const int64_t after_partial = exact ? 0 : max(left - PARTIAL_SUM, 0);
-    NO_UNROLL do {
-      int64_t count = scaled ? min(left, ASH_SCALE_GROUP) : left - after_partial;
-      left -= count;
-      at.scales = at.b;
-      if (scaled) at.b += PANEL_ROW_BYTES;
-      NO_UNROLL for (; count >= STEPS; count -= STEPS, prefetch += prefetch_step) {
-        ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
-          __builtin_prefetch(prefetch + panel * prefetch_panel_bytes);
-        }
-        if (__builtin_expect(prefetch_step > CACHE_LINE, rows < 4)) {
-          ASH_UNROLL for (int line = 1; line < lines; line++) {
-            ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
-              __builtin_prefetch(prefetch + panel * prefetch_panel_bytes + line * CACHE_LINE);
-            }
+    int64_t count = exact ? left : min(left, PARTIAL_SUM);
+    left -= count;
+    NO_UNROLL for (; count >= STEPS; count -= STEPS, prefetch += prefetch_step) {
+      ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
+        __builtin_prefetch(prefetch + panel * prefetch_panel_bytes);
+      }
+      if (__builtin_expect(prefetch_step > CACHE_LINE, rows < 4)) {
+        ASH_UNROLL for (int line = 1; line < lines; line++) {
+          ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
+            __builtin_prefetch(prefetch + panel * prefetch_panel_bytes + line * CACHE_LINE);
           }
         }
-        if (prefetch_a_step) {
-          __builtin_prefetch(prefetch_a, 0, 2);
-          __builtin_prefetch(prefetch_a + CACHE_LINE, 0, 2);
-          prefetch_a += prefetch_a_step;
-        }
-        advance(sums, &at, STEPS, format, rows, vectors);
       }
-      NO_UNROLL for (; count > 0; count -= fewest_steps) advance(sums, &at, fewest_steps, format, rows, vectors);
-    } while (scaled && left > after_partial);
+      if (prefetch_a_step) {
+        __builtin_prefetch(prefetch_a, 0, 2);
+        __builtin_prefetch(prefetch_a + CACHE_LINE, 0, 2);
+        prefetch_a += prefetch_a_step;
+      }
+      advance(sums, &at, STEPS, format, rows, vectors);
+    }
+    NO_UNROLL for (; count > 0; count -= fewest_steps) advance(sums, &at, fewest_steps, format, rows, vectors);
 
     float *row = c;
     KEEP_IN_REGISTER(row);
@@ -173,7 +168,7 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) 
 #endif
 #define EACH_TILE(DO)                                                                                  \
   EACH_SHAPE(DO, ASH_STRIDED) EACH_SHAPE(DO, ASH_F32) EACH_SHAPE(DO, ASH_BF16) EACH_SHAPE(DO, ASH_F16) \
-  EACH_SHAPE(DO, ASH_CODED_BF16) EACH_SHAPE(DO, ASH_SCALED_I8)                                         \
+  EACH_SHAPE(DO, ASH_CODED_BF16)                                                                       \
   EACH_SHAPE(DO, ASH_I16_PAIRS) EACH_SHAPE(DO, ASH_I8_PAIRS) EACH_SHAPE(DO, ASH_I7_QUADS) EACH_ODD_SHAPE(DO)
 /* clang-format on */
 

@@ -1,4 +1,4 @@
-/* The vector layer: all that the kernels know of an instruction set.
+/* The vector layer: with vector_integers.h, all that the kernels know of an instruction set.
  *
  * Defining ASH_GENERIC_AS_AVX512 gives the generic form the lanes and tile shapes of AVX-512, to test them anywhere.
  */
@@ -38,17 +38,13 @@ enum { TILE_ROWS = 3, ACCUMULATORS = 12 };
 typedef VECTOR_OF(float, LANES) vec;
 typedef VECTOR_OF(int32_t, LANES) vec_i32;
 typedef VECTOR_OF(uint32_t, LANES) vec_u32;
-typedef VECTOR_OF(int16_t, 2 * LANES) vec_i16;
 typedef STORED(float, LANES) stored_f32;
 typedef STORED(uint16_t, LANES) stored_u16;
-typedef STORED(int8_t, LANES) stored_i8;
-typedef STORED(int8_t, 2 * LANES) stored_i8_pairs;
 typedef uint32_t __attribute__((aligned(1), may_alias)) stored_word;
 
 ASH_INLINE vec vec_load(const void *source) { return *(const stored_f32 *)source; }
 ASH_INLINE void vec_store(void *target, vec x) { *(stored_f32 *)target = x; }
 ASH_INLINE vec vec_splat(float x) { return x - (vec){0}; }
-ASH_INLINE vec vec_splat_word(const void *source) { return (vec)(*(const stored_word *)source + (vec_u32){0}); }
 
 ASH_INLINE vec vec_fma(vec a, vec b, vec c) {
 #if defined(FORM_AVX512)
@@ -139,43 +135,6 @@ ASH_INLINE vec vec_load_f16(const void *source) {
   for (int lane = 0; lane < LANES; lane++) x[lane] = ash_float_from_half(((const uint16_t *)source)[lane]);
   return x;
 #endif
-}
-
-ASH_INLINE vec vec_load_i8(const void *source) {
-  return __builtin_convertvector(__builtin_convertvector(*(const stored_i8 *)source, vec_i32), vec);
-}
-
-/* The next two carry integers in the bits of a `vec`: a pair of int16 or one int32 in each lane. */
-ASH_INLINE vec vec_load_i8_pairs(const void *source) {
-  return (vec) __builtin_convertvector(*(const stored_i8_pairs *)source, vec_i16);
-}
-
-ASH_INLINE vec vec_add_pair_products(vec a, vec b, vec sums) {
-#if defined(FORM_AVX512)
-  vec_u32 products = (vec_u32)_mm512_madd_epi16((__m512i)a, (__m512i)b);
-#elif defined(FORM_AVX2)
-  vec_u32 products = (vec_u32)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-#elif defined(FORM_NEON)
-  int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
-  vec_u32 products = (vec_u32)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
-#else
-  vec_i32 low = ((vec_i32)((vec_u32)a << 16) >> 16) * ((vec_i32)((vec_u32)b << 16) >> 16);
-  vec_u32 products = (vec_u32)low + (vec_u32)(((vec_i32)a >> 16) * ((vec_i32)b >> 16));
-#endif
-  return vec_settle((vec)((vec_u32)sums + products));
-}
-
-/* Each lane of `a` holds four unsigned bytes, and of `b` four signed ones. Two products must sum within an int16. */
-ASH_INLINE vec vec_add_quad_products(vec a, vec b, vec sums) {
-#if defined(FORM_AVX512)
-  vec pairs = (vec)_mm512_maddubs_epi16((__m512i)a, (__m512i)b);
-#elif defined(FORM_AVX2)
-  vec pairs = (vec)_mm256_maddubs_epi16((__m256i)a, (__m256i)b);
-#else
-  const vec_i16 x = (vec_i16)a, y = (vec_i16)b;
-  vec pairs = (vec)((x & 0xff) * (((y & 0xff) ^ 0x80) - 0x80) + (x >> 8 & 0xff) * (y >> 8));
-#endif
-  return vec_add_pair_products(pairs, (vec)((vec_i16){0} + 1), sums);
 }
 
 /* Bytes, for unpacking. Operations stay within groups of 16. */

@@ -5,14 +5,12 @@
 #include "internal.h"
 
 /* One vector of a row of a panel. `format` is a constant. */
-ASH_INLINE vec load_weights(const char *row, const char *scales, int vector, int format) {
+ASH_INLINE vec load_weights(const char *row, int vector, int format) {
   switch (format) {
     case ASH_BF16:
       return vec_load_bf16(row + vector * LANES * 2);
     case ASH_F16:
       return vec_load_f16(row + vector * LANES * 2);
-    case ASH_SCALED_I8:
-      return vec_load_i8(row + vector * LANES) * vec_load(scales + vector * sizeof(vec));
     case ASH_I8_PAIRS:
       return vec_load_i8_pairs(row + vector * LANES * 2);
     default:

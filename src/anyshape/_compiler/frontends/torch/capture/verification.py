@@ -92,7 +92,7 @@ class _Verifier:
         samples = self._sampler.sequence()
         if self._departures.weight_error:
             self._compare_all(samples[:_QUANTISED_CALLS])
-            note = "with int8 weights, results were compared loosely, and only where no threshold decides them"
+            note = "with quantised weights, results were compared loosely, and only where no threshold decides them"
             return {"compared": [], "unverified": [note]}
         self._compare_all(samples)
         if self._longest == 1:

@@ -1,0 +1,102 @@
+/* The formats of the right-hand side of a product. Packed ones lie in panels of ASH_PANEL columns. */
+#ifndef ASH_FORMATS_H
+#define ASH_FORMATS_H
+
+#include "ash_abi.h"
+#include "ash_math.h"
+
+enum {
+  ASH_STRIDED,  /* float, with any strides */
+  ASH_WINOGRAD, /* a transformed filter, written by winograd.py */
+  /* Written by packing.py, as [panel][k][ASH_PANEL]. */
+  ASH_F32,
+  ASH_NONFINITE_F32, /* the same, with an infinity or a NaN somewhere */
+  ASH_BF16,
+  ASH_F16,
+  ASH_CODED_BF16, /* 12 bits for each weight; packing.py describes it */
+  ASH_I16_PAIRS,  /* exact integers: [panel][k / 2][ASH_PANEL][2] */
+  ASH_I8_PAIRS,
+  ASH_I7_QUADS, /* [panel][k / 4][ASH_PANEL][4], then the panel's column sums as int32_t */
+  /* Quantised, and named by the bits of the weights and of the activations. quantizing.py describes them. */
+  ASH_W16A16,
+  ASH_W12A16,
+  ASH_W8A16,
+  ASH_W7A8,
+  ASH_W4A8,
+  ASH_W4A16,
+};
+enum { ASH_PANEL = 16, ASH_CODED_BLOCK = 48 };
+#define ASH_ESCAPE 0xffffffffu
+
+/* A quantised panel may start with a scale for each column. Then come groups, each a header and blocks of ASH_BLOCK
+ * rows. The last group may have fewer blocks. */
+enum { ASH_BLOCK = 16, ASH_GROUP = 64, ASH_NIBBLE_GROUP = 32, ASH_BYTE_ZERO = 64 };
+
+ASH_INLINE int64_t ash_group_depth(int64_t format) { return format >= ASH_W4A8 ? ASH_NIBBLE_GROUP : ASH_GROUP; }
+
+ASH_INLINE int64_t ash_column_bytes(int64_t format) {
+  return format < ASH_W7A8 || format == ASH_W4A8 ? 4 * ASH_PANEL : 0;
+}
+
+ASH_INLINE int64_t ash_header_bytes(int64_t format) {
+  return format < ASH_W8A16 ? 0 : format == ASH_W4A8 ? 2 * ASH_PANEL : 4 * ASH_PANEL;
+}
+
+ASH_INLINE int64_t ash_block_bytes(int64_t format) {
+  const int64_t bits = format == ASH_W16A16 ? 16 : format == ASH_W12A16 ? 12 : 8;
+  return ASH_BLOCK * ASH_PANEL / 8 * (format == ASH_W4A8 || format == ASH_W4A16 ? 4 : bits);
+}
+
+/* Bytes in a quantised panel of this depth. */
+ASH_INLINE int64_t ash_quantized_panel_bytes(int64_t format, int64_t depth) {
+  const int64_t groups = (depth + ash_group_depth(format) - 1) / ash_group_depth(format);
+  const int64_t blocks = (depth + ASH_BLOCK - 1) / ASH_BLOCK;
+  return ash_column_bytes(format) + groups * ash_header_bytes(format) + blocks * ash_block_bytes(format);
+}
+
+ASH_INLINE float ash_quantized_element(const char *panel, int64_t format, int64_t k, int64_t lane) {
+  const int64_t within = k % ash_group_depth(format), row = k % ASH_BLOCK;
+  const char *header = panel + ash_quantized_panel_bytes(format, k - within);
+  const char *block = header + ash_header_bytes(format) + within / ASH_BLOCK * ash_block_bytes(format);
+  const int64_t pair = 2 * lane + k % 2, quad = 4 * lane + k % 4;
+  if (format == ASH_W7A8) {
+    return (((const uint8_t *)block)[row / 4 * 4 * ASH_PANEL + quad] - ASH_BYTE_ZERO) * ((const float *)header)[lane];
+  }
+  if (format >= ASH_W4A8) {
+    const int32_t word = format == ASH_W4A8 ? ((const int16_t *)header)[lane] : ((const int32_t *)header)[lane];
+    const int level = (((const uint8_t *)block)[row / 8 * 4 * ASH_PANEL + quad] >> row / 4 % 2 * 4 & 15) - (word & 15);
+    return level * (format == ASH_W4A8 ? (word >> 4) * ((const float *)panel)[lane] : ash_float_from_bits(word & -16));
+  }
+  const int16_t *words = (const int16_t *)block + pair;
+  const int64_t step = row / 2, line = 2 * ASH_PANEL;
+  int32_t level;
+  if (format == ASH_W16A16) {
+    level = words[step * line];
+  } else if (format == ASH_W8A16) {
+    level = ((const int8_t *)block)[step * line + pair] * ((const int16_t *)header)[pair];
+  } else {
+    words += step / 4 * 3 * line;
+    level = step % 4 < 3 ? words[step % 4 * line] >> 4
+                         : (((words[0] & 15) ^ 8) - 8) * 256 + (words[line] & 15) * 16 + (words[2 * line] & 15);
+  }
+  return level * ((const float *)panel)[lane];
+}
+
+/* Element (k, column) of a packed matrix, for looking up embeddings in a tied weight. */
+ASH_INLINE float ash_packed_element(const void *data, int64_t format, int64_t depth, int64_t k, int64_t column) {
+  int64_t panel = column / ASH_PANEL, lane = column % ASH_PANEL, index = (panel * depth + k) * ASH_PANEL + lane;
+  if (format == ASH_F32 || format == ASH_NONFINITE_F32) return ((const float *)data)[index];
+  if (format == ASH_BF16) return ash_float_from_bits((uint32_t)((const uint16_t *)data)[index] << 16);
+  if (format == ASH_F16) return ash_float_from_half(((const uint16_t *)data)[index]);
+  if (format == ASH_CODED_BF16) {
+    const uint8_t *codes = data, *block = codes + ASH_ALIGNMENT + (panel * depth + k) / 2 * ASH_CODED_BLOCK;
+    const uint32_t *words = (const uint32_t *)(block + 32);
+    int64_t half = lane / 4 % 2, place = k % 2 * 8 + lane % 4 * 2 + lane / 8;
+    uint32_t high =
+        words[0] == ASH_ESCAPE ? block[words[1] + half * 16 + place] : codes[block[32 + place] >> 4 * half & 15];
+    return ash_float_from_bits(high << 24 | (uint32_t)block[half * 16 + place] << 16);
+  }
+  return ash_quantized_element((const char *)data + panel * ash_quantized_panel_bytes(format, depth), format, k, lane);
+}
+
+#endif

@@ -1,0 +1,115 @@
+/* Cuts a quantised product into tasks. A task rounds its rows once, and takes them through all of its columns. */
+#include "quantized.h"
+
+enum {
+  RUN_COLUMNS = 128, /* that the epilogue gets at a time */
+  COLUMN_UNIT = 32,
+  FEWEST_ROWS = 48,
+  MOST_GATHERED_ROWS = 12,
+  CACHED_LEVELS = 131072, /* of a task's rows, in L2 */
+};
+
+/* The parts of a task's scratch, in floats. Here `rows` counts each layer. */
+#define TASK_ROWS(rows, depth) (min(rows, min(max(divide_up(CACHED_LEVELS, depth), FEWEST_ROWS), BLOCK_ROWS)))
+#define SUMS(rows, columns) ((rows) * min(round_up(columns, ASH_PANEL), RUN_COLUMNS))
+#define LEVELS(rows, depth) ((rows) * divide_up(depth, 32) * ASH_PANEL)
+#define WIDENED(depth) ((divide_up(depth, ASH_BLOCK) * 8 + 1) * ASH_PANEL)
+#define GATHERED(depth) (MOST_GATHERED_ROWS * round_up(depth, ASH_PANEL))
+#define SCRATCH(rows, columns, depth) (BLOCK_ROWS + SUMS(rows, columns) + LEVELS(rows, depth + 32) + WIDENED(depth))
+
+_Static_assert((int)INTEGER_TILE_ROWS <= MOST_GATHERED_ROWS, "a register tile is gathered at once");
+
+typedef struct plan {
+  ash_matmul_args args;
+  row_gatherer gather;
+  int64_t most_rows, row_blocks, column_blocks;
+} plan;
+
+static void round_rows(const plan *p, int64_t batch, int64_t row, const panel_product *product, float *gathered) {
+  const ash_matmul_args *args = &p->args;
+  const int64_t depth = args->depth, stride = p->gather ? round_up(depth, ASH_PANEL) : args->a_stride;
+  const int64_t row_bytes = layers_of(product->format) * rounded_row_bytes(product->format, depth);
+  for (int64_t index = 0, done = 0, height; index < product->rows.tiles; index++, done += height) {
+    height = product->rows.short_rows + (index < product->rows.tall_tiles);
+    const float *a = gathered;
+    if (p->gather) {
+      p->gather(args->a, batch, (span){row + done, height}, (span){0, depth}, gathered, stride);
+    } else {
+      a = (const float *)args->a + batch_offset(args, args->a_batch_stride, batch) + (row + done) * stride;
+    }
+    ash_round_rows((char *)product->levels + done * row_bytes, (float *)product->scales + done, a, stride, height, depth,
+                   product->format);
+  }
+}
+
+/* Adds each odd row to the one before. */
+static void add_layers(float *sums, int64_t stride, int64_t rows) {
+  for (int64_t i = 0; i < rows; i++, sums += 2 * stride) {
+    for (int64_t j = 0; j < stride; j += LANES) vec_store(sums + j, vec_load(sums + j) + vec_load(sums + stride + j));
+  }
+}
+
+static void multiply_task(const void *context, int64_t task, float *scratch) {
+  const plan *p = context;
+  const ash_matmul_args *args = &p->args;
+  const int64_t format = args->b.format, depth = args->depth, layers = layers_of(format);
+  const int64_t batch = task / p->column_blocks / p->row_blocks;
+  const span rows = even_share(args->rows, p->row_blocks, task / p->column_blocks % p->row_blocks);
+  const span units = even_share(divide_up(args->columns, COLUMN_UNIT), p->column_blocks, task % p->column_blocks);
+  const int64_t first_row = args->first_row + rows.start, panel_bytes = ash_quantized_panel_bytes(format, depth);
+  const int64_t first = units.start * COLUMN_UNIT, end = min(first + units.length * COLUMN_UNIT, args->columns);
+  const int64_t panels_before = batch_offset(args, args->b_batch_stride, batch) * divide_up(args->columns, ASH_PANEL);
+
+  float *sums = scratch + BLOCK_ROWS, *levels = sums + SUMS(p->most_rows, args->columns);
+  float *widened = levels + LEVELS(p->most_rows, depth + 32);
+  panel_product product = {
+      .levels = (const char *)levels,
+      .scales = scratch,
+      .panel = (const char *)args->b.data + (panels_before + first / ASH_PANEL) * panel_bytes,
+      .widened = (char *)widened,
+      .format = format,
+      .depth = depth,
+      .rows = deal_rows(rows.length, INTEGER_TILE_ROWS / layers),
+  };
+  round_rows(p, batch, first_row, &product, widened + WIDENED(depth));
+  for (int64_t column = first; column < end; column += RUN_COLUMNS) {
+    const int64_t count = min(RUN_COLUMNS, end - column);
+    product.c_stride = round_up(count, ASH_PANEL);
+    for (product.c = sums; product.c < sums + count; product.c += ASH_PANEL, product.panel += panel_bytes) {
+      ash_multiply_panel(&product);
+    }
+    if (layers == 2) add_layers(sums, product.c_stride, rows.length);
+    args->epilogue(args->context, sums, layers * product.c_stride, batch, first_row, rows.length, column, count);
+  }
+}
+
+/* Wants the same number of tasks for each thread, and a few where that is cheap. Each block of rows reads the weights
+ * anew, and each block of columns rounds its rows anew. */
+static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
+  const int64_t rows = p->args.rows, columns = p->args.columns, cheap_columns = rows <= 2 ? 64 : 384;
+  for (;;) {
+    const int64_t tasks = batches * p->row_blocks * p->column_blocks, even = tasks % threads == 0;
+    if (tasks >= 16 * threads || (even && tasks >= 4 * threads)) return;
+    const int64_t more = even ? threads : 1;
+    const int64_t shorter = rows / (p->row_blocks + more), narrower = columns / (p->column_blocks + more);
+    if (shorter >= FEWEST_ROWS) {
+      p->row_blocks++;
+    } else if (narrower >= (even ? cheap_columns : max(COLUMN_UNIT, 2 * shorter))) {
+      p->column_blocks++;
+    } else if (!even && shorter >= INTEGER_TILE_ROWS) {
+      p->row_blocks++;
+    } else {
+      return;
+    }
+  }
+}
+
+void ash_cut_quantized(const ash_matmul_args *args, row_gatherer gather, int64_t threads, ash_tiling *tiling) {
+  const int64_t batches = args->batch[0] * args->batch[1], layers = layers_of(args->b.format);
+  plan *p = PLAN_IN(tiling, plan);
+  *p = (plan){*args, gather, TASK_ROWS(layers * args->rows, args->depth), .column_blocks = 1};
+  p->row_blocks = divide_up(args->rows, p->most_rows / layers);
+  if (threads > 1) split_for_threads(p, batches, threads);
+  tiling->tile = multiply_task;
+  tiling->tiles = batches * p->row_blocks * p->column_blocks;
+}

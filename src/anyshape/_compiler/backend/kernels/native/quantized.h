@@ -1,0 +1,58 @@
+/* Products by quantised weights. Rows are rounded to integer levels at run time, and multiplied by the weights' levels.
+ *
+ * No sum can overflow, since a dot product is at most the product of its two sides' norms, and both sides are scaled
+ * to keep those low. 16-bit levels have one scale for a whole row, and are summed in 32 bits. Bytes have a scale for
+ * each group, and are summed in 16 bits, which on most processors is what makes them faster.
+ */
+#ifndef ASH_QUANTIZED_H
+#define ASH_QUANTIZED_H
+
+#include "internal.h"
+
+/* The largest norms. Those of bytes hold for each half of a group: steps 0 and 1 of every four, or steps 2 and 3. */
+enum { WIDE_NORM = 46340, BYTE_ROW_NORM = 218, BYTE_WEIGHT_NORM = 150 };
+
+/* What nibbles are widened to: ASH_W7A8, in their own shorter groups. */
+enum { WIDENED_NIBBLES = ASH_W4A16 + 1 };
+
+ASH_INLINE int has_byte_rows(int64_t format) { return format >= ASH_W7A8; }
+
+/* A row of 16 bits that meets nibbles is two rows of bytes. The second holds what rounding the first has left. */
+ASH_INLINE int layers_of(int64_t format) { return format == ASH_W4A16 ? 2 : 1; }
+
+/* A register tile's rows lie together, so that it reads them through one pointer: [piece][row][piece_bytes].
+ * A piece is a block of 16-bit levels, or else a group of bytes followed by its `byte_footer`. */
+typedef struct byte_footer {
+  float scale;
+  uint32_t start; /* of the sums. It cancels ASH_BYTE_ZERO. */
+} byte_footer;
+
+ASH_INLINE int64_t piece_depth(int64_t format) { return has_byte_rows(format) ? ash_group_depth(format) : ASH_BLOCK; }
+
+ASH_INLINE int64_t piece_bytes(int64_t format) {
+  return has_byte_rows(format) ? piece_depth(format) + (int64_t)sizeof(byte_footer) : 2 * ASH_BLOCK;
+}
+
+ASH_INLINE int64_t rounded_row_bytes(int64_t format, int64_t depth) {
+  return divide_up(depth, piece_depth(format)) * piece_bytes(format);
+}
+
+/* Writes the levels of one register tile, and for 16-bit levels each row's scale. A scale is NaN if any of the numbers
+ * that share it is not finite. */
+void ash_round_rows(char *levels, float *scales, const float *a, int64_t a_stride, int64_t rows, int64_t depth,
+                    int64_t format);
+
+/* c[rows, ASH_PANEL] = the rounded rows . one panel. Here `rows` are dealt to tiles, and each has all its layers. */
+typedef struct panel_product {
+  const char *levels;
+  const float *scales;
+  const char *panel;
+  char *widened; /* room for a panel of ASH_W16A16 */
+  float *c;
+  int64_t c_stride, format, depth;
+  row_tiles rows;
+} panel_product;
+
+void ash_multiply_panel(const panel_product *product);
+
+#endif

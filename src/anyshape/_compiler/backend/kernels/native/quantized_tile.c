@@ -1,0 +1,227 @@
+/* The register tiles of quantised products. A tile is one panel wide, and goes through the whole depth. */
+#include "quantized.h"
+
+enum {
+  MOST_DECODING_ROWS = 4, /* with more rows than these, levels that take work to read are widened once */
+  STREAMING_BYTES = 2048, /* how far ahead the only tile of a panel prefetches */
+};
+
+typedef struct tile {
+  const char *levels, *panel;
+  const float *scales;
+  float *c;
+  int64_t c_stride, blocks;
+  const char *prefetch; /* each block fetches `prefetch_lines` from here on */
+  int64_t prefetch_lines;
+} tile;
+
+/* What a group's header says of each column. Here and below, `format` and `rows` are constants. */
+typedef struct group {
+  vec scales[PANEL_VECTORS];
+  vec adjustments[PANEL_VECTORS]; /* of the levels: multipliers for ASH_W8A16, and offsets for nibbles */
+} group;
+
+ASH_INLINE group read_header(const char *header, const char *panel, int format) {
+  group g = {0};
+  ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
+    if (format == ASH_W8A16) {
+      g.adjustments[j] = vec_load(header + j * sizeof(vec));
+    } else if (format == ASH_W4A8 || format == ASH_W4A16) {
+      const vec_i32 words =
+          format == ASH_W4A8 ? vec_load_i16(header + j * LANES * 2) : (vec_i32)vec_load(header + j * sizeof(vec));
+      g.scales[j] = format == ASH_W4A8 ? __builtin_convertvector(words >> 4, vec) * vec_load(panel + j * sizeof(vec))
+                                       : (vec)(words & -16);
+      g.adjustments[j] = vec_spread_low_byte(ASH_BYTE_ZERO - (words & 15));
+    } else if (has_byte_rows(format)) {
+      g.scales[j] = vec_load(header + j * sizeof(vec));
+    }
+  }
+  return g;
+}
+
+/* A step is a pair of 16-bit levels, or four bytes, for each column. */
+ASH_INLINE int steps_in_block(int format) { return ASH_BLOCK / (has_byte_rows(format) ? 4 : 2); }
+
+ASH_INLINE vec_i16 twelve_bit_step(const char *three, int step) {
+  const vec_i16 words[] = {(vec_i16)vec_load(three), (vec_i16)vec_load(three + PANEL_ROW_BYTES),
+                           (vec_i16)vec_load(three + 2 * PANEL_ROW_BYTES)};
+  return step < 3 ? words[step] >> 4 : words[0] << 12 >> 4 | (words[1] & 15) << 4 | (words[2] & 15);
+}
+
+/* One vector of a step, as ASH_W16A16 or ASH_W7A8 would hold it. */
+ASH_INLINE vec read_levels(const char *block, int step, int j, const group *g, int format) {
+  const char *column = block + j * sizeof(vec);
+  switch (format) {
+    case ASH_W12A16:
+      return (vec)twelve_bit_step(column + step / 4 * 3 * PANEL_ROW_BYTES, step % 4);
+    case ASH_W8A16:
+      return (vec)((vec_i16)vec_load_i8_pairs(block + (step * ASH_PANEL + j * LANES) * 2) * (vec_i16)g->adjustments[j]);
+    case ASH_W4A8:
+    case ASH_W4A16: {
+      const vec_u32 nibbles = (vec_u32)vec_load(column + step / 2 * PANEL_ROW_BYTES) >> step % 2 * 4 & 0x0f0f0f0f;
+      return (vec)(nibbles + (vec_u32)g->adjustments[j]);
+    }
+    default:
+      return vec_load(column + step * PANEL_ROW_BYTES);
+  }
+}
+
+typedef vec tile_sums[INTEGER_TILE_ROWS][PANEL_VECTORS];
+
+ASH_INLINE void add_block(tile_sums sums, const char *a, const char *b, const group *g, int format, int rows) {
+  ASH_UNROLL for (int step = 0; step < steps_in_block(format); step++) {
+    vec weights[PANEL_VECTORS];
+    ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++) weights[j] = read_levels(b, step, j, g, format);
+    ASH_UNROLL for (int i = 0; i < rows; i++) {
+      const vec x = vec_splat_word(a + i * piece_bytes(format) + 4 * step);
+      ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
+        sums[i][j] = has_byte_rows(format) ? vec_add_byte_products(weights[j], x, sums[i][j])
+                                           : vec_add_pair_products(weights[j], x, sums[i][j]);
+      }
+    }
+  }
+}
+
+ASH_INLINE const char *fetch_lines(const char *next, int64_t lines) {
+  NO_UNROLL for (; lines > 0; lines--, next += CACHE_LINE) __builtin_prefetch(next);
+  return next;
+}
+
+#define EACH_SUM(i, j) ASH_UNROLL for (int i = 0; i < rows; i++) ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
+
+ASH_INLINE void multiply_pairs(const tile *t, int format, int rows) {
+  const char *a = t->levels, *b = t->panel + ash_column_bytes(format), *prefetch = t->prefetch;
+  const int64_t lines = t->prefetch_lines;
+  tile_sums sums;
+  EACH_SUM(i, j) sums[i][j] = (vec){0};
+  NO_UNROLL for (int64_t left = t->blocks, count; left > 0; left -= count) {
+    count = ash_header_bytes(format) ? min(left, ash_group_depth(format) / ASH_BLOCK) : left;
+    const group g = read_header(b, t->panel, format);
+    b += ash_header_bytes(format);
+    NO_UNROLL for (int64_t n = count; n > 0; n--, a += rows * piece_bytes(format), b += ash_block_bytes(format)) {
+      prefetch = fetch_lines(prefetch, lines);
+      KEEP_IN_REGISTER(a);
+      KEEP_IN_REGISTER(b);
+      add_block(sums, a, b, &g, format, rows);
+    }
+  }
+  const tile end = *t;
+  EACH_SUM(i, j) {
+    const vec scaled = __builtin_convertvector((vec_i32)sums[i][j], vec) * vec_load(end.panel + j * sizeof(vec));
+    vec_store(end.c + i * end.c_stride + j * LANES, scaled * end.scales[i]);
+  }
+}
+
+ASH_INLINE void multiply_bytes(const tile *t, int format, int rows) {
+  const char *piece = t->levels, *panel = t->panel, *b = panel + ash_column_bytes(format), *prefetch = t->prefetch;
+  const int64_t lines = t->prefetch_lines;
+  const int group_blocks = piece_depth(format) / ASH_BLOCK;
+  tile_sums memory;
+  vec(*totals)[PANEL_VECTORS] = memory;
+  if (rows > 2) KEEP_IN_REGISTER(totals); /* the registers are for the sums */
+  EACH_SUM(i, j) totals[i][j] = (vec){0};
+  NO_UNROLL for (int64_t left = t->blocks; left > 0; left -= group_blocks, piece += rows * piece_bytes(format)) {
+    const char *a = piece, *header = b, *footers = piece + piece_depth(format);
+    const group g = read_header(header, panel, format);
+    tile_sums sums;
+    EACH_SUM(i, j) sums[i][j] = vec_splat_word(&((const byte_footer *)(footers + i * piece_bytes(format)))->start);
+    b += ash_header_bytes(format);
+    NO_UNROLL for (int64_t n = min(left, group_blocks); n > 0; n--, a += ASH_BLOCK, b += ash_block_bytes(format)) {
+      prefetch = fetch_lines(prefetch, lines);
+      KEEP_IN_REGISTER(a);
+      KEEP_IN_REGISTER(b);
+      add_block(sums, a, b, &g, format, rows);
+    }
+    KEEP_IN_REGISTER(header); /* so that a tall tile reads the scales now, and does not hold them meanwhile */
+    const group end = rows > MOST_DECODING_ROWS ? read_header(header, panel, format) : g;
+    EACH_SUM(i, j) {
+      const vec scale = vec_splat(((const byte_footer *)(footers + i * piece_bytes(format)))->scale);
+      const vec sum = __builtin_convertvector(vec_widen_byte_sums(sums[i][j]), vec);
+      totals[i][j] = vec_settle(vec_fma(sum * end.scales[j], scale, totals[i][j]));
+    }
+  }
+  const tile end = *t;
+  EACH_SUM(i, j) vec_store(end.c + i * end.c_stride + j * LANES, totals[i][j]);
+}
+
+#define NEEDS_DECODING(format) ((format) != ASH_W16A16 && (format) != ASH_W7A8 && (format) != WIDENED_NIBBLES)
+#define IS_WIDENED(format, rows) (NEEDS_DECODING(format) && (rows) > MOST_DECODING_ROWS)
+#define DEFINE_TILE(format, rows)                                              \
+  static void tile_##format##_##rows(const tile *t) {                          \
+    if (rows > INTEGER_TILE_ROWS || IS_WIDENED(format, rows)) return;          \
+    if (has_byte_rows(format)) multiply_bytes(t, format, rows);                \
+    if (!has_byte_rows(format)) multiply_pairs(t, format, rows);               \
+  }
+#define NAME_TILE(format, rows) [format - ASH_W16A16][rows - 1] = tile_##format##_##rows,
+
+/* clang-format off */
+#define EACH_HEIGHT(DO, format)                                                         \
+  DO(format, 1) DO(format, 2) DO(format, 3) DO(format, 4) DO(format, 5) DO(format, 6) \
+  DO(format, 7) DO(format, 8) DO(format, 9) DO(format, 10) DO(format, 11) DO(format, 12)
+#define EACH_TILE(DO)                                                                                 \
+  EACH_HEIGHT(DO, ASH_W16A16) EACH_HEIGHT(DO, ASH_W12A16) EACH_HEIGHT(DO, ASH_W8A16) EACH_HEIGHT(DO, ASH_W7A8) \
+  EACH_HEIGHT(DO, ASH_W4A8) EACH_HEIGHT(DO, ASH_W4A16) EACH_HEIGHT(DO, WIDENED_NIBBLES)
+/* clang-format on */
+
+EACH_TILE(DEFINE_TILE)
+
+static void (*const TILES[][12])(const tile *) = {EACH_TILE(NAME_TILE)};
+
+/* Writes a panel as ASH_W16A16 or as WIDENED_NIBBLES. */
+ASH_INLINE void widen(char *restrict target, const char *panel, int64_t blocks, int format) {
+  const char *b = panel + ash_column_bytes(format);
+  if (!has_byte_rows(format)) {
+    __builtin_memcpy(target, panel, PANEL_ROW_BYTES);
+    target += PANEL_ROW_BYTES;
+  }
+  for (int64_t left = blocks, count; left > 0; left -= count) {
+    count = min(left, ash_group_depth(format) / ASH_BLOCK);
+    const group g = read_header(b, panel, format);
+    b += ash_header_bytes(format);
+    if (has_byte_rows(format)) {
+      ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++, target += sizeof(vec)) vec_store(target, g.scales[j]);
+    }
+    NO_UNROLL for (int64_t n = count; n > 0; n--, b += ash_block_bytes(format)) {
+      ASH_UNROLL for (int step = 0; step < steps_in_block(format); step++) {
+        ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++, target += sizeof(vec)) {
+          vec_store(target, read_levels(b, step, j, &g, format));
+        }
+      }
+    }
+  }
+}
+
+static int64_t widen_panel(char *target, const char *panel, int64_t blocks, int64_t format) {
+  if (format == ASH_W12A16) widen(target, panel, blocks, ASH_W12A16);
+  if (format == ASH_W8A16) widen(target, panel, blocks, ASH_W8A16);
+  if (format == ASH_W4A8) widen(target, panel, blocks, ASH_W4A8);
+  if (format == ASH_W4A16) widen(target, panel, blocks, ASH_W4A16);
+  return has_byte_rows(format) ? WIDENED_NIBBLES : ASH_W16A16;
+}
+
+void ash_multiply_panel(const panel_product *p) {
+  const row_tiles rows = p->rows;
+  const int64_t layers = layers_of(p->format), blocks = divide_up(p->depth, ASH_BLOCK);
+  const int64_t bytes = ash_quantized_panel_bytes(p->format, p->depth), row_bytes = rounded_row_bytes(p->format, p->depth);
+  int64_t format = p->format;
+  tile t = {p->levels, p->panel, p->scales, p->c, p->c_stride, blocks, p->panel + bytes};
+  if (IS_WIDENED(format, layers * (rows.tiles * rows.short_rows + rows.tall_tiles))) {
+    format = widen_panel(p->widened, p->panel, blocks, format);
+    t.panel = p->widened;
+  } else if (rows.tiles == 1) {
+    t.prefetch = p->panel + STREAMING_BYTES;
+  }
+  /* While the tiles pass over this panel, they fetch the next. */
+  int64_t unfetched = divide_up(bytes, blocks * CACHE_LINE);
+  const int64_t share = divide_up(unfetched, rows.tiles);
+  for (int64_t index = 0; index < rows.tiles; index++) {
+    const int64_t height = layers * (rows.short_rows + (index < rows.tall_tiles));
+    t.prefetch_lines = min(share, unfetched);
+    TILES[format - ASH_W16A16][height - 1](&t);
+    unfetched -= t.prefetch_lines;
+    t.prefetch += t.prefetch_lines * blocks * CACHE_LINE;
+    t.levels += height * row_bytes;
+    t.scales += height;
+    t.c += height * t.c_stride;
+  }
+}

@@ -1,0 +1,203 @@
+"""Rounds weights to integer levels, and packs them for the quantised kernels (native/quantized.h).
+
+A panel has 16 columns, and its depth is padded to blocks of 16. Levels lie in steps, each of which gives every column
+two neighbouring rows, or four where the activations are bytes.
+
+| Format | Starts with | A group's header | Its levels |
+|---|---|---|---|
+| W16A16 | column scales | none | int16 |
+| W12A16 | column scales | none | three steps in the high 12 bits of int16, and a fourth in their low bits |
+| W8A16 | column scales | for 64 rows: an int16 multiplier, twice | int8 |
+| W7A8 | | for 64 rows: a scale | bytes, with 64 for zero |
+| W4A8 | column scales | for 32 rows: an int16 of a 12-bit multiplier and a zero point | two steps in a byte |
+| W4A16 | | for 32 rows: a scale whose last 4 bits are a zero point | the same |
+
+Here matrices are `[depth, columns]` and groups are `[group, row, columns]`.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anyshape._compiler.backend.kernels.definitions import Definitions
+from anyshape._compiler.backend.kernels.packing import PANEL, Format, PackedMatrix, fits_bfloat16, pack_matrix
+from anyshape._compiler.ir.graph import Quantization
+
+Floats: TypeAlias = NDArray[np.float32]
+Bytes: TypeAlias = NDArray[np.uint8]
+
+_C = Definitions("quantized.h")
+_BLOCK, _GROUP, NIBBLE_GROUP, _BYTE_ZERO, _WIDE_NORM, _BYTE_NORM = (
+    int(_C(name))
+    for name in ("ASH_BLOCK", "ASH_GROUP", "ASH_NIBBLE_GROUP", "ASH_BYTE_ZERO", "WIDE_NORM", "BYTE_WEIGHT_NORM")
+)
+_CACHED_WEIGHTS = 1 << 16  # are rounded at a time
+_DEEPEST = 1 << 20
+_MAGNITUDES = 2.0**-30, 2.0**40  # of a matrix's largest weight, so that squares and scales stay normal floats
+_LEAST_SCALE = np.float32(2.0**-60)  # rounds to 0 the weights whose squares underflow, and so escape the norm
+_NIBBLE_SPANS = (14.4, 15, 15.5, 16, 16.5, 17.2)  # steps from a group's least weight to its greatest, of which 15 fit
+
+_FORMATS = {
+    Quantization.w16a16: Format.W16A16,
+    Quantization.w8a16: Format.W8A16,
+    Quantization.w8a8: Format.W7A8,
+    Quantization.w4a16: Format.W4A16,
+    Quantization.w4a8: Format.W4A8,
+}
+
+
+def pack_weights(matrix: Floats, quantization: Quantization | None) -> PackedMatrix:
+    """Packs `matrix[..., depth, columns]` as quantised, if it can be, and otherwise without loss."""
+    format = quantization and quantized_format(matrix, quantization)
+    return pack_quantized(matrix, format) if format else pack_matrix(matrix)
+
+
+def quantized_format(matrix: Floats, quantization: Quantization) -> Format | None:
+    """For `matrix[..., depth, columns]`. None if it must stay in floats."""
+    if not matrix.size or matrix.shape[-2] > _DEEPEST:
+        return None
+    if not _MAGNITUDES[0] < max(matrix.max(), -matrix.min()) < _MAGNITUDES[1]:
+        return None
+    # Without loss such weights take 12 bits, and a product of few rows is bound by their bytes.
+    if quantization is Quantization.w16a16 and fits_bfloat16(matrix):
+        return Format.W12A16
+    return _FORMATS[quantization]
+
+
+def pack_quantized(matrix: Floats, format: Format) -> PackedMatrix:
+    """Packs `matrix[..., depth, columns]`. Each panel depends on its own columns alone."""
+    depth, columns = matrix.shape[-2:]
+    width = max(_CACHED_WEIGHTS // depth // PANEL, 4) * PANEL
+    pieces, lost, whole = [], 0.0, 0.0
+    for index in np.ndindex(matrix.shape[:-2]):
+        for first in range(0, columns, width):
+            part = _padded(matrix[index][:, first : first + width], _GROUP)
+            panels, rounded = _ROUNDERS[format](part, depth, format)
+            pieces.append(panels)
+            lost, whole = lost + _squares(rounded.reshape(part.shape) - part), whole + _squares(part)
+    return PackedMatrix(np.concatenate(pieces, axis=None), format, math.sqrt(lost / whole) if whole else 0.0)
+
+
+def pack_nibbles(levels: NDArray[Any], scales: Floats, zeros: NDArray[Any], depth: int, format: Format) -> Bytes:
+    """The panels of `(levels - zeros) * scales`, for groups of levels and zero points in [0, 15]."""
+    steps = _steps(levels.astype(np.uint8), 4)
+    body = steps[:, 0::2] | steps[:, 1::2] << 4
+    if format is Format.W4A16:
+        words = (scales.view(np.int32) + 8 & -16) | zeros.astype(np.int32)
+        return _panels(None, words, body, depth, NIBBLE_GROUP)
+    units = _nibble_units(scales)
+    words = np.rint(scales / units).astype(np.int16) << 4 | zeros.astype(np.int16)
+    return _panels(units, words, body, depth, NIBBLE_GROUP)
+
+
+def _nibble_units(scales: Floats) -> Floats:
+    return np.maximum(np.abs(scales).max(0) / np.float32(2047), _LEAST_SCALE)
+
+
+def _round_to_nibbles(matrix: Floats, depth: int, format: Format) -> tuple[Bytes, Floats]:
+    """Tries a few steps for each group, and keeps the levels that are nearest once their scale is fitted to them."""
+    groups = matrix.reshape(-1, NIBBLE_GROUP, matrix.shape[1])
+    low, high = np.minimum(groups.min(1, keepdims=True), 0), np.maximum(groups.max(1, keepdims=True), 0)
+    extent, middle, levels = np.maximum(high - low, _LEAST_SCALE), (low + high) / 2, np.empty_like(groups)
+
+    def round_by(factors: Floats, zeros: Floats) -> None:
+        np.rint(np.multiply(groups, factors, out=levels), out=levels)
+        np.minimum(np.maximum(levels, -zeros, out=levels), 15 - zeros, out=levels)
+
+    best, scales, zeros = np.zeros_like(low), np.zeros_like(low), np.zeros_like(low)
+    for span in _NIBBLE_SPANS:
+        factors = span / extent
+        tried_zeros = np.rint(7.5 - middle * factors).clip(0, 15)
+        round_by(factors, tried_zeros)
+        products = _dots(levels, groups)
+        fitted = products / np.maximum(_dots(levels, levels), 1)
+        explained = products * fitted
+        scales, zeros = np.where(explained > best, fitted, scales), np.where(explained > best, tried_zeros, zeros)
+        best = np.maximum(best, explained)
+    if format is Format.W4A8:
+        scales = np.rint(scales / _nibble_units(scales)) * _nibble_units(scales)
+    round_by(1 / np.maximum(scales, extent / 32), zeros)
+    return pack_nibbles(levels + zeros, scales[:, 0], zeros[:, 0], depth, format), levels * scales
+
+
+def _round_to_bytes(matrix: Floats, depth: int, format: Format) -> tuple[Bytes, Floats]:
+    groups = matrix.reshape(-1, _GROUP, matrix.shape[1])
+    halves = groups.reshape(len(groups), -1, 2, 2, matrix.shape[1])
+    norms = np.sqrt(np.einsum("gqhpc,gqhpc->ghc", halves, halves).max(1, keepdims=True))
+    # Rounding 32 levels adds less than 3 to their norm.
+    scales = np.maximum(np.abs(groups).max(1, keepdims=True) / (_BYTE_ZERO - 1), norms / (_BYTE_NORM - 3))
+    scales = np.maximum(scales, _LEAST_SCALE)
+    levels = np.rint(groups / scales)
+    body = _steps((levels + _BYTE_ZERO).astype(np.uint8), 4)
+    return _panels(None, scales[:, 0], body, depth, _GROUP), levels * scales
+
+
+def _round_to_wide(matrix: Floats, depth: int, format: Format) -> tuple[Bytes, Floats]:
+    groups = matrix.reshape(-1, _GROUP, matrix.shape[1])
+    largest = np.abs(groups).max(1, keepdims=True)
+    norms = np.sqrt(_dots(groups, groups).sum(0, np.float64)).astype(np.float32)
+    # Rounding adds a half to each level, and to a multiple of 8 bits also 1/254 of its group's largest.
+    most_norm = (_WIDE_NORM - math.sqrt(depth) / 2) * (0.965 if format is Format.W8A16 else 0.9999)
+    most_level = {Format.W16A16: 32767, Format.W12A16: 2047, Format.W8A16: 127 * 257}[format]
+    scales = np.maximum(np.maximum(largest.max(0) / most_level, norms / most_norm), _LEAST_SCALE)
+    if format is Format.W8A16:
+        multipliers = np.maximum(np.ceil(largest / scales / 127), 1)
+        levels = np.rint(groups / (scales * multipliers))
+        header = multipliers[:, 0].astype(np.int32) * 0x10001
+        panels = _panels(scales, header, _steps(levels.astype(np.int8), 2), depth, _GROUP)
+        return panels, levels * (scales * multipliers)
+    levels = np.rint(groups / scales)
+    steps = _steps(levels.astype(np.int16), 2)
+    if format is Format.W12A16:
+        fours = steps.reshape(len(steps), -1, 4, *steps.shape[2:])
+        shifts = np.array([8, 4, 0], np.int16)[:, None, None]
+        steps = (fours[:, :, :3] << 4 | fours[:, :, 3:] >> shifts & 15).reshape(len(steps), -1, *steps.shape[2:])
+    return _panels(scales, None, steps, depth, _GROUP), levels * scales
+
+
+_ROUNDERS = {
+    **dict.fromkeys([Format.W16A16, Format.W12A16, Format.W8A16], _round_to_wide),
+    Format.W7A8: _round_to_bytes,
+    **dict.fromkeys([Format.W4A8, Format.W4A16], _round_to_nibbles),
+}
+
+
+def _padded(matrix: Floats, group: int) -> Floats:
+    depth, columns = matrix.shape
+    padded = np.zeros((depth + -depth % group, columns + -columns % PANEL), np.float32)
+    padded[:depth, :columns] = matrix
+    return padded
+
+
+def _dots(a: Floats, b: Floats) -> Floats:
+    return np.einsum("grc,grc->gc", a, b)[:, None]
+
+
+def _squares(matrix: Floats) -> float:
+    return float(np.einsum("rc,rc->c", matrix, matrix).sum(dtype=np.float64))
+
+
+def _steps(groups: NDArray[Any], rows: int) -> NDArray[Any]:
+    """[group, step, columns, rows]."""
+    steps = np.empty((len(groups), groups.shape[1] // rows, groups.shape[2], rows), groups.dtype)
+    for row in range(rows):
+        steps[..., row] = groups[:, row::rows]
+    return steps
+
+
+def _panels(scales: Floats | None, headers: NDArray[Any] | None, steps: NDArray[Any], depth: int, group: int) -> Bytes:
+    """Lays out `scales[columns]`, `headers[group, columns]` and the steps, up to the last block that `depth` needs."""
+    count, groups = steps.shape[2] // PANEL, len(steps)
+    body = (
+        steps.view(np.uint8).reshape(groups, steps.shape[1], count, -1).transpose(2, 0, 1, 3).reshape(count, groups, -1)
+    )
+    block_bytes = body.shape[2] * _BLOCK // group
+    if headers is not None:
+        body = np.concatenate([headers.view(np.uint8).reshape(groups, count, -1).swapaxes(0, 1), body], 2)
+    length = -(-depth // group) * body.shape[2] - -depth % group // _BLOCK * block_bytes
+    body = body.reshape(count, -1)[:, :length]
+    return body if scales is None else np.concatenate([scales.view(np.uint8).reshape(count, -1), body], 1)

@@ -1,0 +1,33 @@
+"""Finds the layers that can be computed in integers, and gives their weights a quantised type."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+
+from anyshape._compiler.ir.graph import DType, Node, Op, Program, Quantization, Rewriter, Value, ops, rewrite, rule
+from anyshape._compiler.ir.graph.weights import Weight, weight_of
+
+
+def layer_weight(node: Node) -> Weight | None:
+    """The weights of a product or convolution, if they are float constants that an integer kernel can take."""
+    if not isinstance(node.op, ops.MatMul | ops.Conv):
+        return None
+    weights = node.inputs[1]
+    if weights.dtype != DType.f32 or weights.type.quantization or weights.type.symbols:
+        return None
+    if isinstance(node.op, ops.MatMul):
+        has_kernel = weights.rank == 2
+    else:
+        is_depthwise = node.op.groups > 1 and weights.shape[1] == 1
+        has_kernel = weights.rank <= 5 and not is_depthwise
+    return weight_of(weights) if has_kernel else None
+
+
+def quantize_layers(program: Program, choices: Mapping[Node, Quantization]) -> Program:
+    @rule(ops.MatMul, ops.Conv)
+    def quantized_layer(b: Rewriter, op: Op, x: Value, weights: Value) -> Value | None:
+        quantization = choices.get(b.node)
+        return quantization and b.emit(op, x, b.emit(ops.Quantize(quantization), weights))
+
+    return dataclasses.replace(program, graph=rewrite(program.graph, [quantized_layer], once=True))
