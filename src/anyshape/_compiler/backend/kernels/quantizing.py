@@ -3,15 +3,16 @@
 A panel has 16 columns, and its depth is padded to blocks of 16. Levels lie in steps, each of which gives every column
 two neighbouring rows, or four where the activations are bytes.
 
-| Format | Starts with | A group's header | Its levels |
+| Format | Its columns' | A group's header | Its levels |
 |---|---|---|---|
-| W16A16 | column scales | none | int16 |
-| W12A16 | column scales | none | three steps in the high 12 bits of int16, and a fourth in their low bits |
-| W8A16 | column scales | for 64 rows: an int16 multiplier, twice | int8 |
+| W16A16 | scales, cross sums | none | int16 |
+| W12A16 | scales, cross sums | none | three steps in the high 12 bits of int16, and a fourth in their low bits |
+| W8A16 | scales, cross sums | for 64 rows: an int16 multiplier, twice | int8 |
 | W7A8 | | for 64 rows: a scale | bytes, with 64 for zero |
-| W4A8 | column scales | for 32 rows: an int16 of a 12-bit multiplier and a zero point | two steps in a byte |
+| W4A8 | scales | for 32 rows: an int16 of a 12-bit multiplier and a zero point | two steps in a byte |
 | W4A16 | | for 32 rows: a scale whose last 4 bits are a zero point | the same |
 
+A cross sum (native/dots.h) is the int32 dot product of the even steps with the odd ones.
 Here matrices are `[depth, columns]` and groups are `[group, row, columns]`.
 """
 
@@ -35,6 +36,7 @@ _BLOCK, _GROUP, NIBBLE_GROUP, _BYTE_ZERO, _WIDE_NORM, _BYTE_NORM = (
     int(_C(name))
     for name in ("ASH_BLOCK", "ASH_GROUP", "ASH_NIBBLE_GROUP", "ASH_BYTE_ZERO", "WIDE_NORM", "BYTE_WEIGHT_NORM")
 )
+_MOST_WIDE_LEVEL = int(_C("MOST_WIDE_LEVEL"))
 _CACHED_WEIGHTS = 1 << 16  # are rounded at a time
 _DEEPEST = 1 << 20
 _MAGNITUDES = 2.0**-30, 2.0**40  # of a matrix's largest weight, so that squares and scales stay normal floats
@@ -91,7 +93,7 @@ def pack_nibbles(levels: NDArray[Any], scales: Floats, zeros: NDArray[Any], dept
         return _panels(None, words, body, depth, NIBBLE_GROUP)
     units = _nibble_units(scales)
     words = np.rint(scales / units).astype(np.int16) << 4 | zeros.astype(np.int16)
-    return _panels(units, words, body, depth, NIBBLE_GROUP)
+    return _panels(units[None], words, body, depth, NIBBLE_GROUP)
 
 
 def _nibble_units(scales: Floats) -> Floats:
@@ -142,21 +144,28 @@ def _round_to_wide(matrix: Floats, depth: int, format: Format) -> tuple[Bytes, F
     norms = np.sqrt(_dots(groups, groups).sum(0, np.float64)).astype(np.float32)
     # Rounding adds a half to each level, and to a multiple of 8 bits also 1/254 of its group's largest.
     most_norm = (_WIDE_NORM - math.sqrt(depth) / 2) * (0.965 if format is Format.W8A16 else 0.9999)
-    most_level = {Format.W16A16: 32767, Format.W12A16: 2047, Format.W8A16: 127 * 257}[format]
+    most_level = {Format.W16A16: _MOST_WIDE_LEVEL, Format.W12A16: 2047, Format.W8A16: 127 * 127}[format]
     scales = np.maximum(np.maximum(largest.max(0) / most_level, norms / most_norm), _LEAST_SCALE)
+    multipliers = np.maximum(np.ceil(largest / scales / 127), 1) if format is Format.W8A16 else np.ones_like(largest)
+    steps = scales * multipliers
+    levels = np.rint(groups / steps)
+    return pack_wide(levels, scales[0], multipliers[:, 0], depth, format), levels * steps
+
+
+def pack_wide(levels: NDArray[Any], scales: Floats, multipliers: NDArray[Any], depth: int, format: Format) -> Bytes:
+    """The panels of `levels * multipliers * scales`, for activations of 16 bits. Only W8A16 has multipliers but 1."""
+    levels, multipliers = levels.astype(np.int16), multipliers.astype(np.int32)
+    fours = levels.reshape(len(levels), -1, 2, 2, levels.shape[2])
+    crossed = np.multiply(fours[:, :, 0], fours[:, :, 1], dtype=np.int32).sum((1, 2), np.int32)
+    leading = np.stack([scales.view(np.int32), (crossed * multipliers * multipliers).sum(0, np.int32)])
     if format is Format.W8A16:
-        multipliers = np.maximum(np.ceil(largest / scales / 127), 1)
-        levels = np.rint(groups / (scales * multipliers))
-        header = multipliers[:, 0].astype(np.int32) * 0x10001
-        panels = _panels(scales, header, _steps(levels.astype(np.int8), 2), depth, _GROUP)
-        return panels, levels * (scales * multipliers)
-    levels = np.rint(groups / scales)
-    steps = _steps(levels.astype(np.int16), 2)
+        return _panels(leading, multipliers * 0x10001, _steps(levels.astype(np.int8), 2), depth, _GROUP)
+    steps = _steps(levels, 2)
     if format is Format.W12A16:
         fours = steps.reshape(len(steps), -1, 4, *steps.shape[2:])
         shifts = np.array([8, 4, 0], np.int16)[:, None, None]
         steps = (fours[:, :, :3] << 4 | fours[:, :, 3:] >> shifts & 15).reshape(len(steps), -1, *steps.shape[2:])
-    return _panels(scales, None, steps, depth, _GROUP), levels * scales
+    return _panels(leading, None, steps, depth, _GROUP)
 
 
 _ROUNDERS = {
@@ -189,15 +198,19 @@ def _steps(groups: NDArray[Any], rows: int) -> NDArray[Any]:
     return steps
 
 
-def _panels(scales: Floats | None, headers: NDArray[Any] | None, steps: NDArray[Any], depth: int, group: int) -> Bytes:
-    """Lays out `scales[columns]`, `headers[group, columns]` and the steps, up to the last block that `depth` needs."""
-    count, groups = steps.shape[2] // PANEL, len(steps)
-    body = (
-        steps.view(np.uint8).reshape(groups, steps.shape[1], count, -1).transpose(2, 0, 1, 3).reshape(count, groups, -1)
-    )
+def _panels(
+    leading: NDArray[Any] | None, headers: NDArray[Any] | None, steps: NDArray[Any], depth: int, group: int
+) -> Bytes:
+    """Lays out `leading[row, columns]`, `headers[group, columns]` and the steps, up to the last block of `depth`."""
+    count = steps.shape[2] // PANEL
+
+    def by_panel(rows: NDArray[Any]) -> Bytes:
+        return np.ascontiguousarray(rows).view(np.uint8).reshape(len(rows), count, -1).swapaxes(0, 1)
+
+    body = by_panel(steps.reshape(-1, *steps.shape[2:])).reshape(count, len(steps), -1)
     block_bytes = body.shape[2] * _BLOCK // group
     if headers is not None:
-        body = np.concatenate([headers.view(np.uint8).reshape(groups, count, -1).swapaxes(0, 1), body], 2)
+        body = np.concatenate([by_panel(headers), body], 2)
     length = -(-depth // group) * body.shape[2] - -depth % group // _BLOCK * block_bytes
     body = body.reshape(count, -1)[:, :length]
-    return body if scales is None else np.concatenate([scales.view(np.uint8).reshape(count, -1), body], 1)
+    return body if leading is None else np.concatenate([by_panel(leading).reshape(count, -1), body], 1)

@@ -28,14 +28,14 @@ enum {
 enum { ASH_PANEL = 16, ASH_CODED_BLOCK = 48 };
 #define ASH_ESCAPE 0xffffffffu
 
-/* A quantised panel may start with a scale for each column. Then come groups, each a header and blocks of ASH_BLOCK
- * rows. The last group may have fewer blocks. */
+/* A quantised panel may start with some numbers for each column. Then come groups, each a header and blocks of
+ * ASH_BLOCK rows. The last group may have fewer blocks. */
 enum { ASH_BLOCK = 16, ASH_GROUP = 64, ASH_NIBBLE_GROUP = 32, ASH_BYTE_ZERO = 64 };
 
 ASH_INLINE int64_t ash_group_depth(int64_t format) { return format >= ASH_W4A8 ? ASH_NIBBLE_GROUP : ASH_GROUP; }
 
 ASH_INLINE int64_t ash_column_bytes(int64_t format) {
-  return format < ASH_W7A8 || format == ASH_W4A8 ? 4 * ASH_PANEL : 0;
+  return format < ASH_W7A8 ? 8 * ASH_PANEL : format == ASH_W4A8 ? 4 * ASH_PANEL : 0;
 }
 
 ASH_INLINE int64_t ash_header_bytes(int64_t format) {

@@ -11,11 +11,12 @@ enum {
 
 /* The parts of a task's scratch, in floats. Here `rows` counts each layer. */
 #define TASK_ROWS(rows, depth) (min(rows, min(max(divide_up(CACHED_LEVELS, depth), FEWEST_ROWS), BLOCK_ROWS)))
+#define ROUNDINGS (2 * BLOCK_ROWS)
 #define SUMS(rows, columns) ((rows) * min(round_up(columns, ASH_PANEL), RUN_COLUMNS))
 #define LEVELS(rows, depth) ((rows) * divide_up(depth, 32) * ASH_PANEL)
-#define WIDENED(depth) ((divide_up(depth, ASH_BLOCK) * 8 + 1) * ASH_PANEL)
+#define WIDENED(depth) ((divide_up(depth, ASH_BLOCK) * 8 + 2) * ASH_PANEL)
 #define GATHERED(depth) (MOST_GATHERED_ROWS * round_up(depth, ASH_PANEL))
-#define SCRATCH(rows, columns, depth) (BLOCK_ROWS + SUMS(rows, columns) + LEVELS(rows, depth + 32) + WIDENED(depth))
+#define SCRATCH(rows, columns, depth) (ROUNDINGS + SUMS(rows, columns) + LEVELS(rows, depth + 32) + WIDENED(depth))
 
 _Static_assert((int)INTEGER_TILE_ROWS <= MOST_GATHERED_ROWS, "a register tile is gathered at once");
 
@@ -37,8 +38,8 @@ static void round_rows(const plan *p, int64_t batch, int64_t row, const panel_pr
     } else {
       a = (const float *)args->a + batch_offset(args, args->a_batch_stride, batch) + (row + done) * stride;
     }
-    ash_round_rows((char *)product->levels + done * row_bytes, (float *)product->scales + done, a, stride, height, depth,
-                   product->format);
+    char *levels = product->levels + done * row_bytes;
+    ash_round_tile(levels, product->roundings + done, a, stride, height, depth, product->format);
   }
 }
 
@@ -60,16 +61,16 @@ static void multiply_task(const void *context, int64_t task, float *scratch) {
   const int64_t first = units.start * COLUMN_UNIT, end = min(first + units.length * COLUMN_UNIT, args->columns);
   const int64_t panels_before = batch_offset(args, args->b_batch_stride, batch) * divide_up(args->columns, ASH_PANEL);
 
-  float *sums = scratch + BLOCK_ROWS, *levels = sums + SUMS(p->most_rows, args->columns);
+  float *sums = scratch + ROUNDINGS, *levels = sums + SUMS(p->most_rows, args->columns);
   float *widened = levels + LEVELS(p->most_rows, depth + 32);
   panel_product product = {
-      .levels = (const char *)levels,
-      .scales = scratch,
+      .levels = (char *)levels,
+      .roundings = (rounding *)scratch,
       .panel = (const char *)args->b.data + (panels_before + first / ASH_PANEL) * panel_bytes,
       .widened = (char *)widened,
       .format = format,
       .depth = depth,
-      .rows = deal_rows(rows.length, INTEGER_TILE_ROWS / layers),
+      .rows = deal_rows(rows.length, tallest_tile(format) / layers),
   };
   round_rows(p, batch, first_row, &product, widened + WIDENED(depth));
   for (int64_t column = first; column < end; column += RUN_COLUMNS) {

@@ -7,10 +7,11 @@
 #ifndef ASH_QUANTIZED_H
 #define ASH_QUANTIZED_H
 
-#include "internal.h"
+#include "dots.h"
 
 /* The largest norms. Those of bytes hold for each half of a group: steps 0 and 1 of every four, or steps 2 and 3. */
 enum { WIDE_NORM = 46340, BYTE_ROW_NORM = 218, BYTE_WEIGHT_NORM = 150 };
+enum { MOST_WIDE_LEVEL = 16383 }; /* so that the sum of two fits 16 bits */
 
 /* What nibbles are widened to: ASH_W7A8, in their own shorter groups. */
 enum { WIDENED_NIBBLES = ASH_W4A16 + 1 };
@@ -20,32 +21,34 @@ ASH_INLINE int has_byte_rows(int64_t format) { return format >= ASH_W7A8; }
 /* A row of 16 bits that meets nibbles is two rows of bytes. The second holds what rounding the first has left. */
 ASH_INLINE int layers_of(int64_t format) { return format == ASH_W4A16 ? 2 : 1; }
 
-/* A register tile's rows lie together, so that it reads them through one pointer: [piece][row][piece_bytes].
- * A piece is a block of 16-bit levels, or else a group of bytes followed by its `byte_footer`. */
-typedef struct byte_footer {
-  float scale;
-  uint32_t start; /* of the sums. It cancels ASH_BYTE_ZERO. */
-} byte_footer;
+ASH_INLINE int tallest_tile(int64_t format) { return has_byte_rows(format) ? INTEGER_TILE_ROWS : PAIR_TILE_ROWS; }
 
+/* What a tile must know of a row of 16-bit levels, or of a group of bytes. */
+typedef struct rounding {
+  float scale;    /* NaN if any of the numbers that share it is not finite */
+  uint32_t start; /* of the sums. It cancels the row's cross sum, or ASH_BYTE_ZERO. */
+} rounding;
+
+/* A register tile's rows lie together, so that it reads them through one pointer: [piece][row][piece_bytes].
+ * A piece is a block of 16-bit levels, or else a group of bytes followed by its `rounding`. */
 ASH_INLINE int64_t piece_depth(int64_t format) { return has_byte_rows(format) ? ash_group_depth(format) : ASH_BLOCK; }
 
 ASH_INLINE int64_t piece_bytes(int64_t format) {
-  return has_byte_rows(format) ? piece_depth(format) + (int64_t)sizeof(byte_footer) : 2 * ASH_BLOCK;
+  return has_byte_rows(format) ? piece_depth(format) + (int64_t)sizeof(rounding) : 2 * ASH_BLOCK;
 }
 
 ASH_INLINE int64_t rounded_row_bytes(int64_t format, int64_t depth) {
   return divide_up(depth, piece_depth(format)) * piece_bytes(format);
 }
 
-/* Writes the levels of one register tile, and for 16-bit levels each row's scale. A scale is NaN if any of the numbers
- * that share it is not finite. */
-void ash_round_rows(char *levels, float *scales, const float *a, int64_t a_stride, int64_t rows, int64_t depth,
+/* Writes the levels of one register tile, and for 16-bit levels the `roundings`. */
+void ash_round_tile(char *levels, rounding *roundings, const float *a, int64_t a_stride, int64_t rows, int64_t depth,
                     int64_t format);
 
 /* c[rows, ASH_PANEL] = the rounded rows . one panel. Here `rows` are dealt to tiles, and each has all its layers. */
 typedef struct panel_product {
-  const char *levels;
-  const float *scales;
+  char *levels;
+  rounding *roundings;
   const char *panel;
   char *widened; /* room for a panel of ASH_W16A16 */
   float *c;

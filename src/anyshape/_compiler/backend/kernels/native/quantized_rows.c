@@ -17,9 +17,6 @@ ASH_INLINE vec largest_of_lanes(vec_i32 bits) {
   return (vec)bits;
 }
 
-/* The inverse of `factor`, or NaN if `largest` is not finite. */
-ASH_INLINE float scale_of(float factor, float largest) { return 1 / factor + (largest - largest); }
-
 typedef struct row_size {
   float largest, squares;
 } row_size;
@@ -45,7 +42,7 @@ ASH_INLINE row_size measure_row(const float *row, int64_t depth, float unit) {
   return (row_size){largest_of_lanes(bits)[0], vec_sum_of_lanes(squares[0] + squares[1] + (squares[2] + squares[3]))};
 }
 
-/* What gives a row the largest levels that fit 16 bits and have at most this `norm`. Also writes its inverse. */
+/* What gives a row the largest levels that are allowed and have at most this `norm`. Also writes its inverse. */
 ASH_INLINE float wide_factor(const float *row, int64_t depth, float norm, float *scale) {
   float unit = 1;
   row_size size = measure_row(row, depth, unit);
@@ -53,30 +50,36 @@ ASH_INLINE float wide_factor(const float *row, int64_t depth, float norm, float 
     unit = 4 / size.largest;
     size = measure_row(row, depth, unit);
   }
-  const float by_norm = norm / __builtin_sqrtf(size.squares) * unit, by_largest = INT16_MAX / size.largest;
+  const float by_norm = norm / __builtin_sqrtf(size.squares) * unit, by_largest = MOST_WIDE_LEVEL / size.largest;
   const float factor = by_norm < by_largest ? by_norm : by_largest;
-  *scale = scale_of(factor, size.largest);
+  *scale = 1 / factor + (size.largest - size.largest); /* which is NaN unless the row is finite */
   return factor;
 }
 
-static void round_to_wide(char *levels, float *scales, const float *a, int64_t a_stride, int64_t rows, int64_t depth) {
+static void round_to_wide(char *levels, rounding *roundings, const float *a, int64_t a_stride, int64_t rows,
+                          int64_t depth) {
   /* Rounding adds up to a half to each level, and the sum of squares is itself rounded. */
   const float norm = (WIDE_NORM - 0.5f * __builtin_sqrtf(depth)) * (1 - (depth + 64) * 0x1p-24f);
   const int64_t step = rows * piece_bytes(ASH_W16A16);
   float factors[INTEGER_TILE_ROWS];
-  for (int64_t i = 0; i < rows; i++) factors[i] = wide_factor(a + i * a_stride, depth, norm, scales + i);
+  for (int64_t i = 0; i < rows; i++) factors[i] = wide_factor(a + i * a_stride, depth, norm, &roundings[i].scale);
   for (int64_t i = 0; i < rows; i++, a += a_stride) {
     char *block = levels + i * piece_bytes(ASH_W16A16);
     const float factor = factors[i];
     vec_i32 x[BLOCK_VECTORS];
+    vec_u32 cross = {0};
     int64_t k = 0;
     NO_UNROLL for (; k + ASH_BLOCK <= depth; k += ASH_BLOCK, block += step) {
       ASH_UNROLL for (int j = 0; j < BLOCK_VECTORS; j++) x[j] = vec_round(vec_load(a + k + j * LANES) * factor);
       vec_store_as_i16(block, x, BLOCK_VECTORS);
+      cross = add_cross_products(block, cross);
     }
-    if (k == depth) continue;
-    for (int j = 0; j < BLOCK_VECTORS; j++, k += LANES) x[j] = vec_round(vec_load_first(a + k, depth - k) * factor);
-    vec_store_as_i16(block, x, BLOCK_VECTORS);
+    if (k < depth) {
+      for (int j = 0; j < BLOCK_VECTORS; j++, k += LANES) x[j] = vec_round(vec_load_first(a + k, depth - k) * factor);
+      vec_store_as_i16(block, x, BLOCK_VECTORS);
+      cross = add_cross_products(block, cross);
+    }
+    roundings[i].start = -cross_sum(cross);
   }
 }
 
@@ -88,55 +91,69 @@ static void round_to_wide(char *levels, float *scales, const float *a, int64_t a
 
 ASH_INLINE vec_i32 add_i32(vec_i32 a, vec_i32 b) { return a + b; }
 
-/* Rounds one group, and leaves in `x` what is left of it. Here and below, `format` is a constant. */
-ASH_INLINE void round_group(char *piece, vec x[MOST_GROUP_VECTORS], int format) {
+/* What gives a group the largest bytes that are allowed. Also writes its inverse. Here and below, `format` is constant. */
+ASH_INLINE float byte_factor(const float *group, int format, float *scale) {
   const int vectors = piece_depth(format) / LANES;
-  vec_i32 bits = {0}, levels[MOST_GROUP_VECTORS], sums = {0};
-  ASH_UNROLL for (int j = 0; j < vectors; j++) bits = vec_max_i32(bits, magnitude_bits(x[j]));
-  const float largest = largest_of_lanes(bits)[0];
-  float factor = INT8_MAX / largest;
+  vec_i32 bits = {0};
+  ASH_UNROLL for (int j = 0; j < vectors; j++) bits = vec_max_i32(bits, magnitude_bits(vec_load(group + j * LANES)));
+  const vec largest = largest_of_lanes(bits);
+  float step = largest[0] * (1.0f / INT8_MAX);
   if (format == ASH_W7A8) { /* 16 products of a byte and a nibble need no such care */
+    const vec power = (vec)((vec_i32)largest & 0x7f800000), unit = (vec)(0x7f800000 - (vec_i32)power); /* 2 / power */
     vec squares[2] = {0};
-    ASH_UNROLL for (int j = 0; j < vectors; j++) squares[j % 2] = vec_fma(x[j] * factor, x[j] * factor, squares[j % 2]);
+    ASH_UNROLL for (int j = 0; j < vectors; j++) {
+      const vec x = vec_load(group + j * LANES) * unit;
+      squares[j % 2] = vec_fma(x, x, squares[j % 2]);
+    }
     vec halves = squares[0] + squares[1];
     FOLD_HALVES(halves, vec_add);
     const float most = BYTE_ROW_NORM - 3; /* rounding 32 levels adds less than 3 */
-    const float worse = halves[0] > halves[2] ? halves[0] : halves[2];
-    factor *= most / __builtin_sqrtf(worse > most * most ? worse : most * most);
+    const float by_norm = __builtin_sqrtf(halves[0] > halves[2] ? halves[0] : halves[2]) * (0.5f / most) * power[0];
+    step = by_norm > step ? by_norm : step;
   }
-  const float scale = scale_of(factor, largest);
-  ASH_UNROLL for (int j = 0; j < vectors; j++) {
-    levels[j] = vec_round(x[j] * factor);
-    sums += levels[j];
-    x[j] = vec_fma(__builtin_convertvector(levels[j], vec), vec_splat(-scale), x[j]);
+  *scale = step + (largest[0] - largest[0]);
+  return 1 / step;
+}
+
+ASH_INLINE void store_group(char *piece, const float *group, float factor, float scale, int format) {
+  const int vectors = piece_depth(format) / LANES;
+  vec x[MOST_GROUP_VECTORS];
+  ASH_UNROLL for (int j = 0; j < vectors; j++) x[j] = vec_load(group + j * LANES) * factor;
+  ASH_UNROLL for (int layer = 0; layer < layers_of(format); layer++, piece += piece_bytes(format)) {
+    vec_i32 levels[MOST_GROUP_VECTORS], sums = {0};
+    ASH_UNROLL for (int j = 0; j < vectors; j++) {
+      sums += levels[j] = vec_round(x[j]);
+      x[j] = (x[j] - __builtin_convertvector(levels[j], vec)) * (2 * INT8_MAX);
+    }
+    vec_store_as_i8(piece, levels, vectors);
+    FOLD_HALVES(sums, add_i32);
+    const uint32_t start = byte_sum_of(-ASH_BYTE_ZERO * sums[0], -ASH_BYTE_ZERO * sums[2]);
+    *(rounding *)(piece + piece_depth(format)) = (rounding){layer ? scale / (2 * INT8_MAX) : scale, start};
   }
-  vec_store_as_i8(piece, levels, vectors);
-  FOLD_HALVES(sums, add_i32);
-  *(byte_footer *)(piece + piece_depth(format)) =
-      (byte_footer){scale, byte_sum_of(-ASH_BYTE_ZERO * sums[0], -ASH_BYTE_ZERO * sums[2])};
 }
 
 ASH_INLINE void round_to_bytes(char *piece, const float *a, int64_t a_stride, int64_t rows, int64_t depth, int format) {
   const int group = piece_depth(format);
-  for (int64_t k = 0; k < depth; k += group) {
-    NO_UNROLL for (int64_t i = 0; i < rows; i++) {
-      _Alignas(ASH_ALIGNMENT) float padded[ASH_GROUP];
-      const float *source = a + i * a_stride + k;
-      if (k + group > depth) {
-        fill_floats(padded, 0, group);
-        copy_floats(padded, source, depth - k);
-        source = padded;
+  for (int64_t k = 0; k < depth; k += group, a += group) {
+    _Alignas(ASH_ALIGNMENT) float padded[INTEGER_TILE_ROWS * ASH_GROUP];
+    float factors[INTEGER_TILE_ROWS], scales[INTEGER_TILE_ROWS];
+    if (k + group > depth) {
+      for (int64_t i = 0; i < rows; i++) {
+        ASH_UNROLL for (int j = 0; j < group; j += LANES) vec_store(padded + i * group + j, (vec){0});
+        copy_floats(padded + i * group, a + i * a_stride, depth - k);
       }
-      vec x[MOST_GROUP_VECTORS];
-      ASH_UNROLL for (int j = 0; j < group / LANES; j++) x[j] = vec_load(source + j * LANES);
-      ASH_UNROLL for (int layer = 0; layer < layers_of(format); layer++, piece += piece_bytes(format)) {
-        round_group(piece, x, format);
-      }
+      a = padded;
+      a_stride = group;
+    }
+    /* Two loops, since a factor takes long to arrive. */
+    NO_UNROLL for (int64_t i = 0; i < rows; i++) factors[i] = byte_factor(a + i * a_stride, format, scales + i);
+    NO_UNROLL for (int64_t i = 0; i < rows; i++, piece += layers_of(format) * piece_bytes(format)) {
+      store_group(piece, a + i * a_stride, factors[i], scales[i], format);
     }
   }
 }
 
-void ash_round_rows(char *levels, float *scales, const float *a, int64_t a_stride, int64_t rows, int64_t depth,
+void ash_round_tile(char *levels, rounding *roundings, const float *a, int64_t a_stride, int64_t rows, int64_t depth,
                     int64_t format) {
   if (format == ASH_W7A8) {
     round_to_bytes(levels, a, a_stride, rows, depth, ASH_W7A8);
@@ -145,6 +162,6 @@ void ash_round_rows(char *levels, float *scales, const float *a, int64_t a_strid
   } else if (format == ASH_W4A16) {
     round_to_bytes(levels, a, a_stride, rows, depth, ASH_W4A16);
   } else {
-    round_to_wide(levels, scales, a, a_stride, rows, depth);
+    round_to_wide(levels, roundings, a, a_stride, rows, depth);
   }
 }

@@ -8,7 +8,7 @@ enum {
 
 typedef struct tile {
   const char *levels, *panel;
-  const float *scales;
+  const rounding *roundings;
   float *c;
   int64_t c_stride, blocks;
   const char *prefetch; /* each block fetches `prefetch_lines` from here on */
@@ -23,7 +23,7 @@ typedef struct group {
 
 ASH_INLINE group read_header(const char *header, const char *panel, int format) {
   group g = {0};
-  ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
+  EACH_VECTOR(j) {
     if (format == ASH_W8A16) {
       g.adjustments[j] = vec_load(header + j * sizeof(vec));
     } else if (format == ASH_W4A8 || format == ASH_W4A16) {
@@ -66,18 +66,15 @@ ASH_INLINE vec read_levels(const char *block, int step, int j, const group *g, i
   }
 }
 
-typedef vec tile_sums[INTEGER_TILE_ROWS][PANEL_VECTORS];
-
 ASH_INLINE void add_block(tile_sums sums, const char *a, const char *b, const group *g, int format, int rows) {
-  ASH_UNROLL for (int step = 0; step < steps_in_block(format); step++) {
-    vec weights[PANEL_VECTORS];
-    ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++) weights[j] = read_levels(b, step, j, g, format);
-    ASH_UNROLL for (int i = 0; i < rows; i++) {
-      const vec x = vec_splat_word(a + i * piece_bytes(format) + 4 * step);
-      ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
-        sums[i][j] = has_byte_rows(format) ? vec_add_byte_products(weights[j], x, sums[i][j])
-                                           : vec_add_pair_products(weights[j], x, sums[i][j]);
-      }
+  const int steps = has_byte_rows(format) ? BYTE_STEPS : PAIR_STEPS;
+  ASH_UNROLL for (int step = 0; step < steps_in_block(format); step += steps) {
+    panel_step weights[2];
+    ASH_UNROLL for (int n = 0; n < steps; n++) EACH_VECTOR(j) weights[n][j] = read_levels(b, step + n, j, g, format);
+    if (has_byte_rows(format)) {
+      add_byte_steps(sums, a + 4 * step, piece_bytes(format), weights, rows);
+    } else {
+      add_pair_steps(sums, a + 4 * step, piece_bytes(format), weights, rows);
     }
   }
 }
@@ -87,13 +84,16 @@ ASH_INLINE const char *fetch_lines(const char *next, int64_t lines) {
   return next;
 }
 
-#define EACH_SUM(i, j) ASH_UNROLL for (int i = 0; i < rows; i++) ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
+#define EACH_SUM(i, j) ASH_UNROLL for (int i = 0; i < rows; i++) EACH_VECTOR(j)
 
 ASH_INLINE void multiply_pairs(const tile *t, int format, int rows) {
   const char *a = t->levels, *b = t->panel + ash_column_bytes(format), *prefetch = t->prefetch;
   const int64_t lines = t->prefetch_lines;
   tile_sums sums;
-  EACH_SUM(i, j) sums[i][j] = (vec){0};
+  EACH_SUM(i, j) {
+    const vec_u32 cross_sums = (vec_u32)vec_load(t->panel + PANEL_ROW_BYTES + j * sizeof(vec));
+    sums[i][j] = NEEDS_CROSS_SUMS ? (vec)(t->roundings[i].start - cross_sums) : (vec){0};
+  }
   NO_UNROLL for (int64_t left = t->blocks, count; left > 0; left -= count) {
     count = ash_header_bytes(format) ? min(left, ash_group_depth(format) / ASH_BLOCK) : left;
     const group g = read_header(b, t->panel, format);
@@ -108,7 +108,7 @@ ASH_INLINE void multiply_pairs(const tile *t, int format, int rows) {
   const tile end = *t;
   EACH_SUM(i, j) {
     const vec scaled = __builtin_convertvector((vec_i32)sums[i][j], vec) * vec_load(end.panel + j * sizeof(vec));
-    vec_store(end.c + i * end.c_stride + j * LANES, scaled * end.scales[i]);
+    vec_store(end.c + i * end.c_stride + j * LANES, scaled * end.roundings[i].scale);
   }
 }
 
@@ -124,7 +124,8 @@ ASH_INLINE void multiply_bytes(const tile *t, int format, int rows) {
     const char *a = piece, *header = b, *footers = piece + piece_depth(format);
     const group g = read_header(header, panel, format);
     tile_sums sums;
-    EACH_SUM(i, j) sums[i][j] = vec_splat_word(&((const byte_footer *)(footers + i * piece_bytes(format)))->start);
+    EACH_SUM(i, j) sums[i][j] = vec_splat_word(&((const rounding *)(footers + i * piece_bytes(format)))->start);
+    exchange_byte_sums(sums, rows);
     b += ash_header_bytes(format);
     NO_UNROLL for (int64_t n = min(left, group_blocks); n > 0; n--, a += ASH_BLOCK, b += ash_block_bytes(format)) {
       prefetch = fetch_lines(prefetch, lines);
@@ -132,10 +133,11 @@ ASH_INLINE void multiply_bytes(const tile *t, int format, int rows) {
       KEEP_IN_REGISTER(b);
       add_block(sums, a, b, &g, format, rows);
     }
+    exchange_byte_sums(sums, rows);
     KEEP_IN_REGISTER(header); /* so that a tall tile reads the scales now, and does not hold them meanwhile */
     const group end = rows > MOST_DECODING_ROWS ? read_header(header, panel, format) : g;
     EACH_SUM(i, j) {
-      const vec scale = vec_splat(((const byte_footer *)(footers + i * piece_bytes(format)))->scale);
+      const vec scale = vec_splat(((const rounding *)(footers + i * piece_bytes(format)))->scale);
       const vec sum = __builtin_convertvector(vec_widen_byte_sums(sums[i][j]), vec);
       totals[i][j] = vec_settle(vec_fma(sum * end.scales[j], scale, totals[i][j]));
     }
@@ -146,11 +148,11 @@ ASH_INLINE void multiply_bytes(const tile *t, int format, int rows) {
 
 #define NEEDS_DECODING(format) ((format) != ASH_W16A16 && (format) != ASH_W7A8 && (format) != WIDENED_NIBBLES)
 #define IS_WIDENED(format, rows) (NEEDS_DECODING(format) && (rows) > MOST_DECODING_ROWS)
-#define DEFINE_TILE(format, rows)                                              \
-  static void tile_##format##_##rows(const tile *t) {                          \
-    if (rows > INTEGER_TILE_ROWS || IS_WIDENED(format, rows)) return;          \
-    if (has_byte_rows(format)) multiply_bytes(t, format, rows);                \
-    if (!has_byte_rows(format)) multiply_pairs(t, format, rows);               \
+#define DEFINE_TILE(format, rows)                                        \
+  static void tile_##format##_##rows(const tile *t) {                    \
+    if (rows > tallest_tile(format) || IS_WIDENED(format, rows)) return; \
+    if (has_byte_rows(format)) multiply_bytes(t, format, rows);          \
+    if (!has_byte_rows(format)) multiply_pairs(t, format, rows);         \
   }
 #define NAME_TILE(format, rows) [format - ASH_W16A16][rows - 1] = tile_##format##_##rows,
 
@@ -171,8 +173,8 @@ static void (*const TILES[][12])(const tile *) = {EACH_TILE(NAME_TILE)};
 ASH_INLINE void widen(char *restrict target, const char *panel, int64_t blocks, int format) {
   const char *b = panel + ash_column_bytes(format);
   if (!has_byte_rows(format)) {
-    __builtin_memcpy(target, panel, PANEL_ROW_BYTES);
-    target += PANEL_ROW_BYTES;
+    __builtin_memcpy(target, panel, ash_column_bytes(format));
+    target += ash_column_bytes(format);
   }
   for (int64_t left = blocks, count; left > 0; left -= count) {
     count = min(left, ash_group_depth(format) / ASH_BLOCK);
@@ -202,9 +204,10 @@ static int64_t widen_panel(char *target, const char *panel, int64_t blocks, int6
 void ash_multiply_panel(const panel_product *p) {
   const row_tiles rows = p->rows;
   const int64_t layers = layers_of(p->format), blocks = divide_up(p->depth, ASH_BLOCK);
-  const int64_t bytes = ash_quantized_panel_bytes(p->format, p->depth), row_bytes = rounded_row_bytes(p->format, p->depth);
+  const int64_t bytes = ash_quantized_panel_bytes(p->format, p->depth);
+  const int64_t row_bytes = rounded_row_bytes(p->format, p->depth);
   int64_t format = p->format;
-  tile t = {p->levels, p->panel, p->scales, p->c, p->c_stride, blocks, p->panel + bytes};
+  tile t = {p->levels, p->panel, p->roundings, p->c, p->c_stride, blocks, p->panel + bytes};
   if (IS_WIDENED(format, layers * (rows.tiles * rows.short_rows + rows.tall_tiles))) {
     format = widen_panel(p->widened, p->panel, blocks, format);
     t.panel = p->widened;
@@ -221,7 +224,7 @@ void ash_multiply_panel(const panel_product *p) {
     unfetched -= t.prefetch_lines;
     t.prefetch += t.prefetch_lines * blocks * CACHE_LINE;
     t.levels += height * row_bytes;
-    t.scales += height;
+    t.roundings += height;
     t.c += height * t.c_stride;
   }
 }
