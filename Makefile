@@ -7,7 +7,7 @@ RUNTIME := $(wildcard src/anyshape/_runtime/native/* src/anyshape/_runtime/bindi
 SYSTEM_PACKAGES := cmake binutils default-jdk-headless qemu-user libc6-arm64-cross
 PROGRAMS := tests/models/test_stateful_programs.py
 
-.PHONY: demo test test-slow test-programs lint bench system-packages
+.PHONY: demo test test-slow test-programs lint bench bench-quantised system-packages
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -30,6 +30,13 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.speed
+
+# The first run builds llama.cpp and the peers' files. The Debian package has the recordings of speech.
+bench-quantised: SYSTEM_PACKAGES := pocketsphinx-testdata
+bench-quantised: $(READY) system-packages
+	$(BIN)/python -m pip install -q -e ".[bench]"
+	$(BIN)/python -m benchmarks.int4
+	$(BIN)/python -m benchmarks.tolerance
 
 system-packages:
 	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1; then \

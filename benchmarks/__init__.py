@@ -9,4 +9,4 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-sys.modules["openvino_telemetry"] = None  # OpenVINO then falls back on a stub that sends nothing
+sys.modules["openvino_telemetry"] = None  # OpenVINO and NNCF then fall back on stubs that send nothing

@@ -38,13 +38,12 @@ def expected_in_float64(work: Workload) -> list:
 
 def error(run: Callable, calls: Calls, truths: Sequence) -> float:
     """The worst difference, as a share of the output's largest magnitude. Doubles as the warm-up."""
-    errors = []
-    for call, wanted in zip(calls, truths, strict=True):
-        for got, want in zip(_outputs(run(*call)), _outputs(wanted), strict=True):
-            if got.shape != want.shape:
-                raise ValueError(f"got an output of shape {got.shape}, expected {want.shape}")
-            errors.append(np.abs(got - want).max() / np.abs(want).max())
-    return float(np.max(errors))
+    return _worst(lambda got, want: np.abs(got - want).max() / np.abs(want).max(), run, calls, truths)
+
+
+def rms_error(run: Callable, calls: Calls, truths: Sequence) -> float:
+    """The worst relative RMS error of any output of any call, which is what `tolerance=` bounds."""
+    return _worst(lambda got, want: np.linalg.norm(got - want) / np.linalg.norm(want), run, calls, truths)
 
 
 def tolerance(name: str) -> float:
@@ -77,14 +76,24 @@ def summary(times: timing.Times, calls: int, rivals: Sequence[str]) -> dict:
     return row
 
 
-def show(name: str, row: dict) -> None:
+def show(name: str, row: dict, error_format: str = ".0e") -> None:
     parts = []
     for contender, ms in row["ms"].items():
         notes = [row["form"][contender]] if contender in row.get("form", ()) else []
-        notes += [f"error {row['error'][contender]:.0e}"] if contender in row.get("error", ()) else []
+        notes += [f"error {row['error'][contender]:{error_format}}"] if contender in row.get("error", ()) else []
         parts.append(f"{contender} {ms:.4g} ms" + (f" ({', '.join(notes)})" if notes else ""))
     ratio = f" -> {row['speed_up']:.2f}x" if "speed_up" in row else ""
     print(f"{name}: {'; '.join(parts)}{ratio}", flush=True)
+
+
+def _worst(distance: Callable[[np.ndarray, np.ndarray], float], run: Callable, calls: Calls, truths: Sequence) -> float:
+    errors = []
+    for call, wanted in zip(calls, truths, strict=True):
+        for got, want in zip(_outputs(run(*call)), _outputs(wanted), strict=True):
+            if got.shape != want.shape:
+                raise ValueError(f"got an output of shape {got.shape}, expected {want.shape}")
+            errors.append(distance(got, want))
+    return float(np.max(errors))
 
 
 def _outputs(result: object) -> list[np.ndarray]:

@@ -4,6 +4,7 @@ python -m benchmarks.files [NAME ...]      exports for the peers ahead of a run
 """
 
 import functools
+import hashlib
 import json
 import shutil
 import sys
@@ -29,14 +30,17 @@ def workload(name: str) -> Workload:
     return WORKLOADS[name]()
 
 
-def anyshape_file(name: str, **options: object) -> Path:
-    """Compiled again whenever the compiler's source has changed."""
+def anyshape_file(name: str, form: str = "float32", **options: object) -> Path:
+    """`form` names this choice of `anyshape.compile`'s options. Compiled again when they or the compiler change."""
 
     def write(path: Path) -> None:
         work = workload(name)
-        anyshape.compile(work.model, work.example, shapes=work.shapes, bounds=work.bounds, **options).save(path)
+        anyshape.compile(work.model, work.example, **{"shapes": work.shapes, "bounds": work.bounds, **options}).save(
+            path
+        )
 
-    return _cached(name, "-".join(["anyshape", *options]), ".ash", write, compiler_version() + repr(options))
+    version = hashlib.sha256((compiler_version() + repr(options)).encode()).hexdigest()
+    return cached(name, f"anyshape-{form}", ".ash", write, version)
 
 
 def peer_files(name: str, peer: str) -> dict[str, Path]:
@@ -66,23 +70,22 @@ def onnx_file(name: str, opset: int) -> Path:
         exported = torch.export.export(work.model, work.example, dynamic_shapes=dynamic)
         torch.onnx.export(exported, f=path, opset_version=opset, external_data=False, verbose=False)
 
-    return _cached(name, f"opset{opset}", ".onnx", write)
+    return cached(name, f"opset{opset}", ".onnx", write)
 
 
-def quantised_file(name: str) -> Path:
-    """ONNX Runtime's dynamic quantisation of the matrix products."""
-
-    def write(path: Path) -> None:
-        import onnx
-        from onnxruntime.quantization import quantize_dynamic
-
-        model = onnx.load(_fused_file(name))
-        del model.graph.value_info[:]  # the quantiser infers them again, and trips on those of transposed weights
-        kinds = ["MatMul", "Attention"]
-        options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-        quantize_dynamic(model, path, op_types_to_quantize=kinds, per_channel=True, extra_options=options)
-
-    return _cached(name, "int8", ".onnx", write)
+def cached(name: str, form: str, suffix: str, write: Callable[[Path], None], version: str = "") -> Path:
+    """One form of a workload's model, written again if `version` has changed."""
+    folder = CACHE / SAME_MODEL_AS.get(name, name) / form
+    path, record = folder / f"model{suffix}", folder / "built.json"
+    if not record.exists() or json.loads(record.read_text())["version"] != version:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        workload(name)  # loading the model is not part of the time
+        start = time.perf_counter()
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            write(path)
+        record.write_text(json.dumps({"version": version, "seconds": time.perf_counter() - start}))
+    return path
 
 
 def build_seconds(path: Path) -> float:
@@ -103,7 +106,7 @@ def _fused_file(name: str) -> Path:
 
         optimize_model(str(onnx_file(name, 20)), "bert", opt_level=0).save_model_to_file(str(path))
 
-    return _cached(name, "fused", ".onnx", write)
+    return cached(name, "fused", ".onnx", write)
 
 
 def _openvino_file(name: str) -> Path:
@@ -117,21 +120,7 @@ def _openvino_file(name: str) -> Path:
         model = openvino.convert_model(work.model, example_input=work.example, input=shapes)
         openvino.save_model(model, path, compress_to_fp16=False)
 
-    return _cached(name, "openvino", ".xml", write)
-
-
-def _cached(name: str, form: str, suffix: str, write: Callable[[Path], None], version: str = "") -> Path:
-    folder = CACHE / SAME_MODEL_AS.get(name, name) / form
-    path, record = folder / f"model{suffix}", folder / "built.json"
-    if not record.exists() or json.loads(record.read_text())["version"] != version:
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        workload(name)  # loading the model is not part of the time
-        start = time.perf_counter()
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            write(path)
-        record.write_text(json.dumps({"version": version, "seconds": time.perf_counter() - start}))
-    return path
+    return cached(name, "openvino", ".xml", write)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""ONNX files from the Hugging Face hub, as they are, beside ONNX Runtime.
+"""ONNX files beside ONNX Runtime: some from the Hugging Face hub, and some from ONNX Runtime's own quantisers.
 
 Errors are against ONNX Runtime's run of the float file, so a quantised file has one for each contender.
 """
@@ -11,15 +11,25 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
+from onnxruntime.quantization import QuantFormat
 
 import anyshape
-from benchmarks import THREADS, contest, results, timing
+from benchmarks import THREADS, contest, files, quantised_files, real_inputs, results, timing
 from benchmarks.runners import open_onnxruntime
 
-File = tuple[str, str]
-MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-QUANTISED = ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
-PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+File = Callable[[], str | Path]
+MINILM = functools.partial(hf_hub_download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+QUANTISED = functools.partial(hf_hub_download, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+PIPER = functools.partial(
+    hf_hub_download, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+)
+RESNET = functools.partial(files.onnx_file, "resnet50", 20)
+QDQ_RESNET = functools.partial(quantised_files.static_file, "resnet50", QuantFormat.QDQ)
+QLINEAR_RESNET = functools.partial(quantised_files.static_file, "resnet50", QuantFormat.QOperator)
+
+
+def four_bit_minilm() -> Path:
+    return quantised_files.four_bit_file("embed_query", Path(MINILM()))
 
 
 def _tokens(rng: np.random.Generator, lengths: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -41,6 +51,10 @@ def sentences(rng: np.random.Generator) -> contest.Calls:
     return [(text[None], np.array([len(text)]), np.float32([0, 1, 0])) for text in texts]
 
 
+def photos(_: np.random.Generator) -> contest.Calls:
+    return contest.as_arrays(real_inputs.calls("resnet50", files.workload("resnet50")))
+
+
 @dataclass(frozen=True)
 class Case:
     file: File
@@ -53,17 +67,17 @@ CASES = {
     "minilm_batch": Case(MINILM, MINILM, passages),
     "quantised_query": Case(QUANTISED, MINILM, queries),
     "quantised_batch": Case(QUANTISED, MINILM, passages),
+    "four_bit_query": Case(four_bit_minilm, MINILM, queries),
+    "four_bit_batch": Case(four_bit_minilm, MINILM, passages),
+    "qdq_resnet": Case(QDQ_RESNET, RESNET, photos),
+    "qlinear_resnet": Case(QLINEAR_RESNET, RESNET, photos),
     "piper": Case(PIPER, PIPER, sentences),
 }
 
 
-def _path(file: File) -> Path:
-    return Path(hf_hub_download(*file))
-
-
 @functools.lru_cache(maxsize=1)
 def _compiled(file: File) -> tuple[Callable, float]:
-    path, saved = _path(file), results.CACHE / "onnx_models.ash"
+    path, saved = Path(file()), results.CACHE / "onnx_models.ash"
     start = time.perf_counter()
     model = anyshape.compile(path)
     seconds = time.perf_counter() - start
@@ -74,13 +88,7 @@ def _compiled(file: File) -> tuple[Callable, float]:
 
 @functools.lru_cache(maxsize=2)
 def _peer(file: File) -> Callable:
-    return open_onnxruntime(_path(file))
-
-
-def _rms_error(run: Callable, calls: contest.Calls, expected: list) -> float:
-    """Rounding to 8 bits is noise, whose worst entry says little."""
-    squares = [(np.squeeze(run(*call)) - np.squeeze(wanted)).ravel() ** 2 for call, wanted in zip(calls, expected)]
-    return float(np.sqrt(np.concatenate(squares).mean()))
+    return open_onnxruntime(Path(file()))
 
 
 def measure(name: str, rounds: int) -> dict:
@@ -91,11 +99,11 @@ def measure(name: str, rounds: int) -> dict:
     expected = [_peer(case.float_file)(*call) for call in calls]
     if case.file == case.float_file:
         errors = {"anyshape": contest.error(model, calls, expected)}
-    else:
-        errors = {contender: _rms_error(run, calls, expected) for contender, run in runs.items()}
+    else:  # rounding to a few bits is noise, whose worst entry says little
+        errors = {contender: contest.rms_error(run, calls, expected) for contender, run in runs.items()}
     times = timing.alternate({contender: timing.stream(run, calls) for contender, run in runs.items()}, rounds)
     return contest.summary(times, len(calls), ["onnxruntime"]) | {"error": errors, "compile_seconds": compile_seconds}
 
 
 if __name__ == "__main__":
-    results.main(__doc__, "onnx_models", CASES, measure, contest.show, rounds=7)
+    results.main(__doc__, "onnx_models", CASES, measure, functools.partial(contest.show, error_format=".2g"), rounds=7)

@@ -7,10 +7,17 @@ from pathlib import Path
 
 from benchmarks import results
 from benchmarks.runners import PEERS
-from benchmarks.suite import FIRST_NINE, WIDE_TEN
+from benchmarks.suite import FIRST_NINE, MOSTLY_PRODUCTS, WIDE_TEN
 
 DOCS = Path(__file__).parents[1] / "docs"
-NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "eager": "eager PyTorch", "inductor": "Inductor"}
+NAMES = {
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "eager": "eager PyTorch",
+    "inductor": "Inductor",
+    "int4_float16_cache": "int4, with a float16 cache",
+    "llama.cpp": "llama.cpp's Q4_0",
+}
 RUNTIMES = ("anyshape", *PEERS)
 COLOURS = {"anyshape": "#0b5cc4", "onnxruntime": "#6e7781", "openvino": "#a5adb6", "eager": "#d5dae0"}
 
@@ -41,6 +48,10 @@ def _cell(value: object) -> str:
 
 def spell_error(error: float) -> str:
     return re.sub(r"e([-+])0", r"e\1", f"{error:.0e}") if error else "0"
+
+
+def _percent(error: float) -> str:
+    return f"{error:.2%}" if error < 0.1 else f"{error:.0%}"
 
 
 def _ratio(row: dict) -> str:
@@ -120,19 +131,47 @@ def state(rows: dict) -> str:
     return table(["workload", "anyshape with state", *contenders[1:], "speed-up"], lines)
 
 
-def int8(rows: dict) -> str:
-    both = RUNTIMES[:2]
-    lines = [
+def tolerance(rows: dict) -> str:
+    lines: list[Sequence[object]] = [
         (
             name,
-            *(row["ms"][who] for who in both),
+            *(row["ms"][who] for who in ("anyshape", "float32", *PEERS)),
+            f"**{row['over_float32']:.2f}x**",
             _ratio(row),
-            " / ".join(f"{row['error'][who]:.1%}" for who in both),
-            " / ".join(f"{row['megabytes'][who]:.0f}" for who in both),
+            " / ".join(_percent(row["error"][who]) for who in RUNTIMES),
         )
         for name, row in rows.items()
     ]
-    return table(["workload", *both, "speed-up", "error of each", "MB of each file"], lines)
+    products = [row["over_float32"] for name, row in rows.items() if name in MOSTLY_PRODUCTS]
+    means = map(statistics.geometric_mean, (products, [row["speed_up"] for row in rows.values()]))
+    lines.append(("**geometric mean**", *[""] * 4, *(f"**{mean:.2f}x**" for mean in means), ""))
+    peers = (f"{NAMES[peer]} int8" for peer in PEERS)
+    return table(["workload", "anyshape", "its float32", *peers, "over float32", "over int8", "error of each"], lines)
+
+
+def tolerance_builds(rows: dict) -> str:
+    lines = [
+        (name, row["form"]["onnxruntime"], *(f"{row['compile_seconds'][who]:.1f}" for who in ("anyshape", "float32")))
+        for name, row in rows.items()
+    ]
+    return table(["workload", "ONNX Runtime's form", "compile time, s", "without a tolerance"], lines, left=2)
+
+
+def int4(rows: dict) -> str:
+    def speed(row: dict, task: str) -> str:
+        ratio = f" (**{row['speed_up'][task]:.2f}x**)" if task in row["speed_up"] else ""
+        return _cell(row["tokens_per_second"][task]) + ratio
+
+    tasks = list(next(iter(rows.values()))["tokens_per_second"])
+    lines = [
+        (NAMES.get(name, name), *(speed(row, task) for task in tasks), f"{row['megabytes']:.0f}", _divergence(row))
+        for name, row in rows.items()
+    ]
+    return table(["weights", *tasks, "MB", "KL divergence"], lines)
+
+
+def _divergence(row: dict) -> str:
+    return f"{row['divergence']:.3g}" if row["divergence"] >= 1e-4 else spell_error(row["divergence"])
 
 
 def onnx_models(rows: dict) -> str:
@@ -142,7 +181,7 @@ def onnx_models(rows: dict) -> str:
             name,
             *(row["ms"][who] for who in both),
             _ratio(row),
-            " / ".join(map(spell_error, row["error"].values())),
+            " / ".join(map(_percent if len(row["error"]) > 1 else spell_error, row["error"].values())),
             f"{row['compile_seconds']:.1f}",
         )
         for name, row in rows.items()
@@ -185,7 +224,8 @@ SECTIONS: dict[str, list[Callable[[dict], str]]] = {
     "speed": [speed, forms, profiles],
     "sorted_batches": [sorted_batches],
     "state": [state],
-    "int8": [int8],
+    "tolerance": [tolerance, tolerance_builds],
+    "int4": [int4],
     "onnx_models": [onnx_models],
     "overhead": [overhead],
     "startup": [startup, memory],
@@ -219,11 +259,17 @@ def chart(rows: dict, path: Path) -> None:
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def main() -> None:
+def tables() -> dict[str, str]:
+    """By the name of each one's place in docs/performance.md."""
     sections = {}
     for part, writers in SECTIONS.items():
         rows = results.load(part)["rows"]
         sections |= {writer.__name__: writer(rows) if rows else "Not measured." for writer in writers}
+    return sections
+
+
+def main() -> None:
+    sections = tables()
     if (main_part := results.load("speed"))["rows"]:
         sections["machine"] = machine(main_part["machine"])
         chart(main_part["rows"], DOCS / "speed.svg")

@@ -10,7 +10,7 @@ def measure(name: str, rounds: int) -> dict:
     work = files.workload(name)
     arrays = contest.as_arrays(work.calls)
     caches = work.calls[0][1:]
-    stateful = open_anyshape(files.anyshape_file(name, state={n: n for n in range(1, 1 + len(caches))}))
+    stateful = open_anyshape(files.anyshape_file(name, "state", state={n: n for n in range(1, 1 + len(caches))}))
     prompt, tokens = torch.randint(100, 40000, (1, caches[0].shape[2])), [call[:1] for call in arrays]
 
     def start() -> None:
