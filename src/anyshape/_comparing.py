@@ -13,6 +13,7 @@ Results: TypeAlias = dict[str, Any]
 """Arrays, strings and None, by the names that messages use."""
 
 _MARGIN = 4  # over what a few noisy runs have shown
+_LEAST_FILL = 1e4  # of a mask
 
 
 def as_array(leaf: Any) -> Any:
@@ -106,6 +107,34 @@ AGAINST_EAGER = Tolerance("eager", of_itself=2e-3, of_largest=2e-3, absolute=1e-
 
 AS_A_SHARE = Tolerance("the source", of_itself=0, of_largest=1, absolute=1e-30, same_dtype=False)
 """Makes each error a share of its result's largest finite magnitude."""
+
+
+def rms_difference(got: Results, wanted: Results) -> Difference:
+    """The worst relative RMS error of any result, for a model that was compiled with `tolerance=`."""
+    if math.isinf((mismatch := AS_A_SHARE.difference(got, wanted)).error):
+        return mismatch
+    error, name = max(((relative_rms_error(got[name], wanted[name]), name) for name in wanted), default=(0.0, ""))
+    return Difference(error, f"{name} has a relative RMS error of {100 * error:.3g}%") if error else Difference()
+
+
+def relative_rms_error(got: Any, wanted: Any) -> float:
+    """The norm of the difference over that of `wanted`. It is infinite where shapes or integers differ.
+
+    Only the finite numbers of `wanted` count, and not the fills of masks, which would hide any error beside them.
+    """
+    if got.shape != wanted.shape or wanted.dtype.kind != "f":
+        return 0.0 if np.array_equal(got, wanted) else math.inf
+    if not (magnitude := np.abs(wanted)).max(initial=0) < _LEAST_FILL:
+        counts = np.isfinite(wanted) & ((magnitude < _LEAST_FILL) | (got != wanted))
+        got, wanted = got[counts], wanted[counts]
+    with np.errstate(all="ignore"):
+        difference = _norm(got - wanted)
+        error = difference / _norm(wanted) if difference else 0.0
+    return float(error) if np.isfinite(error) else math.inf
+
+
+def _norm(array: Any) -> Any:
+    return np.sqrt(np.einsum("i,i", array.ravel(), array.ravel(), dtype=np.float64))
 
 
 def _distance(got: Any, wanted: Any) -> Any:

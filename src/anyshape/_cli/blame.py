@@ -25,11 +25,17 @@ from anyshape._format.manifest import Manifest
 from anyshape._format.structure import Group, Leaf
 from anyshape._runtime.model import from_image
 
+_ROUNDED_OR_OTHER = (
+    "a float32 compilation matches, so either the file is from another source, or its rounding costs this much on "
+    "these inputs. If they are unlike real ones, give real ones with --example; if not, keep them with --save, and "
+    "compile again with them as a --sample"
+)
+
 
 class Blame:
     def __init__(self, program: Program, manifest: Manifest, inputs: Sequence[Any], tolerance: float) -> None:
         self._program, self._manifest, self._inputs, self._tolerance = program, manifest, inputs, tolerance
-        self._options = pipeline.Options(weights="int8" if manifest.notes.get("weights") else None)
+        self._options = pipeline.Options(weights=manifest.notes.get("weights", {}).get("type"))
         self._evaluator = Evaluator()
 
     def first_op(self, reference: Reference) -> Report:
@@ -51,7 +57,7 @@ class Blame:
             return self._first_misread(reference.intermediates(self._inputs))
         nodes = program.graph.nodes
         count = bisect.bisect_left(range(1, len(nodes)), True, key=self._goes_wrong_within)
-        cause = "rounding the weights to int8" if self._options.weights else "the generated code"
+        cause = f"rounding the weights to {self._options.weights}" if self._options.weights else "the generated code"
         return _at(nodes[count], f"{cause} gives another result than the graph's own arithmetic")
 
     def _agree(self, got: Sequence[Array], wanted: Sequence[Array]) -> bool:
@@ -71,6 +77,8 @@ class Blame:
 
     def _first_edit(self, fresh: Manifest) -> Report:
         """The first of the file's ops that the source's graph lacks, on the same operands."""
+        if "tolerance" in self._manifest.notes:
+            return {"cause": _ROUNDED_OR_OTHER}
         cause = "the file was not compiled from this source, or not with these options: a fresh compilation matches"
         known = set(_fingerprints(fresh.notes["graph"]))
         graph = self._manifest.notes.get("graph", [])

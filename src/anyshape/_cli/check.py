@@ -18,21 +18,25 @@ from anyshape._cli.files import argument_files, check_output, protect_inputs, re
 from anyshape._cli.reference import open_reference
 from anyshape._cli.run import in_order
 from anyshape._cli.sources import SOURCE_HELP, Source, as_torch, open_source
-from anyshape._cli.summary import short_source
+from anyshape._cli.summary import short_source, spell_share
 from anyshape._cli.terminal import Mistake, Report, reports, say, show_fields, spell_sizes, working
-from anyshape._comparing import AS_A_SHARE, Difference, numbered
+from anyshape._comparing import AS_A_SHARE, Difference, Results, numbered, rms_difference
 from anyshape._errors import Error, InputError
 from anyshape._format.image import read_file
 from anyshape._format.manifest import Manifest
 
 _MOST_ELEMENTS = 1 << 22
+_FLOAT_TOLERANCE = 1e-4
 
 
 def _show(report: Report) -> None:
     if report["matches"]:
         skipped = f"; it rejects {len(report['skipped'])} more" if report["skipped"] else ""
         say(f"Matches {report['reference']} at {len(report['compared'])} shapes{skipped}.")
-        say(f"The largest error is {report['error']:.1e} of a result's largest magnitude.")
+        if (budget := report["rms_tolerance"]) is None:
+            say(f"The largest error is {report['error']:.1e} of a result's largest magnitude.")
+        else:
+            say(f"The largest relative RMS error is {spell_share(report['error'])}, of {100 * budget:g}% allowed.")
         return
     failure = report["failure"]
     say(f"Differs from {report['reference']} at {spell_sizes(failure['found_at'])}.")
@@ -54,15 +58,17 @@ def _show(report: Report) -> None:
     "--samples", type=click.IntRange(0), default=12, show_default=True, metavar="N", help="Random shapes to try."
 )
 @click.option(
-    "--tolerance", type=click.FloatRange(0), default=1e-4, show_default=True, metavar="SHARE",
-    help="The error allowed, as a share of each result's largest magnitude.",
+    "--tolerance", type=click.FloatRange(0), metavar="SHARE",
+    help="The error allowed, as a share of each result's largest magnitude. By default 1e-4, or for a file that was "
+    "compiled with a tolerance, that relative RMS error.",
 )  # fmt: skip
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Picks other shapes and values.")
 @click.option("--save", type=click.Path(path_type=Path), metavar="FILE.npz", help="Keep the inputs of a failure.")
 @reports(_show)
 def check(
-    model: Path, source: str, bounds: Any, examples: Any, samples: int, tolerance: float, seed: int, save: Path | None
-) -> Report:
+    model: Path, source: str, bounds: Any, examples: Any, samples: int, tolerance: float | None, seed: int,
+    save: Path | None,
+) -> Report:  # fmt: skip
     """Compare an .ash file with its source, at boundary and random sizes.
 
     A failure is shrunk to the smallest shape, and traced to the first op that differs. Values are drawn from the
@@ -72,7 +78,7 @@ def check(
       anyshape check net.ash net.py:make
       anyshape check voice.ash voice.onnx --example inputs.npz --bound n=1:200
     """
-    if not math.isfinite(tolerance):
+    if tolerance is not None and not math.isfinite(tolerance):
         raise Mistake(f"--tolerance: nothing could fail a tolerance of {tolerance}")
     if save is not None:
         check_output(save, ".npz")
@@ -85,18 +91,24 @@ def check(
     found = open_source(source)
     protect_inputs([model, *found.files, *argument_files(examples)], [save])
     likes = in_order(manifest, *read_arguments(examples)) if examples else _own_example(found, manifest)
-    comparison = _Comparison(anyshape.load(model, seed=seed), manifest, found, likes, seed)
+    budget = manifest.notes.get("tolerance", {}).get("tolerance") if tolerance is None else None
+    tolerance = _FLOAT_TOLERANCE if tolerance is None else tolerance
+    # A budget counts from the float32 build, which is itself off from the source by a little.
+    allowed = tolerance + (budget or 0)
+    measure = AS_A_SHARE.difference if budget is None else rms_difference
+    comparison = _Comparison(anyshape.load(model, seed=seed), manifest, found, likes, seed, measure)
     report: Report = {
         "matches": True,
         "reference": comparison.reference.name,
         "compared": [],
         "skipped": [],
         "error": 0.0,
+        "rms_tolerance": budget,
     }
 
     def fails(sizes: Sizes) -> bool:
         result = comparison.at(sizes)
-        return isinstance(result, Difference) and result.error > tolerance
+        return isinstance(result, Difference) and result.error > allowed
 
     with working(f"Comparing with {comparison.reference.name}") as relabel:
         for sizes in _sizes_to_try(manifest, ranges, samples, random.Random(seed)):
@@ -107,7 +119,7 @@ def check(
                 continue
             report["compared"].append(sizes)
             report["error"] = max(report["error"], result.error)
-            if result.error > tolerance:
+            if result.error > allowed:
                 relabel("Shrinking the failure")
                 smallest = _shrink(sizes, ranges, fails)
                 relabel("Looking for the first op that differs")
@@ -127,7 +139,11 @@ def check(
 
 
 class _Comparison:
-    def __init__(self, model: anyshape.Model, manifest: Manifest, source: Source, likes: Sequence[Any], seed: int):
+    def __init__(
+        self, model: anyshape.Model, manifest: Manifest, source: Source, likes: Sequence[Any], seed: int,
+        measure: Callable[[Results, Results], Difference],
+    ) -> None:  # fmt: skip
+        self._measure = measure
         self._model, self._manifest, self._source, self._likes, self._seed = model, manifest, source, likes, seed
         self.reference = open_reference(source, manifest)
         self.has_seen_values = False  # that could have shown an error, which a NaN cannot
@@ -150,7 +166,7 @@ class _Comparison:
             return Difference(math.inf, f"the compiled model refuses a call that its source takes: {error}")
         written = [array for array, given in zip(inputs, self._manifest.inputs) if given.mutated]
         self.has_seen_values |= any(np.any(x == x) for x in wanted)
-        return AS_A_SHARE.difference(numbered(named_leaves([result, written]).values()), numbered(wanted))
+        return self._measure(numbered(named_leaves([result, written]).values()), numbered(wanted))
 
     def explain(self, sizes: Sizes, tolerance: float, save: Path | None) -> Report:
         from anyshape._cli.blame import Blame

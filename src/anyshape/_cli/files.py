@@ -42,6 +42,21 @@ def argument_files(words: Sequence[str]) -> list[Path]:
     return [Path(text) for _, text in map(_name_and_value, words)]
 
 
+def sample_files(paths: Sequence[Path]) -> list[Path]:
+    """A folder stands for its `.npy` and `.npz` files, in the order in which people number them."""
+    files = []
+    for path in paths:
+        inside = (x for x in path.glob("[!.]*") if x.suffix.lower() in (".npy", ".npz"))
+        files += (found := sorted(inside, key=_numbered) if path.is_dir() else [path])
+        if not found:
+            raise Mistake(f"--sample: the folder '{path}' has no .npy or .npz file")
+    return files
+
+
+def _numbered(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
+
+
 def _name_and_value(word: str) -> tuple[str, str]:
     """A file's name may hold `=` too, as in `x=lr=0.1.npy`. The longest ending that names a file is the value."""
     splits = [("", word), *((word[:at], word[at + 1 :]) for at, letter in enumerate(word) if letter == "=")]

@@ -11,13 +11,17 @@ from anyshape._cli import options
 from anyshape._cli.files import check_output, protect_inputs, replacing
 from anyshape._cli.page import page
 from anyshape._cli.sources import Source, open_source
-from anyshape._cli.summary import describe_file, overview
+from anyshape._cli.summary import describe_file, layer_table, overview
 from anyshape._cli.terminal import Mistake, Report, reports, say, show_fields, show_table, working
 from anyshape._format.image import read_file
 
 
 def _show(report: Report) -> None:
     show_fields(overview(report))
+    columns, layers = layer_table(report)
+    if layers:
+        say("")
+        show_table(columns, layers)
     if "tensors" in report:
         say("")
         show_table(["tensor", "type"], report["tensors"].items())

@@ -64,6 +64,12 @@ POINT = Notation(
     "b=1,s=32",
     lambda text: {name.strip(): int(value) for name, value in (part.split("=") for part in text.split(","))},
 )
+SHARE = Notation(
+    "SHARE",
+    r"((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)",
+    "0.01 or 1%",
+    lambda number, percent: float(number) / (100 if percent else 1),
+)
 TIE = Notation(
     "INPUT=RESULT",
     _NAME + "(.+)",
@@ -92,12 +98,23 @@ shape_flags = _together(
 example_flag = click.option(
     "-e", "--example", "examples", multiple=True, metavar="[NAME=]FILE", help="Example inputs, as .npy or .npz files."
 )
-bucket_flags = _together(
+_bucket_flags = (
     click.option("--bucket", type=POINT, multiple=True, help="A fixed shape to pad calls to, as in b=1,s=32."),
     click.option("--buckets", type=click.IntRange(1), metavar="N", help="Choose this many buckets."),
+)
+bucket_flags = _together(
+    *_bucket_flags,
     click.option(
         "--sample", type=click.Path(path_type=Path), metavar="FILE",
         help='Real sizes for --buckets to fit, as a JSON list such as [{"b": 1, "s": 17}, ...].',
+    ),
+)  # fmt: skip
+bucket_and_sample_flags = _together(
+    *_bucket_flags,
+    click.option(
+        "--sample", "samples", type=click.Path(path_type=Path), multiple=True, metavar="FILE",
+        help="For --tolerance, the inputs of a real call as an .npy or .npz file, or a folder of those; it may be "
+        'repeated. For --buckets, real sizes as a JSON list such as [{"b": 1, "s": 17}, ...].',
     ),
 )  # fmt: skip
 threads_flag = click.option("-t", "--threads", type=click.IntRange(1), metavar="N", help="By default, every core.")

@@ -10,7 +10,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 from anyshape._cli.calls import practical_range
-from anyshape._cli.summary import overview, short_source
+from anyshape._cli.summary import layer_table, overview, short_source
 from anyshape._cli.terminal import Report, printable, spell_bytes, spell_sizes
 from anyshape._format.formulas import work_out
 from anyshape._format.manifest import Size
@@ -41,6 +41,11 @@ def page(title: str, report: Report, graph: Sequence[Report]) -> bytes:
     body = [tag("h1", title), tag("dl", *facts)]
     if plots := list(_memory_plots(report)):
         body += [tag("h2", "Working memory against size"), tag("div", *plots, class_="plots")]
+    columns, layers = layer_table(report)
+    if layers:
+        titles = tag("tr", *(tag("th", name.lstrip(">")) for name in columns))
+        cells = (tag("tr", *(tag("td", cell) for cell in layer)) for layer in layers)
+        body += [tag("h2", "Precision of each layer"), tag("table", titles, *cells)]
     body += [tag("h2", "Graph"), *_graph(graph, report.get("kernels", []))]
     if "tensors" in report:
         rows = (tag("tr", tag("td", name), tag("td", type, class_="type")) for name, type in report["tensors"].items())

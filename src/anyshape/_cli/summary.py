@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -56,12 +57,28 @@ def overview(report: Report) -> dict[str, Any]:
         }
     for name, lines in [
         ("verification", _verification),
+        ("tolerance", _tolerance),
         ("weights", _weights),
         ("buckets", _buckets),
         ("delegation", _delegation),
     ]:
         fields[name] = lines(report[name]) if report.get(name) else None
+    if fields["tolerance"] and fields["verification"] and report["verification"]["compared"]:
+        fields["verification"][0] = f"in float32, {fields['verification'][0]}"
     return {name: value for name, value in fields.items() if value}
+
+
+def layer_table(report: Report) -> tuple[list[str], list[list[str]]]:
+    """The columns and the rows of what `tolerance=` chose. A name that starts with `>` is that of numbers."""
+    rows = [
+        [x["name"], x["precision"], spell_share(x["error"]) * bool(x["error"]), short_source(x["source"]), x["reason"]]
+        for x in report.get("tolerance", {}).get("layers", ())
+    ]
+    return ["layer", "precision", ">its error", "source", "why float32"], rows
+
+
+def spell_share(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
 
 
 def spell_range(name: str, low: int | None, high: int | str | None) -> str:
@@ -100,6 +117,17 @@ def _verification(note: Report) -> list[str]:
     shapes = "; ".join(dict.fromkeys(map(spell_sizes, note["compared"])))
     verdict = f"matches eager at {shapes}" if note["compared"] else "WARNING: no call could be compared with eager"
     return [verdict, *(f"unverified: {what}" for what in note["unverified"])]
+
+
+def _tolerance(note: Report) -> list[str]:
+    counts = Counter(layer["precision"] for layer in note["layers"])
+    basis = note["basis"] if note["basis"] == "made-up inputs" else f"the {note['basis']} and variations"
+    measured = f"{spell_share(note['error'])} measured, and {spell_share(note['with_margin'])} with the margin"
+    return [
+        f"{100 * note['tolerance']:g}% allowed; at most {measured}",
+        f"measured in {note['calls']} calls, on {basis}",
+        "layers: " + (", ".join(f"{count} in {name}" for name, count in counts.most_common()) or "none to round"),
+    ]
 
 
 def _weights(note: Report) -> list[str]:

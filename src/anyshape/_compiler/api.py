@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from anyshape._compiler import pipeline
+from anyshape._compiler import budget, pipeline
 from anyshape._compiler.ir.graph import Program
 from anyshape._compiler.reporting import with_public_errors
 from anyshape._errors import CompileError
@@ -28,6 +29,8 @@ def compile(
     bounds: Bounds = None,
     target: str | Iterable[str] | None = None,
     state: Mapping[Any, Any] | None = None,
+    tolerance: float | None = None,
+    samples: Iterable[Any] | None = None,
     weights: Literal["int8", "int4"] | None = None,
     skip_padding: Literal["proved", "always", "never"] = "proved",
     buckets: Any = None,
@@ -45,6 +48,9 @@ def compile(
         bounds: the least and greatest value of named dims, such as `{"s": (1, 512)}`.
         target: one or more instruction sets. By default, the best of this machine.
         state: results to keep in the model as arguments of the next call, as `{argument: result}`.
+        tolerance: the relative RMS error that each float result may have, such as 0.01. Each layer then runs in the
+            fastest of float32, int16, int8 and int4 that keeps to it.
+        samples: the arguments of a few real calls, on which that error is measured. By default, the example.
         weights: `"int8"` or `"int4"` quantises the weights of products and convolutions.
         skip_padding: whether masked tokens are left out: where that is `"proved"` to change no result, `"always"`,
             which changes the results at padded positions, or `"never"`.
@@ -56,8 +62,14 @@ def compile(
         CompileError: naming the line or node that cannot be compiled.
     """
     options = pipeline.Options(target, state, weights, dump, buckets, delegate, skip_padding, bounds=bounds)
+    if tolerance is None and samples is None:
+        program, verify = read_model(model, example, kwargs, shapes, bounds, state)
+        return pipeline.build(program, options, verify)
+    request = budget.read_budget(tolerance, samples, options)
     program, verify = read_model(model, example, kwargs, shapes, bounds, state)
-    return pipeline.build(program, options, verify)
+    if not request.samples:
+        request = replace(request, example=_example_call(model, example, kwargs, is_traced=verify is not None))
+    return budget.build(program, options, verify, request)
 
 
 @with_public_errors
@@ -90,7 +102,7 @@ def read_model(
 ) -> tuple[Program, pipeline.Verifier | None]:
     """The graph, and for a traced model a function that compares a compiled one with it."""
     is_path = isinstance(model, str | os.PathLike)
-    is_exported = _is_instance(model, "torch.export", "ExportedProgram") or (is_path and Path(model).suffix == ".pt2")
+    is_exported = _is_exported(model)
     is_onnx = not is_exported and (is_path or _is_instance(model, "onnx", "ModelProto"))
     if not (is_exported or is_onnx or callable(model)):
         raise CompileError(
@@ -113,9 +125,30 @@ def read_model(
         return import_onnx(model, shapes, bounds), None
     if is_exported:
         return import_exported(model, shapes, bounds), None
-    args = () if example is None else tuple(example) if isinstance(example, tuple | list) else (example,)
-    captured = capture(model, args, kwargs or {}, shapes, bounds, list(state) if isinstance(state, Mapping) else ())
+    tied = list(state) if isinstance(state, Mapping) else ()
+    captured = capture(model, _as_args(example), kwargs or {}, shapes, bounds, tied)
     return captured.program, captured.verify
+
+
+def _as_args(example: Any) -> tuple[Any, ...]:
+    return () if example is None else tuple(example) if isinstance(example, tuple | list) else (example,)
+
+
+def _example_call(model: Any, example: Any, kwargs: Mapping[str, Any] | None, is_traced: bool) -> Any:
+    """The example as a sample. An exported program may hold its own, and an ONNX file has none."""
+    if is_traced or kwargs:
+        return budget.Call(_as_args(example), kwargs or {})
+    if example is None and _is_exported(model):
+        from anyshape._compiler.frontends.torch.fx import load_exported
+
+        own = (load_exported(model) if isinstance(model, str | os.PathLike) else model).example_inputs
+        return own and budget.Call(*own)
+    return example
+
+
+def _is_exported(model: Any) -> bool:
+    is_path = isinstance(model, str | os.PathLike)
+    return _is_instance(model, "torch.export", "ExportedProgram") or (is_path and Path(model).suffix == ".pt2")
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:

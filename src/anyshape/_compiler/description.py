@@ -41,14 +41,19 @@ def _dims(shape: Shape) -> tuple[manifest.Dim, ...]:
     return tuple(str(dim) if dim.constant is None else dim.constant for dim in shape)
 
 
-def manifest_of(program: Program, plan: MemoryPlan, catalog: Catalog) -> manifest.Manifest:
-    parameters = program.graph.parameters
-    inputs = [
+def interface_of(program: Program) -> manifest.Manifest:
+    """As much of the manifest as it takes to read a call's arguments."""
+    inputs = tuple(
         manifest.Input(
             given.name, value.dtype.name, _dims(value.shape), index in program.updates, given.is_number, given.limits
         )
-        for index, (given, value) in enumerate(zip(program.inputs, parameters, strict=False))
-    ]
+        for index, (given, value) in enumerate(zip(program.inputs, program.graph.parameters, strict=False))
+    )
+    sizes = tuple(manifest.Size(s.name, -(2**63) if s.low is None else s.low, s.high) for s in program.sizes)
+    return manifest.Manifest(signature(program), sizes, inputs, (), program.parameters, program.variants)
+
+
+def manifest_of(program: Program, plan: MemoryPlan, catalog: Catalog) -> manifest.Manifest:
     results = []
     for index, value in enumerate(program.results):
         name = program.result_names[index] if index < len(program.result_names) else f"output{index}"
@@ -57,17 +62,13 @@ def manifest_of(program: Program, plan: MemoryPlan, catalog: Catalog) -> manifes
         fits = isinstance(most, int) and most < 2**62
         results.append(manifest.Result(name, value.dtype.name, _dims(value.shape), int(most or 0) if fits else None))
     states = []
-    for state, value in zip(program.states, parameters[len(inputs) :], strict=True):
+    for state, value in zip(program.states, program.graph.parameters[len(program.inputs) :], strict=True):
         initial = None if state.initial is None else np.asarray(state.initial, value.dtype.numpy)
         offset = None if initial is None else catalog.weights.offset(initial)
         states.append(manifest.State(state.name, value.dtype.name, _dims(value.shape), state.growing, offset))
-    return manifest.Manifest(
-        signature=signature(program),
-        sizes=tuple(manifest.Size(s.name, -(2**63) if s.low is None else s.low, s.high) for s in program.sizes),
-        inputs=tuple(inputs),
+    return dataclasses.replace(
+        interface_of(program),
         results=tuple(results),
-        parameters=program.parameters,
-        variants=program.variants,
         states=tuple(states),
         steps=tuple(catalog.steps),
         hosts=tuple(catalog.hosts),

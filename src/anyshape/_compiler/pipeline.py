@@ -92,8 +92,8 @@ class Dump:
 class SharedWeights:
     """The weights of one file: each is packed once and stored once, whichever entry points use it."""
 
-    def __init__(self) -> None:
-        self.packer = Packer()
+    def __init__(self, packer: Packer | None = None) -> None:
+        self.packer = packer or Packer()
         self.section = WeightSection()
 
 
@@ -117,7 +117,8 @@ def prepare(program: Program, options: Options | None = None, dump: Dump | None 
     return dump.checked("simplify", simplify(dump.checked("read", program)))
 
 
-def _optimize(program: Program, options: Options, dump: Dump) -> Program:
+def optimize(program: Program, options: Options, dump: Dump) -> Program:
+    """The passes between `prepare` and `lower`."""
     if options.state is not None:
         program = dump.checked("state", widen_states(tie(program, options.state), options.bounds))
     if options.delegate is not None:
@@ -175,20 +176,21 @@ def build_entry_points(entries: Mapping[str, EntryPoint]) -> memoryview:
         raise CompileError("a file needs at least one entry point, and the same `target` and `weights` for all")
     weights, dumps = SharedWeights(), [Dump(each.dump) for each in options]
     programs = [
-        _optimize(prepare(entry.program, entry.options, dump), entry.options, dump)
+        optimize(prepare(entry.program, entry.options, dump), entry.options, dump)
         for entry, dump in zip(entries.values(), dumps, strict=True)
     ]
     # An encoder may look embeddings up in a matrix that only a later entry point multiplies by, so those pack first.
     for program in programs[1:]:
         lay_out(_with_weights(program, options[0]), weights.packer)
     built = {
-        name: _build_entry(entry, program, dump, weights)
+        name: build_entry(entry, program, dump, weights)
         for (name, entry), program, dump in zip(entries.items(), programs, dumps, strict=True)
     }
     return image.build_image(built, weights.section.pieces)
 
 
-def _build_entry(entry: EntryPoint, optimized: Program, dump: Dump, weights: SharedWeights) -> image.Entry:
+def build_entry(entry: EntryPoint, optimized: Program, dump: Dump, weights: SharedWeights) -> image.Entry:
+    """Lowers it, and compares it with its source if it has one."""
     program, options, verify = entry.program, entry.options, entry.verify
     built = lower(optimized, options, dump, weights)
     if verify is None:

@@ -65,7 +65,7 @@ class ConvolutionKernel(LibraryKernel):
         space = op.infer(x.type, weight.type).shape[1:-1]
         form = ConvolutionForm(
             *(channels * op.groups, outputs, op.groups, tuple(kernel), op.strides, op.dilations),
-            rectified=_is_rectified(x),
+            rectified=is_rectified(x),
             typical_output=tuple(max(typical(dim), 1) for dim in space) if len(space) == 2 else None,
         )
         if (array := constant_of(weight)) is not None:
@@ -172,11 +172,11 @@ def _pixel_stride(x: Strided) -> Size | None:
     return size(x.shape[-1]) if product(x.shape[:-1]) == 1 else x.merged_stride(range(len(x.shape) - 1))
 
 
-def _is_rectified(x: Value) -> bool:
+def is_rectified(x: Value) -> bool:
     """Whether most of it comes from a ReLU, and so is likely to hold many zeros."""
     if x.op == ops.Map("max"):
         return any((floor := base_of(y).constant) is not None and not floor.any() for y in x.inputs)
     if isinstance(x.op, ops.Concat):
-        return _is_rectified(max(x.inputs, key=lambda y: typical(y.type.elements)))
+        return is_rectified(max(x.inputs, key=lambda y: typical(y.type.elements)))
     keeps_zeros = isinstance(x.op, (*VIEWS, ops.Pad)) or getattr(x.op, "combiner", None) == "max"
-    return keeps_zeros and _is_rectified(x.inputs[0])
+    return keeps_zeros and is_rectified(x.inputs[0])

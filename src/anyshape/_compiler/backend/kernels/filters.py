@@ -118,6 +118,13 @@ def choose_winograd(form: ConvolutionForm) -> tuple[Algorithm, Algorithm] | None
     return min(nearly_best, key=lambda axes: axes[0].points * axes[1].points)
 
 
+def share_of_work(form: ConvolutionForm) -> float:
+    """What is left of the direct algorithm's work in float32, after Winograd or after skipping zeros."""
+    form = form.one_group
+    axes = choose_winograd(form) if math.prod(form.kernel) > 1 else None
+    return (_winograd_cost(form, *axes) if axes else _direct_cost(form)) / _direct_cost(replace(form, rectified=False))
+
+
 def _last_two(values: tuple[int, ...]) -> tuple[int, ...]:
     return (1, 1, *values)[-2:]
 

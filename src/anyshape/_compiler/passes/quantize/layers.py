@@ -3,10 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from anyshape._compiler.ir.graph import DType, Node, Op, Program, Quantization, Rewriter, Value, ops, rewrite, rule
+from anyshape._compiler.ir.graph import (
+    Attention,
+    DType,
+    Node,
+    Op,
+    PackedAttention,
+    Program,
+    Quantization,
+    Rewriter,
+    Value,
+    ops,
+    rewrite,
+    rule,
+)
 from anyshape._compiler.ir.graph.weights import Weight, weight_of
+
+LAYER_OPS = (ops.MatMul, ops.Conv, Attention, PackedAttention)
 
 
 def layer_weight(node: Node) -> Weight | None:
@@ -25,9 +40,16 @@ def layer_weight(node: Node) -> Weight | None:
 
 
 def quantize_layers(program: Program, choices: Mapping[Node, Quantization]) -> Program:
-    @rule(ops.MatMul, ops.Conv)
-    def quantized_layer(b: Rewriter, op: Op, x: Value, weights: Value) -> Value | None:
-        quantization = choices.get(b.node)
-        return quantization and b.emit(op, x, b.emit(ops.Quantize(quantization), weights))
+    @rule(*LAYER_OPS)
+    def quantized_layer(b: Rewriter, op: Op, *inputs: Value) -> Value | None:
+        return emit_quantized(b, op, inputs, choices[b.node]) if b.node in choices else None
 
     return dataclasses.replace(program, graph=rewrite(program.graph, [quantized_layer], once=True))
+
+
+def emit_quantized(b: Rewriter, op: Op, inputs: Sequence[Value], quantization: Quantization) -> Value:
+    """An attention has no weights, and just one integer form."""
+    if isinstance(op, Attention | PackedAttention):
+        return b.emit(dataclasses.replace(op, in_int16=True), *inputs)
+    x, weights = inputs
+    return b.emit(op, x, b.emit(ops.Quantize(quantization), weights))

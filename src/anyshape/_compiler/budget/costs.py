@@ -1,0 +1,149 @@
+"""How long a layer takes in each precision. Nothing is timed while compiling, so the same model gives the same file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from anyshape._compiler.backend.kernels.convolution import is_rectified
+from anyshape._compiler.backend.kernels.filters import ConvolutionForm, share_of_work
+from anyshape._compiler.backend.toolchain.targets import Target
+from anyshape._compiler.budget.call_sizes import Sizes, value_at
+from anyshape._compiler.budget.layers import Layer
+from anyshape._compiler.budget.planning import INT4, INT8, INT16, Precision
+from anyshape._compiler.ir.graph import Node, PackedAttention, ops
+from anyshape._compiler.ir.graph.weights import weight_of
+from anyshape._compiler.ir.sizes import product
+from anyshape._compiler.passes.simplify.weights import is_half_precision
+
+
+class Rates(NamedTuple):
+    """Picoseconds for each of these. Reading the weights, from the cache or from memory, overlaps with multiplying."""
+
+    multiply: float
+    cached_weight: float
+    weight: float
+    input: float
+    output: float
+    call: float
+
+
+# From `python -m benchmarks.layer_costs`, on two cores of an AMD Zen 3 (AVX2).
+RATES: dict[Precision, Rates] = {
+    None: Rates(13, 40, 100, 0, 0, 100_000),
+    INT16: Rates(8.2, 20, 50, 200, 100, 120_000),
+    INT8: Rates(5.3, 12, 26, 250, 100, 120_000),
+    INT4: Rates(5.8, 12, 14, 250, 100, 120_000),
+}
+_ATTENTION_MULTIPLY: dict[Precision, float] = {None: 15}
+
+_CACHED_WEIGHTS = 1 << 22  # of a whole model
+_HALF_SHARE = {None: 3 / 8, INT16: 3 / 4}  # of the usual bytes, for weights that a half type holds
+_LANES = 16  # of a panel's columns, and of a block's depth
+
+# The figures are not exact, so a precision has to promise this much at the samples' sizes.
+_MOST_SHARE = 0.92
+# At other sizes it may lose what the figures cannot tell apart.
+_EXTREME_ROWS, _MOST_SHARE_AT_EXTREMES = (1, 4096), 1.05
+
+
+class Product(NamedTuple):
+    """A layer as `groups` matrix products. Skipping zeros, or Winograd, leaves float32 a `float_share` of the work."""
+
+    depth: int
+    columns: int
+    groups: int = 1
+    float_share: float = 1.0
+    is_half: bool = False
+
+
+def product_seconds(shape: Product, rows: float, precision: Precision, rates: Rates, is_cached: bool) -> float:
+    depth = shape.depth if precision is None else _whole_lanes(shape.depth)
+    # In float32, a product of very few columns puts its rows along the lanes.
+    columns = shape.columns if precision is None and shape.columns < _LANES else _whole_lanes(shape.columns)
+    multiplying = rows * rates.multiply * (shape.float_share if precision is None else 1)
+    reading = rates.cached_weight if is_cached else rates.weight
+    reading *= _HALF_SHARE.get(precision, 1) if shape.is_half else 1
+    each = depth * columns * math.hypot(multiplying, reading) + rows * (depth * rates.input + columns * rates.output)
+    return (shape.groups * each + rates.call) * 1e-12 if rows else 0.0
+
+
+class CostModel:
+    def __init__(self, layers: Sequence[Layer], targets: Sequence[Target]) -> None:
+        self._layers = layers
+        self._precisions = [x for x in RATES if all(multiplies_faster(target, x) for target in targets)]
+        self._is_cached = sum(layer.weights for layer in layers) <= _CACHED_WEIGHTS
+        self._products = {node: _product(node) for layer in layers if not layer.is_attention for node in layer.nodes}
+
+    def call_seconds(self, sizes: Sizes) -> float:
+        """Of all layers in float32."""
+        return sum(self.seconds(layer, None, sizes) for layer in self._layers)
+
+    def options(self, layer: Layer, calls: Sequence[Sizes]) -> dict[Precision, float]:
+        """The time of the calls in float32, and in each precision that is faster than all wider ones."""
+        times: dict[Precision, float] = {}
+        for precision in self._precisions:
+            if precision is None or self._never_loses(layer, precision):
+                time = sum(self.seconds(layer, precision, sizes) for sizes in calls)
+                if precision is None or time < _MOST_SHARE * min(times.values()):
+                    times[precision] = time
+        return times
+
+    def seconds(self, layer: Layer, precision: Precision, sizes: Sizes) -> float:
+        if layer.is_attention:
+            once = _attention_seconds(layer.nodes[0], precision, sizes)
+        else:
+            once = sum(self._seconds(x, _rows(x, self._products[x], sizes), precision) for x in layer.nodes)
+        return once * max(value_at(layer.repeats, sizes), 0)
+
+    def _never_loses(self, layer: Layer, precision: Precision) -> bool:
+        if layer.is_attention:
+            return precision in _ATTENTION_MULTIPLY
+        return all(
+            self._seconds(node, rows, precision) <= _MOST_SHARE_AT_EXTREMES * self._seconds(node, rows, None)
+            for node in layer.nodes
+            for rows in _EXTREME_ROWS
+        )
+
+    def _seconds(self, node: Node, rows: int, precision: Precision) -> float:
+        return product_seconds(self._products[node], rows, precision, RATES[precision], self._is_cached)
+
+
+def multiplies_faster(target: Target, precision: Precision) -> bool:
+    """Arm multiplies int16 no faster than floats, and bytes faster only with its dot product instructions."""
+    if precision is None or target.name.startswith("x86-64-avx"):
+        return True
+    return precision is not INT16 and target.name.endswith(("dotprod", "i8mm"))
+
+
+def _product(node: Node) -> Product:
+    op, (x, weights) = node.op, node.inputs
+    weight = weight_of(weights)
+    assert weight is not None
+    is_half = is_half_precision(weight)
+    skips_zeros = is_rectified(x) and not is_half
+    if isinstance(op, ops.Conv):
+        outputs, channels, *kernel = weight.shape
+        shape = channels * op.groups, outputs, op.groups, tuple(kernel), op.strides, op.dilations
+        form = ConvolutionForm(*shape, skips_zeros)
+    else:
+        form = ConvolutionForm(weight.shape[0], weight.shape[1], 1, (1,), (1,), (1,), skips_zeros)
+    return Product(form.depth, form.output_channels // form.groups, form.groups, share_of_work(form), is_half)
+
+
+def _rows(node: Node, shape: Product, sizes: Sizes) -> int:
+    return max(value_at(node.output.type.elements, sizes), 0) // max(shape.columns * shape.groups, 1)
+
+
+def _attention_seconds(node: Node, precision: Precision, sizes: Sizes) -> float:
+    q, k, v = node.inputs[:3]
+    keys = value_at(k.shape[2], sizes)
+    if isinstance(node.op, PackedAttention):
+        keys //= max(value_at(node.inputs[3].shape[0], sizes) - 1, 1)
+    multiplies = value_at(product(q.shape[:3]) * (q.shape[3] + v.shape[3]), sizes) * keys
+    return max(multiplies, 0) * _ATTENTION_MULTIPLY[precision] * 1e-12
+
+
+def _whole_lanes(count: int) -> int:
+    return count + -count % _LANES

@@ -1,0 +1,22 @@
+"""From the errors of the calls that were measured, a bound on those of calls that were not."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+
+_DEVIATIONS = 3
+# Variations are made of the given calls' own values, so the fewer of those there are, the less the spread shows.
+_LEAST_FACTOR, _FACTOR_FOR_ONE_CALL = 1.1, 1.7
+_FACTOR_FOR_NO_CALL = 4.0
+
+
+def expected_worst(errors: Sequence[float], given: int) -> float:
+    """`given` counts the calls that came from the user."""
+    if not all(map(math.isfinite, errors)):
+        return math.inf
+    worst = max(*errors, statistics.fmean(errors) + _DEVIATIONS * statistics.pstdev(errors))
+    if not given:
+        return worst * _FACTOR_FOR_NO_CALL
+    return worst * (_LEAST_FACTOR + (_FACTOR_FOR_ONE_CALL - _LEAST_FACTOR) / math.sqrt(given))

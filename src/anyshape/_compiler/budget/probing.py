@@ -1,0 +1,45 @@
+"""One build in which each call chooses each layer's precision, so that a trial costs a run and no compilation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from anyshape._compiler.budget.layers import Layer
+from anyshape._compiler.budget.running import Episode, Runner
+from anyshape._compiler.ir.graph import Program, Quantization
+from anyshape._compiler.passes.quantize.probe import Switch, with_switches
+
+
+class Probe:
+    """`build` compiles a program for this machine. `arms` are each layer's precisions besides float32."""
+
+    def __init__(
+        self, program: Program, arms: Mapping[Layer, Sequence[Quantization]], build: Callable[[Program], Runner]
+    ) -> None:
+        self._program, self._build = program, build
+        self._arms = {layer: list(quantizations) for layer, quantizations in arms.items()}
+        self._runner = self._compile()
+        self.is_extended = False
+
+    def has(self, layer: Layer, quantization: Quantization) -> bool:
+        return quantization in self._arms[layer]
+
+    def extend(self, arms: Mapping[Layer, Quantization]) -> None:
+        """Compiles it again with these arms as well."""
+        for layer, quantization in arms.items():
+            if not self.has(layer, quantization):
+                self._arms[layer].append(quantization)
+        del self._runner  # first, since it holds several copies of the weights
+        self._runner, self.is_extended = self._compile(), True
+
+    def runner(self, chosen: Mapping[Layer, Quantization]) -> Runner:
+        """The layers that are not chosen run in float32."""
+        positions = [1 + arms.index(chosen[layer]) if layer in chosen else 0 for layer, arms in self._arms.items()]
+        return replace(self._runner, positions=positions)
+
+    def errors(self, chosen: Mapping[Layer, Quantization], episodes: Sequence[Episode]) -> list[float]:
+        return self.runner(chosen).errors(episodes)
+
+    def _compile(self) -> Runner:
+        return self._build(with_switches(self._program, [Switch(x.nodes, arms) for x, arms in self._arms.items()]))

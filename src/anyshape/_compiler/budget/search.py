@@ -1,0 +1,140 @@
+"""Finds the fastest plan whose error, with the margin, is within the tolerance.
+
+The layers' own errors only rank the plans. A plan is accepted for the error that it was measured to have as a whole.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from anyshape._compiler.budget.layers import Layer
+from anyshape._compiler.budget.margin import expected_worst
+from anyshape._compiler.budget.planning import (
+    INT4,
+    INT8,
+    INT16,
+    Menu,
+    Option,
+    Plan,
+    Precision,
+    fastest_within,
+    predicted_error,
+    predicted_seconds,
+)
+from anyshape._compiler.budget.probing import Probe
+from anyshape._compiler.budget.running import Episode, seconds_of
+from anyshape._compiler.budget.sensitivity import sensitivities
+from anyshape._compiler.ir.graph import Quantization
+
+# A usual layer's error. Only the ratios count: they turn the error measured in one precision into the others.
+_USUAL_ERROR = {INT16: 0.0004, INT8: 0.014, INT4: 0.08}
+_NEGLIGIBLE = 1 / 3  # of the tolerance: a ninth of the budget
+_AIM = 0.97  # of the tolerance, so that a trial is likelier to pass than not
+_LEAST_GAIN = 0.01  # of the time, for which another trial is worth making
+_LEAST_INT4_GAIN = 0.03  # of the time, for which another probe is worth building
+_MOST_TRIALS = 8
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`errors` has each layer's own error, and lacks those that no call showed to matter."""
+
+    precisions: Mapping[Layer, Quantization]
+    errors: Mapping[Layer, float]
+
+
+class Search:
+    """`times` has each layer's time in float32, and in each precision that is faster."""
+
+    def __init__(
+        self,
+        probe: Probe,
+        times: Mapping[Layer, Mapping[Precision, float]],
+        episodes: Sequence[Episode],
+        seconds: float,
+    ) -> None:
+        self._probe, self._times, self._episodes, self._seconds = probe, times, episodes, seconds
+        self._samples = [sample for episode in episodes for sample in episode]
+        self._telling = [sample.shows_errors for sample in self._samples]
+        self._given = sum(sample.is_given for sample in itertools.compress(self._samples, self._telling))
+        self._layers = list(times)
+        self._menus: list[Menu] = []
+        self._bounds: dict[Plan, float] = {(None,) * len(times): 0.0}
+        self._scale = 1.0  # the bound on unseen calls, over the predicted error, in the last trial
+
+    def bound(self, errors: Sequence[float]) -> float:
+        """On the error of unseen calls, from that of each sample."""
+        telling = [error for error, tells in zip(errors, self._telling, strict=True) if tells or error]
+        return expected_worst(telling, self._given) if telling else 0.0
+
+    def run(self, tolerance: float) -> Choice:
+        if not self._layers or not tolerance:
+            return Choice({}, dict.fromkeys(self._layers, 0.0))
+        if not self._menus:
+            self._rank(tolerance)
+        for trial in range(_MOST_TRIALS):
+            plan, best = self._next_plan(tolerance * _AIM ** (trial + 1)), self._best(tolerance)
+            gain = 1 - self._time(plan) / self._time(best)
+            # Trials go on past their time only while much is left to gain, as when none has passed yet.
+            is_late = (trial + 1) * seconds_of(self._episodes) > self._seconds
+            if gain < _LEAST_GAIN * (5 * trial if is_late and trial else 1):
+                break
+            if plan not in self._bounds:
+                self._bounds[plan] = self.bound(self._probe.errors(self._quantized(plan), self._episodes))
+            self._rescale(plan)
+        best = self._best(tolerance)
+        errors = {x: menu[p].error for x, menu, p in zip(self._layers, self._menus, best, strict=True) if len(menu) > 1}
+        return Choice(self._quantized(best), errors)
+
+    def _rank(self, tolerance: float) -> None:
+        """Each layer is measured in the one precision that the budget will mostly be spent on."""
+        wide = {layer: INT16 for layer, times in self._times.items() if INT16 in times}
+        errors = self._probe.errors(wide, self._episodes)
+        bound = self.bound(errors)
+        order = (INT8, INT16) if bound <= _NEGLIGIBLE * tolerance else (INT16, INT8)
+        tried = {layer: next((x for x in order if x in times), INT4) for layer, times in self._times.items()}
+        found = sensitivities(self._probe.errors, tried, self._episodes, self._seconds)
+        for layer, times in self._times.items():
+            ratio = found.get(layer, 0.0) / _USUAL_ERROR[tried[layer]]
+            offered = times if layer in found else [None]
+            self._menus.append({p: Option(times[p], ratio * _USUAL_ERROR[p] if p else 0.0) for p in offered})
+        # The layers that are left out changed nothing, so this plan has been measured.
+        plan = tuple(INT16 if INT16 in menu else None for menu in self._menus)
+        if any(plan):
+            self._bounds[plan] = bound
+            if order[0] is INT16:
+                self._rescale(plan)
+                return
+        typical = math.hypot(*errors) / math.sqrt(len(errors))
+        self._scale = bound / typical if 0 < typical < math.inf else expected_worst([1.0], self._given)
+
+    def _next_plan(self, aim: float) -> Plan:
+        """Packing int4 is slow and seldom of use, so the probe gets it only once a plan has a use for it."""
+        wanted = fastest_within(self._menus, aim / self._scale)
+        menus = [
+            {p: option for p, option in menu.items() if p is None or self._probe.has(layer, p)}
+            for layer, menu in zip(self._layers, self._menus, strict=True)
+        ]
+        at_hand = fastest_within(menus, aim / self._scale)
+        if self._probe.is_extended or self._time(wanted) > (1 - _LEAST_INT4_GAIN) * self._time(at_hand):
+            return at_hand
+        self._probe.extend(
+            self._quantized(fastest_within(self._menus, 2 * aim / self._scale)) | self._quantized(wanted)
+        )
+        return self._next_plan(aim)
+
+    def _rescale(self, plan: Plan) -> None:
+        bound, predicted = self._bounds[plan], predicted_error(self._menus, plan)
+        self._scale = bound / predicted if 0 < bound < math.inf and predicted < math.inf else 4 * self._scale
+
+    def _best(self, tolerance: float) -> Plan:
+        return min((plan for plan, bound in self._bounds.items() if bound <= tolerance), key=self._time)
+
+    def _time(self, plan: Plan) -> float:
+        return predicted_seconds(self._menus, plan)
+
+    def _quantized(self, plan: Plan) -> dict[Layer, Quantization]:
+        return {layer: p for layer, p in zip(self._layers, plan, strict=True) if p is not None}
