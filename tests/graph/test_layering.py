@@ -23,7 +23,7 @@ def within(folder, names):
 # In each list, a part may import those before it.
 RUNNING = ["_errors", "_native", "_format", "_runtime", "delegate", "_comparing"]
 COMMON = [*RUNNING, "_compiler.reporting", "_compiler.departures", *within("ir", "sizes graph recipes")]
-TORCH = within("frontends.torch", "internals lowering fx capture")
+TORCH = within("frontends.torch", "internals hollow lowering fx capture")
 ONNX = within("frontends", "onnx")
 PASSES = within("passes", "stages simplify relative_positions unpad state quantize buckets")
 EXPORT = ["_compiler.export", "_compiler.passes.delegation"]  # a delegate is handed exported subgraphs

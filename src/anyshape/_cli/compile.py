@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import re
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -70,18 +72,22 @@ def compile_(
     calls = sample_files(samples) if has_budget else []
     if output is not None:
         check_output(output)
-    found = open_source(source, shapes, bounds, examples, kv_cache)
-    output = output or Path(f"{found.name}.ash")
-    protect_inputs([*found.files, *samples, *calls], [output, *_earlier_dump(settings["dump"])])
-    settings |= {"target": list(target) or None, "state": dict(state) or found.state, "buckets": request}
-    settings["samples"] = [_read_call(path, found) for path in calls] or None
-    start = time.perf_counter()
-    with working(f"Compiling {source}"):
-        try:
-            anyshape.compile(found.model, **found.arguments(), **settings).save(output)
-        except anyshape.CompileError as error:
-            error.args = (re.sub(r"^samples\[(\d+)]", lambda place: f"'{calls[int(place[1])]}'", str(error)),)
-            raise
+    with ExitStack() as scope:
+        found = open_source(source, shapes, bounds, examples, kv_cache, scope)
+        output = output or Path(f"{found.name}.ash")
+        protect_inputs([*found.files, *samples, *calls], [output, *_earlier_dump(settings["dump"])])
+        settings |= {"target": list(target) or None, "state": dict(state) or found.state, "buckets": request}
+        settings["samples"] = [_read_call(path, found) for path in calls] or None
+        start = time.perf_counter()
+        with working(f"Compiling {source}"):
+            try:
+                anyshape.compile(found.model, **found.arguments(), **settings).save(output)
+            except anyshape.CompileError as error:
+                error.args = (re.sub(r"^samples\[(\d+)]", lambda place: f"'{calls[int(place[1])]}'", str(error)),)
+                raise
+    # Describing the file reads all of it, so the checkpoint leaves memory first.
+    del found
+    gc.collect()
     return {"seconds": time.perf_counter() - start, **describe_file(output)}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,9 @@ class CachedDecoder(torch.nn.Module):
         return (logits[:, -1:], *_cache_tensors(cache))
 
 
-def open_pretrained(name: str, kv_cache: bool, bounds: Mapping[str, Any]) -> Source:
+def open_pretrained(name: str, kv_cache: bool, bounds: Mapping[str, Any], scope: ExitStack | None) -> Source:
     """`bounds` are the user's own."""
-    model = load_pretrained(name, _call_once)
+    model = load_pretrained(name, _call_once, scope)
     stem = Path(name).resolve().name
     source = _with_cache(stem, model, bounds) if kv_cache else _without_cache(stem, model)
     source.files = model_files(name)

@@ -6,10 +6,11 @@ Left to itself, transformers fills what a checkpoint lacks with random numbers.
 from __future__ import annotations
 
 import json
+import os
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ import transformers
 
 from anyshape._cli.terminal import Mistake
 from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.hollow import Widener
 
 _MOST_NAMES = 8
 _FACTORY = "load it yourself in a file.py:factory"
@@ -34,8 +36,11 @@ class _Loaded:
     unused: Collection[str]
 
 
-def load_pretrained(name: str, call: Callable[[Any], object]) -> Any:
-    """`call` gives a model's results for an example, which shows whether they need a weight that is missing."""
+def load_pretrained(name: str, call: Callable[[Any], object], scope: ExitStack | None = None) -> Any:
+    """`call` gives a model's results for an example, which shows whether they need a weight that is missing.
+
+    The model is in float32. With a `scope`, large half-precision weights are not copied, and it works until that ends.
+    """
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with _hub_errors(name):
@@ -43,12 +48,12 @@ def load_pretrained(name: str, call: Callable[[Any], object]) -> Any:
         later_steps = _sentence_steps(name)
     declared = (config.architectures or ["AutoModel"])[0]
     kind = _model_class(declared)
-    loaded = None if kind is None else _load(kind, name, call)
+    loaded = None if kind is None else _load(kind, name, call, scope)
     if "Pooling" in later_steps and (loaded is None or loaded.missing):
         # sentence-transformers runs the bare encoder, whatever class the configuration names.
-        loaded = _load(transformers.AutoModel, name, call)
+        loaded = _load(transformers.AutoModel, name, call, scope)
         if loaded.missing and all(key.startswith("pooler.") for key in loaded.missing):
-            loaded = _load(transformers.AutoModel, name, call, add_pooling_layer=False)
+            loaded = _load(transformers.AutoModel, name, call, scope, add_pooling_layer=False)
     if loaded is None:
         raise Mistake(
             f"'{name}' is a {declared}, a class that transformers {transformers.__version__} does not have; "
@@ -109,8 +114,8 @@ def _model_class(name: str) -> Any:
     return kind if is_model or name.startswith("AutoModel") else None
 
 
-def _load(kind: Any, name: str, call: Callable[[Any], object], **options: Any) -> _Loaded:
-    with _hub_errors(name):
+def _load(kind: Any, name: str, call: Callable[[Any], object], scope: ExitStack | None, **options: Any) -> _Loaded:
+    with _hub_errors(name), nullcontext() if scope is None else _without_copies(scope):
         model, found = kind.from_pretrained(
             name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True,
             ignore_mismatched_sizes=True, **options,  # so that they are reported, and not merely logged
@@ -122,6 +127,16 @@ def _load(kind: Any, name: str, call: Callable[[Any], object], **options: Any) -
     if missing and _discard(model, missing, call):
         missing = ()
     return _Loaded(model, missing, found["unexpected_keys"])
+
+
+@contextmanager
+def _without_copies(scope: ExitStack) -> Iterator[None]:
+    """Transformers maps a checkpoint and casts each tensor, in other threads unless it is told not to."""
+    os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
+    widener = Widener()
+    with widener.loading():
+        yield
+    scope.enter_context(widener.reading())
 
 
 def _discard(model: Any, keys: Collection[str], call: Callable[[Any], object]) -> bool:

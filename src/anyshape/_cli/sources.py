@@ -8,6 +8,7 @@ import re
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -66,9 +67,11 @@ def open_source(
     bounds: Sequence[tuple[str, Any]] = (),
     examples: Sequence[str] = (),
     kv_cache: bool = False,
+    scope: ExitStack | None = None,
 ) -> Source:
+    """With a `scope`, a large Hugging Face model takes less memory, runs slower, and works only until that ends."""
     shapes, given_bounds = name_placeholders(shapes, dict(bounds))
-    source = _find(text, kv_cache, given_bounds)
+    source = _find(text, kv_cache, given_bounds, scope)
     source.files += argument_files(examples)
     if shapes:
         source.shapes = _merged(shapes, source.shapes)
@@ -94,7 +97,7 @@ def as_torch(value: Any) -> Any:
     return value
 
 
-def _find(text: str, kv_cache: bool, bounds: Mapping[str, Any]) -> Source:
+def _find(text: str, kv_cache: bool, bounds: Mapping[str, Any], scope: ExitStack | None) -> Source:
     factory = re.fullmatch(r"(.+\.py):([\w.]+)", text, re.IGNORECASE)
     path = Path(factory[1] if factory else text)
     suffix = path.suffix.lower()
@@ -102,7 +105,7 @@ def _find(text: str, kv_cache: bool, bounds: Mapping[str, Any]) -> Source:
         from anyshape._cli.hub import open_pretrained
 
         with working(f"Loading {text}"):
-            return open_pretrained(text, kv_cache, bounds)
+            return open_pretrained(text, kv_cache, bounds, scope)
     if not path.exists():
         raise Mistake(f"cannot read '{path}': No such file or directory")
     if kv_cache:

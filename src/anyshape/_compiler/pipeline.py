@@ -25,6 +25,7 @@ from anyshape._compiler.passes.state import tie, tied_pairs, widen_states
 from anyshape._compiler.passes.unpad import skip_padding
 from anyshape._errors import CompileError
 from anyshape._format import image
+from anyshape._format.scratch import streaming
 from anyshape._runtime.model import Model, from_image
 
 Verifier: TypeAlias = Callable[[Any, Departures], dict[str, Any]]
@@ -107,8 +108,9 @@ class Built:
     def image(self) -> memoryview:
         return image.build_image({image.MAIN: self.entry}, self.weights.pieces)
 
-    def model(self) -> Model:
-        return from_image(self.image(), as_torch=True)
+    def verified(self, verify: Verifier, departures: Departures) -> dict[str, Any]:
+        with streaming(contents := self.image()):
+            return verify(from_image(contents, as_torch=True), departures)
 
 
 def prepare(program: Program, options: Options | None = None, dump: Dump | None = None) -> Program:
@@ -210,10 +212,10 @@ def _verified(
         options = replace(options, target=None)
         built = lower(optimized, options, Dump(None))
     if (quantised := built.entry.manifest.notes.get("weights")) is None:
-        return verify(built.model(), departures)
+        return built.verified(verify, departures)
     # Quantised weights allow only a loose comparison, so the model is first checked closely without them.
-    report = verify(lower(optimized, replace(options, weights=None), Dump(None)).model(), departures)
-    loose = verify(built.model(), replace(departures, weight_error=quantised["worst_relative_error"]))
+    report = lower(optimized, replace(options, weights=None), Dump(None)).verified(verify, departures)
+    loose = built.verified(verify, replace(departures, weight_error=quantised["worst_relative_error"]))
     return report | {"unverified": list(dict.fromkeys(report["unverified"] + loose["unverified"]))}
 
 
@@ -227,7 +229,7 @@ def export(program: Program, path: str | os.PathLike[str], buckets: Any, verify:
         if verify is None:
             return
         if (exported := open_exported(simplified, file)) is None:
-            verify(lower(simplified, Options()).model(), Departures())
+            lower(simplified, Options()).verified(verify, Departures())
         else:
             verify(exported, Departures(parameters=exported.parameters))
 
@@ -235,4 +237,5 @@ def export(program: Program, path: str | os.PathLike[str], buckets: Any, verify:
 
 
 def build(program: Program, options: Options | None = None, verify: Verifier | None = None) -> Model:
-    return from_image(build_image(program, options, verify), threads=options.threads if options else None)
+    with streaming(contents := build_image(program, options, verify)):
+        return from_image(contents, threads=options.threads if options else None)

@@ -29,7 +29,8 @@ _HEADER = struct.Struct("<8sIIQQ32s")  # magic, version, section count, file siz
 _SECTION = struct.Struct("<32sQQ")  # name, offset, size
 _CHECKSUM_START = 32
 _SECTION_ALIGNMENT = 64
-_WEIGHTS_ALIGNMENT = 4096
+_WEIGHTS_ALIGNMENT = max(4096, mmap.PAGESIZE)
+_LARGEST_COPIED = 640 << 20
 _HUGE_PAGE = 2 << 20
 
 
@@ -59,8 +60,13 @@ class Contents:
 
 
 def build_image(entries: Mapping[str, Entry], weights: Iterable[Piece]) -> memoryview:
-    """Loading gives the first of the `entries`. Each piece of the weights is copied once, in row-major order."""
-    import hashlib  # here, and pathlib below, because a process that only loads would start 10 ms later
+    """Loading gives the first of the `entries`. The pieces of the weights are laid out in row-major order.
+
+    A piece that has been spilled to a scratch file must start on a page.
+    """
+    import hashlib  # here, and the others below, because a process that only loads would start 10 ms later
+
+    from anyshape._format.scratch import streaming
 
     sections: dict[str, list[Piece]] = {
         _prefix(number) + name: [(0, data)]
@@ -80,13 +86,28 @@ def build_image(entries: Mapping[str, Entry], weights: Iterable[Piece]) -> memor
         table.append(_SECTION.pack(name.encode(), start, end - start))
         placed += arrays
 
-    image = _allocate(end)
-    for offset, array in [(_HEADER.size, _as_array(b"".join(table))), *placed]:
-        np.ndarray(array.shape, array.dtype, image, offset)[...] = array
-    image[_CHECKSUM_START : _HEADER.size] = digest = hashlib.sha256(image[_HEADER.size :]).digest()
-    checksum = _native.checksum(image[_CHECKSUM_START:])
+    image = _assemble([(_HEADER.size, _as_array(b"".join(table))), *placed], end)
+    with streaming(image):
+        image[_CHECKSUM_START : _HEADER.size] = digest = hashlib.sha256(image[_HEADER.size :]).digest()
+        checksum = _native.checksum(image[_CHECKSUM_START:])
     _HEADER.pack_into(image, 0, _MAGIC, FORMAT_VERSION, len(sections), end, checksum, digest)
     return image.toreadonly()
+
+
+def _assemble(placed: Iterable[tuple[int, np.ndarray[Any, Any]]], size: int) -> memoryview:
+    """A large image maps its spilled pieces where they lie. A small one copies them, since huge pages run faster."""
+    from anyshape._format.scratch import Pages, extent_of
+
+    pages = Pages(size) if size > _LARGEST_COPIED else None
+    image = _allocate(size) if pages is None else memoryview(pages)
+    for offset, array in placed:
+        if (extent := extent_of(array)) is None:
+            np.ndarray(array.shape, array.dtype, image, offset)[...] = array
+        elif pages is None:
+            extent.read_into(image[offset:])
+        else:
+            pages.attach(offset, extent)
+    return image
 
 
 def _sections_of(entry: Entry) -> dict[str, bytes]:
@@ -107,12 +128,14 @@ def save_image(image: memoryview, path: str | os.PathLike[str]) -> None:
     """Writes beside `path` and renames, so that a reader, or a failure, never meets half a file."""
     from pathlib import Path
 
+    from anyshape._format.scratch import streaming
+
     final = Path(os.path.realpath(path))
     partial = final.parent / f".{os.urandom(8).hex()}.ash.partial"
     try:
         if final.exists() and not final.is_file():
             raise ArtifactError(f"cannot write '{path}': it is not a regular file")
-        with partial.open("xb", buffering=0) as file:
+        with partial.open("xb", buffering=0) as file, streaming(image):
             with suppress(FileNotFoundError):
                 os.fchmod(file.fileno(), final.stat().st_mode & 0o777)
             written = 0

@@ -32,7 +32,9 @@ PyObject *wrap_image(PyObject *Py_UNUSED(module), PyObject *buffer) {
     return NULL;
   }
   ash_error error;
+  PyThreadState *thread = PyEval_SaveThread();
   ash_status status = ash_image_wrap(&self->image, self->source.buf, (size_t)self->source.len, &error);
+  PyEval_RestoreThread(thread);
   if (self->image.owned) PyBuffer_Release(&self->source); /* it was copied */
   return image_unless_failed(self, status, &error);
 }

@@ -23,7 +23,9 @@ void free_instance(PyObject *self) {
 static PyObject *checksum(PyObject *Py_UNUSED(module), PyObject *buffer) {
   Py_buffer view;
   if (PyObject_GetBuffer(buffer, &view, PyBUF_SIMPLE)) return NULL;
+  PyThreadState *thread = PyEval_SaveThread();
   uint64_t sum = ash_checksum(view.buf, (size_t)view.len);
+  PyEval_RestoreThread(thread);
   PyBuffer_Release(&view);
   return PyLong_FromUnsignedLongLong(sum);
 }

@@ -24,7 +24,8 @@ from anyshape._compiler.backend.kernels.record import (
 )
 from anyshape._compiler.backend.kernels.winograd import Algorithm
 from anyshape._compiler.backend.typical import typical
-from anyshape._compiler.ir.graph import DType, Node, Op, Rewriter, TensorType, Value, as_shape, constant_of, ops
+from anyshape._compiler.ir.graph import DType, Node, Op, Rewriter, TensorType, Value, as_shape, ops
+from anyshape._compiler.ir.graph.weights import weight_of
 from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, minimum, product, size
 
 _DEPTHWISE_C, _WINOGRAD_C = Definitions("depthwise.c"), Definitions("winograd.c")
@@ -68,8 +69,8 @@ class ConvolutionKernel(LibraryKernel):
             rectified=is_rectified(x),
             typical_output=tuple(max(typical(dim), 1) for dim in space) if len(space) == 2 else None,
         )
-        if (array := constant_of(weight)) is not None:
-            packed = packer.filter(array, form, weight.type.quantization)
+        if (known := weight_of(weight)) is not None:
+            packed = packer.filter(known, form, weight.type.quantization)
             return b.emit(Convolution(form, op.low, op.high, packed), x, b.constant(packed.data))
         matrix = b.reshape(b.transpose(weight, [*range(2, weight.rank), 1, 0]), [form.depth, outputs])
         return b.emit(Convolution(form, op.low, op.high, None), x, matrix)

@@ -21,6 +21,7 @@ from anyshape._compiler.backend.kernels.record import (
     has_dense_rows,
 )
 from anyshape._compiler.ir.graph import DType, Node, Op, Rewriter, TensorType, Value, as_shape, constant_of, ops
+from anyshape._compiler.ir.graph.weights import weight_of
 from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, product, size
 
 _C, _QUANTIZED_C = Definitions("matmul.c"), Definitions("quantized.c")
@@ -57,13 +58,13 @@ class MatMulKernel(LibraryKernel):
             left, right = (b.reshape(x, [product(x.shape[:-3]), *x.shape[-3:]]) for x in (left, right))
         else:
             left = b.reshape(left, [product(left.shape[:-1]), left.shape[-1]])
-        array = constant_of(right) if right.rank == 2 else None
-        if array is None:
+        weight = weight_of(right) if right.rank == 2 else None
+        if weight is None:
             return b.emit(ops.Reshape(shape), b.emit(op, left, right))
         if left.dtype == DType.i32:
-            left = b.pad(b.cast(left, DType.i16), [0, 0], [0, len(array) % 2])
-        packed = packer.matrix(array, right.type.quantization)
-        result = b.emit(PackedMatMul(packed.format, array.shape[1]), left, b.constant(packed.data))
+            left = b.pad(b.cast(left, DType.i16), [0, 0], [0, weight.shape[0] % 2])
+        packed = packer.matrix(weight, right.type.quantization)
+        result = b.emit(PackedMatMul(packed.format, weight.shape[1]), left, b.constant(packed.data))
         return b.emit(ops.Reshape(shape), result)
 
     def can_read(self, op: Op, place: int, at: Strided) -> bool:

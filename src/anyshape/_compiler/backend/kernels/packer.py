@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
 from anyshape._compiler.backend.kernels.filters import ConvolutionForm, PackedFilter, pack_filter
-from anyshape._compiler.backend.kernels.packing import PackedMatrix, pack_integer_matrix
-from anyshape._compiler.backend.kernels.quantizing import pack_weights
-from anyshape._compiler.ir.graph import Array, Quantization, ops
+from anyshape._compiler.backend.kernels.packing import Format, PackedMatrix, pack_integer_matrix, pack_losslessly
+from anyshape._compiler.backend.kernels.quantizing import pack_quantized, quantized_format
+from anyshape._compiler.backend.kernels.spans import map_spans
+from anyshape._compiler.ir.graph import Array, Quantization
+from anyshape._compiler.ir.graph.weights import Weight
+from anyshape._format.scratch import Scratch
 
 
 class Packer:
     def __init__(self) -> None:
-        self._matrices: dict[tuple[ops.Constant, Quantization | None], PackedMatrix] = {}
-        self._filters: dict[tuple[ops.Constant, ConvolutionForm, Quantization | None], PackedFilter] = {}
+        self._scratch = Scratch()
+        self._matrices: dict[tuple[Hashable, Quantization | None], PackedMatrix] = {}
+        self._filters: dict[tuple[Hashable, ConvolutionForm, Quantization | None], PackedFilter] = {}
+        self._held: list[Weight] = []  # a key may be an address, which must not come to hold other numbers
 
     @property
     def errors(self) -> list[float]:
@@ -19,20 +30,52 @@ class Packer:
         packed = [*self._matrices.values(), *self._filters.values()]
         return [weight.error for weight in packed if weight.format.is_quantized]
 
-    def matrix(self, array: Array, quantization: Quantization | None = None) -> PackedMatrix:
-        key = ops.Constant(array), quantization
+    def matrix(self, weight: Weight, quantization: Quantization | None = None) -> PackedMatrix:
+        key = weight.key, quantization
         if key not in self._matrices:
-            exact = array.dtype.kind == "i"
-            self._matrices[key] = pack_integer_matrix(array) if exact else pack_weights(array, quantization)
+            self._held.append(weight)
+            self._matrices[key] = self._pack(weight, quantization)
         return self._matrices[key]
 
-    def already_packed(self, array: Array) -> PackedMatrix | None:
+    def already_packed(self, weight: Weight) -> PackedMatrix | None:
         """Its most exact form."""
-        forms = (self._matrices.get((ops.Constant(array), quantization)) for quantization in (None, *Quantization))
+        forms = (self._matrices.get((weight.key, quantization)) for quantization in (None, *Quantization))
         return next(filter(None, forms), None)
 
-    def filter(self, array: Array, form: ConvolutionForm, quantization: Quantization | None = None) -> PackedFilter:
-        key = ops.Constant(array), form, quantization
+    def filter(self, weight: Weight, form: ConvolutionForm, quantization: Quantization | None = None) -> PackedFilter:
+        key = weight.key, form, quantization
         if key not in self._filters:
-            self._filters[key] = pack_filter(array, form, quantization)
+            self._held.append(weight)
+            packed = pack_filter(weight.array(), form, quantization)
+            self._filters[key] = dataclasses.replace(packed, data=self._kept(packed.data))
         return self._filters[key]
+
+    def plain(self, weight: Weight) -> Array:
+        """Row-major, for generated code to read."""
+        return self._kept(weight.array()).view(weight.dtype.numpy).reshape(weight.shape)
+
+    def _kept(self, array: Array) -> Array:
+        return self._scratch.keep([array], array.nbytes)
+
+    def _pack(self, weight: Weight, quantization: Quantization | None) -> PackedMatrix:
+        if weight.dtype.is_integer:
+            packed = pack_integer_matrix(weight.array())
+            return dataclasses.replace(packed, data=self._kept(packed.data))
+        if quantization and (format := quantized_format(weight, quantization)):
+            return self._quantize(weight, format, quantization.weight_bits)
+        return pack_losslessly(weight, self._scratch)
+
+    def _quantize(self, weight: Weight, format: Format, bits: int) -> PackedMatrix:
+        errors, norms = [], []
+
+        def pack(span: Array) -> tuple[PackedMatrix, float]:
+            return pack_quantized(span, format), math.sqrt(np.einsum("rc,rc->c", span, span).sum(dtype=np.float64))
+
+        def panels() -> Iterator[Array]:
+            for packed, norm in map_spans(pack, weight):
+                errors.append(packed.error * norm)
+                norms.append(norm)
+                yield packed.data
+
+        data = self._scratch.keep(panels(), weight.size * bits // 8)
+        return PackedMatrix(data, format, math.hypot(*errors) / math.hypot(*norms))

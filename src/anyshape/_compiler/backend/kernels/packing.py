@@ -1,16 +1,21 @@
 """Packs constant matrices into panels of 16 columns, in one layout for every instruction set."""
 
 import enum
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-PANEL = 16
-_SAMPLE_STEP = 61
+from anyshape._compiler.backend.kernels.spans import PANEL, all_spans, map_spans
+from anyshape._compiler.ir.graph.weights import ArrayWeight, Weight
+from anyshape._format.scratch import Scratch
 
 _FEWEST_CODED = 1 << 16  # smaller matrices stay in the cache
+_CODING_SAMPLE = 1 << 14
 _MOST_ESCAPES = 0.04  # of the blocks
 _ESCAPE = 0xFFFFFFFF
 _HEADER = 64
@@ -54,14 +59,25 @@ class PackedMatrix:
 
 
 def pack_matrix(matrix: NDArray[Any]) -> PackedMatrix:
-    """Packs `matrix[..., depth, columns]` in the narrowest type that loses nothing."""
-    matrix = np.asarray(matrix, np.float32)
-    if fits_bfloat16(matrix):
-        panels = _panels(matrix[..., None].view("<u2")[..., 1])
-        return _code_bfloat16(panels) or PackedMatrix(_as_bytes(panels), Format.BF16)
-    if _as_float16(matrix[..., ::_SAMPLE_STEP]) is not None and (halves := _as_float16(matrix)) is not None:
-        return PackedMatrix(_as_bytes(_panels(halves)), Format.F16)
-    return pack_float32_matrix(matrix)
+    return pack_losslessly(ArrayWeight(np.asarray(matrix, np.float32)), Scratch())
+
+
+def pack_losslessly(weight: Weight, scratch: Scratch) -> PackedMatrix:
+    """Packs `weight[..., depth, columns]` in the narrowest type that loses nothing."""
+    format = half_format(weight)
+    if format is Format.BF16:
+        with suppress(_NotWorthCoding):
+            return PackedMatrix(scratch.keep(_coded_bfloat16(weight), weight.size * 3 // 2), Format.CODED_BF16)
+    if format is None:
+        format = Format.F32 if all_spans(lambda span: bool(np.isfinite(span).all()), weight) else Format.NONFINITE_F32
+    narrowed = _NARROWINGS.get(format, np.asarray)
+    panels = map_spans(lambda span: _panels(narrowed(span)), weight)
+    return PackedMatrix(scratch.keep(panels, weight.size * (2 if format in _NARROWINGS else 4)), format)
+
+
+def half_format(weight: Weight) -> Format | None:
+    """The 16-bit type that holds every element exactly, if there is one."""
+    return Format.BF16 if fits_bfloat16(weight) else Format.F16 if all_spans(_fits_float16, weight) else None
 
 
 def pack_float32_matrix(matrix: NDArray[np.float32]) -> PackedMatrix:
@@ -83,45 +99,71 @@ def pack_integer_matrix(matrix: NDArray[np.integer[Any]]) -> PackedMatrix:
     return PackedMatrix(_as_bytes(panels.swapaxes(-1, -2)), Format.I8_PAIRS if narrow else Format.I16_PAIRS)
 
 
-def fits_bfloat16(matrix: NDArray[np.float32]) -> bool:
-    # A sample turns down most full-precision matrices without a pass over them.
-    parts = matrix[..., ::_SAMPLE_STEP], matrix
-    return not any(np.bitwise_or.reduce(part.view(np.uint32), axis=None) & 0xFFFF for part in parts)
+def fits_bfloat16(weight: Weight) -> bool:
+    return all_spans(lambda span: not np.bitwise_or.reduce(span.view(np.uint32), axis=None) & 0xFFFF, weight)
 
 
-def _code_bfloat16(panels: NDArray[np.uint16]) -> PackedMatrix | None:
+def _fits_float16(matrix: NDArray[np.float32]) -> bool:
+    with np.errstate(over="ignore"):
+        return np.array_equal(matrix.astype(np.float16), matrix)
+
+
+def _as_bfloat16(matrix: NDArray[np.float32]) -> NDArray[np.uint16]:
+    return matrix[..., None].view("<u2")[..., 1]
+
+
+_NARROWINGS: dict[Format, Callable[[NDArray[Any]], NDArray[Any]]] = {
+    Format.BF16: _as_bfloat16,
+    Format.F16: lambda matrix: matrix.astype(np.float16),
+}
+
+
+class _NotWorthCoding(Exception):
+    pass
+
+
+def _coded_bfloat16(weight: Weight) -> Iterator[NDArray[np.uint8]]:
     """Trained weights span few exponents, so that nearly all their high bytes are among 16 values.
 
     Those values fill the header. Then each two rows of a panel make a block: 32 low bytes, and 16 bytes that each hold
     the codes of high bytes i and 16 + i. A block that needs other values holds, in place of codes, an escape word and
     the distance to its 32 high bytes, which lie after all blocks.
     """
-    if not _FEWEST_CODED <= panels.size < 1 << 31 or panels.shape[-2] % 2:
-        return None
+    *leading, depth, columns = weight.shape
+    count = math.prod(leading) * depth * (columns + -columns % PANEL) // 32
+    if not _FEWEST_CODED <= 32 * count < 1 << 31 or depth % 2:
+        raise _NotWorthCoding
+    frequencies = np.bincount(_as_bfloat16(weight.sample(_CODING_SAMPLE)) >> 8, minlength=256)
+    frequencies[0] += frequencies.sum() * (-columns % PANEL) // columns  # the zeros after the last column
+    common = np.argsort(-frequencies, kind="stable")[:16]
+    code_of = np.full(256, 16, np.uint8)
+    code_of[common] = range(16)
+    yield np.resize(common.astype(np.uint8), _HEADER)
+
+    blocks_left, escaped, plain = count, 0, []
+    for blocks, escapes, high in map_spans(lambda span: _code_blocks(_panels(_as_bfloat16(span)), code_of), weight):
+        words = blocks.view("<u4")[:, 8:]
+        words[escapes, 0] = _ESCAPE
+        words[escapes, 1] = 48 * (blocks_left - escapes) + 32 * (escaped + np.arange(len(escapes)))
+        blocks_left, escaped = blocks_left - len(blocks), escaped + len(escapes)
+        if escaped > _MOST_ESCAPES * count:
+            raise _NotWorthCoding
+        plain.append(high)
+        yield blocks
+    yield from plain
+
+
+def _code_blocks(panels: NDArray[np.uint16], code_of: NDArray[np.uint8]) -> tuple[NDArray[Any], ...]:
+    """The blocks, the numbers of those that must escape, and the high bytes of these."""
     # Column 8a + 4b + c of row r goes to place 16b + 8r + 2c + a.
     places = np.arange(32).reshape(2, 2, 2, 4).transpose(2, 0, 3, 1).ravel()
     ordered = panels.reshape(-1, 32).take(places, axis=1)
     low, high = ordered.astype(np.uint8), (ordered >> 8).astype(np.uint8)
-    sample = high[:: panels.size // _FEWEST_CODED | 1]
-    common = np.argsort(-np.bincount(sample.ravel(), minlength=256), kind="stable")[:16]
-    code_of = np.full(256, 16, np.uint8)
-    code_of[common] = range(16)
     codes = np.frombuffer(high.tobytes().translate(code_of.tobytes()), "<u8").reshape(-1, 4)
     words = (codes[:, :2] | codes[:, 2:] << np.uint64(4)).view("<u4")
     uncoded = (codes[:, 0] | codes[:, 1] | codes[:, 2] | codes[:, 3]) & np.uint64(0x1010101010101010)
     (escapes,) = np.nonzero((uncoded != 0) | (words[:, 0] == _ESCAPE))
-    if len(escapes) > _MOST_ESCAPES * len(words):
-        return None
-    words[escapes, 0] = _ESCAPE
-    words[escapes, 1] = 48 * (len(words) - escapes) + 32 * np.arange(len(escapes))
-    pieces = [np.resize(common.astype(np.uint8), _HEADER), np.hstack([low, words.view(np.uint8)]), high[escapes]]
-    return PackedMatrix(np.concatenate(pieces, axis=None), Format.CODED_BF16)
-
-
-def _as_float16(matrix: NDArray[np.float32]) -> NDArray[np.float16] | None:
-    with np.errstate(over="ignore"):
-        halves = matrix.astype(np.float16)
-    return halves if np.array_equal(halves, matrix) else None
+    return np.hstack([low, words.view(np.uint8)]), escapes, high[escapes]
 
 
 def _panels(matrix: NDArray[Any]) -> NDArray[Any]:

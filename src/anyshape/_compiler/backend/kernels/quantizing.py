@@ -26,7 +26,9 @@ from numpy.typing import NDArray
 
 from anyshape._compiler.backend.kernels.definitions import Definitions
 from anyshape._compiler.backend.kernels.packing import PANEL, Format, PackedMatrix, fits_bfloat16, pack_matrix
+from anyshape._compiler.backend.kernels.spans import map_spans
 from anyshape._compiler.ir.graph import Quantization
+from anyshape._compiler.ir.graph.weights import ArrayWeight, Weight
 
 Floats: TypeAlias = NDArray[np.float32]
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -54,15 +56,15 @@ _FORMATS = {
 
 def pack_weights(matrix: Floats, quantization: Quantization | None) -> PackedMatrix:
     """Packs `matrix[..., depth, columns]` as quantised, if it can be, and otherwise without loss."""
-    format = quantization and quantized_format(matrix, quantization)
+    format = quantization and quantized_format(ArrayWeight(matrix), quantization)
     return pack_quantized(matrix, format) if format else pack_matrix(matrix)
 
 
-def quantized_format(matrix: Floats, quantization: Quantization) -> Format | None:
+def quantized_format(matrix: Weight, quantization: Quantization) -> Format | None:
     """For `matrix[..., depth, columns]`. None if it must stay in floats."""
     if not matrix.size or matrix.shape[-2] > _DEEPEST:
         return None
-    if not _MAGNITUDES[0] < max(matrix.max(), -matrix.min()) < _MAGNITUDES[1]:
+    if not _MAGNITUDES[0] < np.max([*map_spans(lambda x: max(x.max(), -x.min()), matrix)]) < _MAGNITUDES[1]:
         return None
     # Without loss such weights take 12 bits, and a product of few rows is bound by their bytes.
     if quantization is Quantization.w16a16 and fits_bfloat16(matrix):

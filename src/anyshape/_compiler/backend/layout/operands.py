@@ -14,7 +14,7 @@ from anyshape._compiler.backend.layout.columns import normalize_whole_rows, redu
 from anyshape._compiler.backend.layout.gathers import merge_gathers
 from anyshape._compiler.backend.layout.ops import Dense
 from anyshape._compiler.backend.layout.pools import pool_axis_by_axis
-from anyshape._compiler.backend.layout.tables import packed_table_rule
+from anyshape._compiler.backend.layout.tables import packed_table_rule, widen_lazy_constants
 from anyshape._compiler.ir.graph import (
     Graph,
     Normalize,
@@ -42,9 +42,10 @@ def prepare_operands(graph: Graph, packer: Packer) -> Graph:
 
     graph = rewrite(graph, [normalize_whole_rows, pool_axis_by_axis, without_kernel])
     graph = rewrite(graph, [packed_weights, reduce_by_bands, bias_along_keys, merge_gathers], once=True)
-    return rewrite(
+    graph = rewrite(
         graph, [readable_operands, along_last_axis, dense_inputs, in_floats, packed_table_rule(packer)], once=True
     )
+    return widen_lazy_constants(graph, packer)
 
 
 @rule(Softmax, Normalize, Pool, *_TAKEN)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from anyshape._compiler.backend.kernels import Format, pack_matrix
 from anyshape._compiler.backend.kernels.packer import Packer
+from anyshape._compiler.backend.kernels.packing import half_format
 from anyshape._compiler.backend.layout.ops import Unpack
-from anyshape._compiler.ir.graph import DType, Rewriter, Rule, Value, constant_of, ops, rule
+from anyshape._compiler.ir.graph import DType, Graph, Rewriter, Rule, Value, ops, rewrite, rule
+from anyshape._compiler.ir.graph.weights import LazyConstant, weight_of
 
 _LARGE_TABLE = 1 << 18
 
@@ -17,14 +18,27 @@ def packed_table_rule(packer: Packer) -> Rule:
     def packed_table(b: Rewriter, op: ops.Gather, table: Value, *indices: Value) -> Value | None:
         if op.axis or len(indices) > 1 or table.rank != 2 or table.dtype != DType.f32:
             return None
-        if (table.type.elements.constant or 0) < _LARGE_TABLE or (array := constant_of(table)) is None:
+        if (table.type.elements.constant or 0) < _LARGE_TABLE:
             return None
-        packed = packer.already_packed(array.T)
+        if (weight := weight_of(b.transpose(table, [1, 0]))) is None:
+            return None
+        packed = packer.already_packed(weight)
         if packed is None:
-            if pack_matrix(array[:: len(array) // 16 + 1]).format is Format.F32:
+            if half_format(weight) is None:
                 return None
-            packed = pack_matrix(array.T)
-        matrix = b.emit(Unpack(packed.format, *array.T.shape), b.constant(packed.data))
+            packed = packer.matrix(weight)
+        matrix = b.emit(Unpack(packed.format, *weight.shape), b.constant(packed.data))
         return b.emit(op, b.transpose(matrix, [1, 0]), *indices)
 
     return packed_table
+
+
+def widen_lazy_constants(graph: Graph, packer: Packer) -> Graph:
+    """For those that are left once products and tables have been packed. Generated code reads them as float32."""
+
+    @rule(LazyConstant)
+    def widened(b: Rewriter, op: LazyConstant) -> Value:
+        return b.constant(packer.plain(op.weight))
+
+    has_any = any(isinstance(node.op, LazyConstant) for node in graph.walk())
+    return rewrite(graph, [widened], once=True) if has_any else graph

@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from anyshape._compiler.ir.graph import Array, DType
+from anyshape._compiler.ir.graph.weights import ArrayWeight, BFloat16Weight, Float16Weight, Weight
 from anyshape._errors import CompileError
 
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
@@ -22,6 +23,7 @@ ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
 _LFS_POINTER = b"version https://git-lfs"
 _NATIVE: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
 HALF_ROUNDINGS: dict[int, str] = {TensorProto.FLOAT16: "round_f16", TensorProto.BFLOAT16: "round_bf16"}
+_HALF_WEIGHTS: dict[int, type[ArrayWeight]] = {TensorProto.FLOAT16: Float16Weight, TensorProto.BFLOAT16: BFloat16Weight}
 _WIDENED = {"FLOAT": DType.f32, "BFLOAT": DType.f32, "INT": DType.i8, "UINT": DType.u8}
 
 
@@ -49,6 +51,7 @@ class ModelFile:
 
     def __init__(self, source: ModelSource) -> None:
         self._path = None if isinstance(source, onnx.ModelProto) else Path(source)
+        self._mapped: dict[Path, Array] = {}
         self.model = source if isinstance(source, onnx.ModelProto) else _parse(Path(source))
         if not self.model.graph.output or not self.model.opset_import:
             missing = "opset" if self.model.graph.output else "graph with outputs"
@@ -58,12 +61,18 @@ class ModelFile:
         for dim in (dim for value in self.model.graph.input for dim in value.type.tensor_type.shape.dim):
             check_text(dim.dim_param, "the name of a dim")
 
-    def array(self, tensor: TensorProto) -> Array:
+    def weight(self, tensor: TensorProto) -> Weight:
+        """External data is mapped, and half precision is not widened."""
         dtype = stored_type(tensor.data_type)
         with _reading(tensor.name, tensor.dims):
             external = tensor.data_location == TensorProto.EXTERNAL
             array = self._external(tensor) if external else numpy_helper.to_array(tensor)
-        return array.astype(dtype.numpy, copy=False)
+        if tensor.data_type in _HALF_WEIGHTS:
+            return _HALF_WEIGHTS[tensor.data_type](array)
+        return ArrayWeight(array.astype(dtype.numpy, copy=False))
+
+    def array(self, tensor: TensorProto) -> Array:
+        return self.weight(tensor).array()
 
     def sparse_array(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self.array(tensor.values), self.array(tensor.indices)
@@ -77,8 +86,8 @@ class ModelFile:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         path = self._locate(tensor.name, entries.get("location", ""))
         available, offset = path.stat().st_size, int(entries.get("offset", 0))
-        plain = tensor.data_type in _NATIVE
-        needed = math.prod(tensor.dims) * _NATIVE[tensor.data_type].bytes if plain else available - offset
+        plain = DType.u16 if tensor.data_type in _HALF_WEIGHTS else _NATIVE.get(tensor.data_type)
+        needed = math.prod(tensor.dims) * plain.bytes if plain else available - offset
         length = int(entries.get("length", needed))
         with path.open("rb") as file:
             _refuse_pointer(path, file.read(len(_LFS_POINTER)))
@@ -87,9 +96,11 @@ class ModelFile:
                 f"the external data file {path} is cut short: it has {available} bytes, "
                 f"and the tensor {tensor.name!r} ends at byte {offset + length}"
             )
-        data = np.asarray(np.memmap(path, np.uint8, "r", offset, (length,))) if length else np.empty(0, np.uint8)
+        if length and path not in self._mapped:  # once, since each mapping keeps a file open
+            self._mapped[path] = np.asarray(np.memmap(path, np.uint8, "r"))
+        data = self._mapped[path][offset : offset + length] if length else np.empty(0, np.uint8)
         if plain:
-            return np.require(data.view(_NATIVE[tensor.data_type].numpy).reshape(tensor.dims), requirements="A")
+            return data.view(plain.numpy).reshape(tensor.dims)
         return numpy_helper.to_array(TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data.tobytes()))
 
     def _locate(self, name: str, location: str) -> Path:

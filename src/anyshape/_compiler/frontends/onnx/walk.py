@@ -18,6 +18,7 @@ from anyshape._compiler.frontends.onnx.functions import Functions, domain_of, op
 from anyshape._compiler.frontends.onnx.nodes import OPERATORS, Context, Item, NodeBuilder
 from anyshape._compiler.frontends.onnx.survey import declared_types, in_order, is_half_model, rank_hints, stored_types
 from anyshape._compiler.ir.graph import Rejected, Source
+from anyshape._compiler.ir.graph.weights import as_constant
 from anyshape._compiler.ir.sizes import Size
 from anyshape._errors import CompileError
 
@@ -63,7 +64,7 @@ class Importer(NodeBuilder):
         )
         for tensor in graph.initializer:
             if tensor.name not in arguments:
-                scope.values[tensor.name] = self.constant(self._file.array(tensor))
+                scope.values[tensor.name] = self.emit(as_constant(self._file.weight(tensor)))
         for sparse in graph.sparse_initializer:
             scope.values[sparse.values.name] = self.constant(self._file.sparse_array(sparse))
         self._run_nodes(graph.node, scope)

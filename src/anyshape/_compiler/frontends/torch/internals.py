@@ -39,6 +39,7 @@ tree_unflatten = _pytree.tree_unflatten
 DisableTorchFunction = torch._C.DisableTorchFunction
 TorchDispatchMode = _python_dispatch.TorchDispatchMode
 enable_python_dispatcher = python_dispatch.enable_python_dispatcher
+has_storage = torch._C._has_storage
 set_grad_enabled = torch._C._set_grad_enabled
 HAS_TORCH_FUNCTION = (
     torch.overrides.has_torch_function,
@@ -61,6 +62,12 @@ get_decompositions = _decomp.get_decompositions
 
 def is_mutating(op: OpOverload) -> bool:
     return op._schema.is_mutable
+
+
+def is_cast(op: OpOverload, kwargs: dict[str, Any], dtype: torch.dtype) -> bool:
+    """Whether a dispatched call is `x.to(dtype)`, on the CPU."""
+    is_on_cpu = torch.device(kwargs.get("device") or "cpu").type == "cpu"
+    return op is torch.ops.aten._to_copy.default and kwargs.get("dtype") == dtype and is_on_cpu
 
 
 def overload_name(op: OpOverload) -> str:

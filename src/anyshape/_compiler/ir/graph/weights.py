@@ -142,6 +142,9 @@ class JoinedWeight(Weight):
     def array(self) -> Array:
         return np.concatenate([part.array() for part in self.parts], -1)
 
+    def sample(self, count: int) -> Array:
+        return np.concatenate([part.sample(count * part.size // max(self.size, 1) + 1) for part in self.parts])
+
 
 class LazyConstant(ops.Constant):
     weight: Weight

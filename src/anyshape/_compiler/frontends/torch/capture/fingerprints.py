@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from anyshape._compiler.ir.graph import Graph, Node, Program, Value, ops, show_op
-from anyshape._compiler.ir.graph.types import Array
+from anyshape._compiler.ir.graph.weights import weight_in
 from anyshape._format.structure import STRUCTURES, Structure
 from anyshape._format.trees import Parts
 
@@ -25,7 +25,7 @@ class Fingerprints:
 
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
-        self._constants: dict[Hashable, list[Array]] = {}
+        self._constants: dict[Hashable, list[ops.Constant]] = {}
         self._terms: dict[int, tuple[Hashable, Counter[int]]] = {}
         self._draws = 0
 
@@ -59,7 +59,7 @@ class Fingerprints:
     def _node(self, node: Node, inputs: tuple[int, ...], attributes: Hashable) -> int:
         op = node.op
         if isinstance(op, ops.Constant):
-            return self._constant(op.array)
+            return self._constant(op)
         if _keeps_values(node):
             return inputs[0]
         kinds = () if isinstance(op, _MOVES) else tuple(map(_kind, node.outputs))
@@ -74,14 +74,14 @@ class Fingerprints:
             self._draws += 1
         return self._number((attributes, kinds, inputs, self._draws if op.unique else None))
 
-    def _constant(self, array: Array) -> int:
-        sample = np.asarray(array.flat[:: array.size // _SAMPLED + 1], np.float64)
-        key = array.shape, sample.tobytes()
+    def _constant(self, op: ops.Constant) -> int:
+        weight = weight_in(op)
+        key = weight.shape, np.asarray(weight.sample(_SAMPLED), np.float64).tobytes()
         known = self._constants.setdefault(key, [])
         for place, other in enumerate(known):
-            if other.__array_interface__ == array.__array_interface__ or np.array_equal(other, array, equal_nan=True):
+            if other == op or np.array_equal(other.array, op.array, equal_nan=True):
                 return self._number((key, place))
-        known.append(array)
+        known.append(op)
         return self._number((key, len(known) - 1))
 
 

@@ -16,6 +16,7 @@ import torch
 
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.python import plain_forms
+from anyshape._compiler.frontends.torch.hollow import Widener
 
 _RECURSION_LIMIT = 12_000
 _tracing = threading.RLock()
@@ -65,12 +66,13 @@ def _plain_control_flow() -> Iterator[None]:
 @contextmanager
 def on_copies(tensors: Iterable[torch.Tensor], halves: Iterable[torch.Tensor]) -> Iterator[None]:
     """Gives the tensors other memory for a while, and makes the half-precision ones float32."""
-    widened = {id(tensor): tensor for tensor in halves}
+    widened, widener = {id(tensor): tensor for tensor in halves}, Widener()
     saved = [(tensor, tensor.data) for tensor in ({id(tensor): tensor for tensor in tensors} | widened).values()]
     try:
         for tensor, data in saved:
-            tensor.data = data.float() if id(tensor) in widened else data.clone()
-        yield
+            tensor.data = widener.widened(data) if id(tensor) in widened else data.clone()
+        with widener.reading():
+            yield
     finally:
         for tensor, data in saved:
             tensor.data = data

@@ -62,7 +62,7 @@ class Sampler:
         self._paths = list(dict.fromkeys(self._size_part(reached) for _, _, reached in arms(graph)))
         self._elements = sum((product(slot.dims) for slot in arguments.slots if slot.is_tensor), size(0))
         self._most = max(_GROWTH * evaluate(self._elements, arguments.sizes), _SMALL)
-        weights = sum(node.op.array.size for node in graph.walk() if isinstance(node.op, ops.Constant))
+        weights = sum(int(node.output.type.elements) for node in graph.walk() if isinstance(node.op, ops.Constant))
         self.is_cheap = weights <= _CHEAP_WEIGHTS
         self._cost = CostModel(graph)
         work, largest = self._cost.at(self._example)

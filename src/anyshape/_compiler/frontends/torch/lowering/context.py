@@ -7,11 +7,14 @@ from collections.abc import Callable, Sequence
 import torch
 
 from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.hollow import as_stored
 from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, TorchValue, Unsupported, as_tensor, graph_dtype
 from anyshape._compiler.ir.graph import Builder, Value, ops
+from anyshape._compiler.ir.graph.weights import BFloat16Weight, Float16Weight, as_constant
 from anyshape._compiler.ir.sizes import Cond, Size, SizeLike, eq, size
 
 _ROUNDINGS = {torch.float16: "round_f16", torch.bfloat16: "round_bf16"}
+_WEIGHTS = {torch.float16: Float16Weight, torch.bfloat16: BFloat16Weight}
 
 
 class Context:
@@ -75,13 +78,16 @@ class Context:
         return TorchValue(self.b, value, dtype)
 
     def constant(self, data: torch.Tensor) -> TorchValue:
-        """Shares the memory of `data`, which must not change, unless it has to be widened."""
+        """Shares the memory of `data`, which must not change, unless it is small and has to be widened."""
         dtype = graph_dtype(data.dtype)
         if data.layout != torch.strided:
             raise Unsupported(f"tensors of layout {data.layout}")
         with internals.DisableTorchFunction():
-            wide = data.detach().float() if data.dtype.is_floating_point and data.itemsize < 4 else data
-            return TorchValue(self.b, self.b.constant(wide.numpy(force=True), dtype), data.dtype)
+            stored = as_stored(data.detach())
+            if stored.dtype in _WEIGHTS:
+                bits = stored.resolve_neg().view(torch.int16).numpy(force=True)
+                return TorchValue(self.b, self.b.emit(as_constant(_WEIGHTS[stored.dtype](bits))), data.dtype)
+            return TorchValue(self.b, self.b.constant(stored.numpy(force=True), dtype), data.dtype)
 
     def full(
         self, shape: Sequence[SizeLike], fill: Scalar | TorchValue, dtype: torch.dtype | None = None

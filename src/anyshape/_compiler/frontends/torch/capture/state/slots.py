@@ -12,6 +12,7 @@ from anyshape._compiler.frontends.torch.capture.state.forms import AbstractValue
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind
+from anyshape._compiler.frontends.torch.hollow import as_stored
 from anyshape._compiler.frontends.torch.lowering import graph_dtype
 from anyshape._compiler.ir.graph import Array, DType, Node, State, TensorType, Value, as_shape, ops
 from anyshape._compiler.ir.sizes import Size, Symbol, eq, product, size, unused_name
@@ -88,7 +89,7 @@ class Slots:
 
     def _array(self, tensor: torch.Tensor) -> Array:
         with self._ops.suspended():
-            tensor = tensor.detach()
+            tensor = as_stored(tensor.detach())
             return np.array(
                 (tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy(), order="C"
             )

@@ -1,0 +1,143 @@
+"""Runs a large half-precision model in float32 without a float32 copy of its weights.
+
+A *hollow* tensor has the type and strides of that copy, but its memory is never touched, so the system gives it none.
+Views of it are hollow too. An op that reads one is handed the numbers that it stands for, widened on the spot.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from anyshape._compiler.frontends.torch import internals
+
+_HALVES = (torch.float16, torch.bfloat16)
+_MOST_COPIED = 1 << 25  # elements, in all
+_FEWEST_HOLLOW = 1 << 16
+_BLOCK_ELEMENTS = 1 << 20
+_DIRECT_READS = (torch.Tensor.numpy, torch.Tensor.tolist, torch.Tensor.__array__, torch.Tensor.__dlpack__)
+
+aten = torch.ops.aten
+_in_force: ContextVar[tuple[Widener, ...]] = ContextVar("wideners", default=())
+
+
+class Widener(internals.TorchDispatchMode):
+    """Its hollow tensors may be used only inside `reading`, and the halves behind them must not change."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._room = _MOST_COPIED
+        self._pairs: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # each hollow tensor and its half, by address
+        self._is_loading = False
+
+    def widened(self, half: torch.Tensor) -> torch.Tensor:
+        """A real copy while all of them come to less than 128 MB, so that small models run at full speed."""
+        if half.numel() < _FEWEST_HOLLOW or half.numel() <= self._room or not half.is_contiguous():
+            self._room -= half.numel()
+            return half.float()
+        hollow = torch.empty(half.shape, dtype=torch.float32)
+        self._pairs[hollow.data_ptr()] = hollow, half
+        return hollow.view(half.shape)
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """In here, this thread's casts from half precision to float32 are `widened`."""
+        self._is_loading = True
+        try:
+            with self:
+                yield
+        finally:
+            self._is_loading = False
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        if not self._pairs:
+            yield
+            return
+        token = _in_force.set((*_in_force.get(), self))
+        try:
+            with self, _DirectReads():
+                yield
+        finally:
+            _in_force.reset(token)
+
+    def half_behind(self, x: torch.Tensor) -> torch.Tensor | None:
+        if (pair := self._pairs.get(_address(x))) is None:
+            return None
+        return pair[1].as_strided(x.shape, x.stride(), pair[1].storage_offset() + x.storage_offset())
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with internals.DisableTorchFunction():
+            return self._run(op, args, kwargs or {})
+
+    def _run(self, op: Any, args: Any, kwargs: Any) -> Any:
+        is_loaded = self._is_loading and internals.is_cast(op, kwargs, torch.float32)
+        if is_loaded and args[0].dtype in _HALVES and args[0].is_cpu:
+            return self.widened(args[0])
+        hollows = [x for x in internals.tree_leaves((args, kwargs)) if _address(x) in self._pairs]
+        if not hollows:
+            return op(*args, **kwargs)
+        if internals.is_mutating(op) or any(x.dtype != torch.float32 for x in hollows):
+            for address in set(map(_address, hollows)):
+                hollow, contents = self._pairs.pop(address)
+                hollow.copy_(contents)  # and from now on it is an ordinary tensor
+            return op(*args, **kwargs)
+        if op.is_view:
+            views = op(*args, **kwargs)
+            if all(_address(x) in self._pairs for x in internals.tree_leaves(views)):  # `reshape` may have copied
+                return views
+        if len(hollows) == 1 and (half := self.half_behind(hollows[0])) is not None:
+            if op is aten.embedding.default:
+                return op(half, *args[1:], **kwargs).float()
+            if op in (aten.mm.default, aten.bmm.default, aten.addmm.default) and hollows[0] is args[-1]:
+                return _product(op, args[:-1], half, kwargs)
+        args, kwargs = internals.tree_map_only(torch.Tensor, self._solid, (args, kwargs))
+        return op(*args, **kwargs)
+
+    def _solid(self, x: torch.Tensor) -> torch.Tensor:
+        return x if (half := self.half_behind(x)) is None else _as_float32(half)
+
+
+class _DirectReads(TorchFunctionMode):
+    """Serves the methods that read a tensor's memory without an op."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _DIRECT_READS and (half := as_stored(args[0])) is not args[0]:
+            args = half.float(), *args[1:]
+        return func(*args, **(kwargs or {}))
+
+
+def as_stored(x: torch.Tensor) -> torch.Tensor:
+    """The half-precision tensor behind a hollow one, and any other as it is."""
+    halves = (widener.half_behind(x) for widener in _in_force.get())
+    return next((half for half in halves if half is not None), x)
+
+
+def _product(op: Any, operands: Any, half: torch.Tensor, kwargs: Any) -> torch.Tensor:
+    """A few columns at a time, so that their float32 copy stays in the cache."""
+    *bias, left = operands
+    width = max(_BLOCK_ELEMENTS // max(half.shape[-2], 1), 16)
+    result = left.new_empty(*left.shape[:-1], half.shape[-1])
+    for start in range(0, half.shape[-1], width):
+        columns = slice(start, start + width)
+        terms = [x.expand(result.shape)[..., columns] for x in bias]
+        result[..., columns] = op(*terms, left, _as_float32(half[..., columns]), **kwargs)
+    return result
+
+
+def _as_float32(half: torch.Tensor) -> torch.Tensor:
+    """What is repeated along a dim is copied once."""
+    distinct = half[tuple(slice(None if stride else 1) for stride in half.stride())]
+    return distinct.float().expand(half.shape)
+
+
+def _address(x: object) -> int:
+    is_plain = type(x) in (torch.Tensor, torch.nn.Parameter)
+    if is_plain and isinstance(x, torch.Tensor) and x.layout == torch.strided and internals.has_storage(x):
+        return x.untyped_storage().data_ptr()
+    return 0
