@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ import numpy as np
 from anyshape._compiler.backend.codegen.catalog import Catalog
 from anyshape._compiler.backend.memory import MemoryPlan
 from anyshape._compiler.ir.graph import Graph, Node, Program, Shape, Value, ops, show_op
-from anyshape._compiler.ir.graph.weights import weight_in
+from anyshape._compiler.ir.graph.weights import LazyConstant, weight_in
 from anyshape._compiler.ir.sizes import upper_bound
 from anyshape._format import manifest
+from anyshape._format.scratch import streaming
 from anyshape._format.structure import Group, Leaf, Structure
 
 _DIGESTED_ELEMENTS = 1 << 12
@@ -120,5 +122,6 @@ def graph_notes(
 
 def _digest(op: ops.Constant) -> str:
     """Of an even sample, since hashing every weight again would add seconds to a large model."""
-    sample = weight_in(op).sample(_DIGESTED_ELEMENTS)
+    with nullcontext() if isinstance(op, LazyConstant) else streaming(op.array):
+        sample = weight_in(op).sample(_DIGESTED_ELEMENTS)
     return hashlib.blake2b(np.ascontiguousarray(sample).tobytes(), digest_size=6).hexdigest()

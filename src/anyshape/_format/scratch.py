@@ -24,7 +24,7 @@ from anyshape._errors import CompileError
 
 Buffer: TypeAlias = memoryview | NDArray[Any]
 
-_MOST_IN_MEMORY = 256 << 20
+_MOST_IN_MEMORY = 128 << 20
 _SMALLEST_SPILLED = 64 << 10
 _RELEASE_SECONDS = 0.02
 _MAP_FIXED = 0x10
@@ -35,7 +35,7 @@ _mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, c
 
 
 class Scratch:
-    """Holds the first 256 MB that it is given in memory, and spills the rest to a file that has no name.
+    """Holds the first 128 MB that it is given in memory, and spills the rest to a file that has no name.
 
     The file goes when the last array or image over it does, or the process.
     """

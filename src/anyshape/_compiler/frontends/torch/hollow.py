@@ -19,7 +19,7 @@ from anyshape._compiler.frontends.torch import internals
 _HALVES = (torch.float16, torch.bfloat16)
 _MOST_COPIED = 1 << 25  # elements, in all
 _FEWEST_HOLLOW = 1 << 16
-_BLOCK_ELEMENTS = 1 << 20
+_BLOCK_ELEMENTS = 1 << 24
 _DIRECT_READS = (torch.Tensor.numpy, torch.Tensor.tolist, torch.Tensor.__array__, torch.Tensor.__dlpack__)
 
 aten = torch.ops.aten
@@ -34,6 +34,7 @@ class Widener(internals.TorchDispatchMode):
         self._room = _MOST_COPIED
         self._pairs: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # each hollow tensor and its half, by address
         self._is_loading = False
+        self._block = torch.empty(0, dtype=torch.float32)
 
     def widened(self, half: torch.Tensor) -> torch.Tensor:
         """A real copy while all of them come to less than 128 MB, so that small models run at full speed."""
@@ -95,12 +96,26 @@ class Widener(internals.TorchDispatchMode):
             if op is aten.embedding.default:
                 return op(half, *args[1:], **kwargs).float()
             if op in (aten.mm.default, aten.bmm.default, aten.addmm.default) and hollows[0] is args[-1]:
-                return _product(op, args[:-1], half, kwargs)
+                return self._product(op, args[:-1], half, kwargs)
         args, kwargs = internals.tree_map_only(torch.Tensor, self._solid, (args, kwargs))
         return op(*args, **kwargs)
 
     def _solid(self, x: torch.Tensor) -> torch.Tensor:
-        return x if (half := self.half_behind(x)) is None else _as_float32(half)
+        return x if (half := self.half_behind(x)) is None else _distinct(half).float().expand(x.shape)
+
+    def _product(self, op: Any, operands: Any, half: torch.Tensor, kwargs: Any) -> torch.Tensor:
+        """Widens a block of columns at a time, always into the same memory, since fresh pages are slow to get."""
+        *bias, left = operands
+        width = max(_BLOCK_ELEMENTS // max(_distinct(half)[..., :1].numel(), 1), 1)
+        result = left.new_empty(*left.shape[:-1], half.shape[-1])
+        for start in range(0, half.shape[-1], width):
+            columns = slice(start, start + width)
+            block = _distinct(half[..., columns])
+            strides = torch.empty_like(block, device="meta").stride()
+            wide = self._block.resize_(block.numel()).as_strided(block.shape, strides).copy_(block)
+            terms = [x.expand(result.shape)[..., columns] for x in bias]
+            result[..., columns] = op(*terms, left, wide.expand(half[..., columns].shape), **kwargs)
+        return result
 
 
 class _DirectReads(TorchFunctionMode):
@@ -118,22 +133,9 @@ def as_stored(x: torch.Tensor) -> torch.Tensor:
     return next((half for half in halves if half is not None), x)
 
 
-def _product(op: Any, operands: Any, half: torch.Tensor, kwargs: Any) -> torch.Tensor:
-    """A few columns at a time, so that their float32 copy stays in the cache."""
-    *bias, left = operands
-    width = max(_BLOCK_ELEMENTS // max(half.shape[-2], 1), 16)
-    result = left.new_empty(*left.shape[:-1], half.shape[-1])
-    for start in range(0, half.shape[-1], width):
-        columns = slice(start, start + width)
-        terms = [x.expand(result.shape)[..., columns] for x in bias]
-        result[..., columns] = op(*terms, left, _as_float32(half[..., columns]), **kwargs)
-    return result
-
-
-def _as_float32(half: torch.Tensor) -> torch.Tensor:
-    """What is repeated along a dim is copied once."""
-    distinct = half[tuple(slice(None if stride else 1) for stride in half.stride())]
-    return distinct.float().expand(half.shape)
+def _distinct(x: torch.Tensor) -> torch.Tensor:
+    """Undoes `expand`."""
+    return x[tuple(slice(None if stride else 1) for stride in x.stride())]
 
 
 def _address(x: object) -> int:
