@@ -1,4 +1,4 @@
-"""The forms that this CPU may be unable to run: AVX-512 is built, and NEON runs under qemu."""
+"""The forms that this CPU may be unable to run: those of x86 are built, and those of Arm run under qemu."""
 
 import ctypes
 import shutil
@@ -20,15 +20,16 @@ KERNELS = ["matmul", "convolution", "attention"]
 
 
 @pytest.mark.slow
-def test_avx512_builds_without_imports():
-    assert harness.build_probe("x86-64-avx512").startswith(b"\x7fELF")
+@pytest.mark.parametrize("target", ["x86-64-avx2-vnni", "x86-64-avx512", "x86-64-avx512-vnni"])
+def test_x86_forms_build_without_imports(target):
+    assert harness.build_probe(target).startswith(b"\x7fELF")
 
 
-@pytest.fixture(scope="module")
-def replayer(tmp_path_factory):
+@pytest.fixture(scope="module", params=["arm64", "arm64-dotprod", "arm64-i8mm"])
+def replayer(request, tmp_path_factory):
     if not shutil.which("qemu-aarch64"):
         pytest.skip("needs qemu-aarch64")
-    folder, compiler = tmp_path_factory.mktemp("neon"), find_compiler(toolchain.TARGETS["arm64"])
+    folder, compiler = tmp_path_factory.mktemp("neon"), find_compiler(toolchain.TARGETS[request.param])
     package = kernels.NATIVE_DIRECTORY.parents[3]
     includes = [f"-I{kernels.NATIVE_DIRECTORY}", f"-I{package}/_runtime/native"]
     sources = [Path(__file__).with_name("replay.c"), *kernels.library_sources()]

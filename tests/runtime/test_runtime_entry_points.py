@@ -21,10 +21,10 @@ import torch
 from torch import nn
 
 import anyshape
-from anyshape import _native
 from anyshape._compiler import pipeline
 from anyshape._compiler.api import read_model
 from anyshape._compiler.backend.codegen.weights import WeightSection
+from anyshape._compiler.backend.toolchain import host_targets
 from anyshape._format.image import read_file, read_image, save_image
 from anyshape._runtime.model import entry_point, from_image
 from runtime import samples
@@ -32,7 +32,7 @@ from runtime.native import ARM64, PLAIN, needs_arm64, new_folder, run_calls
 
 FILE = Path(__file__).with_name("fixtures") / "entry_points.ash"
 TABLE = np.sin(np.arange(10 * 5)).reshape(10, 5).astype(np.float32)
-TARGET = _native.runnable_targets()[0]
+TARGET = host_targets()[0].name
 
 
 def entry(function, example, shapes, bounds=None, **options):

@@ -18,7 +18,7 @@ from anyshape._compiler.departures import Departures
 from anyshape._compiler.description import graph_notes, manifest_of, with_notes
 from anyshape._compiler.ir.graph import Graph, Program, show_graph
 from anyshape._compiler.ir.graph import verify as verify_graph
-from anyshape._compiler.passes.quantize import quantize_weights
+from anyshape._compiler.passes.quantize import has_integer_products, quantize_weights
 from anyshape._compiler.passes.relative_positions import narrow_position_tables
 from anyshape._compiler.passes.simplify import factor_repeated_rows, merge_projections, simplify
 from anyshape._compiler.passes.state import tie, tied_pairs, widen_states
@@ -146,10 +146,11 @@ def _with_weights(program: Program, options: Options) -> Program:
 def lower(program: Program, options: Options, dump: Dump | None = None, weights: SharedWeights | None = None) -> Built:
     """Layout, fusion, the memory plan and C. The program's constants join `weights`."""
     dump, weights = dump or Dump(options.dump), weights or SharedWeights()
-    targets = toolchain.resolve_targets(options.target)
+    quantized = _with_weights(program, options)
+    targets = toolchain.resolve_targets(options.target, has_integer_products(quantized.graph))
     if too_deep := [x for x in (*program.graph.parameters, *program.results) if x.rank > _MOST_RANK]:
         raise CompileError(f"inputs and results may have {_MOST_RANK} dims, but one is {too_deep[0].type}")
-    layout = lay_out(_with_weights(program, options), weights.packer)
+    layout = lay_out(quantized, weights.packer)
     dump.graph("layout", layout.graph)
     steps = schedule(layout)
     plan = plan_memory(steps, program.sizes)

@@ -32,7 +32,8 @@ static PyObject *checksum(PyObject *Py_UNUSED(module), PyObject *buffer) {
 
 static PyObject *runnable_targets(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
   PyObject *names = PyList_New(0);
-  for (const char *const *target = ash_runnable_targets(); names && *target; target++) {
+  const ash_targets runnable = ash_runnable_targets();
+  for (const char *const *target = runnable.names; names && *target; target++) {
     PyObject *name = PyUnicode_FromString(*target);
     if (!name || PyList_Append(names, name)) Py_CLEAR(names);
     Py_XDECREF(name);

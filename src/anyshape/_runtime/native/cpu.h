@@ -5,7 +5,11 @@
 #include <stdint.h>
 
 /* The targets that run here, best first, ending in NULL. */
-const char *const *ash_runnable_targets(void);
+typedef struct ash_targets {
+  const char *names[8];
+} ash_targets;
+
+ash_targets ash_runnable_targets(void);
 
 /* The cores in the affinity mask, or fewer where a cgroup's quota pays for fewer. */
 int32_t ash_usable_cores(void);

@@ -17,7 +17,7 @@ static ash_status refuse_cpu(const ash_image *image, ash_error *error) {
     if (!strncmp(section->name, CODE_PREFIX, strlen(CODE_PREFIX)))
       snprintf(held + used, sizeof held - used, "%s%s", used ? ", " : "", section->name + strlen(CODE_PREFIX));
   }
-  const char *best = ash_runnable_targets()[0];
+  const char *best = ash_runnable_targets().names[0];
   return ash_refuse(error, ASH_BAD_FILE, "%s is for another CPU: it holds code for %s, and this CPU's target is %s",
                     image->label, held[0] ? held : "no target", best ? best : "none that anyshape has");
 }
@@ -34,7 +34,8 @@ static ash_status prepare(ash_model *model, int32_t entry, ash_error *error) {
   for (size_t at = 0; at < sizeof ash_image_header(image)->content_hash; at++)
     snprintf(model->content_hash + 2 * at, 3, "%02x", ash_image_header(image)->content_hash[at]);
 
-  for (const char *const *target = ash_runnable_targets(); *target; target++) {
+  const ash_targets runnable = ash_runnable_targets();
+  for (const char *const *target = runnable.names; *target; target++) {
     ash_span library = ash_image_section(image, entry, CODE_PREFIX, *target);
     if (!library.bytes) continue;
     model->target = *target;

@@ -12,40 +12,54 @@ class Target:
     name: str
     triple: str
     flags: tuple[str, ...]
+    for_integers: bool = False
+    """Whether all that it adds to another target are instructions for integer products."""
 
     @property
     def machine(self) -> str:
         return self.triple.partition("-")[0]
 
 
+_AVX512 = ("-march=x86-64-v4", "-mprefer-vector-width=512")
+_ARM = ("-march=armv8-a", "-mno-outline-atomics")
+_DOTPROD = ("-march=armv8.2-a+dotprod", "-mno-outline-atomics")
+_I8MM = ("-march=armv8.2-a+dotprod+i8mm", "-mno-outline-atomics")
+
 TARGETS = {
     target.name: target
     for target in [
         Target("x86-64-generic", "x86_64-linux-gnu", ("-march=x86-64-v2",)),
         Target("x86-64-avx2", "x86_64-linux-gnu", ("-march=x86-64-v3",)),
-        Target("x86-64-avx512", "x86_64-linux-gnu", ("-march=x86-64-v4", "-mprefer-vector-width=512")),
-        Target("arm64", "aarch64-linux-gnu", ("-march=armv8-a", "-mno-outline-atomics")),
-        Target("android-arm64", "aarch64-linux-android30", ("-march=armv8-a", "-mno-outline-atomics")),
+        Target("x86-64-avx2-vnni", "x86_64-linux-gnu", ("-march=x86-64-v3", "-mavxvnni"), for_integers=True),
+        Target("x86-64-avx512", "x86_64-linux-gnu", _AVX512),
+        Target("x86-64-avx512-vnni", "x86_64-linux-gnu", (*_AVX512, "-mavx512vnni"), for_integers=True),
+        Target("arm64", "aarch64-linux-gnu", _ARM),
+        Target("arm64-dotprod", "aarch64-linux-gnu", _DOTPROD, for_integers=True),
+        Target("arm64-i8mm", "aarch64-linux-gnu", _I8MM, for_integers=True),
+        Target("android-arm64", "aarch64-linux-android30", _ARM),
+        Target("android-arm64-dotprod", "aarch64-linux-android30", _DOTPROD, for_integers=True),
     ]
 }
+_COMMON = ("x86-64-avx2", "x86-64-generic", "arm64", "android-arm64")
 
 
 def runs_here(target: Target) -> bool:
     return target.name in _native.runnable_targets()
 
 
-def host_targets() -> list[Target]:
-    """The host's best target. AVX-512 is rare enough that AVX2 goes beside it."""
-    runnable = _native.runnable_targets()
+def host_targets(has_integer_products: bool = False) -> list[Target]:
+    """The host's best target for a program. If that is rare, a common one goes beside it."""
+    runnable = [TARGETS[name] for name in _native.runnable_targets()]
     if not runnable:
         raise CompileError(f"no target runs on this CPU; pass target= with any of {', '.join(TARGETS)}")
-    return [TARGETS[name] for name in runnable[: 2 if runnable[0] == "x86-64-avx512" else 1]]
+    best = next(target for target in runnable if has_integer_products or not target.for_integers)
+    return list(dict.fromkeys([best, next(target for target in runnable if target.name in _COMMON)]))
 
 
-def resolve_targets(request: str | Iterable[str] | None) -> list[Target]:
+def resolve_targets(request: str | Iterable[str] | None, has_integer_products: bool = False) -> list[Target]:
     """The targets that a user's `target=` names: one, several, or by default the host's."""
     if request is None:
-        return host_targets()
+        return host_targets(has_integer_products)
     names = list(request) if isinstance(request, Iterable) and not isinstance(request, str) else [request]
     if not names or not all(isinstance(name, str) and name in TARGETS for name in names):
         raise CompileError(f"target: got {request!r}, expected one or more of {', '.join(TARGETS)}")

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from anyshape._compiler.ir.graph import (
     Attention,
     DType,
+    Graph,
     Node,
     Op,
     PackedAttention,
@@ -37,6 +38,15 @@ def layer_weight(node: Node) -> Weight | None:
         is_depthwise = node.op.groups > 1 and weights.shape[1] == 1
         has_kernel = weights.rank <= 5 and not is_depthwise
     return weight_of(weights) if has_kernel else None
+
+
+def has_integer_products(graph: Graph) -> bool:
+    return any(
+        node.op.in_int16
+        if isinstance(node.op, Attention | PackedAttention)
+        else isinstance(node.op, ops.MatMul | ops.Conv) and bool(node.inputs[1].type.quantization)
+        for node in graph.walk()
+    )
 
 
 def quantize_layers(program: Program, choices: Mapping[Node, Quantization]) -> Program:

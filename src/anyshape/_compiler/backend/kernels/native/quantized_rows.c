@@ -91,7 +91,8 @@ static void round_to_wide(char *levels, rounding *roundings, const float *a, int
 
 ASH_INLINE vec_i32 add_i32(vec_i32 a, vec_i32 b) { return a + b; }
 
-/* What gives a group the largest bytes that are allowed. Also writes its inverse. Here and below, `format` is constant. */
+/* What gives a group the largest bytes that are allowed. Also writes its inverse.
+ * Here and below, `format` is a constant. */
 ASH_INLINE float byte_factor(const float *group, int format, float *scale) {
   const int vectors = piece_depth(format) / LANES;
   vec_i32 bits = {0};

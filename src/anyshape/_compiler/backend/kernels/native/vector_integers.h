@@ -32,7 +32,10 @@ typedef STORED(int8_t, LANES) stored_i8;
 typedef STORED(int16_t, LANES) stored_i16;
 
 ASH_INLINE vec vec_splat_word(const void *source) { return (vec)(*(const stored_word *)source + (vec_u32){0}); }
-ASH_INLINE vec_i32 vec_load_i16(const void *source) { return __builtin_convertvector(*(const stored_i16 *)source, vec_i32); }
+
+ASH_INLINE vec_i32 vec_load_i16(const void *source) {
+  return __builtin_convertvector(*(const stored_i16 *)source, vec_i32);
+}
 
 ASH_INLINE vec vec_load_i8_pairs(const void *source) {
   return (vec) __builtin_convertvector(*(const stored_i8_pairs *)source, vec_i16);
@@ -85,7 +88,7 @@ ASH_INLINE void vec_store_as_i8(void *target, const vec_i32 *x, int count) {
   ASH_UNROLL for (int j = 0; j < count; j += 4) {
     const __m256i packed = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)x[j], (__m256i)x[j + 1]),
                                               _mm256_packs_epi32((__m256i)x[j + 2], (__m256i)x[j + 3]));
-    vec_store((vec *)target + j / 4, (vec)_mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+    vec_store((vec *)target + j / 4, __builtin_shufflevector((vec)packed, (vec)packed, 0, 4, 1, 5, 2, 6, 3, 7));
   }
 #else
   ASH_UNROLL for (int j = 0; j < count; j++) {
@@ -129,8 +132,8 @@ ASH_INLINE vec vec_add_quad_products(vec a, vec b, vec sums) {
   return vec_add_pair_products((vec)vec_byte_pair_products(a, b), (vec)((vec_i16){0} + 1), sums);
 }
 
-/* Adds the products of four bytes in [0, 127] and four signed ones to a lane's byte sum. That is an int32 in some forms,
- * and in others two int16, for the first two products and the last two. Those may wrap, if they end within range. */
+/* Adds the products of four bytes in [0, 127] and four signed ones to a lane's byte sum. Some forms keep that in an
+ * int32. Others keep two int16, for the first two products and the last two, which may wrap if they end in range. */
 ASH_INLINE vec vec_add_byte_products(vec small, vec bytes, vec sums) {
 #if defined(FORM_VNNI)
   return vec_settle((vec)X86(dpbusd_epi32, (x86_integers)sums, (x86_integers)small, (x86_integers)bytes));
