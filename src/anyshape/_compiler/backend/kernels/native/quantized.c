@@ -11,7 +11,7 @@ enum {
 
 /* The parts of a task's scratch, in floats. Here `rows` counts each layer. */
 #define TASK_ROWS(rows, depth) (min(rows, min(max(divide_up(CACHED_LEVELS, depth), FEWEST_ROWS), BLOCK_ROWS)))
-#define ROUNDINGS (2 * BLOCK_ROWS)
+#define ROUNDINGS (3 * BLOCK_ROWS)
 #define SUMS(rows, columns) ((rows) * min(round_up(columns, ASH_PANEL), RUN_COLUMNS))
 #define LEVELS(rows, depth) ((rows) * divide_up(depth, 32) * ASH_PANEL)
 #define WIDENED(depth) ((divide_up(depth, ASH_BLOCK) * 8 + 2) * ASH_PANEL)

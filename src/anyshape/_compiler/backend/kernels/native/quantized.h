@@ -25,8 +25,9 @@ ASH_INLINE int tallest_tile(int64_t format) { return has_byte_rows(format) ? INT
 
 /* What a tile must know of a row of 16-bit levels, or of a group of bytes. */
 typedef struct rounding {
-  float scale;    /* NaN if any of the numbers that share it is not finite */
-  uint32_t start; /* of the sums. It cancels the row's cross sum, or ASH_BYTE_ZERO. */
+  float scale;           /* NaN if any of the numbers that share it is not finite */
+  uint32_t start;        /* of the sums. It cancels the row's cross sum, or ASH_BYTE_ZERO. */
+  uint32_t minus_levels; /* as a byte sum. Times a zero point, it is the start for nibbles that are not widened. */
 } rounding;
 
 /* A register tile's rows lie together, so that it reads them through one pointer: [piece][row][piece_bytes].

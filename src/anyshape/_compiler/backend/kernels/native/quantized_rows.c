@@ -128,8 +128,11 @@ ASH_INLINE void store_group(char *piece, const float *group, float factor, float
     }
     vec_store_as_i8(piece, levels, vectors);
     FOLD_HALVES(sums, add_i32);
-    const uint32_t start = byte_sum_of(-ASH_BYTE_ZERO * sums[0], -ASH_BYTE_ZERO * sums[2]);
-    *(rounding *)(piece + piece_depth(format)) = (rounding){layer ? scale / (2 * INT8_MAX) : scale, start};
+    *(rounding *)(piece + piece_depth(format)) = (rounding){
+        .scale = layer ? scale / (2 * INT8_MAX) : scale,
+        .start = byte_sum_of(-ASH_BYTE_ZERO * sums[0], -ASH_BYTE_ZERO * sums[2]),
+        .minus_levels = byte_sum_of(-sums[0], -sums[2]),
+    };
   }
 }
 

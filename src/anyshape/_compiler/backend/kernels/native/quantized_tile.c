@@ -6,6 +6,9 @@ enum {
   STREAMING_BYTES = 2048, /* how far ahead the only tile of a panel prefetches */
 };
 
+#define NEEDS_DECODING(format) ((format) != ASH_W16A16 && (format) != ASH_W7A8 && (format) != WIDENED_NIBBLES)
+#define IS_WIDENED(format, rows) (NEEDS_DECODING(format) && (rows) > MOST_DECODING_ROWS)
+
 typedef struct tile {
   const char *levels, *panel;
   const rounding *roundings;
@@ -18,20 +21,22 @@ typedef struct tile {
 /* What a group's header says of each column. Here and below, `format` and `rows` are constants. */
 typedef struct group {
   vec scales[PANEL_VECTORS];
-  vec adjustments[PANEL_VECTORS]; /* of the levels: multipliers for ASH_W8A16, and offsets for nibbles */
+  vec multipliers[PANEL_VECTORS]; /* of ASH_W8A16 */
+  vec_i32 zeros[PANEL_VECTORS];   /* of nibbles */
 } group;
 
 ASH_INLINE group read_header(const char *header, const char *panel, int format) {
   group g = {0};
+  if (NEEDS_DECODING(format) && ash_header_bytes(format)) __builtin_prefetch(header + STREAMING_BYTES);
   EACH_VECTOR(j) {
     if (format == ASH_W8A16) {
-      g.adjustments[j] = vec_load(header + j * sizeof(vec));
+      g.multipliers[j] = vec_load(header + j * sizeof(vec));
     } else if (format == ASH_W4A8 || format == ASH_W4A16) {
       const vec_i32 words =
           format == ASH_W4A8 ? vec_load_i16(header + j * LANES * 2) : (vec_i32)vec_load(header + j * sizeof(vec));
       g.scales[j] = format == ASH_W4A8 ? __builtin_convertvector(words >> 4, vec) * vec_load(panel + j * sizeof(vec))
                                        : (vec)(words & -16);
-      g.adjustments[j] = vec_spread_low_byte(ASH_BYTE_ZERO - (words & 15));
+      g.zeros[j] = words & 15;
     } else if (has_byte_rows(format)) {
       g.scales[j] = vec_load(header + j * sizeof(vec));
     }
@@ -48,47 +53,64 @@ ASH_INLINE vec_i16 twelve_bit_step(const char *three, int step) {
   return step < 3 ? words[step] >> 4 : words[0] << 12 >> 4 | (words[1] & 15) << 4 | (words[2] & 15);
 }
 
-/* One vector of a step, as ASH_W16A16 or ASH_W7A8 would hold it. */
+/* One vector of a step, as 16-bit levels or as bytes. */
 ASH_INLINE vec read_levels(const char *block, int step, int j, const group *g, int format) {
   const char *column = block + j * sizeof(vec);
   switch (format) {
     case ASH_W12A16:
       return (vec)twelve_bit_step(column + step / 4 * 3 * PANEL_ROW_BYTES, step % 4);
     case ASH_W8A16:
-      return (vec)((vec_i16)vec_load_i8_pairs(block + (step * ASH_PANEL + j * LANES) * 2) * (vec_i16)g->adjustments[j]);
+      return (vec)((vec_i16)vec_load_i8_pairs(block + (step * ASH_PANEL + j * LANES) * 2) * (vec_i16)g->multipliers[j]);
     case ASH_W4A8:
-    case ASH_W4A16: {
-      const vec_u32 nibbles = (vec_u32)vec_load(column + step / 2 * PANEL_ROW_BYTES) >> step % 2 * 4 & 0x0f0f0f0f;
-      return (vec)(nibbles + (vec_u32)g->adjustments[j]);
-    }
+    case ASH_W4A16:
+      return (vec)((vec_u32)vec_load(column + step / 2 * PANEL_ROW_BYTES) >> step % 2 * 4 & 0x0f0f0f0f);
     default:
       return vec_load(column + step * PANEL_ROW_BYTES);
   }
 }
 
-ASH_INLINE void add_block(tile_sums sums, const char *a, const char *b, const group *g, int format, int rows) {
-  const int steps = has_byte_rows(format) ? BYTE_STEPS : PAIR_STEPS;
-  ASH_UNROLL for (int step = 0; step < steps_in_block(format); step += steps) {
-    panel_step weights[2];
-    ASH_UNROLL for (int n = 0; n < steps; n++) EACH_VECTOR(j) weights[n][j] = read_levels(b, step + n, j, g, format);
-    if (has_byte_rows(format)) {
-      add_byte_steps(sums, a + 4 * step, piece_bytes(format), weights, rows);
-    } else {
-      add_pair_steps(sums, a + 4 * step, piece_bytes(format), weights, rows);
-    }
+/* Where a tile has got to. */
+typedef struct cursor {
+  const char *a, *b, *prefetch;
+  int64_t prefetch_lines;
+} cursor;
+
+/* A tile that decodes is its panel's only one, so it just streams. */
+ASH_INLINE void fetch_ahead(cursor *at, int format) {
+  if (NEEDS_DECODING(format)) {
+    const char *ahead = at->b + STREAMING_BYTES;
+    ASH_UNROLL for (int byte = 0; byte < ash_block_bytes(format); byte += CACHE_LINE) __builtin_prefetch(ahead + byte);
+    return;
+  }
+  NO_UNROLL for (int64_t n = at->prefetch_lines; n > 0; n--, at->prefetch += CACHE_LINE) {
+    __builtin_prefetch(at->prefetch);
   }
 }
 
-ASH_INLINE const char *fetch_lines(const char *next, int64_t lines) {
-  NO_UNROLL for (; lines > 0; lines--, next += CACHE_LINE) __builtin_prefetch(next);
-  return next;
+ASH_INLINE void add_block(tile_sums sums, cursor *at, const group *g, int format, int rows) {
+  const int steps = has_byte_rows(format) ? BYTE_STEPS : PAIR_STEPS;
+  fetch_ahead(at, format);
+  KEEP_IN_REGISTER(at->a);
+  KEEP_IN_REGISTER(at->b);
+  ASH_UNROLL for (int step = 0; step < steps_in_block(format); step += steps) {
+    panel_step weights[2];
+    ASH_UNROLL for (int n = 0; n < steps; n++) {
+      EACH_VECTOR(j) weights[n][j] = read_levels(at->b, step + n, j, g, format);
+    }
+    if (has_byte_rows(format)) {
+      add_byte_steps(sums, at->a + 4 * step, piece_bytes(format), weights, rows);
+    } else {
+      add_pair_steps(sums, at->a + 4 * step, piece_bytes(format), weights, rows);
+    }
+  }
+  at->a += has_byte_rows(format) ? ASH_BLOCK : rows * piece_bytes(format);
+  at->b += ash_block_bytes(format);
 }
 
 #define EACH_SUM(i, j) ASH_UNROLL for (int i = 0; i < rows; i++) EACH_VECTOR(j)
 
 ASH_INLINE void multiply_pairs(const tile *t, int format, int rows) {
-  const char *a = t->levels, *b = t->panel + ash_column_bytes(format), *prefetch = t->prefetch;
-  const int64_t lines = t->prefetch_lines;
+  cursor at = {t->levels, t->panel + ash_column_bytes(format), t->prefetch, t->prefetch_lines};
   tile_sums sums;
   EACH_SUM(i, j) {
     const vec_u32 cross_sums = (vec_u32)vec_load(t->panel + PANEL_ROW_BYTES + j * sizeof(vec));
@@ -96,14 +118,9 @@ ASH_INLINE void multiply_pairs(const tile *t, int format, int rows) {
   }
   NO_UNROLL for (int64_t left = t->blocks, count; left > 0; left -= count) {
     count = ash_header_bytes(format) ? min(left, ash_group_depth(format) / ASH_BLOCK) : left;
-    const group g = read_header(b, t->panel, format);
-    b += ash_header_bytes(format);
-    NO_UNROLL for (int64_t n = count; n > 0; n--, a += rows * piece_bytes(format), b += ash_block_bytes(format)) {
-      prefetch = fetch_lines(prefetch, lines);
-      KEEP_IN_REGISTER(a);
-      KEEP_IN_REGISTER(b);
-      add_block(sums, a, b, &g, format, rows);
-    }
+    const group g = read_header(at.b, t->panel, format);
+    at.b += ash_header_bytes(format);
+    NO_UNROLL for (int64_t n = count; n > 0; n--) add_block(sums, &at, &g, format, rows);
   }
   const tile end = *t;
   EACH_SUM(i, j) {
@@ -113,25 +130,30 @@ ASH_INLINE void multiply_pairs(const tile *t, int format, int rows) {
 }
 
 ASH_INLINE void multiply_bytes(const tile *t, int format, int rows) {
-  const char *piece = t->levels, *panel = t->panel, *b = panel + ash_column_bytes(format), *prefetch = t->prefetch;
-  const int64_t lines = t->prefetch_lines;
+  cursor at = {t->levels, t->panel + ash_column_bytes(format), t->prefetch, t->prefetch_lines};
+  const char *piece = t->levels, *panel = t->panel;
   const int group_blocks = piece_depth(format) / ASH_BLOCK;
   tile_sums memory;
   vec(*totals)[PANEL_VECTORS] = memory;
   if (rows > 2) KEEP_IN_REGISTER(totals); /* the registers are for the sums */
   EACH_SUM(i, j) totals[i][j] = (vec){0};
   NO_UNROLL for (int64_t left = t->blocks; left > 0; left -= group_blocks, piece += rows * piece_bytes(format)) {
-    const char *a = piece, *header = b, *footers = piece + piece_depth(format);
+    const char *header = at.b, *footers = piece + piece_depth(format);
     const group g = read_header(header, panel, format);
     tile_sums sums;
-    EACH_SUM(i, j) sums[i][j] = vec_splat_word(&((const rounding *)(footers + i * piece_bytes(format)))->start);
+    EACH_SUM(i, j) {
+      const rounding *r = (const rounding *)(footers + i * piece_bytes(format));
+      sums[i][j] = NEEDS_DECODING(format) ? vec_scale_byte_sums(vec_splat_word(&r->minus_levels), g.zeros[j])
+                                          : vec_splat_word(&r->start);
+    }
     exchange_byte_sums(sums, rows);
-    b += ash_header_bytes(format);
-    NO_UNROLL for (int64_t n = min(left, group_blocks); n > 0; n--, a += ASH_BLOCK, b += ash_block_bytes(format)) {
-      prefetch = fetch_lines(prefetch, lines);
-      KEEP_IN_REGISTER(a);
-      KEEP_IN_REGISTER(b);
-      add_block(sums, a, b, &g, format, rows);
+    at.a = piece;
+    at.b += ash_header_bytes(format);
+    const int64_t count = min(left, group_blocks);
+    if (NEEDS_DECODING(format) && count == group_blocks) {
+      ASH_UNROLL for (int n = 0; n < group_blocks; n++) add_block(sums, &at, &g, format, rows);
+    } else {
+      NO_UNROLL for (int64_t n = count; n > 0; n--) add_block(sums, &at, &g, format, rows);
     }
     exchange_byte_sums(sums, rows);
     KEEP_IN_REGISTER(header); /* so that a tall tile reads the scales now, and does not hold them meanwhile */
@@ -146,8 +168,6 @@ ASH_INLINE void multiply_bytes(const tile *t, int format, int rows) {
   EACH_SUM(i, j) vec_store(end.c + i * end.c_stride + j * LANES, totals[i][j]);
 }
 
-#define NEEDS_DECODING(format) ((format) != ASH_W16A16 && (format) != ASH_W7A8 && (format) != WIDENED_NIBBLES)
-#define IS_WIDENED(format, rows) (NEEDS_DECODING(format) && (rows) > MOST_DECODING_ROWS)
 #define DEFINE_TILE(format, rows)                                        \
   static void tile_##format##_##rows(const tile *t) {                    \
     if (rows > tallest_tile(format) || IS_WIDENED(format, rows)) return; \
@@ -186,7 +206,8 @@ ASH_INLINE void widen(char *restrict target, const char *panel, int64_t blocks, 
     NO_UNROLL for (int64_t n = count; n > 0; n--, b += ash_block_bytes(format)) {
       ASH_UNROLL for (int step = 0; step < steps_in_block(format); step++) {
         ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++, target += sizeof(vec)) {
-          vec_store(target, read_levels(b, step, j, &g, format));
+          const vec offsets = has_byte_rows(format) ? vec_spread_low_byte(ASH_BYTE_ZERO - g.zeros[j]) : (vec){0};
+          vec_store(target, (vec)((vec_u32)read_levels(b, step, j, &g, format) + (vec_u32)offsets));
         }
       }
     }

@@ -150,9 +150,13 @@ ASH_INLINE vec vec_add_byte_products(vec small, vec bytes, vec sums) {
 #if defined(FORM_VNNI) || defined(FORM_DOTPROD)
 ASH_INLINE uint32_t byte_sum_of(int32_t first, int32_t second) { return first + second; }
 ASH_INLINE vec_i32 vec_widen_byte_sums(vec sums) { return (vec_i32)sums; }
+ASH_INLINE vec vec_scale_byte_sums(vec sums, vec_i32 small) { return (vec)((vec_i32)sums * small); }
 #else
 ASH_INLINE uint32_t byte_sum_of(int32_t first, int32_t second) { return (uint16_t)first | (uint32_t)second << 16; }
 ASH_INLINE vec_i32 vec_widen_byte_sums(vec sums) { return (vec_i32)vec_pair_products(sums, (vec)((vec_i16){0} + 1)); }
+ASH_INLINE vec vec_scale_byte_sums(vec sums, vec_i32 small) {
+  return (vec)((vec_i16)sums * (vec_i16)(small | small << 16));
+}
 #endif
 
 #endif
