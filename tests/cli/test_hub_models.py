@@ -2,6 +2,7 @@
 
 import ast
 import json
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from anyshape._cli.hub import CachedDecoder
 from anyshape._cli.pretrained import load_pretrained
 from anyshape._cli.sources import open_source
 from anyshape._cli.terminal import Mistake
+from anyshape._compiler.frontends.torch import hollow
 from anyshape._compiler.frontends.torch.capture.python.source import definition_of
 from anyshape._compiler.frontends.torch.lowering.ops import convolution
 
@@ -50,6 +52,18 @@ def test_a_folder_compiles_with_no_flags(tmp_path, kind):
     make().save_pretrained(tmp_path)
     assert part in report("compile", tmp_path, "-o", tmp_path / "model.ash")["signature"]
     assert report("check", tmp_path / "model.ash", tmp_path, "--samples", 3)["matches"]
+
+
+def test_a_large_half_checkpoint_is_not_widened_and_gives_the_same_file(tmp_path, monkeypatch):
+    """Gemma's embedding scale would be rounded if the model itself were loaded in bfloat16."""
+    config = hf.GemmaConfig(**TEXT | {"hidden_size": 24, "vocab_size": 12000}, num_key_value_heads=1, head_dim=8)
+    hf.GemmaForCausalLM(config).bfloat16().save_pretrained(tmp_path)
+    copied = report("compile", tmp_path, "-o", tmp_path / "copied.ash")
+    monkeypatch.setattr(hollow, "_MOST_COPIED", 0)
+    with ExitStack() as scope:
+        table = open_source(str(tmp_path), scope=scope).model.lm_head.weight
+        assert (table.dtype, hollow.as_stored(table).dtype) == (torch.float32, torch.bfloat16)
+    assert report("compile", tmp_path, "-o", tmp_path / "mapped.ash")["content_hash"] == copied["content_hash"]
 
 
 def test_the_cache_of_a_language_model_becomes_state(tmp_path):

@@ -11,6 +11,7 @@ from anyshape._compiler.ir.graph.weights import (
     Float16Weight,
     JoinedWeight,
     LazyConstant,
+    ScaledWeight,
     as_constant,
     weight_of,
 )
@@ -41,6 +42,13 @@ def test_joined_columns_cross_parts():
     for start in range(15):
         for stop in range(start + 1, 16):
             np.testing.assert_array_equal(joined.columns(start, stop), wanted[:, start:stop], strict=True)
+
+
+def test_scaled_columns_take_their_own_factors():
+    (weight, wide), factors = numbers(ArrayWeight, 7, 40), np.linspace(-1, 3, 40)
+    scaled = ScaledWeight(weight, factors)
+    np.testing.assert_array_equal(scaled.columns(16, 32), (wide * np.float32(factors))[:, 16:32], strict=True)
+    assert scaled.key != ScaledWeight(weight, -factors).key
 
 
 def test_only_a_large_copy_is_put_off():

@@ -146,6 +146,18 @@ class JoinedWeight(Weight):
         return np.concatenate([part.sample(count * part.size // max(self.size, 1) + 1) for part in self.parts])
 
 
+class ScaledWeight(Weight):
+    """A weight times a factor for each column."""
+
+    def __init__(self, weight: Weight, factors: Array) -> None:
+        self._weight, self._factors = weight, np.broadcast_to(factors.astype(weight.dtype.numpy), weight.shape[-1])
+        self.dtype, self.shape = weight.dtype, weight.shape
+        self.key = type(self), weight.key, self._factors.tobytes()
+
+    def columns(self, start: int, stop: int) -> Array:
+        return self._weight.columns(start, stop) * self._factors[start:stop]
+
+
 class LazyConstant(ops.Constant):
     weight: Weight
 

@@ -7,7 +7,7 @@ import dataclasses
 import numpy as np
 
 from anyshape._compiler.ir.graph import Array, DType, Pool, Rewriter, Value, ops, rule
-from anyshape._compiler.ir.graph.weights import Weight, stored_weight
+from anyshape._compiler.ir.graph.weights import ArrayWeight, ScaledWeight, Weight, as_constant, stored_weight
 from anyshape._compiler.passes.simplify.matching import along, function_of, is_private, number, pattern
 
 _AFFINE = ("add", "sub", "mul", "div")
@@ -65,14 +65,19 @@ def fold_channel_scale(b: Rewriter, result: Value) -> Value | None:
     if "mul" in names or "div" in names:
         known = stored_weight(weight) if is_private(b, weight) else None
         if known is not None and not is_half_precision(known):
-            array = known.array()
-            factor = scale.reshape(-1, *[1] * (array.ndim - 1)) if isinstance(core.op, ops.Conv) else scale
-            folded = b.emit(core.op, x, b.constant(array * factor.astype(array.dtype)))
+            folded = b.emit(core.op, x, b.emit(as_constant(_scaled(known, scale, core.op))))
         elif names in (["mul"], ["div"], ["mul", "add"]):
             return None
         else:
             folded = b.map("mul", core, per_channel(scale))
     return b.map("add", folded, per_channel(shift)) if "add" in names or "sub" in names else folded
+
+
+def _scaled(weight: Weight, scale: Array, op: ops.Conv | ops.MatMul) -> Weight:
+    if isinstance(op, ops.MatMul):
+        return ScaledWeight(weight, scale)
+    filters = weight.array()
+    return ArrayWeight(filters * scale.reshape(-1, *[1] * (filters.ndim - 1)).astype(filters.dtype))
 
 
 @rule(ops.Conv)
