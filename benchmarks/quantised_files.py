@@ -8,7 +8,9 @@ import re
 import sys
 from pathlib import Path
 
+import nncf
 import onnx
+import openvino
 from onnxruntime import quantization
 
 from benchmarks import contest, files, real_inputs
@@ -17,11 +19,16 @@ from benchmarks.runners import PEERS
 CONVOLUTIONAL = ("resnet50", "mobilenet", "convnext")
 WITHOUT_LINEAR_BLOCKS = ("resnet50", "mobilenet")
 
+nncf.set_log_level(logging.ERROR)
+
 
 def int8_files(name: str, peer: str) -> dict[str, Path]:
     """Every int8 form of the model that the peer is tried with."""
     if peer == "openvino":
-        return {"static": _nncf_file(name)}
+        forms = {"static": _nncf_static_file(name)}
+        if name not in WITHOUT_LINEAR_BLOCKS:
+            forms["int8 weights"] = _nncf_weights_file(name)
+        return forms
     forms = {"static QDQ": static_file(name, quantization.QuantFormat.QDQ)} if name in CONVOLUTIONAL else {}
     if name not in WITHOUT_LINEAR_BLOCKS:
         for form, source in files.peer_files(name, peer).items():
@@ -79,21 +86,31 @@ def _dynamic_file(name: str, source: Path) -> Path:
     return files.cached(name, f"int8-dynamic-{source.parent.name}", ".onnx", write)
 
 
-def _nncf_file(name: str) -> Path:
-    """From the float form that OpenVINO runs fastest. NNCF's setting for transformers includes SmoothQuant."""
+def _nncf_static_file(name: str) -> Path:
+    """NNCF's setting for transformers includes SmoothQuant."""
 
     def write(path: Path) -> None:
-        import nncf
-        import openvino
-
-        nncf.set_log_level(logging.ERROR)
-        model, samples = openvino.Core().read_model(contest.best_file(name, "openvino")), _samples(name)
+        samples = _samples(name)
         kind = None if name in WITHOUT_LINEAR_BLOCKS else nncf.ModelType.TRANSFORMER
         dataset = nncf.Dataset(samples, lambda call: dict(enumerate(call)))
-        quantised = nncf.quantize(model, dataset, model_type=kind, subset_size=len(samples))
-        openvino.save_model(quantised, path, compress_to_fp16=False)
+        model = nncf.quantize(_openvino_model(name), dataset, model_type=kind, subset_size=len(samples))
+        openvino.save_model(model, path, compress_to_fp16=False)
 
     return files.cached(name, f"int8-nncf-{name}", ".xml", write)  # workloads of one model differ in their samples
+
+
+def _nncf_weights_file(name: str) -> Path:
+    """OpenVINO rounds the activations at run time, if it has kernels for that on the CPU."""
+
+    def write(path: Path) -> None:
+        openvino.save_model(nncf.compress_weights(_openvino_model(name)), path, compress_to_fp16=False)
+
+    return files.cached(name, "int8-nncf-weights", ".xml", write)
+
+
+def _openvino_model(name: str) -> openvino.Model:
+    """The float form that OpenVINO runs fastest."""
+    return openvino.Core().read_model(contest.best_file(name, "openvino"))
 
 
 def _samples(name: str) -> contest.Calls:

@@ -151,10 +151,14 @@ def tolerance(rows: dict) -> str:
 
 def tolerance_builds(rows: dict) -> str:
     lines = [
-        (name, row["form"]["onnxruntime"], *(f"{row['compile_seconds'][who]:.1f}" for who in ("anyshape", "float32")))
+        (
+            name,
+            *(row["form"][peer] for peer in PEERS),
+            *(f"{row['compile_seconds'][who]:.1f}" for who in ("anyshape", "float32")),
+        )
         for name, row in rows.items()
     ]
-    return table(["workload", "ONNX Runtime's form", "compile time, s", "without a tolerance"], lines, left=2)
+    return table(["workload", *PEERS, "anyshape's compile time, s", "without a tolerance"], lines, left=3)
 
 
 def int4(rows: dict) -> str:

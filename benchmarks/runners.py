@@ -37,7 +37,6 @@ def open_openvino(path: Path) -> Callable:
         "ENABLE_HYPER_THREADING": True,  # or two virtual CPUs of one core get one thread
         "INFERENCE_PRECISION_HINT": "f32",
         "KV_CACHE_PRECISION": "f32",
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
     }
     request = openvino.Core().compile_model(path, "CPU", config).create_infer_request()
     return lambda *arrays: request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
