@@ -8,7 +8,7 @@ from anyshape._compiler.backend.layout.ops import Dense
 from anyshape._compiler.ir.graph import Attention, DType, PackedAttention, Pool, as_shape, ops
 from anyshape._compiler.ir.sizes import real
 from anyshape._runtime.model import from_image
-from backend.native import B, M, N, arguments_for, check, image_of, program_of, steps_of, tensor
+from backend.native import B, M, N, arguments_for, check, compiled, image_of, program_of, steps_of, tensor
 
 IMAGES = [(2, 5, 3), (1, 0, 0), (0, 2, 2), (1, 21, 30)]
 
@@ -100,6 +100,25 @@ def test_packed_attention():
         return b.emit(PackedAttention(real(0.3)), x, x, x, offsets)
 
     check(program_of(build, tensor(1, 2, N, 8)))
+
+
+def test_threads_divide_the_keys_of_one_query():
+    def build(b, q, k):
+        return b.emit(Attention(real(0.25)), q, k, k)
+
+    check(program_of(build, tensor(B, 9, N, 16), tensor(B, 1, M, 16)), [(1, 1, 2000), (2, 3, 1100), (1, 8, 1100)])
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_attention_in_int16(is_packed):
+    def build(b, x):
+        offsets = b.concat([b.reshape(b.scalar(end, DType.i64), [1]) for end in (0, N // 3, N)], 0)
+        kind, rest = (PackedAttention, [offsets]) if is_packed else (Attention, [])
+        return [b.emit(kind(real(0.1), in_int16=in_int16), x, x, x, *rest) for in_int16 in (False, True)]
+
+    program = program_of(build, tensor(1, 2, N, 24))
+    exact, rounded = compiled(program)(*arguments_for(program, {"n": 300}))
+    assert 1e-5 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 5e-4
 
 
 def test_a_tied_table_is_stored_once_and_narrow():

@@ -33,7 +33,7 @@ def integers(names, kind=INT):
 
 CALLBACKS = integers("epilogue context", POINTER)
 Matrix = structure(data=POINTER, **integers("format depth_stride column_stride"))
-Heads = structure(data=POINTER, **integers("batch_stride head_stride row_stride"))
+Heads = structure(data=POINTER, **integers("batch_stride head_stride row_stride is_half"))
 Destination = structure(**integers("values visits bias scratch", POINTER), **integers("rows columns bias_columns"))
 MatmulArgs = structure(
     a=POINTER,
@@ -59,7 +59,8 @@ AttentionArgs = structure(
     scale=ctypes.c_float,
     **integers("causal causal_offset hiding zeroed_rows"),
     offsets=POINTER,
-    sequences=INT,
+    **integers("sequences in_int16"),
+    shared=POINTER,
     bias=POINTER,
     **CALLBACKS,
 )
@@ -181,20 +182,22 @@ def convolution(image, weight, *, stride=1, dilation=1, pads=(0, 0), groups=1, p
 
 
 def attention(
-    query, key, value, *, bias=None, causal_offset=None, offsets=None, hiding="replace", zeroed_rows="none", threads=1
-):
+    query, key, value, *, bias=None, causal_offset=None, offsets=None, hiding="replace", zeroed_rows="none",
+    in_int16=False, threads=1,
+):  # fmt: skip
     batch, heads, queries, depth = query.shape
     _, key_heads, keys, value_depth = value.shape
-    tensors = [Heads(tensor.ctypes.data, *steps(tensor)[:3]) for tensor in (query, key, value)]
+    tensors = [Heads(x.ctypes.data, *steps(x)[:3], x.dtype == np.float16) for x in (query, key, value)]
     args = AttentionArgs(*tensors, batch, heads, key_heads, queries, keys, depth, value_depth, max(depth, 1) ** -0.5)
-    args.causal, args.causal_offset = causal_offset is not None, causal_offset or 0
+    args.causal, args.causal_offset, args.in_int16 = causal_offset is not None, causal_offset or 0, in_int16
     args.hiding, args.zeroed_rows = get_args(Hiding).index(hiding), get_args(ZeroedRows).index(zeroed_rows)
     if offsets is not None:
         offsets = fenced(np.array(offsets, np.int64))
         args.offsets, args.sequences = offsets.ctypes.data, len(offsets) - 1
     if bias is not None:
         bias = fenced(np.broadcast_to(bias, (args.sequences or batch, heads, queries, keys)).astype(np.float32))
-    scratch = attention_scratch(depth, value_depth)
+    has_halves = any(tensor.is_half for tensor in tensors)
+    scratch = attention_scratch(batch * heads * queries, keys, depth, value_depth, has_halves, in_int16)
     shape = (batch, heads, queries, value_depth)
     return Launch("attention", args, threads, scratch, shape, (query, key, value, offsets), bias)
 

@@ -100,6 +100,8 @@ def launches():
     yield convolution(noise(1, 90, 40), noise(40, 40, 7), dilation=3, pads=(9, 9))
     yield attention(noise(1, 4, 9, 20), noise(1, 2, 140, 20), noise(1, 2, 140, 24), bias=noise(9, 140))
     yield attention(noise(1, 2, 30, 16), noise(1, 2, 30, 16, seed=1), noise(1, 2, 30, 16), causal_offset=0)
+    cache = [fenced(noise(1, 3, 600, 32, seed=seed).astype(np.float16)) for seed in (1, 2)]
+    yield attention(noise(1, 9, 1, 32), *cache, threads=2)
     spoilt = noise(1, 11, 14, 67)
     spoilt[0, 3, 4, 66], spoilt[0, 6:, 8:] = np.nan, 0
     yield convolution(spoilt, noise(70, 67, 3, 3), pads=(1, 1))

@@ -6,11 +6,19 @@ from collections.abc import Sequence
 
 from anyshape._compiler.backend.indexing import Strided
 from anyshape._compiler.backend.kernels.definitions import Definitions
-from anyshape._compiler.backend.kernels.record import Address, Field, LibraryKernel, Scratch, has_dense_rows
+from anyshape._compiler.backend.kernels.record import (
+    Address,
+    Field,
+    LibraryKernel,
+    Scratch,
+    SharedScratch,
+    has_dense_rows,
+)
 from anyshape._compiler.ir.graph import Attention, DType, Node, Op, PackedAttention, Value
-from anyshape._compiler.ir.sizes import Size, SizeLike, maximum
+from anyshape._compiler.ir.sizes import Size, SizeLike, maximum, product, select
 
-_C = Definitions("attention.h", "attention.c")
+_C = Definitions("attention.h", "attention_operands.h", "attention_task.h", "attention.c")
+_HALF = DType.u16  # holds the bits of a float16
 _OFFSETS = 3  # their place among the inputs of PackedAttention
 
 
@@ -30,18 +38,24 @@ class AttentionKernel(LibraryKernel):
         return 2
 
     def scratch(self, node: Node) -> Scratch:
-        return attention_scratch(node.inputs[0].shape[-1], node.output.shape[-1])
+        op, (query, key, value) = node.op, node.inputs[:3]
+        assert isinstance(op, Attention | PackedAttention)
+        rows = 0 if isinstance(op, PackedAttention) else product(query.shape[:3])
+        has_halves = _HALF in (key.dtype, value.dtype)
+        return attention_scratch(rows, key.shape[2], key.shape[3], value.shape[3], has_halves, _in_int16(node))
 
     def arguments(self, node: Node, operands: Sequence[Strided]) -> dict[str, Field]:
         op = node.op
         assert isinstance(op, Attention | PackedAttention)
         (batch, heads, queries, depth), (_, key_heads, keys, value_depth) = operands[0].shape, operands[2].shape
         fields: dict[str, Field] = {
-            name: (Address(place), *operands[place].strides[:3]) for place, name in enumerate(["query", "key", "value"])
+            name: (Address(place), *operands[place].strides[:3], int(node.inputs[place].dtype == _HALF))
+            for place, name in enumerate(["query", "key", "value"])
         }
         fields |= {"batch": batch, "heads": heads, "key_heads": key_heads, "queries": queries, "keys": keys}
         fields |= {"depth": depth, "value_depth": value_depth, "scale": op.scale}
         fields |= {"hiding": f"ASH_HIDING_{op.hiding.upper()}", "zeroed_rows": f"ASH_ZEROED_{op.zeroed_rows.upper()}"}
+        fields |= {"in_int16": int(_in_int16(node)), "shared": SharedScratch()}
         if isinstance(op, PackedAttention):
             fields |= {"offsets": Address(_OFFSETS), "sequences": _sequences(node)}
         return fields if op.causal is None else fields | {"causal": 1, "causal_offset": op.causal}
@@ -54,8 +68,18 @@ class AttentionKernel(LibraryKernel):
         return 2, *query.shape[:3], keys, query.shape[3] + value.shape[3]
 
 
-def attention_scratch(depth: SizeLike, value_depth: SizeLike) -> Scratch:
-    return Scratch.of_floats(_C("SCRATCH", depth, value_depth))
+def attention_scratch(
+    rows: SizeLike, keys: SizeLike, depth: SizeLike, value_depth: SizeLike, has_halves: bool, in_int16: bool
+) -> Scratch:
+    """`rows` counts the queries of all heads and sequences."""
+    per_tile = _C("SCRATCH", depth, value_depth, int(has_halves), int(in_int16))
+    shared = select(_C("MOST_SAVED_ROWS") >= rows, _C("SHARED_SCRATCH", rows, keys, value_depth), 0)
+    return Scratch.of_floats(per_tile, shared)
+
+
+def _in_int16(node: Node) -> bool:
+    assert isinstance(node.op, Attention | PackedAttention)
+    return node.op.in_int16 and (node.inputs[0].shape[3] <= _C("DEEPEST_INT16")).proved
 
 
 def _sequences(node: Node) -> Size:

@@ -100,8 +100,9 @@ typedef void (*ash_score_bias)(const void *context, float *scores, int64_t strid
                                int64_t rows, int64_t column, int64_t columns);
 
 typedef struct ash_heads {
-  const float *data;
+  const void *data;
   int64_t batch_stride, head_stride, row_stride;
+  int64_t is_half; /* keys and values may be float16 */
 } ash_heads;
 
 /* What a NaN or an infinity does. See Hiding and ZeroedRows in the compiler's composites.py. */
@@ -121,6 +122,8 @@ typedef struct ash_attention_args {
   int64_t hiding, zeroed_rows;
   const int64_t *offsets;        /* NULL, or sequences + 1 ascending numbers */
   int64_t sequences;
+  int64_t in_int16;    /* rounds the operands of both products */
+  float *shared;       /* scratch that all tiles share */
   ash_score_bias bias; /* may be NULL */
   ash_epilogue epilogue;
   const void *context; /* for both callbacks */

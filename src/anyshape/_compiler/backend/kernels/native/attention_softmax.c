@@ -1,4 +1,4 @@
-/* The running softmax of a block of scores. */
+/* The softmax of a block of scores, and how blocks are merged. */
 #include "attention.h"
 
 enum { JOINT_ROWS = 4 };
@@ -34,14 +34,13 @@ ASH_INLINE vec highest_of_four(const float *scores, int64_t rows, int64_t vector
   return vec_maxima_of_four(highest);
 }
 
-/* `count` is a constant. */
-ASH_INLINE void weigh_rows(float *scores, int64_t vectors, const float *references, vec *totals, const float *factors,
-                           int count) {
-  vec reference[JOINT_ROWS], sums[JOINT_ROWS], x[JOINT_ROWS];
-  ASH_UNROLL for (int i = 0; i < count; i++) {
-    reference[i] = vec_splat(references[i]);
-    sums[i] = factors ? totals[i] * factors[i] : (vec){0};
-  }
+/* What is subtracted from scores. Where all are -inf, that must leave them so. */
+ASH_INLINE vec reference_for(vec highest) { return vec_select(highest == NEGATIVE_INFINITY, (vec){0}, highest); }
+
+/* `count` is a constant. Lanes keep their own totals, so hidden keys at the end add nothing but exact zeros. */
+ASH_INLINE void weigh_rows(float *scores, int64_t vectors, const float *highest, float *totals, int count) {
+  vec reference[JOINT_ROWS], sums[JOINT_ROWS] = {0}, x[JOINT_ROWS];
+  ASH_UNROLL for (int i = 0; i < count; i++) reference[i] = reference_for(vec_splat(highest[i]));
   NO_UNROLL for (float *column = scores; column < scores + vectors * LANES; column += LANES) {
     ASH_UNROLL for (int i = 0; i < count; i++) x[i] = vec_load(column + i * KEY_BLOCK) - reference[i];
     exp_of_negatives(x, count);
@@ -50,47 +49,58 @@ ASH_INLINE void weigh_rows(float *scores, int64_t vectors, const float *referenc
       sums[i] += x[i];
     }
   }
-  ASH_UNROLL for (int i = 0; i < count; i++) totals[i] = sums[i];
+  const vec total = vec_sums_of_four(sums);
+  ASH_UNROLL for (int i = 0; i < count; i++) totals[i] = total[i];
 }
 
-void ash_weigh_scores(float *scores, int64_t rows, int64_t vectors, running_softmax softmax, int continues,
-                      float *factors) {
-  float references[MOST_SCORE_ROWS + LANES];
+void ash_weigh_scores(float *scores, int64_t rows, int64_t vectors, const partial *block) {
+  float highest[ROW_ROOM];
   for (int64_t i = 0; i < rows; i += 4) {
-    vec_store(references + i, highest_of_four(scores + i * KEY_BLOCK, rows - i, vectors));
+    vec_store(highest + i, highest_of_four(scores + i * KEY_BLOCK, rows - i, vectors));
   }
-  /* Here the lanes are rows. */
-  for (int64_t i = 0; i < rows; i += LANES) {
-    const vec before = continues ? vec_load(softmax.highest + i) : vec_splat(NEGATIVE_INFINITY);
-    const vec_i32 is_row = LANE_NUMBERS < (int32_t)(rows - i);
-    const vec highest = vec_select(is_row, vec_max(vec_load(references + i), before), before);
-    const vec reference = vec_select(highest == NEGATIVE_INFINITY, (vec){0}, highest);
-    vec_store(softmax.highest + i, vec_settle(highest));
-    vec_store(references + i, reference);
-    if (continues) {
-      vec factor = before - reference;
-      exp_of_negatives(&factor, 1);
-      vec_store(factors + i, factor);
+  for (int64_t i = 0; i < rows; i += JOINT_ROWS) {
+    ASH_UNROLL for (int count = 1; count <= JOINT_ROWS; count++) {
+      if (count != min(rows - i, JOINT_ROWS)) continue;
+      weigh_rows(scores + i * KEY_BLOCK, vectors, highest + i, block->totals + i, count);
     }
   }
-  int64_t i = 0;
-  for (; i + JOINT_ROWS <= rows; i += JOINT_ROWS) {
-    weigh_rows(scores + i * KEY_BLOCK, vectors, references + i, softmax.totals + i, continues ? factors + i : 0,
-               JOINT_ROWS);
+  copy_floats(block->highest, highest, rows);
+}
+
+/* Here the lanes are rows. */
+blend ash_merge_totals(const partial *so_far, const partial *block, int64_t rows, float room[2][ROW_ROOM]) {
+  for (int64_t first = 0; first < rows; first += LANES) {
+    const vec old_highest = vec_load(so_far->highest + first), new_highest = vec_load(block->highest + first);
+    const vec highest = vec_max(old_highest, new_highest), reference = reference_for(highest);
+    vec factors[2] = {old_highest - reference, new_highest - reference};
+    exp_of_negatives(factors, 2);
+    const vec old_totals = vec_load(so_far->totals + first), new_totals = vec_load(block->totals + first);
+    const vec totals = vec_fma(old_totals, factors[0], new_totals * factors[1]);
+    copy_floats(so_far->highest + first, (const float *)&highest, min(rows - first, LANES));
+    copy_floats(so_far->totals + first, (const float *)&totals, min(rows - first, LANES));
+    ASH_UNROLL for (int i = 0; i < 2; i++) vec_store(room[i] + first, factors[i]);
   }
-  for (; i < rows; i++) {
-    weigh_rows(scores + i * KEY_BLOCK, vectors, references + i, softmax.totals + i, continues ? factors + i : 0, 1);
+  return (blend){room[0], room[1], 0};
+}
+
+void ash_normalizing_scales(float scales[ROW_ROOM], const partial *whole, int64_t rows, float if_hidden) {
+  for (int64_t row = 0; row < rows; row += LANES) {
+    const vec total = vec_load(whole->totals + row);
+    vec_store(scales + row, vec_select(total == 0, vec_splat(if_hidden), 1 / total));
   }
 }
 
-void ash_normalizing_scales(float *scales, int64_t rows, running_softmax softmax, float if_hidden) {
-  for (int64_t row = 0; row < rows; row += 4) {
-    vec four[4];
-    ASH_UNROLL for (int i = 0; i < 4; i++) four[i] = softmax.totals[min(row + i, rows - 1)];
-    vec_store(scales + row, vec_sums_of_four(four));
-  }
-  for (int64_t row = 0; row < rows; row += LANES) {
-    const vec total = vec_load(scales + row);
-    vec_store(scales + row, vec_select(total == 0, vec_splat(if_hidden), 1 / total));
+void ash_blend_sums(float *so_far, blend blend, const float *sums, int64_t rows, int64_t width) {
+  for (int64_t i = 0; i < rows; i++, so_far += width, sums += width) {
+    if (blend.old_factors) {
+      const float old_factor = blend.old_factors[i], new_factor = blend.new_factors[i];
+      for (int64_t j = 0; j < width; j += LANES) {
+        vec_store(so_far + j, merged(vec_load(so_far + j), old_factor, vec_load(sums + j), new_factor));
+      }
+    }
+    if (blend.scales) {
+      const float scale = blend.scales[i];
+      for (int64_t j = 0; j < width; j += LANES) vec_store(so_far + j, scaled(vec_load(so_far + j), scale));
+    }
   }
 }
