@@ -77,7 +77,9 @@ def pack_losslessly(weight: Weight, scratch: Scratch) -> PackedMatrix:
 
 def half_format(weight: Weight) -> Format | None:
     """The 16-bit type that holds every element exactly, if there is one."""
-    return Format.BF16 if fits_bfloat16(weight) else Format.F16 if all_spans(_fits_float16, weight) else None
+    if fits_bfloat16(weight):
+        return Format.BF16
+    return Format.F16 if weight.half_type == "float16" or all_spans(_fits_float16, weight) else None
 
 
 def pack_float32_matrix(matrix: NDArray[np.float32]) -> PackedMatrix:
@@ -100,7 +102,11 @@ def pack_integer_matrix(matrix: NDArray[np.integer[Any]]) -> PackedMatrix:
 
 
 def fits_bfloat16(weight: Weight) -> bool:
-    return all_spans(lambda span: not np.bitwise_or.reduce(span.view(np.uint32), axis=None) & 0xFFFF, weight)
+    return weight.half_type == "bfloat16" or all_spans(_fits_bfloat16, weight)
+
+
+def _fits_bfloat16(matrix: NDArray[np.float32]) -> bool:
+    return not np.bitwise_or.reduce(matrix.view(np.uint32), axis=None) & 0xFFFF
 
 
 def _fits_float16(matrix: NDArray[np.float32]) -> bool:

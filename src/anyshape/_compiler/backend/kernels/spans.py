@@ -14,13 +14,14 @@ from anyshape._compiler.ir.graph.weights import Weight
 T = TypeVar("T")
 
 PANEL = 16
+_FEWEST_SPANS = 4  # for fewer, starting threads costs more than it saves
 _MOST_THREADS = 8  # numpy holds Python's lock between its loops, so more would only wait
 
 
 def map_spans(function: Callable[[Array], T], weight: Weight) -> Iterator[T]:
     """The results in order, for spans of whole panels. A stack of matrices is packed by matrix, so it is one span."""
     spans = list(weight.spans(PANEL))
-    if len(spans) < 2 or len(weight.shape) > 2:
+    if len(spans) < _FEWEST_SPANS or len(weight.shape) > 2:
         yield function(weight.array())
         return
     threads = min(_native.usable_cores(), _MOST_THREADS)

@@ -10,7 +10,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class Weight(ABC):
     dtype: DType = DType.f32
     shape: tuple[int, ...]
     key: Hashable
+    half_type: Literal["float16", "bfloat16"] | None = None
+    """A type that is known to hold every element, without a look at them."""
 
     @abstractmethod
     def columns(self, start: int, stop: int) -> Array:
@@ -103,6 +105,8 @@ class ArrayWeight(Weight):
 
 
 class Float16Weight(ArrayWeight):
+    half_type = "float16"
+
     def __init__(self, stored: Array) -> None:
         self._hold(stored.view(np.float16))
 
@@ -112,6 +116,8 @@ class Float16Weight(ArrayWeight):
 
 class BFloat16Weight(ArrayWeight):
     """Numpy has no such type, so `stored` holds the bits."""
+
+    half_type = "bfloat16"
 
     def __init__(self, stored: Array) -> None:
         self._hold(stored.view(np.uint16))
@@ -129,6 +135,7 @@ class JoinedWeight(Weight):
         self.parts = tuple(parts)
         self.shape = (*parts[0].shape[:-1], sum(part.shape[-1] for part in parts))
         self.key = type(self), *(part.key for part in parts)
+        self.half_type = parts[0].half_type if len({part.half_type for part in parts}) == 1 else None
 
     def columns(self, start: int, stop: int) -> Array:
         pieces = []
