@@ -79,6 +79,18 @@ def test_the_cache_of_a_language_model_becomes_state(tmp_path):
             model(torch.ones(1, 32, dtype=torch.long))
 
 
+def test_the_cache_in_float16(tmp_path):
+    source, ids = MODELS["causal"][0]().eval(), torch.randint(50, (1, 6))
+    source.save_pretrained(tmp_path)
+    compiled = report("compile", tmp_path, "--kv-cache", "--state-dtype", "float16", "-o", tmp_path / "model.ash")
+    assert {state["dtype"] for state in compiled["states"]} == {"f16"}
+    model = anyshape.load(tmp_path / "model.ash")
+    whole = model.session()(ids)
+    model(ids[:, :5])
+    assert torch.equal(model(ids[:, 5:]), whole)
+    torch.testing.assert_close(whole, source(ids).logits[:, -1:], rtol=0, atol=1e-3 * whole.abs().max().item())
+
+
 @pytest.mark.parametrize(
     ("model", "given", "context"),
     [

@@ -43,6 +43,7 @@ def _show_compiled(report: Report) -> None:
 )  # fmt: skip
 @click.option("--state", type=options.TIE, multiple=True, help="Keep a result in the model as the next call's input.")
 @click.option("--kv-cache", is_flag=True, help="Keep a Hugging Face causal language model's cache as state.")
+@click.option("--state-dtype", type=click.Choice(["float16"]), help="Keep a cache or other growing state in 16 bits.")
 @click.option(
     "--skip-padding", type=click.Choice(["proved", "always", "never"]), default="proved", show_default=True,
     help="When to leave out masked tokens. With 'always', results may differ at padded positions.",

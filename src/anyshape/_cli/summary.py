@@ -17,13 +17,17 @@ def describe_file(path: Path) -> Report:
     """Runs none of the file's code."""
     contents = read_file(path)
     manifest = contents.manifest
+    halves = manifest.notes.get("half_states", ())
     return {
         "path": str(path),
         "signature": manifest.signature,
         "bounds": {size.name: [size.low, size.high] for size in manifest.sizes},
         "inputs": [asdict(given) for given in manifest.inputs],
         "results": [asdict(result) for result in manifest.results],
-        "states": [{"name": state.name, "dtype": state.dtype, "dims": state.dims} for state in manifest.states],
+        "states": [
+            {"name": state.name, "dtype": "f16" if state.name in halves else state.dtype, "dims": state.dims}
+            for state in manifest.states
+        ],
         "content_hash": contents.content_hash,
         "format_version": contents.format_version,
         "targets": list(contents.targets),
@@ -32,7 +36,7 @@ def describe_file(path: Path) -> Report:
         "code_bytes": contents.code_bytes,
         "memory": asdict(manifest.memory),
         "kernels": [asdict(step) for step in manifest.steps],
-        **{name: note for name, note in manifest.notes.items() if name != "graph"},
+        **{name: note for name, note in manifest.notes.items() if name not in ("graph", "half_states")},
     }
 
 

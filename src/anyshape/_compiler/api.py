@@ -29,6 +29,7 @@ def compile(
     bounds: Bounds = None,
     target: str | Iterable[str] | None = None,
     state: Mapping[Any, Any] | None = None,
+    state_dtype: Literal["float16"] | None = None,
     tolerance: float | None = None,
     samples: Iterable[Any] | None = None,
     weights: Literal["int8", "int4"] | None = None,
@@ -48,6 +49,7 @@ def compile(
         bounds: the least and greatest value of named dims, such as `{"s": (1, 512)}`.
         target: one or more instruction sets. By default, the best of this machine.
         state: results to keep in the model as arguments of the next call, as `{argument: result}`.
+        state_dtype: `"float16"` keeps growing float32 state, such as a key-value cache, in half the bytes.
         tolerance: the relative RMS error that each float result may have, such as 0.01. Each layer then runs in the
             fastest of float32, int16, int8 and int4 that keeps to it.
         samples: the arguments of a few real calls, on which that error is measured. By default, the example.
@@ -61,7 +63,9 @@ def compile(
     Raises:
         CompileError: naming the line or node that cannot be compiled.
     """
-    options = pipeline.Options(target, state, weights, dump, buckets, delegate, skip_padding, bounds=bounds)
+    options = pipeline.Options(
+        target, state, weights, dump, buckets, delegate, skip_padding, bounds=bounds, state_dtype=state_dtype
+    )
     if tolerance is None and samples is None:
         program, verify = read_model(model, example, kwargs, shapes, bounds, state)
         return pipeline.build(program, options, verify)

@@ -21,3 +21,6 @@ class Departures:
 
     weight_error: float = 0.0
     """From `weights=`: the largest relative error of a quantised weight."""
+
+    state_error: float = 0.0
+    """From `state_dtype=`: the relative error of what is appended to a state."""

@@ -18,6 +18,7 @@ from anyshape._compiler.departures import Departures
 from anyshape._compiler.description import graph_notes, manifest_of, with_notes
 from anyshape._compiler.ir.graph import Graph, Program, show_graph
 from anyshape._compiler.ir.graph import verify as verify_graph
+from anyshape._compiler.passes.half_state import store_state_as_halves
 from anyshape._compiler.passes.quantize import has_integer_products, quantize_weights
 from anyshape._compiler.passes.relative_positions import narrow_position_tables
 from anyshape._compiler.passes.simplify import factor_repeated_rows, merge_projections, simplify
@@ -32,6 +33,7 @@ Verifier: TypeAlias = Callable[[Any, Departures], dict[str, Any]]
 """Compares a model, or what acts as one, with its source. It gives the notes "compared" and "unverified"."""
 
 _MOST_RANK = 12  # ASH_MAX_RANK
+_HALF_ERROR = 2.0**-11  # of rounding to float16
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,14 @@ class Options:
     skip_padding: str = "proved"
     threads: int | None = None
     bounds: Mapping[str, Any] | None = None
+    state_dtype: str | None = None
 
     def __post_init__(self) -> None:
         toolchain.resolve_targets(self.target)
         if self.weights not in (None, "int8", "int4"):
             raise CompileError(f"weights: got {self.weights!r}, expected 'int8', 'int4' or None")
+        if self.state_dtype not in (None, "float16"):
+            raise CompileError(f"state_dtype: got {self.state_dtype!r}, expected 'float16' or None")
         if self.skip_padding not in ("proved", "always", "never"):
             raise CompileError(f"skip_padding: got {self.skip_padding!r}, expected 'proved', 'always' or 'never'")
 
@@ -146,6 +151,8 @@ def _with_weights(program: Program, options: Options) -> Program:
 def lower(program: Program, options: Options, dump: Dump | None = None, weights: SharedWeights | None = None) -> Built:
     """Layout, fusion, the memory plan and C. The program's constants join `weights`."""
     dump, weights = dump or Dump(options.dump), weights or SharedWeights()
+    if options.state_dtype is not None:
+        program = dump.checked("halves", store_state_as_halves(program))
     quantized = _with_weights(program, options)
     targets = toolchain.resolve_targets(options.target, has_integer_products(quantized.graph))
     if too_deep := [x for x in (*program.graph.parameters, *program.results) if x.rank > _MOST_RANK]:
@@ -212,11 +219,14 @@ def _verified(
     if not any(map(toolchain.runs_here, toolchain.resolve_targets(options.target))):
         options = replace(options, target=None)
         built = lower(optimized, options, Dump(None))
-    if (quantised := built.entry.manifest.notes.get("weights")) is None:
+    weight_error = built.entry.manifest.notes.get("weights", {}).get("worst_relative_error", 0)
+    state_error = 0 if options.state_dtype is None else _HALF_ERROR
+    if not weight_error and not state_error:
         return built.verified(verify, departures)
-    # Quantised weights allow only a loose comparison, so the model is first checked closely without them.
-    report = lower(optimized, replace(options, weights=None), Dump(None)).verified(verify, departures)
-    loose = built.verified(verify, replace(departures, weight_error=quantised["worst_relative_error"]))
+    # Rounded weights or state allow only a looser comparison, so the model is first checked closely without them.
+    exact = replace(options, weights=None, state_dtype=None)
+    report = lower(optimized, exact, Dump(None)).verified(verify, departures)
+    loose = built.verified(verify, replace(departures, weight_error=weight_error, state_error=state_error))
     return report | {"unverified": list(dict.fromkeys(report["unverified"] + loose["unverified"]))}
 
 

@@ -13,6 +13,7 @@ from anyshape._errors import CompileError
 
 _CONFLICTS = {
     "weights": "the tolerance chooses how the weights are stored",
+    "state_dtype": "the tolerance would not count the error of rounding the state",
     "buckets": "each bucket has layers of its own, which the samples would not all reach",
     "delegate": "another engine chooses its own arithmetic",
 }

@@ -15,10 +15,10 @@ from anyshape._compiler.backend.kernels.record import (
     has_dense_rows,
 )
 from anyshape._compiler.ir.graph import Attention, DType, Node, Op, PackedAttention, Value
+from anyshape._compiler.ir.graph.halves import HALF_BITS
 from anyshape._compiler.ir.sizes import Size, SizeLike, maximum, product, select
 
 _C = Definitions("attention.h", "attention_operands.h", "attention_task.h", "attention.c")
-_HALF = DType.u16  # holds the bits of a float16
 _OFFSETS = 3  # their place among the inputs of PackedAttention
 
 
@@ -41,7 +41,7 @@ class AttentionKernel(LibraryKernel):
         op, (query, key, value) = node.op, node.inputs[:3]
         assert isinstance(op, Attention | PackedAttention)
         rows = 0 if isinstance(op, PackedAttention) else product(query.shape[:3])
-        has_halves = _HALF in (key.dtype, value.dtype)
+        has_halves = HALF_BITS in (key.dtype, value.dtype)
         return attention_scratch(rows, key.shape[2], key.shape[3], value.shape[3], has_halves, _in_int16(node))
 
     def arguments(self, node: Node, operands: Sequence[Strided]) -> dict[str, Field]:
@@ -49,7 +49,7 @@ class AttentionKernel(LibraryKernel):
         assert isinstance(op, Attention | PackedAttention)
         (batch, heads, queries, depth), (_, key_heads, keys, value_depth) = operands[0].shape, operands[2].shape
         fields: dict[str, Field] = {
-            name: (Address(place), *operands[place].strides[:3], int(node.inputs[place].dtype == _HALF))
+            name: (Address(place), *operands[place].strides[:3], int(node.inputs[place].dtype == HALF_BITS))
             for place, name in enumerate(["query", "key", "value"])
         }
         fields |= {"batch": batch, "heads": heads, "key_heads": key_heads, "queries": queries, "keys": keys}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from anyshape._compiler.ir.graph.halves import HALF_BITS
 from anyshape._compiler.ir.graph.ir import Op
 from anyshape._compiler.ir.graph.ops import expect, may_match, window_count
 from anyshape._compiler.ir.graph.types import DType, Shape, TensorType
@@ -72,6 +73,7 @@ class Attention(Op):
     unless `j <= i + causal`.
 
     `in_int16` lets the kernel round the operands of both products to 16-bit integers, each row with a scale of its own.
+    Beside a float32 `q`, `k` and `v` may be halves (halves.py).
     """
 
     scale: Real
@@ -82,8 +84,9 @@ class Attention(Op):
 
     def infer(self, q: TensorType, k: TensorType, v: TensorType, *masks: TensorType) -> TensorType:  # type: ignore[override]
         inputs = (q, k, v, *masks)
-        dtypes = [q.dtype] * 4 + [DType.bool]
-        expect(q.dtype.is_float and [x.dtype for x in inputs] == dtypes[: len(inputs)], self, *inputs)
+        stored = (q.dtype, HALF_BITS) if q.dtype == DType.f32 else (q.dtype,)
+        expect(q.dtype.is_float and k.dtype in stored and v.dtype in stored, self, *inputs)
+        expect([x.dtype for x in masks] == [q.dtype, DType.bool][: len(masks)], self, *inputs)
         expect(all(len(x.shape) == 4 for x in inputs), self, *inputs)
         expect(may_match(q.shape[::3], k.shape[::3]) and may_match(k.shape[:3], v.shape[:3]), self, *inputs)
         expect(all(may_match(x.shape, (*q.shape[:3], k.shape[2])) for x in masks), self, *inputs)

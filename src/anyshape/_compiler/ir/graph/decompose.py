@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from anyshape._compiler.ir.graph import ops
 from anyshape._compiler.ir.graph.builder import Builder
 from anyshape._compiler.ir.graph.composites import Attention, Normalize, PackedAttention, Pool, Softmax
+from anyshape._compiler.ir.graph.halves import HALF_BITS, from_halves
 from anyshape._compiler.ir.graph.ir import Op, Value
 from anyshape._compiler.ir.graph.types import DType
 from anyshape._compiler.ir.sizes import Size, SizeLike, product, size
@@ -67,7 +68,7 @@ def _windows(
 def _attention(
     b: Builder, op: Attention, q: Value, k: Value, v: Value, bias: Value | None = None, kept: Value | None = None
 ) -> Value:
-    k, v = (_repeat_heads(b, x, q.shape[1]) for x in (k, v))
+    k, v = (_repeat_heads(b, from_halves(b, x) if x.dtype == HALF_BITS else x, q.shape[1]) for x in (k, v))
     hidden = q.dtype.lowest
     scores = b.map("mul", b.matmul(q, b.transpose(k, [0, 1, 3, 2])), op.scale)
     if kept is not None:

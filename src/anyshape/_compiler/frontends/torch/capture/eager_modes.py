@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 _HALVES = (torch.float16, torch.bfloat16)
 _PRODUCT = re.compile("matmul|mm$|linear|conv|einsum|tensordot|attention|embedding|lstm|gru|rnn")
 _INEXACT = re.compile("linspace|exp(?!and)|log|pow|sqrt|sin|cos|tan|erf|sigmoid|softmax|sum|mean|norm")
+_JOIN = re.compile("^(con)?cat|stack$")
 _SUM_NOISE, _FUNCTION_NOISE = 1e-5, 2e-7
 
 
@@ -90,13 +91,13 @@ class Noisy(OurChoices):
     """Moves values about as far as rounding may: inputs, products, inexact functions and half-precision arithmetic.
 
     Runs 0 and 1, 2 and 3, and so on draw opposite noise, so that a value next to a threshold crosses it in one of them.
-    Products also move by `weight_error` of their typical value.
+    Products also move by `weight_error` of their typical value, and concatenations by `state_error` of themselves.
     """
 
-    def __init__(self, run: int, weight_error: float = 0.0) -> None:
+    def __init__(self, run: int, weight_error: float = 0.0, state_error: float = 0.0) -> None:
         super().__init__()
         self._random, self._sign = torch.Generator().manual_seed(run // 2), -1 if run % 2 else 1
-        self._weight_error = weight_error
+        self._weight_error, self._state_error = weight_error, state_error
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_function__(func, types, args, kwargs)
@@ -109,6 +110,8 @@ class Noisy(OurChoices):
                 self._move(x, _SUM_NOISE)
                 if self._weight_error:
                     x.add_(self._noise(x) * (2 * self._weight_error * x.float().square().nanmean().sqrt()))
+            elif self._state_error and _JOIN.search(name):
+                self._move(x, self._state_error)
             elif _INEXACT.search(name) or (x.dtype in _HALVES and any(y.dtype in _HALVES for y in operands)):
                 self._move(x, _FUNCTION_NOISE)
         return result

@@ -82,6 +82,7 @@ class _Verifier:
         self._unverified = [f"random values at {_place(node)}" for node in unpredictable]
         if departures.weight_error:
             self._tolerance = replace(self._tolerance, of_itself=_QUANTISED_TOLERANCE, of_largest=_QUANTISED_TOLERANCE)
+        if departures.weight_error or departures.state_error:
             unpredictable += decisions(graph)
         self._skipped = self._names_affected_by(set(unpredictable))
         self._matched: list[Sample] = []
@@ -95,6 +96,9 @@ class _Verifier:
             note = "with quantised weights, results were compared loosely, and only where no threshold decides them"
             return {"compared": [], "unverified": [note]}
         self._compare_all(samples)
+        if self._departures.state_error:
+            note = "with state in float16, results were compared only where no threshold decides them"
+            return {"compared": [], "unverified": [note]}
         if self._longest == 1:
             self._compare_all([samples[0]] * 2)
         if self._sampler.is_cheap:
@@ -204,12 +208,12 @@ class _Verifier:
         return self._named(_arrays_of(self._compiled(*args, **kwargs)), leaves)
 
     def _compare(self, calls: list[_Call]) -> None:
-        samples = [call.sample for call in calls]
+        samples, departures = [call.sample for call in calls], self._departures
 
         @cache
         def rerun(run: int | None) -> list[Results]:
             """Eager with our choices, and from run 0 on with noise as well."""
-            mode = OurChoices() if run is None else Noisy(run, self._departures.weight_error)
+            mode = OurChoices() if run is None else Noisy(run, departures.weight_error, departures.state_error)
             again, _ = self._eager(samples, mode)
             self._unverified += mode.made if run is None else []
             return [call.results for call in again]
@@ -221,13 +225,13 @@ class _Verifier:
             except InputError as error:
                 if not call.sample.may_be_refused and GUESS not in str(error):
                     problem = f"it refuses the call ({error}), but eager accepts it"
-                    raise _differs(samples[: index + 1], problem) from None
+                    raise _differs(samples[: index + 1], problem, departures) from None
                 self._unverified.append(f"at {call.sample}, the compiled model refuses a call that eager accepts")
                 self._compare_all(samples[index + 1 :])
                 del calls[index:]
                 break
             if difference := self._judge(ours, call, lambda run: rerun(run)[index : index + 1]):  # noqa: B023
-                raise _differs(samples[: index + 1], difference)
+                raise _differs(samples[: index + 1], difference, departures)
             self._coverage.visit_sizes(call.sample.point)
         if self._sampler.is_cheap:
             self._coverage.visit_data(call.inputs for call in calls if self._program.states or not call.sample.is_far)
@@ -311,12 +315,12 @@ def _arrays_of(value: Any) -> list[Any]:
     return list(map(as_array, CONTAINERS.leaves(value)))
 
 
-def _differs(samples: Sequence[Sample], problem: str) -> CompileError:
+def _differs(samples: Sequence[Sample], problem: str, departures: Departures) -> CompileError:
     earlier = f" This was call {len(samples)} of a sequence, after one at {samples[-2]}." if len(samples) > 1 else ""
-    return CompileError(
-        f"the compiled model differs from eager at {samples[-1]}: {problem}.{earlier} The model may depend on "
-        "something that tracing does not see, such as Python's random numbers or the time."
-    )
+    cause = "The model may depend on something that tracing does not see, such as Python's random numbers or the time."
+    if departures.state_error and not departures.weight_error:
+        cause = "It matches without state_dtype, so its state may hold numbers too small or too large for float16."
+    return CompileError(f"the compiled model differs from eager at {samples[-1]}: {problem}.{earlier} {cause}")
 
 
 def _input_name(program: Program, index: int) -> str:
