@@ -16,6 +16,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from anyshape._compiler.backend import kernels, toolchain
+from anyshape._compiler.backend.kernels.exact import pack_exact
 from anyshape._compiler.backend.kernels.quantizing import pack_quantized
 from kernel_library import harness
 
@@ -25,8 +26,8 @@ COLD_BYTES = 64 << 20
 def matmul(rows, columns, depth, weights="f32"):
     a, b = harness.noise(rows, depth), harness.noise(depth, columns, seed=1)
     if weights in ("exact", "exact7"):
-        a, limit = harness.fenced((a * 20).astype(np.int16)), 127 if weights == "exact" else 64
-        packed = kernels.pack_integer_matrix((b * 20).clip(-limit, limit).astype(np.int8))
+        a, limit = harness.fenced((a * 30 + 128).clip(0, 255).astype(np.uint8)), 127 if weights == "exact" else 64
+        packed = pack_exact((b * limit / 3.5).clip(-limit, limit).astype(np.int16))
     elif weights == "bf16":
         packed = kernels.pack_matrix((b.view(np.uint32) & 0xFFFF0000).view(np.float32))
     elif weights == "f16":
@@ -69,7 +70,7 @@ CASES = [
         (matmul, *shape, format.name.lower())
         for shape in [(1, 3072, 576), (26, 1536, 384), (290, 1536, 384), (290, 384, 1536), (3136, 384, 96)]
         for format in kernels.Format
-        if format.is_quantized
+        if format.is_quantized and format is not kernels.Format.W4A8_FINE
     ),
     (matmul, 1, 49152, 576, "bf16"),
     (convolution, (224, 224), 3, 64, 7, 2),

@@ -242,15 +242,13 @@ def windows(b, x):
     yield b.emit(ops.Conv((2, 1), (1, 2), odd, odd), x, weights(b, 2, 4, 3, 2))
 
 
-@sample("i64: 1 2 n", "i64: ", n=(2, 6))
-def quantized(b, x, zero):
-    none = as_shape([0])
-    for dtype, low in itertools.product([DType.u8, DType.i8], [-128, -255, -300]):
-        data, offset = (b.cast(b.cast(b.map("mul", part, 37), dtype), DType.i32) for part in (x, zero))
-        table = b.constant([[[low, 0], [low + 255, -3]]], DType.i32)
-        rows = b.map("sub", b.cast(b.transpose(data.inputs[0], [0, 2, 1]), DType.i32), offset)
-        yield b.matmul(rows, b.constant(table.constant[0]))
-        yield b.emit(ops.Conv((1,), (1,), as_shape([1]), none), b.map("sub", data, 5), table)
+@sample("i64: 1 2 n", n=(2, 6))
+def quantized(b, x):
+    levels = b.cast(b.map("mul", x, 37), DType.u8)
+    for low in (-128, -255, -300):
+        table = b.constant([[[low, 0], [low + 255, -3]]], DType.i16)
+        yield b.matmul(b.transpose(levels, [0, 2, 1]), b.constant(table.constant[0]))
+        yield b.emit(ops.Conv((1,), (1,), as_shape([1]), as_shape([0])), levels, table)
 
 
 @sample("n 4", n=(0, 9))

@@ -63,7 +63,7 @@ def test_scales_and_biases_are_inputs_of_their_ops(tmp_path):
 
 def test_products_of_bytes_stay_on_bytes_where_the_weights_fit(tmp_path):
     found = op_types(exported(SAMPLES["quantized"].program, tmp_path))
-    assert (found.count("MatMulInteger"), found.count("ConvInteger")) == (4, 4)
+    assert (found.count("MatMulInteger"), found.count("ConvInteger")) == (2, 2)
 
 
 def test_negative_indices_are_left_to_onnx(tmp_path):

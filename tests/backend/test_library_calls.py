@@ -46,12 +46,12 @@ def test_products_of_other_types(dtype):
 
 @pytest.mark.parametrize("depth", [33, 64])
 def test_quantised_products_are_exact(depth):
-    def build(b, x, zero):
-        matrix = b.constant(np.random.default_rng(0).integers(-128, 128, (depth, 40)), DType.i32)
-        return b.matmul(b.map("sub", b.cast(x, DType.i32), b.cast(zero, DType.i32)), matrix)
+    def build(b, x):
+        weights = np.random.default_rng(0).integers(-128, 128, (depth, 40))
+        return [b.matmul(x, b.constant(weights * factor, DType.i16)) for factor in (1, 200)]
 
-    model = check(program_of(build, tensor(B, N, depth, dtype=DType.u8), tensor(dtype=DType.u8)))
-    assert any("i8_pairs" in step for step in steps_of(model))
+    model = check(program_of(build, tensor(B, N, depth, dtype=DType.u8)))
+    assert sum("exact" in step for step in steps_of(model)) == 1
 
 
 def test_a_series_of_convolutions_transposes_only_its_input():

@@ -144,7 +144,7 @@ def matmul(a, b, columns=None, *, depth=None, threads=1):
         a.ctypes.data, steps(a)[-2], matrix, 0, rows, columns, depth, batch, tuple(steps(a)[:-2]), b_steps
     )
     scratch = matmul_scratch(rows, columns, depth, format)
-    dtype = np.int32 if a.dtype == np.int16 else np.float32
+    dtype = np.int32 if a.dtype == np.uint8 else np.float32
     return Launch("matmul", args, threads, scratch, (*a.shape[:-1], columns), (a, data), dtype=dtype)
 
 
@@ -178,7 +178,8 @@ def convolution(image, weight, *, stride=1, dilation=1, pads=(0, 0), groups=1, p
         batch * math.prod(outputs),
     )
     scratch = convolution_scratch(form, packed, batch, outputs)
-    return Launch("convolution", args, threads, scratch, (batch, *outputs, columns), (image, data))
+    dtype = np.int32 if image.dtype == np.uint8 else np.float32
+    return Launch("convolution", args, threads, scratch, (batch, *outputs, columns), (image, data), dtype=dtype)
 
 
 def attention(

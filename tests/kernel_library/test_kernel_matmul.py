@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from anyshape._compiler.backend.kernels import Format, pack_integer_matrix, pack_matrix
+from anyshape._compiler.backend.kernels import Format, pack_matrix
 from kernel_library.harness import INT, POINTER, assert_close, assert_same_bits, fenced, matmul, noise
 
 EDGES = [
@@ -122,25 +122,6 @@ def test_one_precise_weight_keeps_a_matrix_wide():
     assert pack_matrix(matrix).format is Format.F32
 
 
-@pytest.mark.parametrize(("low", "high"), [(-64, 64), (-128, 127), (-255, 255)])
-def test_integer_products_are_exact(library, low, high):
-    rng = np.random.default_rng(0)
-    for rows, columns, depth in [*EDGES, (150, 40, 2001)]:
-        a = fenced(rng.integers(-255, 256, (rows, depth + depth % 2), np.int16))
-        b = rng.integers(low, high + 1, (depth, columns))
-        a[:1], b[:, :1], a[1:2, ::3] = -255, low, 0
-        a[2::2] //= 2
-        got = matmul(a, pack_integer_matrix(b), columns, depth=depth, threads=2).run(library)
-        np.testing.assert_array_equal(got, a[:, :depth].astype(np.int64) @ b)
-
-
-def test_quantised_rows_fill_the_pairs_of_a_quad(library):
-    a, b = fenced(np.int16([[255] * 8, [-7, 248] * 4, [0] * 8])), np.repeat([[-64, 64]], 8, axis=0)
-    packed = pack_integer_matrix(b)
-    assert packed.format is Format.I7_QUADS
-    np.testing.assert_array_equal(matmul(a, packed, 2).run(library), a @ b)
-
-
 def test_few_columns_have_the_bits_of_many(library):
     for rows, depth in [(16, 1), (150, 77), (139, 700), (20, 0)]:
         a, b = noise(rows, depth), noise(depth, 16, seed=1)
@@ -148,8 +129,3 @@ def test_few_columns_have_the_bits_of_many(library):
         for columns in (1, 2, 5):
             assert_same_bits(matmul(a, b[:, :columns]).run(library), whole[:, :columns])
             assert_same_bits(matmul(a, pack_matrix(b[:, :columns]), columns).run(library), whole[:, :columns])
-
-
-def test_integers_out_of_range_are_refused():
-    with pytest.raises(ValueError, match=r"\[-255, 255\]"):
-        pack_integer_matrix(np.array([[256]]))

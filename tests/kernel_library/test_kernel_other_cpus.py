@@ -10,10 +10,15 @@ import numpy as np
 import pytest
 
 from anyshape._compiler.backend import kernels, toolchain
+from anyshape._compiler.backend.kernels.exact import pack_exact
 from anyshape._compiler.backend.kernels.quantizing import pack_quantized
+from anyshape._compiler.backend.kernels.repacking import repack
 from anyshape._compiler.backend.toolchain.compilers import find_compiler
+from anyshape._format.scratch import Scratch
 from kernel_library import harness
 from kernel_library.harness import assert_close, attention, convolution, fenced, matmul, noise
+from kernel_library.test_kernel_levels import RANGES, integers, levels
+from kernel_library.test_kernel_quantized import ERRORS
 
 IMAGE_ADDRESS = 0x10000000
 KERNELS = ["matmul", "convolution", "attention"]
@@ -85,14 +90,14 @@ def launches():
     wide = noise(130, 531, seed=1)
     bfloat16 = (wide.view(np.uint32) & 0xFFFF0000).view(np.float32)
     packings = [kernels.pack_matrix(matrix) for matrix in (wide, bfloat16, bfloat16[:129], wide.astype(np.float16))]
-    packings += [pack_quantized(wide, format) for format in kernels.Format if format.is_quantized]
+    packings += [pack_quantized(wide, format) for format in kernels.Format if format in ERRORS]
+    packings += [repack(levels(130, 531, 16, bits), None, Scratch()) for bits in (4, 8)]
     for rows in (1, 2, 3, 4, 11):
         for packed in packings:
             yield matmul(noise(rows, 129 if packed.format is kernels.Format.BF16 else 130), packed, 531, threads=2)
         yield matmul(noise(rows, 70), noise(37, 70).T)
-        for scale, dtype in [(10, np.int8), (20, np.int8), (45, np.int16)]:
-            integers = kernels.pack_integer_matrix((wide * scale).astype(dtype))
-            yield matmul(fenced((noise(rows, 130) * 40).astype(np.int16)), integers, 531)
+        for low, high in RANGES:
+            yield matmul(integers(np.uint8, 0, 255, rows, 130), pack_exact(integers(np.int16, low, high, 130, 37)), 37)
     yield matmul(fenced(np.maximum(noise(20, 130) - 1.5, 0)), packings[0], 531)
     yield convolution(noise(1, 13, 17, 3), noise(20, 3, 7, 7), stride=2, pads=(3, 3))
     yield convolution(noise(1, 9, 11, 35), noise(35, 1, 3, 3), groups=35, pads=(1, 1))

@@ -101,11 +101,11 @@ def test_an_operator_on_rows_matches(body):
 def test_a_quantised_product_stays_in_integers(body):
     program = assert_matches(on_rows(body), *([floats(b, s, 16)] for b, s in SIZES))
     (product,) = (node for node in program.graph.nodes if isinstance(node.op, ops.MatMul))
-    assert product.output.dtype == DType.i32
+    assert [x.dtype for x in (*product.inputs, product.output)] == [DType.u8, DType.i16, DType.i32]
     assert product.inputs[1].constant is not None
 
 
-def test_an_integer_convolution_that_becomes_floats_is_computed_in_them():
+def test_an_integer_convolution_stays_in_integers():
     source = model(
         """(float[b, 3, n] x) => (float[] y) {
             q, step, zero = DynamicQuantizeLinear(x)  sums = ConvInteger<pads=[1, 1]>(q, filters, zero, origin)
@@ -116,7 +116,7 @@ def test_an_integer_convolution_that_becomes_floats_is_computed_in_them():
         bias=integers(np.int32, 4, 1, low=-999, high=999),
     )
     program = assert_matches(source, [floats(2, 3, 7)])
-    assert [node.output.dtype for node in program.graph.nodes if isinstance(node.op, ops.Conv)] == [DType.f32]
+    assert [node.output.dtype for node in program.graph.nodes if isinstance(node.op, ops.Conv)] == [DType.i32]
 
 
 def test_scales_along_the_summed_axis_keep_a_product_in_floats():

@@ -33,8 +33,16 @@ def legalize(graph: Graph, keeps: Callable[..., bool], rules: Sequence[Rule]) ->
     def decompose_unknown(b: Rewriter, op: Op, *inputs: Value) -> Value | None:
         return None if keeps(op, *inputs) else decompose(b, op, *inputs)
 
+    @rule(ops.MatMul, ops.Conv)
+    def widen_levels(b: Rewriter, op: Op, x: Value, weight: Value) -> Value | None:
+        if x.dtype == weight.dtype or keeps(op, x, weight):
+            return None
+        return b.emit(op, b.cast(x, DType.i32), b.cast(weight, DType.i32))
+
     common = [
+        _dequantize,
         _pad_before_window,
+        widen_levels,
         decompose_unknown,
         _unfold_as_gather,
         _slice_as_gather,
@@ -43,6 +51,11 @@ def legalize(graph: Graph, keeps: Callable[..., bool], rules: Sequence[Rule]) ->
     ]
     # The checks go last, since what they establish keeps the other rules' shapes simple.
     return rewrite(rewrite(graph, [*common, *rules]), [_drop_check], once=True)
+
+
+@rule(ops.Quantize)
+def _dequantize(b: Rewriter, op: ops.Quantize, x: Value) -> Value:
+    return x
 
 
 @rule(ops.Check)

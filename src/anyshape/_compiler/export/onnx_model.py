@@ -16,7 +16,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from anyshape._compiler.export.formulas import FORMULAS
 from anyshape._compiler.export.legalize import gather_on_one_axis, legalize, scan_by_doubling
 from anyshape._compiler.export.onnx_nodes import OPSET, REDUCTIONS, NodeWriter, element_type
-from anyshape._compiler.export.onnx_patterns import merged, quantized_operands, unwrapped
+from anyshape._compiler.export.onnx_patterns import merged, unsigned_weights, unwrapped
 from anyshape._compiler.export.writer import Exported, constant, interface_names, ranges
 from anyshape._compiler.ir.graph import (
     Attention,
@@ -86,7 +86,7 @@ def _has_op(op: Op, x: Value, *others: Value) -> bool:
     if isinstance(op, Softmax):
         return True
     if x.dtype != DType.f32:
-        return isinstance(op, ops.Conv) and quantized_operands(x, *others) is not None
+        return isinstance(op, ops.Conv | ops.MatMul) and unsigned_weights(x, *others) is not None
     match op:
         case Normalize(axes, _, centered):
             is_trailing = centered and bool(axes) and axes == tuple(range(axes[0], x.rank))
@@ -218,8 +218,9 @@ class _OnnxWriter(NodeWriter):
 
     def _quantized(self, x: Value, weight: Value) -> list[Exported]:
         """Both operands and then both zero points, or nothing."""
-        pairs = (operand.tensors(self) for operand in quantized_operands(x, weight) or ())
-        return [tensor for both in zip(*pairs) for tensor in both]
+        if (arrays := unsigned_weights(x, weight)) is None:
+            return []
+        return [self.full(x), constant(arrays[0]), constant(0, DType.u8), constant(arrays[1])]
 
     def _pad(self, type: TensorType, x: Exported, amounts: Sequence[Any], fill: Exported) -> Exported:
         if x.dtype in (DType.i16, DType.u16):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import onnx_ir as ir
 
 from anyshape._compiler.export.onnx_nodes import REDUCTIONS, NodeWriter
 from anyshape._compiler.export.writer import Exported, constant
-from anyshape._compiler.ir.graph import Array, DType, Node, Value, ops
+from anyshape._compiler.ir.graph import Array, Node, Value, constant_of, ops
 from anyshape._compiler.ir.sizes import Size, product, size
 
 
@@ -94,42 +93,10 @@ def _unstretched(value: Value) -> Value:
     return value
 
 
-@dataclass(frozen=True)
-class Quantized:
-    """An i32 tensor, as 8-bit `data` less one `zero` of the same type."""
-
-    data: Value | Array
-    zero: Value | Array
-
-    def tensors(self, writer: NodeWriter) -> list[Exported]:
-        data, zero = (writer.full(x) if isinstance(x, Value) else constant(x) for x in (self.data, self.zero))
-        return [data, writer.reshape(zero, ()) if zero.rank else zero]
-
-
-def quantized_operands(x: Value, weight: Value) -> tuple[Quantized, Quantized] | None:
-    """For MatMulInteger and ConvInteger. Both get one type, since ONNX Runtime may saturate on u8 times i8."""
-    for dtype in (DType.u8, DType.i8) if x.dtype == DType.i32 else ():
-        if (first := _quantized(x, dtype)) and (second := _quantized(weight, dtype)):
-            return first, second
-    return None
-
-
-def _quantized(value: Value, dtype: DType) -> Quantized | None:
-    if (array := value.constant) is not None:
-        least, most = int(array.min(initial=0)), int(array.max(initial=0))
-        zero = max(int(dtype.lowest) - least, min(int(dtype.highest) - most, 0))
-        return (
-            Quantized((array + zero).astype(dtype.numpy), np.array(zero, dtype.numpy)) if most - least < 256 else None
-        )
-    data, offset = value.inputs if value.op == ops.Map("sub") else (value, None)
-    if data.op != ops.Cast(DType.i32) or data.inputs[0].dtype != dtype:
+def unsigned_weights(x: Value, weight: Value) -> tuple[Array, Array] | None:
+    """Levels and a zero point for MatMulInteger and ConvInteger. Both are u8: ONNX Runtime may saturate on u8 by i8."""
+    array = constant_of(weight) if x.dtype != weight.dtype else None
+    if array is None or int(array.max(initial=0)) - int(array.min(initial=0)) > 255:
         return None
-    if offset is None:
-        return Quantized(data.inputs[0], np.zeros((), dtype.numpy))
-    offset = _unstretched(offset)
-    if offset.type.elements != 1:
-        return None
-    if offset.constant is not None and dtype.lowest <= offset.constant.item() <= dtype.highest:
-        return Quantized(data.inputs[0], offset.constant.reshape(()).astype(dtype.numpy))
-    is_narrow = offset.op == ops.Cast(DType.i32) and offset.inputs[0].dtype == dtype
-    return Quantized(data.inputs[0], offset.inputs[0]) if is_narrow else None
+    zero = -array.min(initial=0)
+    return (array + zero).astype(np.uint8), np.array(zero, np.uint8)

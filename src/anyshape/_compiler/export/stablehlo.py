@@ -57,7 +57,7 @@ def save_stablehlo(program: Program, path: Path) -> None:
 
 
 def _has_op(op: Op, x: Value, *others: Value) -> bool:
-    return isinstance(op, ops.Conv) or (isinstance(op, Pool) and is_fixed(x.shape))
+    return (isinstance(op, ops.Conv) and x.dtype == others[0].dtype) or (isinstance(op, Pool) and is_fixed(x.shape))
 
 
 @rule(ops.Nonzero)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from anyshape._compiler.backend.indexing import VIEWS, Strided, base_of
 from anyshape._compiler.backend.kernels.definitions import Definitions
+from anyshape._compiler.backend.kernels.exact import spans_a_byte
 from anyshape._compiler.backend.kernels.filters import ConvolutionForm, PackedFilter
 from anyshape._compiler.backend.kernels.matmul import matmul_scratch, matrix_field
 from anyshape._compiler.backend.kernels.packer import Packer
@@ -24,7 +25,7 @@ from anyshape._compiler.backend.kernels.record import (
 )
 from anyshape._compiler.backend.kernels.winograd import Algorithm
 from anyshape._compiler.backend.typical import typical
-from anyshape._compiler.ir.graph import DType, Node, Op, Rewriter, TensorType, Value, as_shape, ops
+from anyshape._compiler.ir.graph import DType, Node, Op, Rewriter, TensorType, Value, as_shape, constant_of, ops
 from anyshape._compiler.ir.graph.weights import weight_of
 from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, minimum, product, size
 
@@ -43,7 +44,8 @@ class Convolution(Op):
 
     def infer(self, x: TensorType, filter: TensorType) -> TensorType:  # type: ignore[override]
         form = self.form
-        weight = TensorType(x.dtype, as_shape([form.output_channels, form.channels // form.groups, *form.kernel]))
+        dtype = DType.i16 if x.dtype == DType.u8 else x.dtype
+        weight = TensorType(dtype, as_shape([form.output_channels, form.channels // form.groups, *form.kernel]))
         return ops.Conv(form.strides, form.dilations, self.low, self.high, form.groups, True).infer(x, weight)
 
     @property
@@ -57,7 +59,13 @@ class ConvolutionKernel(LibraryKernel):
 
     def applies(self, op: Op, inputs: Sequence[Value]) -> bool:
         x, weight = inputs
-        return x.dtype == DType.f32 and not weight.type.symbols and 1 <= weight.rank - 2 <= _MOST_SPATIAL_AXES
+        if weight.type.symbols or not 1 <= weight.rank - 2 <= _MOST_SPATIAL_AXES:
+            return False
+        if x.dtype == weight.dtype:
+            return x.dtype == DType.f32
+        assert isinstance(op, ops.Conv)
+        array, is_depthwise = constant_of(weight), op.groups > 1 and weight.shape[1] == 1
+        return array is not None and not is_depthwise and spans_a_byte(array.reshape(len(array), -1).T)
 
     def pack(self, b: Rewriter, packer: Packer, op: Op, inputs: Sequence[Value]) -> Value:
         assert isinstance(op, ops.Conv)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from anyshape._compiler.backend.indexing import VIEWS, Strided
+from anyshape._compiler.backend.indexing import Strided
 from anyshape._compiler.backend.kernels.definitions import Definitions
+from anyshape._compiler.backend.kernels.exact import spans_a_byte
 from anyshape._compiler.backend.kernels.packer import Packer
 from anyshape._compiler.backend.kernels.packing import Format
 from anyshape._compiler.backend.kernels.record import (
@@ -22,21 +21,21 @@ from anyshape._compiler.backend.kernels.record import (
 )
 from anyshape._compiler.ir.graph import DType, Node, Op, Rewriter, TensorType, Value, as_shape, constant_of, ops
 from anyshape._compiler.ir.graph.weights import weight_of
-from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, product, size
+from anyshape._compiler.ir.sizes import Size, SizeLike, product, size
 
 _C, _QUANTIZED_C = Definitions("matmul.c"), Definitions("quantized.c")
-_MOST_EXACT = 255  # the largest operand of the integer kernel
+_SCALED = Format.SCALED_4, Format.SCALED_8
 
 
 @dataclass(frozen=True)
 class PackedMatMul(Op):
-    """`[m, k]` by packed bytes. From i16, the product is exact and in i32."""
+    """`[m, k]` by packed bytes. From u8, the product is exact and in i32."""
 
     format: Format
     columns: int
 
     def infer(self, a: TensorType, data: TensorType) -> TensorType:  # type: ignore[override]
-        return TensorType(DType.i32 if a.dtype == DType.i16 else a.dtype, as_shape([a.shape[0], self.columns]))
+        return TensorType(DType.i32 if a.dtype == DType.u8 else a.dtype, as_shape([a.shape[0], self.columns]))
 
 
 class MatMulKernel(LibraryKernel):
@@ -44,9 +43,9 @@ class MatMulKernel(LibraryKernel):
 
     def applies(self, op: Op, inputs: Sequence[Value]) -> bool:
         left, right = inputs
-        if left.dtype == DType.i32:
+        if left.dtype != right.dtype:
             array = constant_of(right) if right.rank == 2 else None
-            return array is not None and max(*map(abs, _range(left)), np.abs(array.astype(int)).max()) <= _MOST_EXACT
+            return array is not None and spans_a_byte(array)
         is_a_plain_loop = right.shape[-2] == 1 or (right.rank > 2 and right.shape[-1] == 1)
         return left.dtype == DType.f32 and not is_a_plain_loop
 
@@ -61,8 +60,6 @@ class MatMulKernel(LibraryKernel):
         weight = weight_of(right) if right.rank == 2 else None
         if weight is None:
             return b.emit(ops.Reshape(shape), b.emit(op, left, right))
-        if left.dtype == DType.i32:
-            left = b.pad(b.cast(left, DType.i16), [0, 0], [0, weight.shape[0] % 2])
         packed = packer.matrix(weight, right.type.quantization)
         result = b.emit(PackedMatMul(packed.format, weight.shape[1]), left, b.constant(packed.data))
         return b.emit(ops.Reshape(shape), result)
@@ -74,7 +71,7 @@ class MatMulKernel(LibraryKernel):
         return node.output.rank - 2
 
     def row_wise(self, node: Node, operands: Sequence[Strided]) -> RowWise | None:
-        if _format(node) in (Format.STRIDED, Format.CODED_BF16):  # each band would pack or decode the matrix anew
+        if _format(node) in (Format.STRIDED, Format.CODED_BF16, *_SCALED):  # each band would pack or decode it anew
             return None
         return RowWise(node.output.shape[0], operands[0].strides[0])
 
@@ -113,33 +110,19 @@ def matrix_field(place: int, at: Strided, format: Format) -> Field:
 def matmul_scratch(
     rows: SizeLike, columns: SizeLike, depth: SizeLike, format: Format, *, gathers: bool = False
 ) -> Scratch:
-    if format.is_quantized:
+    if format >= Format.EXACT:
         rows = _QUANTIZED_C("TASK_ROWS", size(rows) * (2 if format is Format.W4A16 else 1), depth)
         floats = _QUANTIZED_C("SCRATCH", rows, columns, depth)
         return Scratch.of_floats(floats + _QUANTIZED_C("GATHERED", depth) if gathers else floats)
     floats = _C("SUMS", rows, columns)
     if gathers:
         floats += _C("COPIED_ROWS", rows, depth)
-    if format is Format.I7_QUADS:
-        floats += _C("COPIED_ROWS", rows, ceil_div(depth, 4))
     if format is Format.STRIDED:
         floats += _C("COPIED_PANELS", depth)
+    if format in _SCALED:
+        floats += _C("WIDENED_PANELS", depth)
     return Scratch.of_floats(floats)
 
 
 def _format(node: Node) -> Format:
     return node.op.format if isinstance(node.op, PackedMatMul) else Format.STRIDED
-
-
-def _range(x: Value) -> tuple[float, float]:
-    """Bounds on integers that were widened from a narrower type and had their zero point subtracted."""
-    if x.constant is not None and x.constant.size:
-        return int(x.constant.min()), int(x.constant.max())
-    ends = x.dtype.lowest, x.dtype.highest
-    if isinstance(x.op, (*VIEWS, ops.Pad, ops.Concat, ops.Cast)) and all(y.dtype.is_integer for y in x.inputs):
-        lows, highs = zip(*map(_range, x.inputs), strict=True)
-        ends = min(lows), max(highs)
-    elif x.op == ops.Map("sub"):
-        (low, high), (least, most) = map(_range, x.inputs)
-        ends = low - most, high - least
-    return ends if x.dtype.lowest <= ends[0] and ends[1] <= x.dtype.highest else (x.dtype.lowest, x.dtype.highest)

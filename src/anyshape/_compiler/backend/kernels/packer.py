@@ -8,11 +8,14 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from anyshape._compiler.backend.kernels.filters import ConvolutionForm, PackedFilter, pack_filter
-from anyshape._compiler.backend.kernels.packing import Format, PackedMatrix, pack_integer_matrix, pack_losslessly
+from anyshape._compiler.backend.kernels.exact import pack_exact
+from anyshape._compiler.backend.kernels.filters import ConvolutionForm, PackedFilter, choose_winograd, pack_filter
+from anyshape._compiler.backend.kernels.packing import Format, PackedMatrix, pack_losslessly
 from anyshape._compiler.backend.kernels.quantizing import pack_quantized, quantized_format
+from anyshape._compiler.backend.kernels.repacking import can_repack, repack
 from anyshape._compiler.backend.kernels.spans import map_spans
 from anyshape._compiler.ir.graph import Array, Quantization
+from anyshape._compiler.ir.graph.levels import QuantizedWeight
 from anyshape._compiler.ir.graph.weights import Weight
 from anyshape._format.scratch import Scratch
 
@@ -28,7 +31,7 @@ class Packer:
     def errors(self) -> list[float]:
         """The relative error of each weight that was quantised."""
         packed = [*self._matrices.values(), *self._filters.values()]
-        return [weight.error for weight in packed if weight.format.is_quantized]
+        return [weight.error for weight in packed if weight.error is not None]
 
     def matrix(self, weight: Weight, quantization: Quantization | None = None) -> PackedMatrix:
         key = weight.key, quantization
@@ -46,9 +49,17 @@ class Packer:
         key = weight.key, form, quantization
         if key not in self._filters:
             self._held.append(weight)
-            packed = pack_filter(weight.array(), form, quantization)
-            self._filters[key] = dataclasses.replace(packed, data=self._kept(packed.data))
+            self._filters[key] = self._pack_filter(weight, form, quantization)
         return self._filters[key]
+
+    def _pack_filter(self, weight: Weight, form: ConvolutionForm, quantization: Quantization | None) -> PackedFilter:
+        if isinstance(weight, QuantizedWeight) and form.groups == 1 and choose_winograd(form) is None:
+            matrix = weight.transposed([*range(2, len(weight.shape)), 1, 0])
+            if can_repack(matrix):
+                repacked = repack(matrix, None, self._scratch)
+                return PackedFilter(repacked.data, repacked.format)
+        packed = pack_filter(weight.array(), form, quantization)
+        return dataclasses.replace(packed, data=self._kept(packed.data))
 
     def plain(self, weight: Weight) -> Array:
         """Row-major, for generated code to read."""
@@ -59,9 +70,12 @@ class Packer:
 
     def _pack(self, weight: Weight, quantization: Quantization | None) -> PackedMatrix:
         if weight.dtype.is_integer:
-            packed = pack_integer_matrix(weight.array())
-            return dataclasses.replace(packed, data=self._kept(packed.data))
-        if quantization and (format := quantized_format(weight, quantization)):
+            panels = (packed.data for packed in map_spans(pack_exact, weight))
+            return PackedMatrix(self._scratch.keep(panels, weight.size), Format.EXACT)
+        if isinstance(weight, QuantizedWeight):
+            if can_repack(weight):
+                return repack(weight, quantization, self._scratch)
+        elif quantization and (format := quantized_format(weight, quantization)):
             return self._quantize(weight, format, quantization.weight_bits)
         return pack_losslessly(weight, self._scratch)
 
@@ -73,7 +87,7 @@ class Packer:
 
         def panels() -> Iterator[Array]:
             for packed, norm in map_spans(pack, weight):
-                errors.append(packed.error * norm)
+                errors.append((packed.error or 0) * norm)
                 norms.append(norm)
                 yield packed.data
 

@@ -31,15 +31,16 @@ class Format(enum.IntEnum):
     BF16 = 4
     F16 = 5
     CODED_BF16 = 6
-    I16_PAIRS = 7
-    I8_PAIRS = 8
-    I7_QUADS = 9
+    SCALED_4 = 7
+    SCALED_8 = 8
+    EXACT = 9
     W16A16 = 10
     W12A16 = 11
     W8A16 = 12
     W7A8 = 13
     W4A8 = 14
-    W4A16 = 15
+    W4A8_FINE = 15
+    W4A16 = 16
 
     @property
     def is_quantized(self) -> bool:
@@ -54,8 +55,8 @@ class Format(enum.IntEnum):
 class PackedMatrix:
     data: NDArray[np.uint8]
     format: Format
-    error: float = 0.0
-    """The norm of what quantisation changed, over the norm of the matrix."""
+    error: float | None = None
+    """The norm of what quantisation changed, over the norm of the matrix. None if nothing was rounded."""
 
 
 def pack_matrix(matrix: NDArray[Any]) -> PackedMatrix:
@@ -84,21 +85,6 @@ def half_format(weight: Weight) -> Format | None:
 
 def pack_float32_matrix(matrix: NDArray[np.float32]) -> PackedMatrix:
     return PackedMatrix(_as_bytes(_panels(matrix)), Format.F32 if np.isfinite(matrix).all() else Format.NONFINITE_F32)
-
-
-def pack_integer_matrix(matrix: NDArray[np.integer[Any]]) -> PackedMatrix:
-    """Packs `matrix[..., depth, columns]`, whose zero point is already subtracted, for an exact product."""
-    low, high = int(matrix.min(initial=0)), int(matrix.max(initial=0))
-    if low < -255 or high > 255:
-        raise ValueError(f"quantised weights must lie in [-255, 255], not [{low}, {high}]")
-    if low >= -64 and high <= 64:  # so that two products with unsigned bytes sum within an int16
-        panels = _panels(matrix.astype(np.int8))
-        sums = panels.sum(-2, np.int32).view(np.int8).reshape(*panels.shape[:-2], 1, PANEL, 4)
-        quads = _split_depth(panels, 4).swapaxes(-1, -2)
-        return PackedMatrix(_as_bytes(np.concatenate([quads, sums], -3)), Format.I7_QUADS)
-    narrow = low >= -128 and high <= 127
-    panels = _split_depth(_panels(matrix.astype(np.int8 if narrow else np.int16)), 2)
-    return PackedMatrix(_as_bytes(panels.swapaxes(-1, -2)), Format.I8_PAIRS if narrow else Format.I16_PAIRS)
 
 
 def fits_bfloat16(weight: Weight) -> bool:
@@ -181,14 +167,6 @@ def _panels(matrix: NDArray[Any]) -> NDArray[Any]:
     if rest:
         panels[..., whole, :, :rest] = matrix[..., whole * PANEL :]
     return panels
-
-
-def _split_depth(panels: NDArray[Any], group: int) -> NDArray[Any]:
-    """[..., depth, PANEL] as [..., depth / group, group, PANEL], with zeros after the last row."""
-    *leading, depth, _ = panels.shape
-    if depth % group:
-        panels = np.pad(panels, [(0, 0)] * len(leading) + [(0, -depth % group), (0, 0)])
-    return panels.reshape(*leading, -(-depth // group), group, PANEL)
 
 
 def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:

@@ -11,6 +11,7 @@ two neighbouring rows, or four where the activations are bytes.
 | W7A8 | | for 64 rows: a scale | bytes, with 64 for zero |
 | W4A8 | scales | for 32 rows: an int16 of a 12-bit multiplier and a zero point | two steps in a byte |
 | W4A16 | | for 32 rows: a scale whose last 4 bits are a zero point | the same |
+| W4A8_FINE | | as W4A16: for a file's own scales, which W4A8 would round | the same |
 
 A cross sum (native/dots.h) is the int32 dot product of the even steps with the odd ones.
 Here matrices are `[depth, columns]` and groups are `[group, row, columns]`.

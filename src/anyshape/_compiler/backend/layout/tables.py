@@ -6,6 +6,7 @@ from anyshape._compiler.backend.kernels.packer import Packer
 from anyshape._compiler.backend.kernels.packing import half_format
 from anyshape._compiler.backend.layout.ops import Unpack
 from anyshape._compiler.ir.graph import DType, Graph, Rewriter, Rule, Value, ops, rewrite, rule
+from anyshape._compiler.ir.graph.levels import stored_levels
 from anyshape._compiler.ir.graph.weights import LazyConstant, weight_of
 
 _LARGE_TABLE = 1 << 18
@@ -18,13 +19,14 @@ def packed_table_rule(packer: Packer) -> Rule:
     def packed_table(b: Rewriter, op: ops.Gather, table: Value, *indices: Value) -> Value | None:
         if op.axis or len(indices) > 1 or table.rank != 2 or table.dtype != DType.f32:
             return None
-        if (table.type.elements.constant or 0) < _LARGE_TABLE:
+        has_levels = stored_levels(table) is not None
+        if not has_levels and (table.type.elements.constant or 0) < _LARGE_TABLE:
             return None
         if (weight := weight_of(b.transpose(table, [1, 0]))) is None:
             return None
         packed = packer.already_packed(weight)
         if packed is None:
-            if half_format(weight) is None:
+            if not has_levels and half_format(weight) is None:
                 return None
             packed = packer.matrix(weight)
         matrix = b.emit(Unpack(packed.format, *weight.shape), b.constant(packed.data))

@@ -29,7 +29,7 @@ def decompose(b: Builder, op: Op, *inputs: Value) -> Value | None:
         case PackedAttention():
             return _packed_attention(b, op, *inputs)
         case ops.MatMul():
-            left, right = inputs
+            left, right = (b.cast(x, op.infer(inputs[0].type, inputs[1].type).dtype) for x in inputs)
             return b.reduce("add", b.map("mul", b.unsqueeze(left, -1), b.unsqueeze(right, -3)), [-2])
         case ops.Conv():
             return _convolution(b, op, *inputs)

@@ -150,7 +150,7 @@ def _compute(op: Any, *inputs: Array) -> Any:
         case ops.Quantize():
             return x
         case ops.MatMul():
-            return x @ inputs[1]
+            return x @ inputs[1] if x.dtype == inputs[1].dtype else np.matmul(x, inputs[1], dtype=np.int32)
     raise NotImplementedError(f"{op} has no numpy form")
 
 

@@ -373,15 +373,21 @@ class Quantize(Op):
         return TensorType(x.dtype, x.shape, self.quantization)
 
 
+def sum_type(x: DType, weight: DType) -> DType | None:
+    """That of a `MatMul` or `Conv`. Levels of u8 by weights of i16 are a quantised product, which is exact in i32."""
+    return DType.i32 if (x, weight) == (DType.u8, DType.i16) else x if x == weight != DType.bool else None
+
+
 @dataclass(frozen=True)
 class MatMul(Op):
     """`[..., m, k]` by `[..., k, n]` with equal batch dims, or by a plain `[k, n]`."""
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:  # type: ignore[override]
-        expect(a.dtype == b.dtype != DType.bool and len(a.shape) >= 2 and len(b.shape) >= 2, self, a, b)
+        dtype = sum_type(a.dtype, b.dtype)
+        expect(dtype is not None and len(a.shape) >= 2 and len(b.shape) >= 2, self, a, b)
         batch = a.shape[:-2] if len(b.shape) > 2 else ()
         expect(may_match((*batch, a.shape[-1]), b.shape[:-1]), self, a, b)
-        return TensorType(a.dtype, (*a.shape[:-1], b.shape[-1]))
+        return TensorType(dtype or a.dtype, (*a.shape[:-1], b.shape[-1]))
 
 
 @dataclass(frozen=True)
@@ -399,13 +405,14 @@ class Conv(Op):
     channels_last: bool = False
 
     def infer(self, x: TensorType, weight: TensorType) -> TensorType:  # type: ignore[override]
-        expect(x.dtype == weight.dtype and len(x.shape) == len(weight.shape) == len(self.strides) + 2, self, x, weight)
+        dtype = sum_type(x.dtype, weight.dtype)
+        expect(dtype is not None and len(x.shape) == len(weight.shape) == len(self.strides) + 2, self, x, weight)
         channels, space = (x.shape[-1], x.shape[1:-1]) if self.channels_last else (x.shape[1], x.shape[2:])
         expect(may_match([channels], [weight.shape[1] * self.groups]), self, x, weight)
         padded = [a + b + c for a, b, c in zip(self.low, space, self.high, strict=True)]
         counts = tuple(map(window_count, padded, weight.shape[2:], self.strides, self.dilations))
         rest = (*counts, weight.shape[0]) if self.channels_last else (weight.shape[0], *counts)
-        return TensorType(x.dtype, (x.shape[0], *rest))
+        return TensorType(dtype or x.dtype, (x.shape[0], *rest))
 
 
 @dataclass(frozen=True)

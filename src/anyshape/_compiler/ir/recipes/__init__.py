@@ -10,7 +10,7 @@ from anyshape._compiler.ir.recipes.arithmetic import (
     trunc_divide,
     trunc_mod,
 )
-from anyshape._compiler.ir.recipes.convolution import convolution, transposed_convolution
+from anyshape._compiler.ir.recipes.convolution import convolution, transposed_convolution, with_bias
 from anyshape._compiler.ir.recipes.einsum import einsum
 from anyshape._compiler.ir.recipes.formula import Formula, positions
 from anyshape._compiler.ir.recipes.padding import pad
@@ -56,5 +56,5 @@ __all__ = [
     "flip", "floor_divide", "floor_mod", "grid_sample", "log_softmax", "log_sum_exp", "max_pool", "max_pool_indices",
     "pad", "positions", "recurrence", "repeat_each", "replace_slice", "resample", "roll", "search_sorted", "sign",
     "slice_axis", "softplus", "sort_order", "sum_pool", "tile", "top_k", "transposed_convolution", "triangle",
-    "trunc_divide", "trunc_mod", "unique", "unravel", "windows", "wrap_position",
+    "trunc_divide", "trunc_mod", "unique", "unravel", "windows", "with_bias", "wrap_position",
 ]  # fmt: skip

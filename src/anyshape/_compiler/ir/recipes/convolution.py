@@ -35,10 +35,10 @@ def convolution(
     if not all(b.facts.prove(amount >= 0) for amount in before + after):
         x = b.pad(x, [0, 0, *before], [0, 0, *after])
         before = after = as_shape([0] * len(before))
-    return _biased(b, b.emit(ops.Conv(tuple(strides), tuple(dilations), before, after, groups), x, weight), bias)
+    return with_bias(b, b.emit(ops.Conv(tuple(strides), tuple(dilations), before, after, groups), x, weight), bias)
 
 
-def _biased(b: Builder, x: Value, bias: Value | None) -> Value:
+def with_bias(b: Builder, x: Value, bias: Value | None) -> Value:
     if bias is None:
         return x
     return b.map("add", x, b.reshape(b.conform(bias, x.shape[1:2], "the bias"), [x.shape[1], *[1] * (x.rank - 2)]))
@@ -69,7 +69,7 @@ def transposed_convolution(
     # Phases need a known number of taps, and multiply weights by padding, which an infinite weight would show.
     is_fixed = all(axis.window.constant is not None or axis.stride == 1 for axis in axes)
     is_finite = weight.constant is None or np.isfinite(weight.constant).all()
-    return _biased(b, (_by_phases if is_fixed and is_finite else _by_scattering)(b, x, weight, axes, groups), bias)
+    return with_bias(b, (_by_phases if is_fixed and is_finite else _by_scattering)(b, x, weight, axes, groups), bias)
 
 
 class _Phases(NamedTuple):

@@ -107,7 +107,8 @@ class _Padder(PaddedBuilder):
 
     def _outputs(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         match op := node.op:
-            case ops.Constant() | ops.Cast() | ops.Transpose() | ops.Scan():  # a scan meets its padding last
+            # A scan meets its padding last.
+            case ops.Constant() | ops.Quantize() | ops.Cast() | ops.Transpose() | ops.Scan():
                 return [self.emit(op, *inputs)]
             case ops.Map():
                 return [self.emit(op, *(self.fit(x, self.rooms(node.output.shape)) for x in inputs))]

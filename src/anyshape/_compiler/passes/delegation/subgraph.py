@@ -28,7 +28,7 @@ def is_free(node: Node | None) -> bool:
 
 
 def _needs_no_tensor(node: Node | None) -> bool:
-    while node is not None and isinstance(node.op, (*VIEWS, ops.Cast)):
+    while node is not None and isinstance(node.op, (*VIEWS, ops.Cast, ops.Quantize)):
         node = node.inputs[0].node
     return node is not None and isinstance(node.op, _SOURCES)
 

@@ -20,17 +20,21 @@ from anyshape._compiler.ir.graph import (
     rewrite,
     rule,
 )
+from anyshape._compiler.ir.graph.levels import stored_levels
 from anyshape._compiler.ir.graph.weights import Weight, weight_of
 
 LAYER_OPS = (ops.MatMul, ops.Conv, Attention, PackedAttention)
 
 
 def layer_weight(node: Node) -> Weight | None:
-    """The weights of a product or convolution, if they are float constants that an integer kernel can take."""
+    """The weights of a product or convolution, if they are float constants that an integer kernel can take.
+
+    Those that their file has quantised are not rounded again.
+    """
     if not isinstance(node.op, ops.MatMul | ops.Conv):
         return None
     weights = node.inputs[1]
-    if weights.dtype != DType.f32 or weights.type.quantization or weights.type.symbols:
+    if weights.dtype != DType.f32 or weights.type.quantization or stored_levels(weights) or weights.type.symbols:
         return None
     if isinstance(node.op, ops.MatMul):
         has_kernel = weights.rank == 2
@@ -44,9 +48,13 @@ def has_integer_products(graph: Graph) -> bool:
     return any(
         node.op.in_int16
         if isinstance(node.op, Attention | PackedAttention)
-        else isinstance(node.op, ops.MatMul | ops.Conv) and bool(node.inputs[1].type.quantization)
+        else isinstance(node.op, ops.MatMul | ops.Conv) and _are_quantized(*node.inputs)
         for node in graph.walk()
     )
+
+
+def _are_quantized(x: Value, weights: Value) -> bool:
+    return bool(weights.type.quantization) or (x.dtype, weights.dtype) == (DType.u8, DType.i16)
 
 
 def quantize_layers(program: Program, choices: Mapping[Node, Quantization]) -> Program:

@@ -20,6 +20,7 @@ from anyshape._compiler.ir.graph import (
     rewrite,
     rule,
 )
+from anyshape._compiler.ir.graph.levels import QuantizedWeight
 from anyshape._compiler.ir.graph.weights import weight_in
 from anyshape._compiler.passes.simplify.matching import VIEWS, beneath
 
@@ -28,7 +29,7 @@ _MOST_NEW_ELEMENTS = 1 << 16
 _MOST_WEIGHT_ELEMENTS = 1 << 26
 # A view of anything larger is left for the back end to read through, so that a tied weight stays one array.
 _MOST_VIEWED_ELEMENTS = 1 << 12
-_NEVER_FOLDED = (ops.Broadcast, ops.HostCall)
+_NEVER_FOLDED = (ops.Broadcast, ops.HostCall, ops.Quantize)
 
 
 def _stored_elements(value: Value) -> int | None:
@@ -83,7 +84,9 @@ def share_constants(graph: Graph) -> Graph:
     twins: dict[Op, ops.Constant] = {}
     for op in dict.fromkeys(node.op for node in graph.walk()):
         if isinstance(op, ops.Constant) and (weight := weight_in(op)).size > _MOST_VIEWED_ELEMENTS:
-            candidates = alike.setdefault((weight.dtype, weight.shape, weight.sample(64).tobytes()), [])
+            candidates = alike.setdefault(
+                (isinstance(weight, QuantizedWeight), weight.dtype, weight.shape, weight.sample(64).tobytes()), []
+            )
             if twin := next((other for other in candidates if weight.has_bits_of(weight_in(other))), None):
                 twins[op] = twin
             else:

@@ -14,6 +14,7 @@ import dataclasses
 import numpy as np
 
 from anyshape._compiler.ir.graph import Array, DType, Program, Rewriter, Value, ops, optional, rewrite, rule
+from anyshape._compiler.ir.graph.levels import stored_levels
 from anyshape._compiler.ir.sizes import product, upper_bound
 from anyshape._compiler.passes.simplify.matching import stored, unbroadcast
 
@@ -32,7 +33,9 @@ def factor_repeated_rows(program: Program) -> Program:
             return None
         if any(x.shape[-1].constant is None for x in left.inputs) or not any(map(_is_repeated, left.inputs)):
             return None
-        if right.rank != 2 or len(users[b.node.inputs[0]]) > 1 or (weight := stored(right)) is None:
+        if right.rank != 2 or len(users[b.node.inputs[0]]) > 1 or stored_levels(right):
+            return None
+        if (weight := stored(right)) is None:
             return None
         ends = np.cumsum([int(x.shape[-1]) for x in left.inputs])
         pieces = list(zip(left.inputs, np.split(weight, ends[:-1]), strict=True))

@@ -7,6 +7,7 @@ import dataclasses
 import numpy as np
 
 from anyshape._compiler.ir.graph import Array, DType, Pool, Rewriter, Value, ops, rule
+from anyshape._compiler.ir.graph.levels import stored_levels
 from anyshape._compiler.ir.graph.weights import ArrayWeight, ScaledWeight, Weight, as_constant, stored_weight
 from anyshape._compiler.passes.simplify.matching import along, function_of, is_private, number, pattern
 
@@ -63,7 +64,7 @@ def fold_channel_scale(b: Rewriter, result: Value) -> Value | None:
     x, weight = core.inputs
     folded = core
     if "mul" in names or "div" in names:
-        known = stored_weight(weight) if is_private(b, weight) else None
+        known = stored_weight(weight) if is_private(b, weight) and not stored_levels(weight) else None
         if known is not None and not is_half_precision(known):
             folded = b.emit(core.op, x, b.emit(as_constant(_scaled(known, scale, core.op))))
         elif names in (["mul"], ["div"], ["mul", "add"]):

@@ -14,15 +14,16 @@ enum {
   ASH_BF16,
   ASH_F16,
   ASH_CODED_BF16, /* 12 bits for each weight; packing.py describes it */
-  ASH_I16_PAIRS,  /* exact integers: [panel][k / 2][ASH_PANEL][2] */
-  ASH_I8_PAIRS,
-  ASH_I7_QUADS, /* [panel][k / 4][ASH_PANEL][4], then the panel's column sums as int32_t */
+  ASH_SCALED_4,   /* a file's own levels of 4 or 8 bits, which are widened to floats; repacking.py describes them */
+  ASH_SCALED_8,
+  ASH_EXACT, /* integers, for rows of bytes; exact.py describes it */
   /* Quantised, and named by the bits of the weights and of the activations. quantizing.py describes them. */
   ASH_W16A16,
   ASH_W12A16,
   ASH_W8A16,
   ASH_W7A8,
   ASH_W4A8,
+  ASH_W4A8_FINE, /* with the scales of ASH_W4A16, as which it lies */
   ASH_W4A16,
 };
 enum { ASH_PANEL = 16, ASH_CODED_BLOCK = 48 };
@@ -44,7 +45,7 @@ ASH_INLINE int64_t ash_header_bytes(int64_t format) {
 
 ASH_INLINE int64_t ash_block_bytes(int64_t format) {
   const int64_t bits = format == ASH_W16A16 ? 16 : format == ASH_W12A16 ? 12 : 8;
-  return ASH_BLOCK * ASH_PANEL / 8 * (format == ASH_W4A8 || format == ASH_W4A16 ? 4 : bits);
+  return ASH_BLOCK * ASH_PANEL / 8 * (format >= ASH_W4A8 && format <= ASH_W4A16 ? 4 : bits);
 }
 
 /* Bytes in a quantised panel of this depth. */
@@ -82,6 +83,26 @@ ASH_INLINE float ash_quantized_element(const char *panel, int64_t format, int64_
   return level * ((const float *)panel)[lane];
 }
 
+/* Starts a SCALED matrix. `depth` is padded to whole blocks, and the places count bytes from here. */
+typedef struct ash_scaled_header {
+  int64_t depth, block_depth, scales_place, zeros_place;
+  int64_t zeros_stride; /* between blocks. It is 0 if all share their zero points. */
+} ash_scaled_header;
+
+/* The block that holds row `k` of a panel: the word with that row's levels, and its columns' scales and zero points. */
+typedef struct ash_scaled_block {
+  const uint32_t *word;
+  const float *scales, *zeros;
+} ash_scaled_block;
+
+ASH_INLINE ash_scaled_block ash_find_scaled(const char *data, int bits, int64_t panel, int64_t k) {
+  const ash_scaled_header *header = (const ash_scaled_header *)data;
+  const int64_t row = panel * header->depth + k, block = row / header->block_depth;
+  return (ash_scaled_block){(const uint32_t *)(data + ASH_ALIGNMENT) + row / (32 / bits) * ASH_PANEL,
+                            (const float *)(data + header->scales_place) + block * ASH_PANEL,
+                            (const float *)(data + header->zeros_place) + block * header->zeros_stride};
+}
+
 /* Element (k, column) of a packed matrix, for looking up embeddings in a tied weight. */
 ASH_INLINE float ash_packed_element(const void *data, int64_t format, int64_t depth, int64_t k, int64_t column) {
   int64_t panel = column / ASH_PANEL, lane = column % ASH_PANEL, index = (panel * depth + k) * ASH_PANEL + lane;
@@ -95,6 +116,11 @@ ASH_INLINE float ash_packed_element(const void *data, int64_t format, int64_t de
     uint32_t high =
         words[0] == ASH_ESCAPE ? block[words[1] + half * 16 + place] : codes[block[32 + place] >> 4 * half & 15];
     return ash_float_from_bits(high << 24 | (uint32_t)block[half * 16 + place] << 16);
+  }
+  if (format == ASH_SCALED_4 || format == ASH_SCALED_8) {
+    const int bits = format == ASH_SCALED_4 ? 4 : 8;
+    const ash_scaled_block at = ash_find_scaled(data, bits, panel, k);
+    return ((float)(at.word[lane] >> k * bits % 32 & ((1 << bits) - 1)) - at.zeros[lane]) * at.scales[lane];
   }
   return ash_quantized_element((const char *)data + panel * ash_quantized_panel_bytes(format, depth), format, k, lane);
 }

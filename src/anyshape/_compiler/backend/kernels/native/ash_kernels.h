@@ -44,8 +44,7 @@ typedef struct ash_matrix {
  * Only `rows` rows from `first_row` on are computed. A block starts at a multiple of 32 columns, and ends at one or at
  * the last column.
  *
- * With b in a PAIRS or QUADS format the product is exact: `a` points to int16_t in [-255, 255],
- * `a_stride` and `a_batch_stride` are even, each row is readable up to an even length, and blocks hold int32_t. */
+ * With ASH_EXACT weights, `a` points to uint8_t and blocks hold int32_t. */
 typedef struct ash_matmul_args {
   const void *a;
   int64_t a_stride;
@@ -84,7 +83,7 @@ extern const ash_kernel ash_resident_matmul;
  * `filter` comes from pack_filter, or is an ASH_STRIDED view of weight[*kernel, channels / groups, output_channels]
  * with all axes but the last merged into its depth. */
 typedef struct ash_convolution_args {
-  const float *input;
+  const void *input; /* floats, or uint8_t for an ASH_EXACT filter */
   int64_t pixel_stride;
   ash_matrix filter;
   int64_t batch, channels, output_channels, groups;

@@ -5,28 +5,38 @@ typedef struct position {
   int64_t z, y, x;
 } position;
 
+/* Here and below, `size` is that of an element, and a constant. */
+ASH_INLINE void copy_elements(char *target, const char *source, int64_t count, int size) {
+  if (size == 1) copy_bytes(target, source, count);
+  if (size != 1) copy_floats((float *)target, (const float *)source, count);
+}
+
+ASH_INLINE void clear_elements(char *target, int64_t count, int size) { __builtin_memset(target, 0, count * size); }
+
 /* Copies the same piece of the patches of `pixels` neighbours: values `from` to `from + count` of a stretch of `taps`
  * adjacent input pixels, which for the first neighbour starts at `x`. */
-static void gather_piece(const ash_convolution_args *args, const float *line, int64_t x, int64_t taps, int64_t from,
-                         int64_t count, int64_t pixels, float *target, int64_t stride) {
+ASH_INLINE void gather_piece(const ash_convolution_args *args, const char *line, int64_t x, int64_t taps, int64_t from,
+                             int64_t count, int64_t pixels, char *target, int64_t stride, int size) {
   const int64_t width = args->input_size[2], step = args->stride[2], pixel_stride = args->pixel_stride;
-  for (int64_t i = 0, run; i < pixels; i += run, x += run * step) {
-    const float *source = line + x * pixel_stride + from;
+  for (int64_t i = 0, run; i < pixels; i += run, x += run * step, target += run * stride * size) {
+    const char *source = line + (x * pixel_stride + from) * size;
     if (x >= 0 && x + taps <= width) {
       const int64_t last = x + (pixels - i - 1) * step + taps;
       run = last <= width ? pixels - i : (width - taps - x) / step + 1;
-      for (int64_t n = 0; n < run; n++) copy_floats(target + (i + n) * stride, source + n * step * pixel_stride, count);
+      for (int64_t n = 0; n < run; n++) {
+        copy_elements(target + n * stride * size, source + n * step * pixel_stride * size, count, size);
+      }
     } else {
       const int64_t first = max(0, -x * pixel_stride - from), end = min(count, (width - x) * pixel_stride - from);
-      fill_floats(target + i * stride, 0, count);
-      if (first < end) copy_floats(target + i * stride + first, source + first, end - first);
+      clear_elements(target, count, size);
+      if (first < end) copy_elements(target + first * size, source + first * size, end - first, size);
       run = 1;
     }
   }
 }
 
-void ash_gather_patches(const void *source, int64_t group, span rows, span depth, float *block, int64_t stride) {
-  const ash_convolution_args *args = source;
+ASH_INLINE void gather_patches(const ash_convolution_args *args, int64_t group, span rows, span depth, char *block,
+                               int64_t stride, int size) {
   const int64_t *in = args->input_size, *out = args->output_size, *kernel = args->kernel;
   const int64_t channels = args->channels / args->groups;
   const int64_t adjacent_taps = args->dilation[2] == 1 && channels == args->pixel_stride ? kernel[2] : 1;
@@ -45,15 +55,25 @@ void ash_gather_patches(const void *source, int64_t group, span rows, span depth
       const int64_t z = at.z * args->stride[0] - args->padding[0] + tap.z * args->dilation[0];
       const int64_t y = at.y * args->stride[1] - args->padding[1] + tap.y * args->dilation[1];
       const int64_t x = at.x * args->stride[2] - args->padding[2] + tap.x * args->dilation[2];
-      float *target = block + done * stride + k;
+      char *target = block + (done * stride + k) * size;
       count = min(depth.length - k, stretch - from);
       if (z < 0 || z >= in[0] || y < 0 || y >= in[1]) {
-        for (int64_t i = 0; i < run; i++) fill_floats(target + i * stride, 0, count);
+        for (int64_t i = 0; i < run; i++) clear_elements(target + i * stride * size, count, size);
       } else {
-        const float *line = args->input + ((image * in[0] + z) * in[1] + y) * in[2] * args->pixel_stride;
-        gather_piece(args, line + group * channels, x, adjacent_taps, from, count, run, target, stride);
+        const int64_t line = ((image * in[0] + z) * in[1] + y) * in[2] * args->pixel_stride + group * channels;
+        const char *source = (const char *)args->input + line * size;
+        gather_piece(args, source, x, adjacent_taps, from, count, run, target, stride, size);
       }
     }
+  }
+}
+
+void ash_gather_patches(const void *source, int64_t group, span rows, span depth, void *block, int64_t stride) {
+  const ash_convolution_args *args = source;
+  if (args->filter.format == ASH_EXACT) {
+    gather_patches(args, group, rows, depth, block, stride, 1);
+  } else {
+    gather_patches(args, group, rows, depth, block, stride, sizeof(float));
   }
 }
 
@@ -99,7 +119,7 @@ static void cut(const void *context, int64_t phase, int64_t threads, ash_tiling 
   const int64_t channels = args->channels / args->groups, columns = args->output_channels / args->groups;
   const int pointwise = is_pointwise(args);
   const ash_matmul_args product = {
-      .a = pointwise ? (const void *)args->input : args,
+      .a = pointwise ? args->input : args,
       .a_stride = args->pixel_stride,
       .b = args->filter,
       .first_row = args->first_row,

@@ -157,7 +157,8 @@ static void convolve_block(const ash_convolution_args *args, const output_line *
   for (int64_t plane = 0; plane < kernel[0]; plane++) {
     const int64_t z = at->front + plane * args->dilation[0];
     if (z < 0 || z >= in[0]) continue;
-    s.input = args->input + ((at->image * in[0] + z) * in[1] + at->top) * line_stride + channels.start;
+    const int64_t line = (at->image * in[0] + z) * in[1] + at->top;
+    s.input = (const float *)args->input + line * line_stride + channels.start;
     s.x = pixels.start * args->stride[2] - args->padding[2];
     s.weights = weights + (plane * kernel[1] + at->lines.start) * kernel[2] * s.tap_stride;
     add_plane(s, args->dilation[2]);

@@ -47,6 +47,8 @@ ASH_INLINE row_tiles deal_rows(uint32_t rows, uint32_t tallest) {
   return (row_tiles){tiles, rows / tiles, rows % tiles};
 }
 
+ASH_INLINE int64_t rows_in(row_tiles rows) { return rows.tiles * rows.short_rows + rows.tall_tiles; }
+
 /* Where a kernel keeps its plan, which has the given type. */
 #define PLAN_IN(tiling, type)                                                      \
   ({                                                                               \
@@ -69,6 +71,19 @@ ASH_INLINE void copy_floats(float *target, const float *source, int64_t count) {
   vec_store(target + count - LANES, vec_load(source + count - LANES));
 }
 
+/* The same for bytes. */
+ASH_INLINE void copy_bytes(char *target, const char *source, int64_t count) {
+  ASH_UNROLL for (int piece = sizeof(vec); piece > 0; piece /= 2) {
+    if (count < piece) continue;
+    NO_UNROLL for (int64_t i = 0; i + piece < count; i += piece) {
+      KEEP_IN_REGISTER(source); /* or the loop becomes a call */
+      __builtin_memcpy(target + i, source + i, piece);
+    }
+    __builtin_memcpy(target + count - piece, source + count - piece, piece);
+    return;
+  }
+}
+
 ASH_INLINE void fill_floats(float *target, float value, int64_t count) {
   for (int64_t i = 0; i < count; i++) target[i] = value;
 }
@@ -76,14 +91,12 @@ ASH_INLINE void fill_floats(float *target, float value, int64_t count) {
 /* A sum that has underflowed to -0 is the only one that adding a zero can change. */
 ASH_INLINE vec without_negative_zero(vec sums) { return sums + 0.0f; }
 
-/* In the exact formats a row is a pair or a quad. */
 ASH_INLINE int64_t row_bytes(int64_t format) {
   switch (format) {
     case ASH_CODED_BF16:
       return ASH_CODED_BLOCK / 2;
     case ASH_BF16:
     case ASH_F16:
-    case ASH_I8_PAIRS:
       return PANEL_ROW_BYTES / 2;
     default:
       return PANEL_ROW_BYTES;
@@ -123,15 +136,15 @@ int ash_has_many_zeros(const float *a, int64_t stride, int64_t rows, int64_t dep
 /* ash_multiply_block, for at most BLOCK_ROWS rows and the first few columns of an ASH_F32 panel. */
 void ash_multiply_narrow(const block_product *product, int64_t columns);
 
-/* A whole product with ASH_I7_QUADS weights, of at most BLOCK_ROWS rows. `copy` holds COPIED_DEPTH floats for each. */
-void ash_multiply_quads(const block_product *product, const int16_t *a, int64_t a_stride, int64_t depth, float *copy);
-
 /* Copies source[depth, columns] into ASH_F32 panels. Columns after the last hold zeros or copies of it. */
 void ash_pack_panels(float *panels, const float *source, int64_t depth, int64_t columns, int64_t depth_stride,
                      int64_t column_stride);
 
+/* Writes some rows of a SCALED panel as ASH_F32. They start at a multiple of ASH_BLOCK, and may be filled up to one. */
+void ash_widen_scaled(float *target, const ash_matrix *b, int64_t panel, span depth);
+
 /* Writes the part of a left-hand side that starts at (batch, rows.start, depth.start) to a dense block. */
-typedef void (*row_gatherer)(const void *source, int64_t batch, span rows, span depth, float *block, int64_t stride);
+typedef void (*row_gatherer)(const void *source, int64_t batch, span rows, span depth, void *block, int64_t stride);
 
 /* Cuts a product into tiles, and keeps a copy of `args`. If there is a `gather`, args->a is only handed to that. */
 void ash_cut_product(const ash_matmul_args *args, row_gatherer gather, int64_t threads, ash_tiling *tiling);
@@ -144,7 +157,7 @@ ASH_INLINE int64_t batch_offset(const ash_matmul_args *args, const int64_t strid
 }
 
 /* The row_gatherer of a convolution: `source` is its ash_convolution_args, and a row is an output pixel's patch. */
-void ash_gather_patches(const void *source, int64_t group, span rows, span depth, float *block, int64_t stride);
+void ash_gather_patches(const void *source, int64_t group, span rows, span depth, void *block, int64_t stride);
 
 /* The forms of ash_convolution that are no plain product. */
 extern const ash_kernel ash_depthwise, ash_winograd;

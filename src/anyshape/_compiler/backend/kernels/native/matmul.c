@@ -13,13 +13,12 @@ enum {
 #define SUMS(rows, columns) (min(rows, BLOCK_ROWS) * min(round_up(columns, ASH_PANEL), BLOCK_COLUMNS))
 #define COPIED_ROWS(rows, depth) (min(rows, BLOCK_ROWS) * min(round_up(depth, ASH_PANEL), COPIED_DEPTH))
 #define COPIED_PANELS(depth) (min(round_up(depth, ASH_PANEL), COPIED_DEPTH) * COLUMN_UNIT)
+#define WIDENED_PANELS(depth) (min(round_up(depth, ASH_PANEL), COPIED_DEPTH) * BLOCK_COLUMNS)
 
 typedef struct plan {
   ash_matmul_args args;
   row_gatherer gather;
-  int64_t format;        /* as the tiles know it */
-  int64_t depth, a_unit; /* the exact formats count pairs or quads */
-  int64_t copies_rows;
+  int64_t format; /* as the tiles know it */
   int64_t skips_zeros, column_unit;
   int64_t row_blocks, column_blocks, block_depth;
   int64_t b_panel_bytes;
@@ -65,6 +64,27 @@ static void multiply_strided(block_product part, const ash_matrix *b, const floa
   }
 }
 
+ASH_INLINE int is_scaled(int64_t format) { return format == ASH_SCALED_4 || format == ASH_SCALED_8; }
+
+/* Widens few panels at a time, which stay in L1, unless the rows' zeros would have to be listed for each few. */
+static void multiply_scaled(const plan *p, block_product part, int64_t panel, int64_t k, int64_t columns,
+                            float *panels) {
+  const int64_t step = p->skips_zeros && part.rows > TILE_ROWS ? BLOCK_COLUMNS : COLUMN_UNIT;
+  const int64_t panel_floats = round_up(part.depth, ASH_BLOCK) * ASH_PANEL;
+  part.b = (const char *)panels;
+  part.format = ASH_F32;
+  part.b_panel_bytes = panel_floats * (int64_t)sizeof(float);
+  part.next_b = 0;
+  part.spare_vectors = 0;
+  for (; columns > 0; columns -= step, part.c += step) {
+    part.panels = divide_up(min(columns, step), ASH_PANEL);
+    for (int64_t i = 0; i < part.panels; i++) {
+      ash_widen_scaled(panels + i * panel_floats, &p->args.b, panel++, (span){k, part.depth});
+    }
+    multiply_floats(&part, min(columns, step), step == BLOCK_COLUMNS);
+  }
+}
+
 /* One task's share of the result. */
 typedef struct block {
   int64_t batch, a_offset, b_offset;
@@ -78,23 +98,26 @@ static void multiply_through_depth(const plan *p, const block *at) {
   const ash_matmul_args *args = &p->args;
   const ash_matrix *b = &args->b;
   block_product part = at->whole;
-  for (int64_t k = 0; k == 0 || k < p->depth; k += p->block_depth) {
-    part.depth = min(p->block_depth, p->depth - k);
+  for (int64_t k = 0; k == 0 || k < args->depth; k += p->block_depth) {
+    part.depth = min(p->block_depth, args->depth - k);
     part.accumulate = k > 0;
     part.b = at->whole.b + panel_bytes(p->format, k);
-    part.next_b = k + part.depth < p->depth ? part.b + panel_bytes(p->format, part.depth) : at->whole.next_b;
+    part.next_b = k + part.depth < args->depth ? part.b + panel_bytes(p->format, part.depth) : at->whole.next_b;
     if (p->gather) {
       part.a = at->copies;
       part.a_stride = round_up(part.depth, ASH_PANEL);
       p->gather(args->a, at->batch, at->rows, (span){k, part.depth}, at->copies, part.a_stride);
     } else {
-      part.a = (const float *)args->a + at->a_offset / p->a_unit + k;
-      part.a_stride = args->a_stride / p->a_unit;
+      part.a = (const float *)args->a + at->a_offset + k;
+      part.a_stride = args->a_stride;
       if (at->ends_row && part.depth == part.a_stride) part.next_a = part.a + part.rows * part.a_stride;
     }
     if (b->format == ASH_STRIDED) {
       const int64_t offset = at->b_offset + k * b->depth_stride + at->columns.start * b->column_stride;
       multiply_strided(part, b, (const float *)b->data + offset, at->columns.length, at->copies + p->gathered_floats);
+    } else if (is_scaled(b->format)) {
+      const int64_t panel = at->b_offset * divide_up(args->columns, ASH_PANEL) + at->columns.start / ASH_PANEL;
+      multiply_scaled(p, part, panel, k, at->columns.length, at->copies + p->gathered_floats);
     } else if (p->format == ASH_F32) {
       multiply_floats(&part, at->columns.length, p->skips_zeros);
     } else {
@@ -143,11 +166,7 @@ static void multiply_tile(const void *context, int64_t task, float *scratch) {
   block at = place_block(p, task);
   float *sums = at.whole.c = scratch;
   at.copies = sums + p->sums_floats;
-  if (p->format == ASH_I7_QUADS) {
-    ash_multiply_quads(&at.whole, (const int16_t *)args->a + at.a_offset, args->a_stride, args->depth, at.copies);
-  } else {
-    multiply_through_depth(p, &at);
-  }
+  multiply_through_depth(p, &at);
   args->epilogue(args->context, sums, at.whole.c_stride, at.batch, at.rows.start, at.rows.length, at.columns.start,
                  at.columns.length);
 }
@@ -158,11 +177,11 @@ static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
   const int64_t rows = p->args.rows, units = divide_up(p->args.columns, p->column_unit);
   for (;;) {
     const int64_t tasks = batches * p->row_blocks * p->column_blocks, even = tasks % threads == 0;
-    if (tasks >= 16 * threads || (even && tasks >= (p->copies_rows || p->skips_zeros ? 4 : 9) * threads)) return;
+    if (tasks >= 16 * threads || (even && tasks >= (p->gather || p->skips_zeros ? 4 : 9) * threads)) return;
     const int64_t shorter = rows / (p->row_blocks + 1), narrow = p->column_blocks == units;
-    if (shorter >= SHORT_BLOCK_ROWS && (p->copies_rows || narrow)) {
+    if (shorter >= SHORT_BLOCK_ROWS && (p->gather || narrow)) {
       p->row_blocks++;
-    } else if (even && (p->copies_rows || narrow)) {
+    } else if (even && (p->gather || narrow)) {
       return;
     } else if (!narrow) {
       p->column_blocks++;
@@ -177,38 +196,35 @@ static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
 void ash_cut_product(const ash_matmul_args *args, row_gatherer gather, int64_t threads, ash_tiling *tiling) {
   const int64_t batches = args->batch[0] * args->batch[1], rows = args->rows, columns = args->columns;
   if (batches == 0 || rows == 0 || columns == 0) return;
-  if (args->b.format >= ASH_W16A16) {
+  if (args->b.format >= ASH_EXACT) {
     ash_cut_quantized(args, gather, threads, tiling);
     return;
   }
-  const int strided = args->b.format == ASH_STRIDED, quads = args->b.format == ASH_I7_QUADS;
+  const int strided = args->b.format == ASH_STRIDED, scaled = is_scaled(args->b.format);
 
   plan *p = PLAN_IN(tiling, plan);
   p->args = *args;
   p->gather = gather;
-  p->copies_rows = gather || quads;
-  p->a_unit = quads ? 4 : args->b.format >= ASH_I16_PAIRS ? 2 : 1;
-  p->depth = divide_up(args->depth, p->a_unit);
   p->format = args->b.format == ASH_NONFINITE_F32 ? ASH_F32 : args->b.format;
-  p->b_panel_bytes = panel_bytes(p->format, p->depth + quads);
-  p->skips_zeros = args->b.format == ASH_F32 && columns >= SKIPPING_COLUMNS &&
+  p->b_panel_bytes = panel_bytes(p->format, args->depth);
+  p->skips_zeros = (args->b.format == ASH_F32 || scaled) && columns >= SKIPPING_COLUMNS &&
                    (gather || ash_has_many_zeros((const float *)args->a + args->first_row * args->a_stride,
-                                                 args->a_stride, rows, p->depth));
+                                                 args->a_stride, rows, args->depth));
   p->column_unit = p->skips_zeros ? max(SKIPPING_COLUMNS, COLUMN_UNIT) : COLUMN_UNIT;
   p->sums_floats = SUMS(rows, columns);
-  p->gathered_floats = p->copies_rows ? COPIED_ROWS(rows, p->depth) : 0;
+  p->gathered_floats = p->gather ? COPIED_ROWS(rows, args->depth) : 0;
 
   /* Short blocks reach the epilogue from a nearer cache, which pays unless reading the weights again costs much. */
   const int plain = p->format == ASH_F32 && !p->skips_zeros && rows > BLOCK_ROWS;
-  const int cached = !strided && p->depth * columns <= CACHED_FLOATS;
-  const int64_t near_rows = NEAR_FLOATS / (columns + (gather ? p->depth : 0)) / TILE_ROWS * TILE_ROWS;
+  const int cached = !strided && args->depth * columns <= CACHED_FLOATS;
+  const int64_t near_rows = NEAR_FLOATS / (columns + (gather ? args->depth : 0)) / TILE_ROWS * TILE_ROWS;
   const int64_t short_rows = min(max(near_rows, SHORT_BLOCK_ROWS), BLOCK_ROWS);
   p->row_blocks = divide_up(rows, cached ? short_rows : plain ? BLOCK_ROWS / 2 : BLOCK_ROWS);
   p->column_blocks = divide_up(columns, BLOCK_COLUMNS);
   if (threads > 1) split_for_threads(p, batches, threads);
 
-  const int64_t deepest = gather || strided ? COPIED_DEPTH : CACHED_FLOATS / divide_up(rows, p->row_blocks);
-  const int64_t depth = max(p->depth, 1);
+  const int64_t deepest = gather || strided || scaled ? COPIED_DEPTH : CACHED_FLOATS / divide_up(rows, p->row_blocks);
+  const int64_t depth = max(args->depth, 1);
   p->block_depth = round_up(divide_up(depth, divide_up(depth, deepest)), PARTIAL_SUM);
   tiling->tile = multiply_tile;
   tiling->tiles = batches * p->row_blocks * p->column_blocks;

@@ -48,7 +48,7 @@ static void measure_run(const guard *g, run r, int64_t columns, float *energies)
   const int64_t height = args->input_size[1], width = args->input_size[2];
   const int64_t top = r.top * args->stride[1] - args->padding[1], left = r.left * args->stride[2] - args->padding[2];
   const int64_t first = max(0, -left), end = min(columns, width - left);
-  const float *input = args->input + g->branch * (args->channels / args->groups);
+  const float *input = (const float *)args->input + g->branch * (args->channels / args->groups);
   for (int64_t y = top; y < top + g->down->pixels; y++, energies += columns) {
     if (y < 0 || y >= height || first >= end) {
       fill_floats(energies, 0, columns);

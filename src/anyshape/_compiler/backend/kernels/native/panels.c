@@ -60,8 +60,6 @@ void ash_widen_panel(float *target, const char *panel, int64_t depth, int64_t fo
     widen_rows(target, panel, depth, ASH_BF16);
   } else if (format == ASH_F16) {
     widen_rows(target, panel, depth, ASH_F16);
-  } else if (format == ASH_I8_PAIRS) {
-    widen_rows(target, panel, depth, ASH_I8_PAIRS);
   } else {
     const vec_u8 table = vec_load_table(codes);
     for (int64_t k = 0; k < depth; k += 2, panel += ASH_CODED_BLOCK) {
@@ -71,5 +69,34 @@ void ash_widen_panel(float *target, const char *panel, int64_t depth, int64_t fo
         vec_store(target + k * ASH_PANEL + j * LANES, rows[j / PANEL_VECTORS][j % PANEL_VECTORS]);
       }
     }
+  }
+}
+
+/* `bits` is a constant. */
+ASH_INLINE void widen_scaled(float *restrict target, const char *data, int64_t panel, span depth, int bits) {
+  const int64_t block_depth = ((const ash_scaled_header *)data)->block_depth, end = depth.start + depth.length;
+  ash_scaled_block at = ash_find_scaled(data, bits, panel, depth.start);
+  for (int64_t k = depth.start, next = k - k % block_depth + block_depth; k < end; next += block_depth) {
+    NO_UNROLL for (; k < min(next, end); k += 32 / bits, at.word += ASH_PANEL, target += 32 / bits * ASH_PANEL) {
+      __builtin_prefetch(at.word + ROWS_AHEAD * ASH_PANEL);
+      ASH_UNROLL for (int j = 0; j < ASH_PANEL; j += LANES) {
+        const vec scales = vec_load(at.scales + j), zeros = vec_load(at.zeros + j);
+        const vec_u32 words = (vec_u32)vec_load(at.word + j);
+        ASH_UNROLL for (int row = 0; row < 32 / bits; row++) {
+          const vec levels = __builtin_convertvector((vec_i32)(words >> row * bits & ((1 << bits) - 1)), vec);
+          vec_store(target + row * ASH_PANEL + j, (levels - zeros) * scales);
+        }
+      }
+    }
+    at.scales += ASH_PANEL;
+    at.zeros += ((const ash_scaled_header *)data)->zeros_stride;
+  }
+}
+
+void ash_widen_scaled(float *target, const ash_matrix *b, int64_t panel, span depth) {
+  if (b->format == ASH_SCALED_4) {
+    widen_scaled(target, b->data, panel, depth, 4);
+  } else {
+    widen_scaled(target, b->data, panel, depth, 8);
   }
 }

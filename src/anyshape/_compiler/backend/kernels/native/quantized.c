@@ -12,7 +12,7 @@ enum {
 /* The parts of a task's scratch, in floats. Here `rows` counts each layer. */
 #define TASK_ROWS(rows, depth) (min(rows, min(max(divide_up(CACHED_LEVELS, depth), FEWEST_ROWS), BLOCK_ROWS)))
 #define ROUNDINGS (3 * BLOCK_ROWS)
-#define SUMS(rows, columns) ((rows) * min(round_up(columns, ASH_PANEL), RUN_COLUMNS))
+#define SUMS(rows, columns) ((rows) * (min(round_up(columns, ASH_PANEL), RUN_COLUMNS) + ASH_PANEL))
 #define LEVELS(rows, depth) ((rows) * divide_up(depth, 32) * ASH_PANEL)
 #define WIDENED(depth) ((divide_up(depth, ASH_BLOCK) * 8 + 2) * ASH_PANEL)
 #define GATHERED(depth) (MOST_GATHERED_ROWS * round_up(depth, ASH_PANEL))
@@ -30,16 +30,22 @@ static void round_rows(const plan *p, int64_t batch, int64_t row, const panel_pr
   const ash_matmul_args *args = &p->args;
   const int64_t depth = args->depth, stride = p->gather ? round_up(depth, ASH_PANEL) : args->a_stride;
   const int64_t row_bytes = layers_of(product->format) * rounded_row_bytes(product->format, depth);
+  const int exact = product->format == ASH_EXACT;
   for (int64_t index = 0, done = 0, height; index < product->rows.tiles; index++, done += height) {
     height = product->rows.short_rows + (index < product->rows.tall_tiles);
-    const float *a = gathered;
+    const char *a = (const char *)gathered;
     if (p->gather) {
       p->gather(args->a, batch, (span){row + done, height}, (span){0, depth}, gathered, stride);
     } else {
-      a = (const float *)args->a + batch_offset(args, args->a_batch_stride, batch) + (row + done) * stride;
+      const int64_t offset = batch_offset(args, args->a_batch_stride, batch) + (row + done) * stride;
+      a = (const char *)args->a + offset * (exact ? 1 : (int64_t)sizeof(float));
     }
-    char *levels = product->levels + done * row_bytes;
-    ash_round_tile(levels, product->roundings + done, a, stride, height, depth, product->format);
+    if (exact) {
+      ash_copy_rows(product->levels + done * ASH_BLOCK, rows_in(product->rows), a, stride, height, depth);
+    } else {
+      char *levels = product->levels + done * row_bytes;
+      ash_round_tile(levels, product->roundings + done, (const float *)a, stride, height, depth, product->format);
+    }
   }
 }
 
@@ -57,7 +63,9 @@ static void multiply_task(const void *context, int64_t task, float *scratch) {
   const int64_t batch = task / p->column_blocks / p->row_blocks;
   const span rows = even_share(args->rows, p->row_blocks, task / p->column_blocks % p->row_blocks);
   const span units = even_share(divide_up(args->columns, COLUMN_UNIT), p->column_blocks, task % p->column_blocks);
-  const int64_t first_row = args->first_row + rows.start, panel_bytes = ash_quantized_panel_bytes(format, depth);
+  const int exact = format == ASH_EXACT;
+  const int64_t first_row = args->first_row + rows.start;
+  const int64_t panel_bytes = exact ? EXACT_PANEL_BYTES(depth) : ash_quantized_panel_bytes(format, depth);
   const int64_t first = units.start * COLUMN_UNIT, end = min(first + units.length * COLUMN_UNIT, args->columns);
   const int64_t panels_before = batch_offset(args, args->b_batch_stride, batch) * divide_up(args->columns, ASH_PANEL);
 
@@ -70,14 +78,14 @@ static void multiply_task(const void *context, int64_t task, float *scratch) {
       .widened = (char *)widened,
       .format = format,
       .depth = depth,
-      .rows = deal_rows(rows.length, tallest_tile(format) / layers),
+      .rows = deal_rows(rows.length, exact ? MOST_GATHERED_ROWS : tallest_tile(format) / layers),
   };
   round_rows(p, batch, first_row, &product, widened + WIDENED(depth));
   for (int64_t column = first; column < end; column += RUN_COLUMNS) {
     const int64_t count = min(RUN_COLUMNS, end - column);
-    product.c_stride = round_up(count, ASH_PANEL);
+    product.c_stride = round_up(count, ASH_PANEL) | ASH_PANEL; /* odd in lines, to spread rows over the cache */
     for (product.c = sums; product.c < sums + count; product.c += ASH_PANEL, product.panel += panel_bytes) {
-      ash_multiply_panel(&product);
+      (exact ? ash_multiply_exact_panel : ash_multiply_panel)(&product);
     }
     if (layers == 2) add_layers(sums, product.c_stride, rows.length);
     args->epilogue(args->context, sums, layers * product.c_stride, batch, first_row, rows.length, column, count);

@@ -59,4 +59,16 @@ typedef struct panel_product {
 
 void ash_multiply_panel(const panel_product *product);
 
+/* What the weights of an ASH_EXACT block allow: summing four steps in 16 bits, two, or none. Or they have offsets. */
+enum { RUN_OF_FOUR = 0, RUN_OF_TWO = 1, NO_RUN = 2, WITH_OFFSETS = 3 };
+
+#define EXACT_HEADER_BYTES(depth) (8 * ASH_PANEL + round_up(divide_up(depth, ASH_BLOCK), CACHE_LINE))
+#define EXACT_PANEL_BYTES(depth) (EXACT_HEADER_BYTES(depth) + round_up(depth, ASH_BLOCK) * ASH_PANEL)
+
+/* The rows of an exact product are bytes already, and all of a task's lie together: [piece][all_rows][ASH_BLOCK]. */
+void ash_copy_rows(char *levels, int64_t all_rows, const char *a, int64_t a_stride, int64_t rows, int64_t depth);
+
+/* Here `c` gets int32_t. */
+void ash_multiply_exact_panel(const panel_product *product);
+
 #endif

@@ -161,7 +161,7 @@ void ash_round_tile(char *levels, rounding *roundings, const float *a, int64_t a
                     int64_t format) {
   if (format == ASH_W7A8) {
     round_to_bytes(levels, a, a_stride, rows, depth, ASH_W7A8);
-  } else if (format == ASH_W4A8) {
+  } else if (format == ASH_W4A8 || format == ASH_W4A8_FINE) {
     round_to_bytes(levels, a, a_stride, rows, depth, ASH_W4A8);
   } else if (format == ASH_W4A16) {
     round_to_bytes(levels, a, a_stride, rows, depth, ASH_W4A16);

@@ -227,9 +227,9 @@ void ash_multiply_panel(const panel_product *p) {
   const int64_t layers = layers_of(p->format), blocks = divide_up(p->depth, ASH_BLOCK);
   const int64_t bytes = ash_quantized_panel_bytes(p->format, p->depth);
   const int64_t row_bytes = rounded_row_bytes(p->format, p->depth);
-  int64_t format = p->format;
+  int64_t format = p->format == ASH_W4A8_FINE ? ASH_W4A16 : p->format;
   tile t = {p->levels, p->panel, p->roundings, p->c, p->c_stride, blocks, p->panel + bytes};
-  if (IS_WIDENED(format, layers * (rows.tiles * rows.short_rows + rows.tall_tiles))) {
+  if (IS_WIDENED(format, layers * rows_in(rows))) {
     format = widen_panel(p->widened, p->panel, blocks, format);
     t.panel = p->widened;
   } else if (rows.tiles == 1) {

@@ -1,4 +1,4 @@
-/* The register tile under every product, and the loop that covers a block with tiles. */
+/* The register tile under every product of floats, and the loop that covers a block with tiles. */
 #include "weights.h"
 
 enum {
@@ -28,16 +28,13 @@ typedef vec tile_sums[TILE_ROWS][WIDEST_TILE * PANEL_VECTORS];
 /* Here and below, the last arguments are constants, so that loops unroll and the sums live in registers. */
 ASH_INLINE void add_products(tile_sums sums, const cursor *at, const vec *weights, int k, span vectors, int format,
                              int rows) {
-  const int exact = format >= ASH_I16_PAIRS;
   const int lacks_registers = format == ASH_CODED_BF16 || LANES == 4 || vectors.length == 3;
   ASH_UNROLL for (int i = 0; i < rows; i++) {
     const float *element = (const float *)(at->a[i / 3] + i % 3 * at->a_bytes) + k;
-    const vec x = exact ? vec_splat_word(element) : vec_splat(*element);
+    const vec x = vec_splat(*element);
     ASH_UNROLL for (int j = 0; j < vectors.length; j++) {
       vec *sum = &sums[i][vectors.start + j];
-      *sum = format == ASH_I7_QUADS ? vec_add_quad_products(x, weights[j], *sum)
-             : exact                ? vec_add_pair_products(x, weights[j], *sum)
-                                    : vec_fma(x, weights[j], *sum);
+      *sum = vec_fma(x, weights[j], *sum);
       if (lacks_registers) *sum = vec_settle(*sum);
     }
   }
@@ -75,7 +72,6 @@ ASH_INLINE void advance(tile_sums sums, cursor *at, int steps, int format, int r
 ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) {
   const block_product *p = &t->part;
   const int panels = divide_up(vectors, PANEL_VECTORS);
-  const int exact = format >= ASH_I16_PAIRS;
   const int fewest_steps = format == ASH_CODED_BF16 ? 2 : 1, lines = STEPS * row_bytes(format) / CACHE_LINE;
   const int64_t depth = p->depth, c_stride = p->c_stride;
   const int64_t prefetch_step = t->prefetch_step, prefetch_panel_bytes = t->prefetch_panel_bytes;
@@ -95,7 +91,7 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) 
   NO_UNROLL do {
     tile_sums sums;
     ASH_UNROLL for (int i = 0; i < rows; i++) { ASH_UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = (vec){0}; }
-    int64_t count = exact ? left : min(left, PARTIAL_SUM);
+    int64_t count = min(left, PARTIAL_SUM);
     left -= count;
     NO_UNROLL for (; count >= STEPS; count -= STEPS, prefetch += prefetch_step) {
       ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
@@ -122,14 +118,13 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) 
     if (accumulate) {
       ASH_UNROLL for (int i = 0; i < rows; i++, row += c_stride) {
         ASH_UNROLL for (int j = 0; j < vectors; j++) {
-          const vec before = vec_load(row + j * LANES);
-          vec_store(row + j * LANES, exact ? (vec)((vec_u32)before + (vec_u32)sums[i][j]) : before + sums[i][j]);
+          vec_store(row + j * LANES, vec_load(row + j * LANES) + sums[i][j]);
         }
       }
     } else {
       ASH_UNROLL for (int i = 0; i < rows; i++, row += c_stride) {
         ASH_UNROLL for (int j = 0; j < vectors; j++) {
-          vec_store(row + j * LANES, exact ? sums[i][j] : without_negative_zero(sums[i][j]));
+          vec_store(row + j * LANES, without_negative_zero(sums[i][j]));
         }
       }
     }
@@ -140,9 +135,8 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) 
 #define FITS(rows, vectors) ((rows) <= TILE_ROWS && (rows) * (vectors) <= ACCUMULATORS)
 
 /* Converting halves is nearly free, except under AVX-512, where it takes the units that multiply. */
-#define DECODES_FREELY(format)                                                                                \
-  ((format) == ASH_STRIDED || (format) == ASH_F32 || (format) == ASH_I16_PAIRS || (format) == ASH_I7_QUADS || \
-   (LANES < 16 && ((format) == ASH_BF16 || (format) == ASH_F16)))
+#define DECODES_FREELY(format) \
+  ((format) == ASH_STRIDED || (format) == ASH_F32 || (LANES < 16 && ((format) == ASH_BF16 || (format) == ASH_F16)))
 #define IS_WIDENED(format, rows) ((rows) > MOST_DECODING_ROWS && !DECODES_FREELY(format))
 
 /* Tiles are 1, 2 or 4 panels wide. On x86, ASH_F32 also has tiles of 1 and of 3 vectors; `3_2` is 3/2 panels. */
@@ -168,8 +162,7 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) 
 #endif
 #define EACH_TILE(DO)                                                                                  \
   EACH_SHAPE(DO, ASH_STRIDED) EACH_SHAPE(DO, ASH_F32) EACH_SHAPE(DO, ASH_BF16) EACH_SHAPE(DO, ASH_F16) \
-  EACH_SHAPE(DO, ASH_CODED_BF16)                                                                       \
-  EACH_SHAPE(DO, ASH_I16_PAIRS) EACH_SHAPE(DO, ASH_I8_PAIRS) EACH_SHAPE(DO, ASH_I7_QUADS) EACH_ODD_SHAPE(DO)
+  EACH_SHAPE(DO, ASH_CODED_BF16) EACH_ODD_SHAPE(DO)
 /* clang-format on */
 
 EACH_TILE(DEFINE_TILE)
@@ -204,7 +197,7 @@ static __attribute__((noinline)) void widen_and_pass(const tile *whole, const ro
     tile t = *whole;
     t.part.a += k;
     t.part.b = (const char *)wide;
-    t.part.format = p->format == ASH_I8_PAIRS ? ASH_I16_PAIRS : ASH_F32;
+    t.part.format = ASH_F32;
     t.part.b_panel_bytes = depth * PANEL_ROW_BYTES;
     t.part.depth = depth;
     t.part.accumulate |= k > 0;
@@ -226,7 +219,7 @@ void ash_multiply_block(const block_product *p) {
   const row_tiles rows = deal_rows(p->rows, TILE_ROWS);
   const int64_t prefetch_bytes = p->next_b ? panel_bytes(p->format, p->depth) : 0;
   tile t = {.part = *p, .prefetch_panel_bytes = p->b_panel_bytes};
-  if (p->depth == 0) t.part.format = ASH_F32; /* which gives zeros of either type */
+  if (p->depth == 0) t.part.format = ASH_F32;
 
   int64_t widest = WIDEST_TILE;
   while (!FITS(rows.short_rows + (rows.tall_tiles > 0), widest * PANEL_VECTORS)) widest /= 2;

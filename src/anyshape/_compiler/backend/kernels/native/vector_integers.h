@@ -128,12 +128,9 @@ ASH_INLINE vec_i16 vec_byte_pair_products(vec a, vec b) {
 #endif
 }
 
-ASH_INLINE vec vec_add_quad_products(vec a, vec b, vec sums) {
-  return vec_add_pair_products((vec)vec_byte_pair_products(a, b), (vec)((vec_i16){0} + 1), sums);
-}
-
 /* Adds the products of four bytes in [0, 127] and four signed ones to a lane's byte sum. Some forms keep that in an
- * int32. Others keep two int16, for the first two products and the last two, which may wrap if they end in range. */
+ * int32. Others keep two int16, for the first two products and the last two, which may wrap if they end in range.
+ * Beyond 127, `small` is signed on Arm and unsigned elsewhere, as for vec_byte_pair_products. */
 ASH_INLINE vec vec_add_byte_products(vec small, vec bytes, vec sums) {
 #if defined(FORM_VNNI)
   return vec_settle((vec)X86(dpbusd_epi32, (x86_integers)sums, (x86_integers)small, (x86_integers)bytes));

@@ -11,8 +11,6 @@ ASH_INLINE vec load_weights(const char *row, int vector, int format) {
       return vec_load_bf16(row + vector * LANES * 2);
     case ASH_F16:
       return vec_load_f16(row + vector * LANES * 2);
-    case ASH_I8_PAIRS:
-      return vec_load_i8_pairs(row + vector * LANES * 2);
     default:
       return vec_load(row + vector * sizeof(vec));
   }
@@ -45,7 +43,7 @@ ASH_INLINE void decode_rows(vec rows[2][PANEL_VECTORS], const char *block, vec_u
   }
 }
 
-/* Writes `depth` rows of a panel as ASH_F32, or ASH_I16_PAIRS if they are exact. */
+/* Writes `depth` rows of a panel as ASH_F32. */
 void ash_widen_panel(float *target, const char *panel, int64_t depth, int64_t format, const uint8_t *codes);
 
 #endif

@@ -90,8 +90,8 @@ static void transform_inputs(const plan *p, span groups, float *inputs, int64_t 
     const run r = run_at(p, groups.start + done, min(longest, groups.length - done));
     const int64_t top = r.top * args->stride[1] - args->padding[1], left = r.left * args->stride[2] - args->padding[2];
     const int64_t columns = r.groups * step + overlap;
-    const float *corner =
-        args->input + ((r.image * height + top) * width + left) * args->pixel_stride + p->branch * p->channels;
+    const int64_t pixel = (r.image * height + top) * width + left;
+    const float *corner = (const float *)args->input + pixel * args->pixel_stride + p->branch * p->channels;
     span inside[MOST_POINTS];
     for (int64_t i = 0; i < down->pixels; i++) inside[i] = (span){-left, top + i >= 0 && top + i < height ? width : 0};
 

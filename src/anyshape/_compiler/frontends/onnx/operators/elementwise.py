@@ -7,7 +7,6 @@ import math
 
 from anyshape._compiler.frontends.onnx.files import computed_type, type_name
 from anyshape._compiler.frontends.onnx.nodes import FLOAT8, Item, NodeBuilder, operator
-from anyshape._compiler.frontends.onnx.operators.quantized import convolved_in_floats
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import DType, Value, ops
 from anyshape._compiler.ir.graph.contents import from_entries
@@ -152,8 +151,7 @@ def dropout(
 
 @operator("Cast", ignores={"saturate": FLOAT8, "round_mode": FLOAT8})
 def cast(b: NodeBuilder, x: Value, *, to: int) -> Value:
-    convolved = convolved_in_floats(b, x) if computed_type(to) == DType.f32 else None
-    return b.convert(convolved or x, to)
+    return b.convert(x, to)
 
 
 @operator("CastLike", ignores={"saturate": FLOAT8, "round_mode": FLOAT8})

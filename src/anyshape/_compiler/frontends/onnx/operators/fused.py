@@ -10,9 +10,10 @@ import numpy as np
 from onnx import TensorProto
 
 from anyshape._compiler.frontends.onnx.attributes import keywords
-from anyshape._compiler.frontends.onnx.nodes import MICROSOFT, OPERATORS, PRECISION, NodeBuilder, operator
+from anyshape._compiler.frontends.onnx.nodes import MICROSOFT, OPERATORS, NodeBuilder, operator
 from anyshape._compiler.frontends.onnx.operators.attention import at_positions
 from anyshape._compiler.frontends.onnx.operators.indexing import gather
+from anyshape._compiler.frontends.onnx.operators.levels import stored_array, typed_weights
 from anyshape._compiler.frontends.onnx.operators.linear import gemm, swapped
 from anyshape._compiler.frontends.onnx.operators.norms import layer_norm, rms_norm
 from anyshape._compiler.frontends.onnx.operators.quantized import (
@@ -21,12 +22,17 @@ from anyshape._compiler.frontends.onnx.operators.quantized import (
     integer_product,
     quantize_dynamically,
     quantized,
+    quantized_weight,
     scaled_product,
 )
 from anyshape._compiler.frontends.onnx.operators.recurrent import activation, recurrent
 from anyshape._compiler.frontends.onnx.operators.windows import convolution
-from anyshape._compiler.ir.graph import Array, DType, Value
+from anyshape._compiler.ir.graph import DType, Quantization, Value
+from anyshape._compiler.ir.graph.levels import QuantizedWeight, unpack
+from anyshape._compiler.ir.graph.weights import LazyConstant
 from anyshape._compiler.ir.recipes import Formula
+
+_ALLOWS_INT8 = 4  # MatMulNBits's accuracy_level
 
 
 def _plus(b: NodeBuilder, x: Value, *terms: Value | None) -> Value:
@@ -236,13 +242,28 @@ def quantized_lstm(b: NodeBuilder, x: Value, *inputs: Any, **attributes: Any) ->
         )
 
 
-def _unpacked(packed: Array, bits: int) -> Array:
-    """Each row's bytes as numbers of a few bits, the lowest bits first."""
-    shifted = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)
-    return (shifted & (1 << bits) - 1).reshape(len(packed), -1)
+def _few_bit_weight(
+    b: NodeBuilder, packed: Value, scales: Value, zeros: Value | None, shape: tuple[int, int], block: int, bits: int
+) -> Value:
+    """The matrix `[depth, columns]`, of which the file has each column in a run of bytes."""
+    b.one_of("bits", bits, [2, 4, 8])
+    (depth, columns), blocks = shape, math.ceil(shape[0] / block)
+    levels, steps, origins = (stored_array(x) for x in (packed, scales, zeros or b.scalar(1 << bits - 1, DType.u8)))
+    if levels is None or steps is None or origins is None:
+        b.refuse("packed weights that are not constants are not supported")
+    levels, steps = levels.reshape(columns, -1), steps.reshape(columns, blocks)
+    if levels.dtype != np.uint8 or levels.shape[1] * 8 < depth * bits:
+        b.refuse(f"its weights must be uint8, and hold {depth} levels of {bits} bits for each of {columns} outputs")
+    if zeros is not None:
+        rows = origins.reshape(columns, -1)
+        origins = (rows if zeros.dtype.is_float else unpack(rows, bits))[:, :blocks]
+    levels, origins = levels[:, : math.ceil(depth * bits / 8)], np.broadcast_to(origins, steps.shape)
+    return b.emit(
+        LazyConstant(QuantizedWeight(shape, levels.T, steps.T, origins.T, (block, 1), max(bits, 4), 8 // bits))
+    )
 
 
-@operator("MatMulNBits", domain=MICROSOFT, ignores={"accuracy_level": PRECISION})
+@operator("MatMulNBits", domain=MICROSOFT)
 def few_bit_product(
     b: NodeBuilder,
     x: Value,
@@ -256,20 +277,13 @@ def few_bit_product(
     N: int,
     block_size: int,
     bits: int = 4,
+    accuracy_level: int = 0,
 ) -> Value:
-    """The weights are expanded to floats at compile time."""
-    b.one_of("bits", bits, [2, 4, 8])
-    if groups is not None or packed.constant is None or scales.constant is None or (zeros and zeros.constant is None):
-        b.refuse("g_idx, and weights that are not constants, are not supported")
-    blocks = math.ceil(K / block_size)
-    origin: Any = 1 << bits - 1
-    if zeros is not None and zeros.constant is not None:
-        rows = zeros.constant.reshape(N, -1)
-        origin = (rows if zeros.dtype.is_float else _unpacked(rows, bits))[:, :blocks, None]
-    weights = _unpacked(packed.constant.reshape(N, -1), bits).reshape(N, blocks, block_size).astype(np.float32)
-    weights -= origin
-    weights *= scales.constant.reshape(N, blocks, 1)
-    return _plus(b, b.matmul(x, b.transpose(b.constant(weights.reshape(N, -1)[:, :K]), [1, 0])), bias)
+    if groups is not None:
+        b.refuse("g_idx is not supported")
+    weight = _few_bit_weight(b, packed, scales, zeros, (K, N), block_size, bits)
+    quantization = Quantization.w4a8 if accuracy_level == _ALLOWS_INT8 else Quantization.w4a16
+    return _plus(b, b.matmul(x, typed_weights(b, weight, quantization)), bias)
 
 
 @operator("GatherBlockQuantized", domain=MICROSOFT)
@@ -285,16 +299,16 @@ def gather_few_bits(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Value:
-    def unpacked(x: Value) -> Value:
-        if x.constant is None or x.rank != 2:
-            b.refuse("a packed table must be a constant matrix")
-        return b.constant(_unpacked(x.constant, bits))
-
-    if b.stored_type(0) == TensorProto.UINT8:
-        b.one_of("bits", bits, [2, 4, 8])
-        middle = b.full(scales.shape, 1 << bits - 1, DType.u8)
-        table, zeros = unpacked(table), b.slice(unpacked(zeros), 1, 0, scales.shape[1]) if zeros else middle
     if b.axis(gather_axis, table.rank) != 0 or b.axis(quantize_axis, table.rank) == 0:
         b.refuse("it must gather along axis 0, and be quantised along another")
+    if b.stored_type(0) == TensorProto.UINT8:
+        if table.rank != 2 or table.type.symbols:
+            b.refuse("a packed table must be a constant matrix")
+        shape = int(table.shape[1]) * 8 // b.one_of("bits", bits, [2, 4, 8]), int(table.shape[0])
+        return gather(
+            b, b.transpose(_few_bit_weight(b, table, scales, zeros, shape, block_size, bits), [1, 0]), indices
+        )
+    if table.rank == 2 and (weight := quantized_weight(b, table, scales, zeros, quantize_axis, block_size)):
+        return gather(b, b.emit(LazyConstant(weight)), indices)
     rows = [x and gather(b, x, indices) for x in (table, scales, zeros)]
     return dequantize(b, *rows, axis=quantize_axis % table.rank - table.rank, block_size=block_size)  # type: ignore[arg-type]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from anyshape._compiler.frontends.onnx.nodes import NodeBuilder, operator
-from anyshape._compiler.frontends.onnx.operators.quantized import product_of_dequantized
+from anyshape._compiler.frontends.onnx.operators.levels import exact_operands, exact_product, typed_weights
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import DType, Value
 from anyshape._compiler.ir.recipes import Formula, positions
@@ -12,7 +12,9 @@ from anyshape._compiler.ir.sizes import Size, eq
 
 @operator("MatMul")
 def matmul(b: NodeBuilder, x: Value, y: Value) -> Value:
-    return product_of_dequantized(b, x, y) or b.matmul(x, y)
+    if y.rank == 2 and (exact := exact_operands(b, x, y, 1)):
+        return b.map("mul", b.cast(exact_product(b, exact.x, exact.zero, exact.weights), DType.f32), exact.scales)
+    return b.matmul(x, typed_weights(b, y))
 
 
 @operator("Gemm")

@@ -1,24 +1,28 @@
-"""Quantisation, and operators on quantised tensors.
-
-A product of quantised matrices is an i32 `MatMul` of operands with their zero points subtracted, which is the form
-that reaches the integer kernel. Other quantised operators are computed in floats.
+"""Quantisation, and operators on quantised tensors. Products and convolutions are exact in integers (levels.py) where
+their weights are constants. Other quantised operators are computed in floats.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import numpy as np
 from onnx import TensorProto
 
 from anyshape._compiler.frontends.onnx.files import stored_type, type_name
-from anyshape._compiler.frontends.onnx.nodes import FLOAT8, MICROSOFT, NodeBuilder, operator
-from anyshape._compiler.frontends.onnx.operators.windows import convolution
+from anyshape._compiler.frontends.onnx.nodes import FLOAT8, MICROSOFT, Dequantized, NodeBuilder, operator
+from anyshape._compiler.frontends.onnx.operators.levels import BYTES, exact_product, stored_array, unsigned_with_zero
+from anyshape._compiler.frontends.onnx.operators.windows import convolution, exact_convolution, has_exact_kernel
 from anyshape._compiler.ir import recipes
-from anyshape._compiler.ir.graph import DType, Value, constant_of, ops
+from anyshape._compiler.ir.graph import Array, DType, TensorType, Value, constant_of, ops
+from anyshape._compiler.ir.graph.levels import QuantizedWeight
+from anyshape._compiler.ir.graph.weights import LazyConstant
 from anyshape._compiler.ir.recipes import Formula
 from anyshape._compiler.ir.sizes import ceil_div
 
 _NARROW_RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
+_WHOLE_FLOATS = 1 << 24
 
 
 def centered(b: NodeBuilder, x: Value, zero: Value | None) -> Value:
@@ -81,7 +85,10 @@ def quantize(
     if dtype.is_float:
         b.refuse(f"the element type {name} is not supported")
     zero = b.scalar(0, dtype) if zero is None else _spread(b, zero, x, axis, block_size)
-    return quantized(b, x, _spread(b, scale, x, axis, block_size), zero, _NARROW_RANGES.get(name), precision)
+    levels = quantized(b, x, _spread(b, scale, x, axis, block_size), zero, _NARROW_RANGES.get(name), precision)
+    # Training with quantisation leaves float weights that the file itself rounds.
+    known = constant_of(levels) if x.rank > 1 and isinstance(x.op, ops.Constant) else None
+    return levels if known is None else b.constant(known)
 
 
 @operator("DequantizeLinear")
@@ -96,9 +103,40 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    zero = zero and _spread(b, zero, x, axis, block_size)
-    result = dequantized(b, x, _spread(b, scale, x, axis, block_size), zero)
+    if weight := quantized_weight(b, x, scale, zero, axis, block_size):
+        result = b.emit(LazyConstant(weight))
+    else:
+        zero, scale = zero and _spread(b, zero, x, axis, block_size), _spread(b, scale, x, axis, block_size)
+        if x.dtype in BYTES and scale.type == TensorType(DType.f32, ()) and (zero is None or zero.rank == 0):
+            x, zero = unsigned_with_zero(b, x, zero)  # here too, so that only one form of `x` is stored
+            b.dequantized[dequantized(b, x, scale, zero)] = Dequantized(x, scale, zero)
+        result = dequantized(b, x, scale, zero)
     return b.convert(result, output_dtype) if output_dtype else result
+
+
+def quantized_weight(
+    b: NodeBuilder, x: Value, scale: Value, zero: Value | None, axis: int, block_size: int
+) -> QuantizedWeight | None:
+    """What DequantizeLinear makes of constant bytes, if those may be a layer's weights."""
+    if x.dtype not in BYTES or x.rank < 2 or 0 in x.shape or scale.dtype != DType.f32:
+        return None
+    levels, scales, zeros = (stored_array(part) for part in (x, scale, zero or b.scalar(0, x.dtype)))
+    if levels is None or scales is None or zeros is None or zeros.dtype != levels.dtype:
+        return None
+    blocks = list(levels.shape)
+    if block_size:
+        blocks = [block_size if n == b.axis(axis, x.rank) else 1 for n in range(x.rank)]
+    elif scales.size > 1:
+        blocks[b.axis(axis, x.rank)] = 1
+    counts = [-(-length // block) for length, block in zip(levels.shape, blocks)]
+    if not block_size and scales.size == math.prod(counts):
+        scales, zeros = scales.reshape(counts), zeros.reshape(counts) if zeros.size == scales.size else zeros
+    if list(scales.shape) != counts or (zeros.size > 1 and zeros.shape != scales.shape):
+        return None
+    least, most = _NARROW_RANGES["int4" if x.dtype == DType.i8 else "uint4"]
+    bits = 4 if least <= levels.min() and levels.max() <= most else 8
+    zeros = zeros if zeros.size > 1 else np.broadcast_to(zeros.reshape(()), counts)
+    return QuantizedWeight(levels.shape, levels, scales, zeros, tuple(blocks), bits)
 
 
 @operator("DynamicQuantizeLinear")
@@ -118,55 +156,35 @@ def _plain(b: NodeBuilder, parameter: Value) -> Value:
     return b.only(parameter) if parameter.type.elements == 1 else parameter
 
 
-def _folded(b: NodeBuilder, weights: Value) -> Value:
-    known = constant_of(weights)
-    return weights if known is None else b.constant(known)
+def _centered_weights(b: NodeBuilder, x: Value, weights: Value, zero: Value | None) -> Array | None:
+    """If they are constant bytes that meet bytes, and are not empty."""
+    if x.dtype not in BYTES or weights.dtype not in BYTES or 0 in weights.shape or stored_array(weights) is None:
+        return None
+    return constant_of(b.cast(centered(b, weights, zero), DType.i16))
+
+
+def _centered_pair(b: NodeBuilder, dtype: DType, *levels_and_zeros: tuple[Value, Value | None]) -> list[Value]:
+    return [b.cast(centered(b, x, zero), dtype) for x, zero in levels_and_zeros]
 
 
 @operator("MatMulInteger")
 def integer_product(
     b: NodeBuilder, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None
 ) -> Value:
-    left, right = centered(b, x, x_zero and _per_row(b, x_zero)), centered(b, y, y_zero and _plain(b, y_zero))
-    return b.matmul(left, _folded(b, right))
+    return _product(b, x, y, x_zero, y_zero, DType.i32)
+
+
+def _product(b: NodeBuilder, x: Value, y: Value, x_zero: Value | None, y_zero: Value | None, fallback: DType) -> Value:
+    """In i32, or else in `fallback` if the weights are not a constant matrix."""
+    x_zero, y_zero = x_zero and _per_row(b, x_zero), y_zero and _plain(b, y_zero)
+    if y.rank == 2 and (weights := _centered_weights(b, x, y, y_zero)) is not None:
+        return exact_product(b, x, x_zero, weights)
+    return b.matmul(*_centered_pair(b, fallback, (x, x_zero), (y, y_zero)))
 
 
 def scaled_product(b: NodeBuilder, product: Value, x_scale: Value, y_scale: Value) -> Value:
     scale = b.map("mul", _per_row(b, x_scale), _plain(b, y_scale))
     return b.map("mul", b.cast(product, scale.dtype), b.broadcast(scale, product.shape))
-
-
-def product_of_dequantized(b: NodeBuilder, x: Value, y: Value) -> Value | None:
-    """`x @ y` in integers, if both were dequantised from bytes by scales that do not vary along the summed axis."""
-    left, right = _integers_and_scale(b, x), _integers_and_scale(b, y)
-    if not left or not right or y.rank != 2 or left[1].type.elements != 1 or right[1].shape[0] != 1:
-        return None
-    # The sum must fit an i32 whatever the values.
-    if (weights := constant_of(right[0])) is None or len(weights) * 255 * 255 >= 1 << 31:
-        return None
-    return scaled_product(b, b.matmul(left[0], b.constant(weights)), left[1], b.squeeze(right[1], 0))
-
-
-def _integers_and_scale(b: NodeBuilder, x: Value) -> tuple[Value, Value] | None:
-    """Undoes `dequantized`, through any transpose."""
-    if isinstance(x.op, ops.Transpose):
-        inner = _integers_and_scale(b, x.inputs[0])
-        return inner and (b.transpose(inner[0], x.op.order), b.transpose(inner[1], x.op.order))
-    if x.op != ops.Map("mul") or x.inputs[0].op != ops.Cast(DType.f32):
-        return None
-    (integers,), scale = x.inputs[0].inputs, x.inputs[1]
-    widened = integers.inputs[0] if integers.op == ops.Map("sub") else integers
-    if widened.op != ops.Cast(DType.i32) or widened.inputs[0].dtype not in (DType.i8, DType.u8):
-        return None
-    if integers is not widened and not _is_widened(integers.inputs[1], widened.inputs[0].dtype):
-        return None
-    return integers, scale.inputs[0] if isinstance(scale.op, ops.Broadcast) else scale
-
-
-def _is_widened(zero: Value, dtype: DType) -> bool:
-    while isinstance(zero.op, ops.Broadcast | ops.Reshape):
-        (zero,) = zero.inputs
-    return isinstance(zero.op, ops.Cast) and zero.inputs[0].dtype == dtype
 
 
 @operator("QLinearMatMul")
@@ -181,7 +199,7 @@ def quantized_product(
     scale: Value,
     zero: Value,
 ) -> Value:
-    product = scaled_product(b, integer_product(b, x, y, x_zero, y_zero), x_scale, y_scale)
+    product = scaled_product(b, _product(b, x, y, x_zero, y_zero, DType.f32), x_scale, y_scale)
     return quantized(b, product, _per_row(b, scale), _per_row(b, zero))
 
 
@@ -189,21 +207,20 @@ def quantized_product(
 def integer_convolution(
     b: NodeBuilder, x: Value, weight: Value, x_zero: Value | None = None, zero: Value | None = None, **geometry: Any
 ) -> Value:
-    weight = _folded(b, centered(b, weight, zero and b.along(zero, 0, weight.rank)))
-    return convolution(b, centered(b, x, x_zero and b.only(x_zero)), weight, **geometry)
+    return b.cast(_convolution(b, x, weight, x_zero, zero, DType.i32, geometry), DType.i32)
 
 
-def convolved_in_floats(b: NodeBuilder, x: Value) -> Value | None:
-    """`x` as floats, if it is an integer convolution, perhaps with a bias. Only floats have a convolution kernel."""
-    if x.dtype == DType.i32 and isinstance(x.op, ops.Conv):
-        return b.emit(x.op, *(b.cast(operand, DType.f32) for operand in x.inputs))
-    if (
-        x.op == ops.Map("add")
-        and isinstance(x.inputs[0].op, ops.Conv)
-        and (sums := convolved_in_floats(b, x.inputs[0]))
-    ):
-        return b.map("add", sums, b.cast(x.inputs[1], DType.f32))
-    return None
+def _convolution(
+    b: NodeBuilder, x: Value, weight: Value, x_zero: Value | None, zero: Value | None, fallback: DType, geometry: Any
+) -> Value:
+    """In i32, or in floats where their sums are as exact, or else in `fallback`."""
+    x_zero, zero = x_zero and b.only(x_zero), zero and b.along(zero, 0, weight.rank)
+    if (weights := _centered_weights(b, x, weight, zero)) is not None:
+        if has_exact_kernel(weight, geometry.get("group", 1)):
+            return exact_convolution(b, x, x_zero, weights, **geometry)
+        if np.abs(weights).reshape(len(weights), -1).sum(1, np.int64).max() * 255 <= _WHOLE_FLOATS:
+            fallback = DType.f32
+    return convolution(b, *_centered_pair(b, fallback, (x, x_zero), (weight, zero)), **geometry)
 
 
 @operator("QLinearConv")
@@ -220,8 +237,7 @@ def quantized_convolution(
     bias: Value | None = None,
     **geometry: Any,
 ) -> Value:
-    image = b.cast(centered(b, x, b.only(x_zero)), DType.f32)
-    filters = _folded(b, b.cast(centered(b, weight, b.along(weight_zero, 0, weight.rank)), DType.f32))
-    sums = convolution(b, image, filters, bias and b.cast(bias, DType.f32), **geometry)
+    sums = _convolution(b, x, weight, x_zero, weight_zero, DType.f32, geometry)
+    sums = b.cast(recipes.with_bias(b, sums, bias and b.cast(bias, sums.dtype)), DType.f32)
     step = b.map("mul", b.only(x_scale), b.along(weight_scale, 1, x.rank))
     return quantized(b, b.map("mul", sums, b.broadcast(step, sums.shape)), b.only(scale), b.only(zero))

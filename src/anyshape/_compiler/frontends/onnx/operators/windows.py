@@ -7,11 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add, mul
+from typing import Any
+
+import numpy as np
 
 from anyshape._compiler.frontends.onnx.nodes import NodeBuilder, operator
+from anyshape._compiler.frontends.onnx.operators.levels import exact_operands, less_zero_point, unsigned_with_zero
 from anyshape._compiler.frontends.onnx.operators.shapes import dims_from
 from anyshape._compiler.ir import recipes
-from anyshape._compiler.ir.graph import DType, Value, as_shape, ops
+from anyshape._compiler.ir.graph import Array, DType, Value, as_shape, ops
 from anyshape._compiler.ir.recipes import Formula, Window, positions
 from anyshape._compiler.ir.recipes.resampling import interpolation_taps
 from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, maximum, minimum, product, size
@@ -101,9 +105,38 @@ def convolution(
     auto_pad: str = "NOTSET",
 ) -> Value:
     geometry = _Geometry(b, x.rank - 2, kernel_shape, strides, dilations, pads, auto_pad)
+    if not has_exact_kernel(weight, group) or not (exact := exact_operands(b, x, weight, 0)):
+        return _convolved(geometry, x, weight, bias, group)
+    sums = b.cast(_convolved_exactly(geometry, exact.x, exact.zero, exact.weights, group), DType.f32)
+    return recipes.with_bias(b, b.map("mul", sums, b.along(exact.scales, 1, x.rank)), bias)
+
+
+def has_exact_kernel(weight: Value, group: int) -> bool:
+    """A depthwise convolution has too few products for each output to gain from integers."""
+    return 3 <= weight.rank <= 5 and not (group > 1 and weight.shape[1] == 1)
+
+
+def exact_convolution(
+    b: NodeBuilder, x: Value, zero: Value | None, weights: Array, group: int = 1, **window: Any
+) -> Value:
+    return _convolved_exactly(_Geometry(b, x.rank - 2, **window), x, zero, weights, group)
+
+
+def _convolved(geometry: _Geometry, x: Value, weight: Value, bias: Value | None, group: int) -> Value:
     weight = geometry.weights(weight)
     x, low, high = geometry.padding(x, weight.shape[2:], kept=1)
-    return recipes.convolution(b, x, weight, bias, geometry.steps, geometry.gaps, low, high, group)
+    return recipes.convolution(geometry.b, x, weight, bias, geometry.steps, geometry.gaps, low, high, group)
+
+
+def _convolved_exactly(geometry: _Geometry, x: Value, zero: Value | None, weights: Array, group: int) -> Value:
+    """The padding is the zero point. Where that is 0, as after a ReLU, it later becomes the convolution's own."""
+    b, none = geometry.b, [0] * geometry.rank
+    x, zero = unsigned_with_zero(b, x, zero)
+    weight = geometry.weights(b.constant(weights, DType.i16))
+    x, low, high = geometry.padding(x, weight.shape[2:], kept=1)
+    padded = b.pad(x, [0, 0, *low], [0, 0, *high], zero)
+    sums = recipes.convolution(b, padded, weight, None, geometry.steps, geometry.gaps, none, none, group)
+    return less_zero_point(b, sums, zero, weights.sum(tuple(range(1, weights.ndim)), np.int64, keepdims=True)[:, 0])
 
 
 @operator("ConvTranspose")
