@@ -13,39 +13,56 @@ from anyshape._compiler import api, pipeline
 from anyshape._compiler.budget.costs import RATES, Product, Rates, product_seconds
 from anyshape._compiler.budget.planning import Precision
 from anyshape._compiler.passes.quantize.layers import layer_weight, quantize_layers
-from anyshape._runtime.model import Model
+from anyshape._runtime.model import Model, from_image
 
 CACHED = [(16, 64), (32, 32), (64, 16), (64, 64), (32, 192), (192, 32), (128, 128), (96, 384), (384, 96), (256, 512)]
 FROM_MEMORY = [(384, 1536), (1536, 384), (768, 768), (768, 3072), (3072, 768)]
+SHAPES = CACHED + FROM_MEMORY
 ROWS = (1, 4, 16, 64, 256, 1024)
 ROUNDS = 5
 MOST_MULTIPLIES = 1 << 30
 
 
-def build(depth: int, columns: int, precision: Precision) -> Model:
-    program, _ = api.read_model(torch.nn.Linear(depth, columns).eval(), torch.randn(5, depth), shapes=[f"n {depth}"])
-    program = pipeline.prepare(program)
-    choices = {node: precision for node in program.graph.nodes if precision and layer_weight(node)}
-    return pipeline.lower(quantize_layers(program, choices), pipeline.Options()).model()
+class EachShape(torch.nn.ModuleList):
+    def __init__(self) -> None:
+        super().__init__(torch.nn.Linear(*shape) for shape in SHAPES)
+
+    def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        return [layer(x) for layer, x in zip(self, inputs)]
 
 
-def measure(models: dict[tuple[int, int], dict[Precision, Model]]) -> dict[tuple, dict[Precision, float]]:
+def build_all() -> dict[Precision, Model]:
+    example = [torch.randn(5, depth) for depth, _ in SHAPES]
+    shapes = [f"n{place} {depth}" for place, (depth, _) in enumerate(SHAPES)]
+    bounds = {f"n{place}": (0, max(ROWS)) for place in range(len(SHAPES))}
+    program = pipeline.prepare(api.read_model(EachShape().eval(), example, None, shapes, bounds)[0])
+    layers = [node for node in program.graph.nodes if layer_weight(node)]
+    programs = {x: quantize_layers(program, dict.fromkeys(layers, x)) if x else program for x in RATES}
+    return {x: from_image(pipeline.lower(programs[x], pipeline.Options()).image()) for x in RATES}
+
+
+def seconds(model: Model, shape: tuple[int, int], x: np.ndarray) -> float:
+    """Of one layer, while the others get no rows."""
+    inputs = [x if other == shape else np.zeros((0, other[0]), np.float32) for other in SHAPES]
+    return max(model.profile(*inputs).steps, key=lambda step: step.flops).seconds
+
+
+def measure(models: dict[Precision, Model]) -> dict[tuple, dict[Precision, float]]:
     """Seconds by depth, columns and rows. A large array pushes the weights out of the caches where they should be."""
     evictor, times = np.ones(1 << 23), {}
-    wake = models[CACHED[-1]][None], np.ones((64, CACHED[-1][0]), np.float32)
-    for ((depth, columns), contenders), rows in itertools.product(models.items(), ROWS):
-        if rows * depth * columns > MOST_MULTIPLIES:
+    for shape, rows in itertools.product(SHAPES, ROWS):
+        if rows * shape[0] * shape[1] > MOST_MULTIPLIES:
             continue
-        x = np.random.default_rng(0).normal(size=(rows, depth)).astype(np.float32)
-        rounds = {precision: [] for precision in contenders}
-        for _, (precision, model) in itertools.product(range(ROUNDS), contenders.items()):
-            if (depth, columns) in CACHED:
-                rounds[precision].append(statistics.median(model.profile(x).seconds for _ in range(9)))
+        x = np.random.default_rng(0).normal(size=(rows, shape[0])).astype(np.float32)
+        rounds = {precision: [] for precision in models}
+        for _, (precision, model) in itertools.product(range(ROUNDS), models.items()):
+            if shape in CACHED:
+                rounds[precision].append(statistics.median(seconds(model, shape, x) for _ in range(5)))
             else:
                 evictor += 1
-                wake[0](wake[1])
-                rounds[precision].append(model.profile(x).seconds)
-        times[depth, columns, rows] = {precision: statistics.median(each) for precision, each in rounds.items()}
+                seconds(model, CACHED[-1], np.ones((64, CACHED[-1][0]), np.float32))  # wakes the threads
+                rounds[precision].append(seconds(model, shape, x))
+        times[*shape, rows] = {precision: statistics.median(each) for precision, each in rounds.items()}
     return times
 
 
@@ -79,10 +96,6 @@ def report(times: dict[tuple, dict[Precision, float]]) -> None:
         print("{:5} {:7} {:4}".format(*case), f"{each[None] * 1e6:12.1f}  ", "  ".join(shares))
     for precision in RATES:
         print(f"{precision}: {fit(times, precision)}")
-
-
-def build_all() -> dict[tuple[int, int], dict[Precision, Model]]:
-    return {shape: {precision: build(*shape, precision) for precision in RATES} for shape in CACHED + FROM_MEMORY}
 
 
 if __name__ == "__main__":

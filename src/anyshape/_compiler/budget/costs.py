@@ -31,10 +31,10 @@ class Rates(NamedTuple):
 
 # From `python -m benchmarks.layer_costs`, on two cores of an AMD Zen 3 (AVX2).
 RATES: dict[Precision, Rates] = {
-    None: Rates(13, 40, 100, 0, 0, 100_000),
-    INT16: Rates(8.2, 20, 50, 200, 100, 120_000),
-    INT8: Rates(5.3, 12, 26, 250, 100, 120_000),
-    INT4: Rates(5.8, 12, 14, 250, 100, 120_000),
+    None: Rates(13.3, 68, 150, 75, 380, 320_000),
+    INT16: Rates(7.2, 33, 78, 170, 420, 330_000),
+    INT8: Rates(4.5, 22, 48, 190, 460, 330_000),
+    INT4: Rates(5.6, 27, 30, 190, 460, 330_000),
 }
 _ATTENTION_MULTIPLY: dict[Precision, float] = {None: 15}
 
@@ -43,7 +43,7 @@ _HALF_SHARE = {None: 3 / 8, INT16: 3 / 4}  # of the usual bytes, for weights tha
 _LANES = 16  # of a panel's columns, and of a block's depth
 
 # The figures are not exact, so a precision has to promise this much at the samples' sizes.
-_MOST_SHARE = 0.92
+_MOST_SHARE = 0.88
 # At other sizes it may lose what the figures cannot tell apart.
 _EXTREME_ROWS, _MOST_SHARE_AT_EXTREMES = (1, 4096), 1.05
 

@@ -22,12 +22,14 @@ from anyshape._compiler.description import with_notes
 from anyshape._compiler.ir.graph import Program
 from anyshape._compiler.passes.quantize.layers import quantize_layers
 from anyshape._errors import CompileError
+from anyshape._format.scratch import streaming
 from anyshape._runtime.model import Model, from_image
 
-# Trials may take about as long as compiling does. That is reckoned and not timed, so that it gives the same file.
-_SECONDS, _SECONDS_PER_WEIGHT = 0.6, 12e-9
-_SECONDS_WITH_TRACING, _CALLS_WITH_TRACING = 1.5, 12
-_VARIATIONS_SHARE = 0.25  # of that time, for one run of all variations
+# The time for measuring the layers, and again for trying plans: about a third of a plain compile's. It is reckoned and
+# not timed, so that the same arguments give the same file.
+_SECONDS, _SECONDS_PER_WEIGHT = 0.25, 8e-9
+_SECONDS_WITH_TRACING, _CALLS_WITH_TRACING = 0.5, 10
+_VARIATIONS_SHARE = 0.15  # of that time, for one run of all variations
 
 _RETREATS = (1, 0.5, 0)  # shares of the tolerance to search with, until the real build agrees with the probe
 
@@ -68,7 +70,8 @@ def build(source: Program, options: pipeline.Options, verify: pipeline.Verifier 
     warn_of_targets(targets)
     notes["tolerance"] = budget_note(budget.tolerance, originals, errors, search.bound(errors), layers, times, choice)
     entry = replace(built.entry, manifest=with_notes(built.entry.manifest, **notes))
-    return from_image(replace(built, entry=entry).image(), threads=options.threads)
+    with streaming(contents := replace(built, entry=entry).image()):
+        return from_image(contents, threads=options.threads)
 
 
 def _times(layers: Sequence[Layer], costs: CostModel, originals: Originals) -> dict[Layer, Mapping[Precision, float]]:

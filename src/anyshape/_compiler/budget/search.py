@@ -25,17 +25,17 @@ from anyshape._compiler.budget.planning import (
     predicted_seconds,
 )
 from anyshape._compiler.budget.probing import Probe
-from anyshape._compiler.budget.running import Episode, seconds_of
-from anyshape._compiler.budget.sensitivity import sensitivities
+from anyshape._compiler.budget.running import Episode, Sample, seconds_of
+from anyshape._compiler.budget.sensitivity import affordable, root_mean_square, sensitivities
 from anyshape._compiler.ir.graph import Quantization
 
 # A usual layer's error. Only the ratios count: they turn the error measured in one precision into the others.
 _USUAL_ERROR = {INT16: 0.0004, INT8: 0.014, INT4: 0.08}
 _NEGLIGIBLE = 1 / 3  # of the tolerance: a ninth of the budget
-_AIM = 0.97  # of the tolerance, so that a trial is likelier to pass than not
+_AIM = 0.96  # of the tolerance, and less with each trial, so that one is likelier to pass than not
 _LEAST_GAIN = 0.01  # of the time, for which another trial is worth making
 _LEAST_INT4_GAIN = 0.03  # of the time, for which another probe is worth building
-_MOST_TRIALS = 8
+_USUAL_TRIALS, _MOST_TRIALS = 2, 8
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,9 @@ class Search:
         for trial in range(_MOST_TRIALS):
             plan, best = self._next_plan(tolerance * _AIM ** (trial + 1)), self._best(tolerance)
             gain = 1 - self._time(plan) / self._time(best)
-            # Trials go on past their time only while much is left to gain, as when none has passed yet.
-            is_late = (trial + 1) * seconds_of(self._episodes) > self._seconds
-            if gain < _LEAST_GAIN * (5 * trial if is_late and trial else 1):
+            # Past their time, trials go on only while ever more is left to gain, as when none has passed yet.
+            late = trial - max(_USUAL_TRIALS, self._seconds / seconds_of(self._episodes))
+            if gain < _LEAST_GAIN * 2 ** max(late + 1, 0):
                 break
             if plan not in self._bounds:
                 self._bounds[plan] = self.bound(self._probe.errors(self._quantized(plan), self._episodes))
@@ -96,7 +96,9 @@ class Search:
         bound = self.bound(errors)
         order = (INT8, INT16) if bound <= _NEGLIGIBLE * tolerance else (INT16, INT8)
         tried = {layer: next((x for x in order if x in times), INT4) for layer, times in self._times.items()}
-        found = sensitivities(self._probe.errors, tried, self._episodes, self._seconds)
+        error_of = dict(zip(self._samples, errors, strict=True))
+        chosen = affordable(_worst_first(self._episodes, error_of), self._seconds / len(tried))
+        found = sensitivities(self._probe.errors, tried, chosen, self._episodes, self._seconds)
         for layer, times in self._times.items():
             ratio = found.get(layer, 0.0) / _USUAL_ERROR[tried[layer]]
             offered = times if layer in found else [None]
@@ -108,7 +110,7 @@ class Search:
             if order[0] is INT16:
                 self._rescale(plan)
                 return
-        typical = math.hypot(*errors) / math.sqrt(len(errors))
+        typical = root_mean_square([error_of[sample] for episode in chosen for sample in episode])
         self._scale = bound / typical if 0 < typical < math.inf else expected_worst([1.0], self._given)
 
     def _next_plan(self, aim: float) -> Plan:
@@ -138,3 +140,10 @@ class Search:
 
     def _quantized(self, plan: Plan) -> dict[Layer, Quantization]:
         return {layer: p for layer, p in zip(self._layers, plan, strict=True) if p is not None}
+
+
+def _worst_first(episodes: Sequence[Episode], error_of: Mapping[Sample, float]) -> list[Episode]:
+    """Given calls and variations in turn. The calls with the largest errors are those that will limit a plan."""
+    ordered = sorted(episodes, key=lambda episode: -max(error_of[sample] for sample in episode))
+    given, varied = ([x for x in ordered if x[0].is_given == is_given] for is_given in (True, False))
+    return [episode for pair in itertools.zip_longest(given, varied) for episode in pair if episode]

@@ -18,17 +18,20 @@ _FEWEST_STATEFUL_CALLS = 2  # a layer that writes state shows only in the next c
 
 
 def sensitivities(
-    trial: Trial, tried: Mapping[Layer, Quantization], episodes: Sequence[Episode], seconds: float
+    trial: Trial,
+    tried: Mapping[Layer, Quantization],
+    chosen: Sequence[Episode],
+    episodes: Sequence[Episode],
+    seconds: float,
 ) -> dict[Layer, float]:
-    """The first `episodes` are preferred. A layer that changes no result of any of them is left out."""
+    """On the `chosen` calls if they reach the layer. One that changes no result of any episode is left out."""
     found: dict[Layer, float] = {}
     silent = dict(tried)
-    chosen = _affordable(episodes, seconds / len(tried))
     while True:
         for group in _groups(silent, max(int(seconds / seconds_of(chosen)), 1)):
             errors = trial({layer: tried[layer] for layer in group}, chosen)
             if any(errors):
-                found |= dict.fromkeys(group, math.hypot(*errors) / math.sqrt(len(errors) * len(group)))
+                found |= dict.fromkeys(group, root_mean_square(errors) / math.sqrt(len(group)))
         silent = {layer: quantization for layer, quantization in silent.items() if layer not in found}
         # Other calls may take other branches.
         episodes = [x for x in episodes if x not in chosen]
@@ -38,7 +41,7 @@ def sensitivities(
         chosen = [episode]
 
 
-def _affordable(episodes: Sequence[Episode], seconds: float) -> list[Episode]:
+def affordable(episodes: Sequence[Episode], seconds: float) -> list[Episode]:
     """Those that fit, or their first calls, and otherwise the shortest."""
     chosen: list[Episode] = []
     for episode in episodes:
@@ -48,10 +51,15 @@ def _affordable(episodes: Sequence[Episode], seconds: float) -> list[Episode]:
     return chosen or [min((x[:_FEWEST_STATEFUL_CALLS] for x in episodes), key=lambda x: seconds_of([x]))]
 
 
+def root_mean_square(errors: Sequence[float]) -> float:
+    return math.hypot(*errors) / math.sqrt(len(errors))
+
+
 def _groups(tried: Mapping[Layer, Quantization], runs: int) -> list[list[Layer]]:
     """Where there are more layers than runs, like layers of neighbouring blocks are measured together."""
+    by_name = len({layer.name for layer in tried}) <= 2 * runs
     alike: dict[object, list[Layer]] = defaultdict(list)
     for layer in tried:
-        alike[layer.region, layer.name].append(layer)
+        alike[layer.region, by_name and layer.name].append(layer)
     length = math.ceil(len(tried) / runs)
     return [layers[start : start + length] for layers in alike.values() for start in range(0, len(layers), length)]
