@@ -12,9 +12,8 @@ from anyshape._compiler.backend.toolchain.targets import Target
 from anyshape._compiler.budget.call_sizes import Sizes, value_at
 from anyshape._compiler.budget.layers import Layer
 from anyshape._compiler.budget.planning import INT4, INT8, INT16, Precision
-from anyshape._compiler.ir.graph import Node, PackedAttention, ops
+from anyshape._compiler.ir.graph import Attention, Node, PackedAttention, ops
 from anyshape._compiler.ir.graph.weights import weight_of
-from anyshape._compiler.ir.sizes import product
 from anyshape._compiler.passes.simplify.weights import is_half_precision
 
 
@@ -29,14 +28,26 @@ class Rates(NamedTuple):
     call: float
 
 
-# From `python -m benchmarks.layer_costs`, on two cores of an AMD Zen 3 (AVX2).
+class AttentionRates(NamedTuple):
+    """Likewise. The last two are for rounding an element of a query or a key, with its share of the values."""
+
+    multiply: float
+    score: float
+    query: float
+    key: float
+
+
+# On two cores of an AMD Zen 3 (AVX2), from `python -m benchmarks.layer_costs`, and `kernel_speed.py` for attention.
 RATES: dict[Precision, Rates] = {
     None: Rates(13.3, 68, 150, 75, 380, 320_000),
     INT16: Rates(7.2, 33, 78, 170, 420, 330_000),
     INT8: Rates(4.5, 22, 48, 190, 460, 330_000),
     INT4: Rates(5.6, 27, 30, 190, 460, 330_000),
 }
-_ATTENTION_MULTIPLY: dict[Precision, float] = {None: 15}
+_ATTENTION_RATES: dict[Precision, AttentionRates] = {
+    None: AttentionRates(11.5, 250, 0, 0),
+    INT16: AttentionRates(7.4, 330, 125, 165),
+}
 
 _CACHED_WEIGHTS = 1 << 22  # of a whole model
 _HALF_SHARE = {None: 3 / 8, INT16: 3 / 4}  # of the usual bytes, for weights that a half type holds
@@ -99,7 +110,9 @@ class CostModel:
 
     def _never_loses(self, layer: Layer, precision: Precision) -> bool:
         if layer.is_attention:
-            return precision in _ATTENTION_MULTIPLY
+            # Rounding the keys pays only over many queries, so they must not outgrow those, as a decoder's cache does.
+            queries, keys = (x.shape[2] for x in layer.nodes[0].inputs[:2])
+            return precision in _ATTENTION_RATES and (queries == keys or not (queries.symbols or keys.symbols))
         return all(
             self._seconds(node, rows, precision) <= _MOST_SHARE_AT_EXTREMES * self._seconds(node, rows, None)
             for node in layer.nodes
@@ -137,12 +150,15 @@ def _rows(node: Node, shape: Product, sizes: Sizes) -> int:
 
 
 def _attention_seconds(node: Node, precision: Precision, sizes: Sizes) -> float:
-    q, k, v = node.inputs[:3]
-    keys = value_at(k.shape[2], sizes)
-    if isinstance(node.op, PackedAttention):
-        keys //= max(value_at(node.inputs[3].shape[0], sizes) - 1, 1)
-    multiplies = value_at(product(q.shape[:3]) * (q.shape[3] + v.shape[3]), sizes) * keys
-    return max(multiplies, 0) * _ATTENTION_MULTIPLY[precision] * 1e-12
+    assert isinstance(node.op, Attention | PackedAttention)
+    (batch, heads, queries, depth), (_, key_heads, keys, value_depth) = (
+        [max(value_at(dim, sizes), 0) for dim in node.inputs[place].shape] for place in (0, 2)
+    )
+    sequences = max(value_at(node.inputs[3].shape[0], sizes) - 1, 1) if isinstance(node.op, PackedAttention) else 1
+    seen = keys / sequences if node.op.causal is None else max(keys - queries / 2, keys / 2) / sequences
+    rates, depths = _ATTENTION_RATES[precision], depth + value_depth
+    per_query = seen * (depths * rates.multiply + rates.score) + depths * rates.query
+    return batch * (heads * queries * per_query + key_heads * keys * depths * rates.key) * 1e-12
 
 
 def _whole_lanes(count: int) -> int:

@@ -91,9 +91,11 @@ class _Builder:
     def __init__(self, options: pipeline.Options) -> None:
         self._options = options
         self._packer = Packer()
-        runnable = [x.name for x in toolchain.resolve_targets(options.target) if toolchain.runs_here(x)]
+        targets = toolchain.resolve_targets(options.target)
+        # The best target comes last, and is the one that this machine would load.
+        runnable = [x.name for x in toolchain.TARGETS.values() if x in targets and toolchain.runs_here(x)]
         self.runs_here = bool(runnable)
-        self._host = replace(options, target=runnable or None)
+        self._host = replace(options, target=runnable[-1:] or None)
 
     def verified(self, source: Program, program: Program, verify: pipeline.Verifier) -> object:
         """Compares the float32 build with eager, as closely as without a tolerance."""
