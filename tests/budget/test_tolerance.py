@@ -94,6 +94,26 @@ def test_a_layer_that_is_no_faster_in_integers_stays_in_float32():
     assert [(x["precision"], x["reason"]) for x in note(model)["layers"]] == [("float32", "no faster in integers")] * 2
 
 
+@pytest.mark.parametrize(("bias", "expected"), [(0, "int8"), (-1.3, "float32")])
+def test_float32_stays_where_it_skips_nearly_all_of_its_input(bias, expected):
+    source = nn.Sequential(nn.Linear(WIDTH, 512), nn.ReLU(), nn.Linear(512, WIDTH)).eval()
+    source[0].bias.fill_(bias)
+    assert precisions(compiled(source, 0.3)) == ["int8", expected]
+
+
+class Attending(nn.Module):
+    def forward(self, queries, keys):
+        return functional.scaled_dot_product_attention(queries, keys, keys)
+
+
+@pytest.mark.parametrize(("keys", "expected"), [("s", "int16"), ("t", "float32")])
+def test_attention_is_rounded_unless_its_keys_can_outgrow_its_queries(keys, expected):
+    example, (x, y) = (torch.randn(1, 1, 512, 64), torch.randn(1, 1, 512, 64)), torch.randn(2, 1, 1, 70, 64)
+    model = anyshape.compile(Attending().eval(), example, shapes=["1 1 s 64", f"1 1 {keys} 64"], tolerance=0.01)
+    assert precisions(model) == [expected]
+    assert (1e-5 < error(model(x, y), Attending()(x, y)) <= 0.01) == (expected == "int16")
+
+
 def test_convolutions_are_rounded_at_sizes_derived_from_the_example():
     source = nn.Sequential(nn.Conv2d(64, 128, 1), nn.GELU(), nn.Conv2d(128, 128, 2, 2)).eval()
     model = anyshape.compile(source, torch.randn(1, 64, 12, 16), shapes=["b 64 h w"], tolerance=0.1)

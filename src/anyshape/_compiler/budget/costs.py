@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from anyshape._compiler.backend.kernels.convolution import is_rectified
-from anyshape._compiler.backend.kernels.filters import ConvolutionForm, share_of_work
+from anyshape._compiler.backend.kernels.filters import ConvolutionForm, winograd_share
 from anyshape._compiler.backend.toolchain.targets import Target
 from anyshape._compiler.budget.call_sizes import Sizes, value_at
 from anyshape._compiler.budget.layers import Layer
@@ -51,21 +51,27 @@ _ATTENTION_RATES: dict[Precision, AttentionRates] = {
 
 _CACHED_WEIGHTS = 1 << 22  # of a whole model
 _HALF_SHARE = {None: 3 / 8, INT16: 3 / 4}  # of the usual bytes, for weights that a half type holds
+_SKIPPING_COLUMNS, _USUAL_DENSITY = 32, 0.3
+_LISTING = 0.15  # of a dense product's time, to find what is not zero
 _LANES = 16  # of a panel's columns, and of a block's depth
 
 # The figures are not exact, so a precision has to promise this much at the samples' sizes.
-_MOST_SHARE = 0.88
+_MOST_SHARE, _MOST_SHARE_OF_WIDER = 0.88, 0.94
 # At other sizes it may lose what the figures cannot tell apart.
 _EXTREME_ROWS, _MOST_SHARE_AT_EXTREMES = (1, 4096), 1.05
 
 
 class Product(NamedTuple):
-    """A layer as `groups` matrix products. Skipping zeros, or Winograd, leaves float32 a `float_share` of the work."""
+    """A layer as `groups` matrix products.
+
+    In float32, Winograd leaves a `transformed` share of the multiplications, or skipping zeros a `needed` share of all.
+    """
 
     depth: int
     columns: int
     groups: int = 1
-    float_share: float = 1.0
+    transformed: float = 1.0
+    needed: float = 1.0
     is_half: bool = False
 
 
@@ -73,10 +79,11 @@ def product_seconds(shape: Product, rows: float, precision: Precision, rates: Ra
     depth = shape.depth if precision is None else _whole_lanes(shape.depth)
     # In float32, a product of very few columns puts its rows along the lanes.
     columns = shape.columns if precision is None and shape.columns < _LANES else _whole_lanes(shape.columns)
-    multiplying = rows * rates.multiply * (shape.float_share if precision is None else 1)
+    multiplying = rows * rates.multiply * (shape.transformed if precision is None else 1)
     reading = rates.cached_weight if is_cached else rates.weight
     reading *= _HALF_SHARE.get(precision, 1) if shape.is_half else 1
-    each = depth * columns * math.hypot(multiplying, reading) + rows * (depth * rates.input + columns * rates.output)
+    work = math.hypot(multiplying, reading) * (shape.needed if precision is None else 1)
+    each = depth * columns * work + rows * (depth * rates.input + columns * rates.output)
     return (shape.groups * each + rates.call) * 1e-12 if rows else 0.0
 
 
@@ -87,19 +94,42 @@ class CostModel:
         self._is_cached = sum(layer.weights for layer in layers) <= _CACHED_WEIGHTS
         self._products = {node: _product(node) for layer in layers if not layer.is_attention for node in layer.nodes}
 
+    @property
+    def skip_zeros(self) -> set[Node]:
+        """The nodes that follow a ReLU, and whose time in float32 depends on how many zeros that leaves."""
+        return {
+            node
+            for node, shape in self._products.items()
+            if is_rectified(node.inputs[0])
+            and shape.transformed == 1
+            and not shape.is_half
+            and shape.columns >= _SKIPPING_COLUMNS
+        }
+
+    def learn(self, densities: Mapping[Node, float]) -> None:
+        """Takes the share of each input that is not zero. Until now, nothing was taken to be skipped."""
+        for node in self.skip_zeros:
+            # A tile needs what any of its three rows does, and neighbouring rows have some zeros in common.
+            needed = 1 - (1 - densities.get(node, _USUAL_DENSITY)) ** 2
+            self._products[node] = self._products[node]._replace(needed=min(_LISTING + needed, 1))
+
     def call_seconds(self, sizes: Sizes) -> float:
         """Of all layers in float32."""
         return sum(self.seconds(layer, None, sizes) for layer in self._layers)
 
     def options(self, layer: Layer, calls: Sequence[Sizes]) -> dict[Precision, float]:
         """The time of the calls in float32, and in each precision that is faster than all wider ones."""
-        times: dict[Precision, float] = {}
-        for precision in self._precisions:
-            if precision is None or self._never_loses(layer, precision):
-                time = sum(self.seconds(layer, precision, sizes) for sizes in calls)
-                if precision is None or time < _MOST_SHARE * min(times.values()):
-                    times[precision] = time
-        return times
+        usable = (x for x in self._precisions if not layer.is_attention or x in _ATTENTION_RATES)
+        times = {x: sum(self.seconds(layer, x, sizes) for sizes in calls) for x in usable}
+        faster: dict[Precision, float] = {None: times.pop(None)}
+        wider = math.inf
+        for precision, time in times.items():
+            if time < min(_MOST_SHARE * faster[None], _MOST_SHARE_OF_WIDER * wider) and self._never_loses(
+                layer, precision
+            ):
+                faster[precision] = time
+            wider = min(wider, time)
+        return faster
 
     def seconds(self, layer: Layer, precision: Precision, sizes: Sizes) -> float:
         if layer.is_attention:
@@ -112,7 +142,7 @@ class CostModel:
         if layer.is_attention:
             # Rounding the keys pays only over many queries, so they must not outgrow those, as a decoder's cache does.
             queries, keys = (x.shape[2] for x in layer.nodes[0].inputs[:2])
-            return precision in _ATTENTION_RATES and (queries == keys or not (queries.symbols or keys.symbols))
+            return queries == keys or not (queries.symbols or keys.symbols)
         return all(
             self._seconds(node, rows, precision) <= _MOST_SHARE_AT_EXTREMES * self._seconds(node, rows, None)
             for node in layer.nodes
@@ -135,14 +165,13 @@ def _product(node: Node) -> Product:
     weight = weight_of(weights)
     assert weight is not None
     is_half = is_half_precision(weight)
-    skips_zeros = is_rectified(x) and not is_half
-    if isinstance(op, ops.Conv):
-        outputs, channels, *kernel = weight.shape
-        shape = channels * op.groups, outputs, op.groups, tuple(kernel), op.strides, op.dilations
-        form = ConvolutionForm(*shape, skips_zeros)
-    else:
-        form = ConvolutionForm(weight.shape[0], weight.shape[1], 1, (1,), (1,), (1,), skips_zeros)
-    return Product(form.depth, form.output_channels // form.groups, form.groups, share_of_work(form), is_half)
+    if not isinstance(op, ops.Conv):
+        return Product(weight.shape[0], weight.shape[1], is_half=is_half)
+    outputs, channels, *kernel = weight.shape
+    form = ConvolutionForm(
+        channels * op.groups, outputs, op.groups, tuple(kernel), op.strides, op.dilations, is_rectified(x)
+    )
+    return Product(form.depth, outputs // op.groups, op.groups, winograd_share(form), is_half=is_half)
 
 
 def _rows(node: Node, shape: Product, sizes: Sizes) -> int:

@@ -49,13 +49,15 @@ def build(source: Program, options: pipeline.Options, verify: pipeline.Verifier 
     if verify is not None:
         seconds += _SECONDS_WITH_TRACING + _CALLS_WITH_TRACING * min(map(costs.call_seconds, originals.sizes))
     arms = {layer: [x for x in times[layer] if x is not None and x is not INT4] for layer in times}
-    probe = Probe(program, arms, lambda probed: _runner(builder.for_host(probed)))
+    probe = Probe(program, arms, costs.skip_zeros, lambda probed: _runner(builder.for_host(probed)))
     episodes = record(program, probe.runner({}), originals, costs.call_seconds, _VARIATIONS_SHARE * seconds)
     if times and not any(sample.shows_errors for episode in episodes for sample in episode):
         raise CompileError(
             f"tolerance: no error can be measured, since every float result is 0, infinite or NaN on the "
             f"{originals.basis}; give samples= with real calls"
         )
+    costs.learn(probe.densities(episodes[0][0]))
+    times = _times(layers, costs, originals)  # float32 has only become faster, so the probe has all that this offers
     search = Search(probe, times, episodes, seconds)
 
     for share in _RETREATS:
@@ -80,7 +82,7 @@ def _times(layers: Sequence[Layer], costs: CostModel, originals: Originals) -> d
     for layer in layers:
         faster = costs.options(layer, originals.sizes) if layer.decision is None else {}
         allowed = {x: time for x, time in faster.items() if x in (None, INT16) or not originals.are_made_up}
-        if len(allowed) > 1:
+        if allowed.keys() - {None, INT4}:
             times[layer] = allowed
     return times
 

@@ -47,17 +47,17 @@ def flattened(manifest: Manifest) -> Manifest:
 
 @dataclass(frozen=True)
 class Runner:
-    """`model` has a `flattened` manifest and a seed. A probe takes its `positions` after the inputs."""
+    """`model` has a `flattened` manifest and a seed. A probe takes `extra` inputs after the program's own."""
 
     model: Model
     mutated: Sequence[int]
-    positions: Sequence[int] | None = None
+    extra: Inputs = ()
 
     def call(self, inputs: Inputs) -> list[Array]:
         """The results, and then what the model has left in its inputs."""
         inputs = [x.copy() if index in self.mutated else x for index, x in enumerate(inputs)]
-        extra = [] if self.positions is None else [np.array(self.positions, np.int64)]
-        return [*map(np.asarray, self.model(*inputs, *extra)), *(inputs[index] for index in self.mutated)]
+        results = self.model(*inputs, *self.extra)
+        return [*map(np.asarray, results), *(x for index, x in enumerate(inputs) if index in self.mutated)]
 
     def errors(self, episodes: Sequence[Episode]) -> list[float]:
         """For each call, the error of its worst result."""

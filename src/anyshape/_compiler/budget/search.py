@@ -95,7 +95,7 @@ class Search:
         errors = self._probe.errors(wide, self._episodes)
         bound = self.bound(errors)
         order = (INT8, INT16) if bound <= _NEGLIGIBLE * tolerance else (INT16, INT8)
-        tried = {layer: next((x for x in order if x in times), INT4) for layer, times in self._times.items()}
+        tried = {layer: next(x for x in order if x in times) for layer, times in self._times.items()}
         error_of = dict(zip(self._samples, errors, strict=True))
         chosen = affordable(_worst_first(self._episodes, error_of), self._seconds / len(tried))
         found = sensitivities(self._probe.errors, tried, chosen, self._episodes, self._seconds)

@@ -120,11 +120,11 @@ def choose_winograd(form: ConvolutionForm) -> tuple[Algorithm, Algorithm] | None
     return min(nearly_best, key=lambda axes: axes[0].points * axes[1].points)
 
 
-def share_of_work(form: ConvolutionForm) -> float:
-    """What is left of the direct algorithm's work in float32, after Winograd or after skipping zeros."""
+def winograd_share(form: ConvolutionForm) -> float:
+    """What Winograd leaves of the direct algorithm's work, or 1 if it is not chosen."""
     form = form.one_group
-    axes = choose_winograd(form) if math.prod(form.kernel) > 1 else None
-    return (_winograd_cost(form, *axes) if axes else _direct_cost(form)) / _direct_cost(replace(form, rectified=False))
+    axes = choose_winograd(form)
+    return _winograd_cost(form, *axes) / _direct_cost(replace(form, rectified=False)) if axes else 1
 
 
 def _last_two(values: tuple[int, ...]) -> tuple[int, ...]:

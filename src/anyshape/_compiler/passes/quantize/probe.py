@@ -17,7 +17,7 @@ from anyshape._compiler.ir.graph import (
     Value,
     as_shape,
     ops,
-    rewrite,
+    prune,
     rule,
 )
 from anyshape._compiler.ir.sizes import Size, eq
@@ -32,31 +32,41 @@ class Switch:
     quantizations: Sequence[Quantization]
 
 
-def with_switches(program: Program, switches: Sequence[Switch]) -> Program:
-    """The program with one more input, after its own: the position of each switch. `parameters` does not list it."""
+def with_switches(program: Program, switches: Sequence[Switch], watched: Sequence[Node]) -> Program:
+    """The program with two more inputs after its own, which `parameters` does not list.
+
+    The first has the position of each switch. To the second, a call writes the share of each `watched` node's input
+    that is not zero. Those nodes have a switch, are in no region, and come in order.
+    """
     graph, count = program.graph, len(program.inputs)
-    positions = Value(TensorType(DType.i64, as_shape([len(switches)])))
     place_of = {node: place for place, switch in enumerate(switches) for node in switch.nodes}
+    densities: list[Value] = []
 
     @rule(*LAYER_OPS)
-    def switched(b: Rewriter, op: Op, *inputs: Value) -> Value | None:
+    def switched(b: Rewriter, op: Op, x: Value, *others: Value) -> Value | None:
         if (place := place_of.get(b.node)) is None:
             return None
-        position = b.item(b.slice(b.copies[positions], 0, place, 1))
+        position, arms = b.item(b.slice(positions, 0, place, 1)), switches[place].quantizations
         assert isinstance(position, Size)
-        arms = switches[place].quantizations
-        if not isinstance(op, ops.Conv):
-            return _branches(b, op, inputs, position, arms)
-        # Layout cancels a convolution's transposes against its neighbours', but cannot move them out of a branch.
-        op, inputs = dataclasses.replace(op, channels_last=True), (b.move_axis(inputs[0], 1, -1), inputs[1])
-        return b.move_axis(_branches(b, op, inputs, position, arms), -1, 1)
+        if isinstance(op, ops.Conv):
+            # Layout cancels a convolution's transposes against its neighbours', but cannot move them out of a branch.
+            op, x = dataclasses.replace(op, channels_last=True), b.move_axis(x, 1, -1)
+        if b.node in watched:
+            densities.append(b.reshape(b.mean(b.cast(b.map("ne", x, 0), DType.f32), range(x.rank)), [1]))
+        result = _branches(b, op, (x, *others), position, arms)
+        return b.move_axis(result, -1, 1) if isinstance(op, ops.Conv) else result
 
-    graph = dataclasses.replace(graph, parameters=(*graph.parameters[:count], positions, *graph.parameters[count:]))
+    b = Rewriter(graph, [switched])
+    inputs = [b.parameter(value.type) for value in graph.parameters[:count]]
+    positions = b.parameter(TensorType(DType.i64, as_shape([len(switches)])))
+    b.parameter(TensorType(DType.f32, as_shape([len(watched)])))
+    outputs = b.copy(graph, [*inputs, *(b.parameter(value.type) for value in graph.parameters[count:])])
+    written = [b.concat(densities, 0)] if densities else []
     return dataclasses.replace(
         program,
-        graph=rewrite(graph, [switched], once=True),
-        inputs=(*program.inputs, Input("positions")),
-        updates=tuple(index + (index >= count) for index in program.updates),
+        graph=prune(b.finish([*outputs, *written])),
+        inputs=(*program.inputs, Input("positions"), Input("densities")),
+        updates=(*(index + 2 * (index >= count) for index in program.updates), *[count + 1] * len(written)),
     )
 
 
