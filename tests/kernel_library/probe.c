@@ -37,8 +37,9 @@ static void add_bias(const void *context, float *scores, int64_t stride, int64_t
 static void run(const ash_kernel *kernel, const void *args, const destination *d, int32_t threads) {
   ash_tiling tiling = {.phases = 1};
   for (int64_t phase = 0; phase < tiling.phases; phase++) {
-    tiling.tiles = 0;
+    tiling.tiles = tiling.keeps_scratch = 0;
     kernel->cut(args, phase, threads, &tiling);
+    if (tiling.keeps_scratch) *(int64_t *)d->scratch = 0;
     for (int64_t index = 0; index < tiling.tiles; index++) tiling.tile(tiling.plan, index, d->scratch);
   }
 }

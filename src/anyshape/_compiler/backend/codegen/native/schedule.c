@@ -12,9 +12,13 @@ typedef struct tiles {
   ash_scratch scratch;
 } tiles;
 
+static void *scratch_of(const tiles *t, int32_t thread) {
+  return (char *)t->scratch.data + thread * t->scratch.thread_bytes;
+}
+
 static void run_tile(const void *context, int64_t index, int32_t thread) {
   const tiles *t = context;
-  t->tiling.tile(t->tiling.plan, index, (float *)((char *)t->scratch.data + thread * t->scratch.thread_bytes));
+  t->tiling.tile(t->tiling.plan, index, scratch_of(t, thread));
 }
 
 void ash_run(ash_call *call, int32_t thread, const ash_kernel *kernel, const void *args, ash_scratch scratch) {
@@ -24,12 +28,14 @@ void ash_run(ash_call *call, int32_t thread, const ash_kernel *kernel, const voi
   t.scratch = scratch;
   t.tiling.phases = 1;
   for (int64_t phase = 0; phase < t.tiling.phases; phase++) {
-    t.tiling.tiles = 0;
+    t.tiling.tiles = t.tiling.keeps_scratch = 0;
     kernel->cut(args, phase, threads, &t.tiling);
+    const int32_t first = has_pool ? 0 : thread, end = has_pool ? call->threads : thread + 1;
+    for (int32_t each = first; t.tiling.keeps_scratch && each < end; each++) *(int64_t *)scratch_of(&t, each) = 0;
     if (has_pool && t.tiling.tiles > (threads > 1 ? 1 : MOST_UNPOLLED_TILES)) {
       call->table->parallel(call, run_tile, &t, t.tiling.tiles);
     } else {
-      for (int64_t index = 0; index < t.tiling.tiles; index++) run_tile(&t, index, has_pool ? 0 : thread);
+      for (int64_t index = 0; index < t.tiling.tiles; index++) run_tile(&t, index, first);
     }
   }
 }

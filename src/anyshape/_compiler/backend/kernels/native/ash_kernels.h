@@ -20,6 +20,8 @@ typedef struct ash_tiling {
   int64_t tiles, phases;
   /* Computes one tile. `scratch` is aligned, as large as the kernel's record asks, and in use by no other tile. */
   void (*tile)(const void *plan, int64_t index, float *scratch);
+  /* If so, a thread's scratch starts the phase with an int64_t of 0, and each tile finds it as the last one left it. */
+  int64_t keeps_scratch;
   _Alignas(16) unsigned char plan[512]; /* the kernel's own */
 } ash_tiling;
 
@@ -27,7 +29,7 @@ typedef struct ash_kernel {
   /* About how many multiplications take as long. */
   double (*work)(const void *args);
   /* Cuts a phase into tiles that suit so many threads. The cut changes no bit of the result.
-   * `tiling` arrives with no tiles and one phase. */
+   * `tiling` arrives with no tiles and one phase, and keeps no scratch. */
   void (*cut)(const void *args, int64_t phase, int64_t threads, ash_tiling *tiling);
 } ash_kernel;
 

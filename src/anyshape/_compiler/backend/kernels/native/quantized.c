@@ -1,24 +1,33 @@
-/* Cuts a quantised product into tasks. A task rounds its rows once, and takes them through all of its columns. */
+/* Cuts a quantised product into tasks. A thread rounds a block of rows, and keeps it for that block's later tasks. */
 #include "quantized.h"
 
 enum {
-  RUN_COLUMNS = 128, /* that the epilogue gets at a time */
+  TASK_COLUMNS = 128,
   COLUMN_UNIT = 32,
   FEWEST_ROWS = 48,
+  FEWEST_SHARED_ROWS = 32, /* that are worth reading the weights anew for */
+  TASKS_PER_THREAD = 6,
   MOST_GATHERED_ROWS = 12,
   CACHED_LEVELS = 131072, /* of a task's rows, in L2 */
 };
 
 /* The parts of a task's scratch, in floats. Here `rows` counts each layer. */
 #define TASK_ROWS(rows, depth) (min(rows, min(max(divide_up(CACHED_LEVELS, depth), FEWEST_ROWS), BLOCK_ROWS)))
-#define ROUNDINGS (3 * BLOCK_ROWS)
-#define SUMS(rows, columns) ((rows) * (min(round_up(columns, ASH_PANEL), RUN_COLUMNS) + ASH_PANEL))
+#define HELD (3 * BLOCK_ROWS + ASH_PANEL)
+#define SUMS(rows, columns) ((rows) * (min(round_up(columns, ASH_PANEL), TASK_COLUMNS) + ASH_PANEL))
 #define LEVELS(rows, depth) ((rows) * divide_up(depth, 32) * ASH_PANEL)
 #define WIDENED(depth) ((divide_up(depth, ASH_BLOCK) * 8 + 2) * ASH_PANEL)
 #define GATHERED(depth) (MOST_GATHERED_ROWS * round_up(depth, ASH_PANEL))
-#define SCRATCH(rows, columns, depth) (ROUNDINGS + SUMS(rows, columns) + LEVELS(rows, depth + 32) + WIDENED(depth))
+#define SCRATCH(rows, columns, depth) (HELD + SUMS(rows, columns) + LEVELS(rows, depth + 32) + WIDENED(depth))
 
 _Static_assert((int)INTEGER_TILE_ROWS <= MOST_GATHERED_ROWS, "a register tile is gathered at once");
+
+typedef struct held_rows {
+  int64_t block; /* counted from 1 over all batches, or 0 for none */
+  rounding roundings[BLOCK_ROWS];
+} held_rows;
+
+_Static_assert(sizeof(held_rows) <= HELD * sizeof(float), "the scratch starts with this");
 
 typedef struct plan {
   ash_matmul_args args;
@@ -60,65 +69,55 @@ static void multiply_task(const void *context, int64_t task, float *scratch) {
   const plan *p = context;
   const ash_matmul_args *args = &p->args;
   const int64_t format = args->b.format, depth = args->depth, layers = layers_of(format);
-  const int64_t batch = task / p->column_blocks / p->row_blocks;
-  const span rows = even_share(args->rows, p->row_blocks, task / p->column_blocks % p->row_blocks);
+  const int64_t block = task / p->column_blocks, batch = block / p->row_blocks;
+  const span rows = even_share(args->rows, p->row_blocks, block % p->row_blocks);
   const span units = even_share(divide_up(args->columns, COLUMN_UNIT), p->column_blocks, task % p->column_blocks);
   const int exact = format == ASH_EXACT;
   const int64_t first_row = args->first_row + rows.start;
   const int64_t panel_bytes = exact ? EXACT_PANEL_BYTES(depth) : ash_quantized_panel_bytes(format, depth);
-  const int64_t first = units.start * COLUMN_UNIT, end = min(first + units.length * COLUMN_UNIT, args->columns);
+  const int64_t first = units.start * COLUMN_UNIT, count = min(units.length * COLUMN_UNIT, args->columns - first);
   const int64_t panels_before = batch_offset(args, args->b_batch_stride, batch) * divide_up(args->columns, ASH_PANEL);
 
-  float *sums = scratch + ROUNDINGS, *levels = sums + SUMS(p->most_rows, args->columns);
+  held_rows *held = (held_rows *)scratch;
+  float *sums = scratch + HELD, *levels = sums + SUMS(p->most_rows, args->columns);
   float *widened = levels + LEVELS(p->most_rows, depth + 32);
   panel_product product = {
       .levels = (char *)levels,
-      .roundings = (rounding *)scratch,
+      .roundings = held->roundings,
       .panel = (const char *)args->b.data + (panels_before + first / ASH_PANEL) * panel_bytes,
       .widened = (char *)widened,
+      .c_stride = round_up(count, ASH_PANEL) | ASH_PANEL, /* odd in lines, to spread rows over the cache */
       .format = format,
       .depth = depth,
       .rows = deal_rows(rows.length, exact ? MOST_GATHERED_ROWS : tallest_tile(format) / layers),
   };
-  round_rows(p, batch, first_row, &product, widened + WIDENED(depth));
-  for (int64_t column = first; column < end; column += RUN_COLUMNS) {
-    const int64_t count = min(RUN_COLUMNS, end - column);
-    product.c_stride = round_up(count, ASH_PANEL) | ASH_PANEL; /* odd in lines, to spread rows over the cache */
-    for (product.c = sums; product.c < sums + count; product.c += ASH_PANEL, product.panel += panel_bytes) {
-      (exact ? ash_multiply_exact_panel : ash_multiply_panel)(&product);
-    }
-    if (layers == 2) add_layers(sums, product.c_stride, rows.length);
-    args->epilogue(args->context, sums, layers * product.c_stride, batch, first_row, rows.length, column, count);
+  if (held->block != block + 1) round_rows(p, batch, first_row, &product, widened + WIDENED(depth));
+  held->block = block + 1;
+  for (product.c = sums; product.c < sums + count; product.c += ASH_PANEL, product.panel += panel_bytes) {
+    (exact ? ash_multiply_exact_panel : ash_multiply_panel)(&product);
   }
+  if (layers == 2) add_layers(sums, product.c_stride, rows.length);
+  args->epilogue(args->context, sums, layers * product.c_stride, batch, first_row, rows.length, first, count);
 }
 
-/* Wants the same number of tasks for each thread, and a few where that is cheap. Each block of rows reads the weights
- * anew, and each block of columns rounds its rows anew. */
+/* Each block of rows reads the weights anew, and each thread that shares a block rounds it anew. Whole blocks for each
+ * thread are the cheaper way, unless rows are few or columns very many. */
 static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
-  const int64_t rows = p->args.rows, columns = p->args.columns, cheap_columns = rows <= 2 ? 64 : 384;
-  for (;;) {
-    const int64_t tasks = batches * p->row_blocks * p->column_blocks, even = tasks % threads == 0;
-    if (tasks >= 16 * threads || (even && tasks >= 4 * threads)) return;
-    const int64_t more = even ? threads : 1;
-    const int64_t shorter = rows / (p->row_blocks + more), narrower = columns / (p->column_blocks + more);
-    if (shorter >= FEWEST_ROWS) {
-      p->row_blocks++;
-    } else if (narrower >= (even ? cheap_columns : max(COLUMN_UNIT, 2 * shorter))) {
-      p->column_blocks++;
-    } else if (!even && shorter >= INTEGER_TILE_ROWS) {
-      p->row_blocks++;
-    } else {
-      return;
-    }
-  }
+  const int64_t rows = p->args.rows, units = divide_up(p->args.columns, COLUMN_UNIT);
+  const int64_t even = round_up(batches * p->row_blocks, threads) / batches;
+  const int64_t fewest_rows = units < threads ? INTEGER_TILE_ROWS : max(FEWEST_SHARED_ROWS, units);
+  p->row_blocks = max(p->row_blocks, min(even, rows / fewest_rows));
+  p->column_blocks = min(max(p->column_blocks, divide_up(TASKS_PER_THREAD * threads, batches * p->row_blocks)), units);
 }
 
 void ash_cut_quantized(const ash_matmul_args *args, row_gatherer gather, int64_t threads, ash_tiling *tiling) {
   const int64_t batches = args->batch[0] * args->batch[1], layers = layers_of(args->b.format);
   plan *p = PLAN_IN(tiling, plan);
-  *p = (plan){*args, gather, TASK_ROWS(layers * args->rows, args->depth), .column_blocks = 1};
+  *p = (plan){*args, gather, TASK_ROWS(layers * args->rows, args->depth)};
   p->row_blocks = divide_up(args->rows, p->most_rows / layers);
+  p->column_blocks = divide_up(args->columns, TASK_COLUMNS);
   if (threads > 1) split_for_threads(p, batches, threads);
+  tiling->keeps_scratch = 1;
   tiling->tile = multiply_task;
   tiling->tiles = batches * p->row_blocks * p->column_blocks;
 }
