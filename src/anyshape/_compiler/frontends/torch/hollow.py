@@ -6,7 +6,7 @@ Views of it are hollow too. An op that reads one is handed the numbers that it s
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from anyshape._compiler.frontends.torch import internals
 
 _HALVES = (torch.float16, torch.bfloat16)
-_MOST_COPIED = 1 << 25  # elements, in all
+_MOST_COPIED = 160 << 20  # elements, in all
 _FEWEST_HOLLOW = 1 << 16
 _BLOCK_ELEMENTS = 1 << 24
 _DIRECT_READS = (torch.Tensor.numpy, torch.Tensor.tolist, torch.Tensor.__array__, torch.Tensor.__dlpack__)
@@ -31,15 +31,12 @@ class Widener(internals.TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._room = _MOST_COPIED
         self._pairs: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # each hollow tensor and its half, by address
         self._is_loading = False
         self._block = torch.empty(0, dtype=torch.float32)
 
     def widened(self, half: torch.Tensor) -> torch.Tensor:
-        """A real copy while all of them come to less than 128 MB, so that small models run at full speed."""
-        if half.numel() < _FEWEST_HOLLOW or half.numel() <= self._room or not half.is_contiguous():
-            self._room -= half.numel()
+        if half.numel() < _FEWEST_HOLLOW or not half.is_contiguous():
             return half.float()
         hollow = torch.empty(half.shape, dtype=torch.float32)
         self._pairs[hollow.data_ptr()] = hollow, half
@@ -57,7 +54,9 @@ class Widener(internals.TorchDispatchMode):
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        if not self._pairs:
+        """A small model gets real copies, since following every op would slow it down."""
+        if sum(half.numel() for _, half in self._pairs.values()) <= _MOST_COPIED:
+            self._fill(list(self._pairs))
             yield
             return
         token = _in_force.set((*_in_force.get(), self))
@@ -84,9 +83,7 @@ class Widener(internals.TorchDispatchMode):
         if not hollows:
             return op(*args, **kwargs)
         if internals.is_mutating(op) or any(x.dtype != torch.float32 for x in hollows):
-            for address in set(map(_address, hollows)):
-                hollow, contents = self._pairs.pop(address)
-                hollow.copy_(contents)  # and from now on it is an ordinary tensor
+            self._fill(set(map(_address, hollows)))
             return op(*args, **kwargs)
         if op.is_view:
             views = op(*args, **kwargs)
@@ -99,6 +96,12 @@ class Widener(internals.TorchDispatchMode):
                 return self._product(op, args[:-1], half, kwargs)
         args, kwargs = internals.tree_map_only(torch.Tensor, self._solid, (args, kwargs))
         return op(*args, **kwargs)
+
+    def _fill(self, addresses: Iterable[int]) -> None:
+        """Makes hollow tensors ordinary ones."""
+        for address in addresses:
+            hollow, half = self._pairs.pop(address)
+            hollow.copy_(half.detach())
 
     def _solid(self, x: torch.Tensor) -> torch.Tensor:
         return x if (half := self.half_behind(x)) is None else _distinct(half).float().expand(x.shape)
