@@ -6,7 +6,7 @@
 #include "attention_task.h"
 
 enum { TILE_WORK = 1 << 22 }; /* about how many multiplications a tile of several tasks has */
-enum { MOST_SAVED_ROWS = 64, FEWEST_DIVIDED_BLOCKS = 2 };
+enum { MOST_SAVED_ROWS = 64 };
 
 /* `rows` counts the queries of all heads and sequences. With more than MOST_SAVED_ROWS, nothing is shared. */
 #define SAVED_ROWS(rows, keys) (rows * divide_up(keys, KEY_BLOCK))
@@ -100,8 +100,7 @@ static double work(const void *context) {
 }
 
 static int can_divide_keys(const plan *p) {
-  const int64_t blocks = divide_up(p->args->keys, KEY_BLOCK);
-  return all_rows(p->args) <= MOST_SAVED_ROWS && blocks >= (p->key_parts + 1) * FEWEST_DIVIDED_BLOCKS;
+  return all_rows(p->args) <= MOST_SAVED_ROWS && p->key_parts < divide_up(p->args->keys, KEY_BLOCK);
 }
 
 static void cut(const void *context, int64_t phase, int64_t threads, ash_tiling *tiling) {
@@ -127,7 +126,9 @@ static void cut(const void *context, int64_t phase, int64_t threads, ash_tiling 
     }
   }
   const double shares = work(args) / TILE_WORK;
-  const int64_t wanted = max(shares < p.tasks ? (int64_t)shares : p.tasks, threads > 1 ? 4 * threads : 1);
+  /* Spare tiles even out the threads, but divided keys are even already, and nothing fetches a tile's first block. */
+  const int64_t fewest = threads > 1 && p.key_parts == 1 ? 4 * threads : 1;
+  const int64_t wanted = max(shares < p.tasks ? (int64_t)shares : p.tasks, fewest);
   p.tiles = min(p.tasks, round_up(wanted, threads));
   *PLAN_IN(tiling, plan) = p;
   tiling->phases = p.key_parts > 1 ? 2 : 1;

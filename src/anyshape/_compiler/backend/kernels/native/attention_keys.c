@@ -59,16 +59,25 @@ void ash_transpose_keys(float *panels, const head_rows *keys) {
   }
 }
 
+/* For four steps of a panel, and half as many for halves. That is more than they read, since the values' product is
+ * quicker. */
+enum { FETCHES = 3 };
+
 /* The last two arguments are constants. */
 ASH_INLINE void score_panel(float *scores, const head_rows *queries, const char *keys, int64_t key_bytes, float scale,
                             strip ahead, int rows, int is_half) {
   const int64_t query_stride = queries->stride;
   const float *query = queries->first;
-  const char *fours[ASH_PANEL / 4]; /* each serves four keys through scaled indexing */
+  const char *soon = keys + ASH_PANEL * key_bytes; /* the next panel, if keys lie end to end */
+  const char *fours[ASH_PANEL / 4];                /* each serves four keys through scaled indexing */
   ASH_UNROLL for (int i = 0; i < ASH_PANEL / 4; i++) fours[i] = keys + 4 * i * key_bytes;
   vec sums[MOST_DIRECT_QUERIES][PANEL_VECTORS] = {0};
   NO_UNROLL for (const float *end = query + queries->length; query < end; query += 4) {
-    ASH_UNROLL for (int i = 0; i < 4 * ASH_PANEL * element_bytes(is_half) / FETCH_BYTES; i++) fetch(&ahead);
+    const int fetches = is_half ? 1 + (uint64_t)(end - query) / 4 % 2 : FETCHES;
+    ASH_UNROLL for (int i = 0; i < FETCHES; i++) {
+      if (i < fetches) fetch(&ahead);
+    }
+    ASH_UNROLL for (int i = 0; i < element_bytes(is_half); i++, soon += CACHE_LINE) __builtin_prefetch(soon);
     const void *key[ASH_PANEL];
     vec steps[PANEL_VECTORS][4];
     ASH_UNROLL for (int j = 0; j < ASH_PANEL; j++) key[j] = fours[j / 4] + j % 4 * key_bytes;
@@ -94,7 +103,7 @@ ASH_INLINE void score_panel(float *scores, const head_rows *queries, const char 
 
 void ash_score_directly(float *scores, const head_rows *queries, const head_rows *keys, float scale, lookahead *ahead) {
   const int64_t key_bytes = keys->stride * element_bytes(keys->is_half);
-  const int64_t fetches = ASH_PANEL * keys->length * element_bytes(keys->is_half) / FETCH_BYTES;
+  const int64_t fetches = keys->length / (keys->is_half ? 8 : 4) * FETCHES;
   for (int64_t next = 0; next < keys->count; next += ASH_PANEL) {
     const int64_t first = min(next, keys->count - ASH_PANEL); /* the last panel may overlap the one before */
     const strip fetched = next_strip(ahead, fetches, scores);

@@ -1,5 +1,8 @@
 /* While attention computes, it fetches what it will read next. The processor does not fetch so far ahead by itself, nor
- * rows that lie apart. Distances are in bytes. */
+ * rows that lie apart. Distances are in bytes.
+ *
+ * A processor drops the fetches that memory cannot keep up with. So they are spread evenly over a block's work, and a
+ * product of few rows asks again shortly before it reads. */
 #ifndef ASH_ATTENTION_LOOKAHEAD_H
 #define ASH_ATTENTION_LOOKAHEAD_H
 
@@ -18,13 +21,6 @@ typedef struct upcoming_rows {
   strip first;
   int64_t fetches, strips;
 } upcoming_rows;
-
-/* Rows that lie end to end are fetched as two streams, which the memory serves faster than one. */
-ASH_INLINE upcoming_rows upcoming(const void *first, int64_t stride, int64_t count, int64_t length) {
-  if (stride != length) return (upcoming_rows){{first, CACHE_LINE, stride}, count, divide_up(length, FETCH_BYTES)};
-  const int64_t fetches = divide_up(count * length, FETCH_BYTES);
-  return (upcoming_rows){{first, fetches * CACHE_LINE, CACHE_LINE}, fetches, 1};
-}
 
 /* The rows from `next` to `end` remain. Of the first, so many whole strips and so many more fetches are done. */
 typedef struct lookahead {

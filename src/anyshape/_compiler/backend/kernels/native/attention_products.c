@@ -3,23 +3,26 @@
 #include "attention.h"
 
 enum { STEPS = LANES == 16 ? 4 : 8, WIDEST = 8 };
-enum { TALLEST_HURRIED_TILE = 4 };
+enum { TALLEST_HURRIED_TILE = 4, STEPS_AHEAD = 16 };
 
-/* Where a tile lies, and what it fetches: `pace` times for each STEPS steps, or once if it is tall. */
+/* Where some tiles of one shape lie, each below the last, and what they fetch: `pace` times for each STEPS steps, or
+ * once if they are tall. */
 typedef struct place {
-  int64_t row, column, pace;
+  int64_t row, column, tiles, pace;
   strip ahead;
 } place;
 
 /* The last three arguments are constants, so that loops unroll and the sums live in registers. */
 ASH_INLINE void add_step(vec sums[][WIDEST], const float *const a[2], int64_t a_stride, int k, const char *b,
-                         int64_t b_panel_bytes, int is_half, int rows, int vectors) {
+                         int64_t b_row_bytes, int64_t b_panel_bytes, int is_half, int rows, int vectors) {
   /* The shorter side stays in registers while the longer passes. */
   const int passes_rows = rows >= vectors;
   vec left[TILE_ROWS], right[WIDEST];
   ASH_UNROLL for (int n = 0; n < rows * vectors; n++) {
     const int i = passes_rows ? n / vectors : n % rows, j = passes_rows ? n % vectors : n / rows;
     const char *source = b + j / PANEL_VECTORS * b_panel_bytes + j % PANEL_VECTORS * LANES * element_bytes(is_half);
+    const int starts_line = j * LANES * element_bytes(is_half) % CACHE_LINE == 0;
+    if (i == 0 && starts_line && rows <= TALLEST_HURRIED_TILE) __builtin_prefetch(source + STEPS_AHEAD * b_row_bytes);
     if (i == 0) right[j] = is_half ? vec_load_f16(source) : vec_load(source);
     if (j == 0) left[i] = vec_splat(a[i / 3][i % 3 * a_stride + k]);
     sums[i][j] = vec_fma(left[i], right[j], sums[i][j]);
@@ -27,9 +30,8 @@ ASH_INLINE void add_step(vec sums[][WIDEST], const float *const a[2], int64_t a_
   }
 }
 
-ASH_INLINE void multiply_tile(const head_product *p, const place *at, int is_half, int rows, int vectors) {
-  const int64_t row = at->row, column = at->column, pace = rows <= TALLEST_HURRIED_TILE ? at->pace : 1;
-  strip ahead = at->ahead;
+ASH_INLINE void multiply_tile(const head_product *p, int64_t row, int64_t column, int64_t pace, strip *ahead,
+                              int is_half, int rows, int vectors) {
   const int64_t bytes = element_bytes(is_half);
   const int64_t a_stride = p->a_stride, b_row_bytes = p->b_stride * bytes, b_panel_bytes = p->b_panel_stride * bytes;
   /* Each pointer serves three rows through scaled indexing. */
@@ -40,10 +42,10 @@ ASH_INLINE void multiply_tile(const head_product *p, const place *at, int is_hal
 
   int64_t left = p->depth;
   NO_UNROLL for (; left >= STEPS; left -= STEPS) {
-    NO_UNROLL for (int64_t i = 0; i < pace; i++) fetch(&ahead);
+    NO_UNROLL for (int64_t i = 0; i < pace; i++) fetch(ahead);
     ASH_UNROLL for (int k = 0; k < STEPS; k++, b += b_row_bytes) {
       KEEP_IN_REGISTER(b);
-      add_step(sums, a, a_stride, k, b, b_panel_bytes, is_half, rows, vectors);
+      add_step(sums, a, a_stride, k, b, b_row_bytes, b_panel_bytes, is_half, rows, vectors);
     }
     ASH_UNROLL for (int i = 0; i < rows; i += 3) {
       a[i / 3] += STEPS;
@@ -51,7 +53,7 @@ ASH_INLINE void multiply_tile(const head_product *p, const place *at, int is_hal
     }
   }
   NO_UNROLL for (int k = 0; k < left; k++, b += b_row_bytes) {
-    add_step(sums, a, a_stride, k, b, b_panel_bytes, is_half, rows, vectors);
+    add_step(sums, a, a_stride, k, b, b_row_bytes, b_panel_bytes, is_half, rows, vectors);
   }
 
   const int64_t c_stride = p->c_stride;
@@ -75,11 +77,20 @@ ASH_INLINE void multiply_tile(const head_product *p, const place *at, int is_hal
   }
 }
 
+ASH_INLINE void multiply_tiles(const head_product *p, const place *at, int is_half, int rows, int vectors) {
+  const int64_t pace = rows <= TALLEST_HURRIED_TILE ? at->pace : 1;
+  strip ahead = at->ahead;
+  NO_UNROLL for (int64_t row = at->row; row < at->row + at->tiles * rows; row += rows) {
+    KEEP_IN_REGISTER(p); /* or all that follows from it is computed before the loop, and spilled */
+    multiply_tile(p, row, at->column, pace, &ahead, is_half, rows, vectors);
+  }
+}
+
 #define FITS(is_half, rows, vectors) \
   ((rows) <= TILE_ROWS && (rows) * (vectors) <= ACCUMULATORS && (!(is_half) || (rows) <= TALLEST_HURRIED_TILE))
 #define DEFINE_TILE(is_half, rows, vectors)                                                 \
   static void tile_##is_half##_##rows##x##vectors(const head_product *p, const place *at) { \
-    if (FITS(is_half, rows, vectors)) multiply_tile(p, at, is_half, rows, vectors);         \
+    if (FITS(is_half, rows, vectors)) multiply_tiles(p, at, is_half, rows, vectors);        \
   }
 #define NAME_TILE(is_half, rows, vectors) [is_half][rows - 1][vectors - 1] = tile_##is_half##_##rows##x##vectors,
 
@@ -104,14 +115,15 @@ void ash_multiply_head(const head_product *p, lookahead *ahead) {
     if (p->rows == 1 && left >= WIDEST) width = WIDEST;
     if (PANEL_VECTORS == 1 && left == 5) width = 3;
     const int64_t bytes = STEPS * width * LANES * element_bytes(p->b_is_half);
-    const int64_t pace = is_hurried ? divide_up(rows.tiles > 1 ? bytes / 2 : bytes, FETCH_BYTES) : 1;
+    const int64_t pace = is_hurried ? divide_up(bytes / 2, FETCH_BYTES) : 1;
     const int64_t fetches = (uint64_t)p->depth / STEPS * pace;
     place at = {.column = vector * LANES, .pace = pace};
-    for (int64_t tile = 0; tile < rows.tiles; tile++) {
-      const int64_t height = rows.short_rows + (tile < rows.tall_tiles);
-      at.ahead = next_strip(ahead, fetches, p->a);
+    for (int64_t height = rows.short_rows + 1; height >= rows.short_rows; height--) {
+      at.tiles = height > rows.short_rows ? rows.tall_tiles : rows.tiles - rows.tall_tiles;
+      if (at.tiles == 0) continue;
+      at.ahead = next_strip(ahead, at.tiles * fetches, p->a);
       TILES[p->b_is_half][height - 1][width - 1](p, &at);
-      at.row += height;
+      at.row += at.tiles * height;
     }
   }
 }

@@ -172,19 +172,29 @@ static span keys_of_block(int64_t block, int64_t keys) {
   return (span){block * KEY_BLOCK, min(KEY_BLOCK, keys - block * KEY_BLOCK)};
 }
 
-static upcoming_rows in_bytes(head_rows rows) {
-  const int64_t bytes = element_bytes(rows.is_half);
-  return upcoming(rows.first, rows.stride * bytes, rows.count, rows.length * bytes);
+static int64_t row_bytes_of(head_rows rows) { return rows.length * element_bytes(rows.is_half); }
+
+static upcoming_rows in_strips(head_rows rows) {
+  const strip first = {rows.first, CACHE_LINE, rows.stride * element_bytes(rows.is_half)};
+  return (upcoming_rows){first, rows.count, divide_up(row_bytes_of(rows), FETCH_BYTES)};
 }
 
-/* Lists what a task reads for a block, in the order in which it does. */
-static lookahead look_ahead(upcoming_rows tensors[3], const task *t, int64_t block) {
+/* Lists what a task reads for a block. The keys and values of a cache are two streams, which memory serves faster side
+ * by side than in turn. */
+static lookahead look_ahead(upcoming_rows list[3], const task *t, int64_t block) {
   if (t->rows == 0) return (lookahead){0};
-  const span keys = keys_of_block(block, t->keys.count);
-  tensors[0] = in_bytes(some_rows(&t->keys, keys));
-  tensors[1] = in_bytes(some_rows(&t->values, keys));
-  tensors[2] = in_bytes(t->queries);
-  return (lookahead){tensors, tensors + (block == t->blocks.start ? 3 : 2)};
+  const span part = keys_of_block(block, t->keys.count);
+  const head_rows keys = some_rows(&t->keys, part), values = some_rows(&t->values, part);
+  upcoming_rows *end = list;
+  if (keys.stride == keys.length && values.stride == values.length && row_bytes_of(keys) == row_bytes_of(values)) {
+    const strip both = {keys.first, (intptr_t)values.first - (intptr_t)keys.first, CACHE_LINE};
+    *end++ = (upcoming_rows){both, divide_up(part.length * row_bytes_of(keys), CACHE_LINE), 1};
+  } else {
+    *end++ = in_strips(keys);
+    *end++ = in_strips(values);
+  }
+  if (block == t->blocks.start) *end++ = in_strips(t->queries);
+  return (lookahead){list, end};
 }
 
 /* The first block starts the sums, even if it is empty. */
@@ -204,9 +214,9 @@ void ash_run_task(task *t, const task *next, float *scratch) {
   const int64_t keys = all_keys_read(t, (span){0, t->rows});
   const int64_t end = min(t->blocks.start + t->blocks.length, block_count(keys));
   for (int64_t block = t->blocks.start; block < end; block++) {
-    upcoming_rows tensors[3];
+    upcoming_rows list[3];
     const int is_last = block + 1 == end;
-    lookahead ahead = look_ahead(tensors, is_last ? next : t, is_last ? next->blocks.start : block + 1);
+    lookahead ahead = look_ahead(list, is_last ? next : t, is_last ? next->blocks.start : block + 1);
     attend_to_block(t, &w, keys_of_block(block, keys), &ahead);
   }
 }
