@@ -14,7 +14,7 @@ from huggingface_hub import hf_hub_download
 from onnxruntime.quantization import QuantFormat
 
 import anyshape
-from benchmarks import THREADS, contest, files, quantised_files, real_inputs, results, timing
+from benchmarks import THREADS, contest, files, quantised_files, real_inputs, results, timing, workloads
 from benchmarks.runners import open_onnxruntime
 
 File = Callable[[], str | Path]
@@ -32,17 +32,19 @@ def four_bit_minilm() -> Path:
     return quantised_files.four_bit_file("embed_query", Path(MINILM()))
 
 
-def _tokens(rng: np.random.Generator, lengths: np.ndarray) -> tuple[np.ndarray, ...]:
-    mask = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
-    return rng.integers(1000, 30000, mask.shape) * mask, mask, np.zeros_like(mask)
+def _text(batches: list[np.ndarray]) -> contest.Calls:
+    """Real text, with rows of these lengths."""
+    like = [workloads.padded_tokens(lengths.tolist()) for lengths in batches]
+    calls = contest.as_arrays(list(real_inputs.passages(workloads.MINILM, "calls", like)))
+    return [(ids, mask, np.zeros_like(mask)) for ids, mask in calls]
 
 
 def queries(rng: np.random.Generator) -> contest.Calls:
-    return [_tokens(rng, rng.integers(4, 49, 1)) for _ in range(60)]
+    return _text([rng.integers(4, 49, 1) for _ in range(60)])
 
 
 def passages(rng: np.random.Generator) -> contest.Calls:
-    return [_tokens(rng, np.minimum(256, 4 + rng.lognormal(3.6, 0.6, rows).astype(int))) for rows in (4, 9, 16)]
+    return _text([np.minimum(256, 4 + rng.lognormal(3.6, 0.6, rows).astype(int)) for rows in (4, 9, 16)])
 
 
 def sentences(rng: np.random.Generator) -> contest.Calls:
@@ -65,13 +67,13 @@ class Case:
 CASES = {
     "minilm_query": Case(MINILM, MINILM, queries),
     "minilm_batch": Case(MINILM, MINILM, passages),
+    "piper": Case(PIPER, PIPER, sentences),
     "quantised_query": Case(QUANTISED, MINILM, queries),
     "quantised_batch": Case(QUANTISED, MINILM, passages),
     "four_bit_query": Case(four_bit_minilm, MINILM, queries),
     "four_bit_batch": Case(four_bit_minilm, MINILM, passages),
     "qdq_resnet": Case(QDQ_RESNET, RESNET, photos),
     "qlinear_resnet": Case(QLINEAR_RESNET, RESNET, photos),
-    "piper": Case(PIPER, PIPER, sentences),
 }
 
 

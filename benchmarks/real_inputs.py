@@ -79,6 +79,17 @@ def running_text(half: Half) -> Tensor:
     return torch.tensor(_tokenizer(SMOLLM)("\n\n".join(paragraphs(half)))["input_ids"])
 
 
+def passages(model: str, half: Half, like: list[Call]) -> Iterator[Call]:
+    """The model's tokens under the masks of `like`. Each row starts at a paragraph of its own."""
+    text, first = paragraphs(half), itertools.count()
+    for ids, mask in like:
+        rows = torch.zeros_like(ids)
+        for row, length in zip(rows, mask.sum(1).tolist()):
+            passage = " ".join(text[next(first) :])[: 16 * length]
+            row[:length] = torch.tensor(_tokenizer(model)(passage, truncation=True, max_length=length)["input_ids"])
+        yield rows, mask
+
+
 def speech(half: Half) -> np.ndarray:
     """Every other recording, end to end, which makes 15 to 20 seconds."""
     paths = sorted(RECORDINGS.glob("*/*.wav"))
@@ -94,17 +105,6 @@ def speech(half: Half) -> np.ndarray:
 @functools.cache
 def _tokenizer(model: str) -> transformers.PreTrainedTokenizerBase:
     return transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=False)
-
-
-def _passages(model: str, half: Half, like: list[Call]) -> Iterator[Call]:
-    """Each row starts at a paragraph of its own."""
-    text, first = paragraphs(half), itertools.count()
-    for ids, mask in like:
-        rows = torch.zeros_like(ids)
-        for row, length in zip(rows, mask.sum(1).tolist()):
-            passage = " ".join(text[next(first) :])[: 16 * length]
-            row[:length] = torch.tensor(_tokenizer(model)(passage, truncation=True, max_length=length)["input_ids"])
-        yield rows, mask
 
 
 def _prompts(half: Half, like: list[Call]) -> Iterator[Call]:
@@ -154,15 +154,15 @@ def _spectrograms(half: Half, like: list[Call]) -> Iterator[Call]:
 
 
 SOURCES: dict[str, Source] = {
-    "embed_query": functools.partial(_passages, MINILM),
-    "embed_batch": functools.partial(_passages, MINILM),
+    "embed_query": functools.partial(passages, MINILM),
+    "embed_batch": functools.partial(passages, MINILM),
     "dinov2": _photos,
     "wav2vec2": _utterances,
     "prefill": _prompts,
     "convnext": _photos,
     "swin": _photos,
     "reranker": _seeded_tokens,
-    "tagger": functools.partial(_passages, "dslim/bert-base-NER"),
+    "tagger": functools.partial(passages, "dslim/bert-base-NER"),
     "whisper_encoder": _spectrograms,
     "resnet50": _photos,
     "mobilenet": _photos,
