@@ -38,15 +38,29 @@ def test_products_of_bytes_are_exact(library, low, high):
         np.testing.assert_array_equal(got, a.astype(np.float64) @ b)
 
 
-def test_no_input_overflows_weights_at_the_limit_of_their_kind(library):
+@pytest.mark.parametrize("window", [0, 77, 200])
+def test_rows_with_few_outliers_are_exact(library, window):
+    for rows, columns, depth in [(4, 17, 16), (13, 70, 65), (150, 40, 2001)]:
+        a, b = integers(np.uint8, window, window + 55, rows, depth), integers(np.int16, -128, 127, depth, columns)
+        a.flat[::97], a.flat[-1:0:-131] = 255, 0
+        b[:, 32:48] += 100  # a panel with offsets, between some without
+        np.testing.assert_array_equal(matmul(a, pack_exact(b), columns).run(library), a.astype(np.float64) @ b)
+
+
+@pytest.mark.parametrize("most", [255, 126])
+def test_no_input_overflows_weights_at_the_limit_of_their_kind(library, most):
     """Each column has a panel to itself. Its rows are those that make its sums greatest and least."""
-    pairs = [(first, second) for first in (31, 32, 33, 63, 64, 65, 127) for second in (0, 1, 2, 31, 32, 63, 64, 65)]
-    blocks = [[*pair, *pair] * steps + [0] * 4 * (4 - steps) for pair in pairs for steps in (1, 2, 4)]
+    sizes = 0, 1, 2, 31, 32, 33, 63, 64, 65, 66, 127, 128
+    blocks = [
+        [*pair, *pair] * n + [0] * 4 * (4 - n)
+        for pair in itertools.combinations_with_replacement(sizes, 2)
+        for n in (1, 2, 4)
+    ]
     blocks += [[*block[:-1], block[-1] - 1] for block in blocks]
-    signs = np.array([[1] * 16, [-1] * 16, [1, -1] * 8, [1] * 4 + [-1] * 12])
+    signs = np.array([[-1] * 16, [1] * 16, [1, -1] * 8, [1] * 4 + [-1] * 12])
     b = np.zeros((16, len(blocks) * len(signs), 16), np.int16)
-    b[:, :, 5] = (np.array(blocks)[:, None] * signs).reshape(-1, 16).T
-    a, b = fenced((np.concatenate([signs > 0, signs < 0]) * 255).astype(np.uint8)), b.reshape(16, -1)
+    b[:, :, 5] = (np.array(blocks[::-1])[:, None] * signs).reshape(-1, 16).T.clip(-128, 127)
+    a, b = fenced((np.concatenate([signs > 0, signs < 0, signs < -1]) * most).astype(np.uint8)), b.reshape(16, -1)
     np.testing.assert_array_equal(matmul(a, pack_exact(b), b.shape[1]).run(library), a.astype(np.float64) @ b)
 
 

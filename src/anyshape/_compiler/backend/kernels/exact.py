@@ -1,10 +1,11 @@
-"""Packs integer weights for exact products with unsigned bytes (native/quantized_exact.c).
+"""Packs integer weights for exact products with unsigned bytes (native/exact.c).
 
 A panel has each column's sum as an int32, and its offset as an int16, twice. Then comes a byte for the kind of each
 block of 16 rows, and then the blocks. They hold the weights less the offsets as int8, in steps of four rows.
 
 Without a dot product instruction, x86 multiplies bytes two at a time, and adds both products in 16 bits. Adding more
-of them there, before they are widened, is faster. A block's kind says for how many steps that is safe for any input.
+of them there, before they are widened, is faster. A block's kind says for how many steps that is safe for any input,
+or else for input that has been clipped to half the range (native/exact.h).
 """
 
 from __future__ import annotations
@@ -16,11 +17,10 @@ from anyshape._compiler.backend.kernels.packing import PANEL, Format, PackedMatr
 from anyshape._compiler.ir.graph import Array
 
 _C = Definitions("quantized.h")
-_BLOCK, _RUN_OF_FOUR, _RUN_OF_TWO, _NO_RUN, _OFFSET = (
-    int(_C(name)) for name in ("ASH_BLOCK", "RUN_OF_FOUR", "RUN_OF_TWO", "NO_RUN", "WITH_OFFSETS")
-)
+_BLOCK = int(_C("ASH_BLOCK"))
 _MOST_PAIR = 32767 // 255  # the sum of two weights that meet bytes in [0, 255]
 _MOST_RUN = 32767 // 128  # the sum of the magnitudes of weights that meet centred bytes
+_MOST_CLIPPED_RUN = 32767 // int(_C("HALF_WINDOW"))  # more than any four bytes come to
 
 
 def spans_a_byte(matrix: Array) -> bool:
@@ -43,7 +43,7 @@ def pack_exact(matrix: Array) -> PackedMatrix:
         return x.reshape(-1, x.shape[-2], width // PANEL, PANEL).swapaxes(1, 2).reshape(-1, x.shape[-2], PANEL)
 
     blocks = by_panel(padded).reshape(-1, rows // _BLOCK, 4, 4, PANEL)
-    kinds = np.where(by_panel(offsets).any(-1), _OFFSET, _kinds(blocks)).astype(np.uint8)
+    kinds = np.where(by_panel(offsets).any(-1), int(_C("WITH_OFFSETS")), _kinds(blocks)).astype(np.uint8)
     header_bytes = int(_C("EXACT_HEADER_BYTES", depth))
     parts = [
         by_panel(sums.astype(np.int32)),
@@ -64,7 +64,11 @@ def _kinds(blocks: Array) -> Array:
     def largest(x: Array) -> Array:
         return x.reshape(*blocks.shape[:2], -1).max(-1)
 
-    has_no_run = (largest(np.abs(first + second)) > _MOST_PAIR) | (largest(twos) > _MOST_RUN)
-    return np.select(
-        [has_no_run, largest(twos[:, :, 0] + twos[:, :, 1]) > _MOST_RUN], [_NO_RUN, _RUN_OF_TWO], _RUN_OF_FOUR
-    )
+    fours = largest(twos[:, :, 0] + twos[:, :, 1])
+    has_a_run = (largest(np.abs(first + second)) <= _MOST_PAIR) & (largest(twos) <= _MOST_RUN)
+    allowed = {
+        "RUN_OF_FOUR": has_a_run & (fours <= _MOST_RUN),
+        "RUN_OF_TWO": has_a_run,
+        "CLIPPED_RUN_OF_FOUR": fours <= _MOST_CLIPPED_RUN,
+    }
+    return np.select([*allowed.values()], [int(_C(name)) for name in allowed], int(_C("CLIPPED_RUN_OF_TWO")))

@@ -113,6 +113,8 @@ def matmul_scratch(
     if format >= Format.EXACT:
         rows = _QUANTIZED_C("TASK_ROWS", size(rows) * (2 if format is Format.W4A16 else 1), depth)
         floats = _QUANTIZED_C("SCRATCH", rows, columns, depth)
+        if format is Format.EXACT:  # for a second form of the rows
+            floats += _QUANTIZED_C("LEVELS", rows, depth)
         return Scratch.of_floats(floats + _QUANTIZED_C("GATHERED", depth) if gathers else floats)
     floats = _C("SUMS", rows, columns)
     if gathers:

@@ -66,22 +66,26 @@ static void multiply_strided(block_product part, const ash_matrix *b, const floa
 
 ASH_INLINE int is_scaled(int64_t format) { return format == ASH_SCALED_4 || format == ASH_SCALED_8; }
 
-/* Widens few panels at a time, which stay in L1, unless the rows' zeros would have to be listed for each few. */
+/* Widens few panels at a time, which stay in L1, unless the rows' zeros would have to be listed for each few. While
+ * many rows pass over those, they fetch the next levels. */
 static void multiply_scaled(const plan *p, block_product part, int64_t panel, int64_t k, int64_t columns,
                             float *panels) {
-  const int64_t step = p->skips_zeros && part.rows > TILE_ROWS ? BLOCK_COLUMNS : COLUMN_UNIT;
+  const ash_matrix *b = &p->args.b;
+  const int few_rows = part.rows <= TILE_ROWS, skips_zeros = p->skips_zeros && !few_rows;
+  const int64_t step = few_rows ? COLUMN_UNIT : skips_zeros ? BLOCK_COLUMNS : max(ASH_PANEL, 2 * LANES);
   const int64_t panel_floats = round_up(part.depth, ASH_BLOCK) * ASH_PANEL;
   part.b = (const char *)panels;
   part.format = ASH_F32;
   part.b_panel_bytes = panel_floats * (int64_t)sizeof(float);
-  part.next_b = 0;
   part.spare_vectors = 0;
   for (; columns > 0; columns -= step, part.c += step) {
     part.panels = divide_up(min(columns, step), ASH_PANEL);
     for (int64_t i = 0; i < part.panels; i++) {
-      ash_widen_scaled(panels + i * panel_floats, &p->args.b, panel++, (span){k, part.depth});
+      ash_widen_scaled(panels + i * panel_floats, b, panel++, (span){k, part.depth});
     }
-    multiply_floats(&part, min(columns, step), step == BLOCK_COLUMNS);
+    const void *next = ash_find_scaled(b->data, b->format == ASH_SCALED_4 ? 4 : 8, panel, k).word;
+    part.next_b = few_rows || columns <= step ? 0 : next;
+    multiply_floats(&part, min(columns, step), skips_zeros);
   }
 }
 

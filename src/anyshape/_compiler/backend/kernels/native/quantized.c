@@ -24,6 +24,7 @@ _Static_assert((int)INTEGER_TILE_ROWS <= MOST_GATHERED_ROWS, "a register tile is
 
 typedef struct held_rows {
   int64_t block; /* counted from 1 over all batches, or 0 for none */
+  second_rows second;
   rounding roundings[BLOCK_ROWS];
 } held_rows;
 
@@ -90,9 +91,13 @@ static void multiply_task(const void *context, int64_t task, float *scratch) {
       .format = format,
       .depth = depth,
       .rows = deal_rows(rows.length, exact ? MOST_GATHERED_ROWS : tallest_tile(format) / layers),
+      .second = &held->second,
   };
-  if (held->block != block + 1) round_rows(p, batch, first_row, &product, widened + WIDENED(depth));
-  held->block = block + 1;
+  if (held->block != block + 1) {
+    round_rows(p, batch, first_row, &product, widened + WIDENED(depth));
+    held->block = block + 1;
+    held->second = (second_rows){0};
+  }
   for (product.c = sums; product.c < sums + count; product.c += ASH_PANEL, product.panel += panel_bytes) {
     (exact ? ash_multiply_exact_panel : ash_multiply_panel)(&product);
   }

@@ -46,6 +46,11 @@ ASH_INLINE int64_t rounded_row_bytes(int64_t format, int64_t depth) {
 void ash_round_tile(char *levels, rounding *roundings, const float *a, int64_t a_stride, int64_t rows, int64_t depth,
                     int64_t format);
 
+/* An exact product makes a second form of its rows once a panel needs it (exact.h). Zeros stand for none. */
+typedef struct second_rows {
+  int64_t form, window, outliers;
+} second_rows;
+
 /* c[rows, ASH_PANEL] = the rounded rows . one panel. Here `rows` are dealt to tiles, and each has all its layers. */
 typedef struct panel_product {
   char *levels;
@@ -55,12 +60,14 @@ typedef struct panel_product {
   float *c;
   int64_t c_stride, format, depth;
   row_tiles rows;
+  second_rows *second;
 } panel_product;
 
 void ash_multiply_panel(const panel_product *product);
 
-/* What the weights of an ASH_EXACT block allow: summing four steps in 16 bits, two, or none. Or they have offsets. */
-enum { RUN_OF_FOUR = 0, RUN_OF_TWO = 1, NO_RUN = 2, WITH_OFFSETS = 3 };
+/* How many steps of an ASH_EXACT block may be summed in 16 bits: for any rows, or else for clipped ones. */
+enum { RUN_OF_FOUR = 0, RUN_OF_TWO = 1, CLIPPED_RUN_OF_FOUR = 2, CLIPPED_RUN_OF_TWO = 3, WITH_OFFSETS = 4 };
+enum { HALF_WINDOW = 63 };
 
 #define EXACT_HEADER_BYTES(depth) (8 * ASH_PANEL + round_up(divide_up(depth, ASH_BLOCK), CACHE_LINE))
 #define EXACT_PANEL_BYTES(depth) (EXACT_HEADER_BYTES(depth) + round_up(depth, ASH_BLOCK) * ASH_PANEL)
@@ -68,7 +75,7 @@ enum { RUN_OF_FOUR = 0, RUN_OF_TWO = 1, NO_RUN = 2, WITH_OFFSETS = 3 };
 /* The rows of an exact product are bytes already, and all of a task's lie together: [piece][all_rows][ASH_BLOCK]. */
 void ash_copy_rows(char *levels, int64_t all_rows, const char *a, int64_t a_stride, int64_t rows, int64_t depth);
 
-/* Here `c` gets int32_t. */
+/* Here `c` gets int32_t, and `widened` is room for the `second` rows, at two bytes a level. */
 void ash_multiply_exact_panel(const panel_product *product);
 
 #endif
