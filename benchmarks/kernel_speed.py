@@ -53,10 +53,15 @@ def convolution(size, channels, columns, taps, stride=1, groups=1, density=1):
     return launch, 2 * math.prod(launch.result_shape[:-1]) * weight.size
 
 
-def attention(heads, key_heads, queries, keys, depth, causal=False):
+def attention(heads, key_heads, queries, keys, depth, *forms):
+    """`forms` may hold "causal", "int16", and "f16" for the keys and values."""
     query = harness.noise(1, queries, heads, depth).swapaxes(1, 2)
     key, value = (harness.noise(1, keys, key_heads, depth, seed=seed).swapaxes(1, 2) for seed in (1, 2))
-    launch = harness.attention(query, key, value, causal_offset=keys - queries if causal else None)
+    if "f16" in forms:
+        key, value = (harness.fenced(x.astype(np.float16)) for x in (key, value))
+    causal = "causal" in forms
+    offset = keys - queries if causal else None
+    launch = harness.attention(query, key, value, causal_offset=offset, in_int16="int16" in forms)
     return launch, (2 if causal else 4) * heads * queries * keys * depth
 
 
@@ -91,9 +96,9 @@ CASES = [
     (convolution, (56, 56), 144, 144, 3, 1, 144),
     (convolution, (14, 14), 384, 384, 7, 1, 384),
     (attention, 12, 12, 26, 26, 32),
-    (attention, 6, 6, 290, 290, 64),
-    (attention, 9, 3, 90, 90, 64, True),
-    (attention, 9, 3, 1, 216, 64),
+    *((attention, 6, 6, length, length, 64, *form) for length in (290, 1500) for form in ([], ["int16"])),
+    (attention, 9, 3, 90, 90, 64, "causal"),
+    *((attention, 9, 3, 1, 216, 64, *form) for form in ([], ["f16"], ["int16"])),
 ]
 
 

@@ -119,3 +119,13 @@ def test_neon_agrees_with_this_cpu(replayer):
     for launch in launches():
         got = replay(replayer, launch)
         assert_close(got, launch.run(library), 0 if launch.dtype is np.int32 else 2e-6)
+
+
+@pytest.mark.slow
+def test_neon_attention_in_int16_agrees_with_this_cpu(replayer):
+    """Only closely, since a float's last bit can tip a level."""
+    library = harness.load_library(toolchain.host_targets()[0])
+    for queries, depth in [(1, 64), (45, 21)]:
+        operands = noise(1, 4, queries, depth), noise(1, 2, 150, depth), noise(1, 2, 150, depth, seed=1)
+        launch = attention(*operands, causal_offset=150 - queries, in_int16=True, threads=3)
+        assert_close(replay(replayer, launch), launch.run(library), 5e-4)
