@@ -63,3 +63,9 @@ def test_a_lone_layer_gets_four_bits():
 def test_another_width_is_refused():
     with pytest.raises(anyshape.CompileError, match="weights: got 'int2', expected 'int8', 'int4' or None"):
         anyshape.compile(nn.Linear(4, 4), torch.ones(2, 4), weights="int2")
+
+
+@pytest.mark.parametrize("matrix", [torch.eye(128), (torch.arange(128 * 128.0).view(128, 128) ** 2 % 7 % 3 - 1)])
+def test_the_check_against_eager_allows_for_rounded_activations_beside_exact_weights(matrix):
+    x = torch.randn(5, 128)
+    assert relative_error(anyshape.compile(lambda x: x @ matrix, x, weights="int4")(x), x @ matrix) < 0.01

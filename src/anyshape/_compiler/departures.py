@@ -20,7 +20,7 @@ class Departures:
     """From `skip_padding="always"`: results may hold 0 at padded positions."""
 
     weight_error: float = 0.0
-    """From `weights=`: the largest relative error of a quantised weight."""
+    """From `weights=`: the largest relative error of a quantised weight, or of the activations that meet one."""
 
     state_error: float = 0.0
     """From `state_dtype=`: the relative error of what is appended to a state."""

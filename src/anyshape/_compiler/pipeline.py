@@ -34,6 +34,7 @@ Verifier: TypeAlias = Callable[[Any, Departures], dict[str, Any]]
 
 _MOST_RANK = 12  # ASH_MAX_RANK
 _HALF_ERROR = 2.0**-11  # of rounding to float16
+_ACTIVATION_ERRORS = {"int8": 0.0004, "int4": 0.01}  # a layer has these even if rounding leaves its weights as they are
 
 
 @dataclass(frozen=True)
@@ -219,7 +220,8 @@ def _verified(
     if not any(map(toolchain.runs_here, toolchain.resolve_targets(options.target))):
         options = replace(options, target=None)
         built = lower(optimized, options, Dump(None))
-    weight_error = built.entry.manifest.notes.get("weights", {}).get("worst_relative_error", 0)
+    rounded = built.entry.manifest.notes.get("weights")
+    weight_error = max(rounded["worst_relative_error"], _ACTIVATION_ERRORS[rounded["type"]]) if rounded else 0
     state_error = 0 if options.state_dtype is None else _HALF_ERROR
     if not weight_error and not state_error:
         return built.verified(verify, departures)
