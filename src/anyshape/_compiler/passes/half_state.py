@@ -59,7 +59,10 @@ def store_state_as_halves(program: Program) -> Program:
             continue
         route = _route(old, updates.get(index, old))
         # A recurrence would meet rounded numbers between calls, but not within one.
-        if not affected(graph.nodes, [old], lambda node: False).isdisjoint(route.entries):
+        recurring = route.entries.intersection(affected(graph.nodes, [old], lambda node: False))
+        if any(isinstance(entry.op, ops.HostCall) for entry in recurring):
+            obstacles.append(f"the delegate reads the entries of '{state.name}' before they are stored")
+        elif recurring:
             obstacles.append(f"the entries of '{state.name}' are computed from its earlier ones")
         elif not copied_to_fixed.isdisjoint(route.entries):
             obstacles.append(f"the entries of '{state.name}' are also kept in a state of fixed shape")
