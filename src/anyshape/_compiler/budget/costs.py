@@ -12,7 +12,7 @@ from anyshape._compiler.backend.toolchain.targets import Target
 from anyshape._compiler.budget.call_sizes import Sizes, value_at
 from anyshape._compiler.budget.layers import Layer
 from anyshape._compiler.budget.planning import INT4, INT8, INT16, Precision
-from anyshape._compiler.ir.graph import Attention, Node, PackedAttention, ops
+from anyshape._compiler.ir.graph import Attention, Graph, Node, PackedAttention, ops
 from anyshape._compiler.ir.graph.weights import weight_of
 from anyshape._compiler.passes.simplify.weights import is_half_precision
 
@@ -88,8 +88,10 @@ def product_seconds(shape: Product, rows: float, precision: Precision, rates: Ra
 
 
 class CostModel:
-    def __init__(self, layers: Sequence[Layer], targets: Sequence[Target]) -> None:
+    def __init__(self, graph: Graph, layers: Sequence[Layer], targets: Sequence[Target]) -> None:
         self._layers = layers
+        values = (*graph.parameters, *(x for node in graph.walk() for x in node.outputs))
+        self._tensor_sizes = {x.type.elements for x in values if x.type.symbols and not isinstance(x.op, ops.Broadcast)}
         self._precisions = [x for x in RATES if all(multiplies_faster(target, x) for target in targets)]
         self._is_cached = sum(layer.weights for layer in layers) <= _CACHED_WEIGHTS
         self._products = {node: _product(node) for layer in layers if not layer.is_attention for node in layer.nodes}
@@ -114,8 +116,10 @@ class CostModel:
             self._products[node] = self._products[node]._replace(needed=min(_LISTING + needed, 1))
 
     def call_seconds(self, sizes: Sizes) -> float:
-        """Of all layers in float32."""
-        return sum(self.seconds(layer, None, sizes) for layer in self._layers)
+        """Of all layers in float32, or of making the largest tensor, in a model whose work lies elsewhere."""
+        largest = max((value_at(elements, sizes) for elements in self._tensor_sizes), default=0)
+        filling = (largest * RATES[None].output + RATES[None].call) * 1e-12
+        return max(sum(self.seconds(layer, None, sizes) for layer in self._layers), filling)
 
     def options(self, layer: Layer, calls: Sequence[Sizes]) -> dict[Precision, float]:
         """The time of the calls in float32, and in each precision that is faster than all wider ones."""

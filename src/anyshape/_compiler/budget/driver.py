@@ -43,7 +43,7 @@ def build(source: Program, options: pipeline.Options, verify: pipeline.Verifier 
 
     layers = find_layers(program)
     targets = toolchain.resolve_targets(options.target)
-    costs = CostModel(layers, targets)
+    costs = CostModel(program.graph, layers, targets)
     times = _times(layers, costs, originals)
     seconds = _SECONDS + _SECONDS_PER_WEIGHT * sum(layer.weights for layer in layers)
     if verify is not None:
