@@ -15,6 +15,7 @@ import anyshape
 from anyshape._cli.app import app
 from anyshape._compiler import api, pipeline
 from anyshape._compiler.budget.layers import find_layers
+from anyshape._compiler.budget.running import Runner
 
 WIDTH = 128
 
@@ -151,6 +152,15 @@ def hard_gate(y):
     return torch.where(y > 0.5, y, 0.0)
 
 
+def wrapped_angle(y):
+    return torch.where(y > 3.14, y - 6.28, y)
+
+
+def better_expert(y):
+    gate = y.sigmoid()
+    return torch.where(gate > 0.5, gate * y.roll(1, 1), (1 - gate) * y.roll(2, 1))
+
+
 def selection(y):
     return y[y[:, 0] > 0]
 
@@ -180,6 +190,15 @@ def pieces(y):
     return functional.leaky_relu(y) + functional.elu(y) + functional.softplus(y, 2) + torch.where(y > 0, y, 0.0)
 
 
+def more_pieces(y):
+    huber = functional.huber_loss(y, y.roll(1, 1), reduction="none")
+    return functional.prelu(y, torch.linspace(0, 1, WIDTH)) + functional.selu(y) + functional.softshrink(y) + huber
+
+
+def half_pieces(y):
+    return pieces(y.bfloat16()).float()
+
+
 def finiteness(y):
     return y.nan_to_num().clamp(-1, 1).masked_fill(y.isinf(), 0)
 
@@ -188,7 +207,8 @@ def finiteness(y):
     ("middle", "decides"),
     [
         *((x, True) for x in (threshold, hard_gate, selection, branch, convergence, in_a_later_iteration, rounding)),
-        *((x, False) for x in (pieces, finiteness)),
+        *((x, True) for x in (wrapped_angle, better_expert)),
+        *((x, False) for x in (pieces, more_pieces, half_pieces, finiteness)),
     ],
 )
 def test_only_the_layers_before_a_decision_are_held_back(middle, decides):
@@ -200,6 +220,14 @@ def test_only_the_layers_before_a_decision_are_held_back(middle, decides):
     assert (first.decision is not None) == decides
     assert later
     assert all(layer.decision is None for layer in later)
+
+
+def test_variations_stay_small_where_the_work_is_not_in_layers(monkeypatch):
+    call, sizes = Runner.call, []
+    monkeypatch.setattr(Runner, "call", lambda runner, inputs: sizes.append(inputs[0].size) or call(runner, inputs))
+    example = torch.randn(16, 16, 32, 32)
+    anyshape.compile(lambda x: x.tanh(), example, shapes=["a b c d"], tolerance=0.01)
+    assert example.numel() <= max(sizes) < 1 << 27
 
 
 def by_the_sign(layers, x):

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from anyshape._compiler.ir.graph import For, Graph, If, Node, Program, Value, While, ops
+from anyshape._compiler.passes.quantize.pieces import pieces_meet, under_views
 
 _STEP_FUNCTIONS = frozenset(["floor", "ceil", "trunc", "round", "rem"])
 _HUGE = 1e9  # a comparison with this much looks for overflow or for a mask's fill, and rounding tips neither
-_REACH = 6  # element-wise ops in one piece of a piecewise function
 
 
 def decided_by(program: Program) -> dict[Node, Node]:
@@ -70,30 +70,14 @@ def _is_decision(node: Node, graph: Graph) -> bool:
 
 def _tests_finiteness(comparison: Node) -> bool:
     left, right = comparison.inputs
-    bounds = (op.array for x in (left, right) if isinstance(op := _under_views(x).op, ops.Constant))
+    bounds = (op.array for x in (left, right) if isinstance(op := under_views(x).op, ops.Constant))
     return left is right or any(np.all(np.abs(array) >= _HUGE) for array in bounds)
 
 
 def _joins_pieces(comparison: Node, user: Node | None, graph: Graph) -> bool:
-    """Whether `user` is a function of what is compared, in pieces that are taken to meet, as a leaky ReLU's do."""
+    """Whether `user` is a function of what is compared, in pieces that meet, as a leaky ReLU's do."""
     if user is not None and user.op == ops.Map("not"):
         return all(_joins_pieces(comparison, x, graph) for x in graph.users[user.output])
-    if user is None or user.op != ops.Map("where"):
+    if user is None or user.op != ops.Map("where") or not user.output.dtype.is_float:
         return False
-    pieces = user.inputs[1:]
-    if set(pieces) == set(comparison.inputs):  # a clamp
-        return True
-    compared = _variables(comparison.output)
-    return all(not compared.isdisjoint(_variables(piece)) for piece in pieces)
-
-
-def _variables(value: Value, reach: int = _REACH) -> set[Value]:
-    """The value, and the tensors nearby that it is an element-wise function of."""
-    if isinstance(_under_views(value).op, ops.Constant):
-        return set()
-    inputs = value.inputs if reach and isinstance(value.op, ops.Map) else ()
-    return {value}.union(*(_variables(x, reach - 1) for x in inputs))
-
-
-def _under_views(value: Value) -> Value:
-    return _under_views(value.inputs[0]) if isinstance(value.op, ops.Broadcast | ops.Reshape) else value
+    return pieces_meet(comparison.output, user.output)
