@@ -118,7 +118,9 @@ def test_a_tied_cache_equals_one_that_is_passed_back(step):
 def test_a_cache_grows_in_place_within_its_bounds():
     model = from_image(image_of(tie(program_of(attend, tensor(1, 2, N, 8), tensor(1, 2, M, 8)), {1: 1})))
     assert steps_of(model) == ["overwrite", "attention"]
-    assert model.memory(n=1, m=4000) == model.memory(n=1, m=4)
+    # Only what threads save for each of 2 queries and 31 more blocks of keys: 16 sums, a highest score and a total.
+    assert model.memory(n=1, m=4000) - model.memory(n=1, m=4) <= 2 * 31 * (16 + 2) * 4
+    assert model.memory(n=40, m=4000) == model.memory(n=40, m=4)
     for length in (4095, 1):
         model(np.ones((1, 2, length, 8), np.float32))
     with pytest.raises(anyshape.InputError, match="state 'x1', dim 2: the call would leave 4097, but 'm' must be from"):
