@@ -209,17 +209,17 @@ def build_entry(entry: EntryPoint, optimized: Program, dump: Dump, weights: Shar
     departures = Departures(zero_padding=options.skip_padding == "always")
     if options.state is not None:
         departures = replace(departures, parameters=optimized.parameters, fed_back=tied_pairs(program, options.state))
-    report = _verified(built, optimized, options, verify, departures)
+    report = _verified(built, optimized, options, verify, departures, weights.packer)
     return replace(built.entry, manifest=with_notes(built.entry.manifest, verification=report))
 
 
 def _verified(
-    built: Built, optimized: Program, options: Options, verify: Verifier, departures: Departures
+    built: Built, optimized: Program, options: Options, verify: Verifier, departures: Departures, packer: Packer
 ) -> dict[str, Any]:
     """Checks the code that ships. If this machine cannot run it, the same C is built again for this machine."""
     if not any(map(toolchain.runs_here, toolchain.resolve_targets(options.target))):
         options = replace(options, target=None)
-        built = lower(optimized, options, Dump(None))
+        built = lower(optimized, options, Dump(None), SharedWeights(packer))
     rounded = built.entry.manifest.notes.get("weights")
     weight_error = max(rounded["worst_relative_error"], _ACTIVATION_ERRORS[rounded["type"]]) if rounded else 0
     state_error = 0 if options.state_dtype is None else _HALF_ERROR
@@ -227,7 +227,7 @@ def _verified(
         return built.verified(verify, departures)
     # Rounded weights or state allow only a looser comparison, so the model is first checked closely without them.
     exact = replace(options, weights=None, state_dtype=None)
-    report = lower(optimized, exact, Dump(None)).verified(verify, departures)
+    report = lower(optimized, exact, Dump(None), SharedWeights(packer.beside())).verified(verify, departures)
     loose = built.verified(verify, replace(departures, weight_error=weight_error, state_error=state_error))
     return report | {"unverified": list(dict.fromkeys(report["unverified"] + loose["unverified"]))}
 

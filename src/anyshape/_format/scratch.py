@@ -28,6 +28,7 @@ _MOST_IN_MEMORY = 128 << 20
 _SMALLEST_SPILLED = 64 << 10
 _RELEASE_SECONDS = 0.02
 _MAP_FIXED = 0x10
+_ON_DISK = "/var/tmp"  # /tmp is often memory
 
 _mmap = ctypes.CDLL(None, use_errno=True).mmap  # Python's own cannot map at a given address
 _mmap.restype = ctypes.c_void_p
@@ -42,17 +43,20 @@ class Scratch:
 
     def __init__(self) -> None:
         self._room = _MOST_IN_MEMORY
-        self._folder = os.environ.get("TMPDIR") or "/var/tmp"  # /tmp is often memory
+        self._folder = os.environ.get("TMPDIR") or (_ON_DISK if os.access(_ON_DISK, os.W_OK) else "/tmp")
         self._file: int | None = None
         self._end = 0
 
-    def spills(self, size: int) -> bool:
-        return size >= _SMALLEST_SPILLED and size > self._room
+    def beside(self) -> Scratch:
+        """One with a file of its own, and with only the memory that this one has left."""
+        other = Scratch()
+        other._room = self._room
+        return other
 
     def keep(self, blocks: Iterable[NDArray[Any]], size: int) -> NDArray[np.uint8]:
         """The bytes of the blocks, one after another. They come to about `size`. If they raise, nothing is kept."""
         contents = (np.ascontiguousarray(block).reshape(-1).view(np.uint8) for block in blocks)
-        if not self.spills(size):
+        if size < _SMALLEST_SPILLED or size <= self._room:
             parts = list(contents)
             self._room -= size
             return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.uint8), *parts])

@@ -21,11 +21,15 @@ from anyshape._format.scratch import Scratch
 
 
 class Packer:
-    def __init__(self) -> None:
-        self._scratch = Scratch()
+    def __init__(self, scratch: Scratch | None = None) -> None:
+        self._scratch = scratch or Scratch()
         self._matrices: dict[tuple[Hashable, Quantization | None], PackedMatrix] = {}
         self._filters: dict[tuple[Hashable, ConvolutionForm, Quantization | None], PackedFilter] = {}
         self._held: list[Weight] = []  # a key may be an address, which must not come to hold other numbers
+
+    def beside(self) -> Packer:
+        """For a passing build. Together the two hold no more in memory than one would."""
+        return Packer(self._scratch.beside())
 
     @property
     def errors(self) -> list[float]:
