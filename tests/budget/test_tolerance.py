@@ -195,6 +195,14 @@ def more_pieces(y):
     return functional.prelu(y, torch.linspace(0, 1, WIDTH)) + functional.selu(y) + functional.softshrink(y) + huber
 
 
+def equal_at_a_point(y):
+    return torch.logaddexp(y, y.roll(1, 1))
+
+
+def apart_at_a_point(y):
+    return torch.where(y == 0, y + 1, y)
+
+
 def half_pieces(y):
     return pieces(y.bfloat16()).float()
 
@@ -207,8 +215,8 @@ def finiteness(y):
     ("middle", "decides"),
     [
         *((x, True) for x in (threshold, hard_gate, selection, branch, convergence, in_a_later_iteration, rounding)),
-        *((x, True) for x in (wrapped_angle, better_expert)),
-        *((x, False) for x in (pieces, more_pieces, half_pieces, finiteness)),
+        *((x, True) for x in (wrapped_angle, better_expert, apart_at_a_point)),
+        *((x, False) for x in (pieces, more_pieces, equal_at_a_point, half_pieces, finiteness)),
     ],
 )
 def test_only_the_layers_before_a_decision_are_held_back(middle, decides):

@@ -14,6 +14,7 @@ _REACH = 6  # element-wise ops in one piece
 _SEGMENTS, _BISECTIONS = 128, 64
 _DECADES = 3  # that the segments' ends span, either way from 1
 _ROUNDINGS = ops.Map("round_f16"), ops.Map("round_bf16")
+_EQUALITIES = ops.Map("eq"), ops.Map("ne")  # They tip at a point, so there both outcomes are tried.
 
 
 def pieces_meet(comparison: Value, selection: Value) -> bool:
@@ -23,13 +24,14 @@ def pieces_meet(comparison: Value, selection: Value) -> bool:
     formula = _Formula(comparison, selection)
     random, shape = np.random.default_rng(0), (2, len(formula.variables), _SEGMENTS)
     low, high = random.normal(size=shape) * 10 ** random.uniform(-_DECADES, _DECADES, shape)
-    side = formula.at(low)[comparison]
-    tips = side != formula.at(high)[comparison]
+    side = formula.side(low)
+    tips = side != formula.side(high)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        stays = formula.at(middle)[comparison] == side
+        stays = formula.side(middle) == side
         low, high = np.where(stays, middle, low), np.where(stays, high, middle)
-    before, after = (formula.at(end)[selection] for end in (low, high))
+    outcomes = (True, False) if comparison.op in _EQUALITIES else (None, None)
+    before, after = (formula.at(end, outcome)[selection] for end, outcome in zip((low, high), outcomes, strict=True))
     telling = tips & np.isfinite(before) & np.isfinite(after)
     return bool(telling.any()) and np.allclose(before[telling], after[telling], rtol=1e-4, atol=1e-6)
 
@@ -41,6 +43,7 @@ class _Formula:
         parts = [found for x in (comparison, *selection.inputs[1:]) if (found := _nearby(x))]
         shared = set.intersection(*parts) if len(parts) > 1 else set()
         self._computed = set().union(*parts) - shared | {selection, selection.inputs[0], comparison}
+        self._comparison = comparison
         self._steps: list[Value] = []
         self._numbers: dict[Value, Array] = {}
         self.variables: list[Value] = []
@@ -58,8 +61,16 @@ class _Formula:
         else:
             self.variables.append(value)
 
-    def at(self, points: Array) -> dict[Value, Array]:
-        """In float64, and without the roundings of half precision. `points` has a row for each variable."""
+    def side(self, points: Array) -> Array:
+        values = self.at(points)
+        left, right = (values[x] for x in self._comparison.inputs)
+        return left < right if self._comparison.op in _EQUALITIES else values[self._comparison]
+
+    def at(self, points: Array, outcome: bool | None = None) -> dict[Value, Array]:
+        """In float64, and without the roundings of half precision. `points` has a row for each variable.
+
+        An `outcome` overrides the comparison's own.
+        """
         values = dict(self._numbers)
         for variable, row in zip(self.variables, points, strict=True):
             values[variable] = row if variable.dtype.is_float else (row > 0).astype(variable.dtype.numpy)
@@ -67,6 +78,8 @@ class _Formula:
             assert step.op is not None
             inputs = [values[x] for x in step.inputs]
             values[step] = inputs[0] if step.op in _ROUNDINGS else compute(step.op, _wide(step), *inputs)
+            if step is self._comparison and outcome is not None:
+                values[step] = np.full(_SEGMENTS, outcome)
         return values
 
 
