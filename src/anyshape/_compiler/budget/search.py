@@ -25,8 +25,8 @@ from anyshape._compiler.budget.planning import (
     predicted_seconds,
 )
 from anyshape._compiler.budget.probing import Probe
-from anyshape._compiler.budget.running import Episode, Sample, seconds_of
-from anyshape._compiler.budget.sensitivity import affordable, root_mean_square, sensitivities
+from anyshape._compiler.budget.running import Episode, seconds_of
+from anyshape._compiler.budget.sensitivity import ranking_calls, root_mean_square, sensitivities
 from anyshape._compiler.ir.graph import Quantization
 
 # A usual layer's error. Only the ratios count: they turn the error measured in one precision into the others.
@@ -97,11 +97,12 @@ class Search:
         order = (INT8, INT16) if bound <= _NEGLIGIBLE * tolerance else (INT16, INT8)
         tried = {layer: next(x for x in order if x in times) for layer, times in self._times.items()}
         error_of = dict(zip(self._samples, errors, strict=True))
-        chosen = affordable(_worst_first(self._episodes, error_of), self._seconds / len(tried))
+        chosen = ranking_calls(self._episodes, error_of, self._seconds / len(tried))
         found = sensitivities(self._probe.errors, tried, chosen, self._episodes, self._seconds)
         for layer, times in self._times.items():
             ratio = found.get(layer, 0.0) / _USUAL_ERROR[tried[layer]]
-            offered = times if layer in found else [None]
+            # Where int16 throughout is too much already, no narrower precision is worth a guess at its error.
+            offered = [None] if layer not in found else times if bound <= tolerance else [None, tried[layer]]
             self._menus.append({p: Option(times[p], ratio * _USUAL_ERROR[p] if p else 0.0) for p in offered})
         # The layers that are left out changed nothing, so this plan has been measured.
         plan = tuple(INT16 if INT16 in menu else None for menu in self._menus)
@@ -140,10 +141,3 @@ class Search:
 
     def _quantized(self, plan: Plan) -> dict[Layer, Quantization]:
         return {layer: p for layer, p in zip(self._layers, plan, strict=True) if p is not None}
-
-
-def _worst_first(episodes: Sequence[Episode], error_of: Mapping[Sample, float]) -> list[Episode]:
-    """Given calls and variations in turn. The calls with the largest errors are those that will limit a plan."""
-    ordered = sorted(episodes, key=lambda episode: -max(error_of[sample] for sample in episode))
-    given, varied = ([x for x in ordered if x[0].is_given == is_given] for is_given in (True, False))
-    return [episode for pair in itertools.zip_longest(given, varied) for episode in pair if episode]
