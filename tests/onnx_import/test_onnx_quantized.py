@@ -277,3 +277,38 @@ def test_too_few_packed_bytes_are_refused():
     text, tensors = few_bits("y")
     with pytest.raises(anyshape.CompileError, match="hold 256 levels of 4 bits"):
         compile_here(graph("float[n, 256] x", "float[] y", (text, {**tensors, "y_levels": np.zeros((256, 9), "B")})))
+
+
+def test_quantised_layers_work_in_branches_and_at_the_least_sizes():
+    inner, tensors = few_bits("inner", 40, 3)
+    text = f"""
+        total = ReduceSum<keepdims=0>(x)  positive = Greater(total, nought)
+        y = If<then_branch=a () => (float[] inner) {{ {inner} }},
+               else_branch=b () => (float[] other) {{
+                   q = QuantizeLinear(x, step, zero)  d = DequantizeLinear(q, step, zero)
+                   m = DequantizeLinear(bytes, step)  other = MatMul(d, m)
+               }}>(positive)
+    """
+    tensors |= {
+        "bytes": integers(np.int8, 40, 3),
+        "step": np.float32([0.1]),
+        "zero": np.int8([3]),
+        "nought": np.float32(0),
+    }
+    source = graph("float[n, 40] x", "float[] y, float[] one", (text, tensors), few_bits("one", 40, 1, zeros="packed"))
+    compiled, reference = compile_here(source), onnxruntime_function(source)
+    for x in (floats(1, 40) + 1, floats(6, 40) - 1):
+        assert_close(compiled(x), reference(x))
+    assert [result.shape for result in compiled(floats(0, 40))] == [(0, 3), (0, 1)]
+
+
+def test_half_precision_scales_are_kept():
+    text, tensors = few_bits("y", 2048, 1024, zeros="packed")
+    scales = tensors["y_scales"].astype(np.float16)
+    halves, floats32 = (
+        graph(f"{name}[n, 2048] x", f"{name}[] y", (text, tensors | {"y_scales": scales.astype(dtype)}))
+        for name, dtype in [("float16", np.float16), ("float", np.float32)]
+    )
+    compiled, x = compile_here(halves), floats(2, 2048).astype(np.float16)
+    assert formats_of(compiled) == ["w4a16"]
+    assert_close(compiled(x), onnxruntime_function(floats32)(x.astype(np.float32)))
