@@ -233,9 +233,9 @@ def test_only_the_layers_before_a_decision_are_held_back(middle, decides):
 def test_variations_stay_small_where_the_work_is_not_in_layers(monkeypatch):
     call, sizes = Runner.call, []
     monkeypatch.setattr(Runner, "call", lambda runner, inputs: sizes.append(inputs[0].size) or call(runner, inputs))
-    example = torch.randn(16, 16, 32, 32)
-    anyshape.compile(lambda x: x.tanh(), example, shapes=["a b c d"], tolerance=0.01)
-    assert example.numel() <= max(sizes) < 1 << 27
+    example = torch.randn(8, 8, 8, 8, 8)
+    anyshape.compile(lambda x: x.tanh(), example, shapes=["a b c d e"], tolerance=0.01)
+    assert example.numel() <= max(sizes) < 1 << 25
 
 
 def by_the_sign(layers, x):

@@ -49,6 +49,7 @@ _ATTENTION_RATES: dict[Precision, AttentionRates] = {
     INT16: AttentionRates(7.4, 330, 125, 165),
 }
 
+_ELEMENT_RATE = 2000  # a guess, in picoseconds, for making an element outside the layers and comparing it
 _CACHED_WEIGHTS = 1 << 22  # of a whole model
 _HALF_SHARE = {None: 3 / 8, INT16: 3 / 4}  # of the usual bytes, for weights that a half type holds
 _SKIPPING_COLUMNS, _USUAL_DENSITY = 32, 0.3
@@ -118,7 +119,7 @@ class CostModel:
     def call_seconds(self, sizes: Sizes) -> float:
         """Of all layers in float32, or of making the largest tensor, in a model whose work lies elsewhere."""
         largest = max((value_at(elements, sizes) for elements in self._tensor_sizes), default=0)
-        filling = (largest * RATES[None].output + RATES[None].call) * 1e-12
+        filling = (largest * _ELEMENT_RATE + RATES[None].call) * 1e-12
         return max(sum(self.seconds(layer, None, sizes) for layer in self._layers), filling)
 
     def options(self, layer: Layer, calls: Sequence[Sizes]) -> dict[Precision, float]:
