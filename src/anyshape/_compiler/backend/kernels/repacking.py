@@ -70,7 +70,7 @@ def _scaled_panels(weight: QuantizedWeight) -> Iterator[Array]:
     all_scales, all_zeros = [], []
     for levels, scales, zeros in _spans(weight, depth):
         rows = levels.reshape(-1, 32 // weight.bits, levels.shape[1])
-        yield by_panel(np.bitwise_or.reduce(rows << np.arange(0, 32, weight.bits, np.uint32)[:, None], 1))
+        yield by_panel(np.bitwise_or.reduce(rows << np.arange(0, 32, weight.bits, dtype=np.uint32)[:, None], 1))
         all_scales.append(by_panel(scales))
         all_zeros.append(by_panel(zeros))
     yield from all_scales
