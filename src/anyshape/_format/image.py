@@ -140,7 +140,8 @@ def save_image(image: memoryview, path: str | os.PathLike[str]) -> None:
                 os.fchmod(file.fileno(), final.stat().st_mode & 0o777)
             written = 0
             while written < len(image):
-                written += file.write(image[written:])
+                # Written from pages that are not in memory, the file would be cached in small pages and run slower.
+                written += file.write(bytes(image[written : written + 4 * _HUGE_PAGE]))
             os.fsync(file.fileno())
         partial.replace(final)
     except OSError as error:
