@@ -65,7 +65,7 @@ def error(got, wanted):
 
 
 @pytest.mark.parametrize(
-    ("tolerance", "expected"), [(1e-6, ["float32"] * 2), (0.01, ["int16", "int8"]), (0.06, ["int8"] * 2)]
+    ("tolerance", "expected"), [(1e-6, ["float32"] * 2), (0.01, ["int16", "int8"]), (0.08, ["int8"] * 2)]
 )
 def test_each_layer_gets_what_it_can_bear_and_unseen_calls_stay_within(tolerance, expected):
     source = Layers(2, loud_and_quiet)
@@ -74,6 +74,17 @@ def test_each_layer_gets_what_it_can_bear_and_unseen_calls_stay_within(tolerance
     errors = [error(model(x * scale), source(x * scale)) for (x,) in rows(1, 2, 7, 300) for scale in (0.5, 1, 2)]
     assert tolerance / 50 < max(errors) <= tolerance
     assert note(model)["error"] <= note(model)["with_margin"] <= tolerance
+
+
+def pooled(layers, x):
+    return layers[0](x).tanh().mean(0) + 0.3
+
+
+def test_long_samples_do_not_hide_the_error_of_short_calls():
+    source = Layers(1, pooled)
+    model = compiled(source, 0.006, rows(300, 400, 500, 600))
+    assert precisions(model) == ["int16"]
+    assert max(error(model(x), source(x)) for (x,) in rows(1, 2, 3)) <= 0.006
 
 
 def test_a_loose_budget_reaches_int4_where_reading_the_weights_takes_the_time():
@@ -317,6 +328,7 @@ def test_a_file_for_another_processor_is_measured_on_this_one_and_chosen_for_its
         assert precisions(compiled(source, 0.01, target=["x86-64-avx2", "arm64"])) == ["float32"] * 2
 
 
+@pytest.mark.slow
 def test_an_exported_program_is_measured_on_its_own_example(tmp_path):
     source = Layers(2, loud_and_quiet)
     exported = torch.export.export(source, *rows(40), dynamic_shapes=[{0: torch.export.Dim("n")}])
@@ -393,10 +405,11 @@ def test_the_command_line_compiles_shows_and_checks(tmp_path, monkeypatch):
     assert "<td>int8</td>" in (tmp_path / "page.html").read_text()
 
     assert 1e-3 < run("check product.ash product.onnx --json")["error"] < 0.05
+    assert "4 times the file's tolerance" in run("check product.ash product.onnx")
     assert "a float32 compilation matches" in run("check product.ash product.onnx --tolerance 1e-4", code=1)
     source.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(1.1 * onnx_model()[1], "w"))
     onnx.save(source, "other.onnx")
-    assert "relative RMS error of 9" in run("check product.ash other.onnx", code=1)
+    assert "relative RMS error of 9" in run("check product.ash other.onnx --example calls/first.npy", code=1)
 
     assert "'narrow.npy': input 'x', dim 1" in run("compile product.onnx --tolerance 0.1 --sample narrow.npy", code=3)
     assert "--sample needs --tolerance" in run("compile product.onnx --sample calls", code=2)

@@ -27,6 +27,7 @@ from anyshape._format.manifest import Manifest
 
 _MOST_ELEMENTS = 1 << 22
 _FLOAT_TOLERANCE = 1e-4
+_BUDGETS_ON_MADE_UP_VALUES = 4  # the margin that the compiler itself puts between such values and real ones
 
 
 def _show(report: Report) -> None:
@@ -37,6 +38,9 @@ def _show(report: Report) -> None:
             say(f"The largest error is {report['error']:.1e} of a result's largest magnitude.")
         else:
             say(f"The largest relative RMS error is {spell_share(report['error'])}, of {100 * budget:g}% allowed.")
+        if report["is_widened"]:
+            say(f"That is {_BUDGETS_ON_MADE_UP_VALUES} times the file's tolerance, since the values were made up.")
+            say("To hold it to the tolerance itself, give real ones with --example.")
         return
     failure = report["failure"]
     say(f"Differs from {report['reference']} at {spell_sizes(failure['found_at'])}.")
@@ -91,7 +95,9 @@ def check(
     found = open_source(source)
     protect_inputs([model, *found.files, *argument_files(examples)], [save])
     likes = in_order(manifest, *read_arguments(examples)) if examples else _own_example(found, manifest)
-    budget = manifest.notes.get("tolerance", {}).get("tolerance") if tolerance is None else None
+    note = manifest.notes.get("tolerance") if tolerance is None else None
+    is_widened = note is not None and not likes and note["basis"] != "made-up inputs"
+    budget = note["tolerance"] * (_BUDGETS_ON_MADE_UP_VALUES if is_widened else 1) if note else None
     tolerance = _FLOAT_TOLERANCE if tolerance is None else tolerance
     # A budget counts from the float32 build, which is itself off from the source by a little.
     allowed = tolerance + (budget or 0)
@@ -104,6 +110,7 @@ def check(
         "skipped": [],
         "error": 0.0,
         "rms_tolerance": budget,
+        "is_widened": is_widened,
     }
 
     def fails(sizes: Sizes) -> bool:

@@ -29,7 +29,7 @@ from anyshape._runtime.model import Model, from_image
 # not timed, so that the same arguments give the same file.
 _SECONDS, _SECONDS_PER_WEIGHT = 0.25, 8e-9
 _SECONDS_WITH_TRACING, _CALLS_WITH_TRACING = 0.5, 10
-_VARIATIONS_SHARE = 0.15  # of that time, for one run of all variations
+_VARIATIONS_SHARE = 0.25  # of that time, for one run of all variations
 
 _RETREATS = (1, 0.5, 0)  # shares of the tolerance to search with, until the real build agrees with the probe
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 
 from anyshape._compiler.budget.call_sizes import Inputs, Sizes, first_lengths, next_lengths, sizes_of
@@ -16,8 +15,12 @@ from anyshape._errors import CompileError, InputError
 _FEWEST_VARIED, _MOST_VARIED = 2, 48
 _FEWEST_CALLS = 4
 _ATTEMPTS = 8  # draws of sizes for each variation, since a model may take only multiples of its patch, or the like
-# The least and the greatest multiple of each size, in turn. Errors change most towards the smallest sizes.
-_SCALES = [(0, 1), (0.5, 2), (0, 0), (0, 1), (1, 1), (2, 8), (0, 1), (0, 1)]
+# In turn: the least and the greatest multiple of each size, and whether entries are shuffled. Most are small, since few
+# numbers average their errors least, and cost least.
+_KINDS = [
+    (0, 0.3, True), (0, 1, False), (0, 0, False), (0.1, 0.3, False), (0.1, 0.5, True), (0.5, 2, False),
+    (0.1, 0.3, True), (2, 8, False), (0, 0.5, False), (1, 1, True),
+]  # fmt: skip
 
 
 def record(
@@ -70,12 +73,14 @@ class _Recorder:
         self._start_over()
         variations = Variations(self._program)
         before, wanted = len(self.episodes), max(_FEWEST_VARIED, _FEWEST_CALLS - sum(map(len, self.episodes)))
-        for like, scales, _ in zip(itertools.cycle(originals), itertools.cycle(_SCALES), range(_MOST_VARIED)):
+        for number in range(_MOST_VARIED):
+            *scales, shuffles = _KINDS[number % len(_KINDS)]
+            like = originals[(number + number // len(_KINDS)) % len(originals)]
             own = sizes_of(self._program, like, first_lengths(self._program))
             most = max((seconds - seconds_of(self.episodes[before:])) / 2, self._seconds_at(own) if wanted > 0 else 0)
             for attempt in range(1, _ATTEMPTS + 1):
                 sizes = variations.sizes(own, *(scales if attempt < _ATTEMPTS else (1, 1))) | self._lengths
-                if self._seconds_at(sizes) <= most and self._add(variations.inputs(like, sizes), is_given=False):
+                if self._seconds_at(sizes) <= most and self._add(variations.inputs(like, sizes, shuffles), False):
                     wanted -= 1
                     break
 

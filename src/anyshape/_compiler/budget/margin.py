@@ -7,8 +7,9 @@ import statistics
 from collections.abc import Sequence
 
 _DEVIATIONS = 2.5
-# Variations are made of the given calls' own values, so the fewer of those there are, the less the spread shows.
-_LEAST_FACTOR, _FACTOR_FOR_ONE_CALL = 1.1, 1.7
+# Errors have a long tail: of a hundred sentences, one can give a trained encoder twice the usual error. Variations are
+# made of the given calls' own values, so the fewer of those there are, the less of that tail shows.
+_LEAST_FACTOR, _FACTOR_FOR_ONE_CALL = 1.6, 2.4
 _FACTOR_FOR_NO_CALL = 4.0
 
 

@@ -48,9 +48,9 @@ class Variations:
 
         return {symbol: draw(symbol, size) if size > 0 else size for symbol, size in like.items()}
 
-    def inputs(self, like: Inputs, sizes: Sizes) -> Inputs:
+    def inputs(self, like: Inputs, sizes: Sizes, shuffles: bool) -> Inputs:
         """Takes the same entries from all inputs along a dim that they share, so that ids keep their mask."""
-        starts: dict[Size, int] = {}
+        taken: dict[tuple[Size, int], Array] = {}
         inputs = []
         for given, value, array in zip(self._program.inputs, self._parameters, like, strict=True):
             if given.symbol is not None:
@@ -60,11 +60,25 @@ class Variations:
             elif array.ndim:
                 entries = []
                 for axis, (dim, have, length) in enumerate(zip(value.shape, array.shape, _shape(value, sizes))):
-                    start = starts.setdefault(dim, int(self._random.integers(1 << 30))) if dim.symbols else 0
-                    entries.append(_entries(have, length, start, keeps_ends=axis > 0))
+                    if (dim, have) not in taken:
+                        taken[dim, have] = (
+                            self._entries(have, length, axis, shuffles) if dim.symbols else np.arange(have)
+                        )
+                    entries.append(taken[dim, have])
                 array = self._moved(array[np.ix_(*entries)])
             inputs.append(array)
         return inputs
+
+    def _entries(self, have: int, length: int, axis: int, shuffles: bool) -> Array:
+        """Any `length` entries, or a run that goes round. That keeps a sequence's ends, for their special tokens."""
+        if shuffles:
+            return self._random.integers(have, size=length)
+        run = self._random.integers(have) + np.arange(length)
+        if axis == 0 or have < 3:
+            return run % have
+        entries = 1 + run % (have - 2)
+        entries[-1:], entries[:1] = have - 1, 0
+        return entries
 
     def _moved(self, array: Array) -> Array:
         """Floats that are all whole numbers may be a mask or ids, and stay as they are."""
@@ -78,15 +92,6 @@ class Variations:
 def is_blank(inputs: Inputs) -> bool:
     """Whether they hold next to nothing, like `torch.zeros(1, 3, 224, 224)` or ids that are all 0 or 1."""
     return all(not x.size or np.all((x == x.min()) | (x == x.max())) for x in inputs)
-
-
-def _entries(have: int, length: int, start: int, keeps_ends: bool) -> Array:
-    """A run of `length` entries that goes round. The ends of a sequence often hold its special tokens."""
-    if not keeps_ends or have < 3:
-        return (start + np.arange(length)) % have
-    entries = 1 + (start + np.arange(length) - 1) % (have - 2)
-    entries[-1:], entries[:1] = have - 1, 0
-    return entries
 
 
 def _shape(value: Value, sizes: Sizes) -> list[int]:
