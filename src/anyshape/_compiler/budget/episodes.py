@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from anyshape._compiler.budget.call_sizes import Inputs, Sizes, first_lengths, next_lengths, sizes_of
@@ -14,6 +15,7 @@ from anyshape._errors import CompileError, InputError
 
 _FEWEST_VARIED, _MOST_VARIED = 2, 48
 _FEWEST_CALLS = 4
+_MOST_GROWTH = 64  # of all sizes together, since each call's inputs and results are kept
 _ATTEMPTS = 8  # draws of sizes for each variation, since a model may take only multiples of its patch, or the like
 # In turn: the least and the greatest multiple of each size, and whether entries are shuffled. Most are small, since few
 # numbers average their errors least, and cost least.
@@ -80,7 +82,9 @@ class _Recorder:
             most = max((seconds - seconds_of(self.episodes[before:])) / 2, self._seconds_at(own) if wanted > 0 else 0)
             for attempt in range(1, _ATTEMPTS + 1):
                 sizes = variations.sizes(own, *(scales if attempt < _ATTEMPTS else (1, 1))) | self._lengths
-                if self._seconds_at(sizes) <= most and self._add(variations.inputs(like, sizes, shuffles), False):
+                growth = math.prod(sizes[symbol] / size for symbol, size in own.items() if size > 0)
+                is_affordable = growth <= _MOST_GROWTH and self._seconds_at(sizes) <= most
+                if is_affordable and self._add(variations.inputs(like, sizes, shuffles), is_given=False):
                     wanted -= 1
                     break
 
