@@ -145,11 +145,11 @@ def test_a_window_whose_input_is_needed_later_is_not_chained_to_it(same_as_uncha
 
 def test_exact_products_in_a_chain(same_as_unchained):
     def build(b, x):
-        matrix = b.constant(np.random.default_rng(0).integers(-60, 60, (33, 40)), DType.i32)
-        return b.matmul(b.cast(b.matmul(b.cast(x, DType.i32), matrix), DType.f32), weight(b, 40, 8))
+        matrix = b.constant(np.random.default_rng(0).integers(-60, 60, (33, 40)), DType.i16)
+        return b.matmul(b.cast(b.matmul(x, matrix), DType.f32), weight(b, 40, 8))
 
     program = program_of(build, tensor(B, N, 33, dtype=DType.u8))
-    assert [len(chain.stages) for chain in chains_of(program)] == [3]
+    assert [len(chain.stages) for chain in chains_of(program)] == [2]
     same_as_unchained(program, ROWS)
 
 

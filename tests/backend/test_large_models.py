@@ -76,7 +76,7 @@ def test_spans_pack_to_the_bytes_of_the_whole(name):
     assert whole.format is spilled.format is format
     assert scratch.extent_of(spilled.data) and not scratch.extent_of(whole.data)
     assert spilled.data.tobytes() == whole.data.tobytes()
-    assert spilled.error == pytest.approx(whole.error, rel=1e-4)
+    assert spilled.error == (pytest.approx(whole.error, rel=1e-4) if format.is_quantized else None)
 
 
 class Decoder(nn.Module):

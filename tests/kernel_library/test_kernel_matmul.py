@@ -80,7 +80,7 @@ def test_packing_picks_the_narrowest_type_and_loses_nothing(library, format):
     matrix[:6, 0] = [np.inf, -np.inf, -0.0, 3e-7, -6e-5, 65504]
     matrix = rounded(matrix, format)
     packed = pack_matrix(matrix)
-    assert (packed.format, packed.error) == (Format.NONFINITE_F32 if format is Format.F32 else format, 0)
+    assert (packed.format, packed.error) == (Format.NONFINITE_F32 if format is Format.F32 else format, None)
     assert_same_bits(unpack(library, packed, 70, 37), matrix)
 
 

@@ -12,7 +12,7 @@ import anyshape
 from anyshape import CompileError
 from anyshape._comparing import AGAINST_EAGER, as_array
 from anyshape._compiler import pipeline
-from anyshape._compiler.backend.kernels import quantizing
+from anyshape._compiler.backend.kernels import packer
 from anyshape._compiler.export import onnx_model
 from anyshape._compiler.frontends.torch.capture import capture
 from anyshape._compiler.frontends.torch.capture.samples import Sample, leaves_at
@@ -286,8 +286,8 @@ def test_quantised_weights_are_run_as_they_ship(monkeypatch):
     model, example = nn.Sequential(nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 64)), torch.randn(3, 64)
     report = notes(anyshape.compile(model, example, shapes=["n 64"], weights="int8"))
     assert report["compared"] and "quantised" in report["unverified"][0]
-    pack = quantizing.pack_quantized
-    monkeypatch.setattr(quantizing, "pack_quantized", lambda matrix, format: pack(matrix * 1.2, format))
+    pack = packer.pack_quantized
+    monkeypatch.setattr(packer, "pack_quantized", lambda matrix, format: pack(matrix * 1.2, format))
     with pytest.raises(CompileError, match=DIFFERS):
         anyshape.compile(model, example, shapes=["n 64"], weights="int8")
 

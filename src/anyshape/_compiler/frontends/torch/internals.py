@@ -66,8 +66,9 @@ def is_mutating(op: OpOverload) -> bool:
 
 def is_cast(op: OpOverload, kwargs: dict[str, Any], dtype: torch.dtype) -> bool:
     """Whether a dispatched call is `x.to(dtype)`, on the CPU."""
+    aten = torch.ops.aten
     is_on_cpu = torch.device(kwargs.get("device") or "cpu").type == "cpu"
-    return op is torch.ops.aten._to_copy.default and kwargs.get("dtype") == dtype and is_on_cpu
+    return op is aten._to_copy.default and kwargs.get("dtype") == dtype and is_on_cpu
 
 
 def overload_name(op: OpOverload) -> str:
