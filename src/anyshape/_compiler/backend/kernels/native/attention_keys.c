@@ -18,12 +18,7 @@ ASH_INLINE void load_steps(vec steps[4], const void *const keys[LANES], int64_t 
     }
     x[i] = vec_settle(vec_load_f16(&halves));
   }
-  const vec low[2] = {ZIP(x[0], x[1], ZIPPED_ONES, 0), ZIP(x[2], x[3], ZIPPED_ONES, 0)};
-  const vec high[2] = {ZIP(x[0], x[1], ZIPPED_ONES, 1), ZIP(x[2], x[3], ZIPPED_ONES, 1)};
-  steps[0] = ZIP(low[0], low[1], ZIPPED_TWOS, 0);
-  steps[1] = ZIP(low[0], low[1], ZIPPED_TWOS, 1);
-  steps[2] = ZIP(high[0], high[1], ZIPPED_TWOS, 0);
-  steps[3] = ZIP(high[0], high[1], ZIPPED_TWOS, 1);
+  vec_transpose_fours(steps, x);
 }
 
 /* For LANES keys, and as many `steps` of k as the constant says. */

@@ -263,16 +263,21 @@ ASH_INLINE vec vec_maxima_of_four(const vec x[4]) {
   return maxima;
 }
 
-/* Lane j of rows[i] gets sources[j][offset + i]. */
-ASH_INLINE void vec_load_transposed(vec rows[4], const float *const sources[LANES], int64_t offset) {
-  vec x[4];
-  ASH_UNROLL for (int i = 0; i < 4; i++) x[i] = vec_load_fours(sources + i, offset);
+/* Transposes each four lanes of the four vectors. */
+ASH_INLINE void vec_transpose_fours(vec rows[4], const vec x[4]) {
   const vec low[2] = {ZIP(x[0], x[1], ZIPPED_ONES, 0), ZIP(x[2], x[3], ZIPPED_ONES, 0)};
   const vec high[2] = {ZIP(x[0], x[1], ZIPPED_ONES, 1), ZIP(x[2], x[3], ZIPPED_ONES, 1)};
   rows[0] = ZIP(low[0], low[1], ZIPPED_TWOS, 0);
   rows[1] = ZIP(low[0], low[1], ZIPPED_TWOS, 1);
   rows[2] = ZIP(high[0], high[1], ZIPPED_TWOS, 0);
   rows[3] = ZIP(high[0], high[1], ZIPPED_TWOS, 1);
+}
+
+/* Lane j of rows[i] gets sources[j][offset + i]. */
+ASH_INLINE void vec_load_transposed(vec rows[4], const float *const sources[LANES], int64_t offset) {
+  vec x[4];
+  ASH_UNROLL for (int i = 0; i < 4; i++) x[i] = vec_load_fours(sources + i, offset);
+  vec_transpose_fours(rows, x);
 }
 
 #endif
