@@ -134,25 +134,28 @@ FORK_MEANWHILE = """if True:
             sys.setprofile(None)
             inside.set()
             leave.wait(1)
+            inside.clear()
 
     threading.setprofile(pause)
     threading.Thread(target=use).start()
     assert inside.wait(60)
     if os.fork() == 0:
         signal.alarm(30)
-        os._exit(int(use()))
+        os._exit(int(use()) + inside.is_set())  # 33 if the fork did not wait for the other thread
     print(os.waitstatus_to_exitcode(os.wait()[1]))
     leave.set()"""
 
 
 def test_a_child_forked_while_another_thread_opens_a_session_can_open_its_own():
-    assert python(FORK_MEANWHILE, samples.scale(), "frame.f_code.co_name == 'open_session'") == "32\n"
+    assert python(FORK_MEANWHILE, samples.scale(), "frame.f_code.co_name == 'open_session'") in ("32\n", "33\n")
 
 
-def test_a_child_forked_while_another_thread_imports_an_engine_can_use_it():
+@pytest.mark.parametrize("function", ["<module>", "_create_inference_session", "run"])
+def test_a_fork_waits_until_other_threads_are_out_of_an_engine(function):
     weights = torch.full((16, 16), 0.125)
     model = anyshape.compile(lambda x: x @ weights, (torch.zeros(3, 16),), shapes=["b 16"], delegate="onnxruntime")
-    assert python(FORK_MEANWHILE, samples.saved(model), "frame.f_globals['__name__'] == 'onnxruntime'") == "32\n"
+    pause = f"frame.f_globals['__name__'].startswith('onnxruntime') and frame.f_code.co_name == {function!r}"
+    assert python(FORK_MEANWHILE, samples.saved(model), pause) == "32\n"
 
 
 def test_loading_and_calling_import_nothing_that_a_fork_could_cut_short():

@@ -3,30 +3,20 @@
 from __future__ import annotations
 
 import importlib
-import os
-from _thread import RLock  # `threading` would add a millisecond to the start of a process
 from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from anyshape._errors import ArtifactError
 from anyshape._format.manifest import HostFunction
+from anyshape._runtime.forks import between_forks
 
 Runner: TypeAlias = Callable[[list[np.ndarray[Any, Any]]], Sequence[Any]]
 Engine: TypeAlias = Callable[[HostFunction, int], Runner]
 """Prepares a host function to run on a number of threads. Its runner may be called by several threads at once."""
 
 _registered: dict[str, Engine] = {}
-_importing = RLock()
-os.register_at_fork(before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release)
-
-
-def import_between_forks(name: str) -> ModuleType:
-    """A child forked while another thread imports a module would wait for ever for that import to end."""
-    with _importing:
-        return importlib.import_module(name)
 
 
 def register_engine(name: str, engine: Engine) -> None:
@@ -51,7 +41,9 @@ def _prepare(function: HostFunction, threads: int) -> Runner:
         if name in _registered:
             return _registered[name](function, threads)
         if name.isidentifier():
-            return import_between_forks(module).create(function, threads)
+            with between_forks():
+                engine = importlib.import_module(module)
+            return engine.create(function, threads)
     except ModuleNotFoundError as error:
         if not module.startswith(error.name or module):
             raise ArtifactError(

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from anyshape._errors import ArtifactError
 from anyshape._format.manifest import HostFunction
-from anyshape._runtime.hosts import Runner, import_between_forks
+from anyshape._runtime.forks import between_forks
+from anyshape._runtime.hosts import Runner
 
 _PACKAGES = {
     "CPUExecutionProvider": "onnxruntime",
@@ -23,6 +24,7 @@ def create(function: HostFunction, threads: int) -> Runner:
     return open_session(function.payload, function.config["provider"], function.config["options"], threads)
 
 
+@between_forks()
 def open_session(model: bytes, provider: str, options: Mapping[str, str], threads: int) -> Runner:
     """Where ONNX Runtime would warn and use its CPU provider instead, this fails."""
     wanted = f"the model hands work to ONNX Runtime's {provider}"
@@ -30,7 +32,7 @@ def open_session(model: bytes, provider: str, options: Mapping[str, str], thread
         f"pip install {_PACKAGES[provider]}" if provider in _PACKAGES else "install a build of onnxruntime that has it"
     )
     try:
-        onnxruntime = import_between_forks("onnxruntime")
+        import onnxruntime
     except ImportError as error:
         raise ArtifactError(f"{wanted}, and onnxruntime is missing: {remedy}") from error
     if provider not in (available := onnxruntime.get_available_providers()):
@@ -46,4 +48,4 @@ def open_session(model: bytes, provider: str, options: Mapping[str, str], thread
         raise ArtifactError(f"{wanted}, which is installed but did not start; check its drivers and libraries")
     session.disable_fallback()
     names = [x.name for x in session.get_inputs()]
-    return lambda arguments: session.run(None, dict(zip(names, arguments, strict=True)))
+    return between_forks()(lambda arguments: session.run(None, dict(zip(names, arguments, strict=True))))
