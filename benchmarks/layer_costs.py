@@ -9,7 +9,7 @@ import statistics
 import numpy as np
 import torch
 
-from anyshape._compiler import api, pipeline
+from anyshape._compiler import api, building
 from anyshape._compiler.budget.costs import RATES, Product, Rates, product_seconds
 from anyshape._compiler.budget.planning import Precision
 from anyshape._compiler.passes.quantize.layers import layer_weight, quantize_layers
@@ -35,10 +35,10 @@ def build_all() -> dict[Precision, Model]:
     example = [torch.randn(5, depth) for depth, _ in SHAPES]
     shapes = [f"n{place} {depth}" for place, (depth, _) in enumerate(SHAPES)]
     bounds = {f"n{place}": (0, max(ROWS)) for place in range(len(SHAPES))}
-    program = pipeline.prepare(api.read_model(EachShape().eval(), example, None, shapes, bounds)[0])
+    program = building.prepare(api.read_model(EachShape().eval(), example, None, shapes, bounds)[0])
     layers = [node for node in program.graph.nodes if layer_weight(node)]
     programs = {x: quantize_layers(program, dict.fromkeys(layers, x)) if x else program for x in RATES}
-    return {x: from_image(pipeline.lower(programs[x], pipeline.Options()).image()) for x in RATES}
+    return {x: from_image(building.lower(programs[x], building.Options()).image()) for x in RATES}
 
 
 def seconds(model: Model, shape: tuple[int, int], x: np.ndarray) -> float:

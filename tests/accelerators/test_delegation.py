@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 import anyshape
 from accelerators.graphs import F32, SAMPLES, Sample, assert_run_agrees, assert_same, program_of, weights
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.ir.graph import DType, Evaluator, bind_sizes, evaluate_program, ops, verify
 from anyshape._compiler.passes.delegation import delegate
 from anyshape._format.manifest import HostFunction
@@ -127,11 +127,11 @@ def test_indices_are_still_checked_and_the_check_costs_no_subgraph():
     program = program_of(embed, "i64: n", n=(1, 9))
     assert len(delegate(program, "onnxruntime").notes["delegation"]["subgraphs"]) == 1
     with pytest.raises(anyshape.InputError, match="index -1 is out of range"):
-        pipeline.build(program, pipeline.Options(delegate="onnxruntime"))(np.array([3, -1]))
+        building.build(program, building.Options(delegate="onnxruntime"))(np.array([3, -1]))
 
 
 def saved(sample, folder, engine, buckets=None):
-    pipeline.build(sample.program, pipeline.Options(delegate=engine, buckets=buckets)).save(folder / "m.ash")
+    building.build(sample.program, building.Options(delegate=engine, buckets=buckets)).save(folder / "m.ash")
     return folder / "m.ash"
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from anyshape import _native
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.ir.graph import Builder, DType, Input, Program, TensorType, as_shape, evaluate_program, prune
 from anyshape._compiler.ir.sizes import Symbol, evaluate, size
 from anyshape._format.structure import Group, Leaf, Parameter
@@ -30,7 +30,7 @@ def program_of(build, *types):
 
 
 def image_of(program, **options):
-    return pipeline.lower(program, pipeline.Options(**options)).image()
+    return building.lower(program, building.Options(**options)).image()
 
 
 def compiled(program, **options):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.ir.graph import DType, Normalize, Pool, Softmax, as_shape, evaluate_program, ops, show_graph
 from anyshape._compiler.ir.sizes import ceil_div, minimum, product
 from backend.native import B, M, N, arguments_for, assert_close, check, program_of, tensor
@@ -123,7 +123,7 @@ def check_seed(seed):
     print(show_graph(program.graph))
     sizes = [(1, 1, 1), *(tuple(rng.choice([0, 1, 2, 3, 5, 9]) for _ in range(3)) for _ in range(3)), (2, 9, 5)]
     check(program, sizes)
-    optimized = pipeline.build(program)
+    optimized = building.build(program)
     for entries in sizes:
         arguments = arguments_for(program, dict(zip("bnm", entries)))
         assert_close(optimized(*arguments), evaluate_program(program, arguments))

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from anyshape import _native
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.api import read_model
 from anyshape._compiler.backend.fuse import schedule
 from anyshape._compiler.backend.fuse.steps import Concurrent, Kernel, all_steps
@@ -40,7 +40,7 @@ def read(module, source, folder):
         axes = {"x": {0: "s", 1: "b"}}
         torch.onnx.export(module, (example,), folder / "m.onnx", input_names=["x"], dynamic_axes=axes, dynamo=False)
         program, _ = read_model(folder / "m.onnx")
-    return merge_projections(pipeline.prepare(program))
+    return merge_projections(building.prepare(program))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -78,7 +78,7 @@ def test_loops_that_run_side_by_side_can_be_interrupted():
             z = (z @ second).tanh()
         return y + z
 
-    program = pipeline.prepare(read_model(function, (torch.ones(1, 64), 3), shapes=["1 64", "n"])[0])
+    program = building.prepare(read_model(function, (torch.ones(1, 64), 3), shapes=["1 64", "n"])[0])
     assert any(isinstance(step, Concurrent) for step in schedule(lay_out(program)))
     model, x = from_image(image_of(program, target=_native.runnable_targets()[0]), threads=2), torch.ones(1, 64)
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import anyshape
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.ir.graph import DType, State, evaluate_program, verify
 from anyshape._compiler.ir.sizes import Symbol, maximum, minimum, size
 from anyshape._compiler.passes.state import widen_states
@@ -48,7 +48,7 @@ def states_of(model, program):
 
 def check_calls(program, simplified, count=40):
     verify(program, "building")
-    model = compiled(pipeline.prepare(program) if simplified else program)
+    model = compiled(building.prepare(program) if simplified else program)
     model.reset()
     rng, states = np.random.default_rng(0), states_of(model, program)
     for call in range(count):

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 import anyshape
 from anyshape._cli.app import app
-from anyshape._compiler import api, pipeline
+from anyshape._compiler import api, building
 from anyshape._compiler.budget.layers import find_layers
 from anyshape._compiler.budget.running import Runner
 
@@ -235,7 +235,7 @@ def test_only_the_layers_before_a_decision_are_held_back(middle, decides):
         return layers[1](middle(layers[0](x)))
 
     program, _ = api.read_model(Layers(2, forward), *rows(5), shapes=[f"n {WIDTH}"])
-    first, *later = find_layers(pipeline.prepare(program))
+    first, *later = find_layers(building.prepare(program))
     assert (first.decision is not None) == decides
     assert later
     assert all(layer.decision is None for layer in later)

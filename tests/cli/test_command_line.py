@@ -22,7 +22,7 @@ import anyshape
 from anyshape._cli.app import app
 from anyshape._cli.options import ShapeFlag
 from anyshape._cli.placeholders import name_placeholders
-from anyshape._compiler import api, pipeline
+from anyshape._compiler import api, building
 from anyshape._compiler.ir.graph import Program, ops, rewrite, rule
 from anyshape._format.formulas import work_out
 
@@ -136,7 +136,7 @@ def test_inspect_describes_a_file():
 
 
 def test_inspect_recovers_onnx_shapes_without_compiling(monkeypatch):
-    monkeypatch.delattr(pipeline, "lower")
+    monkeypatch.delattr(building, "lower")
     assert call("inspect", "halves.onnx", "--json")["tensors"]["pairs"] == "f32[2*rows, 3]"
 
 
@@ -196,9 +196,9 @@ def test_check_shrinks_a_compiler_fault_to_its_op(monkeypatch, stage):
     if stage == "reading":
         monkeypatch.setattr(api, "read_model", lambda *args: (spoilt(read(*args)[0]), None))
     else:
-        prepare = pipeline.prepare
+        prepare = building.prepare
         monkeypatch.setattr(api, "read_model", lambda *args: (read(*args)[0], None))
-        monkeypatch.setattr(pipeline, "prepare", lambda program, *rest: prepare(spoilt(program), *rest))
+        monkeypatch.setattr(building, "prepare", lambda program, *rest: prepare(spoilt(program), *rest))
     call("compile", "net.py:waves", "-s", "n", "-b", "n=1:90", "-o", "waves.ash")
     failure = call("check", "waves.ash", "net.py:waves", "--json", code=1)["failure"]
     assert failure["sizes"] == {"n": 7}

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.backend import toolchain
 from anyshape._dynamo import cache
 
@@ -19,8 +19,8 @@ def graphs_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def builds(monkeypatch):
     """The programs that have gone to the back end."""
-    programs, build = [], pipeline.build_image
+    programs, build = [], building.build_image
     monkeypatch.setattr(
-        pipeline, "build_image", lambda program, *rest: programs.append(program) or build(program, *rest)
+        building, "build_image", lambda program, *rest: programs.append(program) or build(program, *rest)
     )
     return programs

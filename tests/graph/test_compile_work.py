@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.backend import toolchain
 from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
 from anyshape._compiler.backend.memory.liveness import Life
@@ -114,7 +114,7 @@ def test_three_times_the_graph_takes_three_times_the_work(name, monkeypatch):
     monkeypatch.setattr(toolchain, "build", lambda *arguments: b"")
 
     def compile_graph(count):
-        pipeline.build_image(GRAPHS[name](count, f"{name}_{count}_"))
+        building.build_image(GRAPHS[name](count, f"{name}_{count}_"))
 
     assert calls_in(compile_graph, 240) < 3.6 * calls_in(compile_graph, 80)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.ir.graph import DType, Softmax, Source, as_shape, evaluate_program, ops, show_graph
 from anyshape._compiler.ir.graph.rewrite_log import RewriteLog
 from anyshape._compiler.passes.simplify import simplify
@@ -68,7 +68,7 @@ def test_a_stopped_log_makes_the_first_rewrites_and_no_others():
 
 
 def test_a_build_with_no_optional_rewrite_compiles_and_runs():
-    compiled, rewrites = logged(pipeline.build, 0)
+    compiled, rewrites = logged(building.build, 0)
     assert "channels_last" in {rewrite.rule for rewrite in rewrites}
     assert all(rewrite.number is None for rewrite in rewrites)
     for rows in (1, 3):

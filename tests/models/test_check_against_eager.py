@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 import anyshape
 from anyshape import CompileError
 from anyshape._comparing import AGAINST_EAGER, as_array
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.backend.kernels import packer
 from anyshape._compiler.export import onnx_model
 from anyshape._compiler.frontends.torch.capture import capture
@@ -270,14 +270,14 @@ RUNNING = {
 
 def test_tied_state_is_run_as_it_ships(monkeypatch):
     assert max(sizes["p"] for sizes in notes(anyshape.compile(running_sum, **RUNNING))["compared"]) > 3
-    tie = pipeline.tie
+    tie = building.tie
 
     def forgetful(program, state):
         tied = tie(program, state)
         graph = dataclasses.replace(tied.graph, outputs=(*tied.results, tied.graph.parameters[-1]))
         return dataclasses.replace(tied, graph=graph)
 
-    monkeypatch.setattr(pipeline, "tie", forgetful)
+    monkeypatch.setattr(building, "tie", forgetful)
     with pytest.raises(CompileError, match="call 2 of a sequence"):
         anyshape.compile(running_sum, **RUNNING)
 
@@ -309,8 +309,8 @@ def test_skipped_padding_is_run_as_it_ships(monkeypatch):
     example = torch.randn(2, 4, 8), torch.arange(4) < torch.tensor([[4], [2]])
     options = {"shapes": ["b s 8", "b s"], "skip_padding": "always"}
     assert not anyshape.compile(model, example, **options)(*example)[1, 2:].any()
-    other, skip = capture(lambda x, mask: model(x * 2, mask), example, None, options["shapes"]), pipeline.skip_padding
-    monkeypatch.setattr(pipeline, "skip_padding", lambda x, always: skip(other.program if always else x, always))
+    other, skip = capture(lambda x, mask: model(x * 2, mask), example, None, options["shapes"]), building.skip_padding
+    monkeypatch.setattr(building, "skip_padding", lambda x, always: skip(other.program if always else x, always))
     with pytest.raises(CompileError, match=DIFFERS):
         anyshape.compile(model, example, **options)
 

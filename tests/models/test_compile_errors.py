@@ -10,7 +10,7 @@ from torch import nn
 
 import anyshape
 from anyshape import CompileError
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
 from models.catalog import assert_same
 
@@ -31,7 +31,7 @@ def test_tracebacks_name_only_public_classes(model, exports, tmp_path):
 
 
 def test_an_unexpected_exception_is_reported_as_our_bug(monkeypatch):
-    monkeypatch.setattr(pipeline, "simplify", lambda program: {}["key"])
+    monkeypatch.setattr(building, "simplify", lambda program: {}["key"])
     with pytest.raises(CompileError, match=r"bug in anyshape.*KeyError") as caught:
         anyshape.compile(torch.sin, X)
     assert isinstance(caught.value.__cause__, KeyError)
@@ -41,7 +41,7 @@ def test_a_signal_that_escapes_is_reported_as_our_bug(monkeypatch):
     def escape(program):
         raise Retrace()
 
-    monkeypatch.setattr(pipeline, "simplify", escape)
+    monkeypatch.setattr(building, "simplify", escape)
     with pytest.raises(CompileError, match="bug in anyshape") as caught:
         anyshape.compile(torch.sin, X)
     text = "".join(traceback.format_exception(caught.value))

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import anyshape
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.frontends.torch.capture import capture
 from anyshape._compiler.ir import graph
 from models.evaluated import Evaluated
@@ -37,7 +37,7 @@ def verdict(seed, folder, is_native=False):
         assert "cannot be traced" not in str(error) and "settled" not in str(error), f"seed {seed}"
         return "refused: " + str(error).partition(":")[0]
     graph.verify(program, "capture")
-    compiled, eager = pipeline.build(program) if is_native else Evaluated(program), made(source, path)
+    compiled, eager = building.build(program) if is_native else Evaluated(program), made(source, path)
     for call in range(CALLS):
         x = torch.tensor([[choices.randint(-3, 3) for _ in range(2)] for _ in range(choices.randint(1, 6))]).float()
         wanted = eager(x.clone())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from anyshape._compiler import api, pipeline
+from anyshape._compiler import api, building
 from anyshape._format.image import read_file, save_image
 from anyshape._format.structure import leaves
 from anyshape._runtime.arguments import Arguments
@@ -22,7 +22,7 @@ def _load(name):
 def build(name, target=None):
     case, path = _load(name), new_folder() / "case.ash"
     program, _ = api.read_model(case.model, case.inputs[0], None, case.shapes, case.bounds)
-    save_image(pipeline.build_image(program, pipeline.Options(target=target)), path)
+    save_image(building.build_image(program, building.Options(target=target)), path)
     return path
 
 

@@ -21,7 +21,7 @@ import torch
 from torch import nn
 
 import anyshape
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.api import read_model
 from anyshape._compiler.backend.codegen.weights import WeightSection
 from anyshape._compiler.backend.toolchain import host_targets
@@ -37,7 +37,7 @@ TARGET = host_targets()[0].name
 
 def entry(function, example, shapes, bounds=None, **options):
     program, verify = read_model(function, example, shapes=shapes, bounds=bounds, state=options.get("state"))
-    return pipeline.EntryPoint(program, pipeline.Options(**{"target": TARGET} | options), verify)
+    return building.EntryPoint(program, building.Options(**{"target": TARGET} | options), verify)
 
 
 class Mixer(nn.Module):
@@ -65,7 +65,7 @@ def mixer():
         ),
     }
     path = new_folder() / "mixer.ash"
-    save_image(pipeline.build_entry_points(entries), path)
+    save_image(building.build_entry_points(entries), path)
     return module, path
 
 
@@ -82,7 +82,7 @@ def test_a_table_is_stored_once_when_another_entry_point_multiplies_by_it():
         "embed": entry(lambda ids: table[ids], (ids,), ["s"]),
         "head": entry(lambda x: x @ table.T, (x,), ["s 64"]),
     }
-    image = pipeline.build_entry_points(entries)
+    image = building.build_entry_points(entries)
     assert read_image(image).weight_bytes == table.nbytes
     embed = from_image(image)
     assert torch.equal(embed(ids), table[ids])
@@ -117,9 +117,9 @@ def test_an_unknown_name_is_refused(mixer):
 
 def test_entry_points_must_have_the_same_targets():
     first = entry(lambda x: x + 1, (torch.zeros(3),), ["n"], target="arm64")
-    second = pipeline.EntryPoint(first.program, pipeline.Options(target="x86-64-avx2"))
+    second = building.EntryPoint(first.program, building.Options(target="x86-64-avx2"))
     with pytest.raises(anyshape.CompileError, match="the same `target` and `weights` for all"):
-        pipeline.build_entry_points({"first": first, "second": second})
+        building.build_entry_points({"first": first, "second": second})
 
 
 def test_weights_that_differ_in_one_bit_are_kept_apart():

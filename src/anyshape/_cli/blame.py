@@ -17,7 +17,7 @@ from anyshape._cli.calls import Array, as_arguments, named_leaves
 from anyshape._cli.reference import Reference
 from anyshape._cli.terminal import Report
 from anyshape._comparing import AS_A_SHARE, numbered
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.ir.graph import Evaluator, Graph, Node, Program, Value, bind_sizes, ops, show_op
 from anyshape._errors import InputError
 from anyshape._format.image import read_image
@@ -35,7 +35,7 @@ _ROUNDED_OR_OTHER = (
 class Blame:
     def __init__(self, program: Program, manifest: Manifest, inputs: Sequence[Any], tolerance: float) -> None:
         self._program, self._manifest, self._inputs, self._tolerance = program, manifest, inputs, tolerance
-        self._options = pipeline.Options(weights=manifest.notes.get("weights", {}).get("type"))
+        self._options = building.Options(weights=manifest.notes.get("weights", {}).get("type"))
         self._evaluator = Evaluator()
 
     def first_op(self, reference: Reference) -> Report:
@@ -44,7 +44,7 @@ class Blame:
         if any(isinstance(node.op, ops.Random) for node in program.graph.walk()):
             return {"cause": "the model draws random numbers, which differ from run to run"}
         try:
-            image = pipeline.build_image(program, self._options)
+            image = building.build_image(program, self._options)
             if self._agree(self._run(image), wanted):
                 return self._first_edit(read_image(memoryview(image)).manifest)
         except InputError:
@@ -123,7 +123,7 @@ class Blame:
         changes: dict[str, Any] = {"variants": (variant,), "updates": (), "result_names": ()}
         part = dataclasses.replace(self._program, graph=dataclasses.replace(head, outputs=tuple(live)), **changes)
         try:
-            got = self._run(pipeline.build_image(part, self._options))
+            got = self._run(building.build_image(part, self._options))
         except InputError:
             return True
         return not self._agree(got, [self._evaluator.values[value] for value in live])

@@ -62,11 +62,11 @@ def inspect(model: str, html: Path | None, shapes: Any, bounds: Any) -> Report:
 
 
 def _describe_source(text: str, source: Source) -> tuple[Report, list[Report]]:
-    from anyshape._compiler import api, description, pipeline
+    from anyshape._compiler import api, building, description
 
     with working(f"Reading {text}"):
         program, _ = api.read_model(source.model, **source.arguments())
-        program = pipeline.prepare(program)
+        program = building.prepare(program)
         notes = description.graph_notes(program)
         report = {
             "path": text,

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from anyshape._compiler import budget, pipeline
+from anyshape._compiler import budget, building
 from anyshape._compiler.ir.graph import Program
 from anyshape._compiler.reporting import with_public_errors
 from anyshape._errors import CompileError
@@ -63,12 +63,12 @@ def compile(
     Raises:
         CompileError: naming the line or node that cannot be compiled.
     """
-    options = pipeline.Options(
+    options = building.Options(
         target, state, weights, dump, buckets, delegate, skip_padding, bounds=bounds, state_dtype=state_dtype
     )
     if tolerance is None and samples is None:
         program, verify = read_model(model, example, kwargs, shapes, bounds, state)
-        return pipeline.build(program, options, verify)
+        return building.build(program, options, verify)
     request = budget.read_budget(tolerance, samples, options)
     program, verify = read_model(model, example, kwargs, shapes, bounds, state)
     if not request.samples:
@@ -92,7 +92,7 @@ def export(
     The other arguments are those of `compile`. With `buckets`, each bucket also gets a file of fixed shapes.
     """
     program, verify = read_model(model, example, kwargs, shapes, bounds)
-    return pipeline.export(program, path, buckets, verify)
+    return building.export(program, path, buckets, verify)
 
 
 @with_public_errors
@@ -103,7 +103,7 @@ def read_model(
     shapes: Shapes = None,
     bounds: Bounds = None,
     state: Mapping[Any, Any] | None = None,
-) -> tuple[Program, pipeline.Verifier | None]:
+) -> tuple[Program, building.Verifier | None]:
     """The graph, and for a traced model a function that compares a compiled one with it."""
     is_path = isinstance(model, str | os.PathLike)
     is_exported = _is_exported(model)

@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 
 from anyshape import _native
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.backend.toolchain import cache_folder, host_targets
 from anyshape._compiler.backend.toolchain.compilers import find_compiler
 from anyshape._compiler.ir.graph import Program
@@ -61,7 +61,7 @@ def _find(key: str) -> Model | None:
 
 def _build(key: str, program: Program) -> Model:
     limit = _limit()
-    image = memoryview(pipeline.build_image(program, pipeline.Options()))
+    image = memoryview(building.build_image(program, building.Options()))
     with suppress(ArtifactError, OSError, RuntimeError):  # without a writable cache, the next start is only slower
         folder = cache_folder("graphs")
         if len(image) <= limit:

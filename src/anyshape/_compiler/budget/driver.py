@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from anyshape._compiler import pipeline
+from anyshape._compiler import building
 from anyshape._compiler.backend import toolchain
 from anyshape._compiler.backend.kernels.packer import Packer
 from anyshape._compiler.budget.costs import CostModel
@@ -34,9 +34,9 @@ _VARIATIONS_SHARE = 0.25  # of that time, for one run of all variations
 _RETREATS = (1, 0.5, 0)  # shares of the tolerance to search with, until the real build agrees with the probe
 
 
-def build(source: Program, options: pipeline.Options, verify: pipeline.Verifier | None, budget: Budget) -> Model:
-    dump = pipeline.Dump(options.dump)
-    program = pipeline.optimize(pipeline.prepare(source, options, dump), options, dump)
+def build(source: Program, options: building.Options, verify: building.Verifier | None, budget: Budget) -> Model:
+    dump = building.Dump(options.dump)
+    program = building.optimize(building.prepare(source, options, dump), options, dump)
     originals = read_originals(source, program, budget.samples, budget.example)
     builder = _Builder(options)
     notes = {} if verify is None else {"verification": builder.verified(source, program, verify)}
@@ -90,7 +90,7 @@ def _times(layers: Sequence[Layer], costs: CostModel, originals: Originals) -> d
 class _Builder:
     """Packs each weight once in each precision, however many builds use it."""
 
-    def __init__(self, options: pipeline.Options) -> None:
+    def __init__(self, options: building.Options) -> None:
         self._options = options
         self._packer = Packer()
         targets = toolchain.resolve_targets(options.target)
@@ -99,22 +99,22 @@ class _Builder:
         self.runs_here = bool(runnable)
         self._host = replace(options, target=runnable[-1:] or None)
 
-    def verified(self, source: Program, program: Program, verify: pipeline.Verifier) -> object:
+    def verified(self, source: Program, program: Program, verify: building.Verifier) -> object:
         """Compares the float32 build with eager, as closely as without a tolerance."""
-        entry = pipeline.EntryPoint(source, self._host, verify)
-        return pipeline.build_entry(entry, program, pipeline.Dump(None), self._weights()).manifest.notes["verification"]
+        entry = building.EntryPoint(source, self._host, verify)
+        return building.build_entry(entry, program, building.Dump(None), self._weights()).manifest.notes["verification"]
 
-    def for_host(self, program: Program) -> pipeline.Built:
-        return pipeline.lower(program, self._host, pipeline.Dump(None), self._weights())
+    def for_host(self, program: Program) -> building.Built:
+        return building.lower(program, self._host, building.Dump(None), self._weights())
 
-    def for_targets(self, program: Program, dump: pipeline.Dump) -> pipeline.Built:
-        return pipeline.lower(dump.checked("quantize", program), self._options, dump, self._weights())
+    def for_targets(self, program: Program, dump: building.Dump) -> building.Built:
+        return building.lower(dump.checked("quantize", program), self._options, dump, self._weights())
 
-    def _weights(self) -> pipeline.SharedWeights:
-        return pipeline.SharedWeights(self._packer)
+    def _weights(self) -> building.SharedWeights:
+        return building.SharedWeights(self._packer)
 
 
-def _runner(built: pipeline.Built) -> Runner:
+def _runner(built: building.Built) -> Runner:
     """The seed gives every run the same random numbers."""
     manifest = flattened(built.entry.manifest)
     model = from_image(replace(built, entry=replace(built.entry, manifest=manifest)).image(), seed=0)

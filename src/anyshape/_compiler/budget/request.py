@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from anyshape._compiler.pipeline import Options
+from anyshape._compiler.building import Options
 from anyshape._errors import CompileError
 
 _CONFLICTS = {
