@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 import anyshape
-from anyshape._dynamo.cache import compiler_version
+from anyshape._cache import compiler_version
 from benchmarks.results import CACHE
 from benchmarks.suite import WORKLOADS
 from benchmarks.workloads import Workload

@@ -16,7 +16,7 @@ import tempfile
 from bisect import bisect_left
 from pathlib import Path
 
-from anyshape._compiler.backend.toolchain import cache_folder
+from anyshape._cache import cache_folder
 from anyshape._compiler.ir.graph.rewrite_log import Rewrite, RewriteLog
 
 

@@ -7,8 +7,21 @@ from anyshape._runtime.model import Model, load
 
 if TYPE_CHECKING:
     from anyshape._compiler.api import compile, export
+    from anyshape._opening import pipeline
+    from anyshape._pipelines.pipeline import Pipeline
 
-__all__ = ["ArtifactError", "CompileError", "Error", "InputError", "Model", "compile", "export", "load"]
+__all__ = [
+    "ArtifactError",
+    "CompileError",
+    "Error",
+    "InputError",
+    "Model",
+    "Pipeline",
+    "compile",
+    "export",
+    "load",
+    "pipeline",
+]
 
 
 def __getattr__(name: str) -> object:
@@ -17,4 +30,8 @@ def __getattr__(name: str) -> object:
         from anyshape._compiler import api
 
         return getattr(api, name)
+    if name in ("pipeline", "Pipeline"):
+        from anyshape import _opening
+
+        return getattr(_opening, name)
     raise AttributeError(f"module 'anyshape' has no attribute '{name}'")

@@ -14,9 +14,8 @@ from safetensors.torch import load_file, save_file
 import anyshape
 from anyshape._cli.app import app
 from anyshape._cli.hub import CachedDecoder
-from anyshape._cli.pretrained import load_pretrained
 from anyshape._cli.sources import open_source
-from anyshape._cli.terminal import Mistake
+from anyshape._compiler.frontends.hub.pretrained import load_pretrained
 from anyshape._compiler.frontends.torch import hollow
 from anyshape._compiler.frontends.torch.capture.python.source import definition_of
 from anyshape._compiler.frontends.torch.lowering.ops import convolution
@@ -176,8 +175,8 @@ def test_a_missing_weight_is_followed_through_views_and_numbers(tmp_path, use):
         use(result, model.classifier.bias)
         return result
 
-    with pytest.raises(Mistake, match=r"would be random: classifier\.bias"):
-        load_pretrained(str(saved(tmp_path, classifier(), without="classifier.bias")), call)
+    with pytest.raises(anyshape.CompileError, match=r"would be random: classifier\.bias"):
+        load_pretrained(Checkpoint(str(saved(tmp_path, classifier(), without="classifier.bias"))), call)
 
 
 @pytest.mark.parametrize("architectures", [None, ["BertModel"]])

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from anyshape import _cache
 from anyshape._compiler import building
-from anyshape._compiler.backend import toolchain
 from anyshape._dynamo import cache
 
 
@@ -12,7 +12,7 @@ def graphs_folder(tmp_path, monkeypatch):
     torch.compiler.reset()
     torch.manual_seed(0)
     cache._in_use.clear()
-    monkeypatch.setattr(cache, "cache_folder", lambda kind: tmp_path / toolchain.cache_folder(kind).name)
+    monkeypatch.setattr(_cache, "cache_folder", lambda kind: tmp_path / kind)
     return tmp_path / "graphs"
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from anyshape import _cache
 from anyshape._dynamo import cache
 
 
@@ -36,7 +37,7 @@ def test_frozen_weights_and_the_compilers_version_are_in_the_key(builds, monkeyp
     net.weight.data[1, 2] += 1
     from_scratch(net, x, freeze=True)
     assert len(builds) == 2
-    monkeypatch.setattr(cache, "compiler_version", lambda: "the next")
+    monkeypatch.setattr(_cache, "compiler_version", lambda: "the next")
     from_scratch(net, x, freeze=True)
     assert len(builds) == 3
 

@@ -6,7 +6,7 @@ import tempfile
 import numpy as np
 import pytest
 
-from anyshape._compiler.backend.toolchain import cache_folder
+from anyshape._cache import cache_folder
 from runtime.native import ROOT, execute
 from runtime.samples import assert_close, eager
 

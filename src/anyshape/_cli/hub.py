@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,11 +12,13 @@ from typing import Any
 import torch
 import transformers
 
-from anyshape._cli.pretrained import load_pretrained, model_files
 from anyshape._cli.sources import Source
 from anyshape._cli.terminal import Mistake
+from anyshape._compiler.frontends.hub.checkpoint import Checkpoint, CheckpointError
+from anyshape._compiler.frontends.hub.pretrained import load_pretrained
 from anyshape._compiler.frontends.torch.capture import interpreted
 
+_OUR_SUFFIXES = (".ash", ".html", ".mlir", ".npz", ".onnx", ".data")
 _CONTEXT_KEYS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
 
 
@@ -40,11 +43,27 @@ class CachedDecoder(torch.nn.Module):
 
 def open_pretrained(name: str, kv_cache: bool, bounds: Mapping[str, Any], scope: ExitStack | None) -> Source:
     """`bounds` are the user's own."""
-    model = load_pretrained(name, _call_once, scope)
+    checkpoint = Checkpoint(name)
+    try:
+        model = load_pretrained(checkpoint, _call_once, scope)
+    except CheckpointError as error:
+        raise Mistake(str(error)) from error
+    if later_steps := checkpoint.sentence_steps:
+        warnings.warn(
+            f"'{name}' is a sentence-transformers model, and the raw outputs of its {type(model).__name__} are not its "
+            f"embedding: that also takes {', '.join(later_steps)}. To compile those too, add --task auto",
+            stacklevel=1,
+        )
     stem = Path(name).resolve().name
     source = _with_cache(stem, model, bounds) if kv_cache else _without_cache(stem, model)
-    source.files = model_files(name)
+    source.files = _model_files(checkpoint)
     return source
+
+
+def _model_files(checkpoint: Checkpoint) -> list[Path]:
+    """All that its folder holds, here or in the hub's cache, but for what our commands may have written there."""
+    config = checkpoint.file("config.json")
+    return [path for path in config.parent.iterdir() if path.suffix not in _OUR_SUFFIXES] if config else []
 
 
 def _call_once(model: Any) -> object:

@@ -180,7 +180,7 @@ def build_image(program: Program, options: Options | None = None, verify: Verifi
     return build_entry_points({image.MAIN: EntryPoint(program, options or Options(), verify)})
 
 
-def build_entry_points(entries: Mapping[str, EntryPoint]) -> memoryview:
+def build_entry_points(entries: Mapping[str, EntryPoint], attachments: Mapping[str, bytes] | None = None) -> memoryview:
     """The bytes of an `.ash` file whose entry points share one copy of the weights. Loading it gives the first."""
     options = [entry.options for entry in entries.values()]
     if len({(frozenset(toolchain.resolve_targets(each.target)), each.weights) for each in options}) != 1:
@@ -197,7 +197,7 @@ def build_entry_points(entries: Mapping[str, EntryPoint]) -> memoryview:
         name: build_entry(entry, program, dump, weights)
         for (name, entry), program, dump in zip(entries.items(), programs, dumps, strict=True)
     }
-    return image.build_image(built, weights.section.pieces)
+    return image.build_image(built, weights.section.pieces, attachments)
 
 
 def build_entry(entry: EntryPoint, optimized: Program, dump: Dump, weights: SharedWeights) -> image.Entry:

@@ -26,7 +26,9 @@ MAIN = "main"
 
 _MAGIC = b"\x89ASH\r\n\x1a\n"
 _HEADER = struct.Struct("<8sIIQQ32s")  # magic, version, section count, file size, checksum, content hash
-_SECTION = struct.Struct("<32sQQ")  # name, offset, size
+_NAME_BYTES = 32
+_ATTACHED = "file:"
+_SECTION = struct.Struct(f"<{_NAME_BYTES}sQQ")  # name, offset, size
 _CHECKSUM_START = 32
 _SECTION_ALIGNMENT = 64
 _WEIGHTS_ALIGNMENT = max(4096, mmap.PAGESIZE)
@@ -59,7 +61,9 @@ class Contents:
         return tuple(self.code_bytes)
 
 
-def build_image(entries: Mapping[str, Entry], weights: Iterable[Piece]) -> memoryview:
+def build_image(
+    entries: Mapping[str, Entry], weights: Iterable[Piece], attachments: Mapping[str, bytes] | None = None
+) -> memoryview:
     """Loading gives the first of the `entries`. The pieces of the weights are laid out in row-major order.
 
     A piece that has been spilled to a scratch file must start on a page.
@@ -75,6 +79,9 @@ def build_image(entries: Mapping[str, Entry], weights: Iterable[Piece]) -> memor
     }
     if list(entries) != [MAIN]:
         sections["entries"] = [(0, json.dumps(list(entries)).encode())]
+    for name, data in (attachments or {}).items():
+        assert len((_ATTACHED + name).encode()) < _NAME_BYTES, name
+        sections[_ATTACHED + name] = [(0, data)]
     sections["weights"] = list(weights)
     end = _HEADER.size + _SECTION.size * len(sections)
     table = []
@@ -158,12 +165,8 @@ def read_file(path: str | os.PathLike[str]) -> Contents:
 
 def read_image(image: memoryview, entry: int = 0) -> Contents:
     """Describes one entry point of an image that `build_image` made or that the runtime has checked."""
-    _, version, count, size, _, digest = _HEADER.unpack_from(image)
-    table = image[_HEADER.size : _HEADER.size + count * _SECTION.size]
-    sections = {
-        name.rstrip(b"\0").decode(errors="replace"): image[offset : offset + length]
-        for name, offset, length in _SECTION.iter_unpack(table)
-    }
+    _, version, _, size, _, digest = _HEADER.unpack_from(image)
+    sections = _read_sections(image)
     prefix = _prefix(entry)
     own = {name.removeprefix(prefix): data for name, data in sections.items() if name.startswith(prefix)}
     try:
@@ -175,6 +178,21 @@ def read_image(image: memoryview, entry: int = 0) -> Contents:
         raise ArtifactError(f"the file's manifest is malformed: {error!r}") from error
     code = {name.removeprefix("code:"): len(data) for name, data in own.items() if name.startswith("code:")}
     return Contents(manifest, names, digest.hex(), version, size, weight_bytes, code)
+
+
+def read_attachments(image: memoryview) -> dict[str, memoryview]:
+    """Data that no entry point reads, such as a pipeline's tokenizer."""
+    sections = _read_sections(image)
+    return {name.removeprefix(_ATTACHED): data for name, data in sections.items() if name.startswith(_ATTACHED)}
+
+
+def _read_sections(image: memoryview) -> dict[str, memoryview]:
+    _, _, count, *_ = _HEADER.unpack_from(image)
+    table = image[_HEADER.size : _HEADER.size + count * _SECTION.size]
+    return {
+        name.rstrip(b"\0").decode(errors="replace"): image[offset : offset + length]
+        for name, offset, length in _SECTION.iter_unpack(table)
+    }
 
 
 def _as_array(piece: bytes | bytearray | memoryview | np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

@@ -212,6 +212,10 @@ def entry_point(model: Model, name: str) -> Model:
     return Model(_Program(program.image, program.options._replace(entry=names.index(name))))
 
 
+def image_of(model: Model) -> memoryview:
+    return memoryview(model._program.image)
+
+
 def _restore(image: bytes | memoryview, options: _Options) -> Model:
     return Model(_Program(_native.wrap_image(image), options))
 

@@ -3,7 +3,6 @@
 import fcntl
 import hashlib
 import io
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -14,6 +13,7 @@ from threading import Event
 from typing import BinaryIO
 
 from anyshape import _native
+from anyshape._cache import cache_folder
 from anyshape._compiler.backend.toolchain.compilers import POLL_SECONDS, Compiler, find_compiler, run_tool
 from anyshape._compiler.backend.toolchain.targets import TARGETS, Target
 from anyshape._errors import CompileError
@@ -106,13 +106,6 @@ def _headers(folders: Sequence[Path]) -> bytes:
     """A digest of every file that a library source might include."""
     found = {path for folder in set(folders) for suffix in ("h", "inc") for path in Path(folder).rglob(f"*.{suffix}")}
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted({_ABI_HEADER, *found}))).digest()
-
-
-def cache_folder(kind: str) -> Path:
-    """Where one kind of thing is cached. Raises RuntimeError if the user has no home and has named no folder."""
-    if chosen := os.environ.get("ANYSHAPE_CACHE"):
-        return Path(chosen) / kind
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "anyshape" / kind
 
 
 @contextmanager

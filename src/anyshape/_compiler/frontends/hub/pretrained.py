@@ -5,26 +5,21 @@ Left to itself, transformers fills what a checkpoint lacks with random numbers.
 
 from __future__ import annotations
 
-import json
 import os
-import re
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
-from anyshape._cli.terminal import Mistake
+from anyshape._compiler.frontends.hub.checkpoint import FACTORY, Checkpoint, CheckpointError
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.hollow import Widener
 
 _MOST_NAMES = 8
-_FACTORY = "load it yourself in a file.py:factory"
-_OUR_SUFFIXES = (".ash", ".html", ".mlir", ".npz", ".onnx", ".data")
 
 
 @dataclass(frozen=True)
@@ -36,76 +31,40 @@ class _Loaded:
     unused: Collection[str]
 
 
-def load_pretrained(name: str, call: Callable[[Any], object], scope: ExitStack | None = None) -> Any:
-    """`call` gives a model's results for an example, which shows whether they need a weight that is missing.
+def load_pretrained(
+    checkpoint: Checkpoint, call: Callable[[Any], object], scope: ExitStack | None = None, kind: Any = None
+) -> Any:
+    """Loads it as a `kind`, such as `AutoModelForCausalLM`, or by default as the class that its configuration names.
 
+    `call` gives a model's results for an example, which shows whether they need a weight that is missing.
     The model is in float32. With a `scope`, large half-precision weights are not copied, and it works until that ends.
     """
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    with _hub_errors(name):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        later_steps = _sentence_steps(name)
+    name, config = checkpoint.name, checkpoint.config
     declared = (config.architectures or ["AutoModel"])[0]
-    kind = _model_class(declared)
-    loaded = None if kind is None else _load(kind, name, call, scope)
-    if "Pooling" in later_steps and (loaded is None or loaded.missing):
+    kind = kind or _model_class(declared)
+    loaded = None if kind is None else _load(kind, checkpoint, call, scope)
+    if "Pooling" in checkpoint.sentence_steps and (loaded is None or loaded.missing):
         # sentence-transformers runs the bare encoder, whatever class the configuration names.
-        loaded = _load(transformers.AutoModel, name, call, scope)
+        loaded = _load(transformers.AutoModel, checkpoint, call, scope)
         if loaded.missing and all(key.startswith("pooler.") for key in loaded.missing):
-            loaded = _load(transformers.AutoModel, name, call, scope, add_pooling_layer=False)
+            loaded = _load(transformers.AutoModel, checkpoint, call, scope, add_pooling_layer=False)
     if loaded is None:
-        raise Mistake(
+        raise CheckpointError(
             f"'{name}' is a {declared}, a class that transformers {transformers.__version__} does not have; "
-            f"correct 'architectures' in its config.json, or {_FACTORY}"
+            f"correct 'architectures' in its config.json, or {FACTORY}"
         )
 
     built = type(loaded.model).__name__
     if loaded.missing:
-        raise Mistake(
+        raise CheckpointError(
             f"'{name}' lacks weights that a {built} needs, so they would be random: {_listed(loaded.missing)}. "
-            f"If it is another kind of model, correct 'architectures' in its config.json, or {_FACTORY}"
+            f"If it is another kind of model, correct 'architectures' in its config.json, or {FACTORY}"
         )
     if loaded.unused:
         warnings.warn(f"'{name}' is loaded as a {built}, which leaves out {_listed(loaded.unused)}", stacklevel=1)
     if getattr(config, "auto_map", None):
         warnings.warn(f"'{name}' has code of its own, which is not run; this is transformers' {built}", stacklevel=1)
-    if later_steps:
-        warnings.warn(
-            f"'{name}' is a sentence-transformers model, and the raw outputs of its {built} are not its embedding: "
-            f"that also takes {', '.join(later_steps)}. To compile those too, wrap the model in a file.py:factory",
-            stacklevel=1,
-        )
     return loaded.model
-
-
-def model_files(name: str) -> list[Path]:
-    """All that its folder holds, here or in the hub's cache, but for what our commands may have written there."""
-    with _hub_errors(name):
-        folder = Path(transformers.utils.cached_file(name, "config.json")).parent
-    return [path for path in folder.iterdir() if path.suffix not in _OUR_SUFFIXES]
-
-
-@contextmanager
-def _hub_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # each of the hub's libraries has errors of its own
-        # The first line says why, unless it ends in a colon.
-        reason = re.sub(r":\s*\n\s*", ": ", str(error).strip()).partition("\n")[0]
-        if "trust_remote_code" in str(error):
-            reason = f"it needs code of its own, which is never run. If you trust that code, {_FACTORY}"
-        subject = f"the folder '{name}'" if Path(name).is_dir() else f"'{name}' is no file, and"
-        raise Mistake(f"{subject} cannot be loaded as a Hugging Face model: {reason}") from error
-
-
-def _sentence_steps(name: str) -> list[str]:
-    """What sentence-transformers does after the model itself, such as `["Pooling", "Normalize"]`."""
-    path = transformers.utils.cached_file(name, "modules.json", _raise_exceptions_for_missing_entries=False)
-    try:
-        return [step["type"].rpartition(".")[2] for step in json.loads(Path(path).read_bytes())[1:]] if path else []
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise ValueError(f"its modules.json is not a JSON list of modules: {error}") from error
 
 
 def _model_class(name: str) -> Any:
@@ -114,14 +73,18 @@ def _model_class(name: str) -> Any:
     return kind if is_model or name.startswith("AutoModel") else None
 
 
-def _load(kind: Any, name: str, call: Callable[[Any], object], scope: ExitStack | None, **options: Any) -> _Loaded:
-    with _hub_errors(name), nullcontext() if scope is None else _without_copies(scope):
-        model, found = kind.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True,
+def _load(
+    kind: Any, checkpoint: Checkpoint, call: Callable[[Any], object], scope: ExitStack | None, **options: Any
+) -> _Loaded:
+    with nullcontext() if scope is None else _without_copies(scope):
+        model, found = checkpoint.load(
+            kind, dtype=torch.float32, output_loading_info=True,
             ignore_mismatched_sizes=True, **options,  # so that they are reported, and not merely logged
         )  # fmt: skip
     if mismatched := [f"{key} is {list(got)}, not {list(want)}" for key, got, want in found["mismatched_keys"]]:
-        raise Mistake(f"'{name}' has weights that do not fit its configuration: {_listed(mismatched, '; ')}")
+        raise CheckpointError(
+            f"'{checkpoint.name}' has weights that do not fit its configuration: {_listed(mismatched, '; ')}"
+        )
     model.eval().requires_grad_(False)
     missing = found["missing_keys"]
     if missing and _discard(model, missing, call):
