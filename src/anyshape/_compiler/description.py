@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from anyshape._compiler.backend.codegen.catalog import Catalog
+from anyshape._compiler.backend.layout.growth import appended
 from anyshape._compiler.backend.memory import MemoryPlan
 from anyshape._compiler.ir.graph import Graph, Node, Program, Shape, Value, ops, show_op
 from anyshape._compiler.ir.graph.weights import LazyConstant, weight_in
@@ -64,10 +65,14 @@ def manifest_of(program: Program, plan: MemoryPlan, catalog: Catalog) -> manifes
         fits = isinstance(most, int) and most < 2**62
         results.append(manifest.Result(name, value.dtype.name, _dims(value.shape), int(most or 0) if fits else None))
     states = []
-    for state, value in zip(program.states, program.graph.parameters[len(program.inputs) :], strict=True):
+    updates = dict(zip(program.updates, program.graph.outputs[len(program.results) :], strict=True))
+    for index, state in enumerate(program.states, len(program.inputs)):
+        value = program.graph.parameters[index]
         initial = None if state.initial is None else np.asarray(state.initial, value.dtype.numpy)
         offset = None if initial is None else catalog.weights.offset(initial)
-        states.append(manifest.State(state.name, value.dtype.name, _dims(value.shape), state.growing, offset))
+        added = None if state.growing is None else appended(value, updates.get(index, value), state.growing)
+        appends = None if added is None else _dims((added,))[0]
+        states.append(manifest.State(state.name, value.dtype.name, _dims(value.shape), state.growing, offset, appends))
     return dataclasses.replace(
         interface_of(program),
         results=tuple(results),

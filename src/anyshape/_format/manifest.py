@@ -73,7 +73,8 @@ class Result:
 class State:
     """A tensor kept between calls. It starts as the weights at `initial_offset`, or else as zeros.
 
-    Every dim is an int but that of `growing_axis`, which starts with no entries.
+    Every dim is an int but that of `growing_axis`, which starts with no entries. If calls only append to it, `appends`
+    is how many entries each adds.
     """
 
     name: str
@@ -81,6 +82,7 @@ class State:
     dims: tuple[Dim, ...]
     growing_axis: int | None = None
     initial_offset: int | None = None
+    appends: Dim | None = None
 
 
 @dataclass(frozen=True)

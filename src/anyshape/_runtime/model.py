@@ -19,6 +19,7 @@ from anyshape._runtime.hosts import Hosts
 from anyshape._runtime.mutation import run_mutating
 from anyshape._runtime.profile import Profile, StepCost
 from anyshape._runtime.results import assembler
+from anyshape._runtime.states import why_not_truncatable
 from anyshape._runtime.tensors import adapt, use_torch
 
 _MOST_THREADS = 1024
@@ -44,6 +45,7 @@ class _Program:
         self.threads = options.threads or _native.usable_cores()
         self.arguments = Arguments(self.contents.manifest)
         self.assemblers = tuple(assembler(variant) for variant in self.contents.manifest.variants)
+        self.why_not_truncatable = why_not_truncatable(self.contents.manifest.states)
         if options.as_torch:
             use_torch()
         self._hosts: Hosts | None = None
@@ -118,6 +120,27 @@ class Model(_native.Caller):
         """Puts the state back to how it started. With a `seed`, the random stream starts over too."""
         self._session.reset(self._program.options.seed)
 
+    def fork(self) -> Model:
+        """A `session()` that starts with a copy of this one's state."""
+        forked = self.session()
+        forked.__setstate__(self._states())
+        return forked
+
+    def truncate(self, length: int) -> None:
+        """Keeps the first `length` entries of the state, such as the tokens of a key-value cache, and drops the rest.
+
+        It is refused unless calls do nothing but append to the state.
+        """
+        if reason := self._program.why_not_truncatable:
+            raise InputError(f"cannot truncate: {reason}. Keep a fork() to come back to, or reset()")
+        states = self._states()
+        length = _integer("length", length, range((states[0][0] if states else 0) + 1))
+        for index, (state, (held, data)) in enumerate(zip(self._manifest.states, states)):
+            if held:
+                rows = int(np.prod(state.dims[: state.growing_axis]))
+                kept = np.frombuffer(data, np.uint8).reshape(rows, held, -1)[:, :length]
+                self._session.write_state(index, length, kept.tobytes())
+
     def __repr__(self) -> str:
         return f"<anyshape.Model {self.signature}>"
 
@@ -131,12 +154,10 @@ class Model(_native.Caller):
             self._session.write_state(index, length, data)
 
     def __copy__(self) -> Model:
-        copy = self.session()
-        copy.__setstate__(self._states())
-        return copy
+        return self.fork()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Model:
-        return self.__copy__()
+        return self.fork()
 
     @property
     def _session(self) -> _native.Session:
@@ -210,6 +231,10 @@ def entry_point(model: Model, name: str) -> Model:
     if name not in names:
         raise ArtifactError(f"the file has no entry point {name!r}; it has {', '.join(map(repr, names))}")
     return Model(_Program(program.image, program.options._replace(entry=names.index(name))))
+
+
+def can_truncate(model: Model) -> bool:
+    return model._program.why_not_truncatable is None
 
 
 def image_of(model: Model) -> memoryview:

@@ -47,6 +47,11 @@ class Growth:
     length: Size | None  # None unless the update is written in place
 
 
+def appended(old: Value, new: Value, axis: int) -> Size | None:
+    """How many entries `new` has after those of `old`, if it starts with them."""
+    return new.shape[axis] - old.shape[axis] if new.op == ops.Concat(axis) and new.inputs[0] is old else None
+
+
 def grow_in_place(program: Program) -> tuple[Graph, dict[int, Growth]]:
     """The new graph, and the growth of each growing state by its number."""
     graph, first = program.graph, len(program.inputs)
@@ -63,7 +68,7 @@ def grow_in_place(program: Program) -> tuple[Graph, dict[int, Growth]]:
         arguments.append(room)
         new = updates.get(index, old)
         # Room is made before the call starts, so the new length must follow from the inputs.
-        appends = new.op == ops.Concat(axis) and new.inputs[0] is old and new.type.symbols <= set(program.sizes)
+        appends = appended(old, new, axis) is not None and new.type.symbols <= set(program.sizes)
         if appends and new.node is not None:
             rewriter.rooms[new.node] = room
         growths[index - first] = Growth(axis, capacity, new.shape[axis] if appends else None)
