@@ -5,6 +5,7 @@ import json
 from contextlib import ExitStack
 from pathlib import Path
 
+import onnx
 import pytest
 import torch
 import transformers as hf
@@ -13,8 +14,9 @@ from safetensors.torch import load_file, save_file
 
 import anyshape
 from anyshape._cli.app import app
-from anyshape._cli.hub import CachedDecoder
 from anyshape._cli.sources import open_source
+from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
+from anyshape._compiler.frontends.hub.decoder import CachedDecoder
 from anyshape._compiler.frontends.hub.pretrained import load_pretrained
 from anyshape._compiler.frontends.torch import hollow
 from anyshape._compiler.frontends.torch.capture.python.source import definition_of
@@ -51,6 +53,27 @@ def test_a_folder_compiles_with_no_flags(tmp_path, kind):
     make().save_pretrained(tmp_path)
     assert part in report("compile", tmp_path, "-o", tmp_path / "model.ash")["signature"]
     assert report("check", tmp_path / "model.ash", tmp_path, "--samples", 3)["matches"]
+
+
+def test_python_compiles_a_folder_to_the_same_file(tmp_path):
+    saved(tmp_path, encoder(), sentence_steps=["Pooling"])
+    with pytest.warns(UserWarning, match=r"not its embedding.* use anyshape\.pipeline\(") as warned:
+        model = anyshape.compile(tmp_path)
+    assert warned[0].filename == __file__
+    assert model.content_hash == report("compile", tmp_path, "-o", tmp_path / "model.ash")["content_hash"]
+
+
+def test_a_folders_example_follows_shapes_and_bounds(tmp_path):
+    MODELS["classifier"][0]().save_pretrained(tmp_path)
+    [path] = anyshape.export(str(tmp_path), path=tmp_path / "m.onnx", shapes=["1 n"] * 3, bounds={"n": (12, 20)})
+    dims = onnx.load(path).graph.input[1].type.tensor_type.shape.dim
+    assert (dims[0].dim_value, dims[1].dim_param) == (1, "n")
+
+
+@pytest.mark.parametrize("path", ["net.onnx", "net.ORT", "./net", "a/b/net", "~/net", "my net", Path("net")])
+def test_a_mistyped_path_is_not_looked_for_on_the_hub(path):
+    with pytest.raises(anyshape.CompileError, match=r"cannot read .*No such file"):
+        anyshape.compile(path)
 
 
 def test_a_large_half_checkpoint_is_not_widened_and_gives_the_same_file(tmp_path, monkeypatch):

@@ -68,10 +68,11 @@ def open_source(
     examples: Sequence[str] = (),
     kv_cache: bool = False,
     scope: ExitStack | None = None,
+    revision: str | None = None,
 ) -> Source:
     """With a `scope`, a large Hugging Face model takes less memory, runs slower, and works only until that ends."""
     shapes, given_bounds = name_placeholders(shapes, dict(bounds))
-    source = _find(text, kv_cache, given_bounds, scope)
+    source = _find(text, revision, kv_cache, given_bounds, scope)
     source.files += argument_files(examples)
     if shapes:
         source.shapes = _merged(shapes, source.shapes)
@@ -97,17 +98,23 @@ def as_torch(value: Any) -> Any:
     return value
 
 
-def _find(text: str, kv_cache: bool, bounds: Mapping[str, Any], scope: ExitStack | None) -> Source:
+def _find(
+    text: str, revision: str | None, kv_cache: bool, bounds: Mapping[str, Any], scope: ExitStack | None
+) -> Source:
+    from anyshape._compiler.frontends.hub.names import names_checkpoint  # `run` imports none of the compiler
+
     factory = re.fullmatch(r"(.+\.py):([\w.]+)", text, re.IGNORECASE)
     path = Path(factory[1] if factory else text)
     suffix = path.suffix.lower()
-    if path.is_dir() or not (path.exists() or suffix in (".onnx", ".pt2", ".py", ".ash", ".pt", ".pth")):
+    if names_checkpoint(factory[1] if factory else text):
         from anyshape._cli.hub import open_pretrained
 
         with working(f"Loading {text}"):
-            return open_pretrained(text, kv_cache, bounds, scope)
+            return open_pretrained(text, revision, kv_cache, bounds, scope)
     if not path.exists():
         raise Mistake(f"cannot read '{path}': No such file or directory")
+    if revision is not None:
+        raise Mistake("--revision is for models on the Hugging Face hub")
     if kv_cache:
         raise Mistake("--kv-cache is for Hugging Face causal language models; for others, use --state")
     if factory:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from anyshape._compiler import budget, building
+from anyshape._compiler.frontends.hub.blueprint import Part
+from anyshape._compiler.frontends.hub.names import names_checkpoint
 from anyshape._compiler.ir.graph import Program
 from anyshape._compiler.reporting import with_public_errors
 from anyshape._errors import CompileError
@@ -41,7 +44,8 @@ def compile(
     """Compiles a model for every size within its bounds.
 
     Args:
-        model: a torch module or function, an `ExportedProgram`, an ONNX `ModelProto`, or a `.onnx` or `.pt2` path.
+        model: a torch module or function, an `ExportedProgram`, an ONNX `ModelProto`, a `.onnx` or `.pt2` path, or
+            the name or folder of a Hugging Face model.
         example: the positional arguments of one call of a module or function.
         kwargs: the keyword arguments of that call.
         shapes: the dims of each tensor argument, such as `["b s", "b 3 h w"]`, or a dict of them by name. Without it,
@@ -66,14 +70,15 @@ def compile(
     options = building.Options(
         target, state, weights, dump, buckets, delegate, skip_padding, bounds=bounds, state_dtype=state_dtype
     )
-    if tolerance is None and samples is None:
+    request = None if tolerance is None and samples is None else budget.read_budget(tolerance, samples, options)
+    with ExitStack() as scope:
+        model, example, kwargs, shapes = _from_hub(model, example, kwargs, shapes, bounds, scope)
         program, verify = read_model(model, example, kwargs, shapes, bounds, state)
-        return building.build(program, options, verify)
-    request = budget.read_budget(tolerance, samples, options)
-    program, verify = read_model(model, example, kwargs, shapes, bounds, state)
-    if not request.samples:
-        request = replace(request, example=_example_call(model, example, kwargs, is_traced=verify is not None))
-    return budget.build(program, options, verify, request)
+        if request is None:
+            return building.build(program, options, verify)
+        if not request.samples:
+            request = replace(request, example=_example_call(model, example, kwargs, is_traced=verify is not None))
+        return budget.build(program, options, verify, request)
 
 
 @with_public_errors
@@ -91,7 +96,7 @@ def export(
 
     The other arguments are those of `compile`. With `buckets`, each bucket also gets a file of fixed shapes.
     """
-    program, verify = read_model(model, example, kwargs, shapes, bounds)
+    program, verify = read_model(*_from_hub(model, example, kwargs, shapes, bounds, None), bounds)
     return building.export(program, path, buckets, verify)
 
 
@@ -111,7 +116,7 @@ def read_model(
     if not (is_exported or is_onnx or callable(model)):
         raise CompileError(
             f"model: got {type(model).__name__}, expected a torch module, a function, an ExportedProgram, "
-            "an ONNX ModelProto, or the path of a .onnx or .pt2 file"
+            "an ONNX ModelProto, the path of a .onnx or .pt2 file, or the name of a Hugging Face model"
         )
     if not (is_exported or is_onnx) and example is None and kwargs is None:
         raise CompileError("a module or function is compiled from an example: give the arguments of one call")
@@ -132,6 +137,21 @@ def read_model(
     tied = list(state) if isinstance(state, Mapping) else ()
     captured = capture(model, _as_args(example), kwargs or {}, shapes, bounds, tied)
     return captured.program, captured.verify
+
+
+def _from_hub(
+    model: Any, example: Any, kwargs: Mapping[str, Any] | None, shapes: Shapes, bounds: Bounds, scope: ExitStack | None
+) -> tuple[Any, Any, Mapping[str, Any] | None, Shapes]:
+    """The first four arguments, with a Hugging Face model's name or folder turned into a module and its example."""
+    if not (isinstance(model, str | os.PathLike) and names_checkpoint(model)):
+        return model, example, kwargs, shapes
+    name = os.fspath(model)
+    try:
+        from anyshape._compiler.frontends.hub.bare import open_bare
+    except ModuleNotFoundError as error:
+        raise CompileError(f"'{name}' is no file. If it is a Hugging Face model, install '{error.name}'") from error
+    part = open_bare(name, Part(None, _as_args(example), kwargs, shapes, bounds), scope)
+    return part.model, part.example, part.kwargs, part.shapes
 
 
 def _as_args(example: Any) -> tuple[Any, ...]:
