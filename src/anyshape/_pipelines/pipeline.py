@@ -43,7 +43,17 @@ class Pipeline:
 
     # GENERATE AND STREAM GO HERE
 
-    # TRANSCRIBE GOES HERE
+    def transcribe(self, sound: Any, *, sampling_rate: float | None = None, **options: Any) -> str | list[str]:
+        """The text of a recording of any length, or a list of texts for a list of recordings.
+
+        Args:
+            sound: a WAV, FLAC, OGG or MP3 file, as a path, as bytes or open; an array of floats; or a dict of an
+                `"array"` and its `"sampling_rate"`.
+            sampling_rate: of arrays. By default, they are taken to have the model's own.
+            options: for Whisper, `language`, `task` and those of `generate`, such as `num_beams`. For a CTC model,
+                `chunk_length_s` and `stride_length_s`. All mean what they do in transformers.
+        """
+        return self._job("transcribe", "transcribe").transcribe(sound, sampling_rate, options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one `.ash` file, which `anyshape.pipeline` runs with no torch and no transformers."""

@@ -26,6 +26,10 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         """Leaves out special tokens."""
         text = self.backend.decode(tokens, skip_special_tokens=True)
-        for spaced in _CLOSED_UP if self._cleans_spaces else ():
-            text = text.replace(spaced, spaced.strip())
-        return text
+        return close_up(text) if self._cleans_spaces else text
+
+
+def close_up(text: str) -> str:
+    for spaced in _CLOSED_UP:
+        text = text.replace(spaced, spaced.strip())
+    return text

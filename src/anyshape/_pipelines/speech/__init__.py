@@ -1,0 +1,32 @@
+"""`transcribe`: sound in, text out."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from anyshape._errors import InputError
+from anyshape._pipelines.bundle import Bundle
+from anyshape._pipelines.speech.ctc import CtcRecognizer
+from anyshape._pipelines.speech.sound import is_one_sound, read_sound
+
+
+class Speech:
+    def __init__(self, bundle: Bundle) -> None:
+        self._rate = bundle.settings["sampling_rate"]
+        self._recognizer = CtcRecognizer(bundle)
+
+    def transcribe(self, sounds: Any, sampling_rate: object, options: dict[str, Any]) -> str | list[str]:
+        if options.pop("return_timestamps", None):
+            raise InputError("return_timestamps is not supported: transcribe gives only text, at any length")
+        transcribe = self._recognizer.with_options(options)
+
+        def text_of(sound: Any, name: str) -> str:
+            return transcribe(read_sound(sound, name, self._rate, sampling_rate), name)
+
+        if is_one_sound(sounds):
+            return text_of(sounds, "sound")
+        return [text_of(sound, f"sound[{place}]") for place, sound in enumerate(sounds)]
+
+
+def open_job(bundle: Bundle) -> Speech:
+    return Speech(bundle)
