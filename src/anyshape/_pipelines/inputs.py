@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping, Set
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
 from anyshape._errors import InputError
 
 
@@ -16,3 +22,28 @@ def checked_text(value: object, name: str) -> str:
             f"{name}: character {error.start} is a lone surrogate, as bytes that are not UTF-8 leave"
         ) from None
     return value
+
+
+def checked_items(value: object, name: str, expected: str) -> Iterable[Any]:
+    """Any iterable that has an order. Its items are not read yet."""
+    is_whole = isinstance(value, str | bytes | bytearray | Mapping | Set) or getattr(value, "ndim", 1) == 0
+    if is_whole or not isinstance(value, Iterable):
+        raise InputError(f"{name}: got {type(value).__name__}, expected {expected}")
+    return value
+
+
+def checked_count(value: object, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise InputError(f"{name}: got {value!r:.80}, expected an integer of 1 or more")
+    return int(value)
+
+
+def checked_flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name}: got {value!r:.80}, expected True or False")
+    return bool(value)
+
+
+def refuse_options(unknown: Mapping[str, Any], method: str, known: str) -> None:
+    for name in unknown:
+        raise InputError(f"{method}() has no option '{name}'; it has {known}")

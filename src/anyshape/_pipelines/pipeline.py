@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import importlib
 import os
-from typing import Any
+from collections.abc import Iterable
+from types import EllipsisType
+from typing import Any, Literal, Never
+
+import numpy as np
 
 from anyshape._errors import ArtifactError, InputError
 from anyshape._pipelines.bundle import Bundle
+from anyshape._pipelines.inputs import refuse_options
 from anyshape._runtime.model import Model
 
 # Each has `open_job(bundle)`. Only the file's own is imported, with the libraries that it needs.
@@ -39,7 +44,67 @@ class Pipeline:
         """`"encode"`, `"rank"`, `"classify"`, `"generate"` or `"transcribe"`."""
         return self._bundle.description.task
 
-    # ENCODE, RANK AND CLASSIFY GO HERE
+    def encode(
+        self,
+        texts: str | Iterable[str],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        normalize_embeddings: bool = False,
+        truncate_dim: int | None = None,
+        **unknown: Never,
+    ) -> np.ndarray:
+        """The embeddings that sentence-transformers gives: `[n, d]` for a list, and `[d]` for one text.
+
+        Args:
+            prompt: goes before each text, in place of the model's default prompt.
+            prompt_name: picks one of the model's own prompts, such as `"query"`.
+            normalize_embeddings: scales each to a length of 1, as many models do by themselves.
+            truncate_dim: keeps only so many of each one's numbers, before it is scaled.
+        """
+        job = self._job("encode", "encode")
+        refuse_options(unknown, "encode", "prompt, prompt_name, normalize_embeddings and truncate_dim")
+        return job.encode(texts, prompt, prompt_name, normalize_embeddings, truncate_dim)
+
+    def rank(
+        self,
+        query: str,
+        passages: Iterable[str],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        **unknown: Never,
+    ) -> np.ndarray:
+        """Each passage's score for the query, in the passages' order, as `CrossEncoder.predict` gives them.
+
+        `prompt` and `prompt_name` are as in `encode`, and go before the query.
+        """
+        job = self._job("rank", "rank")
+        refuse_options(unknown, "rank", "prompt and prompt_name")
+        return job.rank(query, passages, prompt, prompt_name)
+
+    def classify(
+        self,
+        inputs: Any,
+        *,
+        top_k: int | EllipsisType | None = ...,
+        function_to_apply: Literal["softmax", "sigmoid", "none"] | None = None,
+        truncation: bool = False,
+        **unknown: Never,
+    ) -> Any:
+        """The best `{"label": ..., "score": ...}` of a text or a picture. A list of those gives a list.
+
+        A pair of texts is `{"text": ..., "text_pair": ...}`. A picture is a path, the bytes of a file, an open file, a
+        PIL image or a uint8 array `[height, width, channels]`.
+
+        Args:
+            top_k: gives a list of so many labels for each input, the best first. None gives them all.
+            function_to_apply: turns the model's logits into scores. By default, the one that fits its `problem_type`.
+            truncation: cuts a text that is too long for the model, which is otherwise refused.
+        """
+        job = self._job("classify", "classify")
+        refuse_options(unknown, "classify", "top_k, function_to_apply and truncation")
+        return job.classify(inputs, top_k, function_to_apply, truncation)
 
     # GENERATE AND STREAM GO HERE
 
