@@ -17,6 +17,7 @@ from anyshape._compiler.frontends.hub.blueprint import Blueprint, Part
 from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
 from anyshape._compiler.frontends.hub.pretrained import load_pretrained
 from anyshape._compiler.frontends.hub.speech.sounds import probe, read_samples
+from anyshape._compiler.frontends.torch.capture import interpreted
 from anyshape._errors import CompileError
 from anyshape._pipelines.speech.ctc import PART, normalized, spell
 from anyshape._pipelines.speech.sound import Samples
@@ -32,6 +33,7 @@ class _Logits(torch.nn.Module):
         super().__init__()
         self.model = model
 
+    @interpreted
     def forward(self, samples: torch.Tensor) -> torch.Tensor:
         return self.model(samples[None]).logits[0]
 
