@@ -1,0 +1,51 @@
+"""Tiny random Hugging Face models in folders, with tokenizers that need no download."""
+
+import json
+import string
+
+import torch
+import transformers
+from tokenizers import pre_tokenizers
+
+WORDS = ["the", "a", "is", "of", "and", "to", "cat", "dog", "sat", "on", "query", "##ing", "##ed"]
+MERGES = [("t", "h"), ("th", "e"), ("Ġ", "the"), ("Ġ", "a"), ("i", "n"), ("a", "t"), ("e", "r")]
+END = "<|endoftext|>"
+
+
+def word_pieces(**options):
+    """BERT's kind. It spells out most words, and knows only ASCII."""
+    letters = string.ascii_letters + string.digits
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *string.punctuation]
+    pieces = dict.fromkeys([*pieces, *(f"##{letter}" for letter in letters), *WORDS])
+    return transformers.BertTokenizer(vocab={piece: index for index, piece in enumerate(pieces)}, **options)
+
+
+def byte_pairs(**options):
+    """GPT-2's kind, with no pad token. `END` is token 0, and most other tokens are one byte."""
+    pieces = [END, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, MERGES)]
+    vocab = {piece: index for index, piece in enumerate(pieces)}
+    return transformers.GPT2Tokenizer(vocab=vocab, merges=MERGES, **options)
+
+
+def bert_config(tokenizer, kind=transformers.BertConfig, **options):
+    """Its weights are large enough that a wrong token or position shows in the results."""
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
+    usual = {"vocab_size": len(tokenizer), "max_position_embeddings": 48, "initializer_range": 0.3}
+    return kind(**sizes | usual | options)
+
+
+def saved(folder, kind, config, *preparers):
+    """Writes a `kind` of model with seeded weights, and its tokenizer or processor. Gives the folder's path."""
+    torch.manual_seed(0)
+    for item in (kind(config), *preparers):
+        item.save_pretrained(folder)
+    return str(folder)
+
+
+def write_json(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(value))
+
+
+def update_json(path, **changes):
+    write_json(path, json.loads(path.read_text()) | changes)
