@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import EllipsisType
-from typing import Any, Literal, Never
+from typing import TYPE_CHECKING, Any, Literal, Never
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from anyshape._errors import ArtifactError, InputError
 from anyshape._pipelines.bundle import Bundle
 from anyshape._pipelines.inputs import refuse_options
 from anyshape._runtime.model import Model
+
+if TYPE_CHECKING:
+    from anyshape._pipelines.generation.session import Session
 
 # Each has `open_job(bundle)`. Only the file's own is imported, with the libraries that it needs.
 _MODULES = {
@@ -106,7 +109,26 @@ class Pipeline:
         refuse_options(unknown, "classify", "top_k, function_to_apply and truncation")
         return job.classify(inputs, top_k, function_to_apply, truncation)
 
-    # GENERATE AND STREAM GO HERE
+    def generate(self, prompt: Any, **options: Any) -> Any:
+        """The new text for a prompt, or a list of texts for a list of prompts.
+
+        Args:
+            prompt: a string, or chat messages such as `[{"role": "user", "content": "Hello"}]`.
+            options: under transformers' names, such as `max_new_tokens`, `temperature`, `num_beams` and
+                `stop_strings`, and `seed`. Their defaults are the model's own.
+        """
+        return self._job("generate", "generate").generate(prompt, options)
+
+    def stream(self, prompt: Any, **options: Any) -> Iterator[str]:
+        """Pieces of the text that `generate` gives for one prompt, as they are written."""
+        return self._job("generate", "stream").stream(prompt, options)
+
+    def session(self) -> Session:
+        """One text with a cache of its own, which can be continued, cut back, forked and saved."""
+        job = self._job("generate", "session")
+        from anyshape._pipelines.generation.session import Session
+
+        return Session(job)
 
     def transcribe(self, sound: Any, *, sampling_rate: float | None = None, **options: Any) -> str | list[str]:
         """The text of a recording of any length, or a list of texts for a list of recordings.

@@ -21,12 +21,12 @@ class Tokenizer:
         settings = bundle.settings["tokenizer"]
         self.backend = tokenizers.Tokenizer.from_buffer(bundle.attachment(ATTACHMENT))
         self.backend.encode_special_tokens = settings["splits_special_tokens"]
-        self._cleans_spaces = settings["cleans_spaces"]
+        self.cleans_spaces = settings["cleans_spaces"]
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Leaves out special tokens."""
         text = self.backend.decode(tokens, skip_special_tokens=True)
-        return close_up(text) if self._cleans_spaces else text
+        return close_up(text) if self.cleans_spaces else text
 
 
 def close_up(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -24,9 +24,7 @@ class CachedDecoder(torch.nn.Module):
 
     @interpreted
     def forward(self, input_ids: torch.Tensor, *past: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        cache = transformers.DynamicCache()
-        for layer in range(len(past) // 2):
-            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        cache = cache_of(past)
         last_only = {"logits_to_keep": 1} if takes(self.model, "logits_to_keep") else {}
         logits = self.model(
             input_ids=input_ids, use_cache=True, **{cache_keyword(self.model): cache}, **last_only
@@ -61,6 +59,15 @@ def context_length(config: Any) -> int | None:
 
 def cache_keyword(model: Any) -> str:
     return "cache" if takes(model, "cache") else "past_key_values"
+
+
+@interpreted
+def cache_of(tensors: Sequence[torch.Tensor]) -> Any:
+    """A plain cache, whose layers keep all their keys and values. A model's own masks make any sliding window."""
+    cache = transformers.DynamicCache()
+    for layer in range(len(tensors) // 2):
+        cache.update(tensors[2 * layer], tensors[2 * layer + 1], layer)
+    return cache
 
 
 def cache_tensors(cache: Any) -> list[torch.Tensor]:

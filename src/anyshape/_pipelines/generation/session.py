@@ -1,0 +1,77 @@
+"""One text that goes on over several calls, with a cache of its own."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from anyshape._errors import InputError
+from anyshape._pipelines.decoding.scheduler import Task
+from anyshape._pipelines.generation.job import GenerationJob
+
+T = TypeVar("T")
+
+
+class Session:
+    """What `Pipeline.session` returns. It is for one caller at a time, and shares its steps with all other calls.
+
+    A string is added to the session's text. Chat messages are the whole conversation, and take that text's place.
+    """
+
+    # The tokens are the truth. The cache follows them at the next call, so no failure can set the two apart.
+
+    def __init__(self, job: GenerationJob) -> None:
+        if job.encoder is not None:
+            raise InputError("an encoder-decoder reads each prompt anew, so it has no sessions; call generate()")
+        self._job = job
+        self._store = job.new_store(1)
+        self._tokens: list[int] = []
+
+    @property
+    def tokens(self) -> list[int]:
+        """Those of the prompts and of what was generated, so far."""
+        return self._tokens.copy()
+
+    def generate(self, prompt: Any = "", **options: Any) -> Any:
+        """The new text, as `Pipeline.generate` gives it. Of several sequences, the session goes on with the first."""
+        (order,) = self._job.orders({"prompt": prompt}, options, self._tokens)
+        (found,) = self._job.complete([order], self._store)
+        self._tokens = [*order.tokens, *found[0].tokens]
+        return self._job.text(found, order)
+
+    def stream(self, prompt: Any = "", **options: Any) -> Iterator[str]:
+        """Pieces of the new text. If they are left unread, the session ends with the last that was read."""
+        order = self._job.streamed_order(prompt, options, self._tokens)
+        self._tokens = list(order.tokens)
+        return self._job.pieces(order, self._store, self._tokens)
+
+    def truncate(self, length: int) -> None:
+        """Keeps the first `length` of `tokens`."""
+        if not isinstance(length, numbers.Integral) or isinstance(length, bool) or not 0 <= length <= len(self._tokens):
+            raise InputError(f"length: got {length!r:.80}, expected an integer from 0 to {len(self._tokens)}")
+        self._tokens = self._tokens[:length]
+
+    def fork(self) -> Session:
+        """A copy, which goes on by itself."""
+        fork = Session(self._job)
+        fork._tokens, fork._store = self.tokens, self._in_turn(self._store.fork)
+        return fork
+
+    def __repr__(self) -> str:
+        return f"<anyshape session of {len(self._tokens)} tokens>"
+
+    def __copy__(self) -> Session:
+        return self.fork()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Session:
+        return self.fork()
+
+    def _in_turn(self, action: Callable[[], T]) -> T:
+        """Does it between steps, when a stream that was dropped has given its cache back."""
+
+        def task() -> Task[T]:
+            yield from ()
+            return action()
+
+        return self._job.scheduler.run([task])[0]
