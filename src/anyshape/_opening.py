@@ -1,13 +1,12 @@
-"""`pipeline`: opens a saved file, or the cached one of a Hugging Face model, which is compiled first if need be."""
+"""`pipeline`: opens a saved file, or the file that is compiled from a Hugging Face model."""
 
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any, Literal
 
+from anyshape._errors import ArtifactError, CompileError
 from anyshape._pipelines.pipeline import Pipeline
 from anyshape._pipelines.tasks import read_task
 from anyshape._runtime.model import from_image, load
@@ -20,19 +19,46 @@ def pipeline(
     revision: str | None = None,
     target: str | Iterable[str] | None = None,
     tolerance: float | None = None,
-    samples: Sequence[Any] | None = None,
+    samples: Iterable[Any] | None = None,
     weights: Literal["int8", "int4"] | None = None,
     state_dtype: Literal["float16"] | None = None,
     dump: str | os.PathLike[str] | None = None,
     threads: int | None = None,
     memory_limit: int | None = None,
 ) -> Pipeline:
-    if Path(source).is_file():
-        return Pipeline(load(source, threads=threads, memory_limit=memory_limit))
-    from anyshape._compiler.pipelines import build_pipeline
+    """A whole job: text, sound or a picture in, and the answer out. A model is compiled once, and then cached.
 
-    image = build_pipeline(
-        os.fspath(source), revision, read_task(task), lambda step: print(step, file=sys.stderr), tolerance, samples,
-        target=target, weights=weights, state_dtype=state_dtype, dump=dump,
-    )  # fmt: skip
-    return Pipeline(from_image(image, threads=threads, memory_limit=memory_limit))
+    Args:
+        source: a Hugging Face model, by name or folder, or a file that a pipeline's `save` wrote.
+        task: `"encode"`, `"rank"`, `"classify"`, `"generate"` or `"transcribe"`. By default, the model's own.
+        revision: a branch, tag or commit on the hub.
+        samples: a few real inputs of the task, such as texts or sound files, on which `tolerance` is measured.
+
+    The other options are those of `compile` and `load`.
+    """
+    if not isinstance(source, str | os.PathLike):
+        raise CompileError(
+            f"source: got {type(source).__name__}, expected a hub name, a folder or a saved file. "
+            "For a model in memory, write it and its tokenizer or processor to a folder with save_pretrained"
+        )
+    name, task = os.fsdecode(source), read_task(task)
+    options = {
+        "revision": revision, "target": target, "tolerance": tolerance, "samples": samples, "weights": weights,
+        "state_dtype": state_dtype, "dump": dump,
+    }  # fmt: skip
+    options = {option: value for option, value in options.items() if value is not None}
+    if not is_saved_file(name):
+        from anyshape._compiled_once import compiled_once
+
+        return Pipeline(from_image(compiled_once(name, task, **options), threads=threads, memory_limit=memory_limit))
+    for option in options:
+        raise ArtifactError(f"{option}: '{name}' is compiled already; give the model's name or folder to change that")
+    opened = Pipeline(load(name, threads=threads, memory_limit=memory_limit))
+    if task not in (None, opened.task):
+        raise ArtifactError(f"task: got '{task}', but '{name}' was compiled to {opened.task}")
+    return opened
+
+
+def is_saved_file(name: str) -> bool:
+    """Or else a Hugging Face model. A mistyped file is not looked for on the hub."""
+    return os.path.isfile(name) or (name.lower().endswith(".ash") and not os.path.isdir(name))  # noqa: PTH112, PTH113

@@ -21,7 +21,7 @@ def within(folder, names):
 
 
 # In each list, a part may import those before it.
-RUNNING = ["_errors", "_native", "_format", "_runtime", "delegate", "_comparing", "_cache", "_pipelines"]
+RUNNING = ["_errors", "_hub_errors", "_native", "_format", "_runtime", "delegate", "_comparing", "_cache", "_pipelines"]
 COMMON = [*RUNNING, "_compiler.reporting", "_compiler.departures", *within("ir", "sizes graph recipes")]
 TORCH = [*within("frontends.torch", "internals hollow lowering fx capture"), "_compiler.frontends.hub"]
 ONNX = within("frontends", "onnx")
@@ -29,7 +29,7 @@ PASSES = within("passes", "stages simplify relative_positions unpad state half_s
 EXPORT = ["_compiler.export", "_compiler.passes.delegation"]  # a delegate is handed exported subgraphs
 BACK_END = within("backend", "typical indexing kernels layout fuse loops memory codegen toolchain")
 DRIVERS = ["_compiler.description", "_compiler.building", "_compiler.budget", "_compiler.onnx_shapes", "_compiler.api"]
-USERS = ["_compiler.pipelines", "_opening", "anyshape", "onnx_backend", "_dynamo", "_cli"]
+USERS = ["_compiler.pipelines", "_compiled_once", "_opening", "anyshape", "onnx_backend", "_dynamo", "_cli"]
 STAGES = [TORCH, ONNX, [*PASSES, *EXPORT], BACK_END]  # none imports another
 ORDER = [*COMMON, *(part for stage in STAGES for part in stage), *DRIVERS, *USERS]
 

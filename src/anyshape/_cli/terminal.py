@@ -19,11 +19,19 @@ from rich.table import Table
 from rich.text import Text
 
 from anyshape._errors import ArtifactError, CompileError, Error, InputError
+from anyshape._hub_errors import CheckpointError
 
 Report: TypeAlias = dict[str, Any]
 
-_EXIT_CODES = {CompileError: 3, InputError: 4, ArtifactError: 5}
-_EXTRAS = {"torch": "torch", "onnx": "onnx", "onnx_ir": "onnx", "z3": "compiler", "onnxruntime": "delegate"}
+_EXIT_CODES = {CheckpointError: 2, CompileError: 3, InputError: 4, ArtifactError: 5}
+_EXTRAS = {
+    "torch": "torch",
+    "onnx": "onnx",
+    "onnx_ir": "onnx",
+    "z3": "compiler",
+    "onnxruntime": "delegate",
+    "transformers": "hub",
+}
 # Unicode's controls, format characters (which can reverse a line), surrogates, and line and paragraph separators.
 _UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 

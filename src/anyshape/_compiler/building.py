@@ -103,6 +103,11 @@ class SharedWeights:
         self.packer = packer or Packer()
         self.section = WeightSection()
 
+    def pack_ahead(self, later: Iterable[Program]) -> None:
+        """An encoder may look embeddings up in a matrix that only a later entry point multiplies by."""
+        for program in later:
+            lay_out(program, self.packer)
+
 
 @dataclass(frozen=True)
 class Built:
@@ -190,9 +195,7 @@ def build_entry_points(entries: Mapping[str, EntryPoint], attachments: Mapping[s
         optimize(prepare(entry.program, entry.options, dump), entry.options, dump)
         for entry, dump in zip(entries.values(), dumps, strict=True)
     ]
-    # An encoder may look embeddings up in a matrix that only a later entry point multiplies by, so those pack first.
-    for program in programs[1:]:
-        lay_out(_with_weights(program, options[0]), weights.packer)
+    weights.pack_ahead([_with_weights(program, options[0]) for program in programs[1:]])
     built = {
         name: build_entry(entry, program, dump, weights)
         for (name, entry), program, dump in zip(entries.items(), programs, dumps, strict=True)

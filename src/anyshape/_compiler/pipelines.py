@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from anyshape._compiler import building
+from anyshape._compiler import budget, building
 from anyshape._compiler.api import read_model
 from anyshape._compiler.backend import toolchain
-from anyshape._compiler.frontends.hub.blueprint import Part
+from anyshape._compiler.frontends.hub.blueprint import Blueprint, Part, ResultsOf
 from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
 from anyshape._compiler.frontends.hub.tasks import blueprint_of, task_of
 from anyshape._compiler.reporting import with_public_errors
+from anyshape._errors import CompileError
 from anyshape._pipelines.bundle import Description
 from anyshape._pipelines.pipeline import Pipeline
 from anyshape._runtime.model import from_image
@@ -32,20 +35,26 @@ def build_pipeline(
 ) -> memoryview:
     """The bytes of the file. `settings` are fields of `building.Options`."""
     options = building.Options(**settings)
+    request = None if tolerance is None and samples is None else budget.read_budget(tolerance, samples, options)
     checkpoint = Checkpoint(name, revision)
     task = task or task_of(checkpoint)
     with ExitStack() as scope:
         progress("loading")
         blueprint = blueprint_of(checkpoint, task, scope)
+        calls = {} if request is None else blueprint.calls(request.samples or None)
+        if options.state_dtype and not any(part.state for part in blueprint.parts.values()):
+            raise CompileError(f"state_dtype: '{name}' keeps no cache for the task '{task}', so leave it out")
         entries = {}
         for part_name, part in blueprint.parts.items():
             progress(f"tracing its {part_name}")
             entries[part_name] = _entry_point(part_name, part, options)
-        progress("generating code")
+        progress("generating code" if request is None else "choosing precisions")
         source = Path(name).resolve().name if Path(name).is_dir() else name
         attachments = Description(task, source, blueprint.settings).with_attachments(blueprint.attachments)
-        assert tolerance is None and samples is None  # TOLERANCE GOES HERE
-        image = building.build_entry_points(entries, attachments)
+        if request is None:
+            image = building.build_entry_points(entries, attachments)
+        else:
+            image = budget.build_entry_points(entries, partial(_budget_of, blueprint, calls, request), attachments)
         if any(map(toolchain.runs_here, toolchain.resolve_targets(options.target))):
             progress("comparing with transformers")
             blueprint.check(Pipeline(from_image(image)), bool(tolerance or options.weights or options.state_dtype))
@@ -62,3 +71,20 @@ def _entry_point(name: str, part: Part, options: building.Options) -> building.E
         dump=options.dump and Path(options.dump, name),
     )
     return building.EntryPoint(program, own, verify)
+
+
+def _budget_of(
+    blueprint: Blueprint,
+    calls: Mapping[str, Sequence[Any]],
+    request: budget.Budget,
+    name: str,
+    earlier: Mapping[str, Sequence[Sequence[Any]]],
+) -> budget.Budget:
+    def filled(call: Any) -> Any:
+        if not isinstance(call, tuple):
+            return call
+        return tuple(y for x in call for y in (earlier[x.part][x.call] if isinstance(x, ResultsOf) else [x]))
+
+    runs = calls[name] if blueprint.parts[name].state else [calls[name]]
+    samples = [filled(call) for run in runs for call in run]
+    return replace(request, samples=samples, restarts=set(accumulate(map(len, runs))))

@@ -11,8 +11,8 @@
 See docs/quantization.md.
 """
 
-from anyshape._compiler.budget.driver import build
+from anyshape._compiler.budget.driver import build, build_entry_points
 from anyshape._compiler.budget.request import Budget, read_budget
 from anyshape._compiler.budget.samples import Call
 
-__all__ = ["Budget", "Call", "build", "read_budget"]
+__all__ = ["Budget", "Call", "build", "build_entry_points", "read_budget"]

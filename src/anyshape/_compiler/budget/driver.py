@@ -1,8 +1,9 @@
-"""Takes a program through the steps of the search, to the file that ships."""
+"""Takes each entry point through the steps of the search, to the file that ships."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from anyshape._compiler import building
@@ -17,11 +18,12 @@ from anyshape._compiler.budget.report import budget_note, warn_of_decisions, war
 from anyshape._compiler.budget.request import Budget
 from anyshape._compiler.budget.running import Runner, flattened
 from anyshape._compiler.budget.samples import Originals, read_originals
-from anyshape._compiler.budget.search import Search
+from anyshape._compiler.budget.search import Choice, Search
 from anyshape._compiler.description import with_notes
-from anyshape._compiler.ir.graph import Program
+from anyshape._compiler.ir.graph import Array, Program
 from anyshape._compiler.passes.quantize.layers import quantize_layers
 from anyshape._errors import CompileError
+from anyshape._format import image
 from anyshape._format.scratch import streaming
 from anyshape._runtime.model import Model, from_image
 
@@ -35,45 +37,97 @@ _RETREATS = (1, 0.5, 0)  # shares of the tolerance to search with, until the rea
 
 
 def build(source: Program, options: building.Options, verify: building.Verifier | None, budget: Budget) -> Model:
-    dump = building.Dump(options.dump)
-    program = building.optimize(building.prepare(source, options, dump), options, dump)
-    originals = read_originals(source, program, budget.samples, budget.example)
-    builder = _Builder(options)
-    notes = {} if verify is None else {"verification": builder.verified(source, program, verify)}
+    entry = building.EntryPoint(source, options, verify)
+    with streaming(contents := build_entry_points({image.MAIN: entry}, lambda *_: budget)):
+        return from_image(contents, threads=options.threads)
 
-    layers = find_layers(program)
-    targets = toolchain.resolve_targets(options.target)
-    costs = CostModel(program.graph, layers, targets)
-    times = _times(layers, costs, originals)
-    seconds = _SECONDS + _SECONDS_PER_WEIGHT * sum(layer.weights for layer in layers)
-    if verify is not None:
-        seconds += _SECONDS_WITH_TRACING + _CALLS_WITH_TRACING * min(map(costs.call_seconds, originals.sizes))
-    arms = {layer: [x for x in times[layer] if x is not None and x is not INT4] for layer in times}
-    probe = Probe(program, arms, costs.skip_zeros, lambda probed: _runner(builder.for_host(probed)))
-    episodes = record(program, probe.runner({}), originals, costs.call_seconds, _VARIATIONS_SHARE * seconds)
-    if times and not any(sample.shows_errors for episode in episodes for sample in episode):
-        raise CompileError(
-            f"tolerance: no error can be measured, since every float result is 0, infinite or NaN on the "
-            f"{originals.basis}; give samples= with real calls"
-        )
-    costs.learn(probe.densities(episodes[0][0]))
-    times = _times(layers, costs, originals)  # float32 has only become faster, so the probe has all that this offers
-    search = Search(probe, times, episodes, seconds)
+
+def build_entry_points(
+    entries: Mapping[str, building.EntryPoint],
+    budget_of: Callable[[str, Mapping[str, Sequence[Sequence[Array]]]], Budget],
+    attachments: Mapping[str, bytes] | None = None,
+) -> memoryview:
+    """`budget_of` gets an entry point's name, and for each earlier one the float32 results of its samples.
+
+    Where a sample holds such a result, as a decoder's holds the encoder's, the error is measured through both.
+    """
+    packer = Packer()
+    searches: dict[str, _EntrySearch] = {}
+    for name, entry in entries.items():
+        budget = budget_of(name, {earlier: search.sample_results for earlier, search in searches.items()})
+        searches[name] = _EntrySearch(entry, budget, packer)
 
     for share in _RETREATS:
-        choice = search.run(share * budget.tolerance)
-        chosen = quantize_layers(program, {node: x for layer, x in choice.precisions.items() for node in layer.nodes})
-        built = builder.for_targets(chosen, dump)
-        # The file's own code is measured, or the same C for this machine if that cannot run the file's.
-        errors = _runner(built if builder.runs_here else builder.for_host(chosen)).errors(episodes)
-        if search.bound(errors) <= budget.tolerance:
+        # The entry points' errors add about in quadrature.
+        chosen = [search.choose(share / math.sqrt(len(searches))) for search in searches.values()]
+        weights = building.SharedWeights(packer)
+        weights.pack_ahead(chosen[1:])
+        rounded: dict[int, Array] = {}
+        built = {name: x.build(program, weights, rounded) for (name, x), program in zip(searches.items(), chosen)}
+        if all(search.is_within_budget for search in searches.values()):
             break
-    warn_of_decisions(layers, costs, originals)
-    warn_of_targets(targets)
-    notes["tolerance"] = budget_note(budget.tolerance, originals, errors, search.bound(errors), layers, times, choice)
-    entry = replace(built.entry, manifest=with_notes(built.entry.manifest, **notes))
-    with streaming(contents := replace(built, entry=entry).image()):
-        return from_image(contents, threads=options.threads)
+    for search in searches.values():
+        search.warn()
+    return image.build_image(built, weights.section.pieces, attachments)
+
+
+class _EntrySearch:
+    """The search for one entry point."""
+
+    def __init__(self, entry: building.EntryPoint, budget: Budget, packer: Packer) -> None:
+        options, verify = entry.options, entry.verify
+        self._tolerance = budget.tolerance
+        self._dump = dump = building.Dump(options.dump)
+        self._program = program = building.optimize(building.prepare(entry.program, options, dump), options, dump)
+        self._originals = originals = read_originals(entry.program, program, budget)
+        self._builder = builder = _Builder(options, packer)
+        self._notes = {} if verify is None else {"verification": builder.verified(entry.program, program, verify)}
+
+        self._layers = layers = find_layers(program)
+        self._targets = toolchain.resolve_targets(options.target)
+        self._costs = costs = CostModel(program.graph, layers, self._targets)
+        times = _times(layers, costs, originals)
+        seconds = _SECONDS + _SECONDS_PER_WEIGHT * sum(layer.weights for layer in layers)
+        if verify is not None:
+            seconds += _SECONDS_WITH_TRACING + _CALLS_WITH_TRACING * min(map(costs.call_seconds, originals.sizes))
+        arms = {layer: [x for x in times[layer] if x is not None and x is not INT4] for layer in times}
+        probe = Probe(program, arms, costs.skip_zeros, lambda probed: _runner(builder.for_host(probed)))
+        self._episodes = record(program, probe.runner({}), originals, costs.call_seconds, _VARIATIONS_SHARE * seconds)
+        if times and not any(sample.shows_errors for episode in self._episodes for sample in episode):
+            raise CompileError(
+                f"tolerance: no error can be measured, since every float result is 0, infinite or NaN on the "
+                f"{originals.basis}; give samples= with real calls"
+            )
+        costs.learn(probe.densities(self._episodes[0][0]))
+        self._times = _times(layers, costs, originals)  # float32 has only become faster, so the probe has all of these
+        self._search = Search(probe, self._times, self._episodes, seconds)
+        self._choice = Choice({}, {})
+        self.is_within_budget = False
+
+    @property
+    def sample_results(self) -> list[Sequence[Array]]:
+        return [sample.results for episode in self._episodes for sample in episode if sample.is_given]
+
+    def choose(self, share: float) -> Program:
+        """The program with the fastest plan for this share of the tolerance."""
+        self._choice = self._search.run(share * self._tolerance)
+        precisions = {node: x for layer, x in self._choice.precisions.items() for node in layer.nodes}
+        return quantize_layers(self._program, precisions)
+
+    def build(self, chosen: Program, weights: building.SharedWeights, rounded: dict[int, Array]) -> image.Entry:
+        """Builds and measures it. `rounded` maps the `id` of a float32 result to what the chosen plans make of it."""
+        builder = self._builder
+        built = builder.for_targets(chosen, self._dump, weights)
+        # The file's own code is measured, or the same C for this machine if that cannot run the file's.
+        errors = _runner(built if builder.runs_here else builder.for_host(chosen)).errors(self._episodes, rounded)
+        bound = self._search.bound(errors)
+        self.is_within_budget = bound <= self._tolerance
+        note = budget_note(self._tolerance, self._originals, errors, bound, self._layers, self._times, self._choice)
+        return replace(built.entry, manifest=with_notes(built.entry.manifest, **self._notes, tolerance=note))
+
+    def warn(self) -> None:
+        warn_of_decisions(self._layers, self._costs, self._originals)
+        warn_of_targets(self._targets)
 
 
 def _times(layers: Sequence[Layer], costs: CostModel, originals: Originals) -> dict[Layer, Mapping[Precision, float]]:
@@ -90,9 +144,8 @@ def _times(layers: Sequence[Layer], costs: CostModel, originals: Originals) -> d
 class _Builder:
     """Packs each weight once in each precision, however many builds use it."""
 
-    def __init__(self, options: building.Options) -> None:
-        self._options = options
-        self._packer = Packer()
+    def __init__(self, options: building.Options, packer: Packer) -> None:
+        self._options, self._packer = options, packer
         targets = toolchain.resolve_targets(options.target)
         # The best target comes last, and is the one that this machine would load.
         runnable = [x.name for x in toolchain.TARGETS.values() if x in targets and toolchain.runs_here(x)]
@@ -107,8 +160,8 @@ class _Builder:
     def for_host(self, program: Program) -> building.Built:
         return building.lower(program, self._host, building.Dump(None), self._weights())
 
-    def for_targets(self, program: Program, dump: building.Dump) -> building.Built:
-        return building.lower(dump.checked("quantize", program), self._options, dump, self._weights())
+    def for_targets(self, program: Program, dump: building.Dump, weights: building.SharedWeights) -> building.Built:
+        return building.lower(dump.checked("quantize", program), self._options, dump, weights)
 
     def _weights(self) -> building.SharedWeights:
         return building.SharedWeights(self._packer)

@@ -60,6 +60,8 @@ class _Recorder:
     def add_originals(self, originals: Originals) -> None:
         """With state they follow one another, until the state is too long for the next."""
         for number, inputs in enumerate(originals.calls):
+            if number in originals.restarts:
+                self._start_over()
             is_taken = self._add(inputs, not originals.are_made_up)
             if not is_taken and not self._is_fresh:
                 self._start_over()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,11 +21,15 @@ _CONFLICTS = {
 
 @dataclass(frozen=True)
 class Budget:
-    """Without `samples`, errors are measured on the `example`, and without that on made-up inputs."""
+    """Without `samples`, errors are measured on the `example`, and without that on made-up inputs.
+
+    With state, the samples are consecutive calls, but those numbered in `restarts` meet the first state again.
+    """
 
     tolerance: float
     samples: Sequence[Any] = ()
     example: Any = None
+    restarts: Collection[int] = ()
 
 
 def read_budget(tolerance: Any, samples: Any, options: Options) -> Budget:

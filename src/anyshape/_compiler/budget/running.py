@@ -59,21 +59,27 @@ class Runner:
         results = self.model(*inputs, *self.extra)
         return [*map(np.asarray, results), *(x for index, x in enumerate(inputs) if index in self.mutated)]
 
-    def errors(self, episodes: Sequence[Episode]) -> list[float]:
-        """For each call, the error of its worst result."""
+    def errors(self, episodes: Sequence[Episode], rounded: dict[int, Array] | None = None) -> list[float]:
+        """For each call, the error of its worst result.
+
+        `rounded` carries errors from one entry point to the next. It maps the `id` of a float32 result to this build's,
+        which stands in for it where it is an input.
+        """
         errors: list[float] = []
         for episode in episodes:
             self.model.reset()
-            errors += map(self._error, episode)
+            errors += (self._error(sample, rounded) for sample in episode)
         return errors
 
-    def _error(self, sample: Sample) -> float:
+    def _error(self, sample: Sample, rounded: dict[int, Array] | None) -> float:
         try:
-            results = self.call(sample.inputs)
+            results = self.call([rounded.get(id(x), x) for x in sample.inputs] if rounded else sample.inputs)
         except InputError:
             return np.inf
         if len(results) != len(sample.results):
             return np.inf
+        if rounded is not None and sample.is_given:
+            rounded.update(zip(map(id, sample.results), results))
         return max(map(relative_rms_error, results, sample.results), default=0.0)
 
 

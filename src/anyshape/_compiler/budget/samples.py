@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from anyshape._comparing import as_array
 from anyshape._compiler.budget.call_sizes import Inputs, Sizes, first_lengths, next_lengths, sizes_of
+from anyshape._compiler.budget.request import Budget
 from anyshape._compiler.budget.variations import Variations, is_blank
 from anyshape._compiler.description import interface_of
 from anyshape._compiler.ir.graph import Program
@@ -33,15 +36,17 @@ class Originals:
     basis: Literal["samples", "example", "made-up inputs"]
     calls: Sequence[Inputs]
     sizes: Sequence[Sizes]
+    restarts: Collection[int]
 
     @property
     def are_made_up(self) -> bool:
         return self.basis == "made-up inputs"
 
 
-def read_originals(source: Program, program: Program, samples: Sequence[Any], example: Any) -> Originals:
+def read_originals(source: Program, program: Program, budget: Budget) -> Originals:
     """`program` is `source` with its `state=` tied. A sample may be a call of either, and loses what became state."""
     forms = [interface_of(x) for x in ([program, source] if len(source.inputs) > len(program.inputs) else [program])]
+    samples, example = budget.samples, budget.example
     basis: Any = "samples" if samples else "example"
     calls = [_read(forms, sample, f"samples[{number}]") for number, sample in enumerate(samples)]
     if not samples:
@@ -49,10 +54,10 @@ def read_originals(source: Program, program: Program, samples: Sequence[Any], ex
         if all(map(is_blank, calls)):
             basis, calls = "made-up inputs", [*calls, Variations(program).invented()]
     lengths, sizes = first_lengths(program), []
-    for inputs in calls:
-        sizes.append(sizes_of(program, inputs, lengths))
+    for number, inputs in enumerate(calls):
+        sizes.append(sizes_of(program, inputs, first_lengths(program) if number in budget.restarts else lengths))
         lengths = next_lengths(program, sizes[-1])
-    return Originals(basis, calls, sizes)
+    return Originals(basis, calls, sizes, budget.restarts)
 
 
 def _read(forms: Sequence[Manifest], sample: Any, what: str) -> Inputs:
@@ -60,7 +65,8 @@ def _read(forms: Sequence[Manifest], sample: Any, what: str) -> Inputs:
     for form in forms:
         try:
             flat = _flatten(form, sample)
-            return [as_array(adapt(form.inputs, n, flat[n])) for n, x in enumerate(form.inputs) if x.name in names]
+            inputs = [adapt(form.inputs, n, flat[n]) for n, x in enumerate(form.inputs) if x.name in names]
+            return [x if isinstance(x, np.ndarray) else as_array(x) for x in inputs]  # see `Runner.errors`
         except InputError as error:
             errors.append(error)
     raise CompileError(f"{what}: {errors[0]}")

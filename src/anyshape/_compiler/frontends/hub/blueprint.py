@@ -20,12 +20,22 @@ class Part:
 
 
 @dataclass(frozen=True)
+class ResultsOf:
+    """In a call of one part, the tensors that a call of an earlier part gives, each as an argument of its own."""
+
+    part: str
+    call: int
+
+
+@dataclass(frozen=True)
 class Blueprint:
     """`settings` and `attachments` go into the file, for the task's module in `_pipelines`.
 
     `calls` turns the user's `samples` (texts, pictures or sounds, or None) into calls of each part, on which a
-    tolerance is measured. `check` gets the finished `Pipeline`, and raises `CompileError` if it prepares or finishes
-    some probes differently from the reference. Its second argument tells whether the numbers were rounded on request.
+    tolerance is measured. A part with state gets lists of consecutive calls, each from the first state.
+
+    `check` gets the finished `Pipeline`, and raises `CompileError` if it prepares or finishes some probes differently
+    from the reference. Its second argument tells whether the numbers were rounded on request.
     """
 
     parts: Mapping[str, Part]

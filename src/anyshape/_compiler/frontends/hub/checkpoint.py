@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,13 +13,10 @@ from typing import Any
 
 import transformers
 
-from anyshape._errors import CompileError
+from anyshape._hub_errors import CheckpointError as CheckpointError
+from anyshape._hub_errors import unloadable
 
 FACTORY = "load it yourself in a file.py:factory"
-
-
-class CheckpointError(CompileError):
-    """The checkpoint cannot be loaded. The command line counts that as a mistake in its arguments."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +26,7 @@ class Checkpoint:
 
     def load(self, kind: Any, **options: Any) -> Any:
         """`kind.from_pretrained`, for a model, tokenizer, processor or configuration."""
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        with self._errors():
+        with _quietly(), self._errors():
             return kind.from_pretrained(self.name, revision=self.revision, trust_remote_code=False, **options)
 
     def file(self, name: str) -> Path | None:
@@ -64,9 +59,23 @@ class Checkpoint:
         try:
             yield
         except Exception as error:  # each of the hub's libraries has errors of its own
-            # The first line says why, unless it ends in a colon.
-            reason = re.sub(r":\s*\n\s*", ": ", str(error).strip()).partition("\n")[0]
-            if "trust_remote_code" in str(error):
+            reason = context + str(error).strip()
+            if "trust_remote_code" in reason:
                 reason = f"it needs code of its own, which is never run. If you trust that code, {FACTORY}"
-            subject = f"the folder '{self.name}'" if Path(self.name).is_dir() else f"'{self.name}' is no file, and"
-            raise CheckpointError(f"{subject} cannot be loaded as a Hugging Face model: {context}{reason}") from error
+            raise unloadable(self.name, reason) from error
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """What transformers would log is reported by its callers here. A download's progress shows only on a terminal."""
+    logging = transformers.logging
+    verbosity, hides_bars = logging.get_verbosity(), logging.is_progress_bar_enabled() and not sys.stderr.isatty()
+    logging.set_verbosity_error()
+    if hides_bars:
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if hides_bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,102 @@
+"""Finds a pipeline's file in the cache by the content of its model, and compiles it if it is not there.
+
+Finding it imports neither torch nor transformers.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.metadata
+import os
+import pickle
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from anyshape import _cache, _native
+from anyshape._errors import CompileError
+from anyshape._hub_errors import CheckpointError, unloadable
+
+_COMPILERS = ("torch", "transformers", "tokenizers", "ziglang")
+
+
+def compiled_once(name: str, task: str | None, revision: str | None = None, **options: Any) -> memoryview:
+    versions = _versions()
+    options = {option: list(value) if isinstance(value, Iterator) else value for option, value in options.items()}
+    if not os.path.isdir(name):  # noqa: PTH112
+        # The commit is what gets compiled, though the branch may move meanwhile.
+        content = revision = _commit(name, revision)
+    elif revision is None:
+        content = _folder_digest(Path(name))
+    else:
+        raise CheckpointError(f"revision: '{name}' is a folder, and only a model on the hub has revisions")
+
+    def build() -> memoryview:
+        start = time.perf_counter()
+        _tell(f"compiling {name!r}, which happens once")
+        from anyshape._compiler.pipelines import build_pipeline
+
+        image = build_pipeline(name, revision, task, _tell, **options)
+        _tell(f"compiled in {time.perf_counter() - start:.0f} s")
+        return image
+
+    if "dump" in options or (settings := _options_digest(options)) is None:
+        return build()
+    key = _cache.key_of(content, task, settings, versions, "target" in options or _native.runnable_targets())
+    return _cache.find("pipelines", key) or _cache.add("pipelines", key, build)
+
+
+def _tell(step: str) -> None:
+    print(f"anyshape: {step}", file=sys.stderr, flush=True)
+
+
+def _versions() -> list[str]:
+    try:
+        return [importlib.metadata.version(package) for package in _COMPILERS]
+    except importlib.metadata.PackageNotFoundError as error:
+        raise CompileError(
+            f"compiling a Hugging Face model needs '{error.name}': install anyshape with its [hub] extra"
+        ) from error
+
+
+def _commit(name: str, revision: str | None) -> str:
+    """The hub's client answers from its own cache when it is offline."""
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, "config.json", revision=revision)).parent.name
+    except Exception as error:  # those of the client, of its HTTP library and of the system
+        raise unloadable(name, str(error)) from error
+
+
+def _folder_digest(folder: Path) -> str:
+    """Of all but hidden files and our own, since a model's steps may lie in any of its folders."""
+    if not (folder / "config.json").is_file():
+        raise unloadable(str(folder), "it has no config.json")
+    digests = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        paths = (Path(parent, name) for name in names if not name.startswith(".") and not name.endswith(".ash"))
+        digests += [(path.relative_to(folder).as_posix(), _file_digest(path)) for path in paths]
+    return repr(sorted(digests))
+
+
+def _options_digest(options: dict[str, Any]) -> str | None:
+    """None if a sample, such as an open file, cannot be told from another."""
+    samples = options.get("samples")
+    listed = samples if isinstance(samples, list | tuple) else ()
+    files = [_file_digest(sample) for sample in listed if isinstance(sample, str | os.PathLike)]
+    try:
+        return hashlib.sha256(pickle.dumps((options, files))).hexdigest()
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return None
+
+
+def _file_digest(path: str | os.PathLike[str]) -> str:
+    """Empty for what is no readable file. If the model needs it, compiling will say so."""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):  # noqa: PTH113
+        return ""
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
