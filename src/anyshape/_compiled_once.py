@@ -17,7 +17,7 @@ from typing import Any
 
 from anyshape import _cache, _native
 from anyshape._errors import CompileError
-from anyshape._hub_errors import CheckpointError, unloadable
+from anyshape._hub import CheckpointError, unloadable
 
 _COMPILERS = ("torch", "transformers", "tokenizers", "ziglang")
 

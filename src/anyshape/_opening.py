@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from anyshape._errors import ArtifactError, CompileError
+from anyshape._hub import names_checkpoint
 from anyshape._pipelines.pipeline import Pipeline
 from anyshape._pipelines.tasks import read_task
 from anyshape._runtime.model import from_image, load
@@ -47,18 +48,13 @@ def pipeline(
         "state_dtype": state_dtype, "dump": dump,
     }  # fmt: skip
     options = {option: value for option, value in options.items() if value is not None}
-    if not is_saved_file(name):
+    if names_checkpoint(source):
         from anyshape._compiled_once import compiled_once
 
         return Pipeline(from_image(compiled_once(name, task, **options), threads=threads, memory_limit=memory_limit))
+    opened = Pipeline(load(name, threads=threads, memory_limit=memory_limit))
     for option in options:
         raise ArtifactError(f"{option}: '{name}' is compiled already; give the model's name or folder to change that")
-    opened = Pipeline(load(name, threads=threads, memory_limit=memory_limit))
     if task not in (None, opened.task):
         raise ArtifactError(f"task: got '{task}', but '{name}' was compiled to {opened.task}")
     return opened
-
-
-def is_saved_file(name: str) -> bool:
-    """Or else a Hugging Face model. A mistyped file is not looked for on the hub."""
-    return os.path.isfile(name) or (name.lower().endswith(".ash") and not os.path.isdir(name))  # noqa: PTH112, PTH113

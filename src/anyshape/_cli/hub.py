@@ -11,7 +11,7 @@ from anyshape._cli.sources import Source
 from anyshape._cli.terminal import Mistake
 from anyshape._compiler.frontends.hub.bare import bare_part, load_bare
 from anyshape._compiler.frontends.hub.blueprint import Part
-from anyshape._compiler.frontends.hub.checkpoint import Checkpoint, CheckpointError
+from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
 from anyshape._compiler.frontends.hub.decoder import context_length, decoder_part, is_causal
 
 _OUR_SUFFIXES = (".ash", ".html", ".mlir", ".npz", ".onnx", ".data")
@@ -22,10 +22,7 @@ def open_pretrained(
 ) -> Source:
     """`bounds` are the user's own."""
     checkpoint = Checkpoint(name, revision)
-    try:
-        model = load_bare(checkpoint, scope, "add --task auto")
-    except CheckpointError as error:
-        raise Mistake(str(error)) from error
+    model = load_bare(checkpoint, scope, "add --task auto")
     part = _with_cache(model, bounds) if kv_cache else bare_part(model)
     if not (part.example or part.kwargs):
         raise Mistake(f"cannot tell what a {type(model).__name__} takes; write a file.py:factory that gives an example")

@@ -24,6 +24,7 @@ from anyshape._cli.reading import files_read, onnx_files
 from anyshape._cli.terminal import Mistake, working
 from anyshape._format.formulas import names_in, split_dims, work_out
 from anyshape._format.manifest import Input
+from anyshape._hub import names_checkpoint
 
 SOURCE_HELP = """\b
 SOURCE is one of:
@@ -101,8 +102,6 @@ def as_torch(value: Any) -> Any:
 def _find(
     text: str, revision: str | None, kv_cache: bool, bounds: Mapping[str, Any], scope: ExitStack | None
 ) -> Source:
-    from anyshape._compiler.frontends.hub.names import names_checkpoint  # `run` imports none of the compiler
-
     factory = re.fullmatch(r"(.+\.py):([\w.]+)", text, re.IGNORECASE)
     path = Path(factory[1] if factory else text)
     suffix = path.suffix.lower()

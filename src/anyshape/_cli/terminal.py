@@ -19,7 +19,7 @@ from rich.table import Table
 from rich.text import Text
 
 from anyshape._errors import ArtifactError, CompileError, Error, InputError
-from anyshape._hub_errors import CheckpointError
+from anyshape._hub import CheckpointError
 
 Report: TypeAlias = dict[str, Any]
 

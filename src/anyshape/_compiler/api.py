@@ -12,10 +12,10 @@ from typing import Any, Literal, TypeAlias
 
 from anyshape._compiler import budget, building
 from anyshape._compiler.frontends.hub.blueprint import Part
-from anyshape._compiler.frontends.hub.names import names_checkpoint
 from anyshape._compiler.ir.graph import Program
 from anyshape._compiler.reporting import with_public_errors
 from anyshape._errors import CompileError
+from anyshape._hub import names_checkpoint
 from anyshape._runtime.model import Model
 
 Shapes: TypeAlias = Sequence[Any] | Mapping[str, Any] | None

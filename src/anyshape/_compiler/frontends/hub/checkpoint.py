@@ -13,8 +13,8 @@ from typing import Any
 
 import transformers
 
-from anyshape._hub_errors import CheckpointError as CheckpointError
-from anyshape._hub_errors import unloadable
+from anyshape._hub import CheckpointError as CheckpointError
+from anyshape._hub import unloadable
 
 FACTORY = "load it yourself in a file.py:factory"
 
