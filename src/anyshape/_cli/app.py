@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from anyshape._cli.bench import bench
+from anyshape._cli.chat import chat
 from anyshape._cli.check import check
 from anyshape._cli.compile import compile_, export
 from anyshape._cli.inspect import inspect
@@ -38,7 +39,7 @@ def _printable_errors() -> Iterator[None]:
 
 @click.group(
     cls=_Commands,
-    commands=[compile_, run, inspect, check, bench, export],
+    commands=[compile_, run, chat, inspect, check, bench, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="anyshape")

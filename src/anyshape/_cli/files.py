@@ -42,14 +42,14 @@ def argument_files(words: Sequence[str]) -> list[Path]:
     return [Path(text) for _, text in map(_name_and_value, words)]
 
 
-def sample_files(paths: Sequence[Path]) -> list[Path]:
-    """A folder stands for its `.npy` and `.npz` files, in the order in which people number them."""
+def sample_files(paths: Sequence[Path], suffixes: Sequence[str] = ()) -> list[Path]:
+    """A folder stands for its files, or those with these `suffixes`, in the order in which people number them."""
     files = []
     for path in paths:
-        inside = (x for x in path.glob("[!.]*") if x.suffix.lower() in (".npy", ".npz"))
+        inside = (x for x in path.glob("[!.]*") if x.suffix.lower() in suffixes or (not suffixes and x.is_file()))
         files += (found := sorted(inside, key=_numbered) if path.is_dir() else [path])
         if not found:
-            raise Mistake(f"--sample: the folder '{path}' has no .npy or .npz file")
+            raise Mistake(f"--sample: the folder '{path}' has no {' or '.join(suffixes) or 'visible'} file")
     return files
 
 

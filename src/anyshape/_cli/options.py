@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -70,6 +72,12 @@ SHARE = Notation(
     "0.01 or 1%",
     lambda number, percent: float(number) / (100 if percent else 1),
 )
+OPTION = Notation(
+    "NAME=VALUE",
+    r"(?s)([A-Za-z_][\w-]*)\s*=(.*)",
+    "num_beams=4 or language=de",
+    lambda name, value: (name.replace("-", "_"), _literal(value)),
+)
 TIE = Notation(
     "INPUT=RESULT",
     _NAME + "(.+)",
@@ -114,10 +122,35 @@ bucket_and_sample_flags = _together(
     click.option(
         "--sample", "samples", type=click.Path(path_type=Path), multiple=True, metavar="FILE",
         help="For --tolerance, the inputs of a real call as an .npy or .npz file, or a folder of those; it may be "
-        'repeated. For --buckets, real sizes as a JSON list such as [{"b": 1, "s": 17}, ...].',
+        'repeated. With --task, a text file with a sample on each line, a picture or a sound. '
+        'For --buckets, real sizes as a JSON list such as [{"b": 1, "s": 17}, ...].',
     ),
 )  # fmt: skip
 threads_flag = click.option("-t", "--threads", type=click.IntRange(1), metavar="N", help="By default, every core.")
+
+
+call_flags = _together(
+    click.option("--max-new-tokens", type=int, metavar="N", help="The most tokens to generate."),
+    click.option("--temperature", type=float, metavar="T", help="Sample at this temperature."),
+    click.option("--seed", type=int, metavar="N", help="Makes random draws repeatable."),
+    click.option(
+        "--set", "others", type=OPTION, multiple=True,
+        help="Any other option of the pipeline's method, as in num_beams=4, top_k=5 or language=de.",
+    ),
+)  # fmt: skip
+
+
+def call_options(others: Iterable[tuple[str, Any]], **flags: Any) -> dict[str, Any]:
+    """The keyword arguments that `call_flags` give."""
+    return dict(others) | {name: value for name, value in flags.items() if value is not None}
+
+
+def _literal(text: str) -> Any:
+    """As in JSON or Python, or else the text itself."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError):
+            return parse(text)
+    return text
 
 
 def bucket_request(bucket: tuple[dict[str, int], ...], buckets: int | None, sample: Path | None) -> Any:

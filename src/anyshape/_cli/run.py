@@ -10,13 +10,17 @@ import click
 import numpy as np
 
 import anyshape
+from anyshape import _native
 from anyshape._cli import options
 from anyshape._cli.calls import as_arguments, named_results
 from anyshape._cli.files import argument_files, check_output, protect_inputs, read_arguments, write_arrays
-from anyshape._cli.terminal import Report, reports, say
+from anyshape._cli.jobs import run_job, show_job
+from anyshape._cli.terminal import Mistake, Report, reports, say
 from anyshape._errors import InputError
 from anyshape._format.image import read_file
 from anyshape._format.manifest import Manifest
+from anyshape._hub import names_checkpoint
+from anyshape._pipelines.bundle import read_description
 from anyshape._runtime.tensors import dtype_name
 
 
@@ -31,27 +35,45 @@ def _show(report: Report) -> None:
 
 
 @click.command()
-@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("model")
 @click.argument("inputs", nargs=-1)
 @click.option(
-    "-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="An .npy or .npz file for the results."
-)
+    "-o", "--output", type=click.Path(path_type=Path), metavar="FILE",
+    help="An .npy or .npz file for the results. For a pipeline, a .json or .npy file.",
+)  # fmt: skip
+@click.option("--text", "texts", multiple=True, help="For a pipeline, a text that is never taken for a file's name.")
 @options.threads_flag
-@click.option("--seed", type=int, metavar="N", help="Makes the model's random draws repeatable.")
-@reports(_show)
-def run(model: Path, inputs: tuple[str, ...], output: Path | None, threads: int | None, seed: int | None) -> Report:
-    """Call an .ash file on arrays from .npy and .npz files.
+@options.call_flags
+@reports(lambda report: show_job(report) if "task" in report else _show(report))
+def run(
+    model: str, inputs: tuple[str, ...], output: Path | None, texts: tuple[str, ...], threads: int | None, **flags: Any
+) -> Report:
+    """Call an .ash file on text, sound, pictures or arrays. Without --output, the results are printed.
 
-    Each of INPUTS is a file or a number, in the model's order or as NAME=FILE. An .npz file gives its arrays by their
-    names. Without --output, the results are printed.
+    For a pipeline's file, or a Hugging Face model's name or folder, each of INPUTS is a text, a picture, a sound file,
+    a text file, or - for standard input. A text file has a text on each line, or is one prompt to generate from.
+
+    For any other .ash file, each of INPUTS is an .npy or .npz file or a number, in the model's order or as NAME=FILE.
+    An .npz file gives its arrays by their names.
 
     \b
-      anyshape run embed.ash ids.npy mask.npy -o vectors.npy
+      anyshape run embed.ash sentences.txt -o vectors.npy
+      anyshape run openai/whisper-tiny talk.wav
       anyshape run voice.ash inputs.npz speed=1.2 -o audio.npz
     """
+    protect_inputs([Path(model)], [output])
+    given = options.call_options(**flags)
+    if names_checkpoint(model) or read_description(memoryview(_native.open_image(model))):
+        return run_job(anyshape.pipeline(model, threads=threads), inputs, texts, given, output)
+    if texts or given.keys() - {"seed"}:
+        raise Mistake(f"'{model}' takes arrays and no options; for text, compile its model with --task auto")
+    return _run_model(Path(model), inputs, output, threads, given.get("seed"))
+
+
+def _run_model(model: Path, inputs: tuple[str, ...], output: Path | None, threads: int | None, seed: Any) -> Report:
     if output is not None:
         check_output(output, ".npy", ".npz")
-        protect_inputs([model, *argument_files(inputs)], [output])
+        protect_inputs(argument_files(inputs), [output])
     manifest = read_file(model).manifest
     args, kwargs = as_arguments(manifest, in_order(manifest, *read_arguments(inputs)))
     loaded = anyshape.load(model, threads=threads, seed=seed)

@@ -7,19 +7,30 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from anyshape import _native
 from anyshape._cli.terminal import Report, spell_bytes, spell_sizes
-from anyshape._format.image import read_file
+from anyshape._format.image import Contents, read_image
+from anyshape._pipelines.bundle import read_description
 
 _LONGEST_FORMULA = 400
 
 
 def describe_file(path: Path) -> Report:
     """Runs none of the file's code."""
-    contents = read_file(path)
+    image = memoryview(_native.open_image(path))
+    contents = read_image(image)
+    report = {"path": str(path), **_describe_entry(contents)}
+    if (description := read_description(image)) is not None:
+        later = {name: _describe_entry(read_image(image, n)) for n, name in enumerate(contents.entry_names) if n}
+        report |= {"task": description.task, "source": description.source, "entry": contents.entry_names[0]}
+        report["later_entries"] = later
+    return report
+
+
+def _describe_entry(contents: Contents) -> Report:
     manifest = contents.manifest
     halves = manifest.notes.get("half_states", ())
     return {
-        "path": str(path),
         "signature": manifest.signature,
         "bounds": {size.name: [size.low, size.high] for size in manifest.sizes},
         "inputs": [asdict(given) for given in manifest.inputs],
@@ -42,6 +53,21 @@ def describe_file(path: Path) -> Report:
 
 def overview(report: Report) -> dict[str, Any]:
     """Each field is a line or a list of lines. Those that the report lacks are left out."""
+    if "task" not in report:
+        return _entry_overview(report)
+    whole = ("targets", "file", "content hash")
+    fields = {"task": f"{report['task']}, with {report['source']}"}
+    for entry, part in _entries(report).items():
+        own = _entry_overview(part)
+        fields |= {f"{entry} {name}": value for name, value in own.items() if name not in whole}
+    return fields | {name: value for name, value in _entry_overview(report).items() if name in whole}
+
+
+def _entries(report: Report) -> dict[str, Report]:
+    return {report.get("entry", ""): report, **report.get("later_entries", {})}
+
+
+def _entry_overview(report: Report) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "signature": report["signature"],
         "bounds": ", ".join(spell_range(name, *ends) for name, ends in report["bounds"].items()),
@@ -76,7 +102,8 @@ def layer_table(report: Report) -> tuple[list[str], list[list[str]]]:
     """The columns and the rows of what `tolerance=` chose. A name that starts with `>` is that of numbers."""
     rows = [
         [x["name"], x["precision"], spell_share(x["error"]) * bool(x["error"]), short_source(x["source"]), x["reason"]]
-        for x in report.get("tolerance", {}).get("layers", ())
+        for entry in _entries(report).values()
+        for x in entry.get("tolerance", {}).get("layers", ())
     ]
     return ["layer", "precision", ">its error", "source", "why float32"], rows
 

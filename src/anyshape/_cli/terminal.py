@@ -47,19 +47,9 @@ def reports(show: Callable[[Report], None]) -> Callable[[Callable[..., Report]],
         @click.option("--json", "as_json", is_flag=True, help="Print the result, or the error, as JSON.")
         @functools.wraps(function)
         def command(as_json: bool, **options: Any) -> None:
-            try:
-                # A model's own prints would spoil the JSON.
-                with redirect_stdout(sys.stderr), _showing_warnings() as warned:
-                    report = function(**options)
-            except (Error, Mistake, ModuleNotFoundError, MemoryError) as error:
-                code, message = _explain(error)
-                if as_json:
-                    click.echo(json.dumps({"error": message, "exit_code": code}))
-                lines = _own_lines(message) if isinstance(error, CompileError) else [message]
-                click.echo("error: " + "\n".join(map(printable, lines)), err=True)
-                sys.exit(code)
-            except KeyboardInterrupt:
-                sys.exit(130)
+            # A model's own prints would spoil the JSON.
+            with reporting_problems(as_json) as warned, redirect_stdout(sys.stderr):
+                report = function(**options)
             if as_json:
                 click.echo(json.dumps(_finite(report) | {"warnings": warned}, indent=2))
             else:
@@ -70,6 +60,23 @@ def reports(show: Callable[[Report], None]) -> Callable[[Callable[..., Report]],
         return command
 
     return decorate
+
+
+@contextmanager
+def reporting_problems(as_json: bool = False) -> Iterator[list[str]]:
+    """Prints warnings, and gives the list of them. An error ends the process with its message and exit code."""
+    try:
+        with _showing_warnings() as warned:
+            yield warned
+    except (Error, Mistake, ModuleNotFoundError, MemoryError) as error:
+        code, message = _explain(error)
+        if as_json:
+            click.echo(json.dumps({"error": message, "exit_code": code}))
+        lines = _own_lines(message) if isinstance(error, CompileError) else [message]
+        click.echo("error: " + "\n".join(map(printable, lines)), err=True)
+        sys.exit(code)
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 @contextmanager
@@ -134,6 +141,11 @@ def working(label: str) -> Iterator[Callable[[str], None]]:
 def printable(text: object) -> str:
     """Text on one line. Names come from the model, and must not steer the terminal."""
     return "".join(ascii(x)[1:-1] if unicodedata.category(x) in _UNPRINTABLE else x for x in str(text))
+
+
+def printable_prose(text: str) -> str:
+    """An answer keeps its lines and tabs, and the joiners that emoji and some scripts are written with."""
+    return "".join(x if x in "\n\t\u200c\u200d" else printable(x) for x in text)
 
 
 def say(*lines: str) -> None:
