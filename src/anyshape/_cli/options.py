@@ -36,7 +36,7 @@ class Notation(click.ParamType):  # type: ignore[type-arg]  # generic only in ne
         return self.name
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not (match := re.fullmatch(self._pattern, value.strip())):
+        if not (match := re.fullmatch(rf"\s*(?:{self._pattern})\s*", value)):
             self.fail(f"cannot read '{value}'; write {self.name}, as in {self._example}", param, ctx)
         return self._build(*match.groups())
 
@@ -74,13 +74,13 @@ SHARE = Notation(
 )
 OPTION = Notation(
     "NAME=VALUE",
-    r"(?s)([A-Za-z_][\w-]*)\s*=(.*)",
+    r"([A-Za-z_][\w-]*)\s*=((?s:.*))",
     "num_beams=4 or language=de",
     lambda name, value: (name.replace("-", "_"), _literal(value)),
 )
 TIE = Notation(
     "INPUT=RESULT",
-    _NAME + "(.+)",
+    _NAME + "(.+?)",
     "past=present, by name or position",
     lambda *ends: tuple(int(end) if end.isdecimal() else end for end in ends),
 )
