@@ -8,12 +8,15 @@ from anyshape._errors import InputError
 from anyshape._pipelines.bundle import Bundle
 from anyshape._pipelines.speech.ctc import CtcRecognizer
 from anyshape._pipelines.speech.sound import is_one_sound, read_sound
+from anyshape._pipelines.speech.whisper import WhisperRecognizer
+
+_RECOGNIZERS: dict[str, type[CtcRecognizer | WhisperRecognizer]] = {"ctc": CtcRecognizer, "whisper": WhisperRecognizer}
 
 
 class Speech:
     def __init__(self, bundle: Bundle) -> None:
         self._rate = bundle.settings["sampling_rate"]
-        self._recognizer = CtcRecognizer(bundle)
+        self._recognizer = _RECOGNIZERS[bundle.settings["kind"]](bundle)
 
     def transcribe(self, sounds: Any, sampling_rate: object, options: dict[str, Any]) -> str | list[str]:
         if options.pop("return_timestamps", None):
