@@ -90,13 +90,18 @@ def passages(model: str, half: Half, like: list[Call]) -> Iterator[Call]:
         yield rows, mask
 
 
-def speech(half: Half) -> np.ndarray:
-    """Every other recording, end to end, which makes 15 to 20 seconds."""
+def recordings(half: Half) -> list[Path]:
+    """Every other one."""
     paths = sorted(RECORDINGS.glob("*/*.wav"))
     if not paths:
         raise SystemExit(f"no recordings in {RECORDINGS}: install Debian's pocketsphinx-testdata")
+    return paths[::2] if half == "samples" else paths[1::2]
+
+
+def speech(half: Half) -> np.ndarray:
+    """The recordings end to end, which makes 15 to 20 seconds."""
     pieces = []
-    for path in paths[::2] if half == "samples" else paths[1::2]:
+    for path in recordings(half):
         with wave.open(str(path)) as recording:
             pieces.append(np.frombuffer(recording.readframes(recording.getnframes()), "<i2"))
     return np.concatenate(pieces).astype(np.float32) / 2**15
