@@ -61,7 +61,9 @@ def test_a_saved_file_transcribes_a_sound_file(pipes, tmp_path):
     ours, reference = pipes
     ours.save(tmp_path / "speech.ash")
     soundfile.write(tmp_path / "talk.wav", noise(5000), 16000, "FLOAT")
-    assert anyshape.pipeline(tmp_path / "speech.ash").transcribe(tmp_path / "talk.wav") == reference(noise(5000))["text"]
+    assert (
+        anyshape.pipeline(tmp_path / "speech.ash").transcribe(tmp_path / "talk.wav") == reference(noise(5000))["text"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -69,7 +71,7 @@ def test_a_saved_file_transcribes_a_sound_file(pipes, tmp_path):
     [
         ([noise(500), noise(109)], {}, r"sound\[1\]: got 109 samples at 16000 Hz, but the model needs at least 110"),
         (noise(0), {}, "got 0 samples"),
-        (noise(500), {"language": "en"}, "language: a CTC model has no such option"),
+        (noise(500), {"language": "en"}, "no option 'language'"),
         (noise(500), {"return_timestamps": "word"}, "return_timestamps is not supported"),
         (noise(500), {"chunk_length_s": 1, "stride_length_s": 0.5}, "leaves nothing between"),
         (noise(500), {"chunk_length_s": "30"}, "expected a number of seconds"),

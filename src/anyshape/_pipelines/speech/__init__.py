@@ -6,6 +6,7 @@ from typing import Any
 
 from anyshape._errors import InputError
 from anyshape._pipelines.bundle import Bundle
+from anyshape._pipelines.inputs import checked_items
 from anyshape._pipelines.speech.ctc import CtcRecognizer
 from anyshape._pipelines.speech.sound import is_one_sound, read_sound
 from anyshape._pipelines.speech.whisper import WhisperRecognizer
@@ -28,7 +29,8 @@ class Speech:
 
         if is_one_sound(sounds):
             return text_of(sounds, "sound")
-        return [text_of(sound, f"sound[{place}]") for place, sound in enumerate(sounds)]
+        listed = checked_items(sounds, "sound", "a recording or a list of them")
+        return [text_of(sound, f"sound[{place}]") for place, sound in enumerate(listed)]
 
 
 def open_job(bundle: Bundle) -> Speech:

@@ -12,6 +12,7 @@ import numpy as np
 
 from anyshape._errors import InputError
 from anyshape._pipelines.bundle import Bundle
+from anyshape._pipelines.inputs import refuse_options
 from anyshape._pipelines.speech.sound import Samples
 from anyshape._pipelines.tokenizer import close_up
 
@@ -48,8 +49,7 @@ class CtcRecognizer:
 
     def with_options(self, options: dict[str, Any]) -> Callable[[Samples, str], str]:
         length, stride = options.pop("chunk_length_s", None), options.pop("stride_length_s", None)
-        for option in options:
-            raise InputError(f"{option}: a CTC model has no such option, only chunk_length_s and stride_length_s")
+        refuse_options(options, "transcribe", "sampling_rate, chunk_length_s and stride_length_s for a CTC model")
         if not length and stride is not None:
             raise InputError("stride_length_s: it needs chunk_length_s")
         return functools.partial(self._transcribe, self._chunking(length, stride) if length else None)

@@ -14,12 +14,8 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from anyshape._compiler.frontends.hub.blueprint import Blueprint, ResultsOf
 from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
-from anyshape._compiler.frontends.hub.decoding import (
-    encoder_decoder_parts,
-    generation_defaults,
-    step_calls,
-    vocabulary_size,
-)
+from anyshape._compiler.frontends.hub.decoding import generation_defaults, step_calls, vocabulary_size
+from anyshape._compiler.frontends.hub.encoder_decoder import encoder_decoder_parts
 from anyshape._compiler.frontends.hub.pretrained import load_pretrained
 from anyshape._compiler.frontends.hub.speech.sounds import probe, read_samples
 from anyshape._compiler.frontends.hub.tokenizer import export_tokenizer, load_tokenizer
