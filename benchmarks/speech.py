@@ -85,7 +85,7 @@ def measure(name: str, rounds: int) -> dict:
 
 def show(name: str, row: dict) -> None:
     sides = (
-        f"{side} {time:.0f} ms a recording ({row['same_text_as_float32'][side]} of {row['recordings']} texts as float32)"
+        f"{side} {time:.0f} ms a recording ({row['same_text_as_float32'][side]} of {row['recordings']} texts alike)"
         for side, time in row["milliseconds"].items()
     )
     print(f"{name}: {', '.join(sides)} -> {row['speed_up']:.2f}x", flush=True)
