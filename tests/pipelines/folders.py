@@ -3,6 +3,7 @@
 import json
 import string
 
+import numpy as np
 import torch
 import transformers
 from tokenizers import pre_tokenizers
@@ -49,3 +50,17 @@ def write_json(path, value):
 
 def update_json(path, **changes):
     write_json(path, json.loads(path.read_text()) | changes)
+
+
+def assert_close(got, wanted):
+    """Within 1e-4 of the largest finite magnitude, and of the same shape and type."""
+    largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+    np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-4 * largest, strict=True)
+
+
+def assert_same_labels(got, wanted):
+    """For each input, one label with its score or a list of them."""
+    got, wanted = np.array(got), np.array(wanted)
+    assert got.shape == wanted.shape
+    assert [item["label"] for item in got.flat] == [item["label"] for item in wanted.flat]
+    assert_close(*(np.array([item["score"] for item in side.flat]) for side in (got, wanted)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -25,9 +25,9 @@ def checked_text(value: object, name: str) -> str:
 
 
 def checked_items(value: object, name: str, expected: str) -> Iterable[Any]:
-    """Any iterable that has an order. Its items are not read yet."""
-    is_whole = isinstance(value, str | bytes | bytearray | Mapping | Set) or getattr(value, "ndim", 1) == 0
-    if is_whole or not isinstance(value, Iterable):
+    """Any iterable that has an order, and is no table. Its items are not read yet."""
+    is_whole = isinstance(value, str | bytes | bytearray | Mapping | set | frozenset) or hasattr(value, "columns")
+    if is_whole or getattr(value, "ndim", 1) == 0 or not isinstance(value, Iterable):
         raise InputError(f"{name}: got {type(value).__name__}, expected {expected}")
     return value
 

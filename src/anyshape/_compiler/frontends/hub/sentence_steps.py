@@ -38,23 +38,23 @@ class Pooling(torch.nn.Module):
 
     @interpreted
     def forward(self, tokens: torch.Tensor, mask: torch.Tensor, prompt_length: torch.Tensor) -> torch.Tensor:
-        real = mask[:, :, None].float()
+        real = mask[:, :, None] != 0
         places = torch.arange(mask.shape[1])[None, :, None]
-        kept = real if self.includes_prompt else real * (places >= prompt_length)
-        count = kept.sum(1)
+        kept = real if self.includes_prompt else real & (places >= prompt_length)
+        length = mask.sum(1)[:, None, None]
         pooled = []
         for mode in self.modes:
             if mode == "cls" and self.includes_prompt:
                 pooled.append(tokens[:, 0])
             elif mode == "cls":
-                first = torch.where(count > 0, prompt_length, 0)
-                pooled.append((tokens * (real * (places == first[:, None]))).sum(1))
+                first = torch.where(prompt_length < length, prompt_length, 0)
+                pooled.append(torch.where(real & (places == first), tokens, 0).sum(1))
             elif mode == "lasttoken":
-                pooled.append((tokens * (kept * (places == mask.sum(1)[:, None, None] - 1))).sum(1))
+                pooled.append(torch.where(kept & (places == length - 1), tokens, 0).sum(1))
             elif mode == "max":
-                pooled.append(tokens.masked_fill(kept == 0, -torch.inf).amax(1))
+                pooled.append(torch.where(kept, tokens, -torch.inf).amax(1))
             else:
-                weights = kept * (places + 1) if mode == "weightedmean" else kept
+                weights = torch.where(kept, places + 1.0 if mode == "weightedmean" else 1.0, 0)
                 total = weights.sum(1).clamp(min=1e-9)
                 pooled.append((tokens * weights).sum(1) / (total.sqrt() if mode == "mean_sqrt_len_tokens" else total))
         return torch.cat(pooled, 1)

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from anyshape._comparing import AGAINST_EAGER, AS_A_SHARE
+from anyshape._comparing import AS_A_SHARE
 from anyshape._compiler.frontends.hub.blueprint import Blueprint, Part
+from anyshape._compiler.frontends.hub.checking import job_of, require_same
 from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
 from anyshape._compiler.frontends.hub.pretrained import load_pretrained
 from anyshape._compiler.frontends.hub.texts import ODD_TEXTS, PASSAGES, QUESTIONS
@@ -100,13 +101,11 @@ def text_blueprint(
         return {_PART: [tokens.of([text]) for text in texts]}
 
     def check(pipeline: Any, is_rounded: bool) -> None:
-        model = pipeline._job(pipeline.task, pipeline.task).model
+        model = job_of(pipeline).model
         _check_tokens(model, tokens)
         if not is_rounded:
             got = model.rows(map(tokens.prompted, probes[:4]), "probe {}", model.prompt_length(prompt))
-            wanted = torch.cat([network(*tokens.of([text])) for text in probes[:4]]).numpy()
-            if (difference := AGAINST_EAGER.difference({"a batch": got}, {"a batch": wanted})).error > 1:
-                raise CompileError(f"the pipeline differs from transformers: {difference.text}")
+            require_same(got, torch.cat([network(*tokens.of([text])) for text in probes[:4]]))
 
     tokenizer_settings, attachments = export_tokenizer(tokenizer)
     return Blueprint({_PART: part}, settings | tokenizer_settings | {"text": text_settings}, calls, check, attachments)
