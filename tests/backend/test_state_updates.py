@@ -40,7 +40,7 @@ def stateful(build, *states):
 
 def states_of(model, program):
     arrays = []
-    for (length, data), value in zip(model._states(), program.graph.parameters[2:], strict=True):
+    for (length, data), value in zip(model._session.read_states()[1], program.graph.parameters[2:], strict=True):
         shape = [length if dim.symbols else int(dim) for dim in value.shape]
         arrays.append(np.frombuffer(data, value.dtype.numpy).reshape(shape))
     return arrays
@@ -255,13 +255,13 @@ def call(model, rows):
 def test_a_call_that_would_outgrow_the_bounds_is_refused_and_changes_nothing(build):
     model = compiled(stateful(build, tensor(Symbol("p", 0, 8192), 2), CODE))
     call(model, 4000), call(model, 4000)
-    before = model._states()
+    before = model._session.read_states()[1]
     for each in (model, copy.copy(model), pickle.loads(pickle.dumps(model))):
         with pytest.raises(
             anyshape.InputError, match="dim 0: the call would leave 9000, but 'p' must be from 0 to 8192"
         ):
             call(each, 1000)
-        assert each._states() == before
+        assert each._session.read_states()[1] == before
         assert call(each.__copy__(), 192) == (3,)
 
 
@@ -273,7 +273,7 @@ def test_states_that_share_a_length_keep_sharing_it():
     call(model, 2)
     with pytest.raises(anyshape.InputError, match=r"would leave 2, but 'p' would be 5 \(from state 'state0'\)"):
         model(np.zeros((3, 2), np.float32), np.array(0))
-    assert [length for length, _ in model._states()] == [2, 2]
+    assert [length for length, _ in model._session.read_states()[1]] == [2, 2]
 
 
 @pytest.mark.parametrize(("bounds", "most"), [(None, 16), ({"p": (0, 99)}, 16), ({"p": (0, 15)}, 15)])

@@ -49,7 +49,7 @@ def test_entries_are_rounded_to_the_nearest_half(recorder):
     got, want = recorder(x), x.astype(np.float16).astype(np.float32)
     np.testing.assert_array_equal(got, want)
     np.testing.assert_array_equal(np.signbit(got), np.signbit(want))
-    ((length, data),) = recorder._states()
+    ((length, data),) = recorder._session.read_states()[1]
     assert length == len(x)
     np.testing.assert_array_equal(np.frombuffer(data, np.float16).reshape(x.shape), want)
 

@@ -19,7 +19,7 @@ from anyshape._runtime.hosts import Hosts
 from anyshape._runtime.mutation import run_mutating
 from anyshape._runtime.profile import Profile, StepCost
 from anyshape._runtime.results import assembler
-from anyshape._runtime.states import why_not_truncatable
+from anyshape._runtime.states import Identity, load_state, save_state, why_not_truncatable
 from anyshape._runtime.tensors import adapt, use_torch
 
 _MOST_THREADS = 1024
@@ -45,6 +45,7 @@ class _Program:
         self.threads = options.threads or _native.usable_cores()
         self.arguments = Arguments(self.contents.manifest)
         self.assemblers = tuple(assembler(variant) for variant in self.contents.manifest.variants)
+        self.identity = Identity(self.contents.content_hash, options.entry)
         self.why_not_truncatable = why_not_truncatable(self.contents.manifest.states)
         if options.as_torch:
             use_torch()
@@ -123,7 +124,8 @@ class Model(_native.Caller):
     def fork(self) -> Model:
         """A `session()` that starts with a copy of this one's state."""
         forked = self.session()
-        forked.__setstate__(self._states())
+        if self._opened is not None:
+            forked._adopt(self._opened.fork())
         return forked
 
     def truncate(self, length: int) -> None:
@@ -133,13 +135,15 @@ class Model(_native.Caller):
         """
         if reason := self._program.why_not_truncatable:
             raise InputError(f"cannot truncate: {reason}. Keep a fork() to come back to, or reset()")
-        states = self._states()
-        length = _integer("length", length, range((states[0][0] if states else 0) + 1))
-        for index, (state, (held, data)) in enumerate(zip(self._manifest.states, states)):
-            if held:
-                rows = int(np.prod(state.dims[: state.growing_axis]))
-                kept = np.frombuffer(data, np.uint8).reshape(rows, held, -1)[:, :length]
-                self._session.write_state(index, length, kept.tobytes())
+        self._session.truncate(_integer("length", length, range(self._session.length() + 1)))
+
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        """Writes the state without the weights. A file already at `path` is replaced whole, or left as it was."""
+        save_state(self._session, self._program.identity, _path(path, "a state's"))
+
+    def load_state(self, path: str | os.PathLike[str]) -> None:
+        """Takes the state that `save_state` wrote, from a model of the same content. On failure, it keeps its own."""
+        load_state(self._session, self._program.identity, _path(path, "a state's"))
 
     def __repr__(self) -> str:
         return f"<anyshape.Model {self.signature}>"
@@ -147,11 +151,14 @@ class Model(_native.Caller):
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the file's bytes, the options of `load`, and the state as it is now."""
         program = self._program
-        return _restore, (bytes(memoryview(program.image)), program.options), self._states()
+        states = None if self._opened is None else self._opened.read_states()
+        return _restore, (bytes(memoryview(program.image)), program.options), states
 
-    def __setstate__(self, states: list[tuple[int, bytes]]) -> None:
-        for index, (length, data) in enumerate(states):
-            self._session.write_state(index, length, data)
+    def __setstate__(self, states: tuple[bytes | None, list[tuple[int, bytes]]] | list[tuple[int, bytes]]) -> None:
+        if isinstance(states, tuple):
+            self._session.write_states(*states)
+        elif states:  # from a version whose states had no sizes
+            self._session.write_states(None, states)
 
     def __copy__(self) -> Model:
         return self.fork()
@@ -166,18 +173,16 @@ class Model(_native.Caller):
         No lock is taken, as `cached_property` would: a child forked meanwhile would wait on it for ever. Threads that
         race each open a session, and `_connect` gives them all the first.
         """
-        if self._opened is None:
-            session = self._program.open_session()
-            session.reset(self._program.options.seed)
-            flat_count = self._program.arguments.flat_count
-            self._opened = self._connect(session, -1 if flat_count is None or self._mutates else flat_count)
-        return self._opened
+        if self._opened is not None:
+            return self._opened
+        session = self._program.open_session()
+        session.reset(self._program.options.seed)
+        return self._adopt(session)
 
-    def _states(self) -> list[tuple[int, bytes]]:
-        """The length of each state's growing axis, and its elements in row-major order."""
-        if self._opened is None:
-            return []
-        return [self._session.read_state(index) for index in range(len(self._manifest.states))]
+    def _adopt(self, session: _native.Session) -> _native.Session:
+        flat_count = self._program.arguments.flat_count
+        self._opened = self._connect(session, -1 if flat_count is None or self._mutates else flat_count)
+        return self._opened
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         """Gets the calls that the base class cannot hand straight to the session."""
@@ -262,7 +267,7 @@ def _integer(name: str, value: Any, allowed: range) -> int:
     return operator.index(value)
 
 
-def _path(path: object) -> str:
+def _path(path: object, kind: str = "an .ash") -> str:
     if not isinstance(path, str | bytes | os.PathLike) or "\0" in os.fsdecode(path):
-        raise ArtifactError(f"path: got {path!r:.80}, expected the path of an .ash file")
+        raise ArtifactError(f"path: got {path!r:.80}, expected the path of {kind} file")
     return os.fsdecode(path)

@@ -2,6 +2,7 @@
 #ifndef ASH_BINDING_H
 #define ASH_BINDING_H
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include "session.h"
@@ -68,11 +69,67 @@ bool call_host(PyObject *hosts, ash_call *call, int32_t index, const ash_value *
 
 /* sessions.c */
 
+/* What one call at a time runs on. A model without state gets another lane whenever callers overlap. */
+typedef struct lane {
+  struct lane *next;
+  ash_session *session;
+  bool taken;
+  pooled_arena *arena;   /* of its last call, and so perhaps still in the cache */
+  PyObject *hosts;       /* borrowed from the Session */
+  PyThreadState *thread; /* of the caller, while it has let go of the GIL */
+  ash_tensor inputs[];
+} lane;
+
+typedef struct session_object {
+  PyObject_HEAD
+  PyObject *image, *adapt, *hosts, *assemblers;
+  bool as_torch; /* whatever the arguments are */
+  ash_model *model;
+  int32_t threads;
+  int64_t memory_limit;
+  lane *lanes; /* the first holds the state and the random stream */
+  bool seeded;
+  uint64_t seed;
+  uint64_t generation; /* in which the stream was started, unless it is `seeded` */
+} session_object;
+
+/* A call that has its lane, its inputs and its arena. */
+typedef struct prepared_call {
+  session_object *owner;
+  lane *on;
+  PyObject *copies; /* NULL, or a list of the arguments that had to be converted */
+  tensor_kind kind; /* of the results */
+} prepared_call;
+
 extern PyType_Spec session_spec;
 extern PyObject *session_type;
 
 /* Runs a Session on a tuple of flat arguments, and gives what the model returns. `costs` is NULL unless profiling. */
 PyObject *run_session(PyObject *session, PyObject *arguments, double *costs);
+
+/* False, with an exception, on failure. Otherwise finish_call must follow, which gives what the model returns, or
+ * NULL if the call has failed or an exception is raised already. */
+bool prepare_call(prepared_call *call, session_object *owner, PyObject *arguments);
+PyObject *finish_call(prepared_call *call, ash_status status, const ash_error *error);
+
+/* The `interrupted` of ash_hooks, for a lane. */
+bool is_interrupted(void *user);
+/* False, with an exception, while a call uses the state. */
+bool state_is_free(session_object *self);
+/* A Session of the same model with the same options, and a fresh state. */
+session_object *session_like(session_object *other);
+
+/* states.c */
+
+PyObject *read_states(session_object *self, PyObject *nothing);
+PyObject *write_states(session_object *self, PyObject *arguments);
+PyObject *fork_session(session_object *self, PyObject *nothing);
+PyObject *truncate_states(session_object *self, PyObject *length);
+PyObject *state_length(session_object *self, PyObject *nothing);
+
+/* together.c */
+
+PyObject *run_together(PyObject *module, PyObject *parameters);
 
 /* callers.c */
 

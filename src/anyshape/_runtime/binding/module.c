@@ -52,6 +52,7 @@ static PyMethodDef functions[] = {
     {"open_image", open_image, METH_O, NULL},
     {"wrap_image", wrap_image, METH_O, NULL},
     {"select_entry", select_entry, METH_VARARGS, NULL},
+    {"run_together", run_together, METH_VARARGS, NULL},
     {"use_torch", use_torch, METH_VARARGS, NULL},
     {0},
 };

@@ -6,30 +6,6 @@
 
 #include "binding.h"
 #include "error.h"
-#include "state.h"
-
-/* What one call at a time runs on. A model without state gets another lane whenever callers overlap. */
-typedef struct lane {
-  struct lane *next;
-  ash_session *session;
-  bool taken;
-  pooled_arena *arena;   /* of its last call, and so perhaps still in the cache */
-  PyObject *hosts;       /* borrowed from the Session */
-  PyThreadState *thread; /* of the caller, while it has let go of the GIL */
-  ash_tensor inputs[];
-} lane;
-
-typedef struct session_object {
-  PyObject_HEAD
-  PyObject *image, *adapt, *hosts, *assemblers;
-  bool as_torch; /* whatever the arguments are */
-  ash_model *model;
-  int32_t threads;
-  int64_t memory_limit;
-  lane *lanes; /* the first holds the state and the random stream */
-  bool seeded;
-  uint64_t generation; /* in which the stream was started, unless it is `seeded` */
-} session_object;
 
 /* Counts the forks that lead to this process. */
 static uint64_t generation;
@@ -47,7 +23,7 @@ static bool start_stream_at_random(session_object *self) {
 }
 
 /* An exception raised in a hook stays on the caller's thread until the call has unwound. */
-static bool interrupted(void *user) {
+bool is_interrupted(void *user) {
   lane *self = user;
   if (syscall(SYS_gettid) != getpid()) return false; /* Python handles signals on its main thread only */
   PyEval_RestoreThread(self->thread);
@@ -66,24 +42,26 @@ static int32_t host(void *user, ash_call *call, int32_t index, const ash_value *
   return good ? call->status : ash_fail_call(self->session, ASH_CANCELLED, "a host function failed");
 }
 
-static lane *new_lane(session_object *self) {
+/* `like` is NULL, or a session with the same threads. */
+static lane *new_lane(session_object *self, const ash_session *like) {
   lane *added = calloc(1, sizeof *added + (size_t)self->model->interface.input_count * sizeof(ash_tensor));
   if (!added) return (lane *)PyErr_NoMemory();
   ash_error error;
-  ash_status status = ash_session_create(self->model, self->threads, &added->session, &error);
+  ash_status status = like ? ash_session_create_like(like, &added->session, &error)
+                           : ash_session_create(self->model, self->threads, &added->session, &error);
   if (status) {
     free(added);
     return (lane *)raise_status(status, &error);
   }
   added->hosts = self->hosts;
-  added->session->hooks = (ash_hooks){added, interrupted, host};
+  added->session->hooks = (ash_hooks){added, is_interrupted, host};
   ash_set_memory_limit(added->session, self->memory_limit);
   if (self->lanes) added->session->stream = self->lanes->session->stream;
   self->threads = added->session->call.threads;
   return added;
 }
 
-static bool state_is_free(session_object *self) {
+bool state_is_free(session_object *self) {
   if (!self->lanes->taken || !self->model->interface.state_count) return true;
   ash_error error = {"the model's state is in use by another call; give each caller its own model.session()"};
   return raise_status(ASH_BAD_INPUT, &error);
@@ -95,7 +73,7 @@ static lane *take_lane(session_object *self) {
   if (!self->seeded && self->generation != generation && !start_stream_at_random(self)) return NULL;
   lane **place = &self->lanes;
   while (*place && (*place)->taken) place = &(*place)->next;
-  if (!*place) *place = new_lane(self);
+  if (!*place) *place = new_lane(self, self->lanes->session);
   if (*place) (*place)->taken = true;
   return *place;
 }
@@ -151,26 +129,45 @@ static PyObject *assemble(session_object *self, ash_session *session, tensor_kin
   return results;
 }
 
-PyObject *run_session(PyObject *object, PyObject *arguments, double *costs) {
-  session_object *self = (session_object *)object;
-  const ash_interface *interface = &self->model->interface;
-  PyObject *copies = NULL, *results = NULL;
-  lane *on = take_lane(self);
-  tensor_kind kind = on ? view_arguments(self, on, arguments, &copies) : NOT_VIEWABLE;
-  arena_pool *arenas = &((image_object *)self->image)->arenas;
-  if (kind && (on->arena = lend_arena(arenas, on->arena, on->session))) {
-    ash_error error;
-    on->session->profile = (ash_step_cost *)costs;
-    on->thread = PyEval_SaveThread();
-    ash_status status = ash_run(on->session, on->inputs, interface->input_count, &error);
-    PyEval_RestoreThread(on->thread);
-    return_arena(arenas, on->arena, on->session);
-    if (costs) costs[3 * interface->step_count] = (double)on->session->last_used;
-    if (!PyErr_Occurred()) results = status ? raise_status(status, &error) : assemble(self, on->session, kind);
-  }
-  if (on) on->taken = false;
-  Py_XDECREF(copies);
+static arena_pool *arenas_of(session_object *self) { return &((image_object *)self->image)->arenas; }
+
+static void release_call(prepared_call *call) {
+  call->on->taken = false;
+  Py_XDECREF(call->copies);
+}
+
+bool prepare_call(prepared_call *call, session_object *owner, PyObject *arguments) {
+  lane *on = take_lane(owner);
+  if (!on) return false;
+  *call = (prepared_call){owner, on};
+  call->kind = view_arguments(owner, on, arguments, &call->copies);
+  on->session->profile = NULL;
+  if (call->kind && (on->arena = lend_arena(arenas_of(owner), on->arena, on->session))) return true;
+  release_call(call);
+  return false;
+}
+
+PyObject *finish_call(prepared_call *call, ash_status status, const ash_error *error) {
+  ash_session *session = call->on->session;
+  return_arena(arenas_of(call->owner), call->on->arena, session);
+  PyObject *results = NULL;
+  if (!PyErr_Occurred()) results = status ? raise_status(status, error) : assemble(call->owner, session, call->kind);
+  release_call(call);
   return results;
+}
+
+PyObject *run_session(PyObject *object, PyObject *arguments, double *costs) {
+  prepared_call call;
+  if (!prepare_call(&call, (session_object *)object, arguments)) return NULL;
+  const ash_interface *interface = &call.owner->model->interface;
+  lane *on = call.on;
+  ash_error error;
+  on->session->profile = (ash_step_cost *)costs;
+  on->thread = PyEval_SaveThread();
+  ash_status status = ash_run(on->session, on->inputs, interface->input_count, &error);
+  PyEval_RestoreThread(on->thread);
+  if (costs) costs[3 * interface->step_count] = (double)on->session->last_used;
+  return finish_call(&call, status, &error);
 }
 
 static PyObject *run(PyObject *self, PyObject *arguments) { return run_session(self, arguments, NULL); }
@@ -205,62 +202,51 @@ static PyObject *reset(session_object *self, PyObject *seed) {
   uint64_t value = seed == Py_None ? 0 : PyLong_AsUnsignedLongLongMask(seed);
   if (PyErr_Occurred() || !state_is_free(self)) return NULL;
   ash_reset(self->lanes->session, value);
+  self->seed = value;
   self->seeded = seed != Py_None;
   if (!self->seeded && !start_stream_at_random(self)) return NULL;
   Py_RETURN_NONE;
 }
 
-static const ash_state_info *find_state(session_object *self, int index) {
-  if (index >= 0 && index < self->model->interface.state_count)
-    return state_is_free(self) ? &self->model->interface.states[index] : NULL;
-  PyErr_SetString(PyExc_IndexError, "no such state");
+static PyObject *runs_together(session_object *self, PyObject *Py_UNUSED(nothing)) {
+  return PyBool_FromLong(ash_runs_together(self->model));
+}
+
+/* Takes the callables and options from `settings`, whose references are borrowed. */
+static session_object *create_session(const session_object *settings, const ash_session *like) {
+  session_object *self = (session_object *)PyType_GenericAlloc((PyTypeObject *)session_type, 0);
+  if (!self) return NULL;
+  self->image = Py_NewRef(settings->image);
+  self->adapt = Py_NewRef(settings->adapt);
+  self->hosts = Py_NewRef(settings->hosts);
+  self->assemblers = Py_NewRef(settings->assemblers);
+  self->as_torch = settings->as_torch;
+  self->threads = settings->threads;
+  self->memory_limit = settings->memory_limit;
+  if ((self->model = model_of((image_object *)self->image)) && (self->lanes = new_lane(self, like))) return self;
+  Py_DECREF((PyObject *)self);
   return NULL;
 }
 
-static PyObject *read_state(session_object *self, PyObject *arguments) {
-  int index;
-  const ash_state_info *info = PyArg_ParseTuple(arguments, "i", &index) ? find_state(self, index) : NULL;
-  if (!info) return NULL;
-  const ash_state *state = &self->lanes->session->call.states[index];
-  PyObject *data = PyBytes_FromStringAndSize(NULL, ash_state_bytes(info, state->length));
-  if (data) ash_state_read(state, info, (uint8_t *)PyBytes_AsString(data));
-  return Py_BuildValue("LN", (long long)state->length, data);
-}
-
-static PyObject *write_state(session_object *self, PyObject *arguments) {
-  int index;
-  long long length;
-  PyObject *data;
-  const ash_state_info *info =
-      PyArg_ParseTuple(arguments, "iLS", &index, &length, &data) ? find_state(self, index) : NULL;
-  if (!info) return NULL;
-  if (ash_state_bytes(info, length) != PyBytes_Size(data))
-    return PyErr_Format(PyExc_ValueError, "the state's size is wrong");
-  if (!ash_state_write(&self->lanes->session->call.states[index], info, length, (uint8_t *)PyBytes_AsString(data)))
-    return PyErr_NoMemory();
-  Py_RETURN_NONE;
+session_object *session_like(session_object *other) {
+  session_object *self = create_session(other, other->lanes->session);
+  if (self && (self->seeded = other->seeded)) self->lanes->session->stream->position = self->seed = other->seed;
+  else if (self && !start_stream_at_random(self)) Py_CLEAR(self);
+  return self;
 }
 
 /* Session(image, threads, memory_limit, adapt, hosts, assemblers, as_torch). No callable may lead back to it. */
-static PyObject *new_session(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-  PyObject *image, *adapt, *hosts, *assemblers;
+static PyObject *new_session(PyTypeObject *Py_UNUSED(type), PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+  session_object given;
   int threads, as_torch;
   long long limit;
-  if (!PyArg_ParseTuple(arguments, "O!iLOOOp", image_type, &image, &threads, &limit, &adapt, &hosts, &assemblers,
-                        &as_torch))
+  if (!PyArg_ParseTuple(arguments, "O!iLOOOp", image_type, &given.image, &threads, &limit, &given.adapt, &given.hosts,
+                        &given.assemblers, &as_torch))
     return NULL;
-  session_object *self = (session_object *)PyType_GenericAlloc(type, 0);
-  if (!self) return NULL;
-  self->image = Py_NewRef(image);
-  self->adapt = Py_NewRef(adapt);
-  self->hosts = Py_NewRef(hosts);
-  self->assemblers = Py_NewRef(assemblers);
-  self->as_torch = as_torch;
-  self->threads = threads;
-  self->memory_limit = limit;
-  if ((self->model = model_of((image_object *)image)) && (self->lanes = new_lane(self))) return (PyObject *)self;
-  Py_DECREF((PyObject *)self);
-  return NULL;
+  given.as_torch = as_torch;
+  given.threads = threads;
+  given.memory_limit = limit;
+  return (PyObject *)create_session(&given, NULL);
 }
 
 static void free_session(session_object *self) {
@@ -282,8 +268,12 @@ static PyMethodDef methods[] = {
     {"profile", (PyCFunction)profile, METH_VARARGS, NULL},
     {"memory", (PyCFunction)memory, METH_O, NULL},
     {"reset", (PyCFunction)reset, METH_O, NULL},
-    {"read_state", (PyCFunction)read_state, METH_VARARGS, NULL},
-    {"write_state", (PyCFunction)write_state, METH_VARARGS, NULL},
+    {"runs_together", (PyCFunction)runs_together, METH_NOARGS, NULL},
+    {"read_states", (PyCFunction)read_states, METH_NOARGS, NULL},
+    {"write_states", (PyCFunction)write_states, METH_VARARGS, NULL},
+    {"fork", (PyCFunction)fork_session, METH_NOARGS, NULL},
+    {"truncate", (PyCFunction)truncate_states, METH_O, NULL},
+    {"length", (PyCFunction)state_length, METH_NOARGS, NULL},
     {0},
 };
 

@@ -101,9 +101,9 @@ ASH_API void ash_reset(ash_session *session, uint64_t seed);
 ASH_API ash_status ash_memory(const ash_session *session, const int64_t *sizes, int64_t *bytes, ash_error *error);
 /* Refuses calls that need more working memory than this. Negative for no limit, which is the default. */
 ASH_API void ash_set_memory_limit(ash_session *session, int64_t bytes);
-/* With an arena and a buffer for each result, a call allocates nothing unless a state grows or a bool input holds a
- * byte above 1. Both are aligned to ASH_BUFFER_ALIGNMENT and stay the caller's. NULL hands the job back to the session.
- */
+/* With an arena and a buffer for each result, a call allocates nothing unless a state grows or gets its batch, or a
+ * bool input holds a byte above 1. Both are aligned to ASH_BUFFER_ALIGNMENT and stay the caller's. NULL hands the job
+ * back to the session. */
 ASH_API ash_status ash_set_arena(ash_session *session, void *arena, size_t bytes, ash_error *error);
 ASH_API ash_status ash_set_result_buffer(ash_session *session, int32_t index, void *buffer, size_t bytes,
                                          ash_error *error);

@@ -90,4 +90,17 @@ typedef struct ash_program {
 
 extern __attribute__((visibility("default"))) const ash_program ash_entry;
 
+/* One of several calls that are made together. `bind` has accepted it. */
+typedef struct ash_member {
+  ash_call *call;
+  const int64_t *sizes;
+  int32_t has_ended; /* set by generated code, after which the call's status is its outcome */
+} ash_member;
+
+/* Generated code may export this as well. It does what `run` does for each member, and shares their passes over the
+ * weights. `lead` is a call without inputs, results or state, whose memory and threads serve all; if it fails, the
+ * members that have not ended are dropped. A member may run in a task of the lead, with its own `threads` set to 1, so
+ * none may have host functions. */
+__attribute__((visibility("default"))) void ash_entry_together(ash_call *lead, ash_member *members, int32_t count);
+
 #endif

@@ -1,4 +1,4 @@
-/* Aligned storage for results. Freed blocks are kept for a while, which spares the next call its page faults. */
+/* Aligned storage for results and states. Freed blocks are kept for a while, which spares page faults. */
 #ifndef ASH_BLOCKS_H
 #define ASH_BLOCKS_H
 

@@ -81,6 +81,7 @@ ash_status ash_code_open(ash_code *code, ash_span library, const char *label, as
     return ash_refuse(error, ASH_BAD_FILE,
                       "%s is from a newer format: its code needs version %u of the runtime table, and this is %d",
                       label, (unsigned)code->program->version, ASH_ABI_VERSION);
+  *(void **)&code->run_together = dlsym(code->handle, "ash_entry_together");
   return ASH_OK;
 }
 

@@ -69,17 +69,29 @@ static ash_tensor_info *read_tensors(reader *from, int32_t *count) {
   return tensors;
 }
 
-static void read_state(reader *from, ash_state_info *state, size_t weight_bytes) {
+static int32_t find_size(reader *from, const ash_interface *interface, const char *name) {
+  for (int32_t index = 0; index < interface->size_count; index++)
+    if (!strcmp(interface->sizes[index].name, name)) return index;
+  from->failed = true;
+  return -1;
+}
+
+static void read_state(reader *from, const ash_interface *interface, ash_state_info *state, size_t weight_bytes) {
   const ash_tensor_info *tensor = &state->tensor;
   read_tensor(from, &state->tensor);
   state->growing_axis = read_number(from, -1, tensor->rank - 1);
   state->initial_offset = read_number(from, -1, (int64_t)weight_bytes);
-  int32_t inner = (int32_t)state->growing_axis + 1;
-  state->rows = ash_tensor_bytes(ASH_U8, inner - 1, tensor->dims);
-  state->entry_bytes = ash_tensor_bytes(tensor->dtype, tensor->rank - inner, tensor->dims + inner);
-  if (state->rows < 0 || state->entry_bytes < 0) from->failed = true;
+  int64_t least_dims[ASH_RANK_LIMIT];
+  for (int32_t axis = 0; axis < tensor->rank; axis++) {
+    const bool is_size = tensor->dims[axis] < 0 && axis != state->growing_axis;
+    state->dim_sizes[axis] = is_size ? find_size(from, interface, tensor->dim_texts[axis]) : -1;
+    state->is_sized |= is_size;
+    least_dims[axis] = tensor->dims[axis] < 0 ? 0 : tensor->dims[axis];
+  }
+  int64_t bytes = ash_tensor_bytes(tensor->dtype, tensor->rank, least_dims);
+  from->failed |= bytes < 0;
   if (state->growing_axis < 0 && state->initial_offset >= 0)
-    from->failed |= state->entry_bytes > (int64_t)weight_bytes - state->initial_offset;
+    from->failed |= state->is_sized || bytes > (int64_t)weight_bytes - state->initial_offset;
 }
 
 ash_status ash_interface_read(ash_interface *interface, ash_span section, size_t weight_bytes) {
@@ -103,7 +115,7 @@ ash_status ash_interface_read(ash_interface *interface, ash_span section, size_t
   interface->results = read_tensors(from, &interface->result_count);
   interface->states = start_list(from, &interface->state_count, sizeof *interface->states);
   for (int32_t index = 0; index < interface->state_count; index++)
-    read_state(from, &interface->states[index], weight_bytes);
+    read_state(from, interface, &interface->states[index], weight_bytes);
 
   int32_t host_count = read_count(from);
   interface->first_engine = host_count ? read_text(from) : "";

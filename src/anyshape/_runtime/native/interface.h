@@ -7,8 +7,8 @@
 typedef struct ash_state_info {
   ash_tensor_info tensor;
   int64_t growing_axis, initial_offset; /* -1 for none */
-  /* A state is `rows` runs of entries, each of `entry_bytes`. One that does not grow is a single entry. */
-  int64_t rows, entry_bytes;
+  int32_t dim_sizes[ASH_RANK_LIMIT];    /* the size that each dim is, or -1 for one that is fixed or grows */
+  bool is_sized;                        /* whether any dim is a size */
 } ash_state_info;
 
 typedef struct ash_interface {

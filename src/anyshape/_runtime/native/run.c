@@ -1,13 +1,16 @@
-/* One call, from its inputs to its results. */
+/* One call, or several together, from the inputs to the results. */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "blocks.h"
 #include "clock.h"
 #include "cpu.h"
 #include "error.h"
 #include "session.h"
+#include "state.h"
 
-static void begin(ash_session *session) {
+static void begin(ash_session *session, ash_session *lead) {
+  session->lead = lead;
   session->call.status = ASH_OK;
   session->call.variant = 0;
   session->call.profiling = session->profile != NULL;
@@ -29,22 +32,20 @@ static int32_t check_limit(ash_session *session) {
                        session->memory_limit);
 }
 
-static ash_status execute(ash_session *session) {
-  const ash_program *program = session->model->code.program;
-  uint64_t float_mode = ash_use_default_float_mode();
-  int32_t status = program->bind(&session->call, session->sizes);
+static int32_t bind(ash_session *session) {
+  int32_t status = session->model->code.program->bind(&session->call, session->sizes);
   if (!status) status = check_limit(session);
-  if (!status) status = program->run(&session->call, session->sizes);
-  ash_restore_float_mode(float_mode);
-  if (status) ash_fail_call(session, (ash_status)status, "the model failed with status %" PRId32, status);
-  return (ash_status)session->call.status;
+  return status ? status : ash_states_fit_call(session);
 }
 
-static void finish(ash_session *session, bool succeeded) {
+static void give_back(ash_session *session) {
   ash_team_return(session->team);
   session->team = NULL;
   session->last_used = session->arena.used;
   ash_arena_end_call(&session->arena);
+}
+
+static void keep_results(ash_session *session, bool succeeded) {
   const ash_interface *interface = &session->model->interface;
   for (int32_t index = 0; index < interface->result_count; index++) {
     ash_slot *slot = &session->slots[index];
@@ -58,18 +59,74 @@ static void finish(ash_session *session, bool succeeded) {
   }
 }
 
-ash_status ash_run(ash_session *session, const ash_tensor *inputs, int32_t input_count, ash_error *error) {
-  if (!session) return ash_refuse(error, ASH_BAD_INPUT, "the session is NULL");
+static void release(ash_session *session) {
+  ash_release_inputs(session);
+  atomic_store_explicit(&session->busy, false, memory_order_release);
+}
+
+/* Unless this fails, end_call must follow. */
+static ash_status begin_call(ash_session *session, ash_session *lead, const ash_tensor *inputs, int32_t input_count,
+                             ash_error *error) {
   if (atomic_exchange(&session->busy, true))
     return ash_refuse(error, ASH_BAD_INPUT, "the session is in the middle of another call; give each caller its own");
   ash_status status = ash_accept_inputs(session, inputs, input_count, error);
-  if (!status) {
-    begin(session);
-    status = execute(session);
-    finish(session, status == ASH_OK);
-    if (status) ash_refuse(error, status, "%s", session->error.message);
-  }
-  ash_release_inputs(session);
-  atomic_store_explicit(&session->busy, false, memory_order_release);
+  if (status) release(session);
+  else begin(session, lead);
   return status;
+}
+
+/* `returned` is what generated code has given. */
+static ash_status end_call(ash_session *session, int32_t returned, ash_error *error) {
+  if (returned) ash_fail_call(session, (ash_status)returned, "the model failed with status %" PRId32, returned);
+  ash_status status = (ash_status)session->call.status;
+  give_back(session);
+  keep_results(session, status == ASH_OK);
+  if (status) ash_refuse(error, status, "%s", session->error.message);
+  else session->state_is_settled = true;
+  release(session);
+  return status;
+}
+
+ash_status ash_run(ash_session *session, const ash_tensor *inputs, int32_t input_count, ash_error *error) {
+  if (!session) return ash_refuse(error, ASH_BAD_INPUT, "the session is NULL");
+  ash_status refused = begin_call(session, session, inputs, input_count, error);
+  if (refused) return refused;
+  uint64_t float_mode = ash_use_default_float_mode();
+  int32_t status = bind(session);
+  if (!status) status = session->model->code.program->run(&session->call, session->sizes);
+  ash_restore_float_mode(float_mode);
+  return end_call(session, status, error);
+}
+
+bool ash_runs_together(const ash_model *model) { return model->code.run_together && !model->interface.first_engine[0]; }
+
+void ash_prepare_lead(ash_session *lead, const ash_session *member) {
+  *lead = (ash_session){.model = member->model, .cores = member->cores, .memory_limit = -1};
+  lead->call = (ash_call){.table = member->call.table, .threads = member->call.threads};
+}
+
+void ash_run_together(ash_session *lead, ash_request *requests, int32_t count) {
+  ash_member *members = calloc((size_t)count + 1, sizeof *members);
+  int32_t member_count = 0;
+  uint64_t float_mode = ash_use_default_float_mode();
+  begin(lead, lead);
+  for (ash_request *each = requests; each < requests + count; each++) {
+    ash_session *session = each->session;
+    each->status = members ? begin_call(session, lead, each->inputs, each->input_count, &each->error)
+                           : ash_refuse(&each->error, ASH_OUT_OF_MEMORY, "cannot allocate the calls");
+    if (each->status) continue;
+    int32_t refused = bind(session);
+    if (refused) each->status = end_call(session, refused, &each->error);
+    else members[member_count++] = (ash_member){&session->call, session->sizes, false};
+  }
+  if (member_count) lead->model->code.run_together(&lead->call, members, member_count);
+  ash_restore_float_mode(float_mode);
+  const ash_member *member = members;
+  for (ash_request *each = requests; each < requests + count; each++) {
+    if (each->status) continue;
+    if (!member++->has_ended) ash_fail_call(each->session, (ash_status)lead->call.status, "%s", lead->error.message);
+    each->status = end_call(each->session, ASH_OK, &each->error);
+  }
+  give_back(lead);
+  free(members);
 }

@@ -18,19 +18,10 @@ static bool allocate_parts(ash_session *session) {
   session->input_copies = calloc((size_t)interface->input_count + 1, sizeof *session->input_copies);
   session->sizes = calloc((size_t)interface->size_count + 1, sizeof *session->sizes);
   session->slots = calloc((size_t)interface->result_count + 1, sizeof *session->slots);
-  session->call.states = calloc((size_t)interface->state_count + 1, sizeof *session->call.states);
-  if (!session->inputs || !session->input_copies || !session->sizes || !session->slots || !session->call.states)
-    return false;
-  for (int32_t index = 0; index < interface->state_count; index++)
-    if (!ash_state_create(&session->call.states[index], &interface->states[index])) return false;
-  return true;
+  return session->inputs && session->input_copies && session->sizes && session->slots && ash_states_create(session);
 }
 
-ash_status ash_session_create(ash_model *model, int32_t threads, ash_session **created, ash_error *error) {
-  if (created) *created = NULL;
-  if (!model || !created) return ash_refuse(error, ASH_BAD_INPUT, "ash_session_create: an argument is NULL");
-  if (threads < 0 || threads > ASH_MOST_THREADS)
-    return ash_refuse(error, ASH_BAD_INPUT, "threads: got %" PRId32 ", expected 0 to %d", threads, ASH_MOST_THREADS);
+static ash_status create(ash_model *model, int32_t threads, int32_t cores, ash_session **created, ash_error *error) {
   ash_session *session = ash_aligned_allocate(sizeof *session);
   if (!session) return ash_refuse(error, ASH_OUT_OF_MEMORY, "cannot allocate a session");
   memset(session, 0, sizeof *session);
@@ -40,16 +31,28 @@ ash_status ash_session_create(ash_model *model, int32_t threads, ash_session **c
     ash_session_free(session);
     return ash_refuse(error, ASH_OUT_OF_MEMORY, "cannot allocate a session and its state");
   }
-  session->cores = ash_usable_cores();
+  session->cores = cores;
   session->memory_limit = -1;
   session->stream = &session->own_stream;
   session->call.table = &ash_runtime_table;
   session->call.weights = model->weights;
   session->call.inputs = session->inputs;
-  session->call.threads = threads ? threads : session->cores;
-  ash_reset(session, 0);
+  session->call.threads = threads;
   *created = session;
   return ASH_OK;
+}
+
+ash_status ash_session_create(ash_model *model, int32_t threads, ash_session **created, ash_error *error) {
+  if (created) *created = NULL;
+  if (!model || !created) return ash_refuse(error, ASH_BAD_INPUT, "ash_session_create: an argument is NULL");
+  if (threads < 0 || threads > ASH_MOST_THREADS)
+    return ash_refuse(error, ASH_BAD_INPUT, "threads: got %" PRId32 ", expected 0 to %d", threads, ASH_MOST_THREADS);
+  const int32_t cores = ash_usable_cores();
+  return create(model, threads ? threads : cores, cores, created, error);
+}
+
+ash_status ash_session_create_like(const ash_session *other, ash_session **created, ash_error *error) {
+  return create(other->model, other->call.threads, other->cores, created, error);
 }
 
 void ash_session_free(ash_session *session) {
@@ -57,9 +60,7 @@ void ash_session_free(ash_session *session) {
   const ash_interface *interface = &session->model->interface;
   for (int32_t index = 0; session->slots && index < interface->result_count; index++)
     ash_block_release(session->slots[index].last.block);
-  for (int32_t index = 0; session->call.states && index < interface->state_count; index++)
-    free(session->call.states[index].data);
-  free(session->call.states);
+  ash_states_free(session);
   free(session->slots);
   free(session->sizes);
   free(session->input_copies);
@@ -71,9 +72,7 @@ void ash_session_free(ash_session *session) {
 
 void ash_reset(ash_session *session, uint64_t seed) {
   if (!session) return;
-  const ash_model *model = session->model;
-  for (int32_t index = 0; index < model->interface.state_count; index++)
-    ash_state_reset(&session->call.states[index], &model->interface.states[index], model->weights);
+  ash_states_reset(session);
   session->stream->position = seed;
 }
 

@@ -52,18 +52,41 @@ struct ash_session {
   void **input_copies; /* for each input, NULL or a block that the running call reads in its place */
   int64_t *sizes;
   ash_slot *slots;
+  int64_t *state_sizes; /* of those sizes, the ones that are dims of states (state.h) */
+  bool state_is_settled;
   int64_t last_used; /* the working memory that the last call took */
 
   /* The call that is running. Workers read `cancelled` before each task, so it has a cache line to itself. */
   _Atomic bool busy, failed;
   ash_error error;
   pthread_t caller;
+  ash_session *lead; /* itself, or the session whose threads it uses and whose cancellation it shares */
   ash_team *team;
   int64_t next_poll, last_report;
   _Alignas(ASH_ALIGNMENT) _Atomic bool cancelled;
 };
 
 extern const ash_table ash_runtime_table;
+
+/* As ash_session_create, with the threads and cores of `other`. Counting the cores takes longer than all the rest. */
+ash_status ash_session_create_like(const ash_session *other, ash_session **session, ash_error *error);
+
+/* One of the calls of ash_run_together, and what ash_run would give for it. */
+typedef struct ash_request {
+  ash_session *session;
+  const ash_tensor *inputs;
+  int32_t input_count;
+  ash_status status;
+  ash_error error;
+} ash_request;
+
+/* Whether the model's calls can be made together. */
+bool ash_runs_together(const ash_model *model);
+/* Makes a session that can only lead calls like those of `member`. Give it an arena to keep, and perhaps hooks. */
+void ash_prepare_lead(ash_session *lead, const ash_session *member);
+/* Makes a call of each session, with the same bits as alone, sharing each pass over the weights. All are sessions of
+ * one model with the same threads. The lead's hooks stand in for theirs, and cancelling it stops them all. */
+void ash_run_together(ash_session *lead, ash_request *requests, int32_t count);
 
 /* Records why the running call fails, unless it has already failed, and returns `status`. */
 __attribute__((format(printf, 3, 4))) int32_t ash_fail_call(ash_session *session, ash_status status, const char *format,

@@ -82,16 +82,15 @@ static void *result(ash_call *call, int32_t index, const int64_t *dims) {
 
 static int32_t reserve(ash_call *call, int32_t index, int64_t length) {
   const ash_state_info *info = &session_of(call)->model->interface.states[index];
-  if (ash_state_reserve(&call->states[index], info, length)) return ASH_OK;
+  if (ash_state_reserve(session_of(call), index, length)) return ASH_OK;
   return ash_fail_call(session_of(call), ASH_OUT_OF_MEMORY, "state '%s': cannot allocate %" PRId64 " entries",
                        info->tensor.name, length);
 }
 
-/* Only the calling thread, which is thread 0, asks the binding. */
-static bool is_cancelled(void *owner, int32_t thread) {
-  ash_session *session = owner;
+/* Only the calling thread asks the binding. A call that runs inside a task takes any thread for its thread 0. */
+static bool is_interrupted(ash_session *session, int32_t thread) {
   if (atomic_load_explicit(&session->cancelled, memory_order_relaxed)) return true;
-  if (thread || !session->hooks.interrupted) return false;
+  if (thread || !session->hooks.interrupted || !pthread_equal(pthread_self(), session->caller)) return false;
   int64_t now = ash_nanoseconds(CLOCK_MONOTONIC_COARSE);
   if (now < session->next_poll) return false;
   bool first_reading = session->next_poll == 0;
@@ -100,17 +99,22 @@ static bool is_cancelled(void *owner, int32_t thread) {
   return session->cancelled = true;
 }
 
+static bool is_cancelled(void *owner, int32_t thread) {
+  ash_session *session = owner;
+  return atomic_load_explicit(&session->cancelled, memory_order_relaxed) || is_interrupted(session->lead, thread);
+}
+
 static int32_t cancelled(ash_call *call) {
   ash_session *session = session_of(call);
-  const bool on_worker = !pthread_equal(pthread_self(), session->caller);
-  return is_cancelled(session, on_worker) ? ash_fail_call(session, ASH_CANCELLED, "the call was cancelled") : ASH_OK;
+  return is_cancelled(session, 0) ? ash_fail_call(session, ASH_CANCELLED, "the call was cancelled") : ASH_OK;
 }
 
 static void parallel(ash_call *call, ash_task task, const void *context, int64_t count) {
-  ash_session *session = session_of(call);
-  if (!session->team && call->threads > 1 && count > 1) session->team = ash_team_borrow(call->threads, session->cores);
-  ash_team_run(session->team, &(ash_job){task, context, is_cancelled, session}, count);
-  if (session->cancelled) cancelled(call);
+  ash_session *session = session_of(call), *lead = session->lead;
+  const bool is_shared = call->threads > 1 && count > 1;
+  if (is_shared && !lead->team) lead->team = ash_team_borrow(call->threads, lead->cores);
+  ash_team_run(is_shared ? lead->team : NULL, &(ash_job){task, context, is_cancelled, session}, count);
+  if (session->cancelled || lead->cancelled) cancelled(call);
 }
 
 /* SplitMix64. */

@@ -1,4 +1,4 @@
-"""Writes `run`, which takes the steps of a call in order."""
+"""Writes the program, which takes the steps of a call in order."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from anyshape._compiler.backend.codegen.catalog import Catalog
+from anyshape._compiler.backend.codegen.frames import FrameWriter
 from anyshape._compiler.backend.codegen.statements import StatementWriter, TaskWriter
 from anyshape._compiler.backend.codegen.writer import array
 from anyshape._compiler.backend.fuse import steps as st
@@ -20,11 +21,14 @@ _WITH_A_VARIABLE = (BufferKind.RESULT, BufferKind.RESIZED, BufferKind.GROWN, Buf
 
 
 class RunWriter(StatementWriter):
+    writer: FrameWriter
+
     def __init__(self, layout: LaidOutProgram, plan: MemoryPlan, catalog: Catalog) -> None:
-        super().__init__(layout.program, catalog)
+        super().__init__(layout.program, catalog, FrameWriter())
         self._layout, self._plan = layout, plan
         self._tasks: list[str] = []
         self._swapped: set[Buffer] = set()
+        self._blocks: dict[int, str] = {}
         self._pointers: dict[Buffer, str] = {}
         self._segments: dict[st.Step, list[Segment]] = defaultdict(list)
         for segment in plan.segments:
@@ -32,32 +36,41 @@ class RunWriter(StatementWriter):
 
     def write(self, steps: Sequence[st.Step]) -> str:
         writer = self.writer
-        self.read_sizes("call->threads")
-        self._declare_memory(steps)
-        for number, growth in self._layout.growths.items():
-            if growth.length is not None:
-                self._try(f"table->reserve(call, {number}, {self.sizes.text(growth.length)})")
-            self.sizes.declare(growth.capacity, f"call->states[{number}].capacity")
-        self._block(steps)
+        writer.line("variables *f = (variables *)frame;")
+        with writer.block("switch (frame->place)"):
+            writer.line("case 0:")
+            self.read_sizes("frame->threads")
+            self._declare_memory(steps)
+            for number, growth in self._layout.growths.items():
+                if growth.length is not None:
+                    self._try(f"table->reserve(call, {number}, {self.sizes.text(growth.length)})")
+                self.sizes.declare(growth.capacity, f"call->states[{number}].capacity")
+            self._block(steps)
         if len(self.program.variants) > 1:
-            writer.line("call->variant = (int32_t)*(const int64_t *)result0;")
+            (variant,) = (name for x, name in self._pointers.items() if x.kind is BufferKind.RESULT and x.number == 0)
+            writer.line(f"call->variant = (int32_t)*(const int64_t *){variant};")
         writer.line("return ASH_CODE_OK;")
-        run = writer.text("static int32_t run(ash_call *call, const int64_t *sizes)")
-        return "\n".join(['#include "ash_regions.h"\n', *self._tasks, run])
+        return "\n".join(['#include "ash_regions.h"\n', *self._tasks, writer.functions()])
+
+    def _launch(self, function: str, arguments: str, defers: bool) -> None:
+        if defers:
+            self._write(self.writer.may_stop(f"{function}({arguments}, frame->deferred)"))
+        else:
+            super()._launch(function, arguments, defers)
 
     def _declare_memory(self, steps: Sequence[st.Step]) -> None:
-        writer = self.writer
+        writer, empty = self.writer, "(ash_block){0}"
         for block in dict.fromkeys(segment.block for segment in self._plan.segments):
-            writer.line(f"ash_block block{block} = {{0}};")
+            self._blocks[block] = writer.define("ash_block", "block", empty)
         for buffer in dict.fromkeys(buffer for step in st.all_steps(steps) for buffer in step.buffers):
             if buffer.kind in _WITH_A_VARIABLE:
-                name = f"result{buffer.number}" if buffer.kind is BufferKind.RESULT else writer.fresh("buffer")
-                self._pointers[buffer] = name
-                writer.line(f"void *{name} = 0;")
+                stem = "result" if buffer.kind is BufferKind.RESULT else "buffer"
+                name = self._pointers[buffer] = writer.define("void *", stem, "0")
                 if buffer.kind is BufferKind.RESIZED:
-                    writer.line(f"ash_block {name}_block = {{0}};")
+                    writer.line(f"{writer.declaration('ash_block', f'{name}_block')} = {empty};")
                 elif buffer.kind is BufferKind.GROWN:
-                    writer.line(f"ash_block {name}_blocks[2] = {{0}};")
+                    writer.declaration("ash_block", f"{name}_blocks[2]")
+                    writer.line(f"{name}_blocks[0] = {name}_blocks[1] = {empty};")
         self._swapped = {x for step in st.all_steps(steps) if isinstance(step, st.Swap) for x in step.buffers}
 
     def _pointer(self, buffer: Buffer) -> str:
@@ -74,10 +87,9 @@ class RunWriter(StatementWriter):
     def _place(self, segment: Segment) -> None:
         amounts = [self.largest(need.amount for need in slot.needs) for slot in segment.slots]
         slots = self.writer.fresh("slots")
-        self.writer.line(f"void *{slots}[{len(amounts)}];")
-        self._try(
-            f"ash_place(call, &block{segment.block}, {segment.repeats:d}, {array(amounts)}, {len(amounts)}, {slots})"
-        )
+        self.writer.declaration("void *", f"{slots}[{len(amounts)}]")
+        block = self._blocks[segment.block]
+        self._try(f"ash_place(call, &{block}, {segment.repeats:d}, {array(amounts)}, {len(amounts)}, {slots})")
         for index, slot in enumerate(segment.slots):
             for buffer in slot.buffers:
                 place = f"{slots}[{index}]"
@@ -132,7 +144,8 @@ class RunWriter(StatementWriter):
                 *(f"(void *){self._pointer(x)}" for x in function.buffers),
                 *map(self.sizes.name, function.symbols),
             ]
-            captured = self.writer.define(f"{name}_captured", "captured", f"{{{', '.join(values)}}}")
+            type = f"{name}_captured"
+            captured = self.writer.define(type, "captured", f"({type}){{{', '.join(values)}}}")
             work = ", ".join(map(self.sizes.text, [task.iterations, task.work]))
             loops.append(f"{{{name}, &{captured}, {work}, {task.weight_bytes}}}")
             swapped += [
@@ -170,8 +183,8 @@ class RunWriter(StatementWriter):
             code = list(DType).index(operand.buffer.dtype)
             return f"{{{0 if unknown else self._start(operand)}, {code}, {len(shape)}, {{{dims}}}}}"
 
-        values = self.writer.fresh("values")
-        self._write(f"ash_value {values}[] = {{{', '.join(map(described, [*arguments, *results])) or '{0}'}}};")
+        listed = ", ".join(map(described, [*arguments, *results])) or "{0}"
+        values = self.writer.define("ash_value *", "values", f"(ash_value[]){{{listed}}}")
         first = len(arguments)
         host, step = self._catalog.host(node, op)
         self._try(f"table->host(call, {host}, {values}, {first}, {values} + {first}, {len(results)})")

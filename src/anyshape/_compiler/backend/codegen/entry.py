@@ -15,9 +15,9 @@ from anyshape._compiler.ir.sizes import Cond, Size, Symbol
 
 
 class EntryWriter:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, writer: Writer | None = None) -> None:
         self.program = program
-        self.writer = Writer()
+        self.writer = writer or Writer()
         self.sizes = Sizes(self.writer)
         self.writer.line("int overflow = 0;")
 

@@ -83,7 +83,8 @@ class FunctionWriter:
         launcher.line(self.context())
         launcher.line(launch.statement)
         launcher.line(f"return ash_finish(call, step, {launch.flops}, {traffic});")
-        head = f"int32_t {NAME}({', '.join(['ash_call *call', 'int32_t step', *parameters.declarations()])})"
+        declarations = ["ash_call *call", "int32_t step", *parameters.declarations()]
+        head = f"int32_t {NAME}({', '.join(declarations)}{', ash_deferred *deferred' * parameters.defers})"
         text = self._callbacks_text() + helpers() + launcher.text(f"ASH_NOINLINE {head}")
         return Function(head, text, parameters)
 
@@ -153,13 +154,14 @@ class FunctionWriter:
             fields["bias"] = self._library_callback(kernel.bias, "float")
         fields["context"] = "&context"
         per_thread = needs.per_tile if scratch_per_thread is None else scratch_per_thread
-        arguments = [
-            "band->thread" if rows else "ASH_ALL_THREADS",
-            f"&ash_{record.name}",
-            self._arguments(kernel, record.name, fields),
-            f"(ash_scratch){{{scratch} + {self.size(needs.shared)}, {self.size(per_thread)}}}",
-        ]
-        return f"ash_run(call, {', '.join(arguments)});"
+        arguments = self._arguments(kernel, record.name, fields)
+        arguments += f", (ash_scratch){{{scratch} + {self.size(needs.shared)}, {self.size(per_thread)}}}"
+        stacked_scratch = record.stacked_scratch(node)
+        if rows or stacked_scratch is None or self.parameters.temporaries:
+            return f"ash_run(call, {'band->thread' if rows else 'ASH_ALL_THREADS'}, &ash_{record.name}, {arguments});"
+        self.parameters.defers = True
+        deferring = f"ash_run_or_defer(call, deferred, {arguments}, sizeof context, {stacked_scratch})"
+        return f"if ({deferring}) return ASH_DEFERRED;"
 
     def _routine_call(self, kernel: Kernel, node: Node) -> str:
         routine = ROUTINES[type(node.op)]

@@ -52,7 +52,8 @@ class Sizes(Interpreter):
         return self._names[symbol]
 
     def declare(self, symbol: Symbol, value: str) -> None:
-        self._writer.line(f"{'double' if symbol.real else 'int64_t'} {self.name(symbol)} = {value};")
+        variable = self._writer.declaration("double" if symbol.real else "int64_t", self.name(symbol))
+        self._writer.line(f"{variable} = {value};")
 
     def text(self, expr: Expr) -> str:
         """A name or a literal: an int64_t, a double or a truth value."""

@@ -15,8 +15,8 @@ from anyshape._compiler.ir.sizes import Size, Symbol, product, real, size
 
 
 class StatementWriter(EntryWriter):
-    def __init__(self, program: Program, catalog: Catalog) -> None:
-        super().__init__(program)
+    def __init__(self, program: Program, catalog: Catalog, writer: Writer | None = None) -> None:
+        super().__init__(program, writer)
         self._catalog = catalog
         self.writer.line("const ash_table *table = call->table;")
 
@@ -48,7 +48,7 @@ class StatementWriter(EntryWriter):
             case st.Kernel():
                 name, number, parameters = self._catalog.kernel(step)
                 arguments = [*map(self._pointer, parameters.buffers), *map(self.sizes.text, parameters.sizes)]
-                self._try(f"{name}({', '.join(['call', str(number), *arguments])})")
+                self._launch(name, ", ".join(["call", str(number), *arguments]), parameters.defers)
             case st.Copy(target, source):
                 self._write(self._copy(target, source))
             case st.SetPointer(pointer, target, position):
@@ -63,6 +63,9 @@ class StatementWriter(EntryWriter):
             case _:
                 raise AssertionError(f"a task cannot run a {type(step).__name__}")
 
+    def _launch(self, function: str, arguments: str, defers: bool) -> None:
+        self._try(f"{function}({arguments}{', 0' * defers})")
+
     def _copy(self, target: Buffer, source: st.Operand) -> str:
         amount = self.sizes.text(product(source.at.shape) * source.buffer.dtype.bytes)
         return f"__builtin_memcpy({self._pointer(target)}, {self._start(source)}, {amount});"
@@ -74,8 +77,8 @@ class StatementWriter(EntryWriter):
             head = f"while (*({self._address(step.flag, size(0))}))"
         else:
             assert step.index is not None and step.count is not None
-            index = self.sizes.name(step.index)
-            head = f"for (int64_t {index} = 0; {index} < {self.sizes.text(step.count)}; {index}++)"
+            index, count = self.sizes.name(step.index), self.sizes.text(step.count)
+            head = f"for ({self.writer.declaration('int64_t', index)} = 0; {index} < {count}; {index}++)"
         self.check_overflow()
         with self.writer.block(head):
             self._try("table->cancelled(call)")

@@ -62,8 +62,12 @@ class Writer:
 
     def define(self, type: str, prefix: str, value: str) -> str:
         name = self.fresh(prefix)
-        self.line(f"{type} {name} = {value};")
+        self.line(f"{self.declaration(type, name)} = {value};")
         return name
+
+    def declaration(self, type: str, name: str) -> str:
+        """What stands to the left of a variable's first value."""
+        return f"{type} {name}"
 
     @contextmanager
     def block(self, head: str) -> Iterator[None]:

@@ -24,6 +24,7 @@ from anyshape._compiler.ir.graph.weights import weight_of
 from anyshape._compiler.ir.sizes import Size, SizeLike, product, size
 
 _C, _QUANTIZED_C = Definitions("matmul.c"), Definitions("quantized.c")
+_MANY_ROWS = 1 << 32  # more than any tile takes
 _SCALED = Format.SCALED_4, Format.SCALED_8
 
 
@@ -78,6 +79,11 @@ class MatMulKernel(LibraryKernel):
     def scratch(self, node: Node) -> Scratch:
         *_, rows, columns = node.output.shape
         return matmul_scratch(rows, columns, node.inputs[0].shape[-1], _format(node))
+
+    def stacked_scratch(self, node: Node) -> int | None:
+        if type(node.op) is not PackedMatMul:
+            return None
+        return matmul_scratch(_MANY_ROWS, node.op.columns, node.inputs[0].shape[-1], node.op.format).per_tile.constant
 
     def arguments(self, node: Node, operands: Sequence[Strided]) -> dict[str, Field]:
         (a, b), (*batch, rows, columns) = operands, node.output.shape

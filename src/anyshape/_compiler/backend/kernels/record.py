@@ -102,6 +102,10 @@ class LibraryKernel(ABC):
     @abstractmethod
     def scratch(self, node: Node) -> Scratch: ...
 
+    def stacked_scratch(self, node: Node) -> int | None:
+        """For a product that calls may share by stacking their rows: a tile's scratch at any number of rows."""
+        return None
+
     @abstractmethod
     def arguments(self, node: Node, operands: Sequence[Strided]) -> dict[str, Field]:
         """The fields of its C arguments, but for the callbacks and their context."""

@@ -4,6 +4,7 @@
 
 #include "ash_routines.h"
 #include "ash_schedule.h"
+#include "ash_together.h"
 
 #define ASH_NOINLINE __attribute__((noinline))
 #ifdef __clang__
