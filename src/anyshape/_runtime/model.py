@@ -139,11 +139,11 @@ class Model(_native.Caller):
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Writes the state without the weights. A file already at `path` is replaced whole, or left as it was."""
-        save_state(self._session, self._program.identity, _path(path, "a state's"))
+        save_state_with(self, path, b"")
 
     def load_state(self, path: str | os.PathLike[str]) -> None:
         """Takes the state that `save_state` wrote, from a model of the same content. On failure, it keeps its own."""
-        load_state(self._session, self._program.identity, _path(path, "a state's"))
+        load_state_with(self, path)
 
     def __repr__(self) -> str:
         return f"<anyshape.Model {self.signature}>"
@@ -240,6 +240,16 @@ def entry_point(model: Model, name: str) -> Model:
 
 def can_truncate(model: Model) -> bool:
     return model._program.why_not_truncatable is None
+
+
+def save_state_with(model: Model, path: str | os.PathLike[str], note: bytes) -> None:
+    """As `save_state`, with some bytes of the caller's in the same file."""
+    save_state(model._session, model._program.identity, _path(path, "a state's"), note)
+
+
+def load_state_with(model: Model, path: str | os.PathLike[str]) -> bytes:
+    """As `load_state`, and gives the note."""
+    return load_state(model._session, model._program.identity, _path(path, "a state's"))
 
 
 def image_of(model: Model) -> memoryview:

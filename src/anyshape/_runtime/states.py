@@ -17,7 +17,7 @@ from anyshape._format.manifest import State
 _MAGIC, _VERSION = b"\x89ASHSTA\n", 1
 _HEADER = struct.Struct("<8sQQ")  # magic, version, checksum of all that follows
 _OWNER = struct.Struct("<32sQ")
-_PART = struct.Struct("<qQ")  # a state's length, or for the sizes whether they are settled; then the bytes that follow
+_PART = struct.Struct("<qQ")  # a number, such as a state's length, and how many bytes follow
 
 
 class Identity(NamedTuple):
@@ -42,26 +42,28 @@ def why_not_truncatable(states: Sequence[State]) -> str | None:
     return None
 
 
-def save_state(session: _native.Session, owner: Identity, path: str) -> None:
+def save_state(session: _native.Session, owner: Identity, path: str, note: bytes) -> None:
     sizes, states = session.read_states()
     contents = bytearray(_HEADER.size) + _OWNER.pack(bytes.fromhex(owner.content_hash), owner.entry)
-    for number, data in [(sizes is not None, sizes or b""), *states]:
+    for number, data in [(0, note), (sizes is not None, sizes or b""), *states]:
         contents += _PART.pack(number, len(data))
         contents += data
     _HEADER.pack_into(contents, 0, _MAGIC, _VERSION, _native.checksum(memoryview(contents)[_HEADER.size :]))
     save_image(memoryview(contents), path)
 
 
-def load_state(session: _native.Session, owner: Identity, path: str) -> None:
+def load_state(session: _native.Session, owner: Identity, path: str) -> bytes:
+    """Gives the note that was saved with it."""
     body = _checked_body(path)
     try:
         digest, entry = _OWNER.unpack_from(body)
         if Identity(digest.hex(), entry) != owner:
             raise ArtifactError(f"'{path}' is the state of another model; load it into the model that saved it")
-        (is_settled, sizes), *states = _parts(body[_OWNER.size :])
+        (_, note), (is_settled, sizes), *states = _parts(body[_OWNER.size :])
         session.write_states(sizes if is_settled else None, states)
     except (struct.error, ValueError) as error:
         raise ArtifactError(f"'{path}' was altered or damaged: its state does not fit the model") from error
+    return note
 
 
 def _checked_body(path: str) -> memoryview:
