@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from anyshape._errors import InputError
-from anyshape._pipelines.inputs import checked_text
+from anyshape._pipelines.inputs import checked_flag, checked_text
 
 _DEFAULT_NEW_TOKENS = 256  # as in transformers' pipelines
 _MOST_SEQUENCES = 1024
@@ -78,12 +78,13 @@ def read_options(defaults: Mapping[str, Any], given: Mapping[str, Any], vocabula
         if name not in NAMES and name not in WITHOUT_EFFECT:
             close = difflib.get_close_matches(name, NAMES, 1, cutoff=0.5)
             hint = f"did you mean '{close[0]}'? " if close else ""
-            raise InputError(f"'{name}' is no option that anyshape has for generating; {hint}{_listed_options()}")
+            listed = ", ".join(sorted(NAMES))
+            raise InputError(f"'{name}' is no option that anyshape has for generating; {hint}they are {listed}")
     merged = {"top_k": 50, **defaults, **given}
     if given.get("do_sample") is None and any(given.get(name) is not None for name in _SAMPLING):
         merged["do_sample"] = True
     readers = _readers(vocabulary)
-    values = {name: readers[name](name, merged[name]) for name in NAMES if merged.get(name) is not None}
+    values = {name: readers[name](merged[name], name) for name in NAMES if merged.get(name) is not None}
     if values.get("temperature") == 0:
         values["do_sample"] = False
     options = Options(**values)
@@ -95,11 +96,7 @@ def read_options(defaults: Mapping[str, Any], given: Mapping[str, Any], vocabula
     return options
 
 
-def _listed_options() -> str:
-    return f"they are {', '.join(sorted(NAMES))}"
-
-
-_Reader = Callable[[str, Any], Any]
+_Reader = Callable[[Any, str], Any]
 
 
 def _readers(vocabulary: int) -> dict[str, _Reader]:
@@ -109,8 +106,8 @@ def _readers(vocabulary: int) -> dict[str, _Reader]:
     # Checkpoints list tokens that they lack, which transformers passes over.
     any_tokens = _one_or_list(count)
 
-    def known_tokens(name: str, value: Any) -> tuple[int, ...]:
-        return tuple(token for token in any_tokens(name, value) if token < vocabulary)
+    def known_tokens(value: Any, name: str) -> tuple[int, ...]:
+        return tuple(token for token in any_tokens(value, name) if token < vocabulary)
 
     return {
         "max_new_tokens": positive,
@@ -121,7 +118,7 @@ def _readers(vocabulary: int) -> dict[str, _Reader]:
         "eos_token_id": known_tokens,
         "bos_token_id": count,
         "decoder_start_token_id": token,
-        "do_sample": _flag,
+        "do_sample": checked_flag,
         "seed": _integer(0, 2**64 - 1),
         "temperature": _real("of 0 or more", lambda x: x >= 0),
         "top_k": count,
@@ -139,7 +136,7 @@ def _readers(vocabulary: int) -> dict[str, _Reader]:
         "num_return_sequences": _integer(1, _MOST_SEQUENCES),
         "length_penalty": _real("from -10 to 10", lambda x: abs(x) <= 10),
         "early_stopping": _early_stopping,
-        "renormalize_logits": _flag,
+        "renormalize_logits": checked_flag,
     }
 
 
@@ -148,7 +145,7 @@ def _refusal(name: str, value: Any, expected: str) -> InputError:
 
 
 def _integer(low: int, high: int | None = None) -> _Reader:
-    def read(name: str, value: Any) -> int:
+    def read(value: Any, name: str) -> int:
         is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
         if not is_integer or value < low or (high is not None and value > high):
             raise _refusal(name, value, f"an integer from {low}" + ("" if high is None else f" to {high}"))
@@ -158,7 +155,7 @@ def _integer(low: int, high: int | None = None) -> _Reader:
 
 
 def _real(described: str, holds: Callable[[float], bool]) -> _Reader:
-    def read(name: str, value: Any) -> float:
+    def read(value: Any, name: str) -> float:
         is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if not is_real or not math.isfinite(value) or not holds(value):
             raise _refusal(name, value, f"a number {described}")
@@ -167,19 +164,13 @@ def _real(described: str, holds: Callable[[float], bool]) -> _Reader:
     return read
 
 
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise _refusal(name, value, "True or False")
-    return bool(value)
-
-
-def _early_stopping(name: str, value: Any) -> Any:
+def _early_stopping(value: Any, name: str) -> Any:
     if not isinstance(value, bool | str) or value not in (True, False, "never"):
         raise _refusal(name, value, "True, False or 'never'")
     return value
 
 
-def _stop_string(name: str, value: Any) -> str:
+def _stop_string(value: Any, name: str) -> str:
     if not checked_text(value, name):
         raise _refusal(name, value, "a string of one character or more")
     return value
@@ -190,13 +181,13 @@ def _is_list(value: Any) -> bool:
 
 
 def _list(item: _Reader, may_be_empty: bool = True) -> _Reader:
-    def read(name: str, value: Any) -> tuple[Any, ...]:
+    def read(value: Any, name: str) -> tuple[Any, ...]:
         if not _is_list(value) or not (may_be_empty or len(value)):
             raise _refusal(name, value, "a list" if may_be_empty else "a list of one token or more")
-        return tuple(item(f"{name}[{index}]", each) for index, each in enumerate(value))
+        return tuple(item(each, f"{name}[{index}]") for index, each in enumerate(value))
 
     return read
 
 
 def _one_or_list(item: _Reader) -> _Reader:
-    return lambda name, value: _list(item)(name, value) if _is_list(value) else (item(name, value),)
+    return lambda value, name: _list(item)(value, name) if _is_list(value) else (item(value, name),)

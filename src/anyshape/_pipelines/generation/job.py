@@ -80,7 +80,7 @@ class GenerationJob:
         ]
 
     def streamed_order(self, prompt: Any, given: Mapping[str, Any], before: Sequence[int] = ()) -> Order:
-        if listed(prompt):
+        if listed(prompt) is not None:
             raise InputError("prompt: got a list of prompts, but a stream takes one; open a stream for each")
         (order,) = self.orders({"prompt": prompt}, given, before)
         if order.options.num_return_sequences > 1:

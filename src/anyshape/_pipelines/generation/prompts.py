@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from anyshape._errors import InputError
-from anyshape._pipelines.inputs import checked_text
+from anyshape._pipelines.inputs import checked_items, checked_text
 from anyshape._pipelines.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from anyshape._pipelines.generation.chat import ChatTemplate
 
+_EXPECTED = 'a string or a list of messages such as [{"role": "user", "content": "Hello"}]'
+
 
 def listed(prompts: Any) -> list[Any] | None:
-    """The items of a list of prompts, or None for anything else, such as one chat."""
-    if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
+    """The items of a list of prompts, or None for one prompt."""
+    if isinstance(prompts, str) or _is_chat(prompts):
         return None
-    return None if _is_chat(prompts) else list(prompts)
+    return list(checked_items(prompts, "prompt", f"{_EXPECTED}, or a list of either"))
 
 
 def _is_chat(prompt: Any) -> bool:
@@ -37,10 +39,7 @@ class Prompts:
         if _is_chat(prompt):
             return self._backend.encode(self._chat.render(prompt, variables or {}, name), add_special_tokens=False).ids
         if not isinstance(prompt, str):
-            raise InputError(
-                f"{name}: got {prompt!r:.60}, expected a string, or a list of messages such as "
-                '[{"role": "user", "content": "Hello"}]'
-            )
+            raise InputError(f"{name}: got {type(prompt).__name__}, expected {_EXPECTED}")
         if variables:
             raise InputError(f"{name}: got a string, but chat_template_kwargs are for a list of messages")
         return [*before, *self._backend.encode(checked_text(prompt, name), add_special_tokens=not before).ids]

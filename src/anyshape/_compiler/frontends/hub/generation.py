@@ -17,19 +17,14 @@ from anyshape._compiler.frontends.hub.decoding import generation_defaults, step_
 from anyshape._compiler.frontends.hub.encoder_decoder import encoder_decoder_parts
 from anyshape._compiler.frontends.hub.pretrained import load_pretrained
 from anyshape._compiler.frontends.hub.signatures import call_once
+from anyshape._compiler.frontends.hub.texts import ODD_TEXTS, PASSAGES, QUESTIONS
 from anyshape._compiler.frontends.hub.tokenizer import export_tokenizer, load_tokenizer
 from anyshape._errors import CompileError, InputError
 from anyshape._pipelines.inputs import checked_text
 
-_SAMPLES = (
-    "Summarize: The council met on Tuesday and voted 7 to 2 to rebuild the old bridge, which floods closed in March.",
-    "Translate English to German: Please send me the report before Friday.",
-    "What is the capital of Australia, and why was it chosen?",
-    "def mean(values):\n    return",
-)
+_SAMPLES = (*QUESTIONS[:2], f"summarize: {PASSAGES[6]}", f"translate English to German: {PASSAGES[4]}")
 _SAMPLE_STEPS = 8
-_PROBE_TEXT = " The café's 2 cats,\nasleep: 猫 🙂"
-_PROBE_CHAT = [{"role": role, "content": _PROBE_TEXT} for role in ("user", "assistant", "user")]
+_PROBE_CHAT = [{"role": role, "content": text} for role, text in zip(("user", "assistant", "user"), ODD_TEXTS[1:])]
 _PROBE_STEPS = 4
 _PLAIN_SEARCH = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "stop_strings": None}
 _NEAR_TIE = 2e-3  # as a share of the largest logit: a deep decoder may be off by half of it
@@ -139,7 +134,7 @@ def _calls(model: Any, tokenizer: Any, longest: int | None, samples: Sequence[An
 
 def _check(model: Any, tokenizer: Any, longest: int | None, pipeline: Any, is_rounded: bool) -> None:
     job = pipeline._job("generate", "generate")
-    for prompt in (_PROBE_TEXT, _PROBE_CHAT):
+    for prompt in (*ODD_TEXTS, _PROBE_CHAT):
         try:
             expected = _prompt_tokens(tokenizer, prompt)
         except Exception:  # it has no template, or one that wants other messages
@@ -153,7 +148,7 @@ def _check(model: Any, tokenizer: Any, longest: int | None, pipeline: Any, is_ro
     if is_rounded:
         return
     steps = min(_PROBE_STEPS, (longest or 2 * _PROBE_STEPS) // 2)
-    probe = _prompt_tokens(tokenizer, _PROBE_TEXT)[: longest and longest - steps]
+    probe = _prompt_tokens(tokenizer, QUESTIONS[1])[: longest and longest - steps]
     reference = _generate(model, probe, steps, output_scores=True, output_logits=True)
     expected = reference.sequences[0, -len(reference.scores) :].tolist()
     tokens = job.continuation(probe, {**_PLAIN_SEARCH, "max_new_tokens": steps})
