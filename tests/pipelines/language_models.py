@@ -75,8 +75,15 @@ def mistral():
 def t5():
     tokenizer = word_pieces(clean_up_tokenization_spaces=True)
     config = transformers.T5Config(
-        vocab_size=len(tokenizer), d_model=16, d_kv=8, d_ff=24, num_layers=1, num_heads=2, initializer_factor=2.0,
+        vocab_size=len(tokenizer), d_model=16, d_kv=8, d_ff=24, num_layers=1, num_heads=2, tie_word_embeddings=False,
         decoder_start_token_id=0, eos_token_id=3,
     )  # fmt: skip
     with tempfile.TemporaryDirectory() as folder:
-        return paired(saved(folder, transformers.T5ForConditionalGeneration, config, tokenizer))
+        return paired(saved(folder, _varied_t5, config, tokenizer))
+
+
+def _varied_t5(config):
+    """With tied embeddings, a random T5 would only repeat its last token."""
+    model = transformers.T5ForConditionalGeneration(config)
+    model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight) / 2)
+    return model

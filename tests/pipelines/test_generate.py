@@ -17,7 +17,7 @@ from pipelines.language_models import CONTEXT, causal_folder, mistral, paired, t
 
 PROMPT = "the cat sat on the other mat"
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Grüße, 東京"}]
-MANY_ENDS = list(range(5, 160, 9))
+MANY_ENDS = list(range(1, 160, 4))
 
 SEARCHES = [
     {},
