@@ -199,3 +199,28 @@ def test_a_session_ends_with_what_was_read_of_a_stream():
     stream.close()
     rest = session.generate(**ENDLESS | {"max_new_tokens": 38})
     assert begun + rest == mistral().expected("One: ", **ENDLESS)
+
+
+def test_a_session_is_saved_without_the_weights(rounds, tmp_path):
+    path, options = tmp_path / "talk.state", ENDLESS | {"max_new_tokens": 5}
+    session, loaded = mistral().pipe.session(), fresh().session()
+    session.save_state(path)
+    loaded.load_state(path)
+    assert loaded.tokens == []
+
+    session.generate("One, two, ", **options)
+    session.truncate(12)
+    session.save_state(path)
+    assert path.stat().st_size < 4096
+    loaded.load_state(path)
+    rounds.clear()
+    assert loaded.generate("3", **options) == session.generate("3", **options)
+    assert tokens_read(rounds) == 2 * (1 + 4)
+
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(anyshape.ArtifactError):
+        loaded.load_state(path)
+    mistral().pipe._bundle.model.session().save_state(path)
+    with pytest.raises(anyshape.ArtifactError, match="has no tokens"):
+        loaded.load_state(path)
+    assert loaded.tokens == session.tokens

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import numbers
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from anyshape._errors import InputError
+from anyshape._errors import ArtifactError, InputError
+from anyshape._pipelines.decoding.cache import Cache, shared_length
 from anyshape._pipelines.decoding.scheduler import Task
 from anyshape._pipelines.generation.job import GenerationJob
+from anyshape._runtime.model import load_state_with, save_state_with
 
 T = TypeVar("T")
 
@@ -57,6 +61,29 @@ class Session:
         fork = Session(self._job)
         fork._tokens, fork._store = self.tokens, self._in_turn(self._store.fork)
         return fork
+
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        """Writes the tokens and their cache, without the weights. The file is written whole or not at all."""
+        tokens = self.tokens
+
+        def save() -> None:
+            with self._store.lent(tokens) as cache:
+                cache.truncate(shared_length(cache.tokens, tokens))
+                note = {"tokens": tokens, "cached": len(cache.tokens)}
+                save_state_with(cache.session, path, json.dumps(note).encode())
+
+        self._in_turn(save)
+
+    def load_state(self, path: str | os.PathLike[str]) -> None:
+        """Takes what a session of the same pipeline saved. On failure, this one stays as it was."""
+        cache, store = Cache(self._job.step), self._job.new_store(1)
+        try:
+            note = json.loads(load_state_with(cache.session, path))
+            tokens, cache.tokens = note["tokens"], note["tokens"][: note["cached"]]
+        except (KeyError, TypeError, json.JSONDecodeError) as error:
+            raise ArtifactError(f"'{path}' has no tokens; load it with the Model that saved it") from error
+        store.keep(cache, len(tokens))
+        self._tokens, self._store = tokens, store
 
     def __repr__(self) -> str:
         return f"<anyshape session of {len(self._tokens)} tokens>"
