@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+DEMO := $(VENV)-demo
 RUNTIME := $(wildcard src/anyshape/_runtime/native/* src/anyshape/_runtime/binding/*)
 # What the tests of the C library, the Java binding and arm64 run. Without these they are skipped.
 SYSTEM_PACKAGES := cmake binutils default-jdk-headless qemu-user libc6-arm64-cross
@@ -9,8 +10,8 @@ PROGRAMS := tests/models/test_stateful_programs.py
 
 .PHONY: demo test test-slow test-programs lint bench bench-quantised system-packages
 
-demo: $(READY)
-	$(BIN)/python examples/demo.py
+demo: $(DEMO)/.ready
+	$(DEMO)/bin/python examples/demo.py
 
 test: lint system-packages
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal -q -rs
@@ -43,8 +44,10 @@ system-packages:
 	  apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y $(SYSTEM_PACKAGES) >/dev/null; fi
 
 # torch goes first, so that no other package pulls in a different version.
-$(READY): pyproject.toml setup.py $(RUNTIME)
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q torch==2.13.0
-	$(BIN)/python -m pip install -q -e ".[dev]"
+$(READY): EXTRA := dev
+$(DEMO)/.ready: EXTRA := hub
+$(READY) $(DEMO)/.ready: pyproject.toml setup.py $(RUNTIME)
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q torch==2.13.0
+	$(@D)/bin/python -m pip install -q -e ".[$(EXTRA)]"
 	touch $@

@@ -1,4 +1,4 @@
-"""Compiles MiniLM from one example, and runs it on sentences of several lengths beside PyTorch."""
+"""Compiles MiniLM, searches a few sentences with it, and times it beside PyTorch, from text to vector."""
 
 import statistics
 import time
@@ -9,49 +9,52 @@ import transformers
 import anyshape
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
-BATCHES = [
-    ["Hello."],
-    ["Which trains leave for the coast on a Sunday morning?"],
-    ["One file.", "It is right at every size, and it runs without PyTorch.", "Padding costs nothing."],
-    ["The river rose through the night, and by morning the lower fields were under water. " * 8],
+QUESTION = "How do I get to the sea?"
+SENTENCES = [
+    "One file is right at every size.",
+    "Trains leave for the coast on Sunday mornings.",
+    "The soup needs salt.",
 ]
+BATCHES = {
+    "one word": ["Hello."],
+    "a question": [QUESTION],
+    "three sentences": SENTENCES,
+    "a paragraph": ["The river rose through the night, and by morning the lower fields were under water. " * 8],
+}
 
 
-class Embedder(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.encoder = transformers.AutoModel.from_pretrained(NAME, trust_remote_code=False)
+def in_pytorch():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(NAME, trust_remote_code=False)
+    encoder = transformers.AutoModel.from_pretrained(NAME, trust_remote_code=False)
 
-    def forward(self, ids, mask):
-        hidden = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
-        weight = mask.unsqueeze(-1).to(hidden.dtype)
-        return torch.nn.functional.normalize((hidden * weight).sum(1) / weight.sum(1).clamp(min=1e-9), dim=-1)
+    @torch.no_grad()
+    def encode(texts):
+        tokens = tokenizer(texts, padding=True, return_tensors="pt")
+        hidden = encoder(**tokens).last_hidden_state
+        return torch.nn.functional.normalize((hidden * tokens["attention_mask"][..., None]).sum(1)).numpy()
+
+    return encode
 
 
-def milliseconds(model, arguments):
+def milliseconds(encode, texts):
     times = []
     for _ in range(15):
         start = time.perf_counter()
-        model(*arguments)
+        encode(texts)
         times.append(time.perf_counter() - start)
     return statistics.median(times) * 1e3
 
 
-@torch.no_grad()
 def main():
-    tokenizer, module = transformers.AutoTokenizer.from_pretrained(NAME, trust_remote_code=False), Embedder().eval()
-    tokens = [tokenizer(batch, padding=True, return_tensors="pt") for batch in BATCHES]
-    calls = [(batch["input_ids"], batch["attention_mask"]) for batch in tokens]
+    encode, reference = anyshape.pipeline(NAME).encode, in_pytorch()
+    print(f"\n{QUESTION}")
+    for likeness, sentence in sorted(zip(encode(SENTENCES) @ encode(QUESTION), SENTENCES), reverse=True):
+        print(f"{likeness:6.2f}  {sentence}")
 
-    start = time.perf_counter()
-    model = anyshape.compile(module, calls[0], shapes=["b s", "b s"], bounds={"b": (1, 64), "s": (1, 512)})
-    print(f"compiled in {time.perf_counter() - start:.1f} s: {model.signature}\n")
-
-    print(f"{'b x s':>8} {'error':>9} {'anyshape':>10} {'PyTorch':>10}")
-    for call in calls:
-        error = (model(*call) - module(*call)).abs().max()
-        shape = " x ".join(map(str, call[0].shape))
-        print(f"{shape:>8} {error:9.1e} {milliseconds(model, call):7.2f} ms {milliseconds(module, call):7.2f} ms")
+    print(f"\n{'':15} {'error':>9} {'anyshape':>10} {'PyTorch':>10}")
+    for label, texts in BATCHES.items():
+        error = abs(encode(texts) - reference(texts)).max()
+        print(f"{label:15} {error:9.1e} {milliseconds(encode, texts):7.2f} ms {milliseconds(reference, texts):7.2f} ms")
 
 
 if __name__ == "__main__":

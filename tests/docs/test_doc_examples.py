@@ -31,18 +31,25 @@ def examples(page):
     return [x for x in blocks if x["verb"] == "file" or (not x["verb"] and x["language"] in ("python", "console"))]
 
 
-def with_marks(page):
-    uses_hub = any(re.search(r"from_pretrained|hf_hub_download|pipeline\(", block["code"]) for block in examples(page))
-    return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * uses_hub)
+def uses_hub(block):
+    return re.search(r"from_pretrained|hf_hub_download|pipeline\(|--task", block["code"]) is not None
 
 
-@pytest.mark.parametrize("page", [with_marks(page) for page in PAGES if page.exists() and examples(page)])
-def test_the_examples_run(page, tmp_path, monkeypatch):
+RUNS = [
+    pytest.param(blocks, id=page.stem, marks=[pytest.mark.slow] * any(map(uses_hub, blocks)))
+    for page in PAGES
+    if (blocks := examples(page))
+]
+RUNS.append(pytest.param([block for block in examples(PAGES[0]) if not uses_hub(block)], id="README-without-the-hub"))
+
+
+@pytest.mark.parametrize("blocks", RUNS)
+def test_the_examples_run(blocks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
-    for number, block in enumerate(examples(page)):
+    for number, block in enumerate(blocks):
         if block["verb"] == "file":
             Path(block["note"]).write_text(block["code"])
         elif block["language"] == "console":
