@@ -133,6 +133,20 @@ def test_the_checkpoints_own_prompt_and_search(generation, tmp_path):
             ours.transcribe(SOUNDS[2], language="en")
 
 
+@pytest.mark.slow
+def test_a_checkpoint_that_names_no_timestamps_hears_one_window(tmp_path):
+    ours, reference = both(write_folder(tmp_path, {"max_length": 10}))
+    assert ours.transcribe(SOUNDS[:5]) == [reference(sound)["text"] for sound in SOUNDS[:5]]
+    with pytest.raises(anyshape.InputError, match="needs timestamps"):
+        ours.transcribe(SOUNDS[-1])
+
+
+def test_a_feature_extractor_that_does_not_fit_is_refused(tmp_path):
+    hf.WhisperFeatureExtractor().save_pretrained(write_folder(tmp_path, ENGLISH))
+    with pytest.raises(anyshape.CompileError, match="hears 12 filters in 40 frames"):
+        anyshape.pipeline(tmp_path)
+
+
 def test_a_setting_that_is_not_implemented_is_refused_by_name(tmp_path):
     with pytest.raises(anyshape.CompileError, match="sets condition_on_prev_tokens"):
         anyshape.pipeline(write_folder(tmp_path, ENGLISH | {"condition_on_prev_tokens": True}))

@@ -34,7 +34,8 @@ class Spectrogram:
     def __call__(self, samples: Samples) -> NDArray[np.float32]:
         """[filters, frames]. Silence fills a recording up to one window."""
         margin = self._frame_length // 2
-        filled = np.pad(samples, (0, max(0, self._window_samples - len(samples))))
+        missing = self._window_samples - len(samples)
+        filled = np.pad(samples, (0, missing)) if missing > 0 else samples
         frames = sliding_window_view(np.pad(filled, margin, "reflect"), self._frame_length)[:: self._hop][:-1]
         power = np.zeros((len(self._starts), len(frames)), np.float32)
         sounding = min(len(frames), (len(samples) + margin) // self._hop + 1)
@@ -43,7 +44,9 @@ class Spectrogram:
             power[:, part] = self._filtered_power(frames[part]).T
         levels = np.log10(np.maximum(power, _SILENCE, out=power), out=power)
         np.maximum(levels, levels.max() - _DECADES, out=levels)
-        return (levels + 4) / 4
+        levels += 4
+        levels /= 4
+        return levels
 
     def _filtered_power(self, frames: Samples) -> NDArray[np.float64]:
         """No matrix product: BLAS's threads would go on spinning, on the cores that the encoder needs next."""

@@ -21,7 +21,7 @@ from anyshape._pipelines.speech.prompts import Prompt, read_prompt
 from anyshape._pipelines.speech.sound import Samples
 from anyshape._pipelines.speech.spectrogram import Spectrogram
 from anyshape._pipelines.speech.timestamps import Timestamps
-from anyshape._pipelines.tokenizer import Tokenizer
+from anyshape._pipelines.tokenizer import Tokenizer, close_up
 
 # What transformers' pipeline sets, where neither the call nor the checkpoint does.
 _BEAMS, _NEW_TOKENS = 5, 256
@@ -89,7 +89,7 @@ class WhisperRecognizer:
             finished, time = self._timestamps.finished_part(heard)
             tokens += finished
             start += time * window // self._timestamps.per_window if time else window
-        return self.text(tokens)
+        return "".join(map(self._text, self._timestamps.segments(tokens)))
 
     def _with_room(self, options: Options, prompt_length: int) -> Options:
         """As in transformers, `max_length` grows by the prompt's length with every window."""
@@ -111,9 +111,8 @@ class WhisperRecognizer:
         tokens = list(best.tokens)
         return prompt, tokens[:-1] if tokens[-1:] == [self._timestamps.end_of_text] else tokens
 
-    def text(self, tokens: list[int]) -> str:
-        """Each segment is decoded alone, which shows where one ends inside a character."""
-        segments = (
-            [token for token in each if token not in self._special] for each in self._timestamps.segments(tokens)
-        )
-        return "".join(_SPELLED_TIME.sub("", self._tokenizer.decode(segment)) for segment in segments)
+    def _text(self, segment: list[int]) -> str:
+        """Each is decoded alone, which shows where one ends inside a character."""
+        words = [token for token in segment if token not in self._special]
+        text = self._tokenizer.backend.decode(words, skip_special_tokens=False)
+        return _SPELLED_TIME.sub("", close_up(text) if self._tokenizer.cleans_spaces else text)

@@ -36,6 +36,11 @@ def blueprint(checkpoint: Checkpoint, extractor: Any, scope: ExitStack) -> Bluep
     tokenizer = load_tokenizer(checkpoint)
     described = _spectrogram_settings(extractor)
     features = torch.from_numpy(Spectrogram(described)(probe(extractor.sampling_rate)))[None]
+    if features.shape[1:] != (wanted := (checkpoint.config.num_mel_bins, 2 * checkpoint.config.max_source_positions)):
+        raise CompileError(
+            f"'{checkpoint.name}' hears {wanted[0]} filters in {wanted[1]} frames, but its feature extractor gives "
+            f"{features.shape[1]} in {features.shape[2]}: correct its preprocessor_config.json"
+        )
     start = torch.zeros(1, 1, dtype=torch.long)
     model = load_pretrained(
         checkpoint,
