@@ -131,8 +131,8 @@ def _greedy_tokens(model: Any, settings: dict[str, Any], features: torch.Tensor,
     """transformers' prompt, and up to `count` tokens after it."""
     length = len(read_prompt(settings["prompt"], None, None, settings["always_timestamps"]).tokens)
     count = min(count, settings["context"] - length)
-    search = {"num_beams": 1, "max_new_tokens": count, "max_length": None}
-    tokens = model.generate(features, force_unique_generate_call=True, **search)[0].tolist()  # which keeps the prompt
+    model.generation_config.max_length = None  # or transformers warns that it has two limits
+    tokens = model.generate(features, num_beams=1, max_new_tokens=count, force_unique_generate_call=True)[0].tolist()
     return tokens[:length], tokens[length:]
 
 
