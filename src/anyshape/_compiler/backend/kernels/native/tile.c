@@ -3,8 +3,9 @@
 
 enum {
   STEPS = 4,
-  /* With more rows than these, weights that take work to read are widened once, into L1. */
-  MOST_DECODING_ROWS = 3,
+  /* With more rows than these, weights that take work to read are widened once, into L1. Under AVX2 that costs more
+   * than decoding them in each of two tiles, which mostly takes units that multiplying leaves idle. */
+  MOST_DECODING_ROWS = LANES == 8 ? 2 * TILE_ROWS : 3,
   WIDENED_ROWS = LANES == 16 ? 4 * PARTIAL_SUM : 3 * PARTIAL_SUM, /* summed over the panels of a tile */
 };
 
