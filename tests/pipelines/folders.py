@@ -6,6 +6,7 @@ import string
 import numpy as np
 import torch
 import transformers
+from PIL import Image
 from tokenizers import pre_tokenizers
 
 WORDS = ["the", "a", "is", "of", "and", "to", "cat", "dog", "sat", "on", "query", "##ing", "##ed"]
@@ -33,6 +34,11 @@ def bert_config(tokenizer, kind=transformers.BertConfig, **options):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
     usual = {"vocab_size": len(tokenizer), "max_position_embeddings": 48, "initializer_range": 0.3}
     return kind(**sizes | usual | options)
+
+
+def photo(width=61, height=45):
+    patches = np.random.default_rng(width).integers(0, 256, (5, 7, 3), np.uint8)
+    return Image.fromarray(patches).resize((width, height))
 
 
 def saved(folder, kind, config, *preparers):

@@ -14,12 +14,7 @@ from anyshape._compiler.frontends.hub import classifying
 from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
 from anyshape._compiler.frontends.hub.pictures import read_processor
 from anyshape._pipelines.pictures import prepared
-from pipelines.folders import assert_same_labels, saved
-
-
-def photo(width=61, height=45):
-    patches = np.random.default_rng(width).integers(0, 256, (5, 7, 3), np.uint8)
-    return Image.fromarray(patches).resize((width, height))
+from pipelines.folders import assert_same_labels, photo, saved
 
 
 def processor_of(name, **settings):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from anyshape._errors import InputError
 from anyshape._pipelines.bundle import Bundle
 from anyshape._pipelines.tokenizer import Tokenizer
+from anyshape._pipelines.truncation import Tokens, truncated
 
 Text = str | tuple[str, str]
 """One text, or a pair that the model reads together."""
@@ -19,18 +19,18 @@ _CHUNK_CHARACTERS = 1 << 20
 _BATCH_TOKENS = 2048  # with padding
 
 
-def token_arrays(encodings: Sequence[Any], padding: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def token_arrays(batch: Sequence[Tokens], padding: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The ids, mask and token types.
 
     Padding goes on the right whatever the tokenizer prefers, since only there does it leave each token its position.
     """
-    ids, mask, types = np.zeros((3, len(encodings), max(map(len, encodings))), np.int64)
+    ids, mask, types = np.zeros((3, len(batch), max(len(tokens.ids) for tokens in batch)), np.int64)
     ids[:] = padding
-    for row, encoding in enumerate(encodings):
-        length = len(encoding)
-        ids[row, :length] = encoding.ids
+    for row, tokens in enumerate(batch):
+        length = len(tokens.ids)
+        ids[row, :length] = tokens.ids
         mask[row, :length] = 1
-        types[row, :length] = encoding.type_ids
+        types[row, :length] = tokens.types
     return ids, mask, types
 
 
@@ -47,14 +47,17 @@ class TextModel:
         self._model = bundle.model
         self._width = settings["width"]
         self._longest = settings["longest"]
+        self._side = settings["truncation_side"]
         self._padding = settings["padding"]  # None for a model whose results would depend on it
         self._special_ids = settings["special_ids"]
         self._backend = Tokenizer(bundle).backend
-        if self._longest is not None:
-            self._backend.enable_truncation(self._longest, direction=settings["truncation_side"])
 
-    def tokenize(self, texts: Sequence[Text]) -> list[Any]:
-        return self._backend.encode_batch_fast(texts)
+    def tokenize(self, texts: Sequence[Text]) -> list[Tokens]:
+        if len(texts) == 1:  # a batch would wake the tokenizer's threads, which then spin while the model runs
+            encodings = [self._backend.encode(*(texts if isinstance(texts[0], str) else texts[0]))]
+        else:
+            encodings = self._backend.encode_batch_fast(texts)
+        return [truncated(encoding, self._longest, self._side) for encoding in encodings]
 
     def prompt_length(self, prompt: str) -> int:
         return prompt_length(self.tokenize([prompt])[0].ids, self._special_ids) if prompt else 0
@@ -64,18 +67,18 @@ class TextModel:
         prompt = np.array([prompted], np.int64)
         done, start = [np.empty((0, self._width), np.float32)], 0
         for chunk in _chunks(texts):
-            encodings = self.tokenize(chunk)
-            for index, encoding in enumerate(encodings, start):
-                if len(encoding) == 0:
+            tokenized = self.tokenize(chunk)
+            for index, tokens in enumerate(tokenized, start):
+                if not tokens.ids:
                     raise InputError(f"{name.format(index)}: the text has no tokens, and this model needs one or more")
-                if not truncates and encoding.overflowing:
+                if tokens.is_cut and not truncates:
                     raise InputError(
                         f"{name.format(index)}: the text is longer than the model's {self._longest} tokens. "
                         "Pass truncation=True to cut it to that length"
                     )
             rows = np.empty((len(chunk), self._width), np.float32)
-            for batch in self._batches(list(map(len, encodings))):
-                rows[batch] = self._run({start + index: encodings[index] for index in batch}, prompt, name)
+            for batch in self._batches([len(tokens.ids) for tokens in tokenized]):
+                rows[batch] = self._run({start + index: tokenized[index] for index in batch}, prompt, name)
             done.append(rows)
             start += len(chunk)
         return np.concatenate(done)
@@ -89,14 +92,14 @@ class TextModel:
             yield order[start : start + count]
             start += count
 
-    def _run(self, batch: dict[int, Any], prompt: np.ndarray, name: str) -> np.ndarray:
+    def _run(self, batch: dict[int, Tokens], prompt: np.ndarray, name: str) -> np.ndarray:
         try:
             return self._model(*token_arrays(list(batch.values()), self._padding or 0), prompt)
         except InputError as error:
             if len(batch) == 1:
                 raise InputError(f"{name.format(*batch)}: {error}") from None
         # Texts may be refused only together: under a memory limit, or by BART if they differ in their end tokens.
-        return np.concatenate([self._run({index: encoding}, prompt, name) for index, encoding in batch.items()])
+        return np.concatenate([self._run({index: tokens}, prompt, name) for index, tokens in batch.items()])
 
 
 def _chunks(texts: Iterable[Text]) -> Iterator[list[Text]]:

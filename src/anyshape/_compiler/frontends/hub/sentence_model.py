@@ -38,7 +38,7 @@ class SentenceModel:
         saved_as = config.get("model_type", "SentenceTransformer")
         if saved_as not in ("SentenceTransformer", "CrossEncoder"):
             raise CompileError(f"'{checkpoint.name}' is a {saved_as}, which pipelines do not support")
-        self.is_plain = saved_as != model_type or checkpoint.file("modules.json") is None
+        self.is_plain = saved_as != model_type or not checkpoint.read_json("modules.json")
         self.config = {} if self.is_plain else config
         self.steps = [] if self.is_plain else _read_steps(checkpoint)
         own = {} if self.is_plain else _transformer_config(checkpoint)
@@ -72,7 +72,7 @@ class SentenceModel:
             return transformers.AutoModelForSequenceClassification
         if type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:  # has T5 without its decoder
             return transformers.AutoModelForTextEncoding
-        if config.is_encoder_decoder or config.sub_configs:
+        if config.is_encoder_decoder or config.get_text_config() is not config:
             raise CompileError(
                 f"'{self._checkpoint.name}' is a '{config.model_type}' model, which has several parts and no class "
                 "for its text encoder alone. Compile the part that you need with anyshape.compile"
@@ -86,12 +86,12 @@ def _read_steps(checkpoint: Checkpoint) -> list[Any]:
     first, *others = checkpoint.read_json("modules.json")
     if not _is_built_in(first, ("Transformer",)) or first.get("path"):
         raise CompileError(
-            f"'{checkpoint.name}' starts with a {first['type']} in '{first.get('path') or '.'}', and pipelines support "
-            "only sentence-transformers' own Transformer, in the model's top folder"
+            f"'{checkpoint.name}' starts with a {first.get('type')} in '{first.get('path') or '.'}', and pipelines "
+            "support only sentence-transformers' own Transformer, in the model's top folder"
         )
     for kind, module in zip(kinds, others):
         if _is_built_in(module, STEP_KINDS):
-            steps.append(read_step(checkpoint, kind, module["path"]))
+            steps.append(read_step(checkpoint, kind, module.get("path", "")))
         elif not _is_built_in(module, ("Dropout",)):
             raise CompileError(
                 f"'{checkpoint.name}' has a module {module['type']}, and pipelines support only sentence-transformers' "
@@ -101,7 +101,8 @@ def _read_steps(checkpoint: Checkpoint) -> list[Any]:
 
 
 def _is_built_in(module: dict[str, Any], kinds: tuple[str, ...]) -> bool:
-    return module["type"].startswith("sentence_transformers.") and module["type"].rpartition(".")[2] in kinds
+    name = str(module.get("type"))
+    return name.startswith("sentence_transformers.") and name.rpartition(".")[2] in kinds
 
 
 def _transformer_config(checkpoint: Checkpoint) -> dict[str, Any]:

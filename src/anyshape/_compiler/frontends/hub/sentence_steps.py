@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
+import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -170,7 +171,7 @@ STEP_KINDS = tuple(_STEPS)
 
 def read_step(checkpoint: Checkpoint, kind: str, folder: str) -> torch.nn.Module:
     build, keys = _STEPS[kind]
-    file = f"{folder}/config.json"
+    file = posixpath.join(folder, "config.json")
     config = checkpoint.read_json(file)
     if config is None and kind != "Normalize":
         raise CheckpointError(f"'{checkpoint.name}' lacks the file {file}, which its modules.json calls for")
@@ -185,8 +186,8 @@ def read_step(checkpoint: Checkpoint, kind: str, folder: str) -> torch.nn.Module
 
 
 def _weights(checkpoint: Checkpoint, folder: str) -> dict[str, torch.Tensor]:
-    if path := checkpoint.file(f"{folder}/model.safetensors"):
+    if path := checkpoint.file(posixpath.join(folder, "model.safetensors")):
         return safetensors.torch.load_file(path)
-    if path := checkpoint.file(f"{folder}/pytorch_model.bin"):
+    if path := checkpoint.file(posixpath.join(folder, "pytorch_model.bin")):
         return torch.load(path, map_location="cpu", weights_only=True)
     raise CheckpointError(f"'{checkpoint.name}' lacks the file {folder}/model.safetensors")

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from anyshape._comparing import AS_A_SHARE
@@ -25,6 +25,8 @@ from anyshape._pipelines.text_model import Text, prompt_length
 _PART = "model"
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _UNLIMITED = 10**9  # a tokenizer without a limit states a huge one
+_MOST_PROBE_WORDS = 10_000
+_SCORES_TOGETHER = 8
 _ROUNDING = 2e-5  # of the largest result: padding that changes a row by more has reached it
 
 
@@ -88,8 +90,9 @@ def text_blueprint(
     dims = "b s" if pads else "1 s"
     fits = longest is not None and longest <= (_positions(config) or longest)
     part = Part(network, example, shapes=[dims, dims, dims, "1"], bounds={"s": (1, longest if fits else None)})
+    width = network(*example).shape[1]
     text_settings = {
-        "width": network(*example).shape[1],
+        "width": width,
         "longest": longest,
         "truncation_side": tokenizer.truncation_side,
         "padding": padding if pads else None,
@@ -98,7 +101,9 @@ def text_blueprint(
 
     def calls(samples: Sequence[Any] | None) -> dict[str, list[Any]]:
         texts = probes if samples is None else [read_sample(x, f"samples[{i}]") for i, x in enumerate(samples)]
-        return {_PART: [tokens.of([text]) for text in texts]}
+        # The relative error of a single score says little, since the score may be near 0.
+        count = _SCORES_TOGETHER if pads and width < _SCORES_TOGETHER else 1
+        return {_PART: [tokens.of(texts[at : at + count], padding) for at in range(0, len(texts), count)]}
 
     def check(pipeline: Any, is_rounded: bool) -> None:
         model = job_of(pipeline).model
@@ -153,11 +158,12 @@ def _ignores_padding(network: Network, tokens: _Tokens, texts: Sequence[Text], p
 
 
 def _check_tokens(model: Any, tokens: _Tokens) -> None:
-    long = " ".join(PASSAGES * 2)
-    texts: list[Text] = [*ODD_TEXTS, long, *zip(QUESTIONS, ODD_TEXTS), (QUESTIONS[0], long), (long, long)]
+    words = itertools.islice(itertools.cycle(" ".join(PASSAGES).split()), min(tokens.longest or 0, _MOST_PROBE_WORDS))
+    long = " ".join(words)
+    texts: list[Text] = [*ODD_TEXTS, long, *zip(QUESTIONS, ODD_TEXTS), ("a", long), (long, long), (f"a {long}", long)]
     wanted = tokens.encoded(texts)
     for text, got, ids, types in zip(texts, model.tokenize(texts), wanted["input_ids"], wanted["token_type_ids"]):
-        if not np.array_equal([got.ids, got.type_ids], [ids, types]):
+        if (got.ids, got.types) != (ids, types):
             raise CompileError(
                 f"a {type(tokens.tokenizer).__name__} does work in Python that cannot go into a file: it gives other "
                 f"tokens for {text!r:.60}. Compile the model with anyshape.compile, and call the tokenizer yourself"
