@@ -54,7 +54,8 @@ class TextModel:
 
     def tokenize(self, texts: Sequence[Text]) -> list[Tokens]:
         if len(texts) == 1:  # a batch would wake the tokenizer's threads, which then spin while the model runs
-            encodings = [self._backend.encode(*(texts if isinstance(texts[0], str) else texts[0]))]
+            first, second = (texts[0], None) if isinstance(texts[0], str) else texts[0]
+            encodings = [self._backend.encode(first, second)]
         else:
             encodings = self._backend.encode_batch_fast(texts)
         return [truncated(encoding, self._longest, self._side) for encoding in encodings]
