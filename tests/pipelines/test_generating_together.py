@@ -53,6 +53,11 @@ def test_a_list_shares_steps_within_a_bound(make, options, rounds):
     assert together == [pipe.generate(prompt, **options) for prompt in PROMPTS]
 
 
+def test_long_prompts_go_in_chunks_beside_the_others_steps(rounds):
+    fresh().generate(["a", "x" * 300, "y" * 300, "z" * 300], max_new_tokens=3, eos_token_id=None)
+    assert rounds[:3] == [[1, 256, 256], [1, 44, 44, 256], [1, 1, 1, 44]]
+
+
 def test_threads_get_what_they_would_alone_and_only_their_own_errors():
     pipe = fresh()
     expected = pipe.generate(PROMPTS, **SAMPLED)

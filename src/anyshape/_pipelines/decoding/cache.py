@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anyshape._pipelines.decoding.scheduler import Call, Task
+from anyshape._pipelines.decoding.scheduler import MOST_PROMPT_TOKENS, Call, Task
 from anyshape._runtime.model import Model
 
 Scores = NDArray[np.float32]
 """One for each token of the vocabulary."""
 
-CHUNK = 256
-"""The most tokens in one call. It bounds working memory, and how long a prompt holds up the others' steps."""
+_CHUNK = MOST_PROMPT_TOKENS // 2
 
 
 class Cache:
@@ -41,8 +40,8 @@ class Cache:
     def feed(self, tokens: Sequence[int]) -> Task[Scores]:
         """Comes to hold just `tokens`, one or more, and gives the logits of the next. What it has of them is kept."""
         self.truncate(min(shared_length(self.tokens, tokens), len(tokens) - 1))
-        for start in range(len(self.tokens), len(tokens), CHUNK):
-            chunk = tokens[start : start + CHUNK]
+        for start in range(len(self.tokens), len(tokens), _CHUNK):
+            chunk = tokens[start : start + _CHUNK]
             (logits,) = yield [self._call(chunk)]
             self.tokens += chunk
         return logits.reshape(-1)

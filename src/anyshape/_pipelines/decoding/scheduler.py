@@ -19,11 +19,14 @@ from anyshape._runtime.together import call_together
 
 T = TypeVar("T")
 Call = tuple[Model, tuple[Any, ...]]
+"""A session of the step, and its arguments, of which the first is the new tokens."""
 Task = Generator[list[Call], list[Any], T]
-"""Yields calls of sessions of the step, is sent their results, and returns its own."""
+"""Yields calls, is sent their results, and returns its own."""
 
 MOST_PLACES = 32
 """Sessions in flight. A task that needs more runs alone."""
+MOST_PROMPT_TOKENS = 512
+"""In one round. It bounds working memory, and how long the reading of prompts holds up the others' steps."""
 
 
 @dataclass(eq=False)
@@ -126,14 +129,15 @@ class Scheduler:
             return
         with self._changed:
             self._waiting.pop(request, None)
+            if request.is_over:
+                self._requests = [other for other in self._requests if other is not request]
             if self._driver is request:
                 self._driver = None
                 self._changed.notify_all()
 
     def _round(self) -> None:
         with self._changed:
-            self._requests = [request for request in self._requests if not request.is_over]
-            requests = list(self._requests)
+            requests = [request for request in self._requests if not request.is_over]
         if self._is_in_round:  # the last was cut short, as by Ctrl-C, and any task may have lost a result
             self._drop(lambda _: True)
             for request in requests:
@@ -141,12 +145,24 @@ class Scheduler:
         self._is_in_round = True
         self._drop(lambda running: running.request.is_over)
         self._admit(requests)
-        if calls := [call for running in self._running for call in running.calls]:
+        served = list(self._within_budget())
+        if calls := [call for running in served for call in running.calls]:
             results = iter(call_together([session for session, _ in calls], [args for _, args in calls]))
-            for running in self._running:
+            for running in served:
                 running.advance([next(results) for _ in running.calls])
         self._drop(lambda running: not running.calls or running.request.is_over)
         self._is_in_round = False
+
+    def _within_budget(self) -> Iterator[_Running]:
+        """Every task that adds a token, and the oldest of those that read a prompt."""
+        spent = 0
+        for running in self._running:
+            tokens = max(arguments[0].size for _, arguments in running.calls)
+            if tokens == 1:
+                yield running
+            elif not spent or spent + tokens <= MOST_PROMPT_TOKENS:
+                spent += tokens
+                yield running
 
     def _drop(self, is_dropped: Callable[[_Running], bool]) -> None:
         dropped = [running for running in self._running if is_dropped(running)]
