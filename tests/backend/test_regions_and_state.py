@@ -133,7 +133,6 @@ def test_a_cache_grows_in_place_within_its_bounds():
         ({"past": 1}, "'past' is no tensor argument; the arguments are x0, x1"),
         ({1: 2}, "2 is no tensor result"),
         ({1: slice(None)}, "has 1 tensors, but slice"),
-        ({1: 1}, "one dim of a state may grow"),
         ([1], "expected a dict"),
     ],
 )

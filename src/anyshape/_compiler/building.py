@@ -211,7 +211,8 @@ def build_entry(entry: EntryPoint, optimized: Program, dump: Dump, weights: Shar
         return built.entry
     departures = Departures(zero_padding=options.skip_padding == "always")
     if options.state is not None:
-        departures = replace(departures, parameters=optimized.parameters, fed_back=tied_pairs(program, options.state))
+        pairs, batches = tied_pairs(program, options.state), frozenset(symbol.name for symbol in optimized.batches)
+        departures = replace(departures, parameters=optimized.parameters, fed_back=pairs, batches=batches)
     report = _verified(built, optimized, options, verify, departures, weights.packer)
     return replace(built.entry, manifest=with_notes(built.entry.manifest, verification=report))
 

@@ -16,6 +16,9 @@ class Departures:
     fed_back: Mapping[int, int] = field(default_factory=dict)
     """From `state=`: for each flat input that the model keeps, the flat result that gives its next value."""
 
+    batches: frozenset[str] = frozenset()
+    """From `state=`: the names of the sizes that cannot change between calls without a reset."""
+
     zero_padding: bool = False
     """From `skip_padding="always"`: results may hold 0 at padded positions."""
 

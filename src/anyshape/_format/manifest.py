@@ -73,8 +73,8 @@ class Result:
 class State:
     """A tensor kept between calls. It starts as the weights at `initial_offset`, or else as zeros.
 
-    Every dim is an int but that of `growing_axis`, which starts with no entries. If calls only append to it, `appends`
-    is how many entries each adds.
+    The dim of `growing_axis` starts with no entries. If calls only append to it, `appends` is how many each adds. Any
+    other dim is an int, or the name of a size that the first call after a reset settles.
     """
 
     name: str

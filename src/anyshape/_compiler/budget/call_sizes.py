@@ -32,8 +32,9 @@ def first_lengths(program: Program) -> dict[Symbol, int]:
 
 
 def next_lengths(program: Program, sizes: Sizes) -> dict[Symbol, int]:
-    """Of the growing states, after a call of these sizes."""
-    return {symbol: value_at(length, sizes) for symbol, length in _growths(program)}
+    """Of the growing states, after a call of these sizes, and the batches that it has settled."""
+    batches = {symbol: sizes[symbol] for symbol in program.batches}
+    return batches | {symbol: value_at(length, sizes) for symbol, length in _growths(program)}
 
 
 def _growths(program: Program) -> Iterable[tuple[Symbol, Size]]:

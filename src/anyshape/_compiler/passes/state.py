@@ -41,7 +41,8 @@ def tie(program: Program, state: Mapping[Any, Any]) -> Program:
     kept_results = [index for index in range(len(program.results)) if index not in pairs.values()]
     order = [*kept_inputs, *range(len(program.inputs), len(graph.parameters)), *pairs]
     outputs = [*kept_results, *range(len(program.results), len(graph.outputs)), *pairs.values()]
-    states = [_state(program.inputs[i].name, graph.parameters[i], graph.outputs[o]) for i, o in pairs.items()]
+    given = {dim for index in kept_inputs for dim in graph.parameters[index].shape if dim.symbol}
+    states = [_state(program.inputs[i].name, graph.parameters[i], graph.outputs[o], given) for i, o in pairs.items()]
     parameters = [(p, _without(p.structure, kept_inputs)) for p in program.parameters]
     for name in (p.name for p in program.parameters if p.changes and not pairs.keys() & _indices([p.structure])):
         raise CompileError(f"state: the model also changes its argument '{name}', so that must be a state too")
@@ -132,16 +133,21 @@ def _results(program: Program, key: object) -> list[int]:
     return found
 
 
-def _state(name: str, old: Value, new: Value) -> State:
+def _state(name: str, old: Value, new: Value, given: set[Size]) -> State:
+    """A dim that the call leaves as it is may be one of the `given` sizes, which other inputs have: a batch."""
     problem = f"state: input '{name}' is {old.type} and its result is {new.type}"
     if old.dtype != new.dtype or old.rank != new.rank:
         raise CompileError(f"{problem}; they must have one type and rank")
-    dynamic = [axis for axis, dim in enumerate(old.shape) if dim.constant is None or dim != new.shape[axis]]
+    is_kept = [dim == after and (dim.constant is not None or dim in given) for dim, after in zip(old.shape, new.shape)]
+    dynamic = [axis for axis, kept in enumerate(is_kept) if not kept]
     if not dynamic:
         return State(name, None)
     symbol = old.shape[dynamic[0]].symbol
     if len(dynamic) > 1 or symbol is None:
-        raise CompileError(f"{problem}; one dim of a state may grow, and `shapes` must fix the others")
+        raise CompileError(
+            f"{problem}; one dim of a state may grow. The others must stay as they are, and `shapes` must give each "
+            "a number, or a name that is also a dim of an input that is not state"
+        )
     if symbol.low:
         raise CompileError(f"{problem}; a state starts empty, so the bounds of '{symbol}' must start at 0")
     return State(name, None, dynamic[0])

@@ -102,7 +102,7 @@ def write_bind(program: Program, checks: Sequence[Node]) -> str:
 
 
 def _observed(program: Program, seen: Observation) -> tuple[str, str | None]:
-    """What the user calls it, and how C reads it. The fixed dims of a state need no reading."""
+    """What the user calls it, and how C reads it. The runtime sees to a state's dims that do not grow."""
     number = seen.parameter - len(program.inputs)
     if number >= 0:
         state = program.states[number]

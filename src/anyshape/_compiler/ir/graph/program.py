@@ -26,7 +26,10 @@ class Input:
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A tensor that lives in the loaded model. It has a fixed shape, or starts empty along one `growing` axis."""
+    """A tensor that lives in the loaded model. It keeps its shape, or starts empty along one `growing` axis.
+
+    Any other dim is a constant or a batch: a size of the inputs, which the first call after a reset settles.
+    """
 
     name: str
     initial: Array | None
@@ -56,6 +59,13 @@ class Program:
     @property
     def results(self) -> tuple[Value, ...]:
         return self.graph.outputs[: len(self.graph.outputs) - len(self.updates)]
+
+    @property
+    def batches(self) -> frozenset[Symbol]:
+        """The sizes that the states hold fixed from their first call on."""
+        values = zip(self.states, self.graph.parameters[len(self.inputs) :], strict=True)
+        dims = (dim for state, value in values for axis, dim in enumerate(value.shape) if axis != state.growing)
+        return frozenset(symbol for dim in dims for symbol in dim.symbols)
 
     @property
     def sizes(self) -> tuple[Symbol, ...]:

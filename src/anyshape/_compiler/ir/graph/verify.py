@@ -7,7 +7,8 @@
 4. A node's output types are those that its op's shape rule gives.
 5. A program has one graph parameter for each input and state. It updates each at most once, with a value of the same
    type but for a growing dim.
-6. A state's dims are constants, except that a growing one is a symbol whose bounds start at 0.
+6. A state's growing dim is a symbol whose bounds start at 0. Each other is a constant, or a symbol that is a dim of an
+   input.
 7. A value is defined once in the whole graph: as a parameter, or by the node that it names.
 8. A branch has no parameters. A loop's body has one for each carried value, whose dims it keeps unless they vary.
 9. Each symbol that varies in a `While` is a whole dim of a parameter of its body.
@@ -34,8 +35,9 @@ def verify(program: Program, after: str) -> None:
         for index, new in zip(program.updates, graph.outputs[len(program.results) :], strict=True):
             old, axis = graph.parameters[index], growing.get(index)
             holds(old.dtype == new.dtype and may_match(_fixed_dims(old, axis), _fixed_dims(new, axis)), 5, new)
+        given = {dim for value in graph.parameters[: len(program.inputs)] for dim in value.shape if dim.symbol}
         for index, axis in growing.items():
-            _verify_state(graph.parameters[index], axis)
+            _verify_state(graph.parameters[index], axis, given)
         verify_graph(graph, program.sizes)
 
 
@@ -62,8 +64,8 @@ def _fixed_dims(value: Value, growing: int | None) -> list[Size]:
     return [dim for axis, dim in enumerate(value.shape) if axis != growing]
 
 
-def _verify_state(state: Value, growing: int | None) -> None:
-    holds(all(dim.constant is not None for dim in _fixed_dims(state, growing)), 6, state)
+def _verify_state(state: Value, growing: int | None, given: set[Size]) -> None:
+    holds(all(dim.constant is not None or dim in given for dim in _fixed_dims(state, growing)), 6, state)
     if growing is not None:
         length = state.shape[growing].symbol
         holds(length is not None and length.low == 0, 6, state)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,20 @@ from anyshape._format.structure import STRUCTURES, Leaf, Structure
 class Feedback:
     """`pairs` maps each flat input that has become state to the flat result that gives its next value."""
 
-    def __init__(self, program: Program, pairs: Mapping[int, int]) -> None:
-        self._program, self.pairs = program, pairs
+    def __init__(self, program: Program, pairs: Mapping[int, int], batches: Set[str]) -> None:
+        self._program, self.pairs, self._batches = program, pairs, batches
         shapes = {index: program.graph.parameters[index].shape for index in pairs}
-        self.axes = {x.symbol: (n, axis) for n, shape in shapes.items() for axis, x in enumerate(shape) if x.symbol}
+        places = {x.symbol: (n, axis) for n, shape in shapes.items() for axis, x in enumerate(shape) if x.symbol}
+        self.axes = {symbol: place for symbol, place in places.items() if symbol.name not in batches}
         """The input and the axis that give each growing size."""
 
-    def first(self) -> dict[int, Any]:
-        return {index: self._as_input(index, zeros_like(self._program.graph.parameters[index])) for index in self.pairs}
+    def batches(self, point: Point) -> dict[str, int]:
+        """The sizes that all calls of a sequence must agree on."""
+        return {symbol.name: int(value) for symbol, value in point.items() if symbol.name in self._batches}
+
+    def first(self, batches: Mapping[str, int]) -> dict[int, Any]:
+        parameters = self._program.graph.parameters
+        return {index: self._as_input(index, zeros_like(parameters[index], batches)) for index in self.pairs}
 
     def split(self, results: list[Any]) -> tuple[list[Any], dict[int, Any]]:
         """Eager's results, as those that the compiled model returns and the inputs that it keeps."""
@@ -47,9 +53,9 @@ class Feedback:
         return array.item() if self._program.inputs[index].is_number else torch.from_numpy(array.copy())
 
 
-def zeros_like(state: Value) -> Array:
+def zeros_like(state: Value, batches: Mapping[str, int] | None = None) -> Array:
     """State as it starts: empty along an axis that grows."""
-    return np.zeros([dim.constant or 0 for dim in state.shape], state.dtype.numpy)
+    return np.zeros([dim.constant or (batches or {}).get(str(dim), 0) for dim in state.shape], state.dtype.numpy)
 
 
 def _indices(structure: Structure) -> list[int | None]:

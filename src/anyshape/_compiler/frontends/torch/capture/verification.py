@@ -74,7 +74,7 @@ class _Verifier:
         graph = captured.program.graph
         self._has_loops = any(isinstance(node.op, While) for node in graph.walk())
         self._slot_of = [place for place, slot in enumerate(captured.arguments.slots) if slot.is_input]
-        self._feedback = Feedback(captured.program, departures.fed_back)
+        self._feedback = Feedback(captured.program, departures.fed_back, departures.batches)
         self._sampler = Sampler(captured.arguments, graph, self._feedback.axes)
         self._coverage = Coverage(captured.program, self._sampler.symbols)
         self._tolerance = replace(AGAINST_EAGER, zero_padding=departures.zero_padding)
@@ -165,13 +165,14 @@ class _Verifier:
         arguments: Arguments | None = None,
         after_call: Callable[[], None] = lambda: None,
     ) -> tuple[list[_Call], Exception | None]:
-        """Makes the calls in order, from the model's first state, up to the first that raises."""
+        """Makes the calls in order, from the model's first state, up to one that raises or has another batch."""
         captured, arguments = self._captured, arguments or self._arguments
         state = captured.analysis.tensors.values()
         calls: list[_Call] = []
         with restoring(captured.analysis, self._changed), preserved(), on_copies(state, captured.halves):
-            fed_back = self._feedback.first()
-            for sample in samples:
+            batches = self._feedback.batches(samples[0].point)
+            fed_back = self._feedback.first(batches)
+            for sample in itertools.takewhile(lambda x: self._feedback.batches(x.point) == batches, samples):
                 sample = replace(sample, point=sample.point | self._feedback.sizes(fed_back))
                 leaves = leaves_at(arguments, sample)
                 for index, value in fed_back.items():
