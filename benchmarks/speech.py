@@ -2,6 +2,7 @@
 
 Both sides run the encoder once, detect the language, and search alike: greedily, or with five beams until five have
 ended. `tolerance=0.01` is set against CTranslate2's int8, and measured on other recordings than those that are timed.
+Short recordings and a long one are timed apart, since the encoder takes as long for any, and the decoder does not.
 """
 
 import functools
@@ -71,25 +72,25 @@ def measure(name: str, rounds: int) -> dict:
     }
     exact = open_anyshape("float32").transcribe(paths, **search)
     same = {side: sum(run(path) == text for path, text in zip(paths, exact)) for side, run in runs.items()}
-    passes = {side: timing.stream(run, [(path,) for path in paths]) for side, run in runs.items()}
-    times = timing.alternate(passes, rounds)
-    return {
-        "rounds": rounds,
-        "recordings": len(paths),
-        "seconds_of_speech": sum(soundfile.info(path).duration for path in paths),
-        "milliseconds": {side: 1e3 * statistics.median(each) / len(paths) for side, each in times.items()},
-        "same_text_as_float32": same,
-        "speed_up": timing.speed_up(times, "anyshape", [PEER]),
-    }
+    row = {"rounds": rounds, "recordings": len(paths), "same_text_as_float32": same, "lengths": {}}
+    for length, chosen in {"short": paths[:-1], "long": paths[-1:]}.items():
+        passes = {side: timing.stream(run, [(path,) for path in chosen]) for side, run in runs.items()}
+        times = timing.alternate(passes, rounds)
+        row["lengths"][length] = {
+            "seconds_of_speech": statistics.fmean(soundfile.info(path).duration for path in chosen),
+            "milliseconds": {side: 1e3 * statistics.median(each) / len(chosen) for side, each in times.items()},
+            "speed_up": timing.speed_up(times, "anyshape", [PEER]),
+        }
+    return row
 
 
 def show(name: str, row: dict) -> None:
-    sides = (
-        f"{side} {time:.0f} ms a recording ({row['same_text_as_float32'][side]} of {row['recordings']} texts alike)"
-        for side, time in row["milliseconds"].items()
-    )
-    print(f"{name}: {', '.join(sides)} -> {row['speed_up']:.2f}x", flush=True)
+    same = ", ".join(f"{side} {count}" for side, count in row["same_text_as_float32"].items())
+    print(f"{name}: of {row['recordings']} texts, as in float32: {same}")
+    for figures in row["lengths"].values():
+        times = ", ".join(f"{side} {time:.0f} ms" for side, time in figures["milliseconds"].items())
+        print(f"  {figures['seconds_of_speech']:.0f} s of speech: {times} -> {figures['speed_up']:.2f}x", flush=True)
 
 
 if __name__ == "__main__":
-    results.main(__doc__, "speech", ROWS, measure, show, rounds=5)
+    results.main(__doc__, "speech", ROWS, measure, show, rounds=3)
