@@ -27,7 +27,8 @@ def test_the_text_is_the_references(name, tmp_path):
     assert len(long) > 30 * 16000
     for options in OPTIONS[name]:
         for sound in sounds[4], sounds[6], np.zeros(8000, np.float32), long:
-            assert ours.transcribe(sound, **options) == reference(sound, **options)["text"]
+            timed = {"return_timestamps": True} if sound is long and reference.model.can_generate() else {}
+            assert ours.transcribe(sound, **options) == reference(sound, **options, **timed)["text"]
 
     text = ours.transcribe(PATHS[6])
     assert "young man" in text.lower()
