@@ -1,6 +1,8 @@
 """Calls that are made together give the bits that they give alone."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +124,41 @@ def test_products_in_loops_of_different_lengths():
     model = anyshape.compile(settle, (torch.ones(2, 1024),), shapes=["b 1024"])
     calls = [(np.full((count, 1024), 3.0**power, np.float32),) for count, power in [(1, 0), (2, -3), (1, 9), (3, 4)]]
     assert [x.tobytes() for x in call_together([model] * 4, calls)] == [model(*each).tobytes() for each in calls]
+
+
+@samples.file_of
+def cross_attention():
+    """Four heads of queries meet two of keys, and then again under a mask, which rules sharing out."""
+
+    def attend(q, k, v):
+        x = nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+        return x + nn.functional.scaled_dot_product_attention(x, v, k, is_causal=True, enable_gqa=True)
+
+    example = torch.ones(3, 4, 5, 24), torch.ones(3, 2, 7, 24), torch.ones(3, 2, 7, 24)
+    program, _ = api.read_model(attend, example, None, ["b 4 s 24", "b 2 n 24", "b 2 n 24"], None)
+    return building.build(program)
+
+
+@pytest.mark.parametrize(("batch", "keys"), [(1, 5), (1, 700), (2, 9)])
+def test_calls_that_attend_to_the_same_keys(batch, keys):
+    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    first, second = normal((2, 2, batch, 2, keys, 24))
+    for threads, counts in itertools.product((1, 2, 5), ([1] * 3, [1] * 7, [2, 1, 40, 1, 3])):
+        model = anyshape.load(cross_attention(), threads=threads)
+        memories = [first, first, (first[0], second[1]), first, second, second, first]
+        calls = [(normal((batch, 4, count, 24)), *memory) for count, memory in zip(counts, memories)]
+        together = call_together([model] * len(calls), calls)
+        assert [x.tobytes() for x in together] == [model(*each).tobytes() for each in calls]
+
+
+def test_queries_are_stacked():
+    """As for products. The driver gives equal inputs one address."""
+    memory = np.ones((1, 2, 300, 24), np.float32)
+    lead_bytes = {}
+    for count in (1, 1000):
+        calls = encode_calls([(np.full((1, 4, count, 24), n, np.float32), memory, memory) for n in range(3)])
+        _, lead_bytes[count] = map(int, drive("run_together", ADDRESS, cross_attention(), calls, 2, 3).split())
+    assert lead_bytes[1000] - lead_bytes[1] >= 3 * 4 * 990 * 24 * 4
 
 
 def test_models_that_cannot_share_take_turns():

@@ -17,6 +17,15 @@ static void compare(const ash_model *model, const ash_request *request, ash_sess
   }
 }
 
+/* Points each input of `to` at the one in `first`, if that holds the same. */
+static void share_inputs(call *to, const call *first) {
+  for (int32_t index = 0; index < to->count && index < first->count; index++) {
+    const ash_tensor *other = &first->inputs[index];
+    ash_tensor *own = &to->inputs[index];
+    if (bytes_of(own) == bytes_of(other) && !memcmp(own->data, other->data, bytes_of(own))) own->data = other->data;
+  }
+}
+
 int main(int argc, char **argv) {
   REQUIRE(argc == 5);
   const int threads = atoi(argv[3]), count = atoi(argv[4]);
@@ -26,19 +35,23 @@ int main(int argc, char **argv) {
   ash_session *sessions[2 * count], lead;
   for (int i = 0; i < 2 * count; i++) REQUIRE(!ash_session_create(model, threads, &sessions[i], NULL));
   ash_prepare_lead(&lead, sessions[0]);
-  call calls[count];
+  call calls[count], shared[count];
   ash_request requests[count];
   long good = 0, most = 0;
   while (read_call(file, &calls[0])) {
     for (int i = 1; i < count; i++) REQUIRE(read_call(file, &calls[i]));
-    for (int i = 0; i < count; i++) requests[i] = (ash_request){sessions[i], calls[i].inputs, calls[i].count};
+    for (int i = 0; i < count; i++) {
+      shared[i] = calls[i];
+      share_inputs(&shared[i], &calls[0]);
+      requests[i] = (ash_request){sessions[i], shared[i].inputs, shared[i].count};
+    }
     ash_run_together(&lead, requests, count);
     if (lead.last_used > most) most = lead.last_used;
     for (int i = 0; i < count; i++) {
       compare(model, &requests[i], sessions[count + i]);
       good += !requests[i].status;
-      free_call(&calls[i]);
     }
+    for (int i = 0; i < count; i++) free_call(&calls[i]);
   }
   printf("%ld %ld", good, most);
   ash_arena_replace(&lead.arena, NULL, 0);

@@ -1,4 +1,4 @@
-"""Writes the program as a function that can stop at a product and resume there (native/ash_together.h)."""
+"""Writes the program as a function that can stop at a shared kernel and resume there (native/ash_together.h)."""
 
 from __future__ import annotations
 

@@ -10,11 +10,11 @@ from anyshape._compiler.backend import loops
 from anyshape._compiler.backend.codegen.loops import write_procedure
 from anyshape._compiler.backend.codegen.parameters import Parameters
 from anyshape._compiler.backend.codegen.writer import Writer, c_type
-from anyshape._compiler.backend.fuse.buffers import Buffer
+from anyshape._compiler.backend.fuse.buffers import Buffer, BufferKind
 from anyshape._compiler.backend.fuse.expressions import Load, Nest, Reduction, walk
 from anyshape._compiler.backend.fuse.steps import Kernel, Operand
 from anyshape._compiler.backend.kernels import LibraryKernel, record_of
-from anyshape._compiler.backend.kernels.record import Address, Field, SharedScratch
+from anyshape._compiler.backend.kernels.record import Address, Field, Scratch, SharedScratch
 from anyshape._compiler.backend.kernels.routines import ROUTINES
 from anyshape._compiler.backend.loops.ir import BLOCK_SYMBOLS, Array, Procedure, plain_names
 from anyshape._compiler.ir.graph import Node
@@ -156,12 +156,19 @@ class FunctionWriter:
         per_thread = needs.per_tile if scratch_per_thread is None else scratch_per_thread
         arguments = self._arguments(kernel, record.name, fields)
         arguments += f", (ash_scratch){{{scratch} + {self.size(needs.shared)}, {self.size(per_thread)}}}"
-        stacked_scratch = record.stacked_scratch(node)
-        if rows or stacked_scratch is None or self.parameters.temporaries:
+        stacked = None if rows else self._stacked_scratch(kernel, node, record)
+        if stacked is None:
             return f"ash_run(call, {'band->thread' if rows else 'ASH_ALL_THREADS'}, &ash_{record.name}, {arguments});"
         self.parameters.defers = True
-        deferring = f"ash_run_or_defer(call, deferred, {arguments}, sizeof context, {stacked_scratch})"
+        amounts = f"{self.size(stacked.shared)}, {self.size(stacked.per_tile)}"
+        arguments += f", sizeof context, (ash_stacked_scratch){{{amounts}}}"
+        deferring = f"ash_run_or_defer(call, deferred, &ash_{record.name}_stacking, {arguments})"
         return f"if ({deferring}) return ASH_DEFERRED;"
+
+    def _stacked_scratch(self, kernel: Kernel, node: Node, record: LibraryKernel) -> Scratch | None:
+        """None unless other calls may have the same operands but for the first, and the context can be moved."""
+        is_common = all(x.buffer.kind in (BufferKind.WEIGHT, BufferKind.INPUT) for x in kernel.operands[1:])
+        return record.stacked_scratch(node) if is_common and not self.parameters.temporaries else None
 
     def _routine_call(self, kernel: Kernel, node: Node) -> str:
         routine = ROUTINES[type(node.op)]

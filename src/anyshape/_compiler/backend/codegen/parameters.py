@@ -27,7 +27,7 @@ class Parameters:
         self.temporaries: dict[Array, None] = {}
         """Arrays that the kernel makes itself, and that pass from one of its procedures to the next."""
         self.defers = False
-        """Whether a last parameter says where it may leave its product, for calls that run together."""
+        """Whether a last parameter says where it may leave its work, for calls that run together."""
         self._written: set[Buffer] = set()
 
     def buffer(self, buffer: Buffer, *, written: bool = False) -> str:

@@ -38,11 +38,13 @@ class AttentionKernel(LibraryKernel):
         return 2
 
     def scratch(self, node: Node) -> Scratch:
-        op, (query, key, value) = node.op, node.inputs[:3]
-        assert isinstance(op, Attention | PackedAttention)
-        rows = 0 if isinstance(op, PackedAttention) else product(query.shape[:3])
-        has_halves = HALF_BITS in (key.dtype, value.dtype)
-        return attention_scratch(rows, key.shape[2], key.shape[3], value.shape[3], has_halves, _in_int16(node))
+        return _scratch(node, 0 if isinstance(node.op, PackedAttention) else product(node.inputs[0].shape[:3]))
+
+    def stacked_scratch(self, node: Node) -> Scratch | None:
+        """A mask or a bias belongs to one call's queries."""
+        if not isinstance(node.op, Attention) or node.op.causal is not None or len(node.inputs) > _OFFSETS:
+            return None
+        return _scratch(node, _C("MOST_SAVED_ROWS"))
 
     def arguments(self, node: Node, operands: Sequence[Strided]) -> dict[str, Field]:
         op = node.op
@@ -75,6 +77,12 @@ def attention_scratch(
     per_tile = _C("SCRATCH", depth, value_depth, int(has_halves), int(in_int16))
     shared = select(_C("MOST_SAVED_ROWS") >= rows, _C("SHARED_SCRATCH", rows, keys, value_depth), 0)
     return Scratch.of_floats(per_tile, shared)
+
+
+def _scratch(node: Node, rows: SizeLike) -> Scratch:
+    key, value = node.inputs[1:3]
+    has_halves = HALF_BITS in (key.dtype, value.dtype)
+    return attention_scratch(rows, key.shape[2], key.shape[3], value.shape[3], has_halves, _in_int16(node))
 
 
 def _in_int16(node: Node) -> bool:

@@ -80,10 +80,10 @@ class MatMulKernel(LibraryKernel):
         *_, rows, columns = node.output.shape
         return matmul_scratch(rows, columns, node.inputs[0].shape[-1], _format(node))
 
-    def stacked_scratch(self, node: Node) -> int | None:
+    def stacked_scratch(self, node: Node) -> Scratch | None:
         if type(node.op) is not PackedMatMul:
             return None
-        return matmul_scratch(_MANY_ROWS, node.op.columns, node.inputs[0].shape[-1], node.op.format).per_tile.constant
+        return matmul_scratch(_MANY_ROWS, node.op.columns, node.inputs[0].shape[-1], node.op.format)
 
     def arguments(self, node: Node, operands: Sequence[Strided]) -> dict[str, Field]:
         (a, b), (*batch, rows, columns) = operands, node.output.shape

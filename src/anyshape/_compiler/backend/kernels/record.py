@@ -102,8 +102,8 @@ class LibraryKernel(ABC):
     @abstractmethod
     def scratch(self, node: Node) -> Scratch: ...
 
-    def stacked_scratch(self, node: Node) -> int | None:
-        """For a product that calls may share by stacking their rows: a tile's scratch at any number of rows."""
+    def stacked_scratch(self, node: Node) -> Scratch | None:
+        """If calls may share it through `ash_NAME_stacking` (ash_together.h): its scratch at any number of rows."""
         return None
 
     @abstractmethod
