@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ import numpy as np
 from anyshape._pipelines.decoding.cache import Cache, Scores, extend
 from anyshape._pipelines.decoding.rules import Hypothesis, Rules
 from anyshape._pipelines.decoding.scheduler import Task
-from anyshape._pipelines.decoding.scores import best, log_sum_exp, nothing_left, shortlist
+from anyshape._pipelines.decoding.scores import contenders, log_sum_exp, nothing_left, shortlist
 
 
 class _Candidate(NamedTuple):
@@ -61,24 +63,25 @@ def _candidates(
     options = rules.options
     per_beam = max(2, 1 + len(options.eos_token_id))
     count = per_beam * options.num_beams
-    found: list[_Candidate] = []
+    found: list[tuple[float, int, int]] = []
     for beam, (cache, total, scores) in enumerate(zip(caches, totals, all_logits)):
         scores -= log_sum_exp(scores)
         rules.process(cache.tokens, scores)
         if random is None:
-            tokens = best(scores, count)[:count]
+            tokens = contenders(scores, count)
             kept = scores[tokens]
         else:
             tokens, kept = shortlist(scores, options, per_beam)
         if options.renormalize_logits and len(tokens):
             kept -= log_sum_exp(scores if random is None else kept)
         kept += np.float32(total)
-        found += (_Candidate(score, beam, token) for score, token in zip(kept.tolist(), tokens.tolist()))
+        found += zip(kept.tolist(), itertools.repeat(beam), tokens.tolist())
     if random is not None:
         # The highest scores after Gumbel noise are a sample without replacement.
-        noisy = np.array([candidate.total for candidate in found]) + random.gumbel(size=len(found))
+        noisy = np.array([total for total, _, _ in found]) + random.gumbel(size=len(found))
         found = [found[index] for index in np.argsort(-noisy)[:count]]
-    return sorted(found, key=lambda candidate: -candidate.total)[:count]
+    found.sort(key=operator.itemgetter(0), reverse=True)
+    return list(map(_Candidate._make, found[:count]))
 
 
 def _penalised(total: float, length: int, rules: Rules) -> np.float32:

@@ -12,39 +12,46 @@ from anyshape._pipelines.decoding.options import Options
 Tokens = NDArray[np.intp]
 
 _GROUP = 32
+_LOWEST = np.finfo(np.float32).min
+
+
+def contenders(scores: Scores, count: int) -> Tokens:
+    """The `count` highest and a few more, in no order. Tokens that are ruled out are left out."""
+    # The `count` highest maxima of groups are that many scores, so the highest scores are at least the last of them.
+    groups, floor = len(scores) // _GROUP, _LOWEST
+    if groups > count:
+        maxima = scores[: groups * _GROUP].reshape(_GROUP, groups).max(0)
+        maxima.partition(-count)
+        floor = max(floor, maxima[-count])
+    return (scores >= floor).nonzero()[0]
 
 
 def best(scores: Scores, count: int) -> Tokens:
-    """The `count` highest and any that tie with the last, highest first. Tokens that are ruled out are left out."""
-    # Each of the `count` highest maxima of groups is a score, so the lowest of them is at most the one sought.
-    groups = len(scores) // _GROUP
-    floor = np.finfo(np.float32).min
-    if groups > count:
-        maxima = scores[: groups * _GROUP].reshape(_GROUP, groups).max(0)
-        floor = max(floor, np.partition(maxima, -count)[-count])
-    tokens = np.flatnonzero(scores >= floor)
-    tokens = tokens[np.argsort(-scores[tokens], kind="stable")]
-    return tokens if len(tokens) <= count else tokens[scores[tokens] >= scores[tokens[count - 1]]]
+    """The `count` highest and any that tie with the last, highest first."""
+    tokens = contenders(scores, count)
+    negated = -scores[tokens]
+    order = negated.argsort(kind="stable")
+    if len(order) > count:
+        order = order[: negated.searchsorted(negated[order[count - 1]], "right", order)]
+    return tokens[order]
 
 
 def log_sum_exp(scores: Scores) -> np.float32:
-    top = scores.max()
+    top = scores[scores.argmax()]
     shifted = scores - top
     return top + np.log(np.exp(shifted, out=shifted).sum())
 
 
 def shortlist(scores: Scores, options: Options, at_least: int = 1) -> tuple[Tokens, Scores]:
     """The tokens that may be sampled, and their scores at the temperature. No filter leaves fewer than `at_least`."""
-    tokens = best(scores, max(options.top_k, at_least)) if options.top_k else np.flatnonzero(scores > -np.inf)
-    if not len(tokens):
-        return tokens, scores[tokens]
+    tokens = best(scores, max(options.top_k, at_least)) if options.top_k else (scores > -np.inf).nonzero()[0]
     kept = scores[tokens] / np.float32(max(options.temperature, 1e-30))
     for is_used, keep, value in (
         (options.top_p < 1, _nucleus, options.top_p),
         (options.min_p > 0, _near_the_top, options.min_p),
         (options.typical_p < 1, _typical, options.typical_p),
     ):
-        if is_used:
+        if is_used and len(tokens):
             chosen = keep(kept, value, at_least)
             tokens, kept = tokens[chosen], kept[chosen]
     return tokens, kept
@@ -54,30 +61,31 @@ def sample(scores: Scores, options: Options, random: np.random.Generator) -> int
     tokens, kept = shortlist(scores, options)
     if not len(tokens):
         raise nothing_left()
-    bounds = np.cumsum(np.exp(kept - kept.max()), dtype=np.float64)
-    return int(tokens[bounds[:-1].searchsorted(random.random() * bounds[-1], side="right")])
+    bounds = _weights(kept).cumsum(dtype=np.float64)
+    return int(tokens[bounds[:-1].searchsorted(random.random() * bounds[-1], "right")])
 
 
 def nothing_left() -> InputError:
     return InputError("no token can follow: the options rule out them all, or the model's logits are not numbers")
 
 
-def _probabilities(scores: Scores) -> Scores:
-    weights = np.exp(scores - scores.max())
-    return weights / weights.sum()
+def _weights(scores: Scores) -> Scores:
+    """Probabilities, as shares of the highest."""
+    return np.exp(scores - scores[scores.argmax()])
 
 
 def _nucleus(scores: Scores, mass: float, at_least: int) -> Tokens:
-    probabilities = _probabilities(scores)
-    # Tokens below this add up to less than what is cut off, so they need no sorting.
-    likely = np.count_nonzero(probabilities >= (1 - mass) / len(scores))
-    order = best(scores, max(int(likely), at_least))
-    reached = np.cumsum(probabilities[order], dtype=np.float64).searchsorted(mass)
-    return order[: max(int(reached) + 1, at_least)]
+    weights = _weights(scores)
+    total = float(weights.sum())
+    # The tokens below this add up to less than what is cut off, so they need no sorting.
+    likely = (weights >= (1 - mass) * total / len(scores)).nonzero()[0]
+    order = likely[(-scores[likely]).argsort()]
+    count = int(weights[order].cumsum(dtype=np.float64).searchsorted(mass * total)) + 1
+    return order[:count] if min(count, len(order)) >= at_least else best(scores, at_least)
 
 
 def _near_the_top(scores: Scores, share: float, at_least: int) -> Tokens:
-    near = np.flatnonzero(np.exp(scores - scores.max()) >= share)
+    near = (_weights(scores) >= share).nonzero()[0]
     return near if len(near) >= at_least else best(scores, at_least)
 
 

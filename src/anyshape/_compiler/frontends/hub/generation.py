@@ -26,7 +26,10 @@ _SAMPLES = (*QUESTIONS[:2], f"summarize: {PASSAGES[6]}", f"translate English to 
 _SAMPLE_STEPS = 8
 _PROBE_CHAT = [{"role": role, "content": text} for role, text in zip(("user", "assistant", "user"), ODD_TEXTS[1:])]
 _PROBE_STEPS = 4
-_PLAIN_SEARCH = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "stop_strings": None}
+_PLAIN_SEARCH = {
+    "do_sample": False, "num_beams": 1, "num_return_sequences": 1, "stop_strings": None, "min_length": 0,
+    "min_new_tokens": None,
+}  # fmt: skip
 _NEAR_TIE = 2e-3  # as a share of the largest logit: a deep decoder may be off by half of it
 
 
