@@ -45,6 +45,11 @@ def test_an_mp3_has_no_gaps_between_blocks():
     np.testing.assert_allclose(read(data), soundfile.read(io.BytesIO(data))[0], atol=1e-6)
 
 
+def test_tags_after_an_mp3_change_nothing():
+    data = encoded(chord(RATE), RATE, "MP3")
+    np.testing.assert_array_equal(read(data + b"APETAGEX" + bytes(50_000) + b"TAG" + bytes(125)), read(data))
+
+
 def test_every_form_of_one_sound_gives_the_same_samples(tmp_path):
     sound = chord(22050)
     path = tmp_path / "grüße 音.raw"  # the contents tell the kind, and not the name
@@ -81,6 +86,7 @@ MISTAKES = {
     "no bytes": (lambda: b"", "ffmpeg"),
     "cut short": (lambda: encoded(NOISE, RATE, "FLAC")[:50_000], "damaged"),
     "joined": (lambda: encoded(NOISE, RATE, "MP3") * 3, "beyond what the decoder reads"),
+    "chained": (lambda: encoded(NOISE, RATE, "OGG") * 2, "beyond what the decoder reads"),
     "text file": (lambda: io.StringIO("RIFF"), "'rb'"),
     "integers": (lambda: np.zeros(9, np.int16), "divide them by 32768"),
     "NaN": (lambda: np.array([0, np.nan]), "NaN"),

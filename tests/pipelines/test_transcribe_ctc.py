@@ -73,7 +73,7 @@ def test_a_saved_file_transcribes_a_sound_file(pipes, tmp_path):
         (noise(0), {}, "got 0 samples"),
         (noise(500), {"language": "en"}, "no option 'language'"),
         (noise(500), {"return_timestamps": "word"}, "return_timestamps is not supported"),
-        (noise(500), {"chunk_length_s": 1, "stride_length_s": 0.5}, "leaves nothing between"),
+        (noise(500), {"chunk_length_s": 1, "stride_length_s": 0.5}, "leaves no frame between"),
         (noise(500), {"chunk_length_s": "30"}, "expected a number of seconds"),
         (noise(500), {"stride_length_s": 1}, "needs chunk_length_s"),
     ],
@@ -100,6 +100,24 @@ def test_other_architectures_and_settings(kind, tmp_path):
     ours, reference = both(write_folder(tmp_path, getattr(hf, f"{kind}ForCTC"), config, extractor, **options))
     for sound in noise(400), noise(9001):
         assert ours.transcribe(sound) == reference(sound)["text"]
+
+
+@pytest.mark.slow
+def test_a_tolerance_is_measured_on_recordings(tmp_path):
+    folder = write_folder(tmp_path, hf.Wav2Vec2ForCTC, {}, hf.Wav2Vec2FeatureExtractor())
+    samples = [noise(9000), {"raw": noise(30000), "sampling_rate": 44100}]
+    rounded = anyshape.pipeline(folder, tolerance=1e-3, samples=samples)
+    assert rounded.transcribe(noise(4000)) == both(folder)[1](noise(4000))["text"]
+
+
+@pytest.mark.parametrize(
+    ("samples", "message"),
+    [(None, "pass a few recordings"), (["a text"], r"samples\[0\]: cannot be read"), ([noise(9)], "too short")],
+)
+def test_a_tolerance_asks_for_recordings(samples, message, tmp_path):
+    folder = write_folder(tmp_path, hf.Wav2Vec2ForCTC, {}, hf.Wav2Vec2FeatureExtractor())
+    with pytest.raises(anyshape.CompileError, match=message):
+        anyshape.pipeline(folder, tolerance=0.01, samples=samples)
 
 
 def test_another_kind_of_speech_model_is_refused_by_name(tmp_path):

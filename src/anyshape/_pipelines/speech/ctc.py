@@ -60,7 +60,7 @@ class CtcRecognizer:
         sides = stride if isinstance(stride, list | tuple) and len(stride) == 2 else (stride, stride)
         left, right = (self._in_samples(side, "stride_length_s") for side in sides)
         if whole <= left + right:
-            raise InputError(f"chunk_length_s: got {length}, which leaves nothing between strides of {sides}")
+            raise InputError(f"chunk_length_s: got {length}, which leaves no frame between its two strides")
         return _Chunking(whole, left, right)
 
     def _in_samples(self, seconds: Any, name: str) -> int:

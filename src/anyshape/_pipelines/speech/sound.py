@@ -23,7 +23,8 @@ Samples = NDArray[np.float32]
 _BLOCK = 1 << 16
 _LOWEST_RATE, _HIGHEST_RATE = 1_000, 1_000_000
 _LOUDEST = 2.0**40  # far beyond any scale in use, and its square still fits float32
-_MOST_UNREAD = 1 << 14  # bytes of tags that may follow the sound
+_MOST_UNREAD = 2048  # bytes: a frame of padding and a small tag
+_LARGE_TAG = b"APETAGEX"
 _CONVERT = "Convert it to WAV, FLAC, OGG or MP3, as with `ffmpeg -i FILE sound.wav`"
 
 
@@ -125,8 +126,9 @@ def _read_file(file: BinaryIO, name: str, given_rate: object, rate: int) -> Samp
         with _ForwardReader(file if isinstance(file, io.BytesIO) else file.fileno(), closefd=False) as reader:
             samples = _mono(_blocks(reader), name, _own_rate(reader.samplerate, given_rate, name), rate)
             # The decoder stops after the first of several joined streams, or at its guess of an unmarked one's length.
-            if reader.format in ("MP3", "OGG") and (unread := len(file.read())) > _MOST_UNREAD:
-                raise InputError(f"{name}: its last {unread:,} bytes are beyond what the decoder reads. {_CONVERT}")
+            unread = len(file.read().partition(_LARGE_TAG)[0]) if reader.format in ("MP3", "OGG") else 0
+            if unread > _MOST_UNREAD:
+                raise InputError(f"{name}: {unread:,} bytes at its end are beyond what the decoder reads. {_CONVERT}")
     except soundfile.LibsndfileError as error:
         reason = error.error_string.rstrip(".")
         raise InputError(f"{name}: it is damaged, or no sound file of a known kind ({reason}). {_CONVERT}") from error
