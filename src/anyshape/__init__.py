@@ -6,6 +6,7 @@ from anyshape._errors import ArtifactError, CompileError, Error, InputError
 from anyshape._runtime.model import Model, load
 
 if TYPE_CHECKING:
+    from anyshape._accelerating import accelerate
     from anyshape._compiler.api import compile, export
     from anyshape._opening import pipeline
     from anyshape._pipelines.pipeline import Pipeline
@@ -17,6 +18,7 @@ __all__ = [
     "InputError",
     "Model",
     "Pipeline",
+    "accelerate",
     "compile",
     "export",
     "load",
@@ -34,4 +36,8 @@ def __getattr__(name: str) -> object:
         from anyshape import _opening
 
         return getattr(_opening, name)
+    if name == "accelerate":
+        from anyshape import _accelerating
+
+        return _accelerating.accelerate
     raise AttributeError(f"module 'anyshape' has no attribute '{name}'")

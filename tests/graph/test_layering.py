@@ -28,13 +28,14 @@ ONNX = within("frontends", "onnx")
 PASSES = within("passes", "stages simplify relative_positions unpad state half_state quantize buckets")
 EXPORT = ["_compiler.export", "_compiler.passes.delegation"]  # a delegate is handed exported subgraphs
 BACK_END = within("backend", "typical indexing kernels layout fuse loops memory codegen toolchain")
-DRIVERS = ["_compiler.description", "_compiler.building", "_compiler.budget", "_compiler.onnx_shapes", "_compiler.api"]
-USERS = ["_compiler.pipelines", "_compiled_once", "_opening", "anyshape", "onnx_backend", "_dynamo", "_cli"]
+DRIVERS = [f"_compiler.{name}" for name in ("notation", "description", "building", "budget", "onnx_shapes", "api")]
+USERS = ["_compiler.pipelines", "_compiled_once", "_opening", "_dynamo", "_accelerating"]
+USERS += ["anyshape", "onnx_backend", "_cli"]
 STAGES = [TORCH, ONNX, [*PASSES, *EXPORT], BACK_END]  # none imports another
 ORDER = [*COMMON, *(part for stage in STAGES for part in stage), *DRIVERS, *USERS]
 
 FOREIGN = {
-    "torch": [*TORCH, "_dynamo", "_cli"],
+    "torch": [*TORCH, "_dynamo", "_accelerating", "_cli"],
     "sympy": [*TORCH, "_dynamo"],
     "onnx": [*ONNX, "_compiler.export", "onnx_backend", "_cli"],
 }

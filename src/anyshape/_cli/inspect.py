@@ -67,16 +67,12 @@ def _describe_source(text: str, source: Source) -> tuple[Report, list[Report]]:
     with working(f"Reading {text}"):
         program, _ = api.read_model(source.model, **source.arguments())
         program = building.prepare(program)
-        notes = description.graph_notes(program)
-        report = {
-            "path": text,
-            "signature": description.signature(program),
-            "bounds": {size.name: [size.low, size.high] for size in program.sizes},
-            "born": notes["born"],
-        }
+        bounds = {size.name: [size.low, size.high] for size in program.sizes}
+        report = {"path": text, "bounds": bounds, **description.outline(program)}
+        graph = report.pop("graph")
         if isinstance(source.model, Path) and source.model.suffix.lower() == ".onnx":
             from anyshape._compiler.onnx_shapes import recover_shapes
 
             types = recover_shapes(source.model, source.shapes, source.bounds or None)
             report["tensors"] = {name: str(type) for name, type in types.items()}
-    return report, notes["graph"]
+    return report, graph

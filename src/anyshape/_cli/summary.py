@@ -13,6 +13,7 @@ from anyshape._format.image import Contents, read_image
 from anyshape._pipelines.bundle import read_description
 
 _LONGEST_FORMULA = 400
+_MOST_SIZES = 8
 
 
 def describe_file(path: Path) -> Report:
@@ -71,7 +72,8 @@ def _entry_overview(report: Report) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "signature": report["signature"],
         "bounds": ", ".join(spell_range(name, *ends) for name, ends in report["bounds"].items()),
-        "from data": [_data_dependent(size) for size in report.get("born", ())],
+        "from data": _first_few([_data_dependent(size) for size in report.get("born", ())]),
+        "where": _first_few([f"{name} = {_cut(text)}" for name, text in report.get("formulas", {}).items()]),
     }
     if "content_hash" in report:
         states = report["states"]
@@ -129,12 +131,19 @@ def _data_dependent(size: Report) -> str:
     return f"{ends}, from {short_source(size['source']) or 'an unknown place'}"
 
 
+def _cut(formula: str) -> str:
+    return formula if len(formula) <= _LONGEST_FORMULA else f"{formula[:_LONGEST_FORMULA]} ... (--json has all of it)"
+
+
+def _first_few(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_SIZES
+    return lines[:_MOST_SIZES] + [f"and {more} more (--json has them all)"] * (more > 0)
+
+
 def _memory(memory: Report) -> list[str]:
     if memory["unbounded_size"]:
         return [f"no bound, since data decides '{memory['unbounded_size']}'"]
-    formula = memory["formula"]
-    if len(formula) > _LONGEST_FORMULA:
-        formula = f"{formula[:_LONGEST_FORMULA]} ... (--json has all of it)"
+    formula = _cut(memory["formula"])
     lines = [f"{'' if memory['exact'] else 'at most '}{formula} bytes"]
     if memory["ceiling"] is not None:
         extra = memory["ceiling_per_thread"]

@@ -119,7 +119,11 @@ def read_model(
             "an ONNX ModelProto, the path of a .onnx or .pt2 file, or the name of a Hugging Face model"
         )
     if not (is_exported or is_onnx) and example is None and kwargs is None:
-        raise CompileError("a module or function is compiled from an example: give the arguments of one call")
+        is_pipeline = _is_instance(model, "transformers.pipelines", "Pipeline")
+        raise CompileError(
+            "a module or function is compiled from an example: give the arguments of one call"
+            + ". For a pipeline of transformers, use anyshape.accelerate or anyshape.pipeline" * is_pipeline
+        )
     try:
         if is_onnx:
             from anyshape._compiler.frontends.onnx import import_onnx

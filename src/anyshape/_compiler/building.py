@@ -15,7 +15,7 @@ from anyshape._compiler.backend.kernels.packer import Packer
 from anyshape._compiler.backend.layout import lay_out
 from anyshape._compiler.backend.memory import plan_memory
 from anyshape._compiler.departures import Departures
-from anyshape._compiler.description import graph_notes, manifest_of, with_notes
+from anyshape._compiler.description import manifest_of, with_notes
 from anyshape._compiler.ir.graph import Graph, Program, show_graph
 from anyshape._compiler.ir.graph import verify as verify_graph
 from anyshape._compiler.passes.half_state import store_state_as_halves
@@ -174,10 +174,11 @@ def lower(program: Program, options: Options, dump: Dump | None = None, weights:
         target.name: toolchain.build(code.units, codegen.library_sources(), codegen.INCLUDE_DIRECTORIES, target)
         for target in targets
     }
-    notes = graph_notes(program, layout.graph, code.catalog.step_of)
+    described = manifest_of(program, plan, code.catalog, layout.graph)
     if options.weights and (errors := layout.quantization_errors):
-        notes["weights"] = {"type": options.weights, "count": len(errors), "worst_relative_error": max(errors)}
-    return Built(image.Entry(with_notes(manifest_of(program, plan, code.catalog), **notes), libraries), weights.section)
+        rounded = {"type": options.weights, "count": len(errors), "worst_relative_error": max(errors)}
+        described = with_notes(described, weights=rounded)
+    return Built(image.Entry(described, libraries), weights.section)
 
 
 def build_image(program: Program, options: Options | None = None, verify: Verifier | None = None) -> memoryview:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -16,6 +16,7 @@ from anyshape._compiler.backend.memory import MemoryPlan
 from anyshape._compiler.ir.graph import Graph, Node, Program, Shape, Value, ops, show_op
 from anyshape._compiler.ir.graph.weights import LazyConstant, weight_in
 from anyshape._compiler.ir.sizes import upper_bound
+from anyshape._compiler.notation import Notation
 from anyshape._format import manifest
 from anyshape._format.scratch import streaming
 from anyshape._format.structure import Group, Leaf, Structure
@@ -23,10 +24,11 @@ from anyshape._format.structure import Group, Leaf, Structure
 _DIGESTED_ELEMENTS = 1 << 12
 
 
-def signature(program: Program) -> str:
+def signature(program: Program, notation: Notation) -> str:
     def shown(structure: Structure, values: tuple[Value, ...]) -> str:
         if isinstance(structure, Leaf):
-            return str(values[structure.index].type) if structure.kind == "tensor" else structure.kind
+            is_tensor = structure.kind == "tensor"
+            return notation.typed(str(values[structure.index].type)) if is_tensor else structure.kind
         if not isinstance(structure, Group):
             return repr(structure.value)
         items = [shown(item, values) for item in structure.items]
@@ -40,11 +42,11 @@ def signature(program: Program) -> str:
     return f"({arguments}) -> {' | '.join(dict.fromkeys(shown(v, program.results) for v in program.variants))}"
 
 
-def _dims(shape: Shape) -> tuple[manifest.Dim, ...]:
-    return tuple(str(dim) if dim.constant is None else dim.constant for dim in shape)
+def _dims(shape: Shape, written: Callable[[str], str] = str) -> tuple[manifest.Dim, ...]:
+    return tuple(written(str(dim)) if dim.constant is None else dim.constant for dim in shape)
 
 
-def interface_of(program: Program) -> manifest.Manifest:
+def interface_of(program: Program, notation: Notation | None = None) -> manifest.Manifest:
     """As much of the manifest as it takes to read a call's arguments."""
     inputs = tuple(
         manifest.Input(
@@ -53,17 +55,21 @@ def interface_of(program: Program) -> manifest.Manifest:
         for index, (given, value) in enumerate(zip(program.inputs, program.graph.parameters, strict=False))
     )
     sizes = tuple(manifest.Size(s.name, -(2**63) if s.low is None else s.low, s.high) for s in program.sizes)
-    return manifest.Manifest(signature(program), sizes, inputs, (), program.parameters, program.variants)
+    text = signature(program, notation or Notation(program))
+    return manifest.Manifest(text, sizes, inputs, (), program.parameters, program.variants)
 
 
-def manifest_of(program: Program, plan: MemoryPlan, catalog: Catalog) -> manifest.Manifest:
-    results = []
+def manifest_of(program: Program, plan: MemoryPlan, catalog: Catalog, graph: Graph) -> manifest.Manifest:
+    """`graph` is the one that was compiled."""
+    notation = Notation(program)
+    interface, results = interface_of(program, notation), []
     for index, value in enumerate(program.results):
         name = program.result_names[index] if index < len(program.result_names) else f"output{index}"
         ceiling = plan.ceilings(value.type.elements * value.dtype.bytes)
         most = None if ceiling is None else upper_bound(ceiling)
         fits = isinstance(most, int) and most < 2**62
-        results.append(manifest.Result(name, value.dtype.name, _dims(value.shape), int(most or 0) if fits else None))
+        dims = _dims(value.shape, notation.dim)
+        results.append(manifest.Result(name, value.dtype.name, dims, int(most or 0) if fits else None))
     states = []
     updates = dict(zip(program.updates, program.graph.outputs[len(program.results) :], strict=True))
     for index, state in enumerate(program.states, len(program.inputs)):
@@ -73,14 +79,15 @@ def manifest_of(program: Program, plan: MemoryPlan, catalog: Catalog) -> manifes
         added = None if state.growing is None else appended(value, updates.get(index, value), state.growing)
         appends = None if added is None else _dims((added,))[0]
         states.append(manifest.State(state.name, value.dtype.name, _dims(value.shape), state.growing, offset, appends))
+    unbounded = plan.summary.unbounded_size
     return dataclasses.replace(
-        interface_of(program),
+        interface,
         results=tuple(results),
         states=tuple(states),
-        steps=tuple(catalog.steps),
+        steps=tuple(dataclasses.replace(step, name=notation.typed(step.name)) for step in catalog.steps),
         hosts=tuple(catalog.hosts),
-        memory=plan.summary,
-        notes=program.notes,
+        memory=dataclasses.replace(plan.summary, unbounded_size=unbounded and notation.renamed(unbounded)),
+        notes=program.notes | graph_notes(program, notation, graph, catalog.step_of),
     )
 
 
@@ -88,17 +95,23 @@ def with_notes(described: manifest.Manifest, **notes: Any) -> manifest.Manifest:
     return dataclasses.replace(described, notes=described.notes | notes)
 
 
+def outline(program: Program) -> dict[str, Any]:
+    """What can be said before code is generated: the signature, and the `graph_notes`."""
+    notation = Notation(program)
+    return {"signature": signature(program, notation), **graph_notes(program, notation)}
+
+
 def graph_notes(
-    program: Program, graph: Graph | None = None, steps: Mapping[Node, int] | None = None
+    program: Program, notation: Notation, graph: Graph | None = None, steps: Mapping[Node, int] | None = None
 ) -> dict[str, Any]:
-    """Every node of `graph`, by default the program's, and where each data-dependent size is bound."""
+    """Every node of `graph`, by default the program's, where each data-dependent size is bound, and long formulas."""
     graph = graph or program.graph
     ids: dict[Value, int] = {}
 
     def entry(op: str, outputs: tuple[Value, ...], depth: int, node: Node | None = None) -> dict[str, Any]:
         return {
             "op": op,
-            "outputs": [[ids.setdefault(value, len(ids)), str(value.type)] for value in outputs],
+            "outputs": [[ids.setdefault(value, len(ids)), notation.renamed(str(value.type))] for value in outputs],
             "inputs": [ids[value] for value in node.inputs] if node else [],
             "source": node.source.place if node and node.source else "",
             "depth": depth,
@@ -107,7 +120,7 @@ def graph_notes(
 
     def entries(region: Graph, depth: int) -> Iterator[dict[str, Any]]:
         for node in region.nodes:
-            yield entry(show_op(node.op), node.outputs, depth, node)
+            yield entry(notation.renamed(show_op(node.op)), node.outputs, depth, node)
             for inner in node.op.regions:
                 yield from (entry("carried", (value,), depth + 1) for value in inner.parameters)
                 yield from entries(inner, depth + 1)
@@ -116,13 +129,15 @@ def graph_notes(
     nodes = [*(entry(name, (x,), 0) for name, x in zip(names, graph.parameters, strict=True)), *entries(graph, 0)]
     in_shapes = {symbol for node in graph.walk() for value in node.outputs for symbol in value.type.symbols}
     data_dependent = [
-        {"name": s.name, "low": s.low, "high": s.high, "limit": None if s.limit is None else str(s.limit)}
+        {"name": notation.renamed(s.name), "low": s.low, "high": s.high}
+        | {"limit": None if s.limit is None else notation.dim(str(s.limit))}
         | {"source": node.source.portable if node.source else ""}
         for node in graph.walk()
         for s in node.op.binds
         if s in in_shapes
     ]
-    return {"graph": nodes, "born": data_dependent}
+    data_dependent.sort(key=lambda size: str(size["name"]).rjust(9))  # the signature's come first
+    return {"graph": nodes, "born": data_dependent} | ({"formulas": notation.formulas} if notation.formulas else {})
 
 
 def _digest(op: ops.Constant) -> str:

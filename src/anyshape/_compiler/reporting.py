@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
+import inspect
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from anyshape._errors import CompileError, Error
 
@@ -20,6 +22,7 @@ def with_public_errors(function: Callable[_Arguments, _Result]) -> Callable[_Arg
 
     @functools.wraps(function)
     def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        _check_keywords(function, args, kwargs)
         try:
             return function(*args, **kwargs)
         except (KeyboardInterrupt, SystemExit, MemoryError, ImportError, Warning):
@@ -31,6 +34,21 @@ def with_public_errors(function: Callable[_Arguments, _Result]) -> Callable[_Arg
         raise failure  # out here, so that it gets no context
 
     return wrapper
+
+
+def _check_keywords(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        options = [name for name, x in signature.parameters.items() if x.kind is x.KEYWORD_ONLY]
+        unknown = [name for name in kwargs if name not in signature.parameters]
+        close = [match for name in unknown[:1] for match in difflib.get_close_matches(name, signature.parameters, 1)]
+        guess = f"Did you mean '{close[0]}'? " if close else ""
+        raise CompileError(
+            f"{function.__name__}: {error}. {guess}Its options, which go by name, are {', '.join(options)}. "
+            "The model's own arguments go in one tuple as the example, or in kwargs="
+        ) from None
 
 
 def _public(error: BaseException) -> Error:

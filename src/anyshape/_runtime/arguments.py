@@ -11,6 +11,7 @@ import numpy as np
 from anyshape._errors import InputError
 from anyshape._format.manifest import Input, Manifest
 from anyshape._format.structure import KINDS, Group, Leaf, Static, Structure, leaves
+from anyshape._runtime.mistakes import refuse_mistaken
 from anyshape._runtime.tensors import describe, is_tensor
 
 
@@ -38,7 +39,13 @@ class Arguments:
                 return args + tuple([kwargs[name] for name in keywords])
             except KeyError:
                 pass
-        flat = _flatten(self._manifest, args, kwargs)
+        try:
+            flat = _flatten(self._manifest, args, kwargs)
+        except InputError:
+            for parameter, value in zip(self._manifest.parameters, args):
+                if isinstance(parameter.structure, Leaf):
+                    refuse_mistaken(parameter.name, value)
+            raise
         if self._ordered:
             _check_order("the keyword arguments", self._ordered, kwargs)
         for index, wanted in self._limited:

@@ -6,7 +6,7 @@ import functools
 import operator
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,11 @@ from anyshape._format.image import read_image, save_image
 from anyshape._runtime.arguments import Arguments
 from anyshape._runtime.changes import apply_changes, changed_containers
 from anyshape._runtime.hosts import Hosts
+from anyshape._runtime.mistakes import no_such_member
 from anyshape._runtime.mutation import run_mutating
 from anyshape._runtime.profile import Profile, StepCost
 from anyshape._runtime.results import assembler
+from anyshape._runtime.signature import TensorInfo, inputs_of, outputs_of
 from anyshape._runtime.states import Identity, load_state, save_state, why_not_truncatable
 from anyshape._runtime.tensors import adapt, use_torch
 
@@ -79,6 +81,16 @@ class Model(_native.Caller):
     def signature(self) -> str:
         """The arguments and results, as in `(ids: i64[b, s], mask: i64[b, s]) -> f32[b, 384]`."""
         return self._manifest.signature
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        """The `name`, numpy `dtype` and `dims` of each tensor and number that a call passes, in order."""
+        return inputs_of(self._manifest)
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        """As `inputs`, for the results."""
+        return outputs_of(self._manifest)
 
     @property
     def content_hash(self) -> str:
@@ -144,6 +156,11 @@ class Model(_native.Caller):
     def load_state(self, path: str | os.PathLike[str]) -> None:
         """Takes the state that `save_state` wrote, from a model of the same content. On failure, it keeps its own."""
         load_state_with(self, path)
+
+    if not TYPE_CHECKING:  # or any attribute would pass a type check
+
+        def __getattr__(self, name: str) -> Any:
+            raise no_such_member(name)
 
     def __repr__(self) -> str:
         return f"<anyshape.Model {self.signature}>"

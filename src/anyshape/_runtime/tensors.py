@@ -12,6 +12,7 @@ import numpy as np
 from anyshape import _native
 from anyshape._errors import InputError
 from anyshape._format.manifest import DTYPES, GIVEN_DTYPES, WIDENS_TO, Input
+from anyshape._runtime.mistakes import refuse_mistaken
 
 _SHORT_NAMES = {long: short for short, long in GIVEN_DTYPES.items()}
 _HALVES = ("f16", "bf16")
@@ -56,7 +57,11 @@ def _check_dtype(wanted: Input, value: Any) -> None:
         return
     problem = f"input '{wanted.name}': got {given}, expected {wanted.dtype}"
     if wanted.dtype not in WIDENS_TO.get(given, ()):
-        raise InputError(f"{problem}, and converting it could lose information")
+        long = DTYPES[wanted.dtype]
+        convert = f".to(torch.{long})" if is_tensor(value) else f".astype('{long}')"
+        raise InputError(
+            f"{problem}, and converting it could lose information. If that is fine, convert it with {convert}"
+        )
     if given in wanted.limits.refused_dtypes:
         raise InputError(
             f"{problem}, and the model may treat the two differently; convert it, or compile from an example of {given}"
@@ -74,6 +79,8 @@ def _check_layout(wanted: Input, is_contiguous: bool) -> None:
 
 
 def _adapt_array(wanted: Input, value: Any) -> np.ndarray[Any, Any]:
+    if not isinstance(value, np.ndarray):
+        refuse_mistaken(wanted.name, value)
     if isinstance(value, bool | int | float | list | tuple) or (wanted.is_number and isinstance(value, np.generic)):
         return _from_numbers(wanted, value)
     masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())  # `np.ma` would import it, which a fork can hang

@@ -17,7 +17,7 @@ from __future__ import annotations
 from anyshape._compiler.backend.loops import ir
 from anyshape._compiler.backend.loops.printer import show_statement
 from anyshape._compiler.ir.graph import DType
-from anyshape._compiler.ir.sizes import Symbol
+from anyshape._compiler.ir.sizes import Symbol, upper_bound
 
 
 def verify(procedure: ir.Procedure, after: str) -> None:
@@ -76,7 +76,7 @@ def _verify_loop(loop: ir.For) -> None:
             if not moving.isdisjoint(statement.uses):
                 moving.update(statement.defines, statement.binds)
         stores = [x for x in inside if isinstance(x, ir.Store) and x.array.length is None]
-        runs_once = loop.counter.limit == 0
+        runs_once = loop.counter.limit is not None and upper_bound(loop.counter.limit) <= 0
         _holds(runs_once or all(not moving.isdisjoint(store.position.symbols) for store in stores), 6, loop)
     if loop.width is ir.Width.VECTOR:
         is_plain = loop.step == 1 and not loop.collapsed

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from anyshape._compiler.ir.graph.control import For, If, While
 from anyshape._compiler.ir.graph.ir import Graph, Node, Op, Source, Value
 from anyshape._compiler.ir.graph.ops import Check, Item, Message, Nonzero, Reshape
-from anyshape._compiler.ir.graph.types import TensorType
+from anyshape._compiler.ir.graph.types import DType, TensorType
 from anyshape._compiler.ir.sizes import TRUE, Cond, Facts, Size, SizeLike, Symbol, eq, size
 from anyshape._errors import CompileError
 
@@ -48,7 +48,7 @@ class ScopedBuilder:
         """`taken` names symbols that are in use and that no parameter's shape will show."""
         self.source: Source | None = None
         self._scope = _Scope()
-        self._taken = set(taken)
+        self._taken = {*taken, *(dtype.name for dtype in DType)}  # no size is called `u8`
         self._counter = itertools.count()
 
     @property

@@ -47,6 +47,7 @@ from dataclasses import replace
 from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, describe
+from anyshape._compiler.frontends.torch.capture.mistakes import explained, refuse_baked_text
 from anyshape._compiler.frontends.torch.capture.preserving import modules_of
 from anyshape._compiler.frontends.torch.capture.python.interpreter import check_mode
 from anyshape._compiler.frontends.torch.capture.python.outside import never_called
@@ -78,9 +79,19 @@ def capture(
     tied: Collection[Any] = (),
 ) -> Captured:
     """Traces the example, and then `variations` of it to learn which other forms of call mean the same."""
+    kwargs = kwargs or {}
+    with explained(model, args, kwargs):
+        captured = _capture(model, args, kwargs, shapes, bounds, tied)
+    refuse_baked_text(captured.program, args, kwargs)
+    return captured
+
+
+def _capture(
+    model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], shapes: Any, bounds: Any, tied: Collection[Any]
+) -> Captured:
     for module in modules_of(model):
         check_mode(module)
-    declared = describe(model, args, kwargs or {}, shapes, bounds)
+    declared = describe(model, args, kwargs, shapes, bounds)
     observations: list[Observed] = []
     while True:
         lessons: Lessons = {}

@@ -30,6 +30,7 @@ from anyshape._errors import CompileError
 from anyshape._format.containers import CONTAINERS, parts_of
 from anyshape._format.structure import Leaf, Parameter, Static, Structure, structure_of
 from anyshape._format.trees import Path
+from anyshape._runtime.mistakes import is_raw
 
 _UNDESCRIBED: Any = object()
 
@@ -329,6 +330,8 @@ def _plain(name: str, value: Any) -> Any:
             raise CompileError(f"input '{name}': arrays of type {value.dtype} are not supported") from None
     if value is None or isinstance(value, torch.Tensor) or type(value) in (bool, int, float, str):
         return value
+    if is_raw(value):
+        raise CompileError(f"input '{name}': a {type(value).__name__} cannot be an argument of a compiled model")
     raise CompileError(
         f"input '{name}': a {type(value).__name__} cannot be an argument of a compiled model; pass tensors, numbers, "
         "strings and None, in tuples, lists and dicts, and bind anything else with functools.partial"
