@@ -271,6 +271,14 @@ def test_modules_are_refused_by_name(tmp_path, place, kind):
         anyshape.pipeline(tmp_path)
 
 
+@pytest.mark.parametrize("write", [plain_bert, plain_t5])
+def test_a_folder_without_its_tokenizer_is_refused(tmp_path, write):
+    for path in Path(write(tmp_path)).glob("tokenizer*"):
+        path.unlink()
+    with pytest.raises(anyshape.CompileError, match="no tokenizer's files"):
+        anyshape.pipeline(tmp_path, task="encode")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",

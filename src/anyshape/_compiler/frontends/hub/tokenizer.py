@@ -19,6 +19,11 @@ def load_tokenizer(checkpoint: Checkpoint) -> Any:
             f"'{checkpoint.name}' has a {type(tokenizer).__name__}, which is written in Python and cannot go into a "
             "file. Compile the model with anyshape.compile, and call the tokenizer yourself"
         )
+    # Without its files, transformers makes up a tokenizer that has only special tokens, and at most a word's start.
+    if len(tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()) <= 1:
+        raise CompileError(
+            f"'{checkpoint.name}' has no tokenizer's files. Add them with tokenizer.save_pretrained(folder)"
+        )
     return tokenizer
 
 
