@@ -43,7 +43,7 @@ def pipeline(
             "For a model in memory, write it and its tokenizer or processor to a folder with save_pretrained"
         )
     name, task = os.fsdecode(source), read_task(task)
-    options = {
+    options: dict[str, Any] = {
         "revision": revision, "target": target, "tolerance": tolerance, "samples": samples, "weights": weights,
         "state_dtype": state_dtype, "dump": dump,
     }  # fmt: skip
