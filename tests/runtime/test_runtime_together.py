@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -70,6 +71,30 @@ def check_rounds(model, rounds=ROUNDS):
 def test_each_call_gets_the_bits_that_it_gets_alone(options):
     for threads in (1, 2, 3, 8):
         check_rounds(anyshape.load(decoder(**options), threads=threads))
+
+
+@pytest.mark.slow
+def test_products_in_int16():
+    module = samples.seeded(lambda: nn.Sequential(nn.Linear(512, 2048), nn.GELU(), nn.Linear(2048, 512)))
+    model = anyshape.compile(module, (torch.randn(200, 512),), shapes=["b 512"], tolerance=0.001)
+    calls = [(torch.randn(count, 512) * count,) for count in (1, 1, 170, 3, 1)]
+    assert "a16" in str(model.profile(*calls[0]))
+    assert all(map(torch.equal, call_together([model] * 5, calls), [model(*each) for each in calls]))
+
+
+def test_exact_products_of_bytes(tmp_path):
+    random = np.random.default_rng(0)
+    weights = random.integers(-128, 128, (70, 50), np.int8)
+    source = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 19]> f (uint8[b, 70] x) => (int32[b, 50] y) { y = MatMulInteger(x, w) }'
+    )
+    source.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(source, tmp_path / "exact.onnx")
+    model = anyshape.compile(tmp_path / "exact.onnx")
+    calls = [(random.integers(0, 256, (count, 70), np.uint8),) for count in (1, 20, 3)]
+    assert "exact" in str(model.profile(*calls[0]))
+    for result, (x,) in zip(call_together([model] * 3, calls), calls, strict=True):
+        np.testing.assert_array_equal(result, x.astype(np.int32) @ weights)
 
 
 def test_calls_share_a_product_after_different_branches():
