@@ -11,7 +11,8 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,19 @@ from anyshape._errors import CompileError
 from anyshape._hub import CheckpointError, unloadable
 
 _COMPILERS = ("torch", "transformers", "tokenizers", "ziglang")
+# A model may lack any of these, and transformers takes one that it cannot download for one that the model lacks.
+_OPTIONAL_FILES = [
+    "modules.json", "config_sentence_transformers.json", "sentence_*_config.json", "generation_config.json",
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.*",
+    "additional_chat_templates/*", "preprocessor_config.json", "processor_config.json",
+]  # fmt: skip
 
 
 def compiled_once(name: str, task: str | None, revision: str | None = None, **options: Any) -> memoryview:
     versions = _versions()
     options = {option: list(value) if isinstance(value, Iterator) else value for option, value in options.items()}
-    if not os.path.isdir(name):  # noqa: PTH112
+    is_on_hub = not os.path.isdir(name)  # noqa: PTH112
+    if is_on_hub:
         # The commit is what gets compiled, though the branch may move meanwhile.
         content = revision = _commit(name, revision)
     elif revision is None:
@@ -42,9 +50,20 @@ def compiled_once(name: str, task: str | None, revision: str | None = None, **op
         _tell(f"compiled in {time.perf_counter() - start:.0f} s")
         return image
 
-    if "dump" in options or (settings := _options_digest(options)) is None:
+    settings = None if "dump" in options else _options_digest(options)
+    toolchain = [os.environ.get(variable, "") for variable in ("ANYSHAPE_CC", "ANYSHAPE_SANITIZE")]
+    key = _cache.key_of(content, task, settings, versions, toolchain, "target" in options or _native.runnable_targets())
+    if settings and (image := _cache.find("pipelines", key)):
+        return image
+    if is_on_hub and (partial := _download_optional_files(name, content)):
+        warnings.warn(
+            f"the hub is out of reach, so '{name}' is taken to have only the files that were downloaded before. "
+            "Without one such as modules.json or generation_config.json, its answers would differ",
+            stacklevel=3,
+        )
+        key = _cache.key_of(key, sorted(str(path) for pattern in _OPTIONAL_FILES for path in partial.glob(pattern)))
+    if settings is None:
         return build()
-    key = _cache.key_of(content, task, settings, versions, "target" in options or _native.runnable_targets())
     return _cache.find("pipelines", key) or _cache.add("pipelines", key, build)
 
 
@@ -71,6 +90,21 @@ def _commit(name: str, revision: str | None) -> str:
         raise unloadable(name, str(error)) from error
 
 
+def _download_optional_files(name: str, commit: str) -> Path | None:
+    """Gives the downloaded folder if there is no telling whether it has them all."""
+    import huggingface_hub
+
+    try:
+        with huggingface_hub.utils.disable_progress_bars():
+            folder = huggingface_hub.snapshot_download(name, revision=commit, allow_patterns=_OPTIONAL_FILES)
+        huggingface_hub.get_cached_repo_tree(name, revision=commit)
+    except huggingface_hub.errors.CachedRepoTreeNotFoundError:
+        return Path(folder)
+    except Exception as error:  # as in `_commit`
+        raise unloadable(name, str(error)) from error
+    return None
+
+
 def _folder_digest(folder: Path) -> str:
     """Of all but hidden files and our own, since a model's steps may lie in any of its folders."""
     if not (folder / "config.json").is_file():
@@ -86,7 +120,7 @@ def _folder_digest(folder: Path) -> str:
 def _options_digest(options: dict[str, Any]) -> str | None:
     """None if a sample, such as an open file, cannot be told from another."""
     samples = options.get("samples")
-    listed = samples if isinstance(samples, list | tuple) else ()
+    listed = samples if isinstance(samples, Iterable) and not hasattr(samples, "shape") else ()
     files = [_file_digest(sample) for sample in listed if isinstance(sample, str | os.PathLike)]
     try:
         return hashlib.sha256(pickle.dumps((options, files))).hexdigest()

@@ -1,6 +1,7 @@
 """`compile --task`, `run`, `chat` and `inspect` on pipelines."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,6 +82,18 @@ def test_options_reach_the_method_and_no_input_is_written_over(encoder, tmp_path
     assert "not an option" in run("run", encoder, "a", "--set", "texts=b", code=2).stderr
     (tmp_path / "link.npy").symlink_to(encoder)
     assert "also an input" in run("run", encoder, "a", "-o", tmp_path / "link.npy", code=2).stderr
+    folder = Path(encoder).parent
+    assert "also an input" in run("run", folder, "a", "-o", folder / "config.json", code=2).stderr
+
+
+def test_ranking_never_takes_a_passage_for_the_query(tmp_path):
+    tokenizer = word_pieces()
+    config = bert_config(tokenizer, num_labels=2)
+    ranker = compiled(saved(tmp_path, transformers.BertForSequenceClassification, config, tokenizer), "rank")
+    (scores,) = anyshape.pipeline(ranker).rank("a cat", ["a.txt"])
+    shown = run("run", ranker, "--text", "a cat", "-", typed="a.txt").stdout
+    assert shown.split() == ["==>", "a", "cat", *(f"{score:.4f}" for score in scores), "a.txt"]
+    assert "would be the query" in run("run", ranker, "a cat", "--text", "a.txt", code=2).stderr
 
 
 def test_a_file_is_one_prompt(talker, tmp_path):
@@ -109,6 +122,7 @@ def test_a_chat_answers_as_generate_does(talker, encoder):
     expected = anyshape.pipeline(talker).generate(chat, max_new_tokens=6, suppress_tokens=list(range(95, 257)))
     flags = ["--max-new-tokens=6", "--set", f"suppress_tokens={list(range(95, 257))}"]
     assert run("chat", talker, *flags, typed="the cat\n").stdout == expected + "\n" != "\n"
+    assert "not an option" in run("chat", talker, "--set", "prompt=a", code=2).stderr
     assert "was compiled to encode" in run("chat", encoder, code=5).stderr
 
 

@@ -4,6 +4,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from collections import deque
 from pathlib import Path
 
 import huggingface_hub
@@ -13,12 +14,12 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import anyshape
-from anyshape import _cache
+from anyshape import _cache, _compiled_once
 from anyshape._compiler import pipelines
 from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
 from anyshape._compiler.frontends.hub.tasks import task_of
 from anyshape._runtime.model import image_of
-from pipelines.folders import bert_config, saved, update_json, word_pieces
+from pipelines.folders import bert_config, saved, update_json, word_pieces, write_json
 
 FIXTURES = Path(__file__).parents[1] / "runtime/fixtures"
 
@@ -65,21 +66,49 @@ def test_a_folder_is_found_again_by_its_content(folder, builds, tmp_path, capsys
     assert [count(copy), count(copy, weights="int8"), count(copy, target="x86-64"), count(folder)] == [3, 4, 5, 5]
 
 
-def test_samples_count_by_their_content(folder, builds, tmp_path):
+@pytest.mark.parametrize("kind", [iter, deque])
+def test_samples_count_by_their_content(folder, builds, tmp_path, kind):
     sound = tmp_path / "sample.wav"
     for content, text, expected in [(b"1", "a", 1), (b"1", "a", 1), (b"2", "a", 2), (b"2", "b", 3)]:
         sound.write_bytes(content)
-        anyshape.pipeline(folder, tolerance=0.01, samples=iter([str(sound), text]))
+        anyshape.pipeline(folder, tolerance=0.01, samples=kind([str(sound), text]))
         assert len(builds) == expected
 
 
 def test_a_name_stands_for_its_present_commit(builds, monkeypatch):
     commits = {None: "aaa", "v1": "aaa"}
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, file, revision: f"{commits[revision]}/{file}")
+    monkeypatch.setattr(_compiled_once, "_download_optional_files", lambda *_: None)
     anyshape.pipeline("org/name"), anyshape.pipeline("org/name", revision="v1")
     commits[None] = "bbb"
     anyshape.pipeline("org/name")
     assert builds == [("org/name", "aaa", None), ("org/name", "bbb", None)]
+
+
+def test_a_partial_download_is_not_taken_for_the_whole_model(builds, monkeypatch, tmp_path):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    repo, commit = tmp_path / "models--org--name", "a" * 40
+    snapshot = repo / "snapshots" / commit
+    write_json(snapshot / "config.json", {})
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="the hub is out of reach"):
+            anyshape.pipeline("org/name", revision=commit)
+    assert len(builds) == 1
+    files = {name: {"size": 2, "blob_id": commit} for name in ("config.json", "modules.json")}
+    write_json(repo / "trees" / f"{commit}.json", {"format_version": 1, "files": files})
+    with pytest.raises(anyshape.CompileError, match="cannot be loaded"):
+        anyshape.pipeline("org/name", revision=commit)
+    write_json(snapshot / "modules.json", [])
+    anyshape.pipeline("org/name", revision=commit)
+    assert len(builds) == 2
+
+
+def test_code_from_another_toolchain_is_not_found(folder, builds, monkeypatch):
+    for sanitizers in ("address", "", "address"):
+        monkeypatch.setenv("ANYSHAPE_SANITIZE", sanitizers)
+        anyshape.pipeline(folder)
+    assert len(builds) == 2
 
 
 def test_a_saved_file_and_a_cached_one_need_neither_torch_nor_the_compiler(folder, pipe, tmp_path):

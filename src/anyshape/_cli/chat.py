@@ -11,6 +11,7 @@ import click
 
 import anyshape
 from anyshape._cli import options
+from anyshape._cli.jobs import refuse_inputs_as_options
 from anyshape._cli.terminal import Mistake, printable, printable_prose, reporting_problems
 
 _USUAL_NEW_TOKENS = 1024  # where the pipeline's own default would cut an answer short
@@ -37,6 +38,7 @@ def chat(model: str, system: str | None, threads: int | None, **flags: Any) -> N
         pipe = anyshape.pipeline(model, task="generate", threads=threads)
         if not pipe._bundle.settings["chat"]["templates"]:
             raise Mistake(f"'{model}' has no chat template. To have it continue a text, use `anyshape run`")
+        refuse_inputs_as_options(pipe.stream, 1, given)
         opening = [] if system is None else [{"role": "system", "content": system}]
         _converse(pipe, opening, given)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 import anyshape
 from anyshape._cli.files import check_output, protect_inputs, replacing, write_arrays
 from anyshape._cli.terminal import Mistake, Report, printable_prose, say
-from anyshape._cli.texts import read_texts
+from anyshape._cli.texts import names_file, read_texts
 
 _NUMERIC_TASKS = ("encode", "rank")
 _SHOWN_LETTERS = 60
@@ -33,8 +33,7 @@ def run_job(
     if pipe.task == "rank":
         report["query"], *inputs = inputs
     method, arguments = getattr(pipe, pipe.task), [report["query"], inputs] if "query" in report else [inputs]
-    for name in options.keys() & ["self", *list(inspect.signature(method).parameters)[: len(arguments)]]:
-        raise Mistake(f"--set: '{name}' is not an option; give the inputs after the model")
+    refuse_inputs_as_options(method, len(arguments), options)
     start = time.perf_counter()
     answers = method(*arguments, **options)
     seconds = time.perf_counter() - start
@@ -50,12 +49,19 @@ def run_job(
     return report | {"path": output and str(output), "seconds": seconds}
 
 
+def refuse_inputs_as_options(method: Callable[..., Any], input_count: int, options: dict[str, Any]) -> None:
+    for name in options.keys() & ["self", *list(inspect.signature(method).parameters)[:input_count]]:
+        raise Mistake(f"--set: '{name}' is an input of the model, and not an option")
+
+
 def _read_inputs(pipe: anyshape.Pipeline, words: Sequence[str], texts: Sequence[str]) -> list[Any]:
     if medium := _medium(pipe):
         if texts or not words:
             raise Mistake(f"this model takes {medium}: name one or more files")
         return list(map(Path, words))
     # Options come first, so a query after --text goes before the passages' file.
+    if pipe.task == "rank" and texts and words and (len(texts) > 1 or not all(map(names_file, words))):
+        raise Mistake("the first --text would be the query, wherever it stands: put --text before each of the texts")
     inputs = [*texts, *read_texts(words, by_line=pipe.task != "generate")]
     if pipe.task == "rank" and len(inputs) < 2:
         raise Mistake("this model ranks passages for a query: give the query, and then the passages or their file")
@@ -73,18 +79,24 @@ def show_job(report: Report) -> None:
     if report["path"]:
         say(f"Wrote {len(report['inputs'])} answers to {report['path']}")
         return
+    if "query" in report:
+        say(f"==> {_shortened(report['query'])}")
     for given, answer in zip(report["inputs"], report["answers"], strict=True):
-        label = given if len(given) <= _SHOWN_LETTERS else f"{given[:_SHOWN_LETTERS]}..."
+        label = _shortened(given)
         if report["task"] == "encode":
             say(f"{np.array2string(np.array(answer), precision=4, threshold=8, sign=' ')}  {label}")
         elif report["task"] == "rank":
-            say(f"{answer:8.4f}  {label}")
+            say(" ".join(f"{score:8.4f}" for score in _listed(answer)) + f"  {label}")
         elif report["task"] == "classify":
             say(*(f"{x['score']:.4f}  {x['label']}  {label}" for x in _listed(answer)))
         else:
             if len(report["inputs"]) > 1:
                 say(f"==> {label}")
             click.echo("\n".join(map(printable_prose, _listed(answer))))
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN_LETTERS else f"{text[:_SHOWN_LETTERS]}..."
 
 
 def _listed(answer: Any) -> list[Any]:

@@ -61,7 +61,7 @@ def run(
       anyshape run openai/whisper-tiny talk.wav
       anyshape run voice.ash inputs.npz speed=1.2 -o audio.npz
     """
-    protect_inputs([Path(model)], [output])
+    protect_inputs([Path(model), *(Path(model).rglob("*.json") if output else ())], [output])
     given = options.call_options(**flags)
     if names_checkpoint(model) or read_description(memoryview(_native.open_image(model))):
         return run_job(anyshape.pipeline(model, threads=threads), inputs, texts, given, output)

@@ -22,7 +22,7 @@ def read_texts(words: Sequence[str], by_line: bool) -> list[str]:
     """A word is a file, `-` for standard input, or else a text itself. A file is one text, or one on each line."""
     texts: list[str] = []
     for word in words:
-        if not _names_file(word):
+        if not names_file(word):
             texts.append(word)
         elif Path(word).suffix.lower() in _STRUCTURED_SUFFIXES and by_line:
             raise Mistake(f"'{word}' is not plain text: write one text on each line of a .txt file")
@@ -49,7 +49,7 @@ def _pair(file: Path, line: str) -> tuple[str, ...]:
     return pair
 
 
-def _names_file(word: str) -> bool:
+def names_file(word: str) -> bool:
     """A mistyped file must not be taken for a text."""
     if word == "-" or os.path.lexists(word):
         return True
