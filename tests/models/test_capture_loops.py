@@ -358,3 +358,80 @@ def test_endless_change_of_rank_is_refused():
 
     with pytest.raises(CompileError, match=r"while x.sum\(\) < 100"):
         traced(model, (torch.ones(4, 3),), ["n 3"])
+
+
+def cut_at_rises(x):
+    """Each arm leaves a list of another length, and the pieces in it differ in length too."""
+    ends = [place for place in range(1, len(x)) if x[place, 0] > x[place - 1, 0]]
+    if not ends:
+        return [{"rows": x, "span": (0, len(x)), "whole": x}]
+    if x[0, 1] > 0:
+        ends.append(len(x))
+    else:
+        ends[-1] += 1
+    pieces, start = [], 0
+    for end in ends:
+        pieces.append({"rows": x[start:end], "span": (start, end), "whole": x})
+        start = end
+    return pieces
+
+
+def gathers_records(x):
+    pieces = []
+    while len(x) > 0:
+        pieces += cut_at_rises(x[:5])
+        x = x[pieces[-1]["span"][1] :]
+    lengths = [piece["span"][1] - piece["span"][0] + len(piece["whole"]) for piece in pieces]
+    return torch.cat([piece["rows"] * len(piece["whole"]) for piece in pieces]), torch.tensor(lengths)
+
+
+def sets_items(x):
+    sums = [x[0, 0], x[0, 1]]
+    sums += [row.sum() for row in x]
+    sums[0], sums[2], sums[-1] = sums[-1], x[0, 2], sums[0]
+    return torch.stack(sums)
+
+
+@pytest.mark.parametrize("model", [gathers_records, sets_items])
+def test_lists_of_unknown_length_join_hold_dicts_and_are_written_to(model):
+    torch.manual_seed(0)
+    assert len(check(model, rows(7, 1, 2, 3, 4, 9, 12, 70), ["n 3"]).program.variants) == 1
+
+
+def changes_an_item_that_it_reads(x):
+    items = [{"row": row} for row in x]
+    items[0]["row"] = x[0] * 2
+    return torch.stack([item["row"] for item in items])
+
+
+def changes_a_list_that_it_reads(x):
+    items = [[row] for row in x]
+    items[0][0] = x[0] * 2
+    return torch.stack([item[0] for item in items])
+
+
+def changes_an_item_that_it_has_added(x):
+    item = {"row": x[0]}
+    items = [item for _ in x]
+    item["row"] = x[0] * 2
+    return torch.stack([item["row"] for item in items])
+
+
+def changes_an_item_after_a_join(x):
+    item = {"row": x[0]}
+    items = [{"row": row} for row in x] if x[0, 0] > 0 else [item]
+    item.update(row=x[0] * 2)
+    return torch.stack([item["row"] for item in items])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        changes_an_item_that_it_reads,
+        changes_a_list_that_it_reads,
+        changes_an_item_that_it_has_added,
+        changes_an_item_after_a_join,
+    ],
+)
+def test_a_change_to_an_item_of_such_a_list_is_not_lost(model):
+    check(model, [sign * x.abs() for x in rows(2, 1, 3) for sign in (1, -1)], ["n 3"], {"n": (1, 3)})

@@ -33,7 +33,7 @@ class Objects:
     def __init__(self, ops: Operators) -> None:
         self.ops, self.trace, self.journal = ops, ops.trace, ops.trace.journal
         self.reads = self.journal.reads
-        self.joiner = Joiner(ops.trace, ops.lift)
+        self.joiner = Joiner(ops)
         self.looper = Looper(ops, self.joiner)
         self.arrays = SharedArrays(ops)
         self.entered = 0  # when the model's code began to run; an object created earlier is from an earlier call

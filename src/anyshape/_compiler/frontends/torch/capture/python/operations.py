@@ -46,6 +46,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.sequences import (
     position,
     splice_in,
     whole,
+    with_item,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.tables import is_table, looked_up
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
@@ -149,7 +150,11 @@ class Operations(Boundary):
 
     def _change_item(self, name: str, owner: Any, key: Any, *value: Any) -> None:
         if splice := splice_in(owner):
-            raise splice.unroll()
+            is_local = splice.plain is list and self.journal.created_at(owner) > self.trace.loop_start
+            if not (value and is_local and type(owner) is list and type(key) is int):
+                raise splice.unroll()
+            self.journal.replace(owner, dict(enumerate(with_item(owner, key, *value))))
+            return
         key = resolve(self.trace, key)
         if method := self.special(owner, name):
             self.call(method, (owner, key, *value), {})

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from anyshape._compiler.frontends.torch.capture.state.trees import Leaf, Reader, Rows, Table, parts
-from anyshape._compiler.frontends.torch.capture.symbolic.appending import Appended, Irregular, ItemType, tensors_in
+from anyshape._compiler.frontends.torch.capture.symbolic.appending import Irregular, ItemType, Stacker, tensors_in
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED, Splice, splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Lessons, Retrace
@@ -49,7 +49,7 @@ class Lists:
 
 def _axes(ops: Operators, items: list[Any]) -> tuple[int | None, ...]:
     """The axes along which the items may differ, last first."""
-    spliced = [item.axis for item in items if isinstance(item, Splice) and item.axis is not None]
+    spliced = [axis for item in items if isinstance(item, Splice) for axis in item.axes if axis is not None]
     tensors = [leaf for item in items if not isinstance(item, Splice) for leaf in leaves_of(item)]
     if not all(isinstance(leaf, torch.Tensor) for leaf in tensors):
         return (None,)
@@ -63,18 +63,19 @@ def _rows(ops: Operators, container: Any, name: str, style: Any) -> Rows:
     plain = tuple if type(container) is tuple else getattr(splice_in(items), "plain", list)
     forms = [item.form if isinstance(item, Splice) else form_of(ops, item) for item in items]
     form, kinds = forms[0], leaves_of(forms[0])
+    axes = (axis,) * len(kinds)
     try:
         fits = axis is None or all(axis < (kind.rank or 0) for kind in kinds)
         if not (fits and kinds and _is_hashable(form)) or any(other != form for other in forms):
             raise Irregular
-        values = Appended(ops, items, ItemType(form, (), axis)).joined(items)
+        values = Stacker(ops, ItemType(form, (), axes)).joined(items)
     except (Irregular, Rejected):
         raise trace.send(Retrace({style: UNROLLED})) from None
     origins = tuple(tensor for item in items for tensor in tensors_in(item))
     dtypes = [*(kind.dtype for kind in kinds), torch.int64]
     names = [name, *(f"{name}[:][{n}]" for n in range(1, len(kinds))), f"{name}.lengths"]
     stacks = (Leaf(Kind(dtype, x.rank), own, x, origins) for x, dtype, own in zip(values, dtypes, names, strict=False))
-    return Rows(form, axis, tuple(stacks), plain, style)
+    return Rows(form, axes, tuple(stacks), plain, style)
 
 
 def _is_hashable(form: Any) -> bool:

@@ -37,7 +37,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom, is_tracers
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Axes, Splice, splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.text import resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Kind, form_of, rebuilt
@@ -114,7 +114,7 @@ class Rows:
     """Any number of items of a list, as in a `Splice`."""
 
     form: Any
-    axis: int | None
+    axes: Axes
     stacks: tuple[Leaf, ...]
     plain: type
     style: Hashable = field(compare=False)
@@ -274,10 +274,10 @@ class Loader:
                 return self._named[tree.name]
             case Alias(name):
                 return self._named[name]
-            case Rows(form, axis, stacks, plain, style):
+            case Rows(form, axes, stacks, plain, style):
                 held = tuple(map(self._value, stacks))
                 count = wrap(self._trace, as_size(unwrap(held[-1].shape[0])))
-                return self._trace.journal.created(Splice(self._trace, style, form, count, held, axis, plain))
+                return self._trace.journal.created(Splice(self._trace, style, form, count, held, axes, plain))
             case Made(kind, (table,)) if issubclass(kind, tuple):
                 return rebuilt(tree.template, list(map(self._value, table.items)))
             case Made(template=made):

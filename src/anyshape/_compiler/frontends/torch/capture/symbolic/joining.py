@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager, source_of
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Arm, Merger, Unmergeable
+from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, LogEntry, Position, Trace
 from anyshape._compiler.ir.graph import Rejected, ops
@@ -32,10 +33,8 @@ class _Join:
 
 
 class Joiner:
-    """`lift` makes a traced tensor of a real one."""
-
-    def __init__(self, trace: Trace, lift: Callable[[Any], Any]) -> None:
-        self._trace, self._lift = trace, lift
+    def __init__(self, operators: Operators) -> None:
+        self._operators, self._trace = operators, operators.trace
         self._depth = 0
 
     def join(self, site: Hashable, run: Callable[[], T], wider: Callable[[], T] | None = None) -> T:
@@ -87,7 +86,7 @@ class Joiner:
         else:
             trace.go_back(start, log if fork.before == math.inf else list(fork.log))
             trace.step, trace.b.facts, trace.b.source = len(fork.log), fork.facts, fork.source
-            return Merger(trace, start, dataclasses.replace(fork, before=start.mark.time), arms, self._lift).merge(key)
+            return Merger(self._operators, start, dataclasses.replace(fork, before=start.mark.time), arms).merge(key)
         trace.b.facts, trace.b.source = fork.facts, source_of(failure)
         trace.b.restrict(~fork.cond if answer else fork.cond, *self._message(failure, fork))
         trace.go_back(start, _answered(fork, not answer))

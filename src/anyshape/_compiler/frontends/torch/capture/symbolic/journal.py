@@ -39,6 +39,7 @@ class Journal:
         self._creation_times: dict[int, tuple[int, Any]] = {}
         self._lines: dict[tuple[int, Any], Source | None] = {}
         self._noted: set[int] = set()
+        self._frozen: dict[int, tuple[Any, Callable[[], BaseException]]] = {}
         self._clock = itertools.count(1)
         self.touched: dict[int, Any] = {}  # by id, the containers from before the trace that it may have changed
 
@@ -68,6 +69,10 @@ class Journal:
             self.binding(variables, name)
         self.reads.expose(variables)
 
+    def freeze(self, container: Any, signal: Callable[[], BaseException]) -> None:
+        """For a container that has a copy, which a change would miss. A change then raises `signal()`."""
+        self._frozen[id(container)] = container, signal
+
     def touch(self, owner: Any, name: Any = None) -> None:
         """To be called before `owner`, or its attribute `name`, is changed."""
         for container in containers_of(owner):
@@ -93,6 +98,8 @@ class Journal:
                 self._lines.setdefault((id(container), None), source)
 
     def _note_touched(self, container: Any) -> None:
+        if id(container) in self._frozen:
+            raise self._frozen[id(container)][1]()
         if id(container) not in self._creation_times:
             self.touched[id(container)] = container
 

@@ -6,13 +6,21 @@ phases: the first pairs the values up and returns thunks, and the second calls t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import torch
 
+from anyshape._compiler.frontends.torch.capture.symbolic.appending import (
+    Irregular,
+    Stacker,
+    common_type,
+    item_type_of,
+    tensors_in,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     ABSENT,
     Contents,
@@ -31,9 +39,10 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     unwrap,
     wrap,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import ConditionalItem
+from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED, ConditionalItem, Splice, freeze
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, can_join, joined
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Trace
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Retrace, Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Either, Kind, rebuilt
 from anyshape._compiler.frontends.torch.lowering import TorchValue, as_size, scalar_function
 from anyshape._compiler.ir.graph import DType, Graph, Value, ops
@@ -80,8 +89,9 @@ class Arm:
 
 
 class Merger:
-    def __init__(self, trace: Trace, start: Position, fork: Fork, arms: Sequence[Arm], lift: Any) -> None:
-        self._trace, self._start, self._fork, self._arms, self._lift = trace, start, fork, arms, lift
+    def __init__(self, operators: Operators, start: Position, fork: Fork, arms: Sequence[Arm]) -> None:
+        self._operators, self._trace = operators, operators.trace
+        self._start, self._fork, self._arms = start, fork, arms
         self._local = arms[0].symbols | arms[1].symbols
         self._slots: list[tuple[Any, Any]] = []
         self._filled: list[Any] = []
@@ -99,7 +109,7 @@ class Merger:
             if container is not trace.maybe_shared:
                 a, b = (arm.changes[which][1] if which in arm.changes else contents(container) for arm in arms)
                 try:
-                    updates.append((container, self._contents(container, a, b)))
+                    updates.append((container, self._items(container, a, b, partial(self._contents, container, a, b))))
                 except Unmergeable:
                     self._note_clash(container)
                     raise
@@ -139,6 +149,48 @@ class Merger:
         else:
             raise Unmergeable
         return lambda: {key: plan() for key, plan in plans.items()}
+
+    def _items(self, container: Any, a: Contents, b: Contents, one_by_one: Callable[[], Thunk]) -> Thunk:
+        """Lists of any lengths join, if one is of unknown length already."""
+        if type(container) is not list or a is ABSENT or b is ABSENT:
+            return one_by_one()
+        if (plan := self._first_of(lambda: self._spliced(a, b), one_by_one)) is None:
+            raise Unmergeable
+        return plan
+
+    def _spliced(self, a: Contents, b: Contents) -> Thunk:
+        """What the lists have in common, and then one `Splice` for the rest of each."""
+        trace, lesson = self._trace, (Splice, self._fork.source)
+        shared = next(n for n in range(len(a) + 1) if n not in a or not is_same_item(a[n], b.get(n, ABSENT)))
+        tails = [list(side.values())[shared:] for side in (a, b)]
+        runs = [item for tail in tails for item in tail if isinstance(item, Splice)]
+        if not runs or lesson in trace.lessons or not all(run.stacks and run.plain is list for run in runs):
+            raise Unmergeable
+        try:
+            item_types = []
+            for side, tail in enumerate(tails):
+                with self._as_it_ended(side):
+                    item_types += [item_type_of(self._operators, item, self._local) for item in tail]
+            stacker, sides, origins, has_some = Stacker(self._operators, common_type(item_types)), [], [], True
+            for side, tail in enumerate(tails):
+                with self._as_it_ended(side):
+                    sides.append([TorchValue(trace.b, value) for value in stacker.joined(tail)])
+                    has_some &= trace.b.known(sides[-1][-1].shape[0] > 0) is True
+                    origins += [self._operators.lift(tensor) for item in tail for tensor in tensors_in(item)]
+        except Irregular:
+            raise Unmergeable from None
+        slots, undo = [self._slot(*pair) for pair in zip(*sides, strict=True)], Retrace({lesson: UNROLLED})
+
+        def fill() -> Contents:
+            splice = stacker.splice(lesson, [slot().value for slot in slots], lambda x: joined(trace, x, origins, undo))
+            for stack in splice.stacks:
+                stack.view_of.storage.repeats = True
+            if has_some:
+                splice.assume(splice.count > 0)
+            freeze(trace, (*tails[0], *tails[1]), splice.unroll)
+            return dict(enumerate([*list(a.values())[:shared], splice]))
+
+        return fill
 
     def _open_item(self, container: Any, index: Any, a: Any, b: Any) -> Thunk | None:
         """For numbers of two types, which the arms have appended to a list that a compiled loop is filling."""
@@ -185,14 +237,17 @@ class Merger:
         # A choice between weights is put off until it is used, so that each is still a constant there.
         is_weight = any(isinstance(x, torch.Tensor) and not isinstance(x, Traced) for x in (a, b))
         apart = a is not b and (a is ABSENT or b is ABSENT or (is_weight and type(a) is type(b)))
-        for plan in [either] if apart else [lambda: self._pair(a, b), either]:
+        return self._first_of(*([] if apart else [lambda: self._pair(a, b)]), either) or (lambda: Poison(self._fork))
+
+    def _first_of(self, *plans: Callable[[], Thunk]) -> Thunk | None:
+        for plan in plans:
             saved = len(self._slots), dict(self._plans), dict(self._partners)
             try:
                 return plan()
             except Unmergeable:
                 del self._slots[saved[0] :]
                 self._plans, self._partners = saved[1:]
-        return lambda: Poison(self._fork)
+        return None
 
     def _pair(self, a: Any, b: Any, depth: int = 0) -> Thunk:
         """One side may be `ABSENT`: the other is then only brought out of its arm."""
@@ -236,6 +291,8 @@ class Merger:
             raise Unmergeable
         if len(present) == 2 and (traits(a) != traits(b) or not is_all_in_sight(type(first))):
             raise Unmergeable
+        if isinstance(first, Splice) and first.axes != present[-1].axes:
+            raise Unmergeable
         if isinstance(first, Either):  # an old one may be in use elsewhere
             left, right = (x if x is ABSENT else vars(x) for x in (a, b))
             fields = self._contents(None, left, right, depth - 1)
@@ -244,7 +301,9 @@ class Merger:
             if one is not ABSENT and self._partners.setdefault(id(one), id(other)) != id(other):
                 raise Unmergeable
         sides = [[ABSENT] * len(containers) if x is ABSENT else list(map(contents, containers_of(x))) for x in (a, b)]
-        plans = [self._contents(None, x, y, depth) for x, y in zip(*sides, strict=True)]
+        plans = [
+            self._items(first, x, y, partial(self._contents, None, x, y, depth)) for x, y in zip(*sides, strict=True)
+        ]
 
         def fill() -> Any:
             for container, plan in zip(containers, plans, strict=True):
@@ -268,7 +327,7 @@ class Merger:
         return lambda: wrap(trace, scalar_function(trace.b, "ite", cond, x, y), plain)
 
     def _tensors(self, a: Any, b: Any) -> Thunk:
-        sides = [x if x is ABSENT else self._lift(x) for x in (a, b)]
+        sides = [x if x is ABSENT else self._operators.lift(x) for x in (a, b)]
         present = [x for x in sides if x is not ABSENT]
         if not can_join(self._trace, self._fork, present):
             raise Unmergeable
@@ -285,21 +344,28 @@ class Merger:
         return lambda: self._filled[index]
 
     def _finish(self, side: int) -> list[Any]:
-        """What each slot holds in one arm, read as things stood when that arm ended."""
+        """What each slot holds in one arm."""
+        with self._as_it_ended(side):
+            return [self._read(slot[side]) for slot in self._slots]
+
+    @contextmanager
+    def _as_it_ended(self, side: int) -> Iterator[None]:
         trace, arm = self._trace, self._arms[side]
         here = trace.position()
         for container, held in arm.changes.values():
             trace.journal.replace(container, held)
         try:
             with trace.unlogged(), trace.b.inside(arm.scope):
-                return [self._read(slot[side]) for slot in self._slots]
+                yield
         finally:
             trace.go_back(here, trace.log)
 
     def _read(self, item: Any) -> Any:
         if is_number(item):
             return TorchValue(self._trace.b, self._trace.b.scalar(unwrap(item), NUMBER_TYPES[kind_of(item)]))
-        return item if item is ABSENT else item.held() if isinstance(item, Storage) else item.view_of.read()
+        if item is ABSENT or isinstance(item, TorchValue):
+            return item
+        return item.held() if isinstance(item, Storage) else item.view_of.read()
 
     def _place(self, firsts: list[Any], seconds: list[Any]) -> list[Any]:
         b, arms = self._trace.b, self._arms

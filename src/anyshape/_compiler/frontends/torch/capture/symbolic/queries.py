@@ -390,7 +390,7 @@ def _cat(ops: Operators, func: Any, tensors: Any, dim: Any = 0, **kwargs: Any) -
     dim = specialized(kwargs.get("axis", dim))
 
     def part(splice: Splice) -> Any:
-        if splice.axis is not None and isinstance(splice.form, Kind) and splice.axis == dim % splice.stacks[0].ndim:
+        if isinstance(splice.form, Kind) and splice.axes == (dim % splice.stacks[0].ndim,):
             return splice.stacks[0]
         axis = dim % (splice.stacked().ndim - 1)
         return splice.stacked().movedim(0, axis).flatten(axis, axis + 1)

@@ -14,16 +14,24 @@ from typing import Any
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.symbolic.appending import Appended, Irregular, item_type_of, tensors_in
+from anyshape._compiler.frontends.torch.capture.symbolic.appending import (
+    Irregular,
+    Stacker,
+    common_type,
+    item_leaves,
+    item_type_of,
+    tensors_in,
+)
+from anyshape._compiler.frontends.torch.capture.symbolic.journal import Mark
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Poison, Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, Contents, contents, is_same_item
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, type_of, unwrap, wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Int, is_number, type_of, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, freeze
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, carried, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, form_of, leaves_of, mapped, value_of
-from anyshape._compiler.frontends.torch.lowering import TorchValue, as_cond
+from anyshape._compiler.frontends.torch.lowering import TorchValue, as_cond, as_size
 from anyshape._compiler.ir.graph import DType, Value, ops
 from anyshape._compiler.ir.sizes import TRUE, Cond, Size, eq, size
 
@@ -45,6 +53,11 @@ class _Carried:
     scratch: bool = False
 
 
+@dataclass
+class _Appended(Stacker):
+    container: list[Any]
+
+
 class RolledLoop:
     """Builds a `For` if the count is known, no shape changes and lists grow by one item each time. Else a `While`."""
 
@@ -60,9 +73,10 @@ class RolledLoop:
         self._ops, self._trace, self._b = ops, ops.trace, ops.trace.b
         self._site, self._give_up, self._count, self._going, self._iteration = site, give_up, count, going, iteration
         self._carried: dict[tuple[int, Any], _Carried] = {}
-        self._appended: dict[int, Appended] = {}
-        self._is_counted = count is not None and self._b.known(going | eq(count, 0)) is True
-        self._is_counted &= (site, Splice) not in ops.trace.lessons
+        self._appended: dict[int, _Appended] = {}
+        # Whether it runs `count` times, and adds one item to each list each time.
+        self._is_steady = count is not None and self._b.known(going | eq(count, 0)) is True
+        self._is_counted = self._is_steady and (site, Splice) not in ops.trace.lessons
         self._origins: list[Traced] = []
         self._repeats = False
         self._older_symbols = len(self._b.made)
@@ -81,6 +95,9 @@ class RolledLoop:
                     raise trace.send(self._give_up) from None
         results = iter(trace.once(key, lambda: built))
         self._install(results, lambda value, *firsts: joined(trace, value, [*firsts, *self._origins], self._give_up))
+        for appended in self._appended.values() if self._is_steady and not self._is_counted else ():
+            splice = appended.container[-1]
+            splice.assume(splice.count == wrap(trace, self._count))
 
     def _build(self) -> list[Value]:
         """The last carried values, and then the tensors of each list."""
@@ -142,6 +159,7 @@ class RolledLoop:
                 going = as_cond(unwrap(self._iteration(wrap(trace, index))))
             finally:
                 trace.loop, trace.loop_start = outer
+            self._settle(mark)
             earlier, changes = journal.earlier(mark), journal.changes(mark)
             changes.pop(id(trace.maybe_shared), None)
             if not journal.can_undo(mark) or any(journal.created_at(x) > start.mark.time for x, _ in changes.values()):
@@ -151,7 +169,8 @@ class RolledLoop:
                 key: x.container[len(earlier[key][1]) :] if key in earlier else [] for key, x in self._appended.items()
             }
             is_regular = all(len(tail) == 1 and not isinstance(tail[0], Splice) for tail in tails.values())
-            is_regular &= going.proved and all(x.item_type.axis is None for x in self._appended.values())
+            self._is_steady &= is_regular and going.proved
+            is_regular = self._is_steady and not any(x.ragged for x in self._appended.values())
             is_settled = not any(learned) and (is_regular or not self._is_counted)
             after = self._next_values(changes, lists, tails) if is_settled else []
             self._repeats = self._may_repeat([item for tail in tails.values() for item in tail], mark.time)
@@ -162,6 +181,21 @@ class RolledLoop:
         if not is_settled:
             raise _Again
         return going, after
+
+    def _settle(self, mark: Mark) -> None:
+        """Rids variables of the choices that a later check has decided, so that the loop need not carry them."""
+
+        def settled(value: Any) -> Any:
+            if type(value) is Either and not value.is_number:
+                known = self._b.known(as_cond(unwrap(value.flag)))
+                return value if known is None else settled(value.then if known else value.otherwise)
+            is_int = type(value) is Int and type_of(value) is int
+            constant = self._b.facts.simplify(as_size(value.expr)).constant if is_int else None
+            return value if constant is None else constant
+
+        for container, held in self._trace.journal.changes(mark).values():
+            if isinstance(container, Variables):
+                self._trace.journal.replace(container, {name: settled(value) for name, value in held.items()})
 
     def _may_repeat(self, items: list[Any], since: int) -> bool:
         """Whether the items of an iteration may share memory with each other, or with those of another iteration."""
@@ -179,9 +213,11 @@ class RolledLoop:
         if type(container) is list and len(after) != len(before):
             if changed[0] != len(before):
                 raise Irregular
-            item_type = item_type_of(self._ops, container[len(before) :], set(self._b.made[self._older_symbols :]))
+            items, inner = container[len(before) :], set(self._b.made[self._older_symbols :])
+            item_type = common_type([item_type_of(self._ops, item, inner) for item in items])
+            freeze(self._trace, tuple(items), lambda: self._trace.send(self._give_up))
             known = self._appended.get(id(container))
-            self._appended[id(container)] = Appended(self._ops, container, item_type)
+            self._appended[id(container)] = _Appended(self._ops, item_type, container)
             return known is None or known.item_type != item_type
         return any([self._learn_entry(container, key, before.get(key, ABSENT), after) for key in changed])  # noqa: C419
 
@@ -214,7 +250,7 @@ class RolledLoop:
             if any(id(other.cell) in changes for other in (storage, *storage.sources)):
                 raise Irregular
         if self._is_counted:
-            return [value_of(self._ops, leaf) for leaf in [*leaves, *leaves_of(list(tails.values()))]]
+            return [value_of(self._ops, leaf) for leaf in [*leaves, *item_leaves(list(tails.values()))]]
         grown = (entry.extended(lists[key], tails[key]) for key, entry in self._appended.items())
         return [*(value_of(self._ops, leaf) for leaf in leaves), *(value for held in grown for value in held)]
 

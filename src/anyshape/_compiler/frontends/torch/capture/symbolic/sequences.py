@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -14,13 +14,16 @@ from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, Int, StandIn, specialized, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.text import placeholder, resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Retrace, Trace, describe
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, Kind, mapped
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, Kind, mapped, with_dicts
 from anyshape._compiler.frontends.torch.lowering import as_cond, as_size
 from anyshape._compiler.ir.recipes import clamp_slice, wrap_position
 from anyshape._compiler.ir.sizes import Size, ceil_div, maximum
 
 # How a loop is traced: as one region, as one region after a peeled first iteration, or unrolled.
 ROLLED, PEELED, UNROLLED = range(3)
+
+Axes: TypeAlias = tuple[int | None, ...]
+"""For each leaf of a list's items, the axis along which they differ in length, if they do."""
 
 
 class SymbolicSequence(StandIn):
@@ -143,9 +146,9 @@ class Splice:
     """One element of a real list that stands for `count` items, which a compiled loop or earlier calls have appended.
 
     After `for row in x: rows.append(row * 2)`, `rows` is `[Splice]`. The items all have one `form`, and `stacks` has a
-    tensor for each leaf of that. They lie along a new first axis, or are concatenated along `axis` with their lengths
-    in one more tensor. Inside a `For` there are no stacks yet. Code that needs the real items raises `unroll()`, which
-    has the loop traced again, unrolled.
+    tensor for each leaf of that. A leaf's values lie along a new first axis, or are concatenated along its entry in
+    `axes`. The lengths of those are the columns of one more tensor. Inside a `For` there are no stacks yet. Code that
+    needs the real items raises `unroll()`, which has the loop traced again, unrolled.
     """
 
     trace: Trace
@@ -153,7 +156,7 @@ class Splice:
     form: Any = None
     count: Any = None
     stacks: tuple[Any, ...] = ()
-    axis: int | None = None
+    axes: Axes = ()
     plain: type = list  # a tuple of unknown length is kept as a list too
 
     def __post_init__(self) -> None:
@@ -162,29 +165,41 @@ class Splice:
     def unroll(self) -> BaseException:
         return self.trace.send(Retrace({self.loop if self.stacks else (self.loop, Splice): UNROLLED}))
 
+    def assume(self, fact: Any) -> None:
+        """Something true of its length that the stacks' shapes do not show. A check hands it on to the graph."""
+        self.trace.b.restrict(as_cond(unwrap(fact)), "a list is not as long as it was traced to be")
+
     def stacked(self) -> Any:
-        if not isinstance(self.form, Kind) or self.axis is not None:
+        if not isinstance(self.form, Kind) or self.axes != (None,):
             raise self.unroll()
         return self.stacks[0]
 
-    def without_first(self, count: Any) -> Splice:
-        """`count` is at most its own."""
+    def part(self, start: Any, count: Any) -> Splice:
+        """The caller has made sure that it has those items."""
         if not self.stacks:
             raise self.unroll()
-        stacks = [stack[count:] for stack in self.stacks]
-        if self.axis is not None:
-            start = self.stacks[-1][:count].sum().item()
-            stacks[:-1] = (x.narrow(self.axis, start, x.shape[self.axis] - start) for x in self.stacks[:-1])
-        return self.trace.journal.created(replace(self, count=self.count - count, stacks=tuple(stacks)))
+        stacks = [self._run_of(place, start, count) for place in range(len(self.stacks))]
+        return self.trace.journal.created(replace(self, count=count, stacks=tuple(stacks)))
+
+    def without_first(self, count: Any) -> Splice:
+        if not self.stacks:
+            raise self.unroll()
+        return self.part(count, self.count - count)
+
+    def _run_of(self, place: int, start: Any, count: Any) -> Any:
+        """What the stack at `place` holds of some consecutive items."""
+        if (axis := (*self.axes, None)[place]) is None:
+            return self.stacks[place].narrow(0, start, count)
+        lengths = self.stacks[-1][:, sum(earlier is not None for earlier in self.axes[:place])]
+        first, length = lengths[:start].sum().item(), lengths.narrow(0, start, count).sum().item()
+        return self.stacks[place].narrow(axis, first, length)
 
     def as_sequence(self) -> SymbolicSequence:
         def item(index: Any) -> Any:
-            if self.axis is None:
-                rows = (stack[index] for stack in self.stacks)
-            else:
-                *joined, lengths = self.stacks
-                rows = (x.narrow(self.axis, lengths[:index].sum().item(), lengths[index].item()) for x in joined)
-            found = mapped(self.form, lambda kind: leaf(kind, next(rows)))
+            places = enumerate(self.axes)
+            rows = (self.stacks[place][index] if x is None else self._run_of(place, index, 1) for place, x in places)
+            found = with_dicts(mapped(self.form, lambda kind: leaf(kind, next(rows))))
+            freeze(self.trace, found, self.unroll)
             return (found.then if found.flag else found.otherwise) if isinstance(found, Either) else found
 
         def leaf(kind: Kind, row: Any) -> Any:
@@ -204,6 +219,37 @@ class ConditionalItem(Splice):
 
     def unroll(self) -> BaseException:
         return self.trace.send(Retrace({self.loop: UNROLLED}))
+
+
+def freeze(trace: Trace, item: Any, signal: Callable[[], BaseException]) -> None:
+    """For an item that stacks hold a copy of. Changing a list or a dict in it then raises `signal()`."""
+    if isinstance(item, ConditionalItem):
+        freeze(trace, item.item, signal)
+    elif isinstance(item, tuple) or type(item) in (list, dict):
+        if not isinstance(item, tuple):
+            trace.journal.freeze(item, signal)
+        for inner in item.values() if type(item) is dict else item:
+            freeze(trace, inner, signal)
+
+
+def with_item(items: list[Any], index: int, value: Any) -> list[Any]:
+    """A list that holds a `Splice`, after `items[index] = value`."""
+    sequence = whole(items)
+    position(sequence.trace, index, sequence.length)
+    # Counting from the end that `index` counts from, the plain items on the way need no branch.
+    left = index if index >= 0 else -index - 1
+    for place in range(len(items)) if index >= 0 else reversed(range(len(items))):
+        item = items[place]
+        count = item.count if isinstance(item, Splice) else 1
+        if left < count:
+            break
+        left -= count
+    if not isinstance(item, Splice):
+        return [*items[:place], value, *items[place + 1 :]]
+    at = left if index >= 0 else count - 1 - left
+    runs = (0, at), (at + 1, count - at - 1)
+    before, after = ([] if type(length) is int and not length else [item.part(start, length)] for start, length in runs)
+    return [*items[:place], *before, value, *after, *items[place + 1 :]]
 
 
 def splice_in(value: Any) -> Splice | None:

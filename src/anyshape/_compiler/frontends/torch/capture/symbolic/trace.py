@@ -50,6 +50,7 @@ Lessons: TypeAlias = dict[Hashable, int]
 - `(Rows, axes, axis)`: a list in the state cannot be held along that axis.
 - `("layout", line)`: whether the op there gives a view matters, so the trace branches on its sizes.
 - `("apart", line)`: the branch there must not join tensors that differ in strides or in `requires_grad`.
+- `(Splice, line)`: the branch there must not join two lists into one of unknown length.
 - `("requires_grad", id)` and `"grad"`: calls change these, so reading one is refused.
 - A half-precision dtype: it is that of the weights, so it is computed as float32.
 """
