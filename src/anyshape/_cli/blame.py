@@ -40,6 +40,7 @@ class Blame:
 
     def first_op(self, reference: Reference) -> Report:
         """`op` and `source` are missing where no one op is at fault."""
+        reference.reset()
         program, wanted = self._program, reference.results(self._inputs)
         if any(isinstance(node.op, ops.Random) for node in program.graph.walk()):
             return {"cause": "the model draws random numbers, which differ from run to run"}

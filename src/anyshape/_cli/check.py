@@ -4,36 +4,42 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 import anyshape
+from anyshape import _native
 from anyshape._cli import options
-from anyshape._cli.calls import Sizes, as_arguments, input_shapes, invent_inputs, named_leaves, nest, practical_range
-from anyshape._cli.files import argument_files, check_output, protect_inputs, read_arguments, write_arrays
-from anyshape._cli.reference import open_reference
+from anyshape._cli.calls import Sizes, input_shapes, named_leaves, practical_range
+from anyshape._cli.comparison import Comparison, Outcome
+from anyshape._cli.files import argument_files, check_output, protect_inputs, read_arguments
 from anyshape._cli.run import in_order
-from anyshape._cli.sources import SOURCE_HELP, Source, as_torch, open_source
+from anyshape._cli.sources import SOURCE_HELP, Source, open_source
 from anyshape._cli.summary import short_source, spell_share
 from anyshape._cli.terminal import Mistake, Report, reports, say, show_fields, spell_sizes, working
-from anyshape._comparing import AS_A_SHARE, Difference, Results, numbered, rms_difference
-from anyshape._errors import Error, InputError
+from anyshape._cli.ties import Ties
+from anyshape._comparing import AS_A_SHARE, rms_difference
+from anyshape._errors import InputError
+from anyshape._format.formulas import names_in
 from anyshape._format.image import read_file
 from anyshape._format.manifest import Manifest
+from anyshape._hub import names_checkpoint
+from anyshape._pipelines.bundle import read_description
 
 _MOST_ELEMENTS = 1 << 22
 _FLOAT_TOLERANCE = 1e-4
+_HALF_STATE_TOLERANCE = 1e-2
 _BUDGETS_ON_MADE_UP_VALUES = 4  # the margin that the compiler itself puts between such values and real ones
 
 
 def _show(report: Report) -> None:
     if report["matches"]:
         skipped = f"; it rejects {len(report['skipped'])} more" if report["skipped"] else ""
-        say(f"Matches {report['reference']} at {len(report['compared'])} shapes{skipped}.")
+        runs = f", in runs of up to {calls} calls" if (calls := report["consecutive_calls"]) else ""
+        say(f"Matches {report['reference']} at {len(report['compared'])} shapes{runs}{skipped}.")
         if (budget := report["rms_tolerance"]) is None:
             say(f"The largest error is {report['error']:.1e} of a result's largest magnitude.")
         else:
@@ -46,6 +52,7 @@ def _show(report: Report) -> None:
     say(f"Differs from {report['reference']} at {spell_sizes(failure['found_at'])}.")
     show_fields({
         "smallest shape": spell_sizes(failure["sizes"]),
+        "call": "call" in failure and f"number {failure['call']} after a reset",
         "difference": failure["difference"],
         "first op": "op" in failure and f"{failure['op']} at {short_source(failure['source'])}",
         "cause": failure["cause"],
@@ -76,7 +83,7 @@ def check(
     """Compare an .ash file with its source, at boundary and random sizes.
 
     A failure is shrunk to the smallest shape, and traced to the first op that differs. Values are drawn from the
-    example's where there is one.
+    example's where there is one. A model with state gets several calls in a row.
 
     \b
       anyshape check net.ash net.py:make
@@ -86,28 +93,30 @@ def check(
         raise Mistake(f"--tolerance: nothing could fail a tolerance of {tolerance}")
     if save is not None:
         check_output(save, ".npz")
-    manifest = read_file(model).manifest
-    if any(state.growing_axis is not None for state in manifest.states):
-        raise Mistake(
-            "this model keeps inputs of its source as state; check one compiled without --state or --kv-cache"
-        )
-    ranges = _ranges(manifest, dict(bounds))
-    found = open_source(source)
+    manifest = _read_manifest(model)
+    ranges, ties = _ranges(manifest, dict(bounds)), Ties(manifest)
+    # `--kv-cache` compiles a wrapper, whose arguments are the new tokens and then each tensor of the cache.
+    is_decoder = names_checkpoint(source) and any(state.name == "past_0" for state in manifest.states)
+    found = open_source(source, kv_cache=is_decoder)
     protect_inputs([model, *found.files, *argument_files(examples)], [save])
-    likes = in_order(manifest, *read_arguments(examples)) if examples else _own_example(found, manifest)
+    likes = ties.without_state(_own_example(found, ties.untied))
+    likes = in_order(manifest, *read_arguments(examples)) if examples else likes
     note = manifest.notes.get("tolerance") if tolerance is None else None
     is_widened = note is not None and not likes and note["basis"] != "made-up inputs"
     budget = note["tolerance"] * (_BUDGETS_ON_MADE_UP_VALUES if is_widened else 1) if note else None
-    tolerance = _FLOAT_TOLERANCE if tolerance is None else tolerance
+    if tolerance is None:
+        tolerance = _HALF_STATE_TOLERANCE if manifest.notes.get("half_states") else _FLOAT_TOLERANCE
     # A budget counts from the float32 build, which is itself off from the source by a little.
     allowed = tolerance + (budget or 0)
     measure = AS_A_SHARE.difference if budget is None else rms_difference
-    comparison = _Comparison(anyshape.load(model, seed=seed), manifest, found, likes, seed, measure)
+    loaded, later = anyshape.load(model, seed=seed), _small_sizes(ranges)[::-1]
+    comparison = Comparison(loaded, manifest, found, likes, later, seed, measure, allowed)
     report: Report = {
         "matches": True,
         "reference": comparison.reference.name,
         "compared": [],
         "skipped": [],
+        "consecutive_calls": 0 if manifest.states else None,
         "error": 0.0,
         "rms_tolerance": budget,
         "is_widened": is_widened,
@@ -115,7 +124,7 @@ def check(
 
     def fails(sizes: Sizes) -> bool:
         result = comparison.at(sizes)
-        return isinstance(result, Difference) and result.error > allowed
+        return isinstance(result, Outcome) and result.difference.error > allowed
 
     with working(f"Comparing with {comparison.reference.name}") as relabel:
         for sizes in _sizes_to_try(manifest, ranges, samples, random.Random(seed)):
@@ -125,8 +134,10 @@ def check(
                 report["skipped"].append({"sizes": sizes, "reason": result})
                 continue
             report["compared"].append(sizes)
-            report["error"] = max(report["error"], result.error)
-            if result.error > allowed:
+            report["error"] = max(report["error"], result.difference.error)
+            if manifest.states:
+                report["consecutive_calls"] = max(report["consecutive_calls"], result.calls)
+            if result.difference.error > allowed:
                 relabel("Shrinking the failure")
                 smallest = _shrink(sizes, ranges, fails)
                 relabel("Looking for the first op that differs")
@@ -137,6 +148,11 @@ def check(
         raise Mistake(
             f"the source rejects every call that was tried; give real values with --example. It said: {reason}"
         )
+    if report["consecutive_calls"] == 1:
+        raise Mistake(
+            "the state was not compared, since the source took no second call; "
+            "give real values with --example, or other sizes with --bound"
+        )
     if not comparison.has_seen_values:
         raise Mistake(
             "no value was compared, since the source's results were empty or NaN in every call; "
@@ -145,61 +161,11 @@ def check(
     return report
 
 
-class _Comparison:
-    def __init__(
-        self, model: anyshape.Model, manifest: Manifest, source: Source, likes: Sequence[Any], seed: int,
-        measure: Callable[[Results, Results], Difference],
-    ) -> None:  # fmt: skip
-        self._measure = measure
-        self._model, self._manifest, self._source, self._likes, self._seed = model, manifest, source, likes, seed
-        self.reference = open_reference(source, manifest)
-        self.has_seen_values = False  # that could have shown an error, which a NaN cannot
-
-    def _inputs(self, sizes: Sizes) -> list[Any]:
-        return invent_inputs(self._manifest, sizes, self._likes, self._seed)
-
-    def at(self, sizes: Sizes) -> Difference | str:
-        """A string is the source's reason for rejecting the call."""
-        try:
-            wanted = self.reference.results(self._inputs(sizes))
-        except Exception as error:
-            return f"{type(error).__name__}: {error}"
-        inputs = self._inputs(sizes)
-        args, kwargs = as_arguments(self._manifest, inputs)
-        self._model.reset()
-        try:
-            result = self._model(*args, **kwargs)
-        except InputError as error:
-            return Difference(math.inf, f"the compiled model refuses a call that its source takes: {error}")
-        written = [array for array, given in zip(inputs, self._manifest.inputs) if given.mutated]
-        self.has_seen_values |= any(np.any(x == x) for x in wanted)
-        return self._measure(numbered(named_leaves([result, written]).values()), numbered(wanted))
-
-    def explain(self, sizes: Sizes, tolerance: float, save: Path | None) -> Report:
-        from anyshape._cli.blame import Blame
-        from anyshape._compiler import api
-
-        result, inputs, manifest = self.at(sizes), self._inputs(sizes), self._manifest
-        if save is not None:
-            write_arrays(save, {given.name: np.asarray(x) for given, x in zip(manifest.inputs, inputs)})
-        failure = {"sizes": sizes, "difference": getattr(result, "text", result), "inputs": save and str(save)}
-        source = self._source
-        if source.needs_example and source.example is None and source.kwargs is None:
-            args, source.kwargs = as_arguments(manifest, [as_torch(x) for x in inputs])
-            source.example = tuple(args)
-        try:
-            program, _ = api.read_model(source.model, source.example, source.kwargs, *_as_compiled(manifest))
-            return failure | Blame(program, manifest, inputs, tolerance).first_op(self.reference)
-        except Error as error:
-            return failure | {"cause": f"the source does not compile with this file's shapes: {error}"}
-
-
-def _as_compiled(manifest: Manifest) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The `shapes` and `bounds` that give the file's signature."""
-    numbers = {"i64": int, "f64": float}
-    entries = [numbers.get(x.dtype) if x.is_number else " ".join(map(str, x.dims)) for x in manifest.inputs]
-    shapes = {x.name: nest(x.structure, entries) for x in manifest.parameters if not hasattr(x.structure, "value")}
-    return shapes, {size.name: (size.low, size.high) for size in manifest.sizes}
+def _read_manifest(model: Path) -> Manifest:
+    manifest = read_file(model).manifest
+    if read_description(memoryview(_native.open_image(str(model)))):
+        raise Mistake(f"'{model}' is a pipeline, which is compared with its source when it is compiled")
+    return manifest
 
 
 def _own_example(source: Source, manifest: Manifest) -> list[Any]:
@@ -211,10 +177,15 @@ def _own_example(source: Source, manifest: Manifest) -> list[Any]:
 
 
 def _ranges(manifest: Manifest, chosen: dict[str, tuple[int, int | None]]) -> dict[str, tuple[int, int]]:
-    ranges = {size.name: practical_range(size) for size in manifest.sizes}
+    """Of the sizes that a call chooses. Those of a growing state follow from the earlier calls."""
+    in_inputs = {name for x in manifest.inputs for dim in x.dims for name in names_in(str(dim))}
+    held = {name for x in manifest.states for dim in x.dims for name in names_in(str(dim))} - in_inputs
+    held |= {str(x.dims[x.growing_axis]) for x in manifest.states if x.growing_axis is not None}
+    sizes = [size for size in manifest.sizes if size.name not in held]
+    ranges = {size.name: practical_range(size) for size in sizes}
     for name in sorted(chosen.keys() - ranges.keys()):
         raise Mistake(f"--bound: the model has no size '{name}'; its sizes are {', '.join(ranges) or 'all fixed'}")
-    for size in manifest.sizes:
+    for size in sizes:
         low, high = chosen.get(size.name, ranges[size.name])
         high = max(low, ranges[size.name][1]) if high is None else high
         if not size.low <= low <= high <= (math.inf if size.high is None else size.high):
@@ -223,13 +194,17 @@ def _ranges(manifest: Manifest, chosen: dict[str, tuple[int, int | None]]) -> di
     return ranges
 
 
+def _small_sizes(ranges: dict[str, tuple[int, int]]) -> list[Sizes]:
+    least = {name: low for name, (low, _) in ranges.items()}
+    return [least, {name: min(max(low + 1, 2), high) for name, (low, high) in ranges.items()}]
+
+
 def _sizes_to_try(
     manifest: Manifest, ranges: dict[str, tuple[int, int]], samples: int, draw: random.Random
 ) -> Iterator[Sizes]:
     """The corner of least sizes, each size's ends with the others small, and draws that favour small sizes."""
-    least = {name: low for name, (low, _) in ranges.items()}
-    small = {name: min(max(low + 1, 2), high) for name, (low, high) in ranges.items()}
-    points = [least, small]
+    points = _small_sizes(ranges)
+    small = points[-1]
     for name, (low, high) in ranges.items():
         points += [small | {name: value} for value in (low, min(low + 1, high), max(high - 1, low), high)]
     for _ in range(samples):
@@ -242,7 +217,7 @@ def _sizes_to_try(
 
 def _elements(manifest: Manifest, sizes: Sizes) -> float:
     try:
-        return sum(map(math.prod, input_shapes(manifest, sizes)))
+        return sum(map(math.prod, input_shapes(manifest, {size.name: size.low for size in manifest.sizes} | sizes)))
     except InputError:
         return math.inf
 

@@ -20,8 +20,11 @@ from anyshape._format.structure import Group
 class Reference(Protocol):
     name: str
 
+    def reset(self) -> None:
+        """Puts the state that the model itself keeps back to how it started."""
+
     def results(self, inputs: Sequence[Any]) -> list[Array]:
-        """From flat inputs, and from the first state. What the model leaves in its inputs comes last."""
+        """From flat inputs. What the model leaves in its inputs comes last."""
 
     def intermediates(self, inputs: Sequence[Any]) -> list[Array]:
         """The result of every op."""
@@ -57,6 +60,9 @@ class _Onnx:
         options.log_severity_level = 4
         return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
+    def reset(self) -> None:
+        """An ONNX model keeps nothing."""
+
     def results(self, inputs: Sequence[Any]) -> list[Array]:
         return list(named_leaves(self._session.run(None, self._feed(inputs))).values())
 
@@ -78,15 +84,21 @@ class _Eager:
         from anyshape._compiler.frontends.torch.fx import load_exported
 
         self._model = load_exported(source.model).module() if isinstance(source.model, Path) else source.model
-        self._manifest = manifest
+        self._first, self._remake, self._manifest = self._model, source.remake, manifest
         self._by_position = len(
             manifest.parameters if source.example is None and not source.kwargs else source.example or ()
         )
 
+    def reset(self) -> None:
+        import torch
+
+        if self._manifest.states:  # a copy of a function would share its closure and its globals
+            is_module = isinstance(self._first, torch.nn.Module)
+            self._model = copy.deepcopy(self._first) if is_module or self._remake is None else self._remake()
+
     def results(self, inputs: Sequence[Any]) -> list[Array]:
         import torch
 
-        model = copy.deepcopy(self._model) if self._manifest.states else self._model
         tensors = [as_torch(value) for value in inputs]
         args, kwargs = [], {}
         for index, parameter in enumerate(self._manifest.parameters):
@@ -98,7 +110,7 @@ class _Eager:
             else:
                 kwargs[parameter.name] = value
         with torch.no_grad():
-            result = model(*args, **kwargs)
+            result = self._model(*args, **kwargs)
         written = [tensor for tensor, given in zip(tensors, self._manifest.inputs) if given.mutated]
         return list(named_leaves([result, written]).values())
 
@@ -115,6 +127,7 @@ class _Eager:
                         seen.append(x.detach().float().numpy().copy())
                 return result
 
+        self.reset()
         with Recorder():
             self.results(inputs)
         return seen

@@ -7,7 +7,7 @@ import importlib.util
 import re
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from importlib.machinery import SourceFileLoader
@@ -40,7 +40,7 @@ _NUMBERS = {"int": int, "float": float}
 class Source:
     """`model` is a path, a module or a function. `name` is what its files are called by default.
 
-    `files` are those that the model and its example were read from.
+    `files` are those that the model and its example were read from. `remake` runs its factory again.
     """
 
     name: str
@@ -51,6 +51,7 @@ class Source:
     bounds: Mapping[str, Any] = field(default_factory=dict)
     state: Any = None
     files: list[Path] = field(default_factory=list)
+    remake: Callable[[], Any] | None = None
 
     @property
     def needs_example(self) -> bool:
@@ -119,7 +120,7 @@ def _find(
     if factory:
         with working(f"Running {text}"), files_read() as files:
             source = _from_factory(path, factory[2])
-        return dataclasses.replace(source, files=[path, *files])
+        return dataclasses.replace(source, files=[path, *files], remake=lambda: _from_factory(path, factory[2]).model)
     if suffix == ".py":
         raise Mistake(f"name the function or class in '{path}' that makes the model, as in {path}:make_model")
     if suffix not in (".onnx", ".pt2"):
@@ -160,7 +161,7 @@ def _from_factory(path: Path, name: str) -> Source:
     parts = made if isinstance(made, Mapping) else {"model": made}
     if not callable(parts.get("model")):
         raise Mistake(f"{path}:{name} gave a {type(made).__name__}; return a module, or (module, example_inputs)")
-    known = {field.name for field in dataclasses.fields(Source)} - {"name", "files"}
+    known = {field.name for field in dataclasses.fields(Source)} - {"name", "files", "remake"}
     source = Source(path.stem, **{key: value for key, value in parts.items() if key in known and value is not None})
     if isinstance(source.example, torch.Tensor | np.ndarray):
         source.example = (source.example,)

@@ -48,7 +48,7 @@ def _describe_entry(contents: Contents) -> Report:
         "code_bytes": contents.code_bytes,
         "memory": asdict(manifest.memory),
         "kernels": [asdict(step) for step in manifest.steps],
-        **{name: note for name, note in manifest.notes.items() if name not in ("graph", "half_states")},
+        **{name: note for name, note in manifest.notes.items() if name not in ("graph", "half_states", "ties")},
     }
 
 

@@ -19,7 +19,7 @@ from anyshape._compiler.ir.sizes import upper_bound
 from anyshape._compiler.notation import Notation
 from anyshape._format import manifest
 from anyshape._format.scratch import streaming
-from anyshape._format.structure import Group, Leaf, Structure
+from anyshape._format.structure import STRUCTURES, Group, Leaf, Structure
 
 _DIGESTED_ELEMENTS = 1 << 12
 
@@ -89,6 +89,22 @@ def manifest_of(program: Program, plan: MemoryPlan, catalog: Catalog, graph: Gra
         memory=dataclasses.replace(plan.summary, unbounded_size=unbounded and notation.renamed(unbounded)),
         notes=program.notes | graph_notes(program, notation, graph, catalog.step_of),
     )
+
+
+def ties_note(program: Program, pairs: Mapping[int, int]) -> dict[str, Any]:
+    """What `anyshape check` needs to call the source of a program that keeps the results `pairs` as state.
+
+    A result's place is counted among all the tensors and numbers that the source returns.
+    """
+    returned = [x for x in STRUCTURES.leaves(program.variants[0]) if not isinstance(getattr(x, "value", 0), str | None)]
+    states = {
+        program.inputs[given].name: {
+            "input": given,
+            "results": [place for place, x in enumerate(returned) if isinstance(x, Leaf) and x.index == result],
+        }
+        for given, result in pairs.items()
+    }
+    return {"parameters": list(map(dataclasses.asdict, program.parameters)), "states": states}
 
 
 def with_notes(described: manifest.Manifest, **notes: Any) -> manifest.Manifest:

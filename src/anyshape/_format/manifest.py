@@ -149,7 +149,7 @@ def from_json(text: bytes, payloads: list[bytes]) -> Manifest:
             _record(Input, item | {"limits": _record(Limits, item.get("limits", {}))}) for item in fields["inputs"]
         ),
         results=tuple(_record(Result, item) for item in fields["results"]),
-        parameters=tuple(map(_parameter, fields["parameters"])),
+        parameters=tuple(map(parameter_from_json, fields["parameters"])),
         variants=tuple(map(_structure, fields["variants"])),
         states=tuple(_record(State, item) for item in fields["states"]),
         steps=tuple(_record(ProfileStep, item) for item in fields["steps"]),
@@ -168,7 +168,7 @@ def _record(kind: Any, fields: dict[str, Any]) -> Any:
     return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in known.items()})
 
 
-def _parameter(fields: dict[str, Any]) -> Parameter:
+def parameter_from_json(fields: dict[str, Any]) -> Parameter:
     changes = [_record(Change, item) for item in fields.get("changes", ())]
     return _record(Parameter, fields | {"structure": _structure(fields["structure"]), "changes": changes})
 

@@ -1,0 +1,154 @@
+"""`anyshape.accelerate`: objects of transformers and sentence-transformers give what they gave, from compiled code."""
+
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from sentence_transformers import CrossEncoder, SentenceTransformer
+
+import anyshape
+from anyshape._compiler import api
+from pipelines.folders import bert_config, byte_pairs, photo, saved, word_pieces
+
+TEXTS = ["a", "the cat sat on a dog", "is the dog of the cat and is the cat of the dog", "cat"]
+SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
+slow = pytest.mark.slow
+
+
+def assert_same(got, wanted):
+    assert type(got) is type(wanted)
+    if isinstance(wanted, dict):
+        assert got.keys() == wanted.keys()
+        got, wanted = list(got.values()), [wanted[key] for key in got]
+    if isinstance(wanted, list | tuple):
+        for one, other in zip(got, wanted, strict=True):
+            assert_same(one, other)
+    elif isinstance(wanted, float | np.floating | np.ndarray | torch.Tensor):
+        np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=2e-5)
+    else:
+        assert got == wanted
+
+
+def compare(holder, *calls):
+    """Gives the number of compilations. Once those are over, no layer of the model may run in PyTorch."""
+    wanted = [call(holder) for call in calls]
+    assert anyshape.accelerate(holder) is holder
+    compiled, compile_ = [], api.compile
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(api, "compile", lambda *args, **options: compiled.append(1) or compile_(*args, **options))
+        assert_same(calls[0](holder), wanted[0])
+        first = len(compiled)
+        for layer in (torch.nn.Linear, torch.nn.Conv2d, torch.nn.LayerNorm):
+            patch.setattr(layer, "forward", None)
+        assert_same([call(holder) for call in calls], wanted)
+    assert len(compiled) == first
+    return first
+
+
+def bert(folder, kind, **options):
+    tokenizer = word_pieces(model_max_length=48)
+    return saved(folder, kind, bert_config(tokenizer, **options), tokenizer)
+
+
+@pytest.mark.parametrize(
+    ("task", "kind", "ending"),
+    [
+        ("text-classification", hf.BertForSequenceClassification, ""),
+        pytest.param("token-classification", hf.BertForTokenClassification, "", marks=slow),
+        pytest.param("fill-mask", hf.BertForMaskedLM, " [MASK]", marks=slow),
+        pytest.param("feature-extraction", hf.BertModel, "", marks=slow),
+    ],
+)
+def test_pipelines_of_text(tmp_path, task, kind, ending):
+    pipe, texts = hf.pipeline(task, bert(tmp_path, kind)), [text + ending for text in TEXTS]
+    assert compare(pipe, lambda p: p(texts[0]), lambda p: p(texts), lambda p: p(texts, batch_size=3)) == 1
+
+
+def test_a_sentence_transformer_and_changes_to_it(tmp_path):
+    model = SentenceTransformer(bert(tmp_path, hf.BertModel))
+    eager = copy.deepcopy(model)
+    calls = (lambda m: m.encode(TEXTS[1]), lambda m: m.encode(TEXTS), lambda m: m.encode(TEXTS, prompt="query: "))
+    assert compare(model, *calls) == 1
+    with ThreadPoolExecutor(3) as pool:
+        assert_same(list(pool.map(model.encode, TEXTS)), list(map(eager.encode, TEXTS)))
+    for one in (model, eager):
+        next(one.parameters()).data.mul_(-2)
+    assert_same(model.encode(TEXTS), eager.encode(TEXTS))
+    with pytest.raises(anyshape.CompileError, match="training mode"):
+        model.train()(model.preprocess(TEXTS))
+
+
+@slow
+def test_a_cross_encoder_its_copy_and_its_saved_form(tmp_path):
+    model = CrossEncoder(bert(tmp_path / "first", hf.BertForSequenceClassification, num_labels=1))
+    assert compare(model, lambda m: m.predict([("a", "cat")]), lambda m: m.rank("a cat", TEXTS)) == 1
+    model.save(str(tmp_path / "second"))
+    for other in (copy.deepcopy(model), CrossEncoder(str(tmp_path / "second"))):
+        assert_same(other.rank("a cat", TEXTS), model.rank("a cat", TEXTS))
+
+
+@slow
+@pytest.mark.parametrize(
+    ("kind", "config", "processor"),
+    [
+        (
+            hf.ResNetForImageClassification,
+            hf.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1]),
+            {"do_resize": False},
+        ),
+        (hf.ViTForImageClassification, hf.ViTConfig(**SMALL, image_size=32), {"size": {"height": 32, "width": 32}}),
+    ],
+)
+def test_pipelines_of_pictures(tmp_path, kind, config, processor):
+    pipe = hf.pipeline("image-classification", saved(tmp_path, kind, config, hf.ViTImageProcessor(**processor)))
+    calls = (lambda p: p(photo(40, 40)), lambda p: p(photo(90, 33)), lambda p: p([photo()] * 3, batch_size=3))
+    assert compare(pipe, *calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [
+        (hf.LlamaForCausalLM, hf.LlamaConfig),
+        pytest.param(hf.GPT2LMHeadModel, hf.GPT2Config, marks=slow),
+        pytest.param(hf.MistralForCausalLM, lambda **x: hf.MistralConfig(**x, sliding_window=4), marks=slow),
+    ],
+)
+def test_a_pipeline_that_generates(tmp_path, kind, config):
+    tokenizer = byte_pairs(pad_token="<|endoftext|>", padding_side="left")
+    config = config(**SMALL, num_key_value_heads=2, vocab_size=len(tokenizer), initializer_range=0.3)
+    pipe = hf.pipeline("text-generation", saved(tmp_path, kind, config, tokenizer), max_new_tokens=6, do_sample=False)
+    calls = (lambda p: p(TEXTS[1]), lambda p: p(TEXTS, batch_size=3), lambda p: p(TEXTS[0], num_beams=3))
+    assert compare(pipe, *calls) == 2  # for the prompt, and for the later steps
+
+
+@slow
+def test_a_model_with_an_encoder_and_a_decoder():
+    torch.manual_seed(0)
+    config = hf.T5Config(
+        vocab_size=50, d_model=16, d_kv=8, d_ff=24, num_layers=2, num_heads=2, decoder_start_token_id=0
+    )
+    one, three = torch.randint(3, 50, (1, 5)), torch.randint(3, 50, (3, 9))
+    options = {"max_new_tokens": 5, "output_logits": True, "return_dict_in_generate": True}
+    calls = (lambda m: m.generate(one, **options).logits, lambda m: m.generate(three, num_beams=2, **options).logits)
+    assert compare(hf.T5ForConditionalGeneration(config).eval(), *calls) == 3
+
+
+@slow
+@pytest.mark.parametrize(("name", "count"), [("openai/whisper-tiny", 3), ("facebook/wav2vec2-base-960h", 1)])
+def test_pipelines_of_speech(name, count):
+    sound = np.sin(np.arange(40000, dtype=np.float32) ** 1.2 / 90)
+    options = {"generate_kwargs": {"language": "en", "max_new_tokens": 8}} if count > 1 else {}
+    pipe = hf.pipeline("automatic-speech-recognition", name, **options)
+    assert compare(pipe, lambda p: p(sound[:9000]), lambda p: p(sound), lambda p: p([sound] * 2, batch_size=2)) == count
+
+
+def test_what_is_refused(tmp_path):
+    with pytest.raises(anyshape.CompileError, match=r"a Linear holds no model of transformers.* anyshape\.compile"):
+        anyshape.accelerate(torch.nn.Linear(2, 2))
+    pipe, model = hf.pipeline("feature-extraction", bert(tmp_path, hf.BertModel)), SentenceTransformer(str(tmp_path))
+    for args in [(pipe,), (pipe, ("a cat",)), (model.encode, (TEXTS,)), (model.encode, (TEXTS, None, None, 8))]:
+        with pytest.raises(anyshape.CompileError, match=r"anyshape\.accelerate"):
+            anyshape.compile(*args)
