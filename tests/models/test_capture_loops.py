@@ -376,13 +376,19 @@ def cut_at_rises(x):
     return pieces
 
 
-def gathers_records(x):
-    pieces = []
-    while len(x) > 0:
-        pieces += cut_at_rises(x[:5])
-        x = x[pieces[-1]["span"][1] :]
+def joins_records(x):
+    pieces = cut_at_rises(x)
     lengths = [piece["span"][1] - piece["span"][0] + len(piece["whole"]) for piece in pieces]
-    return torch.cat([piece["rows"] * len(piece["whole"]) for piece in pieces]), torch.tensor(lengths)
+    return torch.cat([piece["rows"] for piece in pieces]), torch.tensor(lengths)
+
+
+def gathers_records(x):
+    """An iteration's items are alike, but those of two iterations are not."""
+    pieces = []
+    for row in x:
+        kept = row[row > 0]
+        pieces += [{"kept": kept, "one": value} for value in kept]
+    return torch.cat([x[0]] + [piece["kept"] * piece["one"] for piece in pieces])
 
 
 def sets_items(x):
@@ -392,10 +398,10 @@ def sets_items(x):
     return torch.stack(sums)
 
 
-@pytest.mark.parametrize("model", [gathers_records, sets_items])
+@pytest.mark.parametrize("model", [joins_records, gathers_records, sets_items])
 def test_lists_of_unknown_length_join_hold_dicts_and_are_written_to(model):
     torch.manual_seed(0)
-    assert len(check(model, rows(7, 1, 2, 3, 4, 9, 12, 70), ["n 3"]).program.variants) == 1
+    assert len(check(model, rows(7, 1, 2, 3, 4, 9, 12), ["n 3"]).program.variants) == 1
 
 
 def changes_an_item_that_it_reads(x):

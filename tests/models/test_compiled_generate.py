@@ -67,9 +67,7 @@ def test_t5_small():
 def test_whisper_tiny():
     processor = hf.AutoProcessor.from_pretrained("openai/whisper-tiny")
     model = hf.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
-    sounds = [
-        np.fromfile(SPEECH / name, np.int16) / 2**15 for name in ("goforward.raw", "numbers.raw", "something.raw")
-    ]
+    sounds = [np.fromfile(SPEECH / f"{name}.raw", np.int16) / 2**15 for name in ("goforward", "numbers", "something")]
     calls = [dict(processor(sound, sampling_rate=16000, return_tensors="pt")) for sound in sounds]
     wanted = assert_same_tokens(partial(model.generate, max_new_tokens=30), calls, {"input_features": "1 80 3000"})
     assert "forward" in processor.decode(wanted[0][0])
