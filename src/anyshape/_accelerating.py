@@ -74,8 +74,11 @@ class _CompiledForward:
         if len(given) < len(args) or not given.keys().isdisjoint(kwargs):
             self.__signature__.bind(*args, **kwargs)  # raises Python's own error
         given |= kwargs
-        for cache in filter(is_cache, given.values()):
+        if (cache := next(filter(is_cache, given.values()), None)) is not None:
             _keep_all_entries(cache)
+            if "attention_mask" in self.__signature__.parameters and not self._module.config.is_encoder_decoder:
+                given = _with_mask(given, cache)
+        given = dict(sorted(given.items()))
         shapes = _shapes_of(given)
         form = (_form_of(given), repr(shapes))
         with self._lock:
@@ -84,7 +87,7 @@ class _CompiledForward:
             if form not in self._frozen.compiled:
                 self._frozen.compiled[form] = _compile(self._module, given, shapes)
             model, like = self._frozen.compiled[form]
-        return _shaped(like, model(**given), next(filter(is_cache, given.values()), None))
+        return _shaped(like, model(**given), cache)
 
 
 class _Frozen:
@@ -154,6 +157,13 @@ def _keep_all_entries(cache: Any) -> None:
             layers[index] = plain()
 
 
+def _with_mask(given: dict[str, Any], cache: Any) -> dict[str, Any]:
+    """`generate` leaves out a mask that hides nothing. With it put back, the same code serves padded batches too."""
+    if given.get("attention_mask") is not None or (ids := given.get("input_ids")) is None:
+        return given
+    return given | {"attention_mask": torch.ones(len(ids), cache.get_seq_length() + ids.shape[-1], dtype=torch.long)}
+
+
 def _shapes_of(given: Mapping[str, Any]) -> dict[str, Any]:
     """The dims of the arguments that transformers has a convention for. Tracing works out those of any others."""
     sizes: dict[str, int] = {}
@@ -161,7 +171,7 @@ def _shapes_of(given: Mapping[str, Any]) -> dict[str, Any]:
 
     def dims(tensor: Any, *names: str | None) -> str | None:
         """A name is used only if it fits the earlier tensors. `None` stands for a fixed dim."""
-        if tensor is None:
+        if tensor is None or tensor.ndim != len(names):
             return None
         words = []
         for name, extent in zip(names, tensor.shape, strict=True):
@@ -176,10 +186,10 @@ def _shapes_of(given: Mapping[str, Any]) -> dict[str, Any]:
     for name, length in _SEQUENCES.items():
         if has_rank(name, 2):
             shapes[name] = dims(given[name], "b", length)
+    if [getattr(x, "ndim", 0) for x in CONTAINERS.leaves(given.get("encoder_outputs"))] == [3]:
+        shapes["encoder_outputs"] = dims(given["encoder_outputs"][0], "b", "e", None)
     for name, value in given.items():
-        if name == "encoder_outputs" and [x.ndim for x in CONTAINERS.leaves(value)] == [3]:
-            shapes[name] = dims(value[0], "b", "e", None)
-        elif is_cache(value) and (parts := parts_of(value)) is not None:
+        if is_cache(value) and (parts := parts_of(value)) is not None:
             shapes[name] = [
                 [dims(x, "b", None, length, None) for x, length in zip(layer, "ppee")] for layer in parts.items
             ]
