@@ -1,17 +1,17 @@
-"""`accelerate`: puts compiled code inside the objects of transformers and sentence-transformers."""
+"""A module's `forward`, compiled when it is first called."""
 
 from __future__ import annotations
 
 import copy
 import inspect
 import operator
-import sys
 import threading
 from collections.abc import Hashable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
+from anyshape._accelerating.conventions import keep_all_entries, shapes_of, with_mask
 from anyshape._compiler import api
 from anyshape._compiler.frontends.torch import internals
 from anyshape._dynamo.freezing import Snapshot
@@ -19,45 +19,8 @@ from anyshape._errors import CompileError
 from anyshape._format.containers import CONTAINERS, is_cache, parts_of
 from anyshape._runtime.model import Model
 
-_Holder = TypeVar("_Holder")
-_SEQUENCES = {
-    "input_ids": "s",
-    "token_type_ids": "s",
-    "position_ids": "s",
-    "input_values": "s",
-    "decoder_input_ids": "t",
-}
 
-
-def accelerate(holder: _Holder) -> _Holder:
-    """Makes a pipeline or a model of transformers, a `SentenceTransformer` or a `CrossEncoder` run compiled code.
-
-    It changes `holder` in place, and returns it. The first call compiles, for every size.
-    """
-    root = holder if isinstance(holder, torch.nn.Module) else getattr(holder, "model", None)
-    models = _outermost_models(root) if isinstance(root, torch.nn.Module) else []
-    if not models:
-        raise CompileError(
-            f"a {type(holder).__name__} holds no model of transformers; for any other module, use anyshape.compile"
-        )
-    # `generate` runs the encoder by itself, and hands its results to the model.
-    encoders = [model.get_encoder() for model in models if model.config.is_encoder_decoder and model.can_generate()]
-    modules = [module for module in models + encoders if not isinstance(module.forward, _CompiledForward)]
-    for module in modules:
-        if "forward" in vars(module):
-            raise CompileError(f"the forward method of its {type(module).__name__} has been replaced already")
-    for module in modules:
-        module.forward = _CompiledForward(module)
-    return holder
-
-
-def _outermost_models(module: torch.nn.Module) -> list[Any]:
-    if "transformers" in sys.modules and isinstance(module, sys.modules["transformers"].PreTrainedModel):
-        return [module]
-    return [model for child in module.children() for model in _outermost_models(child)]
-
-
-class _CompiledForward:
+class CompiledForward:
     """Stands in for a module's `forward`. It compiles once for each form of call, and again if the module changes."""
 
     def __init__(self, module: Any) -> None:
@@ -67,7 +30,7 @@ class _CompiledForward:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _CompiledForward, (self._module,)
+        return CompiledForward, (self._module,)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(self.__signature__.parameters, args))
@@ -75,11 +38,11 @@ class _CompiledForward:
             self.__signature__.bind(*args, **kwargs)  # raises Python's own error
         given |= kwargs
         if (cache := next(filter(is_cache, given.values()), None)) is not None:
-            _keep_all_entries(cache)
+            keep_all_entries(cache)
             if "attention_mask" in self.__signature__.parameters and not self._module.config.is_encoder_decoder:
-                given = _with_mask(given, cache)
+                given = with_mask(given, cache)
         given = dict(sorted(given.items()))
-        shapes = _shapes_of(given)
+        shapes = shapes_of(given)
         form = (_form_of(given), repr(shapes))
         with self._lock:
             if self._frozen is None or not self._frozen.is_current():
@@ -129,7 +92,7 @@ def _twin(module: Any) -> Any:
     """A copy with the same weights and its own `forward` methods, so that other threads may go on calling."""
     twin = copy.deepcopy(module, {id(x): x for x in (*module.parameters(), *module.buffers())})
     for part in twin.modules():
-        if isinstance(part.forward, _CompiledForward):
+        if isinstance(part.forward, CompiledForward):
             del part.forward
     return twin
 
@@ -146,60 +109,6 @@ def _form_of(value: Any) -> Any:
     if (parts := parts_of(value)) is not None:
         return parts.kind, parts.keys, tuple(map(_form_of, parts.items))
     return type(value), value if isinstance(value, int | float | str) else None
-
-
-def _keep_all_entries(cache: Any) -> None:
-    """A layer that drops old entries cannot be an argument. The model's mask hides those from attention anyway."""
-    layers = getattr(cache, "self_attention_cache", cache).layers
-    plain = sys.modules["transformers"].DynamicLayer
-    for index, layer in enumerate(layers):
-        if type(layer).__name__ == "DynamicSlidingWindowLayer" and not layer.get_seq_length():
-            layers[index] = plain()
-
-
-def _with_mask(given: dict[str, Any], cache: Any) -> dict[str, Any]:
-    """`generate` leaves out a mask that hides nothing. With it put back, the same code serves padded batches too."""
-    if given.get("attention_mask") is not None or (ids := given.get("input_ids")) is None:
-        return given
-    return given | {"attention_mask": torch.ones(len(ids), cache.get_seq_length() + ids.shape[-1], dtype=torch.long)}
-
-
-def _shapes_of(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The dims of the arguments that transformers has a convention for. Tracing works out those of any others."""
-    sizes: dict[str, int] = {}
-    shapes: dict[str, Any] = {}
-
-    def dims(tensor: Any, *names: str | None) -> str | None:
-        """A name is used only if it fits the earlier tensors. `None` stands for a fixed dim."""
-        if tensor is None or tensor.ndim != len(names):
-            return None
-        words = []
-        for name, extent in zip(names, tensor.shape, strict=True):
-            while name is not None and sizes.setdefault(name, extent) != extent:
-                name += "_"
-            words.append(name or str(extent))
-        return " ".join(words)
-
-    def has_rank(name: str, rank: int) -> bool:
-        return isinstance(given.get(name), torch.Tensor) and given[name].ndim == rank
-
-    for name, length in _SEQUENCES.items():
-        if has_rank(name, 2):
-            shapes[name] = dims(given[name], "b", length)
-    if [getattr(x, "ndim", 0) for x in CONTAINERS.leaves(given.get("encoder_outputs"))] == [3]:
-        shapes["encoder_outputs"] = dims(given["encoder_outputs"][0], "b", "e", None)
-    for name, value in given.items():
-        if is_cache(value) and (parts := parts_of(value)) is not None:
-            shapes[name] = [
-                [dims(x, "b", None, length, None) for x, length in zip(layer, "ppee")] for layer in parts.items
-            ]
-    if has_rank("attention_mask", 2) and "b" in sizes:
-        rows, length = given["attention_mask"].shape
-        lengths = ["e"] if "encoder_outputs" in given else ["p", "s"]
-        terms = [name for name in lengths if name in sizes]
-        is_their_sum = terms and rows == sizes["b"] and length == sum(sizes[name] for name in terms)
-        shapes["attention_mask"] = f"b {'+'.join(terms)}" if is_their_sum else dims(given["attention_mask"], "b", "m")
-    return shapes
 
 
 def _shaped(like: Any, result: Any, cache: Any) -> Any:
