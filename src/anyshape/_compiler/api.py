@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from anyshape._compiler import budget, building
+from anyshape._compiler.description import ties_note
 from anyshape._compiler.frontends.hub.blueprint import Part
 from anyshape._compiler.ir.graph import Program
+from anyshape._compiler.passes.state import tied_pairs
 from anyshape._compiler.reporting import with_public_errors
 from anyshape._errors import CompileError
 from anyshape._hub import names_checkpoint
@@ -74,6 +76,8 @@ def compile(
     with ExitStack() as scope:
         model, example, kwargs, shapes = _from_hub(model, example, kwargs, shapes, bounds, scope)
         program, verify = read_model(model, example, kwargs, shapes, bounds, state)
+        if state is not None:
+            program = replace(program, notes=program.notes | {"ties": ties_note(program, tied_pairs(program, state))})
         if request is None:
             return building.build(program, options, verify)
         if not request.samples:

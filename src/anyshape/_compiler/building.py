@@ -15,7 +15,7 @@ from anyshape._compiler.backend.kernels.packer import Packer
 from anyshape._compiler.backend.layout import lay_out
 from anyshape._compiler.backend.memory import plan_memory
 from anyshape._compiler.departures import Departures
-from anyshape._compiler.description import manifest_of, ties_note, with_notes
+from anyshape._compiler.description import manifest_of, with_notes
 from anyshape._compiler.ir.graph import Graph, Program, show_graph
 from anyshape._compiler.ir.graph import verify as verify_graph
 from anyshape._compiler.passes.half_state import store_state_as_halves
@@ -133,8 +133,6 @@ def prepare(program: Program, options: Options | None = None, dump: Dump | None 
 def optimize(program: Program, options: Options, dump: Dump) -> Program:
     """The passes between `prepare` and `lower`."""
     if options.state is not None:
-        note = ties_note(program, tied_pairs(program, options.state))
-        program = replace(program, notes=program.notes | {"ties": note})
         program = dump.checked("state", widen_states(tie(program, options.state), options.bounds))
     if options.delegate is not None:
         from anyshape._compiler.passes.delegation import delegate
