@@ -8,7 +8,7 @@ RUNTIME := $(wildcard src/anyshape/_runtime/native/* src/anyshape/_runtime/bindi
 SYSTEM_PACKAGES := cmake binutils default-jdk-headless qemu-user libc6-arm64-cross
 PROGRAMS := tests/models/test_stateful_programs.py
 
-.PHONY: demo test test-slow test-programs lint bench bench-quantised system-packages
+.PHONY: demo test test-slow test-programs lint bench bench-quantised bench-pipelines system-packages
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/demo.py
@@ -33,11 +33,17 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.speed
 
 # The first run builds llama.cpp and the peers' files. The Debian package has the recordings of speech.
-bench-quantised: SYSTEM_PACKAGES := pocketsphinx-testdata
+bench-quantised bench-pipelines: SYSTEM_PACKAGES := pocketsphinx-testdata
 bench-quantised: $(READY) system-packages
 	$(BIN)/python -m pip install -q -e ".[bench]"
 	$(BIN)/python -m benchmarks.int4
 	$(BIN)/python -m benchmarks.tolerance
+
+bench-pipelines: $(READY) system-packages
+	$(BIN)/python -m pip install -q -e ".[bench]"
+	$(BIN)/python -m benchmarks.encoding
+	$(BIN)/python -m benchmarks.generation
+	$(BIN)/python -m benchmarks.speech
 
 system-packages:
 	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1; then \

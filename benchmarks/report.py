@@ -14,6 +14,7 @@ NAMES = {
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
     "eager": "eager PyTorch",
+    "torch": "PyTorch",
     "inductor": "Inductor",
     "int4_float16_cache": "int4, with a float16 cache",
     "llama.cpp": "llama.cpp's Q4_0",
@@ -224,12 +225,66 @@ def inductor(rows: dict) -> str:
     return table(["workload", *both, "speed-up", "anyshape's first result, s", "Inductor's, s"], lines)
 
 
+def encoding(rows: dict) -> str:
+    lines = []
+    for name, label in {"queries": "One query", "passages": "1,000 passages"}.items():
+        times = rows[name]["ms"]
+        (peer,) = times.keys() - {"anyshape"}
+        lines.append((label, NAMES[peer], times["anyshape"], times[peer], _ratio(rows[name])))
+    start = rows["first_embedding"]["ms"]["anyshape"] / 1000
+    note = f"A new process loads the saved file, gives its first embedding and ends in **{start:.2f} s**."
+    return (
+        table(["call", "its fastest back end", "anyshape", "sentence-transformers", "speed-up"], lines, 2)
+        + f"\n\n{note}"
+    )
+
+
+def _search(name: str) -> tuple[str, str]:
+    search, _, is_rounded = name.partition("_")
+    return search, "1% and int8" if is_rounded else "float32"
+
+
+def _same_texts(row: dict, count: int) -> str:
+    return " / ".join(map(str, row["same_text_as_float32"].values())) + f" of {count}"
+
+
+def translation(rows: dict) -> str:
+    lines = [
+        (*_search(name), *row["milliseconds"].values(), _ratio(row), _same_texts(row, row["sentences"]))
+        for name, row in rows.items()
+        if name != "chats"
+    ]
+    return table(["search", "precision", "anyshape", "CTranslate2", "speed-up", "same texts"], lines, 2)
+
+
+def chats(rows: dict) -> str:
+    rates, gains, count = rows["chats"]["tokens_a_second"], rows["chats"]["speed_up"], rows["chats"]["chats"]
+    labels = {"one": "One", "list": f"{count} in a list", "threads": f"{count} from as many threads"}
+    lines = [(label, rates[side], f"**{gains[side]:.2f}x**" if side in gains else "") for side, label in labels.items()]
+    return table(["chats", "tokens a second", "over one"], lines)
+
+
+def speech(rows: dict) -> str:
+    lines = []
+    for name, row in rows.items():
+        cells = [
+            f"{x['milliseconds']['anyshape']:.0f} / {x['milliseconds']['ctranslate2']:.0f} ({_ratio(x)})"
+            for x in row["lengths"].values()
+        ]
+        lines.append((*_search(name), *cells, _same_texts(row, row["recordings"])))
+    lengths = [f"{x['seconds_of_speech']:.0f} s of speech" for x in rows["greedy"]["lengths"].values()]
+    return table(["search", "precision", *lengths, "same texts"], lines, 2)
+
+
 SECTIONS: dict[str, list[Callable[[dict], str]]] = {
     "speed": [speed, forms, profiles],
     "sorted_batches": [sorted_batches],
     "state": [state],
     "tolerance": [tolerance, tolerance_builds],
     "int4": [int4],
+    "encoding": [encoding],
+    "generation": [translation, chats],
+    "speech": [speech],
     "onnx_models": [onnx_models],
     "overhead": [overhead],
     "startup": [startup, memory],
