@@ -1,6 +1,8 @@
 """Files and arrays become one channel at the model's rate, or are refused with the reason."""
 
 import io
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -108,3 +110,25 @@ def test_a_mistake_is_named(mistake):
 def test_a_file_keeps_its_own_rate():
     with pytest.raises(anyshape.InputError, match="its rate is 8000, but sampling_rate is 16000"):
         read(encoded(NOISE, 8000, "WAV"), 16000)
+
+
+INTERRUPT = """if True:
+    import _thread, io, itertools, signal, sys, threading
+    import numpy as np, soundfile
+    from anyshape._pipelines.speech.sound import read_sound
+
+    def interrupt_a_read(frame, event, _, reads=itertools.count()):
+        if event == "call" and frame.f_code.co_name == "vio_read" and next(reads) == 30:
+            _thread.interrupt_main()
+
+    soundfile.write(file := io.BytesIO(), np.zeros(500_000), 16000, format="WAV")
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.setprofile(interrupt_a_read), sys.setprofile(interrupt_a_read)
+    try:
+        print(len(read_sound(file.getvalue(), "sound", 16000)), "samples")
+    except KeyboardInterrupt:
+        print("interrupted")"""
+
+
+def test_ctrl_c_does_not_cut_a_recording_short():
+    assert subprocess.run([sys.executable, "-c", INTERRUPT], stdout=-1, check=True).stdout.strip() == b"interrupted"

@@ -6,8 +6,10 @@ import io
 import math
 import numbers
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -43,12 +45,22 @@ def read_sound(sound: Any, name: str, rate: int, given_rate: object = None) -> S
         return _read_array(sound, name, rate if given_rate is None else _checked_rate(given_rate, name), rate)
     try:
         with _opened(sound, name) as file:
-            return _read_file(file, f"{name}, '{sound}'" if _is_path(sound) else name, given_rate, rate)
+            read = partial(_read_file, file, f"{name}, '{sound}'" if _is_path(sound) else name, given_rate, rate)
+            return _on_another_thread(read) if isinstance(file, io.BytesIO) else read()
     except (OSError, ValueError) as error:
         if isinstance(error, InputError):
             raise
         hint = ". Download it first" if isinstance(sound, str) and "://" in sound else ""
         raise InputError(f"{name}: cannot be read: {error}{hint}") from error
+
+
+def _on_another_thread(read: Callable[[], Samples]) -> Samples:
+    """libsndfile reads memory through Python callbacks. Ctrl-C in one of them would pass for the end of the file."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(read).result()
+    finally:
+        pool.shutdown(wait=False)
 
 
 def _is_path(sound: object) -> bool:
