@@ -17,6 +17,7 @@ test: lint system-packages
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal -q -rs
 
 # Real models, and the full sweeps of operators and random graphs.
+test-slow: SYSTEM_PACKAGES += pocketsphinx-testdata
 test-slow: $(READY) system-packages
 	$(BIN)/python -m pytest -m slow -q -rs --ignore $(PROGRAMS)
 
