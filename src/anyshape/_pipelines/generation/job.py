@@ -62,10 +62,6 @@ class GenerationJob:
     def stream(self, prompt: Any, given: Mapping[str, Any]) -> Iterator[str]:
         return self.pieces(self.streamed_order(prompt, given), self._store, [])
 
-    def continuation(self, tokens: Sequence[int], given: Mapping[str, Any]) -> list[int]:
-        """`generate` from tokens to tokens, to compare with transformers."""
-        return self.complete([Order(tokens, self._options(given))], self._store)[0][0].tokens
-
     def new_store(self, most: int) -> Store:
         return Store(self.step, self._settings.get("token_bytes", 0), most)
 
@@ -73,7 +69,7 @@ class GenerationJob:
         """Checks all the `prompts`, which go by the user's names for them, before any work is done."""
         given = dict(given)
         variables = given.pop("chat_template_kwargs", None)
-        options = self._options(given)
+        options = read_options(self._settings["generation"], given, self._settings["vocabulary"])
         return [
             self._order(self.prompts.tokens(prompt, variables, name, before), options, name)
             for name, prompt in prompts.items()
@@ -123,12 +119,10 @@ class GenerationJob:
         if rest := pieces.rest(found[0].tokens):
             yield rest
 
-    def _options(self, given: Mapping[str, Any]) -> Options:
-        return read_options(self._settings["generation"], given, self._settings["vocabulary"])
-
     def _order(self, tokens: list[int], options: Options, name: str) -> Order:
         if self.encoder is None:
-            tokens = tokens or _first_tokens(options.bos_token_id)
+            if not tokens and options.bos_token_id is not None:
+                tokens = [options.bos_token_id]
             check_room(len(tokens), options, self.context, name)
         else:
             check_context(len(tokens), self._settings["source_context"], name)
@@ -145,7 +139,7 @@ class GenerationJob:
             with store.lent(tokens) as cache:
                 return (yield from search(cache, tokens, options, self.context, stop=stop, watch=watch))
         cache = Cache(self.step, self.encoder(np.array([tokens], np.int64)))
-        return (yield from search(cache, decoder_start(options), options, self.context, stop=stop, watch=watch))
+        return (yield from search(cache, _decoder_start(options), options, self.context, stop=stop, watch=watch))
 
     def _warn_if_cut_short(self, found: Sequence[Hypothesis], order: Order) -> None:
         start, options = 1 if self.encoder else len(order.tokens), order.options
@@ -155,13 +149,9 @@ class GenerationJob:
                 warnings.warn(f"the text ends early, as the model reads at most {self.context} tokens", stacklevel=1)
 
 
-def decoder_start(options: Options) -> list[int]:
+def _decoder_start(options: Options) -> list[int]:
     """The decoder's own prompt in an encoder-decoder."""
     start = options.bos_token_id if options.decoder_start_token_id is None else options.decoder_start_token_id
     if start is None:
         raise InputError("decoder_start_token_id: the model names no token to begin with; pass one")
     return [start]
-
-
-def _first_tokens(token: int | None) -> list[int]:
-    return [] if token is None else [token]

@@ -23,7 +23,8 @@ class Encoder(torch.nn.Module):
 
     @interpreted
     def forward(self, source: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        states = self.model.get_encoder()(source)[0]
+        mask = {} if source.is_floating_point() else {"attention_mask": torch.ones_like(source)}
+        states = self.model.get_encoder()(source, **mask)[0]
         # The decoder fills its cross-attention cache on its first step. The rest of that step is dead code.
         _, cache = _decode(self.model, torch.zeros(1, 1, dtype=torch.long), states, (), ())
         return (states, *cache_tensors(cache.cross_attention_cache))

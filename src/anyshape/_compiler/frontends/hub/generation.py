@@ -26,11 +26,7 @@ _SAMPLES = (*QUESTIONS[:2], f"summarize: {PASSAGES[6]}", f"translate English to 
 _SAMPLE_STEPS = 8
 _PROBE_CHAT = [{"role": role, "content": text} for role, text in zip(("user", "assistant", "user"), ODD_TEXTS[1:])]
 _PROBE_STEPS = 4
-_PLAIN_SEARCH = {
-    "do_sample": False, "num_beams": 1, "num_return_sequences": 1, "stop_strings": None, "min_length": 0,
-    "min_new_tokens": None,
-}  # fmt: skip
-_NEAR_TIE = 2e-3  # as a share of the largest logit: a deep decoder may be off by half of it
+_MOST_ERROR = 2e-3  # as a share of the largest logit; rounding puts a deep decoder off by up to half of this
 
 
 def blueprint(checkpoint: Checkpoint, scope: ExitStack) -> Blueprint:
@@ -107,11 +103,13 @@ def _prompt_tokens(tokenizer: Any, prompt: Any) -> list[int]:
     return tokenizer.apply_chat_template(prompt, add_generation_prompt=True, return_dict=False)
 
 
-def _generate(model: Any, prompt: list[int], steps: int, **options: Any) -> Any:
+def _generate(model: Any, prompt: list[int], steps: int) -> Any:
+    """Greedily, whatever the model's own defaults."""
     ids = torch.tensor([prompt])
     return model.generate(
-        ids, attention_mask=torch.ones_like(ids), max_new_tokens=steps, cache_implementation=None,
-        return_dict_in_generate=True, **_PLAIN_SEARCH, **options,
+        ids, attention_mask=torch.ones_like(ids), max_new_tokens=steps, min_new_tokens=None, min_length=0,
+        do_sample=False, num_beams=1, num_return_sequences=1, stop_strings=None, cache_implementation=None,
+        return_dict_in_generate=True, output_logits=True,
     )  # fmt: skip
 
 
@@ -148,18 +146,22 @@ def _check(model: Any, tokenizer: Any, longest: int | None, pipeline: Any, is_ro
             raise CompileError(f"the pipeline refuses what transformers takes: {error}") from error
         if not is_same:
             raise CompileError(f"the pipeline turns {prompt!r} into other tokens than the model's own tokenizer does")
-    if is_rounded:
-        return
+    if not is_rounded:
+        _check_logits(model, _prompt_tokens(tokenizer, QUESTIONS[1]), longest, job)
+
+
+def _check_logits(model: Any, prompt: list[int], longest: int | None, job: Any) -> None:
+    """Each part has been compared with eager. This compares the parts with what `generate` makes of the model."""
     steps = min(_PROBE_STEPS, (longest or 2 * _PROBE_STEPS) // 2)
-    probe = _prompt_tokens(tokenizer, QUESTIONS[1])[: longest and longest - steps]
-    reference = _generate(model, probe, steps, output_scores=True, output_logits=True)
-    expected = reference.sequences[0, -len(reference.scores) :].tolist()
-    tokens = job.continuation(probe, {**_PLAIN_SEARCH, "max_new_tokens": steps})
-    for token, wanted, scores, logits in zip(tokens, expected, reference.scores, reference.logits):
-        if token != wanted:
-            if scores[0, wanted] - scores[0, token] <= _NEAR_TIE * logits.abs().max():
-                return
+    prompt = prompt[: longest and longest - steps]
+    reference = _generate(model, prompt, steps)
+    tokens, count = reference.sequences[0].tolist(), len(reference.logits)
+    encoded = job.encoder(torch.tensor([prompt])) if job.encoder else ()
+    session = job.step.session()
+    for call, expected in zip(step_calls(tokens[:-count], tokens[-count:], *encoded), reference.logits):
+        finite = expected.isfinite()
+        if (session(*call)[0] - expected)[finite].abs().max() > _MOST_ERROR * expected[finite].abs().max():
             raise CompileError(
-                f"a {type(model).__name__} does more in its generate() than step over a cache: the pipeline gives the "
-                f"tokens {tokens}, and transformers {expected}. Compile model.generate with anyshape.compile"
+                f"a {type(model).__name__} does more in its generate() than step over a cache, so a pipeline's logits "
+                "would differ from its own. Compile model.generate with anyshape.compile"
             )
