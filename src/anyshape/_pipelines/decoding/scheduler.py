@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from anyshape._runtime.model import Model
@@ -39,6 +40,7 @@ class Request:
     results: dict[int, Any] = field(default_factory=dict)
     error: Exception | None = None
     is_withdrawn: bool = False
+    wake_ups: SimpleQueue[None] = field(default_factory=SimpleQueue)
 
     @property
     def is_over(self) -> bool:
@@ -75,7 +77,9 @@ class Scheduler:
 
     def _begin(self) -> None:
         """A forked child begins anew, since it has none of the other threads."""
-        self._changed = threading.Condition()
+        # A Condition is written in Python, where Ctrl-C can leave it held. This lock is re-entrant because the garbage
+        # collector may close a stream at any point.
+        self._lock = threading.RLock()
         self._requests: list[Request] = []
         self._waiting: dict[Request, Callable[[], bool]] = {}
         self._driver: Request | None = None
@@ -108,36 +112,49 @@ class Scheduler:
         if self._process != os.getpid():
             self._begin()
         try:
-            with self._changed:
-                if request not in self._requests and not request.is_over:
-                    _rewind(request)
-                    self._requests.append(request)
-                self._waiting[request] = is_ready
-                self._changed.wait_for(lambda: is_ready() or self._driver is None)
-                self._waiting.pop(request)
-                self._driver = self._driver or request
+            while not is_ready() and not self._take_turn(request, is_ready):
+                request.wake_ups.get()
             while not is_ready():
                 self._round()
-                with self._changed:
-                    if any(is_served() for is_served in list(self._waiting.values())):
-                        self._changed.notify_all()
+                self._wake(everyone=False)
         finally:
             self._stop_waiting(request)
 
+    def _take_turn(self, request: Request, is_ready: Callable[[], bool]) -> bool:
+        """Makes the caller the driver, or else has it woken when it is ready or the driver leaves."""
+        with self._lock:
+            if request not in self._requests:
+                _rewind(request)
+                self._requests.append(request)
+            self._driver = self._driver or request
+            if self._driver is not request:
+                self._waiting[request] = is_ready
+            return self._driver is request
+
+    def _wake(self, everyone: bool) -> None:
+        with self._lock:
+            for request, is_ready in list(self._waiting.items()):
+                if everyone or is_ready():
+                    request.wake_ups.put(None)
+                    self._waiting.pop(request, None)
+
     def _stop_waiting(self, request: Request) -> None:
+        """Ctrl-C may cut it short, so it is repeated when the request is withdrawn."""
         if self._process != os.getpid():
             return
-        with self._changed:
+        with self._lock:
             self._waiting.pop(request, None)
             if request.is_over:
                 self._requests = [other for other in self._requests if other is not request]
             if self._driver is request:
                 self._driver = None
-                self._changed.notify_all()
+            if self._driver is None:
+                self._wake(everyone=True)
 
     def _round(self) -> None:
-        with self._changed:
-            requests = [request for request in self._requests if not request.is_over]
+        with self._lock:
+            self._requests = [request for request in self._requests if not request.is_over]
+            requests = self._requests.copy()
         if self._is_in_round:  # the last was cut short, as by Ctrl-C, and any task may have lost a result
             self._drop(lambda _: True)
             for request in requests:
