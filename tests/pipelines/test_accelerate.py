@@ -81,6 +81,23 @@ def test_a_sentence_transformer_and_changes_to_it(tmp_path):
         model.train()(model.preprocess(TEXTS))
 
 
+@pytest.mark.parametrize("change", [lambda x: setattr(x, "eps", 3.0), lambda x: x.scaling.update(adapter=2.0)])
+def test_a_change_that_is_not_to_a_weight_compiles_again(change, monkeypatch):
+    model, ids = hf.BertModel(bert_config(word_pieces())).eval(), torch.tensor([[2, 9, 3]])
+    model.embeddings.LayerNorm.scaling = {"adapter": 1.0}
+    model(ids, output_hidden_states=True)  # which leaves transformers' own hooks
+    compiled = []
+    monkeypatch.setattr(api, "compile", lambda forward, **_: compiled.append(forward) or forward)
+    anyshape.accelerate(model)(ids), model(ids)
+    assert len(compiled) == 1
+    change(model.embeddings.LayerNorm)
+    model(ids), model(ids)
+    assert len(compiled) == 2
+    model.embeddings.register_forward_hook(lambda *_: None)
+    with pytest.raises(anyshape.CompileError, match="'embeddings' has a forward hook"):
+        model(ids)
+
+
 @slow
 def test_a_cross_encoder_its_copy_and_its_saved_form(tmp_path):
     model = CrossEncoder(bert(tmp_path / "first", hf.BertForSequenceClassification, num_labels=1))

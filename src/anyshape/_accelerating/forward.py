@@ -19,6 +19,8 @@ from anyshape._errors import CompileError
 from anyshape._format.containers import CONTAINERS, is_cache, parts_of
 from anyshape._runtime.model import Model
 
+_LIBRARIES = ("torch.", "transformers.")
+
 
 class CompiledForward:
     """Stands in for a module's `forward`. It compiles once for each form of call, and again if the module changes."""
@@ -58,8 +60,15 @@ class _Frozen:
 
     def __init__(self, module: Any) -> None:
         self.compiled: dict[Hashable, tuple[Model, Any]] = {}
-        self._modules, self._config = list(module.modules()), module.config
-        self._parts, self._settings = self._parts_now(), dict(vars(module.config))
+        _refuse_hooks(module)
+        owners = list(map(vars, module.modules()))
+        self._tables = [own[name] for own in owners for name in (*internals.MODULE_TABLES, *internals.HOOK_TABLES)]
+        self._parts = self._parts_now()
+        configs = {id(own["config"]): own["config"] for own in owners if hasattr(own.get("config"), "__dict__")}
+        self._configs = [(config, dict(vars(config))) for config in configs.values()]
+        # Plain attributes decide results too, as the flag does that turns an adapter off.
+        self._owners, self._names = zip(*((own, name) for own in owners for name in own if _is_plain(own[name])))
+        self._attributes = copy.deepcopy(self._attributes_now())
         tensors = [part for part in self._parts if isinstance(part, torch.Tensor)]
         for tensor in tensors:
             if not tensor.is_cpu:
@@ -67,17 +76,41 @@ class _Frozen:
         self._snapshots = [(tensor, Snapshot(tensor)) for tensor in tensors]
 
     def _parts_now(self) -> list[Any]:
-        tables = (vars(module)[name] for module in self._modules for name in internals.MODULE_TABLES)
-        return [*(part for table in tables for part in table.values()), *(module.training for module in self._modules)]
+        return [part for table in filter(None, self._tables) for part in table.values()]
+
+    def _attributes_now(self) -> list[Any]:
+        return list(map(dict.get, self._owners, self._names))
 
     def is_current(self) -> bool:
-        parts = self._parts_now()
+        parts, attributes = self._parts_now(), self._attributes_now()
         return (
             len(parts) == len(self._parts)
             and all(map(operator.is_, parts, self._parts))
-            and vars(self._config) == self._settings
+            and all(vars(config) == settings for config, settings in self._configs)
+            and list(map(type, attributes)) == list(map(type, self._attributes))  # a tensor's == gives no bool
+            and attributes == self._attributes
             and all(snapshot.matches(tensor) for tensor, snapshot in self._snapshots)
         )
+
+
+def _refuse_hooks(root: Any) -> None:
+    """One that records a layer's results would see only the first call. Those of the libraries record nothing."""
+    for name, module in root.named_modules():
+        hooks = [hook for table in internals.HOOK_TABLES for hook in vars(module)[table].values()]
+        if name and not all(str(getattr(hook, "__module__", "")).startswith(_LIBRARIES) for hook in hooks):
+            raise CompileError(
+                f"the model's '{name}' has a forward hook, which compiled code would not call. Remove it; "
+                "output_hidden_states=True gives the results of the layers"
+            )
+
+
+def _is_plain(value: Any) -> bool:
+    """Empty dicts and sets are left out, since each module has a dozen for hooks."""
+    if type(value) in (list, tuple):
+        return all(map(_is_plain, value))
+    if type(value) in (dict, set):
+        return bool(value) and all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or type(value) in (bool, int, float, str)
 
 
 def _compile(module: Any, given: Mapping[str, Any], shapes: Mapping[str, Any]) -> tuple[Model, Any]:

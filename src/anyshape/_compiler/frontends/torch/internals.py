@@ -143,6 +143,7 @@ def elementwise_order(tensor: torch.Tensor) -> list[int]:
 
 PARAMETERS, BUFFERS, SUBMODULES = MODULE_TABLES = "_parameters", "_buffers", "_modules"
 """The dicts in which a module keeps those attributes."""
+HOOK_TABLES = "_forward_pre_hooks", "_forward_hooks"
 NON_PERSISTENT_BUFFERS = "_non_persistent_buffers_set"
 CALL_OVERRIDE = "_compiled_call_impl"
 """If a module has this attribute, calling the module calls that. `Module.compile` sets it."""
