@@ -179,6 +179,11 @@ def test_a_recurrent_cache_is_refused(tmp_path):
         anyshape.pipeline(saved(tmp_path, transformers.MambaForCausalLM, config, byte_pairs()))
 
 
+def test_a_model_whose_tokens_attend_to_later_ones_is_refused(tmp_path):
+    with pytest.raises(anyshape.CompileError, match="other logits for a prompt that is read in parts"):
+        anyshape.pipeline(causal_folder(tmp_path, transformers.LlamaForCausalLM, is_causal=False))
+
+
 def test_a_saved_file_chats_without_torch_or_the_compiler(tmp_path):
     mistral().pipe.save(tmp_path / "chat.ash")
     program = f"""

@@ -9,9 +9,11 @@ import transformers
 import anyshape
 from anyshape._compiler.frontends.hub.tokenizer import export_tokenizer
 from anyshape._pipelines.generation.chat import ChatTemplate
+from anyshape._pipelines.generation.prompts import Prompts
 from anyshape._pipelines.generation.text import Pieces
 from anyshape._pipelines.tokenizer import Tokenizer
 from pipelines.folders import byte_pairs, word_pieces
+from pipelines.language_models import mistral
 
 
 def byte_fallback():
@@ -56,11 +58,32 @@ def test_pieces_join_to_the_text(make):
         tokens = []
         for _ in range(choices.randrange(20)):
             tokens += choices.choice(runs) if choices.random() < 0.7 else [choices.randrange(len(reference) + 2)]
-        pieces = Pieces(tokenizer)
+        after = choices.choice([[], runs[0]])
+        pieces = Pieces(tokenizer, after)
         shown = "".join(map(pieces.add, tokens))
-        assert shown + pieces.rest(tokens) == reference.decode(tokens, skip_special_tokens=True), tokens
+        whole = reference.decode(after + tokens, skip_special_tokens=True)
+        assert reference.decode(after) + shown + pieces.rest(tokens) == whole, tokens
         early, total = early + len(shown), total + len(shown) + len(pieces.rest(tokens))
     assert early > total / 2
+
+
+@pytest.mark.parametrize("make", [byte_pairs, byte_fallback, lambda: byte_pairs(add_prefix_space=True)])
+@pytest.mark.parametrize("sequel", ["", "b", " a", "  a", ", a", "\n\nb", "東"])
+def test_a_sequel_neither_gains_nor_loses_a_space(make, sequel):
+    tokenizer = exported(make())
+    first = tokenizer.backend.encode("a b", add_special_tokens=False).ids
+    assert tokenizer.decode(tokenizer.encode_sequel(sequel), first) == sequel
+
+
+def test_what_a_session_is_given_and_gives_joins_to_its_text(monkeypatch):
+    reference, job = byte_fallback(), mistral().pipe._job("generate", "generate")
+    monkeypatch.setattr(job, "tokenizer", exported(reference))
+    monkeypatch.setattr(job, "prompts", Prompts(job.tokenizer, {}))
+    only_a_word = {"max_new_tokens": 1, "suppress_tokens": list({*range(300)} - {reference.get_vocab()["▁a"]})}
+    session = mistral().pipe.session()
+    assert session.generate("b", **only_a_word) == "a"  # as in transformers
+    assert [session.generate(",", **only_a_word), *session.stream(**only_a_word)] == [" a", " a"]
+    assert reference.decode(session.tokens, skip_special_tokens=True) == "b a, a a"
 
 
 def test_a_character_comes_as_soon_as_it_is_whole():

@@ -116,7 +116,7 @@ def _readers(vocabulary: int) -> dict[str, _Reader]:
         "min_length": count,
         "stop_strings": _one_or_list(_stop_string),
         "eos_token_id": known_tokens,
-        "bos_token_id": count,
+        "bos_token_id": _integer(0, 2**31 - 1),
         "decoder_start_token_id": token,
         "do_sample": checked_flag,
         "seed": _integer(0, 2**64 - 1),

@@ -29,10 +29,14 @@ _MOST_KEPT = 16
 
 @dataclass(frozen=True)
 class Order:
-    """A prompt that has been checked, with its call's options. Its tokens are an array, to keep long lists small."""
+    """A prompt that has been checked, with its call's options. Its tokens are an array, to keep long lists small.
+
+    Where the new text goes on from a session's, it is decoded `after` a word, so that it keeps its first space.
+    """
 
     tokens: Sequence[int]
     options: Options
+    after: Sequence[int] = ()
 
 
 class GenerationJob:
@@ -70,10 +74,12 @@ class GenerationJob:
         given = dict(given)
         variables = given.pop("chat_template_kwargs", None)
         options = read_options(self._settings["generation"], given, self._settings["vocabulary"])
-        return [
-            self._order(self.prompts.tokens(prompt, variables, name, before), options, name)
-            for name, prompt in prompts.items()
-        ]
+        word = self.tokenizer.backend.encode("a", add_special_tokens=False).ids if before else ()
+        orders = []
+        for name, prompt in prompts.items():
+            tokens = self._checked(self.prompts.tokens(prompt, variables, name, before), options, name)
+            orders.append(Order(tokens, options, word if isinstance(prompt, str) else ()))
+        return orders
 
     def streamed_order(self, prompt: Any, given: Mapping[str, Any], before: Sequence[int] = ()) -> Order:
         if listed(prompt) is not None:
@@ -91,13 +97,13 @@ class GenerationJob:
 
     def text(self, found: Sequence[Hypothesis], order: Order) -> Any:
         self._warn_if_cut_short(found, order)
-        texts = [self.tokenizer.decode(hypothesis.tokens) for hypothesis in found]
+        texts = [self.tokenizer.decode(hypothesis.tokens, order.after) for hypothesis in found]
         return texts if order.options.num_return_sequences > 1 else texts[0]
 
     def pieces(self, order: Order, store: Store, shown: list[int]) -> Iterator[str]:
         """`shown` gets each new token, before its text is given."""
         chosen: list[int] = []
-        pieces, start = Pieces(self.tokenizer), len(shown)
+        pieces, start = Pieces(self.tokenizer, order.after), len(shown)
 
         def watch(tokens: list[int]) -> None:
             chosen.extend(tokens[len(chosen) :])
@@ -119,7 +125,7 @@ class GenerationJob:
         if rest := pieces.rest(found[0].tokens):
             yield rest
 
-    def _order(self, tokens: list[int], options: Options, name: str) -> Order:
+    def _checked(self, tokens: list[int], options: Options, name: str) -> Sequence[int]:
         if self.encoder is None:
             if not tokens and options.bos_token_id is not None:
                 tokens = [options.bos_token_id]
@@ -128,7 +134,7 @@ class GenerationJob:
             check_context(len(tokens), self._settings["source_context"], name)
         if not tokens:
             raise InputError(f"{name} is empty, and the model has no token to begin with; pass some text")
-        return Order(array("i", tokens), options)
+        return array("i", tokens)
 
     def _task(
         self, order: Order, store: Store, watch: Callable[[list[int]], None] | None = None

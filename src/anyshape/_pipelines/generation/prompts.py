@@ -29,7 +29,7 @@ def _is_chat(prompt: Any) -> bool:
 
 class Prompts:
     def __init__(self, tokenizer: Tokenizer, chat_settings: Mapping[str, Any]) -> None:
-        self._backend = tokenizer.backend
+        self._tokenizer, self._backend = tokenizer, tokenizer.backend
         self._chat_settings = chat_settings
 
     def tokens(self, prompt: Any, variables: Any, name: str, before: Sequence[int] = ()) -> list[int]:
@@ -42,7 +42,8 @@ class Prompts:
             raise InputError(f"{name}: got {type(prompt).__name__}, expected {_EXPECTED}")
         if variables:
             raise InputError(f"{name}: got a string, but chat_template_kwargs are for a list of messages")
-        return [*before, *self._backend.encode(checked_text(prompt, name), add_special_tokens=not before).ids]
+        text = checked_text(prompt, name)
+        return [*before, *self._tokenizer.encode_sequel(text)] if before else self._backend.encode(text).ids
 
     @functools.cached_property
     def _chat(self) -> ChatTemplate:

@@ -20,14 +20,15 @@ class Pieces:
 
     A token's text depends on those before it: a first word loses its space, and a character may span several. So a
     window of tokens is decoded, which moves on wherever a token ends with all its characters whole.
+    `after` is as for `Tokenizer.decode`.
     """
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Tokenizer, after: Sequence[int] = ()) -> None:
+        self._tokenizer, self._after = tokenizer, after
         added = tokenizer.backend.get_added_tokens_decoder()
         self._special = {token for token in added if added[token].special}
-        self._window: list[int] = []
-        self._taken = 0  # characters of the window's text
+        self._window = list(after)
+        self._taken = len(tokenizer.backend.decode(after))  # characters of the window's text
         self._undecided = ""
         self._shown = 0
 
@@ -52,7 +53,7 @@ class Pieces:
 
     def rest(self, tokens: Sequence[int]) -> str:
         """What is left to show once these are all the tokens."""
-        return self._tokenizer.decode(tokens)[self._shown :]
+        return self._tokenizer.decode(tokens, self._after)[self._shown :]
 
 
 def stop_at(strings: Sequence[str], tokenizer: Tokenizer) -> Stop:

@@ -57,8 +57,25 @@ def _causal(model: Any, settings: dict[str, Any]) -> dict[str, Part]:
     limits = [context_length(model.config), *_freeze_rotations(model)]
     settings["context"] = min(filter(None, limits), default=None)
     step = decoder_part(model, {"p": (0, settings["context"])})
+    _refuse_looking_ahead(step.model, settings["context"])
     settings["token_bytes"] = sum(past[:, :, 0].nbytes for past in step.example[1:])
     return {"step": step}
+
+
+def _refuse_looking_ahead(step: Any, context: int | None) -> None:
+    """A pipeline reads a prompt in chunks, and reuses the cache of one that begins alike."""
+    ids = torch.arange(3, 3 + min(8, context or 8))[None]
+    _, *past = step(ids[:, :1])
+    if _logits_differ(step(ids[:, 1:], *past)[0], step(ids)[0]):
+        raise CompileError(
+            f"this {type(step.model).__name__} gives other logits for a prompt that is read in parts, as a model does "
+            "whose tokens attend to later ones. Compile model.generate with anyshape.compile"
+        )
+
+
+def _logits_differ(got: torch.Tensor, expected: torch.Tensor) -> bool:
+    finite = expected.isfinite()
+    return bool((got - expected)[finite].abs().max() > _MOST_ERROR * expected[finite].abs().max())
 
 
 def _freeze_rotations(model: Any) -> list[int]:
@@ -159,8 +176,7 @@ def _check_logits(model: Any, prompt: list[int], longest: int | None, job: Any) 
     encoded = job.encoder(torch.tensor([prompt])) if job.encoder else ()
     session = job.step.session()
     for call, expected in zip(step_calls(tokens[:-count], tokens[-count:], *encoded), reference.logits):
-        finite = expected.isfinite()
-        if (session(*call)[0] - expected)[finite].abs().max() > _MOST_ERROR * expected[finite].abs().max():
+        if _logits_differ(session(*call)[0], expected):
             raise CompileError(
                 f"a {type(model).__name__} does more in its generate() than step over a cache, so a pipeline's logits "
                 "would differ from its own. Compile model.generate with anyshape.compile"
