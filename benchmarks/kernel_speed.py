@@ -17,7 +17,6 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from anyshape._compiler.backend import kernels, toolchain
 from anyshape._compiler.backend.kernels.exact import pack_exact
-from anyshape._compiler.backend.kernels.quantizing import pack_quantized
 from kernel_library import harness
 
 COLD_BYTES = 64 << 20
@@ -37,7 +36,7 @@ def matmul(rows, columns, depth, weights="f32"):
     elif weights == "f32":
         packed = kernels.pack_matrix(b)
     else:
-        packed = pack_quantized(b, kernels.Format[weights.upper()])
+        packed = harness.quantized(b, kernels.Format[weights.upper()])
     return harness.matmul(a, packed, columns), 2 * rows * columns * depth
 
 

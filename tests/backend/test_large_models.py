@@ -13,8 +13,8 @@ import torch
 from torch import nn
 
 import anyshape
+from anyshape._compiler.backend.kernels.formats import Format
 from anyshape._compiler.backend.kernels.packer import Packer
-from anyshape._compiler.backend.kernels.packing import Format
 from anyshape._compiler.frontends.torch import hollow
 from anyshape._compiler.ir.graph import Quantization, weights
 from anyshape._format import image, scratch

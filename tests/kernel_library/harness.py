@@ -15,8 +15,11 @@ from anyshape._compiler.backend.kernels import ConvolutionForm, Format, PackedMa
 from anyshape._compiler.backend.kernels.attention import attention_scratch
 from anyshape._compiler.backend.kernels.convolution import convolution_scratch
 from anyshape._compiler.backend.kernels.matmul import matmul_scratch
+from anyshape._compiler.backend.kernels.quantizing import pack_quantized
 from anyshape._compiler.backend.kernels.record import Scratch
 from anyshape._compiler.ir.graph.composites import Hiding, ZeroedRows
+from anyshape._compiler.ir.graph.weights import ArrayWeight
+from anyshape._format import scratch
 
 PROBE = Path(__file__).with_name("probe.c")
 INT, POINTER = ctypes.c_int64, ctypes.c_void_p
@@ -81,6 +84,10 @@ def fenced(array):
 
 def noise(*shape, seed=0):
     return fenced(np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32))
+
+
+def quantized(matrix, format):
+    return pack_quantized(ArrayWeight(matrix), format, scratch.Scratch())
 
 
 def steps(array):

@@ -11,12 +11,11 @@ import pytest
 
 from anyshape._compiler.backend import kernels, toolchain
 from anyshape._compiler.backend.kernels.exact import pack_exact
-from anyshape._compiler.backend.kernels.quantizing import pack_quantized
 from anyshape._compiler.backend.kernels.repacking import repack
 from anyshape._compiler.backend.toolchain.compilers import find_compiler
 from anyshape._format.scratch import Scratch
 from kernel_library import harness
-from kernel_library.harness import assert_close, attention, convolution, fenced, matmul, noise
+from kernel_library.harness import assert_close, attention, convolution, fenced, matmul, noise, quantized
 from kernel_library.test_kernel_levels import RANGES, integers, levels
 from kernel_library.test_kernel_quantized import ERRORS
 
@@ -90,7 +89,7 @@ def launches():
     wide = noise(130, 531, seed=1)
     bfloat16 = (wide.view(np.uint32) & 0xFFFF0000).view(np.float32)
     packings = [kernels.pack_matrix(matrix) for matrix in (wide, bfloat16, bfloat16[:129], wide.astype(np.float16))]
-    packings += [pack_quantized(wide, format) for format in kernels.Format if format in ERRORS]
+    packings += [quantized(wide, format) for format in kernels.Format if format in ERRORS]
     packings += [repack(levels(130, 531, 16, bits), None, Scratch()) for bits in (4, 8)]
     for rows in (1, 2, 3, 4, 11):
         for packed in packings:

@@ -12,10 +12,11 @@ import anyshape
 from anyshape import CompileError
 from anyshape._comparing import AGAINST_EAGER, as_array
 from anyshape._compiler import building
-from anyshape._compiler.backend.kernels import packer
+from anyshape._compiler.backend.kernels import matrices
 from anyshape._compiler.export import onnx_model
 from anyshape._compiler.frontends.torch.capture import capture
 from anyshape._compiler.frontends.torch.capture.samples import Sample, leaves_at
+from anyshape._compiler.ir.graph.weights import ArrayWeight
 from models.evaluated import Evaluated, traced
 
 DIFFERS = "differs from eager"
@@ -286,8 +287,10 @@ def test_quantised_weights_are_run_as_they_ship(monkeypatch):
     model, example = nn.Sequential(nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 64)), torch.randn(3, 64)
     report = notes(anyshape.compile(model, example, shapes=["n 64"], weights="int8"))
     assert report["compared"] and "quantised" in report["unverified"][0]
-    pack = packer.pack_quantized
-    monkeypatch.setattr(packer, "pack_quantized", lambda matrix, format: pack(matrix * 1.2, format))
+    pack = matrices.pack_quantized
+    monkeypatch.setattr(
+        matrices, "pack_quantized", lambda weight, *rest: pack(ArrayWeight(weight.array() * 1.2), *rest)
+    )
     with pytest.raises(CompileError, match=DIFFERS):
         anyshape.compile(model, example, shapes=["n 64"], weights="int8")
 

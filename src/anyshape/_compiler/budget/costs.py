@@ -7,11 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from anyshape._compiler.backend.kernels.convolution import is_rectified
+from anyshape._compiler.backend.kernels.definitions import Definitions
 from anyshape._compiler.backend.kernels.filters import ConvolutionForm, winograd_share
+from anyshape._compiler.backend.kernels.formats import PANEL, Format
+from anyshape._compiler.backend.kernels.packing import fits_bfloat16
 from anyshape._compiler.backend.toolchain.targets import Target
 from anyshape._compiler.budget.call_sizes import Sizes, value_at
 from anyshape._compiler.budget.layers import Layer
-from anyshape._compiler.budget.planning import INT4, INT8, INT16, Precision
+from anyshape._compiler.budget.planning import INT4, INT8, INT14, INT16, Precision
 from anyshape._compiler.ir.graph import Attention, Graph, Node, PackedAttention, ops
 from anyshape._compiler.ir.graph.weights import weight_of
 from anyshape._compiler.passes.simplify.weights import is_half_precision
@@ -41,6 +44,7 @@ class AttentionRates(NamedTuple):
 RATES: dict[Precision, Rates] = {
     None: Rates(13.3, 68, 150, 75, 380, 320_000),
     INT16: Rates(7.2, 33, 78, 170, 420, 330_000),
+    INT14: Rates(6.55, 33, 78, 185, 515, 330_000),
     INT8: Rates(4.5, 22, 48, 190, 460, 330_000),
     INT4: Rates(5.6, 27, 30, 190, 460, 330_000),
 }
@@ -51,13 +55,17 @@ _ATTENTION_RATES: dict[Precision, AttentionRates] = {
 
 _ELEMENT_RATE = 2000  # a guess, in picoseconds, for making an element outside the layers and comparing it
 _CACHED_WEIGHTS = 1 << 22  # of a whole model
-_HALF_SHARE = {None: 3 / 8, INT16: 3 / 4}  # of the usual bytes, for weights that a half type holds
+# Of the usual bytes, for weights that a half type holds.
+_HALF_SHARES: dict[Format | None, dict[Precision, float]] = {
+    Format.BF16: {None: 3 / 8, INT16: 3 / 4},
+    Format.F16: {None: 1 / 2},
+}
+_FEWEST_PAIRED_ROWS = int(Definitions("quantized.h")("FEWEST_PAIRED_ROWS"))
 _SKIPPING_COLUMNS, _USUAL_DENSITY = 32, 0.3
 _LISTING = 0.15  # of a dense product's time, to find what is not zero
-_LANES = 16  # of a panel's columns, and of a block's depth
 
 # The figures are not exact, so a precision has to promise this much at the samples' sizes.
-_MOST_SHARE, _MOST_SHARE_OF_WIDER = 0.88, 0.94
+_MOST_SHARE, _MOST_SHARE_OF_WIDER = 0.88, 0.97
 # At other sizes it may lose what the figures cannot tell apart.
 _EXTREME_ROWS, _MOST_SHARE_AT_EXTREMES = (1, 4096), 1.05
 
@@ -73,16 +81,20 @@ class Product(NamedTuple):
     groups: int = 1
     transformed: float = 1.0
     needed: float = 1.0
-    is_half: bool = False
+    half: Format | None = None
 
 
 def product_seconds(shape: Product, rows: float, precision: Precision, rates: Rates, is_cached: bool) -> float:
     depth = shape.depth if precision is None else _whole_lanes(shape.depth)
     # In float32, a product of very few columns puts its rows along the lanes.
-    columns = shape.columns if precision is None and shape.columns < _LANES else _whole_lanes(shape.columns)
+    columns = shape.columns if precision is None and shape.columns < PANEL else _whole_lanes(shape.columns)
     multiplying = rows * rates.multiply * (shape.transformed if precision is None else 1)
     reading = rates.cached_weight if is_cached else rates.weight
-    reading *= _HALF_SHARE.get(precision, 1) if shape.is_half else 1
+    reading *= _HALF_SHARES.get(shape.half, {}).get(precision, 1)
+    if precision is INT14:  # Strassen saves an eighth on pairs of rows, and reads more weights for that
+        depth, columns = (x + -x % (2 * PANEL) for x in (depth, columns))
+        is_paired = rows >= _FEWEST_PAIRED_ROWS
+        multiplying, reading = (multiplying, reading * 7 / 4) if is_paired else (multiplying * 8 / 7, reading)
     work = math.hypot(multiplying, reading) * (shape.needed if precision is None else 1)
     each = depth * columns * work + rows * (depth * rates.input + columns * rates.output)
     return (shape.groups * each + rates.call) * 1e-12 if rows else 0.0
@@ -93,7 +105,9 @@ class CostModel:
         self._layers = layers
         values = (*graph.parameters, *(x for node in graph.walk() for x in node.outputs))
         self._tensor_sizes = {x.type.elements for x in values if x.type.symbols and not isinstance(x.op, ops.Broadcast)}
-        self._precisions = [x for x in RATES if all(multiplies_faster(target, x) for target in targets)]
+        self._precisions = [
+            x for x in RATES if x is None or all(x.activation_bits <= each.fast_bits for each in targets)
+        ]
         self._is_cached = sum(layer.weights for layer in layers) <= _CACHED_WEIGHTS
         self._products = {node: _product(node) for layer in layers if not layer.is_attention for node in layer.nodes}
 
@@ -105,7 +119,7 @@ class CostModel:
             for node, shape in self._products.items()
             if is_rectified(node.inputs[0])
             and shape.transformed == 1
-            and not shape.is_half
+            and shape.half is None
             and shape.columns >= _SKIPPING_COLUMNS
         }
 
@@ -158,25 +172,18 @@ class CostModel:
         return product_seconds(self._products[node], rows, precision, RATES[precision], self._is_cached)
 
 
-def multiplies_faster(target: Target, precision: Precision) -> bool:
-    """Arm multiplies int16 no faster than floats, and bytes faster only with its dot product instructions."""
-    if precision is None or target.name.startswith("x86-64-avx"):
-        return True
-    return precision is not INT16 and target.name.endswith(("dotprod", "i8mm"))
-
-
 def _product(node: Node) -> Product:
     op, (x, weights) = node.op, node.inputs
     weight = weight_of(weights)
     assert weight is not None
-    is_half = is_half_precision(weight)
+    half = (Format.BF16 if fits_bfloat16(weight) else Format.F16) if is_half_precision(weight) else None
     if not isinstance(op, ops.Conv):
-        return Product(weight.shape[0], weight.shape[1], is_half=is_half)
+        return Product(weight.shape[0], weight.shape[1], half=half)
     outputs, channels, *kernel = weight.shape
     form = ConvolutionForm(
         channels * op.groups, outputs, op.groups, tuple(kernel), op.strides, op.dilations, is_rectified(x)
     )
-    return Product(form.depth, outputs // op.groups, op.groups, winograd_share(form), is_half=is_half)
+    return Product(form.depth, outputs // op.groups, op.groups, winograd_share(form), half=half)
 
 
 def _rows(node: Node, shape: Product, sizes: Sizes) -> int:
@@ -196,4 +203,4 @@ def _attention_seconds(node: Node, precision: Precision, sizes: Sizes) -> float:
 
 
 def _whole_lanes(count: int) -> int:
-    return count + -count % _LANES
+    return count + -count % PANEL

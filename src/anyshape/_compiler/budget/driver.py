@@ -18,7 +18,7 @@ from anyshape._compiler.budget.report import budget_note, warn_of_decisions, war
 from anyshape._compiler.budget.request import Budget
 from anyshape._compiler.budget.running import Runner, flattened
 from anyshape._compiler.budget.samples import Originals, read_originals
-from anyshape._compiler.budget.search import Choice, Search
+from anyshape._compiler.budget.search import Choice, Search, first_arms
 from anyshape._compiler.description import with_notes
 from anyshape._compiler.ir.graph import Array, Program
 from anyshape._compiler.passes.quantize.layers import quantize_layers
@@ -90,7 +90,7 @@ class _EntrySearch:
         seconds = _SECONDS + _SECONDS_PER_WEIGHT * sum(layer.weights for layer in layers)
         if verify is not None:
             seconds += _SECONDS_WITH_TRACING + _CALLS_WITH_TRACING * min(map(costs.call_seconds, originals.sizes))
-        arms = {layer: [x for x in times[layer] if x is not None and x is not INT4] for layer in times}
+        arms = {layer: first_arms(times[layer]) for layer in times}
         probe = Probe(program, arms, costs.skip_zeros, lambda probed: _runner(builder.for_host(probed)))
         self._episodes = record(program, probe.runner({}), originals, costs.call_seconds, _VARIATIONS_SHARE * seconds)
         if times and not any(sample.shows_errors for episode in self._episodes for sample in episode):
@@ -99,7 +99,7 @@ class _EntrySearch:
                 f"{originals.basis}; give samples= with real calls"
             )
         costs.learn(probe.densities(self._episodes[0][0]))
-        self._times = _times(layers, costs, originals)  # float32 has only become faster, so the probe has all of these
+        self._times = _times(layers, costs, originals)
         self._search = Search(probe, self._times, self._episodes, seconds)
         self._choice = Choice({}, {})
         self.is_within_budget = False

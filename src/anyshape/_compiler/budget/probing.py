@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,18 +32,18 @@ class Probe:
         self._watched = [node for node in program.graph.nodes if node in switched and node in skip_zeros]
         self._densities = np.ones(len(self._watched), np.float32)
         self._runner = self._compile()
-        self.is_extended = False
 
-    def has(self, layer: Layer, quantization: Quantization) -> bool:
-        return quantization in self._arms[layer]
+    def arms(self, layer: Layer) -> Sequence[Quantization]:
+        return self._arms[layer]
 
-    def extend(self, arms: Mapping[Layer, Quantization]) -> None:
-        """Compiles it again with these arms as well."""
-        for layer, quantization in arms.items():
-            if not self.has(layer, quantization):
-                self._arms[layer].append(quantization)
-        del self._runner  # first, since it holds several copies of the weights
-        self._runner, self.is_extended = self._compile(), True
+    def extend(self, arms: Iterable[tuple[Layer, Quantization]]) -> None:
+        """Compiles it again, if it lacks any of these arms."""
+        lacking = [(layer, x) for layer, x in dict.fromkeys(arms) if x not in self._arms[layer]]
+        for layer, quantization in lacking:
+            self._arms[layer].append(quantization)
+        if lacking:
+            del self._runner  # first, since it holds several copies of the weights
+            self._runner = self._compile()
 
     def runner(self, chosen: Mapping[Layer, Quantization]) -> Runner:
         """The layers that are not chosen run in float32."""

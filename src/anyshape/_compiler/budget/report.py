@@ -6,15 +6,15 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from anyshape._compiler.backend.toolchain.targets import Target
-from anyshape._compiler.budget.costs import CostModel, multiplies_faster
+from anyshape._compiler.budget.costs import CostModel
 from anyshape._compiler.budget.layers import Layer
-from anyshape._compiler.budget.planning import INT4, INT8, INT16
+from anyshape._compiler.budget.planning import INT4, INT8, INT14, INT16
 from anyshape._compiler.budget.samples import Originals
 from anyshape._compiler.budget.search import Choice
 from anyshape._compiler.ir.graph import Node
 from anyshape._compiler.reporting import warn
 
-_NAMES = {None: "float32", INT16: "int16", INT8: "int8", INT4: "int4"}
+_NAMES = {None: "float32", INT16: "int16", INT14: "int14", INT8: "int8", INT4: "int4"}
 _NOTABLE_SHARE = 0.5  # of the layers' time
 
 
@@ -69,7 +69,7 @@ def warn_of_decisions(layers: Sequence[Layer], costs: CostModel, originals: Orig
 
 
 def warn_of_targets(targets: Sequence[Target]) -> None:
-    if slow := [target.name for target in targets if not multiplies_faster(target, INT8)]:
+    if slow := [target.name for target in targets if not target.fast_bits]:
         warn(f"tolerance: all layers stay in float32, since integers are no faster than floats on {', '.join(slow)}")
 
 

@@ -15,6 +15,7 @@ from anyshape._compiler.budget.margin import expected_worst
 from anyshape._compiler.budget.planning import (
     INT4,
     INT8,
+    INT14,
     INT16,
     Menu,
     Option,
@@ -26,15 +27,15 @@ from anyshape._compiler.budget.planning import (
 )
 from anyshape._compiler.budget.probing import Probe
 from anyshape._compiler.budget.running import Episode, seconds_of
-from anyshape._compiler.budget.sensitivity import ranking_calls, root_mean_square, sensitivities
+from anyshape._compiler.budget.sensitivity import outstanding_call, ranking_calls, root_mean_square, sensitivities
 from anyshape._compiler.ir.graph import Quantization
 
 # A usual layer's error. Only the ratios count: they turn the error measured in one precision into the others.
-_USUAL_ERROR = {INT16: 0.0004, INT8: 0.014, INT4: 0.08}
+_USUAL_ERROR: Mapping[Precision, float] = {None: 0, INT16: 0.0004, INT14: 0.0006, INT8: 0.014, INT4: 0.08}
 _NEGLIGIBLE = 1 / 3  # of the tolerance: a ninth of the budget
 _AIM = 0.96  # of the tolerance, and less with each trial, so that one is likelier to pass than not
 _LEAST_GAIN = 0.01  # of the time, for which another trial is worth making
-_LEAST_INT4_GAIN = 0.03  # of the time, for which another probe is worth building
+_LEAST_EXTENDED_GAIN = 0.03  # of the time, for which another probe is worth building
 _USUAL_TRIALS, _MOST_TRIALS = 2, 8
 
 
@@ -44,6 +45,11 @@ class Choice:
 
     precisions: Mapping[Layer, Quantization]
     errors: Mapping[Layer, float]
+
+
+def first_arms(times: Mapping[Precision, float]) -> list[Quantization]:
+    """What the probe gets for a layer at first. Each arm takes time to pack, and most plans need no others."""
+    return [x for x in (INT14 if INT14 in times else INT16, INT8) if x in times]
 
 
 class Search:
@@ -63,6 +69,7 @@ class Search:
         self._layers = list(times)
         self._menus: list[Menu] = []
         self._bounds: dict[Plan, float] = {(None,) * len(times): 0.0}
+        self._has_extended = False
         self._scale = 1.0  # the bound on unseen calls, over the predicted error, in the last trial
 
     def bound(self, errors: Sequence[float]) -> float:
@@ -91,42 +98,52 @@ class Search:
 
     def _rank(self, tolerance: float) -> None:
         """Each layer is measured in the one precision that the budget will mostly be spent on."""
-        wide = {layer: INT16 for layer, times in self._times.items() if INT16 in times}
+        arms = {layer: first_arms(times) for layer, times in self._times.items()}
+        self._probe.extend((layer, x) for layer, own in arms.items() for x in own)
+        wide = {layer: own[0] for layer, own in arms.items() if own[0] is not INT8}
         errors = self._probe.errors(wide, self._episodes)
         bound = self.bound(errors)
-        order = (INT8, INT16) if bound <= _NEGLIGIBLE * tolerance else (INT16, INT8)
-        tried = {layer: next(x for x in order if x in times) for layer, times in self._times.items()}
+        is_negligible = bound <= _NEGLIGIBLE * tolerance
+        tried = {layer: own[-1 if is_negligible else 0] for layer, own in arms.items()}
         error_of = dict(zip(self._samples, errors, strict=True))
         chosen = ranking_calls(self._episodes, error_of, self._seconds / len(tried))
-        found = sensitivities(self._probe.errors, tried, chosen, self._episodes, self._seconds)
+        if (worst := outstanding_call(chosen, error_of)) is None:
+            found = sensitivities(self._probe.errors, tried, chosen, self._episodes, self._seconds)
+        else:  # alone, it leaves the time to tell those layers from their neighbours
+            chosen = [chosen[0], worst]
+            usual = sensitivities(self._probe.errors, tried, chosen[:1], self._episodes, self._seconds / 3)
+            blamed = sensitivities(self._probe.errors, tried, [worst], [], self._seconds * 2 / 3)
+            found = {x: root_mean_square([usual.get(x, 0), blamed.get(x, 0)]) for x in usual | blamed}
         for layer, times in self._times.items():
             ratio = found.get(layer, 0.0) / _USUAL_ERROR[tried[layer]]
-            # Where int16 throughout is too much already, no narrower precision is worth a guess at its error.
-            offered = [None] if layer not in found else times if bound <= tolerance else [None, tried[layer]]
-            self._menus.append({p: Option(times[p], ratio * _USUAL_ERROR[p] if p else 0.0) for p in offered})
+            # Where wide levels throughout are too much already, no narrower ones are worth a guess at their error.
+            modest = [x for x in times if _USUAL_ERROR[x] <= _USUAL_ERROR[tried[layer]]]
+            offered = [None] if layer not in found else times if bound <= tolerance else modest
+            self._menus.append({p: Option(times[p], ratio * _USUAL_ERROR[p]) for p in offered})
         # The layers that are left out changed nothing, so this plan has been measured.
-        plan = tuple(INT16 if INT16 in menu else None for menu in self._menus)
+        plan = tuple(wide.get(layer) if layer in found else None for layer in self._layers)
+        typical = root_mean_square([error_of[sample] for episode in chosen for sample in episode])
+        self._scale = by_calls = bound / typical if 0 < typical < math.inf else expected_worst([1.0], self._given)
         if any(plan):
             self._bounds[plan] = bound
-            if order[0] is INT16:
+            if not is_negligible:
                 self._rescale(plan)
-                return
-        typical = root_mean_square([error_of[sample] for episode in chosen for sample in episode])
-        self._scale = bound / typical if 0 < typical < math.inf else expected_worst([1.0], self._given)
+            if worst is not None:  # large errors can grow faster than in proportion, and the next plan has none
+                self._scale = min(self._scale, by_calls)
 
     def _next_plan(self, aim: float) -> Plan:
-        """Packing int4 is slow and seldom of use, so the probe gets it only once a plan has a use for it."""
+        """The probe gets further arms only once a plan has a use for them."""
         wanted = fastest_within(self._menus, aim / self._scale)
         menus = [
-            {p: option for p, option in menu.items() if p is None or self._probe.has(layer, p)}
+            {p: option for p, option in menu.items() if p is None or p in self._probe.arms(layer)}
             for layer, menu in zip(self._layers, self._menus, strict=True)
         ]
         at_hand = fastest_within(menus, aim / self._scale)
-        if self._probe.is_extended or self._time(wanted) > (1 - _LEAST_INT4_GAIN) * self._time(at_hand):
+        if self._has_extended or self._time(wanted) > (1 - _LEAST_EXTENDED_GAIN) * self._time(at_hand):
             return at_hand
-        self._probe.extend(
-            self._quantized(fastest_within(self._menus, 2 * aim / self._scale)) | self._quantized(wanted)
-        )
+        self._has_extended = True
+        nearby = (fastest_within(self._menus, factor * aim / self._scale) for factor in (0.7, 1, 2))
+        self._probe.extend(arm for plan in nearby for arm in self._quantized(plan).items())
         return self._next_plan(aim)
 
     def _rescale(self, plan: Plan) -> None:

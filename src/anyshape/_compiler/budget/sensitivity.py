@@ -18,6 +18,7 @@ Trial: TypeAlias = Callable[[Mapping[Layer, Quantization], Sequence[Episode]], l
 _FEWEST_STATEFUL_CALLS = 2  # a layer that writes state shows only in the next call
 _TYPICAL_SHARE = 1 / 6  # of the elements of a usual sample's inputs
 _OUTSTANDING = 4  # times the usual group's error
+_OUTSTANDING_CALL = 3  # times the typical call's
 
 
 def sensitivities(
@@ -57,6 +58,13 @@ def ranking_calls(episodes: Sequence[Episode], error_of: Mapping[Sample, float],
         lengths = range(len(episode), min(len(episode), _FEWEST_STATEFUL_CALLS) - 1, -1)
         chosen += next(([episode[:n]] for n in lengths if seconds_of([episode[:n]]) <= left), [])
     return chosen
+
+
+def outstanding_call(chosen: Sequence[Episode], error_of: Mapping[Sample, float]) -> Episode | None:
+    """The worst of the `ranking_calls`, if it is far worse than the typical one. A few layers are then to blame."""
+    errors = {episode: max(map(error_of.__getitem__, episode)) for episode in chosen}
+    worst = max(errors, key=errors.__getitem__)
+    return worst if errors[worst] > _OUTSTANDING_CALL * errors[chosen[0]] else None
 
 
 def _elements(episode: Episode) -> int:

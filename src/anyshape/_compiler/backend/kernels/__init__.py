@@ -6,8 +6,9 @@ from anyshape._compiler.backend.kernels.attention import AttentionKernel
 from anyshape._compiler.backend.kernels.convolution import ConvolutionKernel
 from anyshape._compiler.backend.kernels.definitions import NATIVE_DIRECTORY
 from anyshape._compiler.backend.kernels.filters import ConvolutionForm, PackedFilter, pack_filter
+from anyshape._compiler.backend.kernels.formats import Format, PackedMatrix
 from anyshape._compiler.backend.kernels.matmul import MatMulKernel
-from anyshape._compiler.backend.kernels.packing import Format, PackedMatrix, pack_matrix
+from anyshape._compiler.backend.kernels.packing import pack_matrix
 from anyshape._compiler.backend.kernels.record import LibraryKernel
 from anyshape._compiler.backend.kernels.resident import ResidentMatMulKernel
 from anyshape._compiler.ir.graph import Op

@@ -9,9 +9,9 @@ from anyshape._compiler.backend.indexing import VIEWS, Strided, base_of
 from anyshape._compiler.backend.kernels.definitions import Definitions
 from anyshape._compiler.backend.kernels.exact import spans_a_byte
 from anyshape._compiler.backend.kernels.filters import ConvolutionForm, PackedFilter
+from anyshape._compiler.backend.kernels.formats import Format
 from anyshape._compiler.backend.kernels.matmul import matmul_scratch, matrix_field
 from anyshape._compiler.backend.kernels.packer import Packer
-from anyshape._compiler.backend.kernels.packing import Format
 from anyshape._compiler.backend.kernels.record import (
     Address,
     Field,

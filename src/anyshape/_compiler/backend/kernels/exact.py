@@ -13,7 +13,7 @@ from __future__ import annotations
 import numpy as np
 
 from anyshape._compiler.backend.kernels.definitions import Definitions
-from anyshape._compiler.backend.kernels.packing import PANEL, Format, PackedMatrix
+from anyshape._compiler.backend.kernels.formats import PANEL, Format, PackedMatrix
 from anyshape._compiler.ir.graph import Array
 
 _C = Definitions("quantized.h")

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anyshape._compiler.backend.kernels.exact import pack_exact
-from anyshape._compiler.backend.kernels.packing import PANEL, Format, PackedMatrix, pack_float32_matrix
-from anyshape._compiler.backend.kernels.quantizing import pack_weights
+from anyshape._compiler.backend.kernels.formats import PANEL, Format, PackedMatrix
+from anyshape._compiler.backend.kernels.matrices import pack_weight
+from anyshape._compiler.backend.kernels.packing import pack_float32_matrix
 from anyshape._compiler.backend.kernels.winograd import Algorithm, algorithms, transform_filter
 from anyshape._compiler.ir.graph import Quantization
+from anyshape._compiler.ir.graph.weights import ArrayWeight
+from anyshape._format.scratch import Scratch
 
 # Costs, in multiplications that take as long.
 _WEIGHT_COST = 10  # reading one float from memory
@@ -67,19 +69,25 @@ class PackedFilter(PackedMatrix):
     """The Winograd algorithms down and across the image, if any."""
 
 
-def pack_filter(weight: NDArray[Any], form: ConvolutionForm, quantization: Quantization | None = None) -> PackedFilter:
+def pack_filter(
+    weight: NDArray[Any],
+    form: ConvolutionForm,
+    quantization: Quantization | None = None,
+    scratch: Scratch | None = None,
+) -> PackedFilter:
     """Packs `weight[output_channels, channels / groups, *kernel]`. Weights of int16 are for an exact convolution."""
-    is_exact = weight.dtype == np.int16
+    scratch, is_exact = scratch or Scratch(), weight.dtype == np.int16
     weight = weight if is_exact else np.asarray(weight, np.float32)
     if not is_exact and quantization is None and (axes := choose_winograd(form)) and _may_be_transformed(weight):
         planar = weight.reshape(form.groups, -1, weight.shape[1], *_last_two(form.kernel))
-        return PackedFilter(transform_filter(planar, *axes), Format.WINOGRAD, axes=axes)
+        transformed = transform_filter(planar, *axes)
+        return PackedFilter(scratch.keep([transformed], transformed.nbytes), Format.WINOGRAD, axes=axes)
     rows = np.moveaxis(weight, 1, -1).reshape(form.output_channels, form.depth)
     if form.depthwise:
         packed = pack_float32_matrix(rows.T)
-    else:
-        by_group = rows.reshape(form.groups, form.output_channels // form.groups, form.depth).swapaxes(1, 2)
-        packed = pack_exact(by_group) if is_exact else pack_weights(by_group, quantization)
+        return PackedFilter(scratch.keep([packed.data], packed.data.nbytes), packed.format)
+    by_group = rows.reshape(form.groups, form.output_channels // form.groups, form.depth).swapaxes(1, 2)
+    packed = pack_weight(ArrayWeight(by_group[0] if form.groups == 1 else by_group), quantization, scratch)
     return PackedFilter(packed.data, packed.format, packed.error)
 
 

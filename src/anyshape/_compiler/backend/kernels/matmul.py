@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from anyshape._compiler.backend.indexing import Strided
 from anyshape._compiler.backend.kernels.definitions import Definitions
 from anyshape._compiler.backend.kernels.exact import spans_a_byte
+from anyshape._compiler.backend.kernels.formats import Format
 from anyshape._compiler.backend.kernels.packer import Packer
-from anyshape._compiler.backend.kernels.packing import Format
 from anyshape._compiler.backend.kernels.record import (
     Address,
     Field,
@@ -21,9 +21,9 @@ from anyshape._compiler.backend.kernels.record import (
 )
 from anyshape._compiler.ir.graph import DType, Node, Op, Rewriter, TensorType, Value, as_shape, constant_of, ops
 from anyshape._compiler.ir.graph.weights import weight_of
-from anyshape._compiler.ir.sizes import Size, SizeLike, product, size
+from anyshape._compiler.ir.sizes import Size, SizeLike, maximum, product, size
 
-_C, _QUANTIZED_C = Definitions("matmul.c"), Definitions("quantized.c")
+_C, _QUANTIZED_C = Definitions("matmul.c"), Definitions("quantized.h", "quantized.c")
 _MANY_ROWS = 1 << 32  # more than any tile takes
 _SCALED = Format.SCALED_4, Format.SCALED_8
 
@@ -118,10 +118,11 @@ def matmul_scratch(
 ) -> Scratch:
     if format >= Format.EXACT:
         rows = _QUANTIZED_C("TASK_ROWS", size(rows) * (2 if format is Format.W4A16 else 1), depth)
-        floats = _QUANTIZED_C("SCRATCH", rows, columns, depth)
-        if format is Format.EXACT:  # for a second form of the rows
-            floats += _QUANTIZED_C("LEVELS", rows, depth)
-        return Scratch.of_floats(floats + _QUANTIZED_C("GATHERED", depth) if gathers else floats)
+        spare = _QUANTIZED_C("PARTS", rows) if format is Format.W14A14 else _QUANTIZED_C("WIDENED", depth)
+        if format is Format.EXACT:
+            spare += _QUANTIZED_C("LEVELS", rows, depth)
+        kept = _QUANTIZED_C("KEPT", rows, columns, depth, 2 if format is Format.W14A14 else 1)
+        return Scratch.of_floats(kept + (maximum(spare, _QUANTIZED_C("GATHERED", depth)) if gathers else spare))
     floats = _C("SUMS", rows, columns)
     if gathers:
         floats += _C("COPIED_ROWS", rows, depth)

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
-import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
-import numpy as np
-
-from anyshape._compiler.backend.kernels.exact import pack_exact
 from anyshape._compiler.backend.kernels.filters import ConvolutionForm, PackedFilter, choose_winograd, pack_filter
-from anyshape._compiler.backend.kernels.packing import Format, PackedMatrix, pack_losslessly
-from anyshape._compiler.backend.kernels.quantizing import pack_quantized, quantized_format
+from anyshape._compiler.backend.kernels.formats import PackedMatrix
+from anyshape._compiler.backend.kernels.matrices import pack_weight
 from anyshape._compiler.backend.kernels.repacking import can_repack, repack
-from anyshape._compiler.backend.kernels.spans import map_spans
 from anyshape._compiler.ir.graph import Array, Quantization
 from anyshape._compiler.ir.graph.levels import QuantizedWeight
 from anyshape._compiler.ir.graph.weights import Weight
@@ -41,7 +35,7 @@ class Packer:
         key = weight.key, quantization
         if key not in self._matrices:
             self._held.append(weight)
-            self._matrices[key] = self._pack(weight, quantization)
+            self._matrices[key] = pack_weight(weight, quantization, self._scratch)
         return self._matrices[key]
 
     def already_packed(self, weight: Weight) -> PackedMatrix | None:
@@ -62,38 +56,9 @@ class Packer:
             if can_repack(matrix):
                 repacked = repack(matrix, None, self._scratch)
                 return PackedFilter(repacked.data, repacked.format)
-        packed = pack_filter(weight.array(), form, quantization)
-        return dataclasses.replace(packed, data=self._kept(packed.data))
+        return pack_filter(weight.array(), form, quantization, self._scratch)
 
     def plain(self, weight: Weight) -> Array:
         """Row-major, for generated code to read."""
-        return self._kept(weight.array()).view(weight.dtype.numpy).reshape(weight.shape)
-
-    def _kept(self, array: Array) -> Array:
-        return self._scratch.keep([array], array.nbytes)
-
-    def _pack(self, weight: Weight, quantization: Quantization | None) -> PackedMatrix:
-        if weight.dtype.is_integer:
-            panels = (packed.data for packed in map_spans(pack_exact, weight))
-            return PackedMatrix(self._scratch.keep(panels, weight.size), Format.EXACT)
-        if isinstance(weight, QuantizedWeight):
-            if can_repack(weight):
-                return repack(weight, quantization, self._scratch)
-        elif quantization and (format := quantized_format(weight, quantization)):
-            return self._quantize(weight, format, quantization.weight_bits)
-        return pack_losslessly(weight, self._scratch)
-
-    def _quantize(self, weight: Weight, format: Format, bits: int) -> PackedMatrix:
-        errors, norms = [], []
-
-        def pack(span: Array) -> tuple[PackedMatrix, float]:
-            return pack_quantized(span, format), math.sqrt(np.einsum("rc,rc->c", span, span).sum(dtype=np.float64))
-
-        def panels() -> Iterator[Array]:
-            for packed, norm in map_spans(pack, weight):
-                errors.append((packed.error or 0) * norm)
-                norms.append(norm)
-                yield packed.data
-
-        data = self._scratch.keep(panels(), weight.size * bits // 8)
-        return PackedMatrix(data, format, math.hypot(*errors) / math.hypot(*norms))
+        array = weight.array()
+        return self._scratch.keep([array], array.nbytes).view(weight.dtype.numpy).reshape(weight.shape)

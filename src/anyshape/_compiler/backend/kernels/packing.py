@@ -1,16 +1,15 @@
 """Packs constant matrices into panels of 16 columns, in one layout for every instruction set."""
 
-import enum
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from anyshape._compiler.backend.kernels.spans import PANEL, all_spans, map_spans
+from anyshape._compiler.backend.kernels.formats import PANEL, Format, PackedMatrix
+from anyshape._compiler.backend.kernels.spans import all_spans, map_spans
 from anyshape._compiler.ir.graph.weights import ArrayWeight, Weight
 from anyshape._format.scratch import Scratch
 
@@ -19,44 +18,6 @@ _CODING_SAMPLE = 1 << 14
 _MOST_ESCAPES = 0.04  # of the blocks
 _ESCAPE = 0xFFFFFFFF
 _HEADER = 64
-
-
-class Format(enum.IntEnum):
-    """How the right-hand side of a product is stored. The values are those of ash_formats.h."""
-
-    STRIDED = 0
-    WINOGRAD = 1
-    F32 = 2
-    NONFINITE_F32 = 3
-    BF16 = 4
-    F16 = 5
-    CODED_BF16 = 6
-    SCALED_4 = 7
-    SCALED_8 = 8
-    EXACT = 9
-    W16A16 = 10
-    W12A16 = 11
-    W8A16 = 12
-    W7A8 = 13
-    W4A8 = 14
-    W4A8_FINE = 15
-    W4A16 = 16
-
-    @property
-    def is_quantized(self) -> bool:
-        return self >= Format.W16A16
-
-    @property
-    def c_name(self) -> str:
-        return f"ASH_{self.name}"
-
-
-@dataclass(frozen=True, eq=False)
-class PackedMatrix:
-    data: NDArray[np.uint8]
-    format: Format
-    error: float | None = None
-    """The norm of what quantisation changed, over the norm of the matrix. None if nothing was rounded."""
 
 
 def pack_matrix(matrix: NDArray[Any]) -> PackedMatrix:

@@ -5,8 +5,9 @@ two neighbouring rows, or four where the activations are bytes.
 
 | Format | Its columns' | A group's header | Its levels |
 |---|---|---|---|
+| W14A14 | | | for two panels, seven of W16A16 with half the depth (native/ash_formats.h) |
 | W16A16 | scales, cross sums | none | int16 |
-| W12A16 | scales, cross sums | none | three steps in the high 12 bits of int16, and a fourth in their low bits |
+| W12A16 | scales, cross sums | none | a byte times a signed power of two, which a nibble names |
 | W8A16 | scales, cross sums | for 64 rows: an int16 multiplier, twice | int8 |
 | W7A8 | | for 64 rows: a scale | bytes, with 64 for zero |
 | W4A8 | scales | for 32 rows: an int16 of a 12-bit multiplier and a zero point | two steps in a byte |
@@ -20,18 +21,22 @@ Here matrices are `[depth, columns]` and groups are `[group, row, columns]`.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anyshape._compiler.backend.kernels.definitions import Definitions
-from anyshape._compiler.backend.kernels.packing import PANEL, Format, PackedMatrix, fits_bfloat16, pack_matrix
+from anyshape._compiler.backend.kernels.formats import PANEL, Format, PackedMatrix
+from anyshape._compiler.backend.kernels.packing import fits_bfloat16
 from anyshape._compiler.backend.kernels.spans import map_spans
 from anyshape._compiler.ir.graph import Quantization
-from anyshape._compiler.ir.graph.weights import ArrayWeight, Weight
+from anyshape._compiler.ir.graph.weights import Weight
+from anyshape._format.scratch import Scratch
 
 Floats: TypeAlias = NDArray[np.float32]
+Words: TypeAlias = NDArray[np.int16]
 Bytes: TypeAlias = NDArray[np.uint8]
 
 _C = Definitions("quantized.h")
@@ -39,7 +44,22 @@ _BLOCK, _GROUP, NIBBLE_GROUP, _BYTE_ZERO, _WIDE_NORM, _BYTE_NORM = (
     int(_C(name))
     for name in ("ASH_BLOCK", "ASH_GROUP", "ASH_NIBBLE_GROUP", "ASH_BYTE_ZERO", "WIDE_NORM", "BYTE_WEIGHT_NORM")
 )
-_MOST_WIDE_LEVEL = int(_C("MOST_WIDE_LEVEL"))
+_MOST_LEVELS = {
+    Format.W14A14: int(_C("MOST_STRASSEN_WEIGHT_LEVEL")),
+    Format.W16A16: int(_C("MOST_WIDE_LEVEL")),
+    Format.W12A16: 255 << 6,
+    Format.W8A16: 127 * 127,
+}
+_STORED_BITS = {
+    Format.W14A14: 28,
+    Format.W16A16: 16,
+    Format.W12A16: 12,
+    Format.W8A16: 8,
+    Format.W7A8: 8,
+    Format.W4A8: 4,
+    Format.W4A16: 4,
+}
+_PAIR = 2 * PANEL
 _CACHED_WEIGHTS = 1 << 16  # are rounded at a time
 _DEEPEST = 1 << 20
 _MAGNITUDES = 2.0**-30, 2.0**40  # of a matrix's largest weight, so that squares and scales stay normal floats
@@ -48,17 +68,12 @@ _NIBBLE_SPANS = (14.4, 15, 15.5, 16, 16.5, 17.2)  # steps from a group's least w
 
 _FORMATS = {
     Quantization.w16a16: Format.W16A16,
+    Quantization.w14a14: Format.W14A14,
     Quantization.w8a16: Format.W8A16,
     Quantization.w8a8: Format.W7A8,
     Quantization.w4a16: Format.W4A16,
     Quantization.w4a8: Format.W4A8,
 }
-
-
-def pack_weights(matrix: Floats, quantization: Quantization | None) -> PackedMatrix:
-    """Packs `matrix[..., depth, columns]` as quantised, if it can be, and otherwise without loss."""
-    format = quantization and quantized_format(ArrayWeight(matrix), quantization)
-    return pack_quantized(matrix, format) if format else pack_matrix(matrix)
 
 
 def quantized_format(matrix: Weight, quantization: Quantization) -> Format | None:
@@ -73,18 +88,28 @@ def quantized_format(matrix: Weight, quantization: Quantization) -> Format | Non
     return _FORMATS[quantization]
 
 
-def pack_quantized(matrix: Floats, format: Format) -> PackedMatrix:
-    """Packs `matrix[..., depth, columns]`. Each panel depends on its own columns alone."""
+def pack_quantized(weight: Weight, format: Format, scratch: Scratch) -> PackedMatrix:
+    """Packs `weight[..., depth, columns]`. Each panel depends on its own columns alone."""
+    squares = np.zeros(2)  # of what rounding has changed, and of the weights
+
+    def panels() -> Iterator[Bytes]:
+        for parts in map_spans(lambda span: [*_round_parts(span, format)], weight):
+            for data, *own_squares in parts:
+                squares[:] += own_squares
+                yield data
+
+    data = scratch.keep(panels(), weight.size * _STORED_BITS[format] // 8)
+    return PackedMatrix(data, format, math.sqrt(squares[0] / squares[1]) if squares[1] else 0.0)
+
+
+def _round_parts(matrix: Floats, format: Format) -> Iterator[tuple[Bytes, float, float]]:
     depth, columns = matrix.shape[-2:]
-    width = max(_CACHED_WEIGHTS // depth // PANEL, 4) * PANEL
-    pieces, lost, whole = [], 0.0, 0.0
+    width = max(_CACHED_WEIGHTS // depth // _PAIR, 2) * _PAIR
     for index in np.ndindex(matrix.shape[:-2]):
         for first in range(0, columns, width):
-            part = _padded(matrix[index][:, first : first + width], _GROUP)
+            part = _padded(matrix[index][:, first : first + width], _PAIR if format is Format.W14A14 else PANEL)
             panels, rounded = _ROUNDERS[format](part, depth, format)
-            pieces.append(panels)
-            lost, whole = lost + _squares(rounded.reshape(part.shape) - part), whole + _squares(part)
-    return PackedMatrix(np.concatenate(pieces, axis=None), format, math.sqrt(lost / whole) if whole else 0.0)
+            yield panels, _squares(rounded.reshape(part.shape) - part), _squares(part)
 
 
 def pack_nibbles(levels: NDArray[Any], scales: Floats, zeros: NDArray[Any], depth: int, format: Format) -> Bytes:
@@ -147,40 +172,60 @@ def _round_to_wide(matrix: Floats, depth: int, format: Format) -> tuple[Bytes, F
     norms = np.sqrt(_dots(groups, groups).sum(0, np.float64)).astype(np.float32)
     # Rounding adds a half to each level, and to a multiple of 8 bits also 1/254 of its group's largest.
     most_norm = (_WIDE_NORM - math.sqrt(depth) / 2) * (0.965 if format is Format.W8A16 else 0.9999)
-    most_level = {Format.W16A16: _MOST_WIDE_LEVEL, Format.W12A16: 2047, Format.W8A16: 127 * 127}[format]
-    scales = np.maximum(np.maximum(largest.max(0) / most_level, norms / most_norm), _LEAST_SCALE)
+    scales = np.maximum(np.maximum(largest.max(0) / _MOST_LEVELS[format], norms / most_norm), _LEAST_SCALE)
+    if format is Format.W12A16:  # with a power of two, a bfloat16 of 128 steps or more is a whole number of them
+        scales = (scales.view(np.int32) + 0x7FFFFF & -0x800000).view(np.float32)
     multipliers = np.maximum(np.ceil(largest / scales / 127), 1) if format is Format.W8A16 else np.ones_like(largest)
     steps = scales * multipliers
-    levels = np.rint(groups / steps)
-    return pack_wide(levels, scales[0], multipliers[:, 0], depth, format), levels * steps
+    rounded = np.rint(groups / steps)
+    if format is Format.W12A16:
+        rounded = (rounded.view(np.int32) & -0x10000).view(np.float32)
+    levels = rounded.astype(np.int16)
+    if format is Format.W14A14:
+        return _pack_factors(levels.reshape(matrix.shape), scales[0], depth), rounded * steps
+    return _pack_wide(levels, scales[0], multipliers[:, 0].astype(np.int32), depth, format), rounded * steps
 
 
-def pack_wide(levels: NDArray[Any], scales: Floats, multipliers: NDArray[Any], depth: int, format: Format) -> Bytes:
+def _pack_factors(levels: Words, scales: Floats, depth: int) -> Bytes:
+    half = -(-depth // (2 * _BLOCK)) * _BLOCK
+    (e, f), (g, h) = levels[: 2 * half].reshape(2, half, -1, 2, PANEL).transpose(0, 3, 1, 2, 4)
+    factors = np.stack([e + h, f - h, h, g + h, e, g - e, e + f], 2)
+    all_scales = np.zeros(factors.shape[1:], np.float32)
+    all_scales[:, :2] = scales.reshape(-1, 2, PANEL)
+    return _pack_wide(factors.reshape(1, half, -1), all_scales.ravel(), np.int32(1), half, Format.W16A16)
+
+
+def _pack_wide(levels: Words, scales: Floats, multipliers: Any, depth: int, format: Format) -> Bytes:
     """The panels of `levels * multipliers * scales`, for activations of 16 bits. Only W8A16 has multipliers but 1."""
-    levels, multipliers = levels.astype(np.int16), multipliers.astype(np.int32)
     fours = levels.reshape(len(levels), -1, 2, 2, levels.shape[2])
     crossed = np.multiply(fours[:, :, 0], fours[:, :, 1], dtype=np.int32).sum((1, 2), np.int32)
     leading = np.stack([scales.view(np.int32), (crossed * multipliers * multipliers).sum(0, np.int32)])
     if format is Format.W8A16:
         return _panels(leading, multipliers * 0x10001, _steps(levels.astype(np.int8), 2), depth, _GROUP)
-    steps = _steps(levels, 2)
-    if format is Format.W12A16:
-        fours = steps.reshape(len(steps), -1, 4, *steps.shape[2:])
-        shifts = np.array([8, 4, 0], np.int16)[:, None, None]
-        steps = (fours[:, :, :3] << 4 | fours[:, :, 3:] >> shifts & 15).reshape(len(steps), -1, *steps.shape[2:])
-    return _panels(leading, None, steps, depth, _GROUP)
+    words = _twelve_bit_words(levels) if format is Format.W12A16 else levels
+    return _panels(leading, None, _steps(words, 2), depth, levels.shape[1])
+
+
+def _twelve_bit_words(levels: Words) -> Words:
+    """Three steps for each four: the bytes of the first two, those of the last two, and the nibbles of all."""
+    magnitudes = np.abs(levels).reshape(len(levels), -1, 4, 2, levels.shape[2])
+    shifts = np.maximum(magnitudes.astype(np.float32).view(np.int32) >> 23, 134).astype(np.int16) - 134
+    bytes_, nibbles = magnitudes >> shifts, shifts | levels.reshape(shifts.shape) >> 15 & 8
+    two_bytes, two_nibbles = (x[:, :, 0::2] | x[:, :, 1::2] << 8 for x in (bytes_, nibbles))
+    four_nibbles = two_nibbles[:, :, :1] | two_nibbles[:, :, 1:] << 4
+    return np.concatenate([two_bytes, four_nibbles], 2).reshape(len(levels), -1, levels.shape[2])
 
 
 _ROUNDERS = {
-    **dict.fromkeys([Format.W16A16, Format.W12A16, Format.W8A16], _round_to_wide),
+    **dict.fromkeys(_MOST_LEVELS, _round_to_wide),
     Format.W7A8: _round_to_bytes,
     **dict.fromkeys([Format.W4A8, Format.W4A16], _round_to_nibbles),
 }
 
 
-def _padded(matrix: Floats, group: int) -> Floats:
+def _padded(matrix: Floats, width: int) -> Floats:
     depth, columns = matrix.shape
-    padded = np.zeros((depth + -depth % group, columns + -columns % PANEL), np.float32)
+    padded = np.zeros((depth + -depth % _GROUP, columns + -columns % width), np.float32)
     padded[:depth, :columns] = matrix
     return padded
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from anyshape._compiler.backend.kernels.definitions import Definitions
-from anyshape._compiler.backend.kernels.packing import PANEL, Format, PackedMatrix
+from anyshape._compiler.backend.kernels.formats import PANEL, Format, PackedMatrix
 from anyshape._compiler.backend.kernels.quantizing import NIBBLE_GROUP, pack_nibbles
 from anyshape._compiler.ir.graph import Array, Quantization
 from anyshape._compiler.ir.graph.levels import Levels, QuantizedWeight

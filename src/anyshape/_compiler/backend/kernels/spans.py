@@ -8,19 +8,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from anyshape import _native
+from anyshape._compiler.backend.kernels.formats import PANEL
 from anyshape._compiler.ir.graph import Array
 from anyshape._compiler.ir.graph.weights import Weight
 
 T = TypeVar("T")
 
-PANEL = 16
 _FEWEST_SPANS = 4  # for fewer, starting threads costs more than it saves
 _MOST_THREADS = 8  # numpy holds Python's lock between its loops, so more would only wait
 
 
 def map_spans(function: Callable[[Array], T], weight: Weight) -> Iterator[T]:
-    """The results in order, for spans of whole panels. A stack of matrices is packed by matrix, so it is one span."""
-    spans = list(weight.spans(PANEL))
+    """The results in order, for spans of panel pairs. A stack of matrices is packed by matrix, so it is one span."""
+    spans = list(weight.spans(2 * PANEL))
     if len(spans) < _FEWEST_SPANS or len(weight.shape) > 2:
         yield function(weight.array())
         return

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.polynomial import polynomial
 from numpy.typing import NDArray
 
-from anyshape._compiler.backend.kernels.packing import PANEL, pack_float32_matrix
+from anyshape._compiler.backend.kernels.formats import PANEL
+from anyshape._compiler.backend.kernels.packing import pack_float32_matrix
 
 MOST_POINTS = 12
 

@@ -14,12 +14,15 @@ class Target:
     flags: tuple[str, ...]
     for_integers: bool = False
     """Whether all that it adds to another target are instructions for integer products."""
+    fast_bits: int = 0
+    """The widest integers that it multiplies faster than floats."""
 
     @property
     def machine(self) -> str:
         return self.triple.partition("-")[0]
 
 
+_AVX2_VNNI = ("-march=x86-64-v3", "-mavxvnni")
 _AVX512 = ("-march=x86-64-v4", "-mprefer-vector-width=512")
 _ARM = ("-march=armv8-a", "-mno-outline-atomics")
 _DOTPROD = ("-march=armv8.2-a+dotprod", "-mno-outline-atomics")
@@ -29,15 +32,15 @@ TARGETS = {
     target.name: target
     for target in [
         Target("x86-64-generic", "x86_64-linux-gnu", ("-march=x86-64-v2",)),
-        Target("x86-64-avx2", "x86_64-linux-gnu", ("-march=x86-64-v3",)),
-        Target("x86-64-avx2-vnni", "x86_64-linux-gnu", ("-march=x86-64-v3", "-mavxvnni"), for_integers=True),
-        Target("x86-64-avx512", "x86_64-linux-gnu", _AVX512),
-        Target("x86-64-avx512-vnni", "x86_64-linux-gnu", (*_AVX512, "-mavx512vnni"), for_integers=True),
+        Target("x86-64-avx2", "x86_64-linux-gnu", ("-march=x86-64-v3",), fast_bits=16),
+        Target("x86-64-avx2-vnni", "x86_64-linux-gnu", _AVX2_VNNI, for_integers=True, fast_bits=16),
+        Target("x86-64-avx512", "x86_64-linux-gnu", _AVX512, fast_bits=16),
+        Target("x86-64-avx512-vnni", "x86_64-linux-gnu", (*_AVX512, "-mavx512vnni"), for_integers=True, fast_bits=16),
         Target("arm64", "aarch64-linux-gnu", _ARM),
-        Target("arm64-dotprod", "aarch64-linux-gnu", _DOTPROD, for_integers=True),
-        Target("arm64-i8mm", "aarch64-linux-gnu", _I8MM, for_integers=True),
+        Target("arm64-dotprod", "aarch64-linux-gnu", _DOTPROD, for_integers=True, fast_bits=8),
+        Target("arm64-i8mm", "aarch64-linux-gnu", _I8MM, for_integers=True, fast_bits=8),
         Target("android-arm64", "aarch64-linux-android30", _ARM),
-        Target("android-arm64-dotprod", "aarch64-linux-android30", _DOTPROD, for_integers=True),
+        Target("android-arm64-dotprod", "aarch64-linux-android30", _DOTPROD, for_integers=True, fast_bits=8),
     ]
 }
 _COMMON = ("x86-64-avx2", "x86-64-generic", "arm64", "android-arm64")

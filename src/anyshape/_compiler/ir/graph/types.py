@@ -62,6 +62,7 @@ class Quantization(enum.Enum):
     """Weights that are held as integer levels and scales: their bits, and those of the activations that meet them."""
 
     w16a16 = 16, 16
+    w14a14 = 14, 14
     w8a16 = 8, 16
     w8a8 = 8, 8
     w4a16 = 4, 16

@@ -18,6 +18,7 @@ enum {
   ASH_SCALED_8,
   ASH_EXACT, /* integers, for rows of bytes; exact.py describes it */
   /* Quantised, and named by the bits of the weights and of the activations. quantizing.py describes them. */
+  ASH_W14A14,
   ASH_W16A16,
   ASH_W12A16,
   ASH_W8A16,
@@ -44,7 +45,7 @@ ASH_INLINE int64_t ash_header_bytes(int64_t format) {
 }
 
 ASH_INLINE int64_t ash_block_bytes(int64_t format) {
-  const int64_t bits = format == ASH_W16A16 ? 16 : format == ASH_W12A16 ? 12 : 8;
+  const int64_t bits = format <= ASH_W16A16 ? 16 : format == ASH_W12A16 ? 12 : 8;
   return ASH_BLOCK * ASH_PANEL / 8 * (format >= ASH_W4A8 && format <= ASH_W4A16 ? 4 : bits);
 }
 
@@ -53,6 +54,26 @@ ASH_INLINE int64_t ash_quantized_panel_bytes(int64_t format, int64_t depth) {
   const int64_t groups = (depth + ash_group_depth(format) - 1) / ash_group_depth(format);
   const int64_t blocks = (depth + ASH_BLOCK - 1) / ASH_BLOCK;
   return ash_column_bytes(format) + groups * ash_header_bytes(format) + blocks * ash_block_bytes(format);
+}
+
+/* Two ASH_W14A14 panels lie as the factors of Strassen's seven products, each a panel of half the depth. With `e` and
+ * `f` for the first halves of the two, and `g` and `h` for their second halves, the factors' levels are
+ *
+ *   e + h,  f - h,  h,  g + h,  e,  g - e,  e + f.
+ *
+ * The first two factors have the two panels' scales. */
+enum { ASH_FACTORS = 7 };
+
+ASH_INLINE int64_t ash_half_depth(int64_t depth) { return (depth + 2 * ASH_BLOCK - 1) / (2 * ASH_BLOCK) * ASH_BLOCK; }
+
+ASH_INLINE float ash_strassen_element(const char *data, int64_t depth, int64_t k, int64_t panel, int64_t lane) {
+  const int64_t half = ash_half_depth(depth), bytes = ash_quantized_panel_bytes(ASH_W14A14, half);
+  const int64_t is_right = panel % 2, is_second = k >= half, row = k - is_second * half;
+  const char *factors = data + panel / 2 * ASH_FACTORS * bytes;
+  const char *word = factors + ash_column_bytes(ASH_W14A14) + 2 * (row / 2 * 2 * ASH_PANEL + 2 * lane + row % 2);
+  const int32_t h = *(const int16_t *)(word + 2 * bytes);
+  const int32_t own = *(const int16_t *)(word + (is_second ? 3 : is_right) * bytes);
+  return (!is_right ? own - h : is_second ? h : own + h) * ((const float *)(factors + is_right * bytes))[lane];
 }
 
 ASH_INLINE float ash_quantized_element(const char *panel, int64_t format, int64_t k, int64_t lane) {
@@ -77,8 +98,8 @@ ASH_INLINE float ash_quantized_element(const char *panel, int64_t format, int64_
     level = ((const int8_t *)block)[step * line + pair] * ((const int16_t *)header)[pair];
   } else {
     words += step / 4 * 3 * line;
-    level = step % 4 < 3 ? words[step % 4 * line] >> 4
-                         : (((words[0] & 15) ^ 8) - 8) * 256 + (words[line] & 15) * 16 + (words[2 * line] & 15);
+    const int32_t code = words[2 * line] >> (step % 2 * 8 + step / 2 % 2 * 4);
+    level = (words[step / 2 % 2 * line] >> step % 2 * 8 & 255) * (code & 8 ? -1 : 1) * (1 << (code & 7));
   }
   return level * ((const float *)panel)[lane];
 }
@@ -122,6 +143,7 @@ ASH_INLINE float ash_packed_element(const void *data, int64_t format, int64_t de
     const ash_scaled_block at = ash_find_scaled(data, bits, panel, k);
     return ((float)(at.word[lane] >> k * bits % 32 & ((1 << bits) - 1)) - at.zeros[lane]) * at.scales[lane];
   }
+  if (format == ASH_W14A14) return ash_strassen_element(data, depth, k, panel, lane);
   return ash_quantized_element((const char *)data + panel * ash_quantized_panel_bytes(format, depth), format, k, lane);
 }
 

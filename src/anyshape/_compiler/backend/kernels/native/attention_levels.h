@@ -31,9 +31,9 @@ typedef struct panel_levels {
 int ash_round_queries(const row_levels *levels, const head_rows *queries);
 
 /* Keys become columns. `room` holds their words meanwhile. */
-int ash_round_keys(panel_levels *levels, float *room, const head_rows *keys, lookahead *ahead);
+int ash_round_keys(panel_levels *levels, float *room, const head_rows *keys);
 
-int ash_round_values(panel_levels *levels, const head_rows *values, lookahead *ahead);
+int ash_round_values(panel_levels *levels, const head_rows *values);
 
 /* Rounds a block's weights times their values' scales. */
 void ash_round_weights(const row_levels *levels, const float *weights, int64_t rows, int64_t vectors,

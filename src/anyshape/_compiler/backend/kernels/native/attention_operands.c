@@ -71,14 +71,13 @@ static int scores_directly(const operands *o) {
   return o->queries.count <= MOST_DIRECT_QUERIES && o->keys.count >= ASH_PANEL && o->keys.length % 4 == 0;
 }
 
-void ash_take_keys_and_values(operands *o, head_rows keys, head_rows values, lookahead *ahead) {
+void ash_take_keys_and_values(operands *o, head_rows keys, head_rows values) {
   const int is_hurried = o->queries.count <= MOST_HURRIED_ROWS;
   if (o->args->in_int16) {
-    lookahead nothing = {0};
     o->keys = as_floats(keys, o->widened_keys);
-    o->key_outliers = ash_round_keys(&o->key_levels, o->key_words, &o->keys, is_hurried ? ahead : &nothing);
+    o->key_outliers = ash_round_keys(&o->key_levels, o->key_words, &o->keys);
     o->values = as_floats(values, o->widened_values);
-    o->value_outliers = ash_round_values(&o->value_levels, &o->values, is_hurried ? ahead : &nothing);
+    o->value_outliers = ash_round_values(&o->value_levels, &o->values);
     return;
   }
   o->keys = keys;

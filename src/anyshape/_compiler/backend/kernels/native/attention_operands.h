@@ -30,7 +30,7 @@ typedef struct operands {
 void ash_take_queries(operands *o, const ash_attention_args *args, head_rows queries, float *scratch);
 
 /* At most KEY_BLOCK of each. */
-void ash_take_keys_and_values(operands *o, head_rows keys, head_rows values, lookahead *ahead);
+void ash_take_keys_and_values(operands *o, head_rows keys, head_rows values);
 
 /* The scaled scores of some queries for the first `keys` keys. What follows those in a row is arbitrary. */
 void ash_score(operands *o, float *scores, span rows, int64_t keys, lookahead *ahead);

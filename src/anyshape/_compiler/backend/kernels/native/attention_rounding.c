@@ -1,14 +1,14 @@
 /* Rounds attention's operands to levels.
  *
- * Queries and keys get an L2 norm of at most ROW_NORM, so by Cauchy-Schwarz a score is at most its square. Weights get
+ * Queries and keys are bounded as the rows of any product in 16 bits are (quantized.h). Weights get an L2 norm of
  * WEIGHT_NORM, so a row of them adds up to at most sqrt(KEY_BLOCK) times that, and it meets no value above VALUE_LEVEL.
- * Both bounds stay under 2^31 if each level gains a half by rounding. Two levels that meet also sum within an int16.
+ * That stays under 2^31 if each level gains a half by rounding. Two levels that meet also sum within an int16.
  */
 #include "attention_levels.h"
-#include "dots.h"
+#include "quantized.h"
 
-enum { ROW_NORM = 46000, ROW_LEVEL = 16380, WEIGHT_NORM = 24576, VALUE_LEVEL = 7700 };
-_Static_assert(KEY_BLOCK <= 128 && DEEPEST_INT16 <= 1 << 14, "the bounds do not hold");
+enum { WEIGHT_NORM = 24576, VALUE_LEVEL = 7700 };
+_Static_assert(KEY_BLOCK <= 128, "the bounds do not hold");
 
 /* Within these magnitudes no square, and no product of two scales, leaves the range of normal floats. */
 #define LEAST_MAGNITUDE 0x1p-40f
@@ -20,11 +20,6 @@ _Static_assert(KEY_BLOCK <= 128 && DEEPEST_INT16 <= 1 << 14, "the bounds do not 
 ASH_INLINE vec round_pair(vec low, vec low_factor, vec high, vec high_factor) {
   const vec_u32 low_bits = (vec_u32)vec_fma(low, low_factor, vec_splat(SHIFTER));
   return (vec)((low_bits & 0xffff) | (vec_u32)vec_fma(high, high_factor, vec_splat(SHIFTER)) << 16);
-}
-
-ASH_INLINE vec square_roots(vec x) {
-  ASH_UNROLL for (int lane = 0; lane < LANES; lane++) x[lane] = __builtin_sqrtf(x[lane]);
-  return x;
 }
 
 ASH_INLINE vec with_square(vec sums, vec x) { return vec_fma(x, x, sums); }
@@ -39,49 +34,16 @@ ASH_INLINE const float *floats_at(const head_rows *rows, int64_t row) {
   return (const float *)rows->first + min(row, rows->count - 1) * rows->stride;
 }
 
-/* Lane i gets, for row first + i, the larger of `share` times its norm and a bound on its largest magnitude. The bound
- * comes free: it is the largest norm among every ASH_PANEL-th element. NaN and infinity show in the result. */
-ASH_INLINE vec measure_rows(const head_rows *rows, int64_t first, float share, strip *ahead) {
-  vec measures = {0};
-  NO_UNROLL for (int group = 0; group < LANES / 4; group++) {
-    const float *row[4];
-    panel_step squares[4] = {0};
-    ASH_UNROLL for (int i = 0; i < 4; i++) row[i] = floats_at(rows, first + 4 * group + i);
-    int64_t k = 0;
-    NO_UNROLL for (; k + ASH_PANEL <= rows->length; k += ASH_PANEL) {
-      ASH_UNROLL for (int i = 0; i < 4; i++) {
-        if (i % 2) fetch(ahead);
-        EACH_VECTOR(j) squares[i][j] = with_square(squares[i][j], vec_load(row[i] + k + j * LANES));
-      }
-    }
-    vec sums[4], peaks[4];
-    ASH_UNROLL for (int i = 0; i < 4; i++) {
-      if (k < rows->length) {
-        EACH_VECTOR(j) squares[i][j] = with_square(squares[i][j], load_rest(row[i], k + j * LANES, rows->length));
-      }
-      sums[i] = peaks[i] = squares[i][0];
-      ASH_UNROLL for (int j = 1; j < PANEL_VECTORS; j++) {
-        sums[i] += squares[i][j];
-        peaks[i] = vec_max(peaks[i], squares[i][j]);
-      }
-    }
-    const vec larger = vec_max(vec_maxima_of_four(peaks), vec_sums_of_four(sums) * (share * share));
-    measures = vec_select(LANE_NUMBERS / 4 == group, larger, measures);
-  }
-  return square_roots(measures);
-}
-
 /* The scales that keep rows within a `level` and a `norm`, and what to multiply them by. Both go on to the end of a
  * piece. */
-static void choose_scales(float *scales, float *factors, const head_rows *rows, float level, float norm,
-                          lookahead *ahead) {
-  const head_rows own = *rows;
-  strip fetched = next_strip(ahead, own.count * own.length * sizeof(float) / FETCH_BYTES, scales);
-  for (int64_t i = 0; i < round_up(own.count, 2 * LANES); i += LANES) {
-    const vec measures = measure_rows(&own, i, level / norm, &fetched);
-    const vec_i32 is_usual = (measures >= LEAST_MAGNITUDE) & (measures <= MOST_MAGNITUDE);
-    vec_store(scales + i, vec_settle(vec_select(is_usual, measures * (1 / level), (vec){0})));
-    vec_store(factors + i, vec_settle(vec_select(is_usual, level / measures, (vec){0})));
+static void choose_scales(float *scales, float *factors, const head_rows *rows, float level, float norm) {
+  ash_choose_wide_factors(factors, scales, rows->first, rows->stride, rows->count, rows->length, level, norm);
+  for (int64_t i = 0; i < round_up(rows->count, 2 * LANES); i += LANES) {
+    const vec own = vec_load(scales + i), magnitudes = own * level;
+    const vec_i32 is_row = LANE_NUMBERS < (int32_t)(rows->count - i);
+    const vec_i32 is_usual = is_row & (magnitudes >= LEAST_MAGNITUDE) & (magnitudes <= MOST_MAGNITUDE);
+    vec_store(scales + i, vec_settle(vec_select(is_usual, own, (vec){0})));
+    vec_store(factors + i, vec_settle(vec_select(is_usual, vec_load(factors + i), (vec){0})));
   }
 }
 
@@ -103,10 +65,10 @@ ASH_INLINE vec_u32 store_piece(float *words, vec piece, vec_u32 cross_sums) {
 }
 
 /* Queries or keys. Only the first have `starts`. */
-ASH_INLINE int round_rows(row_levels levels, int64_t row_stride, const head_rows *rows, lookahead *ahead) {
+ASH_INLINE int round_rows(row_levels levels, int64_t row_stride, const head_rows *rows) {
   const int64_t length = rows->length;
   float factors[TASK_ROWS];
-  choose_scales(levels.scales, factors, rows, ROW_LEVEL, ROW_NORM, ahead);
+  choose_scales(levels.scales, factors, rows, MOST_WIDE_LEVEL, WIDE_NORM);
   for (int64_t i = 0; i < rows->count; i++) {
     const float *row = floats_at(rows, i);
     const vec factor = vec_splat(factors[i]);
@@ -127,7 +89,7 @@ ASH_INLINE int round_rows(row_levels levels, int64_t row_stride, const head_rows
 }
 
 int ash_round_queries(const row_levels *levels, const head_rows *queries) {
-  return round_rows(*levels, LANES, queries, &(lookahead){0});
+  return round_rows(*levels, LANES, queries);
 }
 
 static void start_columns(const panel_levels *levels, int64_t columns) {
@@ -146,20 +108,20 @@ static void start_columns(const panel_levels *levels, int64_t columns) {
   }
 }
 
-int ash_round_keys(panel_levels *levels, float *room, const head_rows *keys, lookahead *ahead) {
+int ash_round_keys(panel_levels *levels, float *room, const head_rows *keys) {
   levels->pieces = pieces_of(keys->length);
   const int64_t words = levels->pieces * LANES;
-  const int has_any = round_rows((row_levels){room, levels->scales, 0, LANES}, words, keys, ahead);
+  const int has_any = round_rows((row_levels){room, levels->scales, 0, LANES}, words, keys);
   ash_transpose_keys(levels->words, &(head_rows){room, words, keys->count, words, 0});
   start_columns(levels, keys->count);
   return has_any;
 }
 
-int ash_round_values(panel_levels *levels, const head_rows *values, lookahead *ahead) {
+int ash_round_values(panel_levels *levels, const head_rows *values) {
   levels->pieces = pieces_of(values->count);
   const int64_t length = values->length, steps = levels->pieces * LANES;
   float factors[KEY_BLOCK];
-  choose_scales(levels->scales, factors, values, VALUE_LEVEL, __builtin_inff(), ahead);
+  choose_scales(levels->scales, factors, values, VALUE_LEVEL, __builtin_inff());
   for (int64_t step = 0; step < steps; step++) {
     const int64_t key = step + (step & -LANES);
     const float *low = floats_at(values, key), *high = floats_at(values, key + LANES);
@@ -199,7 +161,7 @@ void ash_round_weights(const row_levels *target, const float *weights, int64_t r
     vec_store(levels.scales + first, vec_sums_of_four(squares));
   }
   for (int64_t first = 0; first < rows; first += LANES) {
-    const vec norms = square_roots(vec_load(levels.scales + first));
+    const vec norms = vec_square_roots(vec_load(levels.scales + first));
     vec_store(levels.scales + first, norms * (1.0f / WEIGHT_NORM));
     vec_store(factors + first, (float)WEIGHT_NORM / norms);
   }

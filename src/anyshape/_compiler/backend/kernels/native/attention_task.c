@@ -131,7 +131,7 @@ typedef struct workspace {
 } workspace;
 
 static void attend_to_block(const task *t, workspace *w, span keys, lookahead *ahead) {
-  ash_take_keys_and_values(&w->operands, some_rows(&t->keys, keys), some_rows(&t->values, keys), ahead);
+  ash_take_keys_and_values(&w->operands, some_rows(&t->keys, keys), some_rows(&t->values, keys));
   for (span rows = {0}; (rows = next_rows(t, rows)).start < t->rows;) {
     const int64_t unread = all_keys_read(t, rows) - keys.start;
     if (unread <= 0 && keys.start > 0) continue;

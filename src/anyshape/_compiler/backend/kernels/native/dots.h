@@ -13,6 +13,32 @@ typedef vec panel_step[PANEL_VECTORS];
 
 #define EACH_VECTOR(j) ASH_UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
 
+/* Adds the products of one step of a row, `x`, and of a panel. The other two arguments are constants: whether the
+ * levels are bytes, and if so which side is the `small` one of vec_add_byte_products. */
+ASH_INLINE void add_step(panel_step sums, vec x, const panel_step weights, int in_bytes, int row_is_small) {
+  panel_step small, other;
+  EACH_VECTOR(j) {
+    small[j] = row_is_small ? x : weights[j];
+    other[j] = row_is_small ? weights[j] : x;
+  }
+#if defined(FORM_AVX2) && !defined(FORM_VNNI)
+  panel_step products; /* Zen keeps more of its units busy if the multiplications come first */
+  EACH_VECTOR(j) {
+    if (in_bytes) products[j] = vec_settle((vec)vec_byte_pair_products(small[j], other[j]));
+    if (!in_bytes) products[j] = vec_settle((vec)vec_pair_products(small[j], other[j]));
+  }
+  EACH_VECTOR(j) {
+    if (in_bytes) sums[j] = vec_settle((vec)((vec_i16)sums[j] + (vec_i16)products[j]));
+    if (!in_bytes) sums[j] = vec_settle((vec)((vec_u32)sums[j] + (vec_u32)products[j]));
+  }
+#else
+  EACH_VECTOR(j) {
+    if (in_bytes) sums[j] = vec_add_byte_products(small[j], other[j], sums[j]);
+    if (!in_bytes) sums[j] = vec_add_pair_products(small[j], other[j], sums[j]);
+  }
+#endif
+}
+
 #if defined(FORM_AVX2) && !defined(FORM_VNNI)
 
 /* Winograd's inner product: a0 w0 + a1 w1 = (a0 + w1)(a1 + w0) - a0 a1 - w0 w1. The last two terms, the cross sums, are
@@ -49,9 +75,7 @@ ASH_INLINE uint32_t cross_sum(vec_u32 sums) { return sums[0] + sums[2] + sums[4]
 enum { PAIR_STEPS = 1, PAIR_TILE_ROWS = INTEGER_TILE_ROWS, NEEDS_CROSS_SUMS = 0 };
 
 ASH_INLINE void add_pair_steps(tile_sums sums, const char *a, int row_bytes, const panel_step *weights, int rows) {
-  ASH_UNROLL for (int i = 0; i < rows; i++, a += row_bytes) {
-    EACH_VECTOR(j) sums[i][j] = vec_add_pair_products(weights[0][j], vec_splat_word(a), sums[i][j]);
-  }
+  ASH_UNROLL for (int i = 0; i < rows; i++, a += row_bytes) add_step(sums[i], vec_splat_word(a), weights[0], 0, 0);
 }
 
 ASH_INLINE vec_u32 add_cross_products(const char *block, vec_u32 sums) { return (void)block, sums; }
@@ -97,16 +121,7 @@ enum { BYTE_STEPS = 1 };
 ASH_INLINE void exchange_byte_sums(tile_sums sums, int rows) { (void)sums, (void)rows; }
 
 ASH_INLINE void add_byte_steps(tile_sums sums, const char *a, int row_bytes, const panel_step *weights, int rows) {
-  ASH_UNROLL for (int i = 0; i < rows; i++, a += row_bytes) {
-    const vec x = vec_splat_word(a);
-#if defined(FORM_AVX2) && !defined(FORM_VNNI)
-    panel_step products; /* Zen keeps more of its units busy if a row's multiplications come first */
-    EACH_VECTOR(j) products[j] = vec_settle((vec)vec_byte_pair_products(weights[0][j], x));
-    EACH_VECTOR(j) sums[i][j] = vec_settle((vec)((vec_i16)sums[i][j] + (vec_i16)products[j]));
-#else
-    EACH_VECTOR(j) sums[i][j] = vec_add_byte_products(weights[0][j], x, sums[i][j]);
-#endif
-  }
+  ASH_UNROLL for (int i = 0; i < rows; i++, a += row_bytes) add_step(sums[i], vec_splat_word(a), weights[0], 1, 0);
 }
 
 #endif

@@ -21,31 +21,12 @@ typedef struct pass {
   _Pragma("GCC unroll 2") \
   for (; p.rows > 0; p.rows--, p.pieces += ASH_BLOCK, p.from += p.from_stride, p.to += p.to_stride)
 
-/* Adds a step's products with a row's bytes, or with its 16-bit levels. `in_bytes` is a constant. */
-ASH_INLINE void add_step(panel_step sums, vec x, const panel_step weights, int in_bytes) {
-#if defined(FORM_AVX2) && !defined(FORM_VNNI)
-  panel_step products; /* Zen keeps more of its units busy if the multiplications come first */
-  EACH_VECTOR(j) {
-    if (in_bytes) products[j] = vec_settle((vec)vec_byte_pair_products(x, weights[j]));
-    if (!in_bytes) products[j] = vec_settle((vec)vec_pair_products(x, weights[j]));
-  }
-  EACH_VECTOR(j) {
-    if (in_bytes) sums[j] = vec_settle((vec)((vec_i16)sums[j] + (vec_i16)products[j]));
-    if (!in_bytes) sums[j] = vec_settle((vec)((vec_u32)sums[j] + (vec_u32)products[j]));
-  }
-#else
-  EACH_VECTOR(j) {
-    sums[j] = in_bytes ? vec_add_byte_products(x, weights[j], sums[j]) : vec_add_pair_products(x, weights[j], sums[j]);
-  }
-#endif
-}
-
 /* For steps whose products go straight to the 32-bit sums. */
 ASH_INLINE void add_steps(pass p, const panel_step *weights, int in_bytes) {
   EACH_ROW(p) {
     panel_step sums;
     EACH_VECTOR(j) sums[j] = vec_load(p.from + j * LANES);
-    EACH_STEP(step) add_step(sums, vec_splat_word(p.pieces + 4 * step), weights[step], in_bytes);
+    EACH_STEP(step) add_step(sums, vec_splat_word(p.pieces + 4 * step), weights[step], in_bytes, 1);
     EACH_VECTOR(j) vec_store(p.to + j * LANES, sums[j]);
   }
 }
@@ -54,14 +35,15 @@ ASH_INLINE void add_steps(pass p, const panel_step *weights, int in_bytes) {
 ASH_INLINE void add_runs(pass p, const panel_step *weights, int run) {
   panel_step starts[STEPS] = {0};
   if (CENTRE != STORED_CENTRE) {
-    EACH_STEP(step) add_step(starts[step / run], (vec)((vec_u32){0} + p.centre * 0x01010101u), weights[step], 1);
+    const vec centres = (vec)((vec_u32){0} + p.centre * 0x01010101u);
+    EACH_STEP(step) add_step(starts[step / run], centres, weights[step], 1, 1);
     EACH_STEP(i) EACH_VECTOR(j) starts[i][j] = (vec)-(vec_i16)starts[i][j];
   }
   EACH_ROW(p) {
     panel_step sums, totals;
     EACH_STEP(step) {
       EACH_VECTOR(j) sums[j] = step % run ? sums[j] : starts[step / run][j];
-      add_step(sums, vec_splat_word(p.pieces + 4 * step), weights[step], 1);
+      add_step(sums, vec_splat_word(p.pieces + 4 * step), weights[step], 1, 1);
       if (step % run < run - 1) continue;
       EACH_VECTOR(j) {
         const vec before = step < run ? vec_load(p.from + j * LANES) : totals[j];
@@ -104,7 +86,7 @@ static void add_outliers(const panel_product *p, const char *steps) {
     EACH_VECTOR(j) sums[j] = vec_load(row + j * LANES);
     ASH_UNROLL for (int odd = 0; odd < 2; odd++) {
       EACH_VECTOR(j) weights[j] = (vec)widen_weights(steps + at->step * PANEL_ROW_BYTES + j * sizeof(vec), odd);
-      add_step(sums, vec_splat_word(at->levels[odd]), weights, 0);
+      add_step(sums, vec_splat_word(at->levels[odd]), weights, 0, 1);
     }
     EACH_VECTOR(j) vec_store(row + j * LANES, sums[j]);
   }
@@ -131,14 +113,14 @@ void ash_multiply_exact_panel(const panel_product *product) {
   const uint32_t taken = clipped ? product->second->window + HALF_WINDOW : CENTRE; /* from each level */
   panel_step first;
   EACH_VECTOR(j) first[j] = (vec)((vec_u32)vec_load(product->panel + j * sizeof(vec)) * taken);
-  const char *pieces = clipped ? product->widened : product->levels;
+  const char *pieces = clipped ? product->spare : product->levels;
   pass p = {pieces, (const float *)first, product->c, rows, 0, product->c_stride, clipped ? HALF_WINDOW : CENTRE};
   for (int64_t index = 0; index < blocks; index++, block += BLOCK_BYTES, p.pieces += rows * ASH_BLOCK) {
     ASH_UNROLL for (int i = 0; i < BLOCK_BYTES; i += CACHE_LINE) __builtin_prefetch(block + FETCHED_AHEAD + i);
     const int kind = kinds[index];
     if (kind > last_in_bytes) {
       if (product->second->form != WIDE_ROWS) ash_widen_rows(product);
-      add_words(p, product->widened + (p.pieces - pieces), block, offsets, 0);
+      add_words(p, product->spare + (p.pieces - pieces), block, offsets, 0);
     } else if (kind <= last_of_four || SUMS_IN_32_BITS) {
       add_bytes(&p, block, 4);
     } else {

@@ -32,7 +32,7 @@ typedef struct outlier {
 ASH_INLINE int64_t level_bytes(const panel_product *p) { return rows_in(p->rows) * round_up(p->depth, ASH_BLOCK); }
 
 /* The second form of the rows has two parts, and this is the second. */
-ASH_INLINE char *second_part(const panel_product *p) { return p->widened + round_up(level_bytes(p), CACHE_LINE); }
+ASH_INLINE char *second_part(const panel_product *p) { return p->spare + round_up(level_bytes(p), CACHE_LINE); }
 
 /* WIDE_ROWS: the levels at even places in 16 bits, and then those at odd ones. */
 void ash_widen_rows(const panel_product *product);

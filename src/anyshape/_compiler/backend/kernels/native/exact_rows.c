@@ -9,8 +9,10 @@ enum {
 typedef STORED(uint8_t, ASH_BLOCK) row_piece;
 typedef VECTOR_OF(uint8_t, sizeof(vec)) vec_bytes;
 
-void ash_copy_rows(char *levels, int64_t all_rows, const char *a, int64_t a_stride, int64_t rows, int64_t depth) {
-  row_piece *pieces = (row_piece *)levels;
+void ash_copy_rows(const panel_product *p, span tile, const void *source, int64_t a_stride) {
+  const int64_t all_rows = rows_in(p->rows), rows = tile.length, depth = p->depth;
+  const char *a = source;
+  row_piece *pieces = (row_piece *)p->levels + tile.start;
   int64_t k = 0;
   NO_UNROLL for (; k + ASH_BLOCK <= depth; k += ASH_BLOCK, pieces += all_rows) {
     for (int64_t i = 0; i < rows; i++) pieces[i] = *(const row_piece *)(a + i * a_stride + k) ^ (uint8_t)STORED_CENTRE;
@@ -23,7 +25,7 @@ void ash_copy_rows(char *levels, int64_t all_rows, const char *a, int64_t a_stri
 }
 
 void ash_widen_rows(const panel_product *p) {
-  char *const parts[2] = {p->widened, second_part(p)};
+  char *const parts[2] = {p->spare, second_part(p)};
   const char *pieces = p->levels;
   NO_UNROLL for (int64_t i = 0, bytes = level_bytes(p); i < bytes; i += sizeof(vec)) {
     ASH_UNROLL for (int odd = 0; odd < 2; odd++) {
@@ -45,7 +47,7 @@ void ash_clip_rows(const panel_product *p) {
   const int64_t bytes = level_bytes(p);
   const uint32_t rows = rows_in(p->rows);
   const uint8_t *levels = (const uint8_t *)p->levels, low = choose_window(levels, bytes), width = 2 * HALF_WINDOW;
-  uint8_t *clipped = (uint8_t *)p->widened;
+  uint8_t *clipped = (uint8_t *)p->spare;
   outlier *const first = (outlier *)second_part(p), *const end = first + bytes / BYTES_PER_OUTLIER, *next = first;
   NO_UNROLL for (int64_t i = 0; i < bytes; i += sizeof(vec)) {
     const vec_bytes x = (vec_bytes)vec_load(levels + i);

@@ -1,7 +1,7 @@
 /* Rounds the left-hand side of a quantised product. A row's levels depend on that row alone. */
 #include "quantized.h"
 
-enum { MOST_GROUP_VECTORS = ASH_GROUP / LANES, BLOCK_VECTORS = ASH_BLOCK / LANES };
+enum { MOST_GROUP_VECTORS = ASH_GROUP / LANES };
 
 #define LEAST_MAGNITUDE 0x1p-110f /* so that no scale, and no inverse of one, leaves the normal floats */
 
@@ -17,68 +17,89 @@ ASH_INLINE vec largest_of_lanes(vec_i32 bits) {
   return (vec)bits;
 }
 
-typedef struct row_size {
-  float largest, squares;
-} row_size;
+/* Of each of four rows, in the first lanes. A NaN shows in the squares. */
+typedef struct row_sizes {
+  vec largest, squares;
+} row_sizes;
 
-/* The squares are those of the row times `unit`. */
-ASH_INLINE row_size measure_row(const float *row, int64_t depth, float unit) {
-  vec_i32 largest[4] = {0};
+/* The squares are those of the rows times `unit`. Rows past the last stand for it. */
+ASH_INLINE row_sizes measure_rows(const float *a, int64_t a_stride, int64_t rows, int64_t depth, float unit) {
+  const float *row[4];
+  vec_i32 largest[4];
   vec squares[4] = {0};
+  ASH_UNROLL for (int i = 0; i < 4; i++) {
+    row[i] = a + min(i, rows - 1) * a_stride;
+    largest[i] = (vec_i32)vec_splat(LEAST_MAGNITUDE);
+  }
   int64_t k = 0;
-  NO_UNROLL for (; k + 4 * LANES <= depth; k += 4 * LANES) {
+  NO_UNROLL for (; k + LANES <= depth; k += LANES) {
     ASH_UNROLL for (int i = 0; i < 4; i++) {
-      const vec x = vec_load(row + k + i * LANES);
+      const vec x = vec_load(row[i] + k);
       largest[i] = vec_max_i32(largest[i], magnitude_bits(x));
       squares[i] = vec_fma(x * unit, x * unit, squares[i]);
     }
   }
-  NO_UNROLL for (; k < depth; k += LANES) {
-    const vec x = vec_load_first(row + k, depth - k);
-    largest[0] = vec_max_i32(largest[0], magnitude_bits(x));
-    squares[0] = vec_fma(x * unit, x * unit, squares[0]);
+  ASH_UNROLL for (int i = 0; i < 4 && k < depth; i++) {
+    float room[ASH_BLOCK];
+    const vec x = vec_load(ash_padded_block(room, row[i] + k, depth - k));
+    largest[i] = vec_max_i32(largest[i], magnitude_bits(x));
+    squares[i] = vec_fma(x * unit, x * unit, squares[i]);
   }
-  const vec_i32 bits = vec_max_i32(vec_max_i32(largest[0], largest[1]), vec_max_i32(largest[2], largest[3]));
-  return (row_size){largest_of_lanes(bits)[0], vec_sum_of_lanes(squares[0] + squares[1] + (squares[2] + squares[3]))};
+  return (row_sizes){vec_maxima_of_four((const vec *)largest), vec_sums_of_four(squares)};
 }
 
-/* What gives a row the largest levels that are allowed and have at most this `norm`. Also writes its inverse. */
-ASH_INLINE float wide_factor(const float *row, int64_t depth, float norm, float *scale) {
-  float unit = 1;
-  row_size size = measure_row(row, depth, unit);
-  if (!(size.largest > 0x1p-40f && size.largest < 0x1p40f)) { /* its squares may have left the range of floats */
-    unit = 4 / size.largest;
-    size = measure_row(row, depth, unit);
+ASH_INLINE vec factors_for(row_sizes sizes, float unit, float level, float norm) {
+  const vec by_norm = norm / vec_square_roots(sizes.squares) * unit, by_largest = level / sizes.largest;
+  return vec_select(by_norm < by_largest, by_norm, by_largest);
+}
+
+/* For a row whose squares may have left the range of floats. NaN unless the row is finite. */
+static float extreme_factor(const float *row, int64_t depth, float largest, float level, float norm) {
+  const float unit = 4 / largest;
+  const row_sizes sizes = measure_rows(row, 0, 1, depth, unit);
+  return factors_for(sizes, unit, level, norm)[0] + (sizes.squares[0] - sizes.squares[0]);
+}
+
+void ash_choose_wide_factors(float *factors, float *scales, const float *a, int64_t a_stride, int64_t rows,
+                             int64_t depth, float level, float norm) {
+  /* Rounding adds up to a half to each level, and the sum of squares is itself rounded. */
+  norm = (norm - 0.5f * __builtin_sqrtf(depth)) * (1 - (depth + 64) * 0x1p-24f);
+  for (int64_t first = 0; first < rows; first += 4, a += 4 * a_stride) {
+    const row_sizes sizes = measure_rows(a, a_stride, rows - first, depth, 1);
+    const vec_i32 is_usual = (sizes.largest > 0x1p-40f) & (sizes.squares < 0x1p100f);
+    vec found = factors_for(sizes, 1, level, norm);
+    for (int i = 0; vec_nonzero_bits(vec_select(is_usual, (vec){0}, vec_splat(1))) && i < min(rows - first, 4); i++) {
+      if (!is_usual[i]) found[i] = extreme_factor(a + i * a_stride, depth, sizes.largest[i], level, norm);
+    }
+    const vec inverses = 1 / found;
+    __builtin_memcpy(factors + first, &found, 4 * sizeof(float));
+    __builtin_memcpy(scales + first, &inverses, 4 * sizeof(float));
   }
-  const float by_norm = norm / __builtin_sqrtf(size.squares) * unit, by_largest = MOST_WIDE_LEVEL / size.largest;
-  const float factor = by_norm < by_largest ? by_norm : by_largest;
-  *scale = 1 / factor + (size.largest - size.largest); /* which is NaN unless the row is finite */
-  return factor;
+}
+
+const float *ash_padded_block(float room[ASH_BLOCK], const float *block, int64_t count) {
+  ASH_UNROLL for (int j = 0; j < ASH_BLOCK; j += LANES) vec_store(room + j, vec_load_first(block + j, count - j));
+  return room;
 }
 
 static void round_to_wide(char *levels, rounding *roundings, const float *a, int64_t a_stride, int64_t rows,
                           int64_t depth) {
-  /* Rounding adds up to a half to each level, and the sum of squares is itself rounded. */
-  const float norm = (WIDE_NORM - 0.5f * __builtin_sqrtf(depth)) * (1 - (depth + 64) * 0x1p-24f);
-  const int64_t step = rows * piece_bytes(ASH_W16A16);
-  float factors[INTEGER_TILE_ROWS];
-  for (int64_t i = 0; i < rows; i++) factors[i] = wide_factor(a + i * a_stride, depth, norm, &roundings[i].scale);
+  float factors[MOST_GATHERED_ROWS], scales[MOST_GATHERED_ROWS], room[ASH_BLOCK];
+  ash_choose_wide_factors(factors, scales, a, a_stride, rows, depth, MOST_WIDE_LEVEL, WIDE_NORM);
   for (int64_t i = 0; i < rows; i++, a += a_stride) {
-    char *block = levels + i * piece_bytes(ASH_W16A16);
+    char *block = levels + i * sizeof(block_levels);
     const float factor = factors[i];
-    vec_i32 x[BLOCK_VECTORS];
     vec_u32 cross = {0};
     int64_t k = 0;
-    NO_UNROLL for (; k + ASH_BLOCK <= depth; k += ASH_BLOCK, block += step) {
-      ASH_UNROLL for (int j = 0; j < BLOCK_VECTORS; j++) x[j] = vec_round(vec_load(a + k + j * LANES) * factor);
-      vec_store_as_i16(block, x, BLOCK_VECTORS);
+    NO_UNROLL for (; k + ASH_BLOCK <= depth; k += ASH_BLOCK, block += rows * sizeof(block_levels)) {
+      round_block(block, a + k, factor);
       cross = add_cross_products(block, cross);
     }
     if (k < depth) {
-      for (int j = 0; j < BLOCK_VECTORS; j++, k += LANES) x[j] = vec_round(vec_load_first(a + k, depth - k) * factor);
-      vec_store_as_i16(block, x, BLOCK_VECTORS);
+      round_block(block, ash_padded_block(room, a + k, depth - k), factor);
       cross = add_cross_products(block, cross);
     }
+    roundings[i].scale = scales[i];
     roundings[i].start = -cross_sum(cross);
   }
 }
@@ -157,8 +178,9 @@ ASH_INLINE void round_to_bytes(char *piece, const float *a, int64_t a_stride, in
   }
 }
 
-void ash_round_tile(char *levels, rounding *roundings, const float *a, int64_t a_stride, int64_t rows, int64_t depth,
-                    int64_t format) {
+void ash_round_tile(const panel_product *p, span tile, const void *a, int64_t a_stride) {
+  const int64_t format = p->format, depth = p->depth, rows = tile.length;
+  char *levels = p->levels + tile.start * layers_of(format) * rounded_row_bytes(format, depth);
   if (format == ASH_W7A8) {
     round_to_bytes(levels, a, a_stride, rows, depth, ASH_W7A8);
   } else if (format == ASH_W4A8 || format == ASH_W4A8_FINE) {
@@ -166,6 +188,6 @@ void ash_round_tile(char *levels, rounding *roundings, const float *a, int64_t a
   } else if (format == ASH_W4A16) {
     round_to_bytes(levels, a, a_stride, rows, depth, ASH_W4A16);
   } else {
-    round_to_wide(levels, roundings, a, a_stride, rows, depth);
+    round_to_wide(levels, p->roundings + tile.start, a, a_stride, rows, depth);
   }
 }

@@ -6,16 +6,17 @@ enum {
   STREAMING_BYTES = 2048, /* how far ahead the only tile of a panel prefetches */
 };
 
-#define NEEDS_DECODING(format) ((format) != ASH_W16A16 && (format) != ASH_W7A8 && (format) != WIDENED_NIBBLES)
+#define NEEDS_DECODING(format) ((format) > ASH_W16A16 && (format) != ASH_W7A8 && (format) != WIDENED_NIBBLES)
 #define IS_WIDENED(format, rows) (NEEDS_DECODING(format) && (rows) > MOST_DECODING_ROWS)
 
+/* Moves down a panel, from one tile to the next. */
 typedef struct tile {
   const char *levels, *panel;
   const rounding *roundings;
   float *c;
-  int64_t c_stride, blocks;
-  const char *prefetch; /* each block fetches `prefetch_lines` from here on */
-  int64_t prefetch_lines;
+  int64_t c_stride, blocks, row_bytes;
+  const char *prefetch; /* each block fetches `prefetch_lines` from here on, and all tiles' blocks `unfetched` */
+  int64_t prefetch_lines, unfetched;
 } tile;
 
 /* What a group's header says of each column. Here and below, `format` and `rows` are constants. */
@@ -47,10 +48,14 @@ ASH_INLINE group read_header(const char *header, const char *panel, int format) 
 /* A step is a pair of 16-bit levels, or four bytes, for each column. */
 ASH_INLINE int steps_in_block(int format) { return ASH_BLOCK / (has_byte_rows(format) ? 4 : 2); }
 
+/* A byte times the signed power of two that a nibble names. Four steps share two lines of bytes and one of nibbles. */
+#define POWERS(lane, unused) ((lane) % 2 ? ((lane) & 2 ? 0xc0e0f0 : 0x402010) : (lane) & 2 ? 0xf8fcfeff : 0x08040201)
+
 ASH_INLINE vec_i16 twelve_bit_step(const char *three, int step) {
-  const vec_i16 words[] = {(vec_i16)vec_load(three), (vec_i16)vec_load(three + PANEL_ROW_BYTES),
-                           (vec_i16)vec_load(three + 2 * PANEL_ROW_BYTES)};
-  return step < 3 ? words[step] >> 4 : words[0] << 12 >> 4 | (words[1] & 15) << 4 | (words[2] & 15);
+  const vec_u32 nibbles = (vec_u32)vec_load(three + 2 * PANEL_ROW_BYTES) >> step / 2 * 4 & 0x0f0f0f0f;
+  const vec_u32 powers = (vec_u32)vec_look_up_nibbles((vec)(vec_u32){EACH_LANE(POWERS, 0)}, (vec)nibbles);
+  const vec own_powers = (vec)(powers & 0x00ff00ffu << step % 2 * 8);
+  return vec_byte_pair_products(vec_load(three + step / 2 * PANEL_ROW_BYTES), own_powers);
 }
 
 /* One vector of a step, as 16-bit levels or as bytes. */
@@ -125,7 +130,8 @@ ASH_INLINE void multiply_pairs(const tile *t, int format, int rows) {
   const tile end = *t;
   EACH_SUM(i, j) {
     const vec scaled = __builtin_convertvector((vec_i32)sums[i][j], vec) * vec_load(end.panel + j * sizeof(vec));
-    vec_store(end.c + i * end.c_stride + j * LANES, scaled * end.roundings[i].scale);
+    const vec result = format == ASH_W14A14 ? sums[i][j] : scaled * end.roundings[i].scale;
+    vec_store(end.c + i * end.c_stride + j * LANES, result);
   }
 }
 
@@ -168,26 +174,38 @@ ASH_INLINE void multiply_bytes(const tile *t, int format, int rows) {
   EACH_SUM(i, j) vec_store(end.c + i * end.c_stride + j * LANES, totals[i][j]);
 }
 
-#define DEFINE_TILE(format, rows)                                        \
-  static void tile_##format##_##rows(const tile *t) {                    \
-    if (rows > tallest_tile(format) || IS_WIDENED(format, rows)) return; \
-    if (has_byte_rows(format)) multiply_bytes(t, format, rows);          \
-    if (!has_byte_rows(format)) multiply_pairs(t, format, rows);         \
+ASH_INLINE void multiply_tiles(tile *t, int64_t count, int format, int rows) {
+  NO_UNROLL for (; count > 0; count--) {
+    KEEP_IN_REGISTER(t); /* or what follows from it is computed before the loop, and spilled */
+    t->prefetch_lines = min(t->prefetch_lines, t->unfetched);
+    if (has_byte_rows(format)) multiply_bytes(t, format, rows);
+    if (!has_byte_rows(format)) multiply_pairs(t, format, rows);
+    t->unfetched -= t->prefetch_lines;
+    t->prefetch += t->prefetch_lines * t->blocks * CACHE_LINE;
+    t->levels += rows * t->row_bytes;
+    t->roundings += rows;
+    t->c += rows * t->c_stride;
   }
-#define NAME_TILE(format, rows) [format - ASH_W16A16][rows - 1] = tile_##format##_##rows,
+}
+
+#define DEFINE_TILE(format, rows)                                                                          \
+  static void tile_##format##_##rows(tile *t, int64_t count) {                                             \
+    if (rows <= tallest_tile(format) && !IS_WIDENED(format, rows)) multiply_tiles(t, count, format, rows); \
+  }
+#define NAME_TILE(format, rows) [format - ASH_W14A14][rows - 1] = tile_##format##_##rows,
 
 /* clang-format off */
 #define EACH_HEIGHT(DO, format)                                                         \
   DO(format, 1) DO(format, 2) DO(format, 3) DO(format, 4) DO(format, 5) DO(format, 6) \
   DO(format, 7) DO(format, 8) DO(format, 9) DO(format, 10) DO(format, 11) DO(format, 12)
-#define EACH_TILE(DO)                                                                                 \
-  EACH_HEIGHT(DO, ASH_W16A16) EACH_HEIGHT(DO, ASH_W12A16) EACH_HEIGHT(DO, ASH_W8A16) EACH_HEIGHT(DO, ASH_W7A8) \
-  EACH_HEIGHT(DO, ASH_W4A8) EACH_HEIGHT(DO, ASH_W4A16) EACH_HEIGHT(DO, WIDENED_NIBBLES)
+#define EACH_TILE(DO)                                                                                            \
+  EACH_HEIGHT(DO, ASH_W14A14) EACH_HEIGHT(DO, ASH_W16A16) EACH_HEIGHT(DO, ASH_W12A16) EACH_HEIGHT(DO, ASH_W8A16) \
+  EACH_HEIGHT(DO, ASH_W7A8) EACH_HEIGHT(DO, ASH_W4A8) EACH_HEIGHT(DO, ASH_W4A16) EACH_HEIGHT(DO, WIDENED_NIBBLES)
 /* clang-format on */
 
 EACH_TILE(DEFINE_TILE)
 
-static void (*const TILES[][12])(const tile *) = {EACH_TILE(NAME_TILE)};
+static void (*const TILES[][12])(tile *, int64_t) = {EACH_TILE(NAME_TILE)};
 
 /* Writes a panel as ASH_W16A16 or as WIDENED_NIBBLES. */
 ASH_INLINE void widen(char *restrict target, const char *panel, int64_t blocks, int format) {
@@ -226,26 +244,19 @@ void ash_multiply_panel(const panel_product *p) {
   const row_tiles rows = p->rows;
   const int64_t layers = layers_of(p->format), blocks = divide_up(p->depth, ASH_BLOCK);
   const int64_t bytes = ash_quantized_panel_bytes(p->format, p->depth);
-  const int64_t row_bytes = rounded_row_bytes(p->format, p->depth);
   int64_t format = p->format == ASH_W4A8_FINE ? ASH_W4A16 : p->format;
-  tile t = {p->levels, p->panel, p->roundings, p->c, p->c_stride, blocks, p->panel + bytes};
+  tile t = {p->levels, p->panel, p->roundings, p->c, p->c_stride, blocks, rounded_row_bytes(p->format, p->depth)};
+  t.prefetch = p->next_panel;
   if (IS_WIDENED(format, layers * rows_in(rows))) {
-    format = widen_panel(p->widened, p->panel, blocks, format);
-    t.panel = p->widened;
-  } else if (rows.tiles == 1) {
+    format = widen_panel(p->spare, p->panel, blocks, format);
+    t.panel = p->spare;
+  } else if (rows.tiles == 1 && p->next_panel == p->panel + bytes) {
     t.prefetch = p->panel + STREAMING_BYTES;
   }
   /* While the tiles pass over this panel, they fetch the next. */
-  int64_t unfetched = divide_up(bytes, blocks * CACHE_LINE);
-  const int64_t share = divide_up(unfetched, rows.tiles);
-  for (int64_t index = 0; index < rows.tiles; index++) {
-    const int64_t height = layers * (rows.short_rows + (index < rows.tall_tiles));
-    t.prefetch_lines = min(share, unfetched);
-    TILES[format - ASH_W16A16][height - 1](&t);
-    unfetched -= t.prefetch_lines;
-    t.prefetch += t.prefetch_lines * blocks * CACHE_LINE;
-    t.levels += height * row_bytes;
-    t.roundings += height;
-    t.c += height * t.c_stride;
-  }
+  t.unfetched = divide_up(bytes, blocks * CACHE_LINE);
+  t.prefetch_lines = divide_up(t.unfetched, rows.tiles);
+  void (*const *const by_height)(tile *, int64_t) = TILES[format - ASH_W14A14];
+  if (rows.tall_tiles) by_height[layers * (rows.short_rows + 1) - 1](&t, rows.tall_tiles);
+  by_height[layers * rows.short_rows - 1](&t, rows.tiles - rows.tall_tiles);
 }

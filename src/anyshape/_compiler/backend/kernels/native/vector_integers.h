@@ -50,12 +50,30 @@ ASH_INLINE vec vec_spread_low_byte(vec_i32 x) {
 #endif
 }
 
+/* Each byte of `nibbles` picks one of the 16 bytes that `table` repeats. */
+ASH_INLINE vec vec_look_up_nibbles(vec table, vec nibbles) {
+#if defined(X86)
+  return (vec)X86(shuffle_epi8, (x86_integers)table, (x86_integers)nibbles);
+#elif defined(FORM_NEON)
+  return (vec)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)nibbles);
+#else
+  VECTOR_OF(uint8_t, 4 * LANES) bytes = (__typeof__(bytes))table, found = (__typeof__(bytes))nibbles;
+  for (int lane = 0; lane < 4 * LANES; lane++) found[lane] = bytes[found[lane]];
+  return (vec)found;
+#endif
+}
+
 ASH_INLINE vec_i32 vec_max_i32(vec_i32 a, vec_i32 b) {
 #if defined(X86)
   return (vec_i32)X86(max_epi32, (x86_integers)a, (x86_integers)b);
 #else
   return (vec_i32)vec_select(a > b, (vec)a, (vec)b);
 #endif
+}
+
+ASH_INLINE vec vec_square_roots(vec x) {
+  ASH_UNROLL for (int lane = 0; lane < LANES; lane++) x[lane] = __builtin_sqrtf(x[lane]);
+  return x;
 }
 
 /* To the nearest integer, for magnitudes below 2^22. Any other number gives some integer. */
