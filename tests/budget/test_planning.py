@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ import pytest
 from anyshape._comparing import relative_rms_error
 from anyshape._compiler.budget.margin import expected_worst
 from anyshape._compiler.budget.planning import Option, fastest_within, predicted_error, predicted_seconds
+from anyshape._compiler.budget.running import Sample
+from anyshape._compiler.budget.search import Search
 from anyshape._compiler.ir.graph import Quantization
 
 INT16, INT8 = Quantization.w16a16, Quantization.w8a8
@@ -58,3 +61,24 @@ def test_fills_and_nan_hide_no_error(beside):
 )
 def test_a_new_nan_a_shape_or_an_integer_that_differs_is_beyond_any_tolerance(got, wanted):
     assert relative_rms_error(np.array(got), np.array(wanted)) == math.inf
+
+
+class LikeLayer:
+    name, region = "matmul", None
+
+
+def test_one_outstanding_call_shows_which_of_many_like_layers_is_to_blame():
+    """The typical call is so long that layers must share runs, and the culprit hardly shows in it."""
+    layers = [LikeLayer() for _ in range(60)]
+    culprit = layers[17]
+    typical, short = (Sample([np.ones(rows)], [np.ones(1)], rows * 1e-3, rows > 1) for rows in (30, 1))
+
+    def errors(chosen, episodes):
+        return [
+            math.hypot(*(0.05 if layer is culprit and sample is short else 2e-4 for layer in chosen))
+            for (sample,) in episodes
+        ]
+
+    probe = SimpleNamespace(errors=errors, arms=lambda layer: [INT16], extend=lambda arms: None)
+    search = Search(probe, {layer: {None: 1, INT16: 0.6} for layer in layers}, [(typical,), (short,)], seconds=0.1)
+    assert set(layers) - set(search.run(0.01).precisions) == {culprit}

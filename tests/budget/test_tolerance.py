@@ -95,6 +95,18 @@ def test_a_loose_budget_reaches_int4_where_reading_the_weights_takes_the_time():
     assert 0.03 < error(model(x), source(x)) <= 0.3
 
 
+@pytest.mark.parametrize(("tolerance", "expected"), [(0.005, "int14"), (0.00095, "int16")])
+def test_a_large_layer_gets_int14_unless_only_int16_is_exact_enough(tolerance, expected):
+    """One large number in each row leaves the others fewer levels, and the weights make nothing of it."""
+    source, loud = nn.Linear(512, 512, bias=False).eval(), torch.zeros(512)
+    source.weight[:, 0], loud[0] = 0, 18
+    samples = [(torch.randn(100, 512) + loud,) for _ in range(3)]
+    model = anyshape.compile(source, samples[0], shapes=["100 512"], tolerance=tolerance, samples=samples)
+    x = torch.randn(100, 512) + loud
+    assert precisions(model) == [expected]
+    assert error(model(x), source(x)) <= tolerance
+
+
 def test_the_same_arguments_give_the_same_file():
     source, samples = Layers(2, loud_and_quiet), rows(30, 50)
     assert compiled(source, 0.01, samples).content_hash == compiled(source, 0.01, samples).content_hash

@@ -154,7 +154,14 @@ def _with_weights(program: Program, options: Options) -> Program:
     return program if options.weights is None else quantize_weights(program, options.weights)
 
 
-def lower(program: Program, options: Options, dump: Dump | None = None, weights: SharedWeights | None = None) -> Built:
+def lower(
+    program: Program,
+    options: Options,
+    dump: Dump | None = None,
+    weights: SharedWeights | None = None,
+    *,
+    is_passing: bool = False,
+) -> Built:
     """Layout, fusion, the memory plan and C. The program's constants join `weights`."""
     dump, weights = dump or Dump(options.dump), weights or SharedWeights()
     if options.state_dtype is not None:
@@ -167,7 +174,7 @@ def lower(program: Program, options: Options, dump: Dump | None = None, weights:
     dump.graph("layout", layout.graph)
     steps = schedule(layout)
     plan = plan_memory(steps, program.sizes)
-    code = codegen.generate(layout, steps, plan, weights.section)
+    code = codegen.generate(layout, steps, plan, weights.section, is_passing=is_passing)
     dump.write("loops.txt", code.show_loops)
     dump.write("model.c", lambda: "\n".join(code.units))
     libraries = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 from anyshape._compiler.ir.graph import Array, Program
@@ -47,6 +48,12 @@ def _growths(program: Program) -> Iterable[tuple[Symbol, Size]]:
 
 def value_at(size: Size, sizes: Sizes) -> int:
     """A size that data decides is taken to be its limit, or else a guess."""
+    return _value_at(size, frozenset(sizes.items()))
+
+
+@lru_cache(maxsize=1 << 10)  # like layers ask for the same sizes
+def _value_at(size: Size, known: frozenset[tuple[Symbol, int]]) -> int:
+    sizes = dict(known)
 
     def value_of(symbol: Symbol) -> int:
         if symbol in sizes:

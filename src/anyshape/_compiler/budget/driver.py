@@ -158,7 +158,7 @@ class _Builder:
         return building.build_entry(entry, program, building.Dump(None), self._weights()).manifest.notes["verification"]
 
     def for_host(self, program: Program) -> building.Built:
-        return building.lower(program, self._host, building.Dump(None), self._weights())
+        return building.lower(program, self._host, building.Dump(None), self._weights(), is_passing=True)
 
     def for_targets(self, program: Program, dump: building.Dump, weights: building.SharedWeights) -> building.Built:
         return building.lower(dump.checked("quantize", program), self._options, dump, weights)

@@ -35,7 +35,7 @@ _USUAL_ERROR: Mapping[Precision, float] = {None: 0, INT16: 0.0004, INT14: 0.0006
 _NEGLIGIBLE = 1 / 3  # of the tolerance: a ninth of the budget
 _AIM = 0.96  # of the tolerance, and less with each trial, so that one is likelier to pass than not
 _LEAST_GAIN = 0.01  # of the time, for which another trial is worth making
-_LEAST_EXTENDED_GAIN = 0.03  # of the time, for which another probe is worth building
+_LEAST_FURTHER_GAIN = 0.03  # of the time, for which another probe is worth building
 _USUAL_TRIALS, _MOST_TRIALS = 2, 8
 
 
@@ -139,7 +139,7 @@ class Search:
             for layer, menu in zip(self._layers, self._menus, strict=True)
         ]
         at_hand = fastest_within(menus, aim / self._scale)
-        if self._has_extended or self._time(wanted) > (1 - _LEAST_EXTENDED_GAIN) * self._time(at_hand):
+        if self._has_extended or self._time(wanted) > (1 - _LEAST_FURTHER_GAIN) * self._time(at_hand):
             return at_hand
         self._has_extended = True
         nearby = (fastest_within(self._menus, factor * aim / self._scale) for factor in (0.7, 1, 2))

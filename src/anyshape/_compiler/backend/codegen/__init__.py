@@ -37,7 +37,10 @@ def library_sources() -> list[Path]:
     return [*kernels.library_sources(), *sorted(_NATIVE.glob("*.c"))]
 
 
-def generate(layout: LaidOutProgram, steps: Sequence[Step], plan: MemoryPlan, weights: WeightSection) -> Code:
+def generate(
+    layout: LaidOutProgram, steps: Sequence[Step], plan: MemoryPlan, weights: WeightSection, *, is_passing: bool = False
+) -> Code:
+    """A passing build makes few calls, so optimising its entry points would take longer than it saves."""
     catalog, program = Catalog(weights), layout.program
     sizes = set(program.sizes)
     checks = [step for step in steps if isinstance(step, Direct) and isinstance(step.node.op, ops.Check)]
@@ -45,6 +48,8 @@ def generate(layout: LaidOutProgram, steps: Sequence[Step], plan: MemoryPlan, we
     run = RunWriter(layout, plan, catalog).write([step for step in steps if step not in early])
     entry = "const ash_program ash_entry = {ASH_ABI_VERSION, bind, memory, run};\n"
     parts = ["".join(catalog.prototypes), write_bind(program, list(early.values())), write_memory(program, plan), run]
+    if is_passing:
+        parts = ["#pragma clang optimize off", *parts, "#pragma clang optimize on"]
     units = [_HEADER + "\n".join([*parts, entry])]
     for function in catalog.functions:
         if len(units[-1]) > _UNIT_BYTES:
