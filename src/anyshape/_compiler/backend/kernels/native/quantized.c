@@ -124,7 +124,8 @@ void ash_cut_quantized(const ash_matmul_args *args, row_gatherer gather, int64_t
   if (threads > 1) split_for_threads(p, batches, threads);
   const method m = method_of(args->b.format, args->depth, args->rows / p->row_blocks);
   const int64_t tile = m.row_unit * m.units, tiles = divide_up(divide_up(args->rows, tile), p->row_blocks);
-  p->row_unit = args->rows >= FEWEST_EVEN_TILES * tile * max(threads, 1) && tiles * tile * layers <= p->most_rows ? tile : 1;
+  const int has_many_tiles = args->rows >= FEWEST_EVEN_TILES * tile * threads;
+  p->row_unit = has_many_tiles && tiles * tile * layers <= p->most_rows ? tile : 1;
   tiling->keeps_scratch = 1;
   tiling->tile = multiply_task;
   tiling->tiles = batches * p->row_blocks * p->column_blocks;

@@ -123,7 +123,8 @@ typedef struct method {
 
 ASH_INLINE method method_of(int64_t format, int64_t depth, int64_t rows) {
   if (format == ASH_EXACT) {
-    return (method){1, ASH_PANEL, EXACT_PANEL_BYTES(depth), 1, EXACT_TILE_ROWS, ash_copy_rows, ash_multiply_exact_panel};
+    const int64_t bytes = EXACT_PANEL_BYTES(depth);
+    return (method){1, ASH_PANEL, bytes, 1, EXACT_TILE_ROWS, ash_copy_rows, ash_multiply_exact_panel};
   }
   const int64_t units = tallest_tile(format) / layers_of(format);
   if (format != ASH_W14A14) {
