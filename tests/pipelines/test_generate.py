@@ -173,6 +173,14 @@ def test_a_checkpoint_with_an_option_that_we_lack_is_refused(tmp_path):
         anyshape.pipeline(tmp_path)
 
 
+@pytest.mark.parametrize("content", [b'{"eos_token_id": 5,}', b'\xef\xbb\xbf{"eos_token_id": 5}'])
+def test_a_generation_config_that_transformers_would_pass_over_is_refused(tmp_path, content):
+    causal_folder(tmp_path, transformers.MistralForCausalLM)
+    (tmp_path / "generation_config.json").write_bytes(content)
+    with pytest.raises(anyshape.CompileError, match=r"generation_config\.json' is not a valid JSON"):
+        anyshape.pipeline(tmp_path)
+
+
 def test_a_recurrent_cache_is_refused(tmp_path):
     config = transformers.MambaConfig(vocab_size=264, hidden_size=8, num_hidden_layers=1, state_size=2)
     with pytest.raises(anyshape.CompileError, match="other than a plain key-value cache"):

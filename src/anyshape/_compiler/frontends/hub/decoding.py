@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 
+from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
 from anyshape._errors import CompileError, InputError
 from anyshape._pipelines.decoding.options import NAMES, WITHOUT_EFFECT, read_options
 
@@ -22,8 +23,10 @@ _NOT_ABOUT_TOKENS = (
 _NEUTRAL = {"encoder_repetition_penalty": 1, "guidance_scale": 1, "num_beam_groups": 1}
 
 
-def generation_defaults(model: Any, handled: Collection[str] = ()) -> dict[str, Any]:
+def generation_defaults(checkpoint: Checkpoint, model: Any, handled: Collection[str] = ()) -> dict[str, Any]:
     """The model's own options, for `read_options`. The caller sees to those that are `handled`."""
+    if checkpoint.file("generation_config.json"):  # loading the model has passed over one that is not JSON
+        checkpoint.load(transformers.GenerationConfig)
     known = vars(transformers.GenerationConfig())  # `generate` reads no others
     given = {
         name: value

@@ -36,7 +36,7 @@ def blueprint(checkpoint: Checkpoint, scope: ExitStack) -> Blueprint:
     tokenizer = load_tokenizer(checkpoint)
     settings, attachments = export_tokenizer(tokenizer)
     settings |= {
-        "generation": generation_defaults(model),
+        "generation": generation_defaults(checkpoint, model),
         "chat": _chat_settings(tokenizer),
         "vocabulary": vocabulary_size(model),
     }

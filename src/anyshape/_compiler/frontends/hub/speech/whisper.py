@@ -57,7 +57,7 @@ def blueprint(checkpoint: Checkpoint, extractor: Any, scope: ExitStack) -> Bluep
         "spectrogram": described,
         "context": config.max_target_positions,
         "vocabulary": vocabulary_size(model),
-        "generation": generation_defaults(model, _OVERRULED),
+        "generation": generation_defaults(checkpoint, model, _OVERRULED),
         "prompt": _prompt_settings(model),
         "timestamps": _timestamp_settings(model),
         "always_timestamps": bool(getattr(generation, "return_timestamps", False)),
