@@ -11,6 +11,7 @@ import torch
 import transformers
 
 from anyshape._compiler.frontends.hub.blueprint import Blueprint, Part, ResultsOf
+from anyshape._compiler.frontends.hub.checking import job_of
 from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
 from anyshape._compiler.frontends.hub.decoder import context_length, decoder_part, is_causal
 from anyshape._compiler.frontends.hub.decoding import generation_defaults, step_calls, vocabulary_size
@@ -151,7 +152,7 @@ def _calls(model: Any, tokenizer: Any, longest: int | None, samples: Sequence[An
 
 
 def _check(model: Any, tokenizer: Any, longest: int | None, pipeline: Any, is_rounded: bool) -> None:
-    job = pipeline._job("generate", "generate")
+    job = job_of(pipeline)
     for prompt in (*ODD_TEXTS, _PROBE_CHAT):
         try:
             expected = _prompt_tokens(tokenizer, prompt)
