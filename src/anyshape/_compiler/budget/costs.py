@@ -41,6 +41,7 @@ class AttentionRates(NamedTuple):
 
 
 # On two cores of an AMD Zen 3 (AVX2), from `python -m benchmarks.layer_costs`, and `kernel_speed.py` for attention.
+# Those of INT14 follow from its ratios to INT16 on one core.
 RATES: dict[Precision, Rates] = {
     None: Rates(13.3, 68, 150, 75, 380, 320_000),
     INT16: Rates(7.2, 33, 78, 170, 420, 330_000),
