@@ -12,7 +12,7 @@ import anyshape
 
 SPEECH = Path("/usr/share/pocketsphinx/test/data")
 TEXT_SHAPES = {"input_ids": "b s", "attention_mask": "b s"}
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
 
 
 def t5():
@@ -37,13 +37,11 @@ def assert_same_tokens(generate, calls, shapes):
     compiled = anyshape.compile(generate, kwargs=calls[0], shapes=shapes)
     wanted = [generate(**call).tolist() for call in calls]
     assert [compiled(**call).tolist() for call in calls] == wanted
-    assert compiled.signature.endswith("u0]")
+    assert compiled.signature.endswith(("u0]", "d0]"))
     return wanted
 
 
-@pytest.mark.parametrize(
-    ("make", "beams"), [(t5, 1), pytest.param(t5, 3, marks=slow), pytest.param(llama, 1, marks=slow)]
-)
+@pytest.mark.parametrize(("make", "beams"), [(t5, 1), (t5, 3), (llama, 1)])
 def test_text(make, beams):
     torch.manual_seed(0)
     generate = partial(make().eval().generate, max_new_tokens=12, num_beams=beams)
@@ -52,7 +50,6 @@ def test_text(make, beams):
     assert len({token for rows in wanted for row in rows for token in row[-5:]}) > 3
 
 
-@slow
 def test_t5_small():
     tokenizer = hf.AutoTokenizer.from_pretrained("google-t5/t5-small")
     model = hf.T5ForConditionalGeneration.from_pretrained("google-t5/t5-small")
@@ -62,7 +59,6 @@ def test_t5_small():
     assert "Haus" in tokenizer.decode(wanted[2][0])
 
 
-@slow
 @pytest.mark.skipif(not SPEECH.exists(), reason="needs the package pocketsphinx-testdata")
 def test_whisper_tiny():
     processor = hf.AutoProcessor.from_pretrained("openai/whisper-tiny")

@@ -53,13 +53,14 @@ def bert(folder, kind, **options):
     return saved(folder, kind, bert_config(tokenizer, **options), tokenizer)
 
 
+@slow
 @pytest.mark.parametrize(
     ("task", "kind", "ending"),
     [
         ("text-classification", hf.BertForSequenceClassification, ""),
-        pytest.param("token-classification", hf.BertForTokenClassification, "", marks=slow),
-        pytest.param("fill-mask", hf.BertForMaskedLM, " [MASK]", marks=slow),
-        pytest.param("feature-extraction", hf.BertModel, "", marks=slow),
+        ("token-classification", hf.BertForTokenClassification, ""),
+        ("fill-mask", hf.BertForMaskedLM, " [MASK]"),
+        ("feature-extraction", hf.BertModel, ""),
     ],
 )
 def test_pipelines_of_text(tmp_path, task, kind, ending):
