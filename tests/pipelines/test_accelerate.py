@@ -154,13 +154,29 @@ def test_a_model_with_an_encoder_and_a_decoder():
     assert compare(hf.T5ForConditionalGeneration(config).eval(), *calls) == 3
 
 
+def hears(pipe):
+    sound = np.sin(np.arange(20000, dtype=np.float32) ** 1.2 / 90)
+    return compare(pipe, lambda p: p(sound[:9000]), lambda p: p(sound), lambda p: p([sound] * 2, batch_size=2))
+
+
 @slow
-@pytest.mark.parametrize(("name", "count"), [("openai/whisper-tiny", 3), ("facebook/wav2vec2-base-960h", 1)])
-def test_pipelines_of_speech(name, count):
-    sound = np.sin(np.arange(40000, dtype=np.float32) ** 1.2 / 90)
-    options = {"generate_kwargs": {"language": "en", "max_new_tokens": 8}} if count > 1 else {}
-    pipe = hf.pipeline("automatic-speech-recognition", name, **options)
-    assert compare(pipe, lambda p: p(sound[:9000]), lambda p: p(sound), lambda p: p([sound] * 2, batch_size=2)) == count
+def test_a_pipeline_of_speech_with_ctc(tmp_path):
+    config = hf.Wav2Vec2Config(**SMALL, conv_dim=[8] * 7, num_conv_pos_embedding_groups=2)
+    folder = saved(tmp_path, hf.Wav2Vec2ForCTC, config, hf.AutoProcessor.from_pretrained("facebook/wav2vec2-base-960h"))
+    assert hears(hf.pipeline("automatic-speech-recognition", folder)) == 1
+
+
+@slow
+def test_a_pipeline_of_speech_with_whisper(tmp_path):
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 24}
+    sizes = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()}
+    config = hf.WhisperConfig(d_model=16, max_source_positions=100, max_target_positions=32, init_std=0.3, **sizes)
+    name = "openai/whisper-tiny"
+    preparers = hf.AutoTokenizer.from_pretrained(name), hf.WhisperFeatureExtractor(chunk_length=2)
+    folder = saved(tmp_path, hf.WhisperForConditionalGeneration, config, *preparers)
+    hf.GenerationConfig.from_pretrained(name).save_pretrained(folder)
+    options = {"language": "en", "max_new_tokens": 5}
+    assert hears(hf.pipeline("automatic-speech-recognition", folder, generate_kwargs=options)) == 3
 
 
 def test_what_is_refused(tmp_path):
