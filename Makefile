@@ -45,6 +45,7 @@ bench-pipelines: $(READY) system-packages
 	$(BIN)/python -m benchmarks.encoding
 	$(BIN)/python -m benchmarks.generation
 	$(BIN)/python -m benchmarks.speech
+	$(BIN)/python -m benchmarks.accelerate
 
 system-packages:
 	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1; then \

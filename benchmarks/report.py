@@ -276,6 +276,14 @@ def speech(rows: dict) -> str:
     return table(["search", "precision", *lengths, "same texts"], lines, 2)
 
 
+def accelerate(rows: dict) -> str:
+    lines = [
+        (name, row["ms"]["anyshape"], row["ms"]["eager"], _ratio(row), row["first_call_seconds"])
+        for name, row in rows.items()
+    ]
+    return table(["job", "accelerated", "eager", "speed-up", "first call, s"], lines)
+
+
 SECTIONS: dict[str, list[Callable[[dict], str]]] = {
     "speed": [speed, forms, profiles],
     "sorted_batches": [sorted_batches],
@@ -285,6 +293,7 @@ SECTIONS: dict[str, list[Callable[[dict], str]]] = {
     "encoding": [encoding],
     "generation": [translation, chats],
     "speech": [speech],
+    "accelerate": [accelerate],
     "onnx_models": [onnx_models],
     "overhead": [overhead],
     "startup": [startup, memory],
