@@ -1,7 +1,9 @@
 """State outside a Python container: memory that an array shares, a tensor's flags, and an object's class."""
 
 import copy
+import importlib.util
 import operator
+import sys
 
 import numpy as np
 import pytest
@@ -205,6 +207,16 @@ def test_native_code_cannot_set_a_class():
     model = Model(lambda self, x: x * next(gains(self.stage)), stage=Single())
     assert_refused(model, "runs natively, and sets `__class__`")
     assert type(model.stage) is Single
+
+
+def test_an_import_hook_that_can_set_a_class_is_not_the_models_code(monkeypatch):
+    class Finder:
+        def find_spec(self, name, path=None, target=None):
+            if name == "renamed":
+                sys.modules[name].__class__ = Double
+
+    monkeypatch.setattr(sys, "meta_path", [Finder(), *sys.meta_path])
+    check(Model(lambda self, x: x if importlib.util.find_spec("no_such_package") else 2 * x), CALLS, ["n 3"])
 
 
 def test_the_class_of_a_new_object_may_change():

@@ -76,6 +76,11 @@ def _sets_a_class(code: CodeType) -> bool:
     return any((x.opname, x.argval) == ("STORE_ATTR", "__class__") for x in dis.get_instructions(code))
 
 
+def _is_importing(frame: FrameType) -> bool:
+    """True of a module's body and of any package's import hook. What those do is meant to last."""
+    return frame.f_back is not None and frame.f_back.f_globals.get("__name__") == "importlib._bootstrap"
+
+
 @contextlib.contextmanager
 def overseeing(
     trace: Trace, notice: Callable[[BaseException, TracebackType], None], faults: list[BaseException]
@@ -92,7 +97,7 @@ def overseeing(
         code = frame.f_code
         if not is_model_code(code.co_filename) or frame.f_globals.get("__name__", "").startswith(_GENERATED):
             return None
-        if _sets_a_class(code):  # it must not run, since that could not be undone
+        if _sets_a_class(code) and not _is_importing(frame):  # it must not run, since that could not be undone
             raise trace.refuse(f"{code.co_name}() runs natively, and sets `__class__`", "assign a new object instead")
         if trace.has_splices and not faults:
             faults.extend(splice.unroll() for item in reach_of_frame(frame).objects if (splice := splice_in(item)))
