@@ -5,6 +5,7 @@ import functools
 import itertools
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import torch
 import transformers
 
 import anyshape
+from anyshape._compiler.frontends.hub import generation
 from pipelines.folders import byte_pairs, saved, update_json
 from pipelines.language_models import CONTEXT, causal_folder, mistral, paired, t5
 
@@ -179,6 +181,12 @@ def test_a_generation_config_that_transformers_would_pass_over_is_refused(tmp_pa
     (tmp_path / "generation_config.json").write_bytes(content)
     with pytest.raises(anyshape.CompileError, match=r"generation_config\.json' is not a valid JSON"):
         anyshape.pipeline(tmp_path)
+
+
+def test_a_failure_of_transformers_is_reported_as_its_own():
+    model = types.SimpleNamespace(generate=lambda ids, **options: ids[5])
+    with pytest.raises(anyshape.CompileError, match=r"transformers itself cannot generate .* IndexError"):
+        generation._generate(model, [1], 2)
 
 
 def test_a_recurrent_cache_is_refused(tmp_path):

@@ -124,11 +124,17 @@ def _prompt_tokens(tokenizer: Any, prompt: Any) -> list[int]:
 def _generate(model: Any, prompt: list[int], steps: int) -> Any:
     """Greedily, whatever the model's own defaults."""
     ids = torch.tensor([prompt])
-    return model.generate(
-        ids, attention_mask=torch.ones_like(ids), max_new_tokens=steps, min_new_tokens=None, min_length=0,
-        do_sample=False, num_beams=1, num_return_sequences=1, stop_strings=None, cache_implementation=None,
-        return_dict_in_generate=True, output_logits=True,
-    )  # fmt: skip
+    try:
+        return model.generate(
+            ids, attention_mask=torch.ones_like(ids), max_new_tokens=steps, min_new_tokens=None, min_length=0,
+            do_sample=False, num_beams=1, num_return_sequences=1, stop_strings=None, cache_implementation=None,
+            return_dict_in_generate=True, output_logits=True,
+        )  # fmt: skip
+    except Exception as error:  # the model's code may raise anything
+        raise CompileError(
+            f"transformers itself cannot generate with this {type(model).__name__}, so a pipeline cannot be compared "
+            f"with it: {type(error).__name__}: {error}"
+        ) from error
 
 
 def _calls(model: Any, tokenizer: Any, longest: int | None, samples: Sequence[Any] | None) -> dict[str, list[Any]]:
