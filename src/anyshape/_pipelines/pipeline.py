@@ -13,19 +13,11 @@ import numpy as np
 from anyshape._errors import ArtifactError, InputError
 from anyshape._pipelines.bundle import Bundle
 from anyshape._pipelines.inputs import refuse_options
+from anyshape._pipelines.tasks import MODULES
 from anyshape._runtime.model import Model
 
 if TYPE_CHECKING:
     from anyshape._pipelines.generation.session import Session
-
-# Each has `open_job(bundle)`. Only the file's own is imported, with the libraries that it needs.
-_MODULES = {
-    "encode": "encoding",
-    "rank": "ranking",
-    "classify": "classifying",
-    "generate": "generation",
-    "transcribe": "speech",
-}
 
 
 class Pipeline:
@@ -36,7 +28,7 @@ class Pipeline:
     def __init__(self, model: Model) -> None:
         self._bundle = Bundle(model)
         try:
-            self._opened = importlib.import_module(f"anyshape._pipelines.{_MODULES[self.task]}").open_job(self._bundle)
+            self._opened = importlib.import_module(f"anyshape._pipelines.{MODULES[self.task]}").open_job(self._bundle)
         except ModuleNotFoundError as error:
             raise ArtifactError(
                 f"this pipeline needs '{error.name}': install anyshape with its [pipeline] extra"

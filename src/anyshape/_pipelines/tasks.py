@@ -13,6 +13,15 @@ TASKS = {
 }
 """A task is named after its method. Beside each are the hub's names for it."""
 
+MODULES = {
+    "encode": "encoding",
+    "rank": "ranking",
+    "classify": "classifying",
+    "generate": "generation",
+    "transcribe": "speech",
+}
+"""Each task's two modules, imported on demand: one here has `open_job`, and one in `frontends/hub` has `blueprint`."""
+
 
 def read_task(name: object) -> str | None:
     """None leaves the choice to the model."""

@@ -10,16 +10,8 @@ from transformers.models.auto import modeling_auto
 from anyshape._compiler.frontends.hub.blueprint import Blueprint
 from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
 from anyshape._errors import CompileError
-from anyshape._pipelines.tasks import TASKS
+from anyshape._pipelines.tasks import MODULES, TASKS
 
-# Each has `blueprint(checkpoint, scope)`.
-_MODULES = {
-    "encode": "encoding",
-    "rank": "ranking",
-    "classify": "classifying",
-    "generate": "generation",
-    "transcribe": "speech",
-}
 # The classes that transformers lists for each task. A speech model may also be listed as a language model.
 _CLASSES = {
     "transcribe": ("SPEECH_SEQ_2_SEQ", "CTC"),
@@ -30,7 +22,7 @@ _CLASSES = {
 
 def blueprint_of(checkpoint: Checkpoint, task: str, scope: ExitStack) -> Blueprint:
     """Its models work until `scope` ends."""
-    return importlib.import_module(f"anyshape._compiler.frontends.hub.{_MODULES[task]}").blueprint(checkpoint, scope)
+    return importlib.import_module(f"anyshape._compiler.frontends.hub.{MODULES[task]}").blueprint(checkpoint, scope)
 
 
 def task_of(checkpoint: Checkpoint) -> str:
