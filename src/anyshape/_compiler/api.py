@@ -72,7 +72,7 @@ def compile(
     options = building.Options(
         target, state, weights, dump, buckets, delegate, skip_padding, bounds=bounds, state_dtype=state_dtype
     )
-    request = None if tolerance is None and samples is None else budget.read_budget(tolerance, samples, options)
+    request = budget.read_budget(tolerance, samples, options)
     with ExitStack() as scope:
         model, example, kwargs, shapes = _from_hub(model, example, kwargs, shapes, bounds, scope)
         program, verify = read_model(model, example, kwargs, shapes, bounds, state)

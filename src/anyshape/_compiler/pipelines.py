@@ -35,7 +35,7 @@ def build_pipeline(
 ) -> memoryview:
     """The bytes of the file. `settings` are fields of `building.Options`."""
     options = building.Options(**settings)
-    request = None if tolerance is None and samples is None else budget.read_budget(tolerance, samples, options)
+    request = budget.read_budget(tolerance, samples, options)
     checkpoint = Checkpoint(name, revision)
     task = task or task_of(checkpoint)
     with ExitStack() as scope:

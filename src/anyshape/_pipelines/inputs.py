@@ -38,6 +38,15 @@ def checked_count(value: object, name: str) -> int:
     return int(value)
 
 
+def checked_integer(value: object, name: str, low: int, high: int | None) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        number = int(value)
+        if number >= low and (high is None or number <= high):
+            return number
+    limit = "" if high is None else f" to {high}"
+    raise InputError(f"{name}: got {value!r:.80}, expected an integer from {low}{limit}")
+
+
 def checked_flag(value: object, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name}: got {value!r:.80}, expected True or False")

@@ -255,10 +255,6 @@ def entry_point(model: Model, name: str) -> Model:
     return Model(_Program(program.image, program.options._replace(entry=names.index(name))))
 
 
-def can_truncate(model: Model) -> bool:
-    return model._program.why_not_truncatable is None
-
-
 def save_state_with(model: Model, path: str | os.PathLike[str], note: bytes) -> None:
     """As `save_state`, with some bytes of the caller's in the same file."""
     save_state(model._session, model._program.identity, _path(path, "a state's"), note)

@@ -32,7 +32,9 @@ class Budget:
     restarts: Collection[int] = ()
 
 
-def read_budget(tolerance: Any, samples: Any, options: Options) -> Budget:
+def read_budget(tolerance: Any, samples: Any, options: Options) -> Budget | None:
+    if tolerance is None and samples is None:
+        return None
     if tolerance is None:
         raise CompileError("samples: they measure the error of a tolerance, so give tolerance= too")
     if isinstance(tolerance, bool) or not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < 1:

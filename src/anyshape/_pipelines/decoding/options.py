@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from anyshape._errors import InputError
-from anyshape._pipelines.inputs import checked_flag, checked_text
+from anyshape._pipelines.inputs import checked_flag, checked_integer, checked_text
 
 _DEFAULT_NEW_TOKENS = 256  # as in transformers' pipelines
 _MOST_SEQUENCES = 1024
@@ -145,13 +145,7 @@ def _refusal(name: str, value: Any, expected: str) -> InputError:
 
 
 def _integer(low: int, high: int | None = None) -> _Reader:
-    def read(value: Any, name: str) -> int:
-        is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-        if not is_integer or value < low or (high is not None and value > high):
-            raise _refusal(name, value, f"an integer from {low}" + ("" if high is None else f" to {high}"))
-        return int(value)
-
-    return read
+    return lambda value, name: checked_integer(value, name, low, high)
 
 
 def _real(described: str, holds: Callable[[float], bool]) -> _Reader:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import numbers
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ from anyshape._errors import ArtifactError, InputError
 from anyshape._pipelines.decoding.cache import Cache, shared_length
 from anyshape._pipelines.decoding.scheduler import Task
 from anyshape._pipelines.generation.job import GenerationJob
+from anyshape._pipelines.inputs import checked_integer
 from anyshape._runtime.model import load_state_with, save_state_with
 
 T = TypeVar("T")
@@ -52,9 +52,7 @@ class Session:
 
     def truncate(self, length: int) -> None:
         """Keeps the first `length` of `tokens`."""
-        if not isinstance(length, numbers.Integral) or isinstance(length, bool) or not 0 <= length <= len(self._tokens):
-            raise InputError(f"length: got {length!r:.80}, expected an integer from 0 to {len(self._tokens)}")
-        self._tokens = self._tokens[:length]
+        self._tokens = self._tokens[: checked_integer(length, "length", 0, len(self._tokens))]
 
     def fork(self) -> Session:
         """A copy, which goes on by itself."""

@@ -33,17 +33,22 @@ def generation_defaults(checkpoint: Checkpoint, model: Any, handled: Collection[
         for name, value in vars(model.generation_config).items()
         if name in known and value is not None and name not in handled and name not in _NOT_ABOUT_TOKENS
     }
-    if lacking := [name for name, value in given.items() if name not in NAMES and value != _NEUTRAL.get(name, 0)]:
-        raise CompileError(
-            f"the model's generation_config sets {', '.join(lacking)}, which anyshape does not implement. "
-            "To do without, remove that from generation_config.json in a copy of the model's folder"
-        )
+    lacking = [name for name, value in given.items() if name not in NAMES and value != _NEUTRAL.get(name, 0)]
+    refuse_options_lacking(lacking, "anyshape")
     defaults = {name: value for name, value in given.items() if name in NAMES}
     try:
         read_options(defaults, {}, vocabulary_size(model))
     except InputError as error:
         raise CompileError(f"the model's generation_config has a bad {error}") from error
     return defaults
+
+
+def refuse_options_lacking(names: Sequence[str], lacker: str) -> None:
+    if names:
+        raise CompileError(
+            f"the model's generation_config sets {', '.join(names)}, which {lacker} does not implement. "
+            "To do without, remove that from generation_config.json in a copy of the model's folder"
+        )
 
 
 def vocabulary_size(model: Any) -> int:

@@ -14,7 +14,12 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from anyshape._compiler.frontends.hub.blueprint import Blueprint, ResultsOf
 from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
-from anyshape._compiler.frontends.hub.decoding import generation_defaults, step_calls, vocabulary_size
+from anyshape._compiler.frontends.hub.decoding import (
+    generation_defaults,
+    refuse_options_lacking,
+    step_calls,
+    vocabulary_size,
+)
 from anyshape._compiler.frontends.hub.encoder_decoder import encoder_decoder_parts
 from anyshape._compiler.frontends.hub.pretrained import load_pretrained
 from anyshape._compiler.frontends.hub.speech.sounds import probe, read_samples
@@ -72,11 +77,7 @@ def blueprint(checkpoint: Checkpoint, extractor: Any, scope: ExitStack) -> Bluep
 def _refuse_what_is_lacking(generation: Any) -> None:
     lacking = [name for name in _LACKING if getattr(generation, name, None)]
     lacking += ["num_return_sequences"] if (generation.num_return_sequences or 1) > 1 else []
-    if lacking:
-        raise CompileError(
-            f"the model's generation_config sets {', '.join(lacking)}, which transcribe does not implement. "
-            "To do without, remove that from generation_config.json in a copy of the model's folder"
-        )
+    refuse_options_lacking(lacking, "transcribe")
 
 
 def _spectrogram_settings(extractor: Any) -> dict[str, Any]:
