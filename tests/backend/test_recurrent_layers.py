@@ -83,8 +83,8 @@ def test_loops_that_run_side_by_side_can_be_interrupted():
     model, x = from_image(image_of(program, target=_native.runnable_targets()[0]), threads=2), torch.ones(1, 64)
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.2)
         with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.2, 1)  # again, since a finaliser would swallow the exception
             model(x, 10**12)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

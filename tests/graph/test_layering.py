@@ -21,7 +21,8 @@ def within(folder, names):
 
 
 # In each list, a part may import those before it.
-RUNNING = ["_errors", "_hub", "_native", "_format", "_runtime", "delegate", "_comparing", "_cache", "_pipelines"]
+RUNNING = ["_errors", "_interrupts", "_hub", "_native", "_format", "_runtime", "delegate", "_comparing", "_cache"]
+RUNNING += ["_pipelines"]
 COMMON = [*RUNNING, "_compiler.reporting", "_compiler.departures", *within("ir", "sizes graph recipes")]
 TORCH = [*within("frontends.torch", "internals hollow lowering fx capture"), "_compiler.frontends.hub"]
 ONNX = within("frontends", "onnx")

@@ -20,8 +20,8 @@ INTERRUPT = """if True:
     long, brief = eval(sys.argv[2])
     for threads in (1, 2):
         model = anyshape.load(sys.argv[1], threads=threads)
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
             model(long)
         except KeyboardInterrupt:
             print(model(brief).sum())"""
@@ -119,6 +119,24 @@ def test_a_cold_compile(tmp_path):
     assert not list(tmp_path.glob("anyshape-*"))
 
 
+def test_a_signal_that_does_not_wake_the_main_thread_still_stops_a_wait():
+    script = """if True:
+        import signal, threading
+        from anyshape._interrupts import on_another_thread
+
+        def work():
+            stop.wait(0.1)
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+            print(stop.wait(60))
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            on_another_thread(work, stop := threading.Event())
+        except KeyboardInterrupt:
+            print("stopped")"""
+    assert python(script) == "True\nstopped\n"
+
+
 def test_a_compile_that_waits_for_another_process(tmp_path, monkeypatch):
     monkeypatch.setenv("ANYSHAPE_CACHE", str(tmp_path))
     toolchain.build("", [], [], "arm64")
@@ -127,8 +145,8 @@ def test_a_compile_that_waits_for_another_process(tmp_path, monkeypatch):
         from anyshape._compiler.backend import toolchain
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
+            threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
             toolchain.build("", [], [], "arm64")
         except KeyboardInterrupt:
             print("stopped")"""

@@ -204,8 +204,8 @@ INTERRUPT = """if True:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for threads in (1, 2):
         model = anyshape.load(sys.argv[1], threads=threads)
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
             call_together([model] * 3, [(1,), (-1000,), (-1000,)])
         except KeyboardInterrupt:
             print(*call_together([model] * 2, [(4,), (5,)]))"""

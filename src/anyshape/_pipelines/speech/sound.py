@@ -6,8 +6,7 @@ import io
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ import soxr
 from numpy.typing import NDArray
 
 from anyshape._errors import InputError
+from anyshape._interrupts import on_another_thread
 
 Samples = NDArray[np.float32]
 
@@ -46,21 +46,13 @@ def read_sound(sound: Any, name: str, rate: int, given_rate: object = None) -> S
     try:
         with _opened(sound, name) as file:
             read = partial(_read_file, file, f"{name}, '{sound}'" if _is_path(sound) else name, given_rate, rate)
-            return _on_another_thread(read) if isinstance(file, io.BytesIO) else read()
+            # libsndfile reads memory through Python callbacks, where Ctrl-C would pass for the end of the file.
+            return on_another_thread(read) if isinstance(file, io.BytesIO) else read()
     except (OSError, ValueError) as error:
         if isinstance(error, InputError):
             raise
         hint = ". Download it first" if isinstance(sound, str) and "://" in sound else ""
         raise InputError(f"{name}: cannot be read: {error}{hint}") from error
-
-
-def _on_another_thread(read: Callable[[], Samples]) -> Samples:
-    """libsndfile reads memory through Python callbacks. Ctrl-C in one of them would pass for the end of the file."""
-    pool = ThreadPoolExecutor(1)
-    try:
-        return pool.submit(read).result()
-    finally:
-        pool.shutdown(wait=False)
 
 
 def _is_path(sound: object) -> bool:

@@ -16,6 +16,7 @@ from threading import Event
 
 from anyshape._compiler.backend.toolchain.targets import Target
 from anyshape._errors import CompileError
+from anyshape._interrupts import POLL_SECONDS
 
 _COMPILE_FLAGS = (
     "-std=gnu11",
@@ -39,7 +40,6 @@ _COMPILE_FLAGS = (
 _SANITIZER_FLAGS = ("-fno-sanitize-recover=all", "-g", "-O0", "-Dalways_inline=unused")
 _LINK_FLAGS = ("--gc-sections", "--build-id=none", "-znoexecstack")
 _NO_IMPORTS = "--no-undefined"
-POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ def find_compiler(target: Target) -> Compiler:
 
 def run_tool(command: Sequence[str], given: Path | None = None, stop: Event | None = None) -> str:
     """What the tool prints, with the file `given` as its input. It is ended as soon as `stop` is set."""
+    if stop and stop.is_set():
+        raise CancelledError
     with Path(given or os.devnull).open("rb") as source:
         try:
             tool = Popen(command, stdin=source, stdout=PIPE, stderr=PIPE, encoding="utf-8", errors="replace")

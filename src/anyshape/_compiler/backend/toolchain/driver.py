@@ -14,9 +14,10 @@ from typing import BinaryIO
 
 from anyshape import _native
 from anyshape._cache import cache_folder
-from anyshape._compiler.backend.toolchain.compilers import POLL_SECONDS, Compiler, find_compiler, run_tool
+from anyshape._compiler.backend.toolchain.compilers import Compiler, find_compiler, run_tool
 from anyshape._compiler.backend.toolchain.targets import TARGETS, Target
 from anyshape._errors import CompileError
+from anyshape._interrupts import POLL_SECONDS, on_another_thread
 
 _ABI_HEADER = Path(__file__).parents[3] / "_runtime" / "native" / "ash_abi.h"
 _SUPPORT = Path(__file__).with_name("support.c")
@@ -27,19 +28,27 @@ def build(
 ) -> bytes:
     """A shared object that imports nothing. Several sources are compiled side by side; "ash_abi.h" is always found."""
     compiler = find_compiler(TARGETS[target] if isinstance(target, str) else target)
+    sources, stop = [source] if isinstance(source, str) else source, Event()
+    return on_another_thread(lambda: _build(compiler, sources, library_sources, include_dirs, stop), stop)
+
+
+def _build(
+    compiler: Compiler,
+    sources: Sequence[str],
+    library_sources: Sequence[Path],
+    include_dirs: Sequence[Path],
+    stop: Event,
+) -> bytes:
     includes = [f"-I{folder}" for folder in [*include_dirs, _ABI_HEADER.parent]]
     headers = _headers([*include_dirs, *(path.parent for path in library_sources)])
-    with _scratch_folder() as scratch, _workers() as (pool, stop):
+    with _scratch_folder() as scratch, _workers(stop) as pool:
         objects = _Objects(compiler, scratch, stop)
-        jobs = [
-            pool.submit(objects.from_text, text, includes, f"model{index}")
-            for index, text in enumerate([source] if isinstance(source, str) else source)
-        ]
+        jobs = [pool.submit(objects.from_text, text, includes, f"model{index}") for index, text in enumerate(sources)]
         jobs += [pool.submit(objects.from_library, path, includes, headers) for path in library_sources]
         # With builtins on, the compiler would turn the body of memcpy into a call of memcpy.
         jobs.append(pool.submit(objects.from_library, _SUPPORT, ["-fno-builtin"], b""))
         library = scratch / "model.so"
-        run_tool([*compiler.link, *(str(job.result()) for job in jobs), "-o", str(library)])
+        run_tool([*compiler.link, *(str(job.result()) for job in jobs), "-o", str(library)], stop=stop)
         return library.read_bytes()
 
 
@@ -57,15 +66,13 @@ def _scratch_folder() -> Iterator[Path]:
 
 
 @contextmanager
-def _workers() -> Iterator[tuple[ThreadPoolExecutor, Event]]:
-    """Ctrl-C reaches the main thread only. The event tells jobs that have started to give up."""
-    pool, stop = ThreadPoolExecutor(_native.usable_cores()), Event()
-    try:
-        yield pool, stop
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        stop.set()
-        pool.shutdown()
+def _workers(stop: Event) -> Iterator[ThreadPoolExecutor]:
+    """Once one job has failed, `stop` tells the others to give up."""
+    with ThreadPoolExecutor(_native.usable_cores()) as pool:
+        try:
+            yield pool
+        finally:
+            stop.set()
 
 
 @dataclass(frozen=True)
