@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -16,8 +15,7 @@ from anyshape._compiler.frontends.onnx.operators.levels import exact_operands, l
 from anyshape._compiler.frontends.onnx.operators.shapes import dims_from
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Array, DType, Value, as_shape, ops
-from anyshape._compiler.ir.recipes import Formula, Window, positions
-from anyshape._compiler.ir.recipes.resampling import interpolation_taps
+from anyshape._compiler.ir.recipes import Formula, Window, deformable, positions
 from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, maximum, minimum, product, size
 
 _AUTO_PADS = {"NOTSET": None, "": None, "VALID": None, "SAME_UPPER": 0, "SAME_LOWER": 1}
@@ -186,34 +184,11 @@ def deformable_convolution(
     dilations: list[int] | None = None,
     pads: list[int] | None = None,
 ) -> Value:
-    """Samples `[batch, offset group, tap, *places, channel]`, and convolves that with a window of 1."""
     geometry = _Geometry(b, x.rank - 2, kernel_shape, strides, dilations, pads)
-    weight, (batch, channels, *space), rank = geometry.weights(weight), x.shape, x.rank - 2
-    window, (low, high) = weight.shape[2:], geometry.given_pads()
-    parts = zip(low, space, high, geometry.spans(window), geometry.steps, strict=True)
-    places, taps = [(a + n + z - span) // step + 1 for a, n, z, span, step in parts], product(window)
-    offsets = b.conform(offsets, [batch, offset_group * taps * rank, *places], "the offsets of DeformConv")
-    shifts, tap = Formula(b, offsets).reshape(batch, offset_group, taps, rank, *places), positions(b, taps, 2, rank + 3)
-    axes = []
-    for n, length in enumerate(space):
-        b.require(length >= 1, "DeformConv cannot sample a dim of size 0")
-        own = tap.apply("rem", tap / product(window[n + 1 :]), window[n]) * geometry.gaps[n]
-        point = (positions(b, places[n], 3 + n, rank + 3) * geometry.steps[n] + own - low[n]).cast(x.dtype)
-        axes.append(
-            [
-                (at.cast(DType.i64).clamp(0, length - 1), ((at >= 0) & (at < length)).choose(share, 0))
-                for at, share in interpolation_taps(point + shifts.pick(3, n), "linear")
-            ]
-        )
-    data = Formula(b, x).reshape(batch, offset_group, channels // offset_group, *space).move_axis(2, -1)
-    outer = positions(b, batch, 0, rank + 3), positions(b, offset_group, 1, rank + 3)
-    corners = (zip(*corner, strict=True) for corner in itertools.product(*axes))
-    samples = reduce(add, (data.gather(0, *outer, *at) * reduce(mul, shares).unsqueeze(-1) for at, shares in corners))
-    if mask is not None:
-        samples *= b.reshape(mask, [batch, offset_group, taps, *places, 1])
-    columns = samples.move_axis(-1, 2).reshape(batch, channels * taps, *places)
-    filters = b.reshape(weight, [weight.shape[0], weight.shape[1] * taps, *[1] * rank])
-    return convolution(b, columns.value, filters, bias, group=group)
+    window = geometry.steps, geometry.gaps, *geometry.given_pads()
+    return deformable.deformable_convolution(
+        b, x, geometry.weights(weight), offsets, mask, bias, *window, group, offset_group
+    )
 
 
 @operator("CausalConvWithState")
