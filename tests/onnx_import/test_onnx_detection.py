@@ -15,7 +15,8 @@ def corners(*shape):
 
 @pytest.mark.parametrize("limits", ["most", "most, overlap", "most, overlap, least"])
 def test_suppression(limits):
-    text = f"(float[b, n, 4] x, float[b, c, n] s, int64[1] most) => (int64[] y) {{ y = NonMaxSuppression(x, s, {limits}) }}"
+    call = f"y = NonMaxSuppression(x, s, {limits})"
+    text = f"(float[b, n, 4] x, float[b, c, n] s, int64[1] most) => (int64[] y) {{ {call} }}"
     source = model(text, overlap=np.float32([0.3]), least=np.float32([0.5]))
     sizes = [(2, 3, 30, 4), (1, 1, 1, 5), (1, 2, 50, 99), (2, 2, 9, 0)]
     calls = [(corners(b, n), floats(b, c, n), [most]) for b, c, n, most in sizes]
