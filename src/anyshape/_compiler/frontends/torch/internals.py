@@ -164,11 +164,15 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
     return bool(own or shared._global_forward_hooks or shared._global_forward_pre_hooks)
 
 
+_SCRIPT_IF_TRACING = torch.jit.script_if_tracing(id).__code__
+
+
 def uncompiled(function: Any) -> Any:
     """The Python function or module that `torch.compile` or `torch.jit.script` has wrapped, or else None."""
     kind = type(function)
     if kind is FunctionType:
         is_wrapper = f"{os.sep}_dynamo{os.sep}" in function.__code__.co_filename
+        is_wrapper |= function.__code__ is _SCRIPT_IF_TRACING
         return getattr(function, "__wrapped__", None) if is_wrapper else None
     if kind is torch.jit.ScriptFunction:
         return getattr(function, "_torchdynamo_inline", None)
