@@ -136,7 +136,7 @@ def test_a_seed_repeats_and_a_sampling_option_samples(beams):
         ("a", {"penalty_alpha": 0.6}, "'penalty_alpha' is no option"),
         ([], {"top_p": 1.5}, "top_p: got 1.5, expected a number from 0 to 1"),
         ("a", {"temperature": float("nan")}, "temperature: got nan"),
-        ("a", {"max_new_tokens": 0}, "max_new_tokens: got 0, expected an integer from 1"),
+        ("a", {"max_new_tokens": 0}, "max_new_tokens: got 0, expected an integer of 1 or more"),
         ("a", {"do_sample": "no"}, "do_sample: got 'no', expected True or False"),
         ("a", {"stop_strings": ["a", ""]}, r"stop_strings\[1\]: got ''"),
         ("a", {"bad_words_ids": [5]}, r"bad_words_ids\[0\]: got 5, expected a list"),

@@ -9,7 +9,7 @@ import numpy as np
 
 from anyshape._errors import InputError
 from anyshape._pipelines.bundle import Bundle
-from anyshape._pipelines.inputs import checked_count, checked_flag, checked_items
+from anyshape._pipelines.inputs import checked_flag, checked_integer, checked_items
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
@@ -33,7 +33,7 @@ class Classifier:
         self._settings = bundle.settings
 
     def classify(self, inputs: object, top_k: object, function_to_apply: object, truncation: object) -> Any:
-        count = 1 if top_k is ... else None if top_k is None else checked_count(top_k, "top_k")
+        count = 1 if top_k is ... else None if top_k is None else checked_integer(top_k, "top_k", 1)
         function = self._function(function_to_apply)
         is_single = self.model.is_single(inputs)
         items = [inputs] if is_single else checked_items(inputs, "inputs", f"{self.model.expected}, or a list of them")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from anyshape._pipelines.bundle import Bundle
-from anyshape._pipelines.inputs import checked_count, checked_flag, checked_items, checked_text
+from anyshape._pipelines.inputs import checked_flag, checked_integer, checked_items, checked_text
 from anyshape._pipelines.prompts import chosen_prompt
 from anyshape._pipelines.text_model import TextModel
 
@@ -22,7 +22,9 @@ class Encoder:
     ) -> np.ndarray:
         prefix = chosen_prompt(self._settings, prompt, prompt_name)
         normalizes = checked_flag(normalize_embeddings, "normalize_embeddings")
-        width = self._settings["truncate_dim"] if truncate_dim is None else checked_count(truncate_dim, "truncate_dim")
+        width = (
+            self._settings["truncate_dim"] if truncate_dim is None else checked_integer(truncate_dim, "truncate_dim", 1)
+        )
         is_single = isinstance(texts, str)
         name = "texts" if is_single else "texts[{}]"
         items = [texts] if is_single else checked_items(texts, "texts", "a string or a list of them")

@@ -32,19 +32,13 @@ def checked_items(value: object, name: str, expected: str) -> Iterable[Any]:
     return value
 
 
-def checked_count(value: object, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name}: got {value!r:.80}, expected an integer of 1 or more")
-    return int(value)
-
-
-def checked_integer(value: object, name: str, low: int, high: int | None) -> int:
+def checked_integer(value: object, name: str, low: int, high: int | None = None) -> int:
     if isinstance(value, Integral) and not isinstance(value, bool):
         number = int(value)
         if number >= low and (high is None or number <= high):
             return number
-    limit = "" if high is None else f" to {high}"
-    raise InputError(f"{name}: got {value!r:.80}, expected an integer from {low}{limit}")
+    allowed = f"of {low} or more" if high is None else f"from {low} to {high}"
+    raise InputError(f"{name}: got {value!r:.80}, expected an integer {allowed}")
 
 
 def checked_flag(value: object, name: str) -> bool:
