@@ -117,7 +117,8 @@ class Built:
     weights: WeightSection
 
     def image(self) -> memoryview:
-        return image.build_image({image.MAIN: self.entry}, self.weights.pieces)
+        """For running it while compiling."""
+        return image.build_image({image.MAIN: self.entry}, self.weights.pieces, is_passing=True)
 
     def verified(self, verify: Verifier, departures: Departures) -> dict[str, Any]:
         with streaming(contents := self.image()):

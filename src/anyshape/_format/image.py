@@ -62,11 +62,16 @@ class Contents:
 
 
 def build_image(
-    entries: Mapping[str, Entry], weights: Iterable[Piece], attachments: Mapping[str, bytes] | None = None
+    entries: Mapping[str, Entry],
+    weights: Iterable[Piece],
+    attachments: Mapping[str, bytes] | None = None,
+    *,
+    is_passing: bool = False,
 ) -> memoryview:
     """Loading gives the first of the `entries`. The pieces of the weights are laid out in row-major order.
 
-    A piece that has been spilled to a scratch file must start on a page.
+    A piece that has been spilled to a scratch file must start on a page. A passing image is run and never saved, so it
+    gets no content hash.
     """
     import hashlib  # here, and the others below, because a process that only loads would start 10 ms later
 
@@ -95,7 +100,8 @@ def build_image(
 
     image = _assemble([(_HEADER.size, _as_array(b"".join(table))), *placed], end)
     with streaming(image):
-        image[_CHECKSUM_START : _HEADER.size] = digest = hashlib.sha256(image[_HEADER.size :]).digest()
+        digest = bytes(32) if is_passing else hashlib.sha256(image[_HEADER.size :]).digest()
+        image[_CHECKSUM_START : _HEADER.size] = digest
         checksum = _native.checksum(image[_CHECKSUM_START:])
     _HEADER.pack_into(image, 0, _MAGIC, FORMAT_VERSION, len(sections), end, checksum, digest)
     return image.toreadonly()
