@@ -40,3 +40,11 @@ def test_the_first_is_rounded_only_as_far_as_the_second_bears():
     first, exact = from_image(image), (UNSEEN @ WEIGHTS).numpy()
     result = entry_point(first, "second")(first(UNSEEN.numpy()), exact)
     assert relative_rms_error(np.asarray(result), exact) < 0.01
+
+
+def test_the_second_gets_what_the_first_leaves():
+    """Half of the squared error would allow 0.7%."""
+    image = build(lambda y, exact: y + 0.27 * (y @ WEIGHTS.T) / 16, SAMPLES)
+    note = read_image(image, 1).manifest.notes["tolerance"]
+    assert [layer["precision"] for layer in note["layers"]] == ["int8"]
+    assert 0.0075 < note["with_margin"] <= 0.01

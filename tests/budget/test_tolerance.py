@@ -87,12 +87,13 @@ def test_long_samples_do_not_hide_the_error_of_short_calls():
     assert max(error(model(x), source(x)) for (x,) in rows(1, 2, 3)) <= 0.006
 
 
-def test_a_loose_budget_reaches_int4_where_reading_the_weights_takes_the_time():
+@pytest.mark.parametrize(("tolerance", "expected"), [(0.02, "int8x16"), (0.3, "int4")])
+def test_weights_get_narrow_where_reading_them_takes_the_time(tolerance, expected):
     source = nn.Linear(2048, 2304).eval()
-    model = anyshape.compile(source, torch.randn(1, 2048), shapes=["1 2048"], tolerance=0.3)
+    model = anyshape.compile(source, torch.randn(1, 2048), shapes=["1 2048"], tolerance=tolerance)
     x = torch.randn(1, 2048)
-    assert precisions(model) == ["int4"]
-    assert 0.03 < error(model(x), source(x)) <= 0.3
+    assert precisions(model) == [expected]
+    assert tolerance / 10 < error(model(x), source(x)) <= tolerance
 
 
 @pytest.mark.parametrize(("tolerance", "expected"), [(0.005, "int14"), (0.00095, "int16")])

@@ -57,7 +57,7 @@ def compile(
         state: results to keep in the model as arguments of the next call, as `{argument: result}`.
         state_dtype: `"float16"` keeps growing float32 state, such as a key-value cache, in half the bytes.
         tolerance: the relative RMS error that each float result may have, such as 0.01. Each layer then runs in the
-            fastest of float32, int16, int14, int8 and int4 that keeps to it.
+            fastest of float32, int16, int14, int8x16, int8 and int4 that keeps to it.
         samples: the arguments of a few real calls, on which that error is measured. By default, the example.
         weights: `"int8"` or `"int4"` quantises the weights of products and convolutions.
         skip_padding: whether masked tokens are left out: where that is `"proved"` to change no result, `"always"`,

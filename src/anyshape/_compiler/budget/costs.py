@@ -14,7 +14,7 @@ from anyshape._compiler.backend.kernels.packing import fits_bfloat16
 from anyshape._compiler.backend.toolchain.targets import Target
 from anyshape._compiler.budget.call_sizes import Sizes, value_at
 from anyshape._compiler.budget.layers import Layer
-from anyshape._compiler.budget.planning import INT4, INT8, INT14, INT16, Precision
+from anyshape._compiler.budget.planning import INT4, INT8, INT8X16, INT14, INT16, Precision
 from anyshape._compiler.ir.graph import Attention, Graph, Node, PackedAttention, ops
 from anyshape._compiler.ir.graph.weights import weight_of
 from anyshape._compiler.passes.simplify.weights import is_half_precision
@@ -41,11 +41,12 @@ class AttentionRates(NamedTuple):
 
 
 # On two cores of an AMD Zen 3 (AVX2), from `python -m benchmarks.layer_costs`, and `kernel_speed.py` for attention.
-# Those of INT14 follow from its ratios to INT16 on one core.
+# Those of INT14 and INT8X16 follow from their ratios to INT16.
 RATES: dict[Precision, Rates] = {
     None: Rates(13.3, 68, 150, 75, 380, 320_000),
     INT16: Rates(7.2, 33, 78, 170, 420, 330_000),
     INT14: Rates(6.55, 33, 78, 185, 515, 330_000),
+    INT8X16: Rates(7.9, 30, 49, 170, 420, 330_000),
     INT8: Rates(4.5, 22, 48, 190, 460, 330_000),
     INT4: Rates(5.6, 27, 30, 190, 460, 330_000),
 }

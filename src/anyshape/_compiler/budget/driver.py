@@ -58,8 +58,8 @@ def build_entry_points(
         searches[name] = _EntrySearch(entry, budget, packer)
 
     for share in _RETREATS:
-        # The entry points' errors add about in quadrature.
-        chosen = [search.choose(share / math.sqrt(len(searches))) for search in searches.values()]
+        planned: dict[int, Array] = {}
+        chosen = [x.choose(share, len(searches) - place, planned) for place, x in enumerate(searches.values())]
         weights = building.SharedWeights(packer)
         weights.pack_ahead(chosen[1:])
         rounded: dict[int, Array] = {}
@@ -91,7 +91,7 @@ class _EntrySearch:
         if verify is not None:
             seconds += _SECONDS_WITH_TRACING + _CALLS_WITH_TRACING * min(map(costs.call_seconds, originals.sizes))
         arms = {layer: first_arms(times[layer]) for layer in times}
-        probe = Probe(program, arms, costs.skip_zeros, lambda probed: _runner(builder.for_host(probed)))
+        self._probe = probe = Probe(program, arms, costs.skip_zeros, lambda probed: _runner(builder.for_host(probed)))
         self._episodes = record(program, probe.runner({}), originals, costs.call_seconds, _VARIATIONS_SHARE * seconds)
         if times and not any(sample.shows_errors for episode in self._episodes for sample in episode):
             raise CompileError(
@@ -108,9 +108,16 @@ class _EntrySearch:
     def sample_results(self) -> list[Sequence[Array]]:
         return [sample.results for episode in self._episodes for sample in episode if sample.is_given]
 
-    def choose(self, share: float) -> Program:
-        """The program with the fastest plan for this share of the tolerance."""
-        self._choice = self._search.run(share * self._tolerance)
+    def choose(self, share: float, entries_left: int, rounded: dict[int, Array]) -> Program:
+        """The program with the fastest plan for this share of the tolerance. `rounded` is as in `build`.
+
+        Errors add about in quadrature. What earlier entry points leave is split between this one and those after it.
+        """
+        inherited = self._search.bound(self._probe.runner({}).errors(self._episodes, dict(rounded))) if rounded else 0
+        left = max((share * self._tolerance) ** 2 - inherited**2, 0)
+        self._choice = self._search.run(math.sqrt(left / entries_left))
+        if entries_left > 1:
+            self._probe.runner(self._choice.precisions).errors(self._episodes, rounded)
         precisions = {node: x for layer, x in self._choice.precisions.items() for node in layer.nodes}
         return quantize_layers(self._program, precisions)
 

@@ -14,6 +14,7 @@ from typing import TypeAlias
 from anyshape._compiler.ir.graph import Quantization
 
 INT16, INT14, INT8, INT4 = Quantization.w16a16, Quantization.w14a14, Quantization.w8a8, Quantization.w4a8
+INT8X16 = Quantization.w8a16
 
 Precision: TypeAlias = Quantization | None
 """None is float32."""

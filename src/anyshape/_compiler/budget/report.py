@@ -8,13 +8,13 @@ from typing import Any
 from anyshape._compiler.backend.toolchain.targets import Target
 from anyshape._compiler.budget.costs import CostModel
 from anyshape._compiler.budget.layers import Layer
-from anyshape._compiler.budget.planning import INT4, INT8, INT14, INT16
+from anyshape._compiler.budget.planning import INT4, INT8, INT8X16, INT14, INT16
 from anyshape._compiler.budget.samples import Originals
 from anyshape._compiler.budget.search import Choice
 from anyshape._compiler.ir.graph import Node
 from anyshape._compiler.reporting import warn
 
-_NAMES = {None: "float32", INT16: "int16", INT14: "int14", INT8: "int8", INT4: "int4"}
+_NAMES = {None: "float32", INT16: "int16", INT14: "int14", INT8X16: "int8x16", INT8: "int8", INT4: "int4"}
 _NOTABLE_SHARE = 0.5  # of the layers' time
 
 

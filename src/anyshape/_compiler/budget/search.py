@@ -15,6 +15,7 @@ from anyshape._compiler.budget.margin import expected_worst
 from anyshape._compiler.budget.planning import (
     INT4,
     INT8,
+    INT8X16,
     INT14,
     INT16,
     Menu,
@@ -31,7 +32,14 @@ from anyshape._compiler.budget.sensitivity import outstanding_call, ranking_call
 from anyshape._compiler.ir.graph import Quantization
 
 # A usual layer's error. Only the ratios count: they turn the error measured in one precision into the others.
-_USUAL_ERROR: Mapping[Precision, float] = {None: 0, INT16: 0.0004, INT14: 0.0006, INT8: 0.014, INT4: 0.08}
+_USUAL_ERROR: Mapping[Precision, float] = {
+    None: 0,
+    INT16: 0.0004,
+    INT14: 0.0006,
+    INT8X16: 0.006,
+    INT8: 0.014,
+    INT4: 0.08,
+}
 _NEGLIGIBLE = 1 / 3  # of the tolerance: a ninth of the budget
 _AIM = 0.96  # of the tolerance, and less with each trial, so that one is likelier to pass than not
 _LEAST_GAIN = 0.01  # of the time, for which another trial is worth making
@@ -49,7 +57,7 @@ class Choice:
 
 def first_arms(times: Mapping[Precision, float]) -> list[Quantization]:
     """What the probe gets for a layer at first. Each arm takes time to pack, and most plans need no others."""
-    return [x for x in (INT14 if INT14 in times else INT16, INT8) if x in times]
+    return [x for x in (INT14 if INT14 in times else INT16, INT8X16 if INT8X16 in times else INT8) if x in times]
 
 
 class Search:
@@ -100,7 +108,7 @@ class Search:
         """Each layer is measured in the one precision that the budget will mostly be spent on."""
         arms = {layer: first_arms(times) for layer, times in self._times.items()}
         self._probe.extend((layer, x) for layer, own in arms.items() for x in own)
-        wide = {layer: own[0] for layer, own in arms.items() if own[0] is not INT8}
+        wide = {layer: own[0] for layer, own in arms.items() if own[0] in (INT14, INT16)}
         errors = self._probe.errors(wide, self._episodes)
         bound = self.bound(errors)
         is_negligible = bound <= _NEGLIGIBLE * tolerance
