@@ -10,7 +10,7 @@ from anyshape._compiler.ir.recipes.arithmetic import (
     trunc_divide,
     trunc_mod,
 )
-from anyshape._compiler.ir.recipes.convolution import convolution, transposed_convolution, with_bias
+from anyshape._compiler.ir.recipes.convolution import convolution, in_groups, transposed_convolution, with_bias
 from anyshape._compiler.ir.recipes.einsum import einsum
 from anyshape._compiler.ir.recipes.formula import Formula, positions
 from anyshape._compiler.ir.recipes.padding import pad
@@ -53,8 +53,8 @@ from anyshape._compiler.ir.recipes.slicing import (
 __all__ = [
     "Formula", "Unique", "Window", "adaptive_average_pool", "adaptive_max_pool", "adaptive_max_pool_indices",
     "add_windows", "affine_grid", "arg_extreme", "average_pool", "clamp_slice", "convolution", "coordinates", "einsum",
-    "flip", "floor_divide", "floor_mod", "grid_sample", "log_softmax", "log_sum_exp", "max_pool", "max_pool_indices",
-    "pad", "positions", "recurrence", "repeat_each", "replace_slice", "resample", "roll", "search_sorted", "sign",
-    "slice_axis", "softplus", "sort_order", "sum_pool", "tile", "top_k", "transposed_convolution", "triangle",
-    "trunc_divide", "trunc_mod", "unique", "unravel", "windows", "with_bias", "wrap_position",
+    "flip", "floor_divide", "floor_mod", "grid_sample", "in_groups", "log_softmax", "log_sum_exp", "max_pool",
+    "max_pool_indices", "pad", "positions", "recurrence", "repeat_each", "replace_slice", "resample", "roll",
+    "search_sorted", "sign", "slice_axis", "softplus", "sort_order", "sum_pool", "tile", "top_k",
+    "transposed_convolution", "triangle", "trunc_divide", "trunc_mod", "unique", "unravel", "windows", "with_bias", "wrap_position",
 ]  # fmt: skip

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +70,39 @@ def transposed_convolution(
     is_fixed = all(axis.window.constant is not None or axis.stride == 1 for axis in axes)
     is_finite = weight.constant is None or np.isfinite(weight.constant).all()
     return with_bias(b, (_by_phases if is_fixed and is_finite else _by_scattering)(b, x, weight, axes, groups), bias)
+
+
+def in_groups(
+    b: Builder, x: Value, weight: Value, groups: Size, convolve: Callable[[Value, Value, int], Value]
+) -> Value:
+    """`convolve(x, weight, groups)`, plain or transposed, where the number of groups may be known only at run time.
+
+    A model folds its batch into the groups to give each sample weights of its own. A loop undoes that, and leaves the
+    constant factor to the kernel: `64 * n` groups are `n` convolutions with 64.
+    """
+    if groups.constant is not None:
+        return convolve(x, weight, groups.constant)
+    fixed = math.gcd(*(coefficient for _, coefficient in groups.terms))
+    count = groups // fixed
+    b.require(count >= 1, "a convolution cannot have ", groups, " groups")
+
+    def share(total: Size) -> Size:
+        if (quotient := total.exact_quotient(count)) is not None:
+            return quotient
+        b.require(eq(total % count, 0), "cannot divide ", total, " channels into ", groups, " groups")
+        return total // count
+
+    channels, filters = share(x.shape[1]), share(weight.shape[0])
+    inputs = b.reshape(x, [x.shape[0], count, channels, *x.shape[2:]])
+    weights = b.reshape(weight, [count, filters, *weight.shape[1:]])
+
+    def part(index: Size, _: Sequence[Value]) -> list[Value]:
+        own_input, own_weight = b.slice(inputs, 1, index, 1), b.slice(weights, 0, index, 1)
+        return [convolve(b.squeeze(own_input, 1), b.squeeze(own_weight, 0), fixed)]
+
+    part(size(0), [])  # leaves its checks outside the loop, where they can narrow the bounds
+    (parts,) = b.for_loop(count, [], part)
+    return b.reshape(b.move_axis(parts, 0, 1), [x.shape[0], count * parts.shape[2], *parts.shape[3:]])
 
 
 class _Phases(NamedTuple):

@@ -59,6 +59,10 @@ class Context:
         self.decide(eq(length, known))
         return known
 
+    def may_fix(self, length: Size) -> bool:
+        """Whether `count` may hold it to the example's value, since nobody has asked for it to vary."""
+        return False
+
     def write(self, target: TorchValue, new: TorchValue) -> TorchValue:
         """Records that the op leaves `new` in its argument `target`."""
         new = self.rounded(new)

@@ -329,6 +329,9 @@ class _Context(Context):
     def count(self, length: SizeLike) -> int:
         return self._trace.specialize(size(length), "decides how many results an op has, or how it is compiled")
 
+    def may_fix(self, length: Size) -> bool:
+        return length.symbols <= self._trace.b.guessed
+
 
 def describe(value: Size) -> str:
     from_data = any(symbol.name[0] == "u" and symbol.name[1:].isdigit() for symbol in value.symbols)

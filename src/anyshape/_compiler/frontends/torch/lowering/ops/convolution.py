@@ -4,14 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from anyshape._compiler.frontends.torch.lowering.arguments import Ints, fixed_per_axis, optional, per_axis, reject
+from anyshape._compiler.frontends.torch.lowering.arguments import (
+    Int,
+    Ints,
+    fixed_per_axis,
+    optional,
+    per_axis,
+    reject,
+    size_of,
+)
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.table import lowers
 from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue
 from anyshape._compiler.ir import recipes
-from anyshape._compiler.ir.graph import spell
+from anyshape._compiler.ir.graph import Value, spell
 from anyshape._compiler.ir.recipes import Window
-from anyshape._compiler.ir.sizes import Size, eq, product
+from anyshape._compiler.ir.sizes import Size, eq, product, size
 
 
 @lowers("convolution")
@@ -25,7 +33,7 @@ def convolution(
     dilation: Ints,
     transposed: bool,
     output_padding: Ints,
-    groups: Size | int,
+    groups: Int,
 ) -> TorchValue:
     rank = weight.rank - 2
     if input.rank == rank + 1:
@@ -43,10 +51,18 @@ def convolution(
     for amount, length in zip(low, input.shape[2:], strict=True):
         cx.b.require((length >= 1) | eq(product(input.shape[:2]), 0), "cannot convolve a dim of size 0")
         cx.b.require(amount >= 0, "a convolution cannot be padded by ", amount)
-    operands = (cx.b, input.value, weight.value, optional(bias), strides, dilations, low, high, cx.count(groups))
-    if transposed:
-        return input.like(recipes.transposed_convolution(*operands, per_axis(output_padding, rank)))
-    return input.like(recipes.convolution(*operands))
+    extra = per_axis(output_padding, rank)
+
+    def convolve(x: Value, filters: Value, count: int) -> Value:
+        operands = (cx.b, x, filters, None, strides, dilations, low, high, count)
+        return recipes.transposed_convolution(*operands, extra) if transposed else recipes.convolution(*operands)
+
+    groups = cx.b.facts.simplify(size_of(groups))
+    # Beside a batch, the groups are channels, and a kernel that knows their number beats a loop over them.
+    if weight.shape[0].constant is not None or (input.shape[0] != 1 and cx.may_fix(groups)):
+        groups = size(cx.count(groups))
+    result = recipes.in_groups(cx.b, input.value, weight.value, groups, convolve)
+    return input.like(recipes.with_bias(cx.b, result, optional(bias)))
 
 
 lowers("_convolution")(lambda cx, *args: convolution(cx, *args[:9]))
