@@ -39,6 +39,7 @@ tree_unflatten = _pytree.tree_unflatten
 DisableTorchFunction = torch._C.DisableTorchFunction
 TorchDispatchMode = _python_dispatch.TorchDispatchMode
 enable_python_dispatcher = python_dispatch.enable_python_dispatcher
+is_mode_enabled = torch._C._is_torch_function_mode_enabled
 has_storage = torch._C._has_storage
 set_grad_enabled = torch._C._set_grad_enabled
 HAS_TORCH_FUNCTION = (
@@ -89,10 +90,12 @@ CHECKS: dict[Any, type[Exception]] = {
     torch._assert: AssertionError,
     torch._check_value: ValueError,
     torch._check_index: IndexError,
+    torch._check_type: TypeError,
+    torch._check_not_implemented: NotImplementedError,
 }
 """Each with the error that it raises."""
 CHECK_NAMES = ("_check", "_assert")
-check_is_size = torch._check_is_size
+check_with, check_is_size = torch._check_with, torch._check_is_size
 
 
 def is_raised_by_check(error: BaseException) -> bool:
@@ -146,7 +149,7 @@ PARAMETERS, BUFFERS, SUBMODULES = MODULE_TABLES = "_parameters", "_buffers", "_m
 HOOK_TABLES = "_forward_pre_hooks", "_forward_hooks"
 NON_PERSISTENT_BUFFERS = "_non_persistent_buffers_set"
 CALL_OVERRIDE = "_compiled_call_impl"
-"""If a module has this attribute, calling the module calls that. `Module.compile` sets it."""
+"""Unless this attribute of a module is None, as it is in the class, calling the module calls that."""
 FLAT_WEIGHTS, FLAT_WEIGHT_NAMES = "_flat_weights", "_flat_weights_names"
 """A recurrent layer's weights as one list, and their names."""
 MODEL_SIDE_FILES = ("_tensor.py", "_jit_internal.py", "utils/_contextlib.py")

@@ -56,5 +56,6 @@ __all__ = [
     "flip", "floor_divide", "floor_mod", "grid_sample", "in_groups", "log_softmax", "log_sum_exp", "max_pool",
     "max_pool_indices", "pad", "positions", "recurrence", "repeat_each", "replace_slice", "resample", "roll",
     "search_sorted", "sign", "slice_axis", "softplus", "sort_order", "sum_pool", "tile", "top_k",
-    "transposed_convolution", "triangle", "trunc_divide", "trunc_mod", "unique", "unravel", "windows", "with_bias", "wrap_position",
+    "transposed_convolution", "triangle", "trunc_divide", "trunc_mod", "unique", "unravel", "windows", "with_bias",
+    "wrap_position",
 ]  # fmt: skip

@@ -13,6 +13,7 @@ from anyshape._compiler.frontends.torch.capture.argument_changes import Argument
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Slot
 from anyshape._compiler.frontends.torch.capture.preserving import as_exporting, preserved, settings
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter, training_mode
+from anyshape._compiler.frontends.torch.capture.python.native import calls_redirected
 from anyshape._compiler.frontends.torch.capture.results import flatten, frozen
 from anyshape._compiler.frontends.torch.capture.state.analysis import StateAnalysis
 from anyshape._compiler.frontends.torch.capture.state.caches import CacheProof, with_twins
@@ -97,7 +98,7 @@ class Tracing:
         trace = self.trace
         start = trace.journal.mark()
         try:
-            with self.py.ops:
+            with self.py.ops, calls_redirected(self.py.call_from_native):
                 result = work()
         except Fork:
             failure: CompileError | None = trace.refuse(

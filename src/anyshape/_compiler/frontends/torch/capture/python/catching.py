@@ -14,6 +14,8 @@ from functools import cache
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any
 
+import torch
+
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reach_of_frame
@@ -21,6 +23,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice
 from anyshape._compiler.frontends.torch.capture.symbolic.text import makes_a_message
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 
+_ENCODE = torch.nn.TransformerEncoder.forward.__code__
 _GENERATED = ("anyshape.", "namedtuple_")  # the constructors of the tracer's own records have no file
 
 
@@ -95,6 +98,9 @@ def overseeing(
 
     def on_call(frame: FrameType, event: str, _: Any) -> Any:
         code = frame.f_code
+        if code is _ENCODE and frame.f_locals["src_key_padding_mask"] is not None:  # see `as_if_nested`
+            problem = "code that runs natively calls `forward` of an nn.TransformerEncoder, with a padding mask"
+            faults.append(trace.refuse(problem, "call the module itself"))
         if not is_model_code(code.co_filename) or frame.f_globals.get("__name__", "").startswith(_GENERATED):
             return None
         if _sets_a_class(code) and not _is_importing(frame):  # it must not run, since that could not be undone

@@ -13,12 +13,12 @@ import numpy as np
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.python.foreign import BLIND_WRITES
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame
+from anyshape._compiler.frontends.torch.capture.python.keys import comparable
 from anyshape._compiler.frontends.torch.capture.python.operations import Counter, Operations
 from anyshape._compiler.frontends.torch.capture.python.source import FunctionNode, source_at
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn, type_of
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence
-from anyshape._compiler.frontends.torch.capture.symbolic.text import resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Trace
 
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
@@ -211,7 +211,7 @@ class Expressions(Operations):
         return made
 
     def _enter(self, made: dict[Any, Any], key: Any, value: Any) -> None:
-        self.directly(made.__setitem__, self.stored_key(made, resolve(self.trace, key)), value)
+        self.directly(made.__setitem__, self.stored_key(made, comparable(self.trace, key)), value)
 
     def _BinOp(self, node: ast.BinOp, frame: Frame) -> Any:
         return self.binary(node.op, self.evaluate(node.left, frame), self.evaluate(node.right, frame))

@@ -17,7 +17,7 @@ from anyshape._compiler.frontends.torch.capture.files import is_library, is_mode
 from anyshape._compiler.frontends.torch.capture.python.arrays import SHARING
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump
 from anyshape._compiler.frontends.torch.capture.python.intrinsics import INTRINSICS, METHODS
-from anyshape._compiler.frontends.torch.capture.python.native import calls_redirected, redirected
+from anyshape._compiler.frontends.torch.capture.python.native import redirected
 from anyshape._compiler.frontends.torch.capture.python.nondeterminism import Nondeterminism
 from anyshape._compiler.frontends.torch.capture.python.outside import CachedFunctions, Callbacks
 from anyshape._compiler.frontends.torch.capture.python.source import Definition, FunctionNode, definition_of, source_at
@@ -45,6 +45,7 @@ class Interpreter(Statements):
         super().__init__(ops)
         ops.call_python, ops.collect, ops.locate = self.call_function, self.collect, _native_line
         self.frame: Frame | None = None
+        self._native_operands: list[Any] = []  # the model's function that is running natively, and its arguments
         self._definitions: dict[FunctionNode, Definition] = {}
         self.nondeterminism, self.callbacks, self.cached = (
             Nondeterminism(self.trace),
@@ -208,19 +209,21 @@ class Interpreter(Statements):
         """For a function of the model that cannot be interpreted."""
         args, kwargs = self.specialized_members((tuple(args), dict(kwargs)))
         given = [*args, *kwargs.values()]
-        modules = [part for item in given if isinstance(item, torch.nn.Module) for part in item.modules()]
-
-        def call(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-            result = self.call(target, args, kwargs)
-            if self.trace.has_members:  # the call may have stored one
-                self.resolve_surroundings([function, *given])
-            return self.specialized_members(result)
 
         def run(*_: Any) -> Any:
-            with calls_redirected(modules, call):
-                return redirected(self.trace, function, call)(*args, **kwargs)
+            outer, self._native_operands = self._native_operands, [function, *given]
+            try:
+                return redirected(self.trace, function, self.call_from_native)(*args, **kwargs)
+            finally:
+                self._native_operands = outer
 
         return self.guarded(run, function, *given)
+
+    def call_from_native(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        result = self.call(function, args, kwargs)
+        if self.trace.has_members:  # the call may have stored one
+            self.resolve_surroundings(self._native_operands)
+        return self.specialized_members(result)
 
     def call_without_gradients(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Applies an `autograd.Function`."""

@@ -1,4 +1,4 @@
-"""Dicts whose keys hold sizes.
+"""Dicts whose keys hold sizes, or text made from them.
 
 Hashing a size would specialize it, so such a key is stored in a wrapper. The interpreter looks keys up by comparing
 them, and unwraps them as it iterates. Before any other code sees the dict, its keys are specialized.
@@ -9,8 +9,10 @@ from __future__ import annotations
 from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, specialized
+from anyshape._compiler.frontends.torch.capture.symbolic.text import has_placeholder, pieces, resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
+from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
 
 _KEYS: Any = type({}.keys())
 _ITEMS: Any = type({}.items())
@@ -24,6 +26,21 @@ class SymbolicKey:
 
 def has_sizes(key: Any) -> bool:
     return isinstance(key, Number) or (isinstance(key, tuple) and any(map(has_sizes, key)))
+
+
+def is_symbolic(key: Any) -> bool:
+    return isinstance(key, Number) or has_placeholder(key) or (isinstance(key, tuple) and any(map(is_symbolic, key)))
+
+
+def comparable(trace: Trace, key: Any) -> Any:
+    """With the text in it resolved, except where that can be compared by its pieces."""
+    if isinstance(key, tuple) and is_symbolic(key):
+        return rebuilt(key, [comparable(trace, item) for item in key])
+    return resolve(trace, key) if has_placeholder(key) and pieces(trace, key) is None else key
+
+
+def plain_key(trace: Trace, key: Any) -> Any:
+    return resolve(trace, mapped(key, specialized))
 
 
 def unwrapped(key: Any) -> Any:
@@ -45,5 +62,5 @@ def keys_or_items(trace: Trace, value: Any) -> list[Any] | None:
 def specialize_keys(trace: Trace, table: Any) -> None:
     """Makes it an ordinary dict, if it is keyed by sizes."""
     if is_keyed_by_sizes(trace, table):
-        entries = {mapped(unwrapped(key), specialized): value for key, value in table.items()}
+        entries = {plain_key(trace, unwrapped(key)): value for key, value in table.items()}
         trace.journal.replace(table, entries)

@@ -7,12 +7,14 @@ import dis
 import itertools
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, partial
-from types import BuiltinFunctionType, CodeType, FunctionType, SimpleNamespace
+from functools import cache
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch import internals
@@ -25,7 +27,7 @@ _CONVERSIONS = (int, float, bool, range, type)
 
 
 def redirected(trace: Trace, function: FunctionType, call: Callable[..., Any]) -> FunctionType:
-    """A private copy whose calls of global functions, builtins and `math` go through `call`."""
+    """A private copy whose calls of global functions, builtins, `math`, torch and numpy go through `call`."""
     if (names := _only_called(function.__code__)) is None:
         return function
 
@@ -36,11 +38,57 @@ def redirected(trace: Trace, function: FunctionType, call: Callable[..., Any]) -
     shadows = {name: through(known[name]) for name in names & known.keys() if _is_function(known[name])}
     for name in {name for name, value in function.__globals__.items() if value is math}:
         shadows[name] = SimpleNamespace(**{key: through(x) if callable(x) else x for key, x in vars(math).items()})
+    for name, attributes in _called_attributes(function.__code__).items():
+        if type(module := function.__globals__.get(name)) is ModuleType and _is_array_library(module):
+            shadows[name] = _Shadow(module, attributes, through)
     copy = FunctionType(
         function.__code__, function.__globals__ | shadows, None, function.__defaults__, function.__closure__
     )
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
+
+
+class _Shadow(ModuleType):
+    """A module whose functions go `through` the interpreter. `called` has their dotted names, as in `linalg.norm`."""
+
+    def __init__(self, module: ModuleType, called: frozenset[str], through: Callable[[Any], Any]) -> None:
+        super().__init__(module.__name__)
+        vars(self)["__getattr__"] = lambda name: getattr(module, name)
+        for name in {path.partition(".")[0] for path in called}:
+            value = getattr(module, name, None)
+            if isinstance(value, ModuleType):
+                inner = frozenset(path.partition(".")[2] for path in called if path.startswith(f"{name}."))
+                setattr(self, name, _Shadow(value, inner, through))
+            elif name in called and (_is_function(value) or isinstance(value, type(np.sum))):
+                setattr(self, name, through(value))
+
+
+def _is_array_library(module: ModuleType) -> bool:
+    return module.__name__.partition(".")[0] in ("torch", "numpy")
+
+
+@cache
+def _called_attributes(code: CodeType) -> Mapping[str, frozenset[str]]:
+    """By global, the dotted names in it that the code calls and uses in no other way."""
+    uses: dict[tuple[str, str], bool] = {}
+    instructions = [x for x in _instructions(code) if x.opname != "EXTENDED_ARG"]
+    for place, first in enumerate(instructions):
+        if first.opname == "LOAD_GLOBAL":
+            rest = itertools.islice(instructions, place + 1, None)
+            if chain := list(itertools.takewhile(lambda x: x.opname in ("LOAD_ATTR", "LOAD_METHOD"), rest)):
+                key = first.argval, ".".join(x.argval for x in chain)
+                uses[key] = uses.get(key, True) and _prepares_call(
+                    first, chain[-1], instructions[place + len(chain) + 1]
+                )
+    return {
+        name: frozenset(path for (owner, path), is_called in uses.items() if is_called and owner == name)
+        for name, _ in uses
+    }
+
+
+def _prepares_call(first: dis.Instruction, last: dis.Instruction, after: dis.Instruction) -> bool:
+    """Whether a chain of loads is called. Where the slot for `self` is pushed depends on Python's version."""
+    return last.opname == "LOAD_METHOD" or "NULL" in first.argrepr + last.argrepr or after.opname == "PUSH_NULL"
 
 
 def _without_splices(result: Any) -> Any:
@@ -78,17 +126,18 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 @contextmanager
-def calls_redirected(modules: Iterable[torch.nn.Module], call: Callable[..., Any]) -> Iterator[None]:
-    """Has the modules go through `call` when native code calls them, by the hook that `Module.compile` uses."""
+def calls_redirected(call: Callable[..., Any]) -> Iterator[None]:
+    """Has each module that native code calls in this thread go through `call`, by the hook of `Module.compile`."""
+    thread = threading.get_ident()
 
-    def through(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    def through(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() != thread or not internals.is_mode_enabled():
+            return internals.call_module_with_hooks(module, *args, **kwargs)
         return _without_splices(call(internals.call_module, (module, *args), kwargs))
 
-    unhooked = [module for module in modules if internals.CALL_OVERRIDE not in vars(module)]
-    for module in unhooked:
-        vars(module)[internals.CALL_OVERRIDE] = partial(through, module)
+    saved = getattr(torch.nn.Module, internals.CALL_OVERRIDE)
+    setattr(torch.nn.Module, internals.CALL_OVERRIDE, through)
     try:
         yield
     finally:
-        for module in unhooked:
-            vars(module).pop(internals.CALL_OVERRIDE, None)
+        setattr(torch.nn.Module, internals.CALL_OVERRIDE, saved)

@@ -18,9 +18,12 @@ from anyshape._compiler.frontends.torch.capture.files import is_torch
 from anyshape._compiler.frontends.torch.capture.python.boundary import Boundary
 from anyshape._compiler.frontends.torch.capture.python.keys import (
     SymbolicKey,
+    comparable,
     has_sizes,
     is_keyed_by_sizes,
+    is_symbolic,
     keys_or_items,
+    plain_key,
     unwrapped,
 )
 from anyshape._compiler.frontends.torch.capture.python.resolving import has_iterator
@@ -34,6 +37,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Number,
     StandIn,
     apply,
+    is_number,
     specialized,
     type_of,
     unwrap,
@@ -50,7 +54,13 @@ from anyshape._compiler.frontends.torch.capture.symbolic.sequences import (
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.tables import is_table, looked_up
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
-from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, has_placeholder, placeholder, resolve
+from anyshape._compiler.frontends.torch.capture.symbolic.text import (
+    as_message,
+    has_placeholder,
+    pieces,
+    placeholder,
+    resolve,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
 from anyshape._compiler.frontends.torch.lowering import as_size
@@ -69,6 +79,7 @@ _COMPARISONS: dict[type, tuple[str, str]] = {
 _UNARY: dict[type, str] = {ast.USub: "__neg__", ast.UAdd: "__pos__", ast.Invert: "__invert__"}
 _INDEXED = (list, tuple, deque, range, torch.nn.ModuleList, torch.nn.ParameterList, torch.nn.Sequential)
 _CONVERSION = re.compile(r"%[-+ #0-9.]*[a-zA-Z]")
+_PLAIN_CONVERSION = re.compile("%([dis])")
 
 
 class Counter(StandIn):
@@ -106,7 +117,7 @@ class Operations(Boundary):
     def item(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, torch.Tensor):
             return self.ops.call(torch.Tensor.__getitem__, (owner, key), {})
-        owner, key = resolve(self.trace, owner) if has_placeholder(owner) else whole(owner), resolve(self.trace, key)
+        owner, key = resolve(self.trace, owner) if has_placeholder(owner) else whole(owner), self._key(owner, key)
         if method := self.special(owner, "__getitem__"):
             return self.call(method, (owner, key), {})
         if isinstance(owner, np.ndarray) and _is_symbolic(key):
@@ -132,6 +143,10 @@ class Operations(Boundary):
             return self.collect(found)
         return self.journal.created(found) if isinstance(key, slice) and type(found) is list else found
 
+    def _key(self, owner: Any, key: Any) -> Any:
+        """Text stays symbolic for a plain dict, whose keys `stored_key` compares."""
+        return comparable(self.trace, key) if _is_plain_dict(owner) else resolve(self.trace, key)
+
     def _index(self, owner: Any, key: Any) -> Any:
         """A symbolic index of a sequence, checked to be in range. That leaves it few enough values to specialize."""
         if isinstance(key, Traced) and isinstance(owner, Sequence | SymbolicSequence | torch.nn.Module):
@@ -155,7 +170,7 @@ class Operations(Boundary):
                 raise splice.unroll()
             self.journal.replace(owner, dict(enumerate(with_item(owner, key, *value))))
             return
-        key = resolve(self.trace, key)
+        key = self._key(owner, key)
         if method := self.special(owner, name):
             self.call(method, (owner, key, *value), {})
             return
@@ -182,19 +197,19 @@ class Operations(Boundary):
     def stored_key(self, table: Any, key: Any) -> Any:
         """The key of `table` that equals `key`, or else one to store it under. Hashing a size would specialize it."""
         self.reads.look_up(table, key)
-        is_symbolic = is_keyed_by_sizes(self.trace, table)
-        if not has_sizes(key) and not is_symbolic:
+        has_symbolic_keys = is_keyed_by_sizes(self.trace, table)
+        if not is_symbolic(key) and not has_symbolic_keys:
             return key
-        if type(table).__module__ not in ("builtins", "collections") or hasattr(table, "most_common"):
-            return mapped(key, specialized)  # its own methods would see the wrapper
+        if not _is_plain_dict(table):
+            return plain_key(self.trace, key)  # its own methods would see the wrapper
         matches = ((self._same_key(unwrapped(stored), key), stored) for stored in table)
         candidates = [(same, stored) for same, stored in matches if same is not False]
-        if len(candidates) > MOST_CASES and not is_symbolic:
-            return mapped(key, specialized)
+        if len(candidates) > MOST_CASES and not has_symbolic_keys:
+            return plain_key(self.trace, key)
         for same, stored in candidates:
             if same:
                 return stored
-        return SymbolicKey(self.trace, key) if has_sizes(key) else key
+        return SymbolicKey(self.trace, key) if is_symbolic(key) else key
 
     def _same_key(self, stored: Any, key: Any) -> Any:
         if isinstance(stored, torch.Tensor) or isinstance(key, torch.Tensor):
@@ -292,7 +307,13 @@ class Operations(Boundary):
         values = dict(values) if type(values) is dict else list(values) if type(values) is list else values
         if not any(True for _ in stand_ins_in(values)) and not has_placeholder(template + repr(values)):
             return self.guarded(operator.mod, template, values)
-        shown = iter(values if isinstance(values, tuple) else [values])
+        given = values if isinstance(values, tuple) else (values,)
+        between = _PLAIN_CONVERSION.split(template)
+        is_plain = "%" not in "".join(between[::2]) and len(between) == 2 * len(given) + 1
+        if is_plain and all(code == "s" or type_of(x) is int for code, x in zip(between[1::2], given, strict=True)):
+            between[1::2] = (self.call(str, (value,), {}) for value in given)
+            return "".join(between)
+        shown = iter(given)
         message = as_message(self.trace, _CONVERSION.sub(lambda _: str(next(shown, "")), template))
 
         def render() -> str:
@@ -350,9 +371,20 @@ class Operations(Boundary):
             return result
         if isinstance(op, ast.Eq | ast.NotEq) and _are_alike(left, right):
             return self.equal(left, right) if isinstance(op, ast.Eq) else self.negated(self.equal(left, right))
+        if isinstance(op, ast.Eq | ast.NotEq) and (same := self._same_text(left, right)) is not None:
+            return same if isinstance(op, ast.Eq) else self.negated(same)
         if left is not None and right is not None:
             left, right = self.resolved(left), self.resolved(right)
         return self.guarded(getattr(operator, name), whole(left), whole(right))
+
+    def _same_text(self, left: Any, right: Any) -> Any:
+        """A bool or a symbolic one, if either is text with a placeholder and no size need be specialized. Else None."""
+        if not (has_placeholder(left) or has_placeholder(right)):
+            return None
+        if type(left) is not str or type(right) is not str:
+            return False if any(is_number(side) or type(side) is tuple for side in (left, right)) else None
+        first, second = pieces(self.trace, left), pieces(self.trace, right)
+        return None if first is None or second is None else self.equal(first, second)
 
     def negated(self, value: Any) -> Any:
         flag = self.truth(value)
@@ -365,7 +397,7 @@ class Operations(Boundary):
         return left is right or self.truth(self.compare(ast.Eq(), left, right))
 
     def contains(self, container: Any, key: Any) -> Any:
-        key = self.resolved(key)
+        key = comparable(self.trace, key) if _is_plain_dict(container) else self.resolved(key)
         if method := self.special(container, "__contains__"):
             return self.truth(self.call(method, (container, key), {}))
         if isinstance(container, dict):
@@ -429,6 +461,11 @@ class Operations(Boundary):
         if len(items) != count:
             raise eager(ValueError(f"expected {count} values to unpack, got {len(items)}"))
         return items
+
+
+def _is_plain_dict(table: Any) -> bool:
+    is_standard = type(table).__module__ in ("builtins", "collections")
+    return isinstance(table, dict) and is_standard and not hasattr(table, "most_common")
 
 
 def _is_open_tuple(value: Any) -> bool:

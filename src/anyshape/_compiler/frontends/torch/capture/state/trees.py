@@ -39,7 +39,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operat
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom, is_tracers
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Axes, Splice, splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
-from anyshape._compiler.frontends.torch.capture.symbolic.text import resolve
+from anyshape._compiler.frontends.torch.capture.symbolic.text import has_placeholder, pieces, resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Kind, form_of, rebuilt
 from anyshape._compiler.frontends.torch.lowering import as_size
 from anyshape._format.trees import Parts, TreeWalker
@@ -101,7 +101,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Made:
-    """A tuple, or an object that a call has made. Loading it fills `template` anew."""
+    """A tuple, text by its `pieces`, or an object that a call has made. Loading it fills `template` anew."""
 
     kind: type
     tables: tuple[Table, ...]
@@ -189,6 +189,8 @@ class Reader:
             return Made(list, (Table((0,), (rows,), name),), name, [])  # as any tuple of unknown length is held
         if isinstance(value, tuple):
             return Made(type(value), (self._items(dict(enumerate(value)), name),), name, value)
+        if has_placeholder(value) and (cut := pieces(self.ops.trace, value)) is not None:
+            return Made(str, (self._items(dict(enumerate(cut)), name),), name, value)
         if is_atom(value) or isinstance(value, frozenset):
             value = resolve(self.ops.trace, value)
             return Fixed((id(type(value)), value.tobytes() if isinstance(value, np.generic) else value), value)
@@ -280,6 +282,8 @@ class Loader:
                 return self._trace.journal.created(Splice(self._trace, style, form, count, held, axes, plain))
             case Made(kind, (table,)) if issubclass(kind, tuple):
                 return rebuilt(tree.template, list(map(self._value, table.items)))
+            case Made(kind, (table,)) if kind is str:
+                return "".join(str(self._value(piece)) for piece in table.items)
             case Made(template=made):
                 self._named[tree.name] = made
                 for inner, table in zip(own_containers(made), tree.tables, strict=False):

@@ -55,8 +55,7 @@ class StandIn:
 
     def missing(self, name: str) -> AttributeError:
         error = AttributeError(f"{self.plain.__name__!r} object has no attribute {name!r}")
-        is_for_torch = name == "node"  # what torch's own code wants of a symbolic number
-        return error if is_for_torch or hasattr(self.plain, name) else eager(error)
+        return error if hasattr(self.plain, name) else eager(error)
 
 
 class Number(StandIn):
@@ -110,16 +109,27 @@ class Number(StandIn):
         return other // self, other % self
 
     def __format__(self, spec: str) -> str:
-        return placeholder(self.trace, lambda: format(self.specialize(), spec), self._shown())
+        number = self._as_digits() if spec in ("", "d") else None
+        return placeholder(self.trace, lambda: format(self.specialize(), spec), self._shown(), number)
 
     def __repr__(self) -> str:
-        return placeholder(self.trace, lambda: repr(self.specialize()), self._shown())
+        number = self._as_digits() if self.plain is int else None
+        return placeholder(self.trace, lambda: repr(self.specialize()), self._shown(), number)
 
     def __str__(self) -> str:
-        return placeholder(self.trace, lambda: str(self.specialize()), self._shown())
+        return placeholder(self.trace, lambda: str(self.specialize()), self._shown(), self._as_digits())
+
+    def _as_digits(self) -> Number | None:
+        """The int that its text spells, if it does."""
+        is_whole = isinstance(self.expr, Size) and (self.plain is int or issubclass(self.plain, np.integer))
+        return Int(self.trace, self.expr) if is_whole else None
 
     def _shown(self) -> tuple[Size | str]:
         return (self.expr if isinstance(self.expr, Size) else str(self.expr),)
+
+    @property
+    def node(self) -> _Node:
+        return _Node(self)
 
     def __deepcopy__(self, memo: Any) -> Number:
         return self
@@ -135,6 +145,18 @@ class Number(StandIn):
         if method != "__call__" or kwargs or not all(map(is_operand, args)):
             return _on_specialized(partial(getattr(ufunc, method), **kwargs), args)
         return _apply_ufunc(self.trace, ufunc, args)
+
+
+class _Node:
+    """What torch's own Python asks for the value of a symbolic number, as in `a.node.guard_bool(file, line)`."""
+
+    def __init__(self, number: Number) -> None:
+        self._number = number
+
+    def guard_bool(self, *_: Any) -> Any:
+        return self._number.specialize()
+
+    guard_int = guard_float = guard_size_oblivious = expect_true = guard_bool
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:

@@ -1,7 +1,8 @@
 """Text made from stand-ins.
 
 Most such text is for messages, so it holds placeholders: `f"{n} rows"` is `"⟦0⟧ rows"`. In the message of a check, they
-are filled in at run time. Any other use must `resolve` the text, which specializes the numbers in it.
+are filled in at run time. Text that is only compared, as the key of a cache is, goes by its `pieces`. Any other use
+must `resolve` the text, which specializes the numbers in it.
 """
 
 from __future__ import annotations
@@ -22,19 +23,22 @@ from anyshape._compiler.ir.graph import ops
 
 _PLACEHOLDER = re.compile("⟦(\\d+)⟧")
 _TENSOR = re.compile("⟦(\\D.*?)⟧")
+_DIGITS = re.compile("((?:⟦\\d+⟧|[0-9])+)")
+_NATURAL = re.compile("0|[1-9][0-9]{0,17}")
 _DESCRIBES = frozenset(["__repr__", "__str__", "__format__", "extra_repr"])
 _REPORTS = frozenset(["print", "warn", "debug", "info", "warning", "warning_once", "error", *internals.CHECK_NAMES])
 
 
 class Placeholder(NamedTuple):
-    """What a placeholder stands for. `render` gives the true text."""
+    """What a placeholder stands for. `render` gives the true text, which is the digits of `number` if there is one."""
 
     render: Callable[[], str]
     message: ops.Message
+    number: Any = None
 
 
-def placeholder(trace: Trace, render: Callable[[], str], message: ops.Message) -> str:
-    trace.placeholders.append(Placeholder(render, message))
+def placeholder(trace: Trace, render: Callable[[], str], message: ops.Message, number: Any = None) -> str:
+    trace.placeholders.append(Placeholder(render, message, number))
     return released(trace, f"⟦{len(trace.placeholders) - 1}⟧", sys._getframe(2))
 
 
@@ -52,6 +56,25 @@ def resolve(trace: Trace, text: Any) -> Any:
     if _TENSOR.search(text):
         raise trace.refuse("the model depends on the text of a tensor", "use the tensor's values instead")
     return _PLACEHOLDER.sub(lambda found: resolve(trace, trace.placeholders[int(found[1])].render()), text)
+
+
+def pieces(trace: Trace, text: str) -> tuple[Any, ...] | None:
+    """Text cut at its natural numbers: `f"{h}x2"` is `("", h, "x", 2, "")`. Two texts are equal if their pieces are.
+
+    None where that would not hold. With `f"{h}{w}"`, 1 and 23 give the same text as 12 and 3.
+    """
+    if _TENSOR.search(text):
+        return None
+    parts: list[Any] = _DIGITS.split(text)
+    for place in range(1, len(parts), 2):
+        if _NATURAL.fullmatch(digits := parts[place]):
+            parts[place] = int(digits)
+        elif has_placeholder(digits):
+            alone = _PLACEHOLDER.fullmatch(digits)
+            number = parts[place] = trace.placeholders[int(alone[1])].number if alone else None
+            if number is None or not trace.b.known(number.expr >= 0):
+                return None
+    return tuple(parts)
 
 
 def as_message(trace: Trace, text: str) -> ops.Message:

@@ -8,6 +8,7 @@ from anyshape._compiler.frontends.torch.capture.python.intrinsics import (
     pytorch,
     questions,
     queues,
+    symbols,
 )
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, METHODS
 
@@ -21,4 +22,5 @@ __all__ = [
     "pytorch",
     "questions",
     "queues",
+    "symbols",
 ]

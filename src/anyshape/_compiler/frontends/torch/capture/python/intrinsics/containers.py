@@ -20,7 +20,7 @@ from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import (
     method,
     replaces,
 )
-from anyshape._compiler.frontends.torch.capture.python.keys import has_sizes, is_keyed_by_sizes, unwrapped
+from anyshape._compiler.frontends.torch.capture.python.keys import has_sizes, is_keyed_by_sizes, is_symbolic, unwrapped
 from anyshape._compiler.frontends.torch.capture.python.operations import Counter
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
@@ -219,7 +219,7 @@ def _reduce(py: Interpreter, function: Any, step: Any, items: Any, *first: Any) 
 
 def by_key(name: str) -> Intrinsic:
     def intrinsic(py: Interpreter, table: Any, *args: Any) -> Any:
-        if not isinstance(table, dict) or not args or not (has_sizes(args[0]) or is_keyed_by_sizes(py.trace, table)):
+        if not isinstance(table, dict) or not args or not (is_symbolic(args[0]) or is_keyed_by_sizes(py.trace, table)):
             return DECLINED
         if py.contains(table, args[0]):
             found = py.item(table, args[0])

@@ -11,12 +11,11 @@ from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import method, replaces
 from anyshape._compiler.frontends.torch.capture.python.plain_forms import PLAIN_FORMS, as_if_nested
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import note_grad_set
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Int, unwrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Int
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, mark_as_parameter
-from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message, resolve
+from anyshape._compiler.frontends.torch.capture.symbolic.text import resolve
 from anyshape._compiler.frontends.torch.internals import tree_leaves
-from anyshape._compiler.frontends.torch.lowering import as_cond
 
 if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
@@ -34,19 +33,6 @@ def _register_buffer(py: Interpreter, function: Any, module: Any, name: str, *ar
 def _has_torch_function(py: Interpreter, function: Any, *args: Any) -> bool:
     """True keeps torch's modules off their fused paths, and False has its functions run their own bodies."""
     return py.frame is not None and py.frame.globals.get("__name__", "").startswith("torch.nn.modules")
-
-
-@replaces(*internals.CHECKS)
-def _check(py: Interpreter, function: Any, cond: Any, message: Any = None) -> None:
-    flag = py.truth(cond.all() if isinstance(cond, torch.Tensor) else cond)
-    text = py.call(message, (), {}) if callable(message) else message
-    raises = internals.CHECKS.get(function, RuntimeError)
-    py.trace.check(as_cond(unwrap(flag)), raises, *as_message(py.trace, str(text or "a check in the model fails")))
-
-
-@replaces(internals.check_is_size)
-def _check_is_size(py: Interpreter, function: Any, value: Any, message: Any = None, *, max: Any = None) -> None:
-    _check(py, function, (value >= 0) & (max is None or value <= max), message)
 
 
 @replaces(*PLAIN_FORMS)
