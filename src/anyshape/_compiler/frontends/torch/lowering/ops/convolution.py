@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import torch
+
 from anyshape._compiler.frontends.torch.lowering.arguments import (
     Int,
     Ints,
@@ -42,6 +44,8 @@ def convolution(
         ).squeeze(0)
     if input.rank != weight.rank or input.value.dtype != weight.value.dtype:
         reject(cx, f"cannot convolve {input} with {weight}")
+    if input.dtype != weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
+        reject(cx, f"cannot convolve a tensor of type {input.dtype} with weights of type {weight.dtype}")
     strides, dilations = fixed_per_axis(cx, stride, rank), fixed_per_axis(cx, dilation, rank)
     if padding == "same":
         totals = [step * (window - 1) for step, window in zip(dilations, weight.shape[2:])]
