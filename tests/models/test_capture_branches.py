@@ -405,3 +405,16 @@ def test_branch_on_a_size_that_went_through_float32_tensors():
         return nn.functional.pad(x, (0, 0, 0, max(torch.tensor(2), extra)))
 
     check(model, rows(5, 1, 2, 3, 4, 9, 70), ["n 3"])
+
+
+def test_slice_bounds_that_may_be_tensors_or_ints_are_traced_once():
+    def paste(x, box):
+        top, bottom = max(box[0], 0), min(box[1], len(x))
+        left, right = max(box[2], 0), min(box[3], 3)
+        y = torch.zeros_like(x)
+        y[top:bottom, left:right] = x[top:bottom, left:right].exp()
+        return y
+
+    boxes = [[1, 3, 0, 2], [-2, 9, -1, 7], [0, 2, 1, 5], [3, 1, -4, 1]]
+    compiled = check(paste, list(zip(rows(4, 5, 2, 6), map(torch.tensor, boxes))), ["n 3", "4"])
+    assert sum(node.op == ops.Map("exp") for node in compiled.program.graph.walk()) == 1

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Sized
+from functools import partial
 from types import FunctionType, GeneratorType
 from typing import Any
 
 import numpy as np
+import torch
 
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.python.foreign import BLIND_WRITES
@@ -19,6 +21,7 @@ from anyshape._compiler.frontends.torch.capture.python.source import FunctionNod
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn, type_of
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Trace
 
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
@@ -136,7 +139,7 @@ class Expressions(Operations):
                 self.reads.store(container := self.holder(owner, frame), [value])
                 if not isinstance(container, dict) and self.trace.catches(IndexError):
                     self.reads.use(container)
-                self.set_item(container, self.evaluate(key, frame), value)
+                self.set_item(container, self._subscript_of(container, key, frame), value)
             case ast.Starred(inner):
                 self.assign(inner, value, frame)
             case ast.Tuple(parts) | ast.List(parts):
@@ -187,7 +190,27 @@ class Expressions(Operations):
         return self.attribute(evaluate(node.value, frame), node.attr)
 
     def _Subscript(self, node: ast.Subscript, frame: Frame) -> Any:
-        return self.item(self.evaluate(node.value, frame), self.evaluate(node.slice, frame))
+        owner = self.evaluate(node.value, frame)
+        return self.item(owner, self._subscript_of(owner, node.slice, frame))
+
+    def _subscript_of(self, owner: Any, node: ast.expr, frame: Frame) -> Any:
+        """A tensor takes only a number from each bound of a slice, so a bound's branches can join at once.
+
+        In `x[max(i, 0) : min(j, n)]`, each bound is an int on one path and a tensor on the other, if `i` and `j` are
+        tensors. The statement would otherwise be traced for each combination.
+        """
+
+        def bound(part: ast.expr) -> Any:
+            value = self.evaluate(part, frame)
+            is_index = isinstance(value, Traced) and value.view_of.first.dtype == torch.int64 and not value.ndim
+            return value.item() if is_index else value
+
+        match node if isinstance(owner, torch.Tensor) else None:
+            case ast.Slice(lower, upper, step):
+                return slice(*[part and self.joiner.join(part, partial(bound, part)) for part in (lower, upper, step)])
+            case ast.Tuple(parts) if not any(isinstance(part, ast.Starred) for part in parts):
+                return tuple([self._subscript_of(owner, part, frame) for part in parts])
+        return self.evaluate(node, frame)
 
     def _Slice(self, node: ast.Slice, frame: Frame) -> slice:
         return slice(*(self.evaluate(part, frame) for part in (node.lower, node.upper, node.step)))
