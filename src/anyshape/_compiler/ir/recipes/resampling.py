@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from functools import reduce
 from operator import add, and_, mul
@@ -12,8 +13,11 @@ from anyshape._compiler.ir.graph import Builder, DType, Value, as_shape
 from anyshape._compiler.ir.recipes.formula import Formula, positions
 from anyshape._compiler.ir.sizes import Real, Size, SizeLike, eq, maximum, real_function, to_int
 
-Kernel: TypeAlias = Literal["nearest", "linear", "cubic"]
+Kernel: TypeAlias = Literal["nearest", "linear", "cubic", "lanczos"]
 Border: TypeAlias = Literal["zeros", "border", "reflection"]
+
+REACHES: dict[Kernel, int] = {"linear": 1, "cubic": 2, "lanczos": 3}
+"""The distance from which each filter is 0."""
 
 
 def _cubic_near(distance: Formula, a: float) -> Formula:
@@ -24,12 +28,16 @@ def _cubic_far(distance: Formula, a: float) -> Formula:
     return ((distance * a - 5 * a) * distance + 8 * a) * distance - 4 * a
 
 
-def interpolation_taps(source: Formula, kernel: Kernel, cubic_a: float = -0.75) -> list[tuple[Formula, Formula]]:
-    """The whole coordinates, still as floats, that a point reads, each with its weight."""
+def interpolation_taps(
+    source: Formula, kernel: Kernel, cubic_a: float = -0.75, parts: tuple[Formula, Formula] | None = None
+) -> list[tuple[Formula, Formula]]:
+    """The whole coordinates, still as floats, that a point reads, each with its weight.
+
+    `parts` may split `source` into a whole number and the rest, in place of `floor`.
+    """
     if kernel == "nearest":
         return [(source.map("round"), source.like(source.b.scalar(1, source.value.dtype)))]
-    base = source.map("floor")
-    part = source - base
+    base, part = parts or (source.map("floor"), source - source.map("floor"))
     if kernel == "linear":
         return [(base, 1 - part), (base + 1, part)]
     near, far = (
@@ -82,14 +90,22 @@ def resample(
 
 def _wide_taps(source: Formula, kernel: Kernel, cubic_a: float, stretch: Real) -> tuple[Formula, Formula]:
     scale = real_function("max", stretch, 1.0)
-    reach = scale * (2.0 if kernel == "cubic" else 1.0)
+    reach = scale * float(REACHES[kernel])
     steps = positions(source.b, maximum(to_int(reach * 2.0, "ceil"), 0) + 1).cast(source.value.dtype)
     taps = (source.unsqueeze(1) - reach).map("ceil") + steps
-    distance = abs(taps - source.unsqueeze(1)) / scale
+    return taps, filter_at(abs(taps - source.unsqueeze(1)) / scale, kernel, cubic_a)
+
+
+def filter_at(distance: Formula, kernel: Kernel, cubic_a: float) -> Formula:
+    """The weight of a tap at a distance that is not negative."""
     if kernel == "linear":
-        return taps, (1 - distance).clamp(0)
+        return (1 - distance).clamp(0)
+    if kernel == "lanczos":
+        angles = [distance * math.pi, distance * (math.pi / REACHES[kernel])]
+        own, window = (angle.eq(0).choose(1, angle.map("sin") / angle) for angle in angles)
+        return (distance < REACHES[kernel]).choose(own * window, 0)
     far = (distance < 2).choose(_cubic_far(distance, cubic_a), 0)
-    return taps, (distance < 1).choose(_cubic_near(distance, cubic_a), far)
+    return (distance < 1).choose(_cubic_near(distance, cubic_a), far)
 
 
 def grid_sample(b: Builder, x: Value, grid: Value, kernel: Kernel, border: Border, align_corners: bool) -> Value:

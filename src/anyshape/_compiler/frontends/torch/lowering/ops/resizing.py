@@ -12,7 +12,9 @@ from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.scalars import as_real
 from anyshape._compiler.frontends.torch.lowering.table import lowers
 from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported, as_tensor
+from anyshape._compiler.frontends.torch.lowering.whole_resizing import Resizing
 from anyshape._compiler.ir import recipes
+from anyshape._compiler.ir.graph import DType, Value, ops
 from anyshape._compiler.ir.recipes.resampling import Border, Kernel
 from anyshape._compiler.ir.sizes import FALSE, Cond, Real, Size, eq, real, real_select, to_int
 
@@ -21,6 +23,7 @@ _KERNELS: dict[str, Kernel] = {
     "bilinear": "linear",
     "trilinear": "linear",
     "bicubic": "cubic",
+    "lanczos": "lanczos",
     "nearest": "nearest",
 }
 _GRID_MODES = ("bilinear", "nearest", "bicubic")
@@ -101,16 +104,32 @@ def _resize(
 ) -> TorchValue:
     if len(sizes) != x.rank - 2:
         reject(cx, f"{len(sizes)} sizes do not fit a tensor of rank {x.rank}")
-    if not x.dtype.is_floating_point and not mode.startswith("nearest"):
+    if mode == "lanczos" and (align_corners or not antialias):
+        reject(cx, "lanczos interpolation needs antialias=True and align_corners=False")
+    is_bytes, is_whole = x.dtype == torch.uint8 and x.rank == 4, antialias and _holds_whole_numbers(x.value)
+    if not (x.dtype.is_floating_point or is_bytes or mode.startswith("nearest")):
         raise Unsupported(f"{mode} interpolation of {x.dtype}")
     is_small = sizes[0] + sizes[1] <= _SMALL_IMAGE if len(sizes) == 2 else FALSE
     for axis, count, scale in reversed(list(zip(range(2, x.rank), sizes, scales, strict=True))):
         cx.b.require((count >= 1) & (x.shape[axis] >= 1), "cannot resize a dim of size ", x.shape[axis], " to ", count)
         if mode.startswith("nearest"):
             x = _nearest(cx, x, axis, count, scale, mode != "nearest", is_small)
-        else:
+        elif not is_bytes and not is_whole:
             x = _smooth(cx, x, axis, count, scale, _KERNELS[mode], align_corners, antialias)
+        elif count != (length := x.shape[axis]):
+            resizing = Resizing(cx.b, length, count, _step(length, count, scale, align_corners), _KERNELS[mode])
+            if is_bytes:
+                x = x.like(resizing.bytes(x.value, axis, antialias=antialias, align_corners=align_corners))
+            else:
+                x = x.like(resizing.floats(x.value, axis))
     return x
+
+
+def _holds_whole_numbers(x: Value) -> bool:
+    """Whether it is integers cast to float32, which are most likely rounded again once they are resized."""
+    while isinstance(x.op, ops.Reshape | ops.Transpose | ops.Slice):
+        (x,) = x.inputs
+    return x.op == ops.Cast(DType.f32) and not x.inputs[0].dtype.is_float
 
 
 @lowers("F.interpolate")
@@ -160,6 +179,7 @@ _upsampling("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", "linea
 _upsampling("upsample_bicubic2d", "bicubic")
 _upsampling("_upsample_bilinear2d_aa", "linear", antialias=True)
 _upsampling("_upsample_bicubic2d_aa", "bicubic", antialias=True)
+_upsampling("_upsample_lanczos2d_aa", "lanczos", antialias=True)
 
 
 @lowers("F.grid_sample")
