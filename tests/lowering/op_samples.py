@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from unittest import mock
 
 import numpy as np
@@ -15,6 +15,8 @@ from anyshape._compiler.ir.graph import If
 from lowering.graph_model import graph_model, is_half
 
 _SAMPLES_PER_MODEL = 6
+# Eager's float32 results are further than the tolerance from its own in float64, so those are the reference.
+_IMPRECISE_IN_EAGER = ("matrix_exp",)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def check_entry(name, dtype=torch.float32, most=None, native=True):
             samples = [samples[round(place)] for place in np.linspace(0, len(samples) - 1, most)]
         try:
             for group in _groups(entry, samples) if native else ([sample] for sample in samples):
-                _check(*_as_model(entry, group), "empty" in name, anyshape.compile if native else graph_model)
+                _check(*_as_model(entry, group), name, anyshape.compile if native else graph_model)
         except anyshape.Error as error:
             return Outcome("refused", str(error))
         except AssertionError as error:
@@ -88,17 +90,47 @@ def _as_model(entry, samples):
     return model, [leaf for leaf in tree_leaves(calls) if isinstance(leaf, torch.Tensor)]
 
 
-def _check(model, example, is_unset, compile):
+def _check(model, example, name, compile):
     def eager(seed):
         torch.manual_seed(seed)
         return tree_leaves(model(*map(_copy, example)))
 
     got = tree_leaves(compile(model, tuple(map(_copy, example)))(*map(_copy, example)))
     wanted, state = eager(0), torch.get_rng_state()
-    redrawn = [] if torch.equal(state, torch.manual_seed(0).get_state()) else [eager(seed) for seed in range(1, 64)]
     assert len(got) == len(wanted), f"got {len(got)} results, expected {len(wanted)}"
+    redrawn = [] if torch.equal(state, torch.manual_seed(0).get_state()) else [eager(seed) for seed in range(1, 64)]
+    if name in _IMPRECISE_IN_EAGER:
+        wanted = [x.to(like.dtype) for x, like in zip(tree_leaves(model(*(x.double() for x in example))), wanted)]
+    if name in _DETERMINED:
+        for ours, theirs in zip(got, wanted):
+            _compare(ours, theirs, is_settled=False)
+        got, wanted, *redrawn = (_determined(results, *_DETERMINED[name]) for results in (got, wanted, *redrawn))
+    same = partial(torch.allclose, rtol=2e-5, atol=2e-5) if name in _DETERMINED else _same
     for ours, theirs, *others in zip(got, wanted, *redrawn):
-        _compare(ours, theirs, is_settled=not is_unset and all(_same(theirs, other) for other in others))
+        _compare(ours, theirs, is_settled="empty" not in name and all(same(theirs, other) for other in others))
+
+
+def of_svd(u, values, v):
+    """What is determined: the values, the product of the factors, and that their columns are orthonormal."""
+    count = values.shape[-1]
+    return values, u[..., :count] * values.unsqueeze(-2) @ v[..., :count].mT, u.mT @ u, v.mT @ v
+
+
+def of_eigh(values, vectors):
+    return of_svd(vectors, values, vectors)
+
+
+# The entries whose vectors have open signs, each with its number of results and what those determine.
+_DETERMINED = {
+    "linalg.eigh": (2, of_eigh),
+    "linalg.svd": (3, lambda u, values, vh: of_svd(u, values, vh.mT)),
+    **dict.fromkeys(["svd", "svd_lowrank", "pca_lowrank"], (3, of_svd)),
+}
+
+
+def _determined(results, count, of_one):
+    tensors = list(map(torch.as_tensor, results))
+    return [x for start in range(0, len(tensors), count) for x in of_one(*tensors[start : start + count])]
 
 
 def _copy(tensor):

@@ -131,8 +131,8 @@ def test_in_place_and_out_forms_report_their_writes():
 def test_what_cannot_be_lowered_is_named():
     cx = Context(Builder())
     x = cx.constant(torch.ones(2, 2))
-    with pytest.raises(Unsupported, match="linalg_eigh"):
-        lower(cx, torch.linalg.eigh, (x,), {})
+    with pytest.raises(Unsupported, match="linalg_ldl_factor"):
+        lower(cx, torch.linalg.ldl_factor, (x,), {})
     with pytest.raises(Unsupported, match="sum with these arguments"):
         lower(cx, torch.sum, (x,), {"names": 0})
     with pytest.raises(Unsupported, match="may not be contiguous"):

@@ -237,14 +237,14 @@ def test_training_mode_is_refused(layer):
 def test_every_unsupported_op_is_listed():
     def model(x):
         square = x.T @ x
-        values = torch.linalg.eigvalsh(square)
-        return torch.linalg.matrix_exp(square * values), torch.linalg.eigvalsh(torch.eye(3))
+        values = torch.linalg.ldl_factor(square).LD
+        return torch.linalg.ldl_factor_ex(square * values), torch.linalg.ldl_factor(torch.eye(3))
 
     with pytest.raises(CompileError) as caught:
         traced(model, (torch.ones(2, 3),), ["n 3"])
     lines = str(caught.value).splitlines()
     assert len(lines) == 5
-    assert "eigvalsh" in lines[1] and "values = " in lines[2] and "matrix_exp" in lines[3] and "return " in lines[4]
+    assert "ldl_factor" in lines[1] and "values = " in lines[2] and "factor_ex" in lines[3] and "return " in lines[4]
 
 
 def test_leaving_torch_is_refused():

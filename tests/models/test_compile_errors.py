@@ -19,7 +19,12 @@ X = torch.ones(2, 3)
 
 @pytest.mark.parametrize(
     "model",
-    [lambda x: torch.linalg.eigvalsh(x.T @ x), lambda x: torch.tensor(x.numpy()), lambda x: x.sum(5), nn.Linear(4, 2)],
+    [
+        lambda x: torch.linalg.ldl_factor(x.T @ x),
+        lambda x: torch.tensor(x.numpy()),
+        lambda x: x.sum(5),
+        nn.Linear(4, 2),
+    ],
     ids=["unsupported", "refused", "rejected", "check fails"],
 )
 @pytest.mark.parametrize("exports", [False, True])

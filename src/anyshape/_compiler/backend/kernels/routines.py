@@ -58,6 +58,22 @@ class Scan(Routine):
         return _rows(node) | {"combiner": f"ASH_COMBINER_{node.op.combiner.upper()}"}
 
 
+class Spectrum(Routine):
+    name = "spectrum"
+    _C = Definitions("spectrum.c")
+
+    def scratch(self, node: Node) -> Size:
+        *batch, rows, columns = node.inputs[0].shape
+        return product(batch) * self._C("SCRATCH", rows, columns) * _WORD_BYTES
+
+    def arguments(self, node: Node) -> dict[str, Field]:
+        assert isinstance(node.op, ops.Spectrum)
+        *batch, rows, columns = node.inputs[0].shape
+        fields: dict[str, Field] = {"input": Address(0), "result": Address(1), "shared": SharedScratch()}
+        fields |= {"matrices": product(batch), "rows": rows, "columns": columns, "width": node.output.shape[-1]}
+        return fields | {"symmetric": int(node.op.symmetric), "call": "call"}
+
+
 class Nonzero(Routine):
     name = "nonzero"
 
@@ -66,4 +82,9 @@ class Nonzero(Routine):
         return {"mask": Address(0), "result": Address(1), "length": length, "count": count}
 
 
-ROUTINES: dict[type[Op], Routine] = {ops.ArgSort: Sort(), ops.Scan: Scan(), ops.Nonzero: Nonzero()}
+ROUTINES: dict[type[Op], Routine] = {
+    ops.ArgSort: Sort(),
+    ops.Scan: Scan(),
+    ops.Nonzero: Nonzero(),
+    ops.Spectrum: Spectrum(),
+}

@@ -86,6 +86,6 @@ def along_last_axis(b: Rewriter, op: ops.Scan | ops.ArgSort, x: Value) -> Value:
     return b.move_axis(b.emit(dataclasses.replace(op, axis=x.rank - 1), rows), -1, op.axis)
 
 
-@rule(ops.Nonzero, ops.HostCall)
+@rule(ops.Nonzero, ops.Spectrum, ops.HostCall)
 def dense_inputs(b: Rewriter, op: Op, *inputs: Value) -> Sequence[Value]:
     return b.place(op, *(dense(b, x) for x in inputs)).outputs

@@ -50,7 +50,7 @@ def _verify_operands(node: Node) -> None:
             holds(_lies_so(x, partial(record.can_read, op, place)), 11, node)
     if isinstance(op, ops.Scan | ops.ArgSort):
         holds(op.axis == node.output.rank - 1, 12, node)
-    if isinstance(op, ops.Scan | ops.ArgSort | ops.Nonzero | ops.HostCall | For | While):
+    if isinstance(op, ops.Scan | ops.ArgSort | ops.Nonzero | ops.Spectrum | ops.HostCall | For | While):
         holds(all(_lies_so(x, lambda at: at.is_dense) for x in node.inputs), 12, node)
 
 

@@ -152,8 +152,8 @@ CALL_OVERRIDE = "_compiled_call_impl"
 """Unless this attribute of a module is None, as it is in the class, calling the module calls that."""
 FLAT_WEIGHTS, FLAT_WEIGHT_NAMES = "_flat_weights", "_flat_weights_names"
 """A recurrent layer's weights as one list, and their names."""
-MODEL_SIDE_FILES = ("_tensor.py", "_jit_internal.py", "utils/_contextlib.py")
-"""Torch's files that a model's calls pass through: tensor methods, overloads by flag, and `@no_grad()`."""
+MODEL_SIDE_FILES = ("_tensor.py", "_jit_internal.py", "utils/_contextlib.py", "_lowrank.py", "_linalg_utils.py")
+"""Torch's files that a model's calls pass through: tensor methods, overloads by flag, `@no_grad()`, `svd_lowrank`."""
 Dropout = torch.nn.modules.dropout._DropoutNd
 Norm = torch.nn.modules.batchnorm._NormBase
 call_module = torch.nn.Module._wrapped_call_impl

@@ -147,11 +147,24 @@ def _compute(op: Any, *inputs: Array) -> Any:
             return ranking[(*[slice(None)] * axis, slice(count))]
         case ops.Nonzero():
             return np.flatnonzero(x)
+        case ops.Spectrum(symmetric, vectors):
+            return _spectrum(x, symmetric)[..., : None if vectors else 1]
         case ops.Quantize():
             return x
         case ops.MatMul():
             return x @ inputs[1] if x.dtype == inputs[1].dtype else np.matmul(x, inputs[1], dtype=np.int32)
     raise NotImplementedError(f"{op} has no numpy form")
+
+
+def _spectrum(x: Array, symmetric: bool) -> Array:
+    is_finite = np.isfinite(x).all((-2, -1), keepdims=True)
+    if symmetric:
+        values, columns = np.linalg.eigh(np.where(is_finite, x, 0))
+        vectors = [columns.swapaxes(-2, -1)]
+    else:
+        left, values, right = np.linalg.svd(np.where(is_finite, x, 0), full_matrices=False)
+        vectors = [left.swapaxes(-2, -1), right]
+    return np.where(is_finite, np.concatenate([values[..., None], *vectors], -1), np.nan)
 
 
 def _assert_in_range(positions: Array, length: int) -> None:

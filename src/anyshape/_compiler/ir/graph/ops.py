@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from anyshape._compiler.ir.graph.ir import Op
 from anyshape._compiler.ir.graph.types import Array, DType, Quantization, Shape, TensorType
-from anyshape._compiler.ir.sizes import Cond, Expr, Size, Symbol, eq, product, size
+from anyshape._compiler.ir.sizes import Cond, Expr, Size, Symbol, eq, minimum, product, size
 from anyshape._errors import CompileError
 
 Message: TypeAlias = tuple[str | Size, ...]
@@ -322,6 +322,25 @@ class Nonzero(Op):
     @property
     def binds(self) -> tuple[Symbol, ...]:
         return (self.count,)
+
+
+@dataclass(frozen=True)
+class Spectrum(Op):
+    """The singular values of f64 matrices `[..., m, n]`, falling, or the eigenvalues of `symmetric` ones, rising.
+
+    Each value starts a row of the result. With `vectors`, its left and right singular vectors follow, or its
+    eigenvector, with any sign. A matrix that is not finite gives NaN throughout.
+    """
+
+    symmetric: bool
+    vectors: bool
+
+    def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]
+        expect(x.dtype == DType.f64 and len(x.shape) >= 2, self, x)
+        *batch, rows, columns = x.shape
+        expect(not self.symmetric or may_match([rows], [columns]), self, x)
+        vectors = size(0) if not self.vectors else columns if self.symmetric else rows + columns
+        return TensorType(x.dtype, (*batch, minimum(rows, columns), vectors + 1))
 
 
 @dataclass(frozen=True)

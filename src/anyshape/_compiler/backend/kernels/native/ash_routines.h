@@ -39,6 +39,16 @@ typedef struct ash_scan_args {
   int64_t type, rows, length, combiner;
 } ash_scan_args;
 
+/* ops.Spectrum, of input[matrices, rows, columns] into result[matrices, min(rows, columns), width]. */
+extern const ash_kernel ash_spectrum;
+typedef struct ash_spectrum_args {
+  const double *input;
+  double *result;
+  int64_t matrices, rows, columns, width, symmetric;
+  double *shared;
+  ash_call *call;
+} ash_spectrum_args;
+
 /* The positions of the `count` entries of `mask` that are not 0. */
 typedef struct ash_nonzero_args {
   const uint8_t *mask;

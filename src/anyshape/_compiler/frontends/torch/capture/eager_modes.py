@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from anyshape._compiler.frontends.torch.capture.open_factors import SENSITIVE, settle
+
 _HALVES = (torch.float16, torch.bfloat16)
 _PRODUCT = re.compile("matmul|mm$|linear|conv|einsum|tensordot|attention|embedding|lstm|gru|rnn")
 _INEXACT = re.compile("linspace|exp(?!and)|log|pow|sqrt|sin|cos|tan|erf|sigmoid|softmax|sum|mean|norm")
@@ -16,7 +18,7 @@ _SUM_NOISE, _FUNCTION_NOISE = 1e-5, 2e-7
 
 
 class OurChoices(TorchFunctionMode):
-    """Settles what PyTorch leaves open as compiled code does: equal values keep their order, and unset memory is 0."""
+    """Settles what PyTorch leaves open as compiled code does: ties, unset memory, and a matrix's factors."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -28,6 +30,8 @@ class OurChoices(TorchFunctionMode):
         if name in ("empty", "empty_like", "new_empty"):
             self.made["memory that the model has not set counts as 0"] = None
             return result.zero_()
+        if note := settle(name, result, kwargs):
+            self.made[note] = None
         if name in _ORDERS and (name == "argsort" or isinstance(result, tuple)):
             kwargs = {"dim" if key == "axis" else key: value for key, value in kwargs.items() if key != "out"}
             x, dim, order = _ORDERS[name](result, *args, **kwargs)
@@ -100,8 +104,10 @@ class Noisy(OurChoices):
         self._weight_error, self._state_error = weight_error, state_error
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = super().__torch_function__(func, types, args, kwargs)
         name = getattr(func, "__name__", "")
+        if name in SENSITIVE and args and args[0].numel():
+            args = (self._as_factorised(args[0]), *args[1:])
+        result = super().__torch_function__(func, types, args, kwargs)
         operands = [x for x in (*args, *(kwargs or {}).values()) if isinstance(x, torch.Tensor)]
         for x in result if isinstance(result, tuple) else [result]:
             if not _is_computed(name, x, operands):
@@ -120,6 +126,11 @@ class Noisy(OurChoices):
         for leaf in leaves:
             if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
                 self._move(leaf, _SUM_NOISE)
+
+    def _as_factorised(self, matrix: torch.Tensor) -> torch.Tensor:
+        """Factors are exact for a matrix that is off by a rounding of its largest entry, at its zeros too."""
+        largest = matrix.detach().abs().amax((-2, -1), keepdim=True)
+        return matrix + self._noise(matrix) * largest * torch.finfo(matrix.dtype).eps
 
     def _move(self, x: torch.Tensor, step: float) -> None:
         step = max(step, torch.finfo(x.dtype).eps / 2)

@@ -117,7 +117,7 @@ class _Import:
                 old = targets[spec.target].value
                 new = self.b.broadcast(self.b.cast(output.value, old.dtype), old.shape)
                 updates[self.b.finish([]).parameters.index(old)] = new
-            else:
+            elif spec.kind != OutputKind.TOKEN:
                 raise CompileError(f"cannot compile an exported program with an output of kind {spec.kind.name}")
         results: list[Value] = []
         variant = _structure(self.exported.call_spec.out_spec, (self._result(x, results) for x in returned))
@@ -235,6 +235,9 @@ class _Import:
         states = []
         for node, spec in self.specs.items():
             if spec.kind == InputKind.USER_INPUT:
+                continue
+            if spec.kind == InputKind.TOKEN:
+                self.walker.values[node] = None
                 continue
             data = tensors.get(spec.target or "")
             if not isinstance(data, torch.Tensor):

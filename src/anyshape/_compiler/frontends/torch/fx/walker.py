@@ -128,7 +128,7 @@ class Walker:
     def _compare_with_torch(self, node: Node, result: Any) -> None:
         """PyTorch has typed every node too, so a lowering that strays is caught before it gives a wrong number."""
         example = node.meta.get("val")
-        if isinstance(example, torch.Tensor) and node.users:
+        if isinstance(example, torch.Tensor) and node.users and not _is_token(node):
             same = isinstance(result, TorchValue) and (result.dtype, result.rank) == (example.dtype, example.dim())
             if not same or any(type(n) is int and eq(dim, n).refuted for dim, n in zip(result.shape, example.shape)):
                 origin = node.all_input_nodes[0] if node.target is operator.getitem else node
@@ -203,6 +203,12 @@ class Walker:
 
         return self._restore(self.b.for_loop(rows[0].shape[0], [x.value for x in carried], iteration), results)
 
+    def _with_effects(self, token: Any, op: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """A token keeps an op in its place, as the graph does for every check."""
+        if not is_lowered(op) or lower(self.cx, op, args, kwargs).result is not None:
+            raise Unsupported(name_of(op))
+        return token, None
+
     def _autocast(self, device: str, dtype: Any, enabled: bool, cache: Any, body: GraphModule, *args: Any) -> Any:
         if enabled and device == "cpu":
             raise Unsupported("autocast")
@@ -227,6 +233,7 @@ _HANDLERS: dict[str, Callable[..., Any]] = {
     "scan": Walker._scan,
     "map_impl": lambda walker, body, rows, fixed: walker._scan(body, (), rows, fixed),
     "wrap_with_set_grad_enabled": lambda walker, enabled, body, *args: walker.call(body, args),
+    "with_effects": Walker._with_effects,
     "wrap_with_autocast": Walker._autocast,
     "invoke_subgraph": lambda walker, body, name, *args: walker.call(body, args),
 }
@@ -248,6 +255,11 @@ def _scalar_name(target: Any) -> str | None:
     ):
         return name.strip("_").removeprefix("sym_")
     return None
+
+
+def _is_token(node: Node) -> bool:
+    source = getattr(node.all_input_nodes[0].target, "__name__", "") if node.target is operator.getitem else ""
+    return source == "with_effects"
 
 
 def _is_whole_storage(node: Node) -> bool:

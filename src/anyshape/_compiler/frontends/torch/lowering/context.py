@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
 
 import torch
 
@@ -12,6 +13,8 @@ from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, TorchValu
 from anyshape._compiler.ir.graph import Builder, Value, ops
 from anyshape._compiler.ir.graph.weights import BFloat16Weight, Float16Weight, as_constant
 from anyshape._compiler.ir.sizes import Cond, Size, SizeLike, eq, size
+
+T = TypeVar("T")
 
 _ROUNDINGS = {torch.float16: "round_f16", torch.bfloat16: "round_bf16"}
 _WEIGHTS = {torch.float16: Float16Weight, torch.bfloat16: BFloat16Weight}
@@ -62,6 +65,10 @@ class Context:
     def may_fix(self, length: Size) -> bool:
         """Whether `count` may hold it to the example's value, since nobody has asked for it to vary."""
         return False
+
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        """For a loop whose results lead to a decision. The lowering then runs again, and must meet the same loop."""
+        return build()
 
     def write(self, target: TorchValue, new: TorchValue) -> TorchValue:
         """Records that the op leaves `new` in its argument `target`."""

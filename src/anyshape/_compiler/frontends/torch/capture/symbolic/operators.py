@@ -14,6 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.capture.files import is_library
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, call_on_arrays
 from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import eager_errors, failing_as_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.dummies import dummy_result
@@ -247,7 +248,8 @@ def _is_for_arithmetic(value: Any) -> bool:
 def _python_body(func: Any) -> Any:
     if isinstance(func, internals.OpOverload | internals.OpOverloadPacket):
         return internals.custom_op_body(func)
-    return func if isinstance(func, FunctionType) else None
+    # A library's function would run natively, and hand itself back to this mode.
+    return func if isinstance(func, FunctionType) and not is_library(func.__code__.co_filename) else None
 
 
 def _replaced(tree: Any, by_id: Mapping[int, Any]) -> Any:

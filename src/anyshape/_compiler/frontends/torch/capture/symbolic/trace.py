@@ -326,6 +326,9 @@ class _Context(Context):
         super().__init__(trace.b, trace.decide, lambda value: evaluate(value, trace.sample(value.symbols)))
         self._trace = trace
 
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        return self._trace.once(key, build)
+
     def count(self, length: SizeLike) -> int:
         return self._trace.specialize(size(length), "decides how many results an op has, or how it is compiled")
 

@@ -178,6 +178,11 @@ def batch_norm_with_new_statistics(cx: Context, *args: Any) -> tuple[TorchValue,
     return *results, *statistics
 
 
+@lowers("_batch_norm_with_update")
+def batch_norm_in_training(cx: Context, *args: Any) -> tuple[TorchValue, ...]:
+    return *native_batch_norm(cx, *args[:5], True, *args[5:]), cx.full([0], 0, torch.uint8)  # type: ignore[call-arg]
+
+
 @lowers("batch_norm")
 def batch_norm(
     cx: Context,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -214,49 +214,6 @@ def vector_norm(
     if ord == 0:
         return x.ne(0).to(x.dtype).sum(*axes, keep=keepdim)
     return power(cx, power(cx, x if ord == 2 else abs(x), ord).sum(*axes, keep=keepdim), 1 / ord)
-
-
-@lowers("norm torch.norm Tensor.norm")
-def norm(
-    cx: Context, input: TorchValue, p: Any = "fro", dim: Dims = None, keepdim: bool = False, dtype: OptionalDType = None
-) -> TorchValue:
-    return vector_norm(cx, input, 2 if p in ("fro", None) else p, dim, keepdim, dtype=dtype)
-
-
-@lowers("linalg_matrix_norm")
-def matrix_norm(
-    cx: Context,
-    input: TorchValue,
-    ord: Any = "fro",
-    dim: Sequence[int] = (-2, -1),
-    keepdim: bool = False,
-    *,
-    dtype: OptionalDType = None,
-) -> TorchValue:
-    if ord == "fro":
-        return vector_norm(cx, input, 2, dim, keepdim, dtype=dtype)
-    if ord == "nuc" or abs(ord) == 2:
-        raise Unsupported("a matrix norm that needs singular values")
-    summed, compared = dim if abs(ord) == 1 else reversed(dim)
-    sums = abs(input.to(dtype)).sum(summed, keep=True)
-    result = sums.reduce("max", compared, keep=True).clamp(0) if ord > 0 else extreme(cx, "min", sums, compared, True)
-    return result if keepdim else result.squeeze(*dim)
-
-
-@lowers("linalg_norm")
-def any_norm(
-    cx: Context,
-    input: TorchValue,
-    ord: Any = None,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    dtype: OptionalDType = None,
-) -> TorchValue:
-    axes = axes_of(input, dim)
-    if ord is not None and len(axes) == 2:
-        return matrix_norm(cx, input, ord, axes, keepdim, dtype=dtype)
-    return vector_norm(cx, input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
 
 
 def _scan(name: str, combiner: ops.Combiner) -> None:

@@ -1,37 +1,24 @@
-"""Special functions, by series and iterations in double precision."""
+"""The error function's kin, running sums of logarithms, and functions of a float's bits."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import add
+from collections.abc import Sequence
 
 import torch
 
-from anyshape._compiler.frontends.torch.lowering.arguments import axis_of, with_a_dim
+from anyshape._compiler.frontends.torch.lowering.arguments import Dims, axes_of, axis_of, with_a_dim
 from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.ops.arithmetic import log_add_exp
-from anyshape._compiler.frontends.torch.lowering.ops.unary import bits, floating, is_finite, is_nan, sign
+from anyshape._compiler.frontends.torch.lowering.ops.series import in_doubles, polynomial
+from anyshape._compiler.frontends.torch.lowering.ops.unary import bits, is_finite, is_nan, sign
 from anyshape._compiler.frontends.torch.lowering.table import lowers
 from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported, promoted
 from anyshape._compiler.ir.graph import DType, Value, ops
 from anyshape._compiler.ir.sizes import Size
 
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B2, B4, ...
 # Asymptotic series are used this far from the origin, where a few terms reach double precision.
 _FAR = 12
-
-
-def _in_doubles(names: str, formula: Callable[[TorchValue], TorchValue]) -> None:
-    floating(names, lambda x: formula(x.to(torch.float64)).to(x.dtype))
-
-
-def _polynomial(x: TorchValue, coefficients: Sequence[float]) -> TorchValue:
-    """The constant term comes first."""
-    return reduce(
-        lambda total, coefficient: total * x + coefficient, reversed(coefficients[:-1]), x.full(coefficients[-1])
-    )
 
 
 def _inverse_erfc_magnitude(tail: TorchValue) -> TorchValue:
@@ -46,15 +33,13 @@ def _inverse_erfc_magnitude(tail: TorchValue) -> TorchValue:
 
 
 def _erfinv(x: TorchValue) -> TorchValue:
-    series = x * _polynomial(x * x * math.pi, [1, 1 / 12, 7 / 480, 127 / 40320]) * (math.sqrt(math.pi) / 2)
+    series = x * polynomial(x * x * math.pi, [1, 1 / 12, 7 / 480, 127 / 40320]) * (math.sqrt(math.pi) / 2)
     return (abs(x) < 0.01).choose(series, sign(x) * _inverse_erfc_magnitude(1 - abs(x)))
 
 
 def _scaled_erfc(x: TorchValue) -> TorchValue:
     terms = [(-1) ** n * math.prod(range(1, 2 * n, 2)) for n in range(12)]
-    return (x < _FAR).choose(
-        (x * x).exp() * x.map("erfc"), _polynomial(0.5 / (x * x), terms) / (x * math.sqrt(math.pi))
-    )
+    return (x < _FAR).choose((x * x).exp() * x.map("erfc"), polynomial(0.5 / (x * x), terms) / (x * math.sqrt(math.pi)))
 
 
 def _log_normal_cdf(x: TorchValue) -> TorchValue:
@@ -62,39 +47,10 @@ def _log_normal_cdf(x: TorchValue) -> TorchValue:
     return (x < -1).choose((_scaled_erfc(-t) / 2).log() - t * t, (t.map("erfc") * -0.5).map("log1p"))
 
 
-def _digamma(x: TorchValue) -> TorchValue:
-    positive = (x < 0).choose(1 - x, x)
-    far = positive + _FAR
-    series = _polynomial(1 / (far * far), [0, *(number / (2 * n) for n, number in enumerate(_BERNOULLI, 1))])
-    value = far.log() - 0.5 / far - series - reduce(add, (1 / (positive + n) for n in range(1, _FAR)), 1 / positive)
-    part = x - x.map("trunc")
-    return (x < 0).choose(part.eq(0).choose(math.nan, value - math.pi / (part * math.pi).map("tan")), value)
-
-
-def _bessel(order: int, scaled: bool) -> Callable[[TorchValue], TorchValue]:
-    """The modified Bessel function of the first kind, divided by `exp(|x|)` if `scaled`."""
-    near = [1 / (math.factorial(n) * math.factorial(n + order)) for n in range(36)]
-    far = [math.prod(((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, n + 1)) for n in range(18)]
-
-    def function(x: TorchValue) -> TorchValue:
-        t = abs(x)
-        small = _polynomial(t * t / 4, near) * (t / 2 if order else 1)
-        large = _polynomial(1 / t, far) / (t * math.tau).sqrt()
-        value = (t < 18).choose(small * (-t).exp(), large) if scaled else (t < 18).choose(small, large * t.exp())
-        return value * sign(x) if order else value
-
-    return function
-
-
-_in_doubles("erfinv special_erfinv", _erfinv)
-_in_doubles("special_ndtri", lambda p: sign(p - 0.5) * _inverse_erfc_magnitude(p.clamp(high=1 - p) * 2) * math.sqrt(2))
-_in_doubles("special_erfcx", _scaled_erfc)
-_in_doubles("special_log_ndtr", _log_normal_cdf)
-_in_doubles("digamma special_digamma special_psi", _digamma)
-_in_doubles("i0 special_i0 special_modified_bessel_i0", _bessel(0, scaled=False))
-_in_doubles("special_i1 special_modified_bessel_i1", _bessel(1, scaled=False))
-_in_doubles("special_i0e", _bessel(0, scaled=True))
-_in_doubles("special_i1e", _bessel(1, scaled=True))
+in_doubles("erfinv special_erfinv", _erfinv)
+in_doubles("special_ndtri", lambda p: sign(p - 0.5) * _inverse_erfc_magnitude(p.clamp(high=1 - p) * 2) * math.sqrt(2))
+in_doubles("special_erfcx", _scaled_erfc)
+in_doubles("special_log_ndtr", _log_normal_cdf)
 
 
 @lowers("logcumsumexp _logcumsumexp")
@@ -129,3 +85,14 @@ def mantissa_and_exponent(cx: Context, input: TorchValue) -> tuple[TorchValue, T
     mantissa = x.like(cx.b.emit(ops.Cast(DType.f64, bitwise=True), (pattern & ~(0x7FF << 52) | 1022 << 52).value))
     ordinary = is_finite(x) & x.ne(0)
     return ordinary.choose(mantissa, x).to(input.dtype), ordinary.choose(exponent, 0).to(torch.int32)
+
+
+@lowers("hash_tensor")
+def hash_tensor(cx: Context, input: TorchValue, dim: Dims = (), *, keepdim: bool = False, mode: int = 0) -> TorchValue:
+    """The exclusive or of the entries as 64 bits each, which is the parity of each bit's sum."""
+    if mode:
+        raise Unsupported(f"hash_tensor in mode {mode}")
+    words = bits(input.to(torch.float64)) if input.dtype.is_floating_point else input.to(torch.int64)
+    place = cx.iota(64)
+    sums = (words.apply("shr", words.unsqueeze(-1), place) & 1).sum(*axes_of(input, dim), keep=keepdim)
+    return words.apply("shl", sums & 1, place).sum(-1).to(torch.uint64)
