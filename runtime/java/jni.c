@@ -1,7 +1,7 @@
 /* The native methods of anyshape.Native.
  *
  * Text crosses as UTF-8 bytes, since JNI's own encoding differs and ends the process on bytes that it dislikes. A
- * layout is a long[] that holds an element type and then the dims.
+ * layout is a long[] that holds an element type and then the dims, or ASH_LIST and a length.
  */
 #include <jni.h>
 #include <stdlib.h>
@@ -12,6 +12,7 @@
 #define NATIVE(type, name, ...) \
   JNIEXPORT type JNICALL Java_anyshape_Native_##name(JNIEnv *env, jclass self, __VA_ARGS__)
 #define MODEL(handle) ((ash_model *)(intptr_t)(handle))
+#define TENSOR(handle) ((const ash_tensor *)(intptr_t)(handle))
 #define SESSION(handle) ((ash_session *)(intptr_t)(handle))
 
 static jbyteArray to_bytes(JNIEnv *env, const char *text) {
@@ -77,6 +78,8 @@ NATIVE(jlongArray, inputLayout, jlong model, jint index) {
 
 NATIVE(jboolean, inputIsMutated, jlong model, jint index) { return ash_describe_input(MODEL(model), index)->mutated; }
 
+NATIVE(jint, inputListDepth, jlong model, jint index) { return ash_describe_input(MODEL(model), index)->list_depth; }
+
 NATIVE(jbyteArray, describeSize, jlong model, jint index, jlongArray bounds) {
   const ash_size_info *size = ash_describe_size(MODEL(model), index);
   if (!size) return NULL;
@@ -119,7 +122,7 @@ NATIVE(jlong, memory, jlong session, jlongArray sizes) {
 /* A rank beyond the limit is kept, for the runtime to refuse. */
 static void view(JNIEnv *env, jobject buffer, jlongArray layout, ash_tensor *tensor) {
   jlong dtype;
-  tensor->data = (*env)->GetDirectBufferAddress(env, buffer);
+  tensor->data = buffer ? (*env)->GetDirectBufferAddress(env, buffer) : NULL;
   tensor->rank = (*env)->GetArrayLength(env, layout) - 1;
   (*env)->GetLongArrayRegion(env, layout, 0, 1, &dtype);
   (*env)->GetLongArrayRegion(env, layout, 1, tensor->rank < ASH_RANK_LIMIT ? tensor->rank : ASH_RANK_LIMIT,
@@ -127,30 +130,38 @@ static void view(JNIEnv *env, jobject buffer, jlongArray layout, ash_tensor *ten
   tensor->dtype = (int32_t)dtype;
 }
 
-NATIVE(void, run, jlong session, jobjectArray buffers, jobjectArray layouts) {
+/* After the inputs come the items of each list, in the order of the lists. */
+NATIVE(void, run, jlong session, jint input_count, jobjectArray buffers, jobjectArray layouts) {
   jsize count = (*env)->GetArrayLength(env, buffers);
   ash_tensor *inputs = calloc((size_t)count + 1, sizeof *inputs);
+  int64_t next_item = input_count;
   for (jsize index = 0; inputs && index < count; index++) {
     jobject buffer = (*env)->GetObjectArrayElement(env, buffers, index);
     jlongArray layout = (*env)->GetObjectArrayElement(env, layouts, index);
     view(env, buffer, layout, &inputs[index]);
+    if (inputs[index].dtype == ASH_LIST) {
+      inputs[index].data = inputs + next_item;
+      next_item += inputs[index].dims[0];
+    }
     (*env)->DeleteLocalRef(env, buffer);
     (*env)->DeleteLocalRef(env, layout);
   }
   ash_error error = {"cannot allocate the list of inputs"};
-  ash_status status = inputs ? ash_run(SESSION(session), inputs, count, &error) : ASH_OUT_OF_MEMORY;
+  ash_status status = inputs ? ash_run(SESSION(session), inputs, input_count, &error) : ASH_OUT_OF_MEMORY;
   free(inputs);
   check(env, self, status, &error);
 }
 
-NATIVE(jlongArray, resultLayout, jlong session, jint index) {
-  const ash_tensor *result = ash_result(SESSION(session), index);
-  return result ? to_layout(env, result->dtype, result->rank, result->dims) : NULL;
+NATIVE(jlong, result, jlong session, jint index) { return (intptr_t)ash_result(SESSION(session), index); }
+
+NATIVE(jlong, item, jlong list, jint index) { return (intptr_t)((const ash_tensor *)TENSOR(list)->data + index); }
+
+NATIVE(jlongArray, layout, jlong tensor) {
+  return to_layout(env, TENSOR(tensor)->dtype, TENSOR(tensor)->rank, TENSOR(tensor)->dims);
 }
 
-/* `buffer` is exactly as large as the result. */
-NATIVE(void, copyResult, jlong session, jint index, jobject buffer) {
+/* `buffer` is exactly as large as the tensor. */
+NATIVE(void, copy, jlong tensor, jobject buffer) {
   jlong bytes = (*env)->GetDirectBufferCapacity(env, buffer);
-  if (bytes > 0)
-    memcpy((*env)->GetDirectBufferAddress(env, buffer), ash_result(SESSION(session), index)->data, (size_t)bytes);
+  if (bytes > 0) memcpy((*env)->GetDirectBufferAddress(env, buffer), TENSOR(tensor)->data, (size_t)bytes);
 }

@@ -17,12 +17,15 @@ public final class Model implements AutoCloseable {
     public final DType dtype;
     /** Whether calls write to it. */
     public final boolean mutated;
+    /** 1 for a list, and 2 for a list of lists. The type and the shape are then those of an item. */
+    public final int listDepth;
 
     private final long[] shape;
 
-    private Input(byte[] name, long[] layout, boolean mutated) {
+    private Input(byte[] name, long[] layout, boolean mutated, int listDepth) {
       this.name = Native.text(name);
       this.mutated = mutated;
+      this.listDepth = listDepth;
       dtype = Tensor.dtypeOf(layout);
       shape = Tensor.shapeOf(layout);
     }
@@ -64,7 +67,8 @@ public final class Model implements AutoCloseable {
     target = Native.text(Native.target(handle));
     for (byte[] name; (name = Native.inputName(handle, inputs.size())) != null; ) {
       int index = inputs.size();
-      inputs.add(new Input(name, Native.inputLayout(handle, index), Native.inputIsMutated(handle, index)));
+      long[] layout = Native.inputLayout(handle, index);
+      inputs.add(new Input(name, layout, Native.inputIsMutated(handle, index), Native.inputListDepth(handle, index)));
     }
     long[] bounds = new long[2];
     for (byte[] name; (name = Native.describeSize(handle, sizes.size(), bounds)) != null; ) {
@@ -134,7 +138,7 @@ public final class Model implements AutoCloseable {
     if (given == null) {
       throw AnyshapeException.badInput(name + ": got null, expected a tensor");
     }
-    if (index < inputs.size() && inputs.get(index).mutated && given.bytes.isReadOnly()) {
+    if (index < inputs.size() && inputs.get(index).mutated && !given.isList() && given.bytes.isReadOnly()) {
       throw AnyshapeException.badInput(name + ": the model writes to it, but the buffer is read-only");
     }
   }

@@ -38,6 +38,8 @@ final class Native {
 
   static native boolean inputIsMutated(long model, int index);
 
+  static native int inputListDepth(long model, int index);
+
   static native byte[] describeSize(long model, int index, long[] bounds);
 
   static native int resultCount(long model);
@@ -54,9 +56,13 @@ final class Native {
 
   static native long memory(long session, long[] sizes);
 
-  static native void run(long session, ByteBuffer[] buffers, long[][] layouts);
+  static native void run(long session, int inputCount, ByteBuffer[] buffers, long[][] layouts);
 
-  static native long[] resultLayout(long session, int index);
+  static native long result(long session, int index);
 
-  static native void copyResult(long session, int index, ByteBuffer buffer);
+  static native long item(long list, int index);
+
+  static native long[] layout(long tensor);
+
+  static native void copy(long tensor, ByteBuffer buffer);
 }

@@ -1,6 +1,9 @@
 package anyshape;
 
 import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
 
 /** One caller's working memory, state and random stream. Its calls take turns, so give each thread its own. */
 public final class Session implements AutoCloseable {
@@ -18,24 +21,40 @@ public final class Session implements AutoCloseable {
    * in number or rank from call to call, those that this call lacks are null.
    */
   public synchronized Tensor[] run(Tensor... inputs) {
-    ByteBuffer[] buffers = new ByteBuffer[inputs.length];
-    long[][] layouts = new long[inputs.length][];
-    for (int index = 0; index < inputs.length; index++) {
-      Tensor input = inputs[index];
-      model.checkInput(index, input);
-      buffers[index] = input.bytes;
-      layouts[index] = input.layout;
-    }
-    Native.run(open(), buffers, layouts);
-    Tensor[] results = new Tensor[model.resultCount];
-    for (int index = 0; index < results.length; index++) {
-      long[] layout = Native.resultLayout(handle, index);
-      if (layout != null) {
-        results[index] = Tensor.allocate(Tensor.dtypeOf(layout), Tensor.shapeOf(layout));
-        Native.copyResult(handle, index, results[index].bytes);
+    List<Tensor> nodes = new ArrayList<>(Arrays.asList(inputs));
+    for (int index = 0; index < nodes.size(); index++) {
+      if (index < inputs.length) {
+        model.checkInput(index, nodes.get(index));
+      }
+      if (nodes.get(index).isList()) {
+        nodes.addAll(nodes.get(index).items());
       }
     }
+    ByteBuffer[] buffers = new ByteBuffer[nodes.size()];
+    long[][] layouts = new long[nodes.size()][];
+    for (int index = 0; index < buffers.length; index++) {
+      buffers[index] = nodes.get(index).bytes;
+      layouts[index] = nodes.get(index).layout;
+    }
+    Native.run(open(), inputs.length, buffers, layouts);
+    Tensor[] results = new Tensor[model.resultCount];
+    for (int index = 0; index < results.length; index++) {
+      long result = Native.result(handle, index);
+      results[index] = result == 0 ? null : copyOf(result);
+    }
     return results;
+  }
+
+  private static Tensor copyOf(long result) {
+    long[] layout = Native.layout(result);
+    if (layout[0] == Tensor.LIST) {
+      Tensor[] items = new Tensor[Math.toIntExact(layout[1])];
+      Arrays.setAll(items, index -> copyOf(Native.item(result, index)));
+      return Tensor.list(items);
+    }
+    Tensor tensor = Tensor.allocate(Tensor.dtypeOf(layout), Tensor.shapeOf(layout));
+    Native.copy(result, tensor.bytes);
+    return tensor;
   }
 
   /** The bytes of working memory that a call needs, given a value for each of {@link Model#sizes}. */

@@ -3,15 +3,28 @@ package anyshape;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
+import java.util.Collections;
+import java.util.List;
 
-/** A dense, row-major tensor in a direct buffer of native byte order. */
+/** A dense, row-major tensor in a direct buffer of native byte order, or a {@link #list} of them. */
 public final class Tensor {
+  static final int LIST = 64; // ASH_LIST
+
   final ByteBuffer bytes;
   /** The element type's code, and then the dims. */
   final long[] layout;
 
+  private final List<Tensor> items;
+
+  private Tensor(Tensor[] items) {
+    bytes = null;
+    layout = new long[] {LIST, items.length};
+    this.items = Collections.unmodifiableList(Arrays.asList(items));
+  }
+
   private Tensor(ByteBuffer bytes, DType dtype, long[] shape) {
     this.bytes = bytes;
+    items = null;
     layout = new long[1 + shape.length];
     layout[0] = dtype.ordinal();
     System.arraycopy(shape, 0, layout, 1, shape.length);
@@ -50,7 +63,28 @@ public final class Tensor {
     return tensor;
   }
 
+  /** A list of run-time length. It has {@link #items}, and its shape is their number. */
+  public static Tensor list(Tensor... items) {
+    Tensor list = new Tensor(items.clone());
+    if (list.items.contains(null)) {
+      throw AnyshapeException.badInput("item " + list.items.indexOf(null) + " of the list is null");
+    }
+    return list;
+  }
+
+  public boolean isList() {
+    return items != null;
+  }
+
+  public List<Tensor> items() {
+    if (!isList()) {
+      throw AnyshapeException.badInput("got the tensor " + this + ", expected a list");
+    }
+    return items;
+  }
+
   public DType dtype() {
+    refuseList();
     return dtypeOf(layout);
   }
 
@@ -60,6 +94,7 @@ public final class Tensor {
 
   /** A new view of the elements. */
   public ByteBuffer buffer() {
+    refuseList();
     return bytes.duplicate().order(ByteOrder.nativeOrder());
   }
 
@@ -77,7 +112,7 @@ public final class Tensor {
 
   @Override
   public String toString() {
-    return dtype() + Arrays.toString(shape());
+    return isList() ? items.toString() : dtype() + Arrays.toString(shape());
   }
 
   static DType dtypeOf(long[] layout) {
@@ -86,6 +121,12 @@ public final class Tensor {
 
   static long[] shapeOf(long[] layout) {
     return Arrays.copyOfRange(layout, 1, layout.length);
+  }
+
+  private void refuseList() {
+    if (isList()) {
+      throw AnyshapeException.badInput("got a list, expected a tensor; read its items()");
+    }
   }
 
   private int elementCount(DType expected) {

@@ -61,6 +61,14 @@ bool view_number(PyObject *object, int32_t dtype, ash_tensor *view);
 /* An array or tensor that owns `tensor->data`, which is a block. The block is released if this fails. */
 PyObject *adopt_tensor(const ash_tensor *tensor, tensor_kind kind);
 
+/* arguments.c */
+
+/* Views each of the flat arguments, after `adapt(index, argument, *positions)` has converted any that needs it.
+ * `copies` starts as NULL, and may become a list that keeps what the views need alive. Returns TORCH_TENSOR if any
+ * is one, and NOT_VIEWABLE, with an exception, on failure. */
+tensor_kind view_arguments(const ash_interface *interface, PyObject *adapt, PyObject *arguments, ash_tensor *views,
+                           PyObject **copies);
+
 /* hosts.c */
 
 /* Runs host function `index` through `hosts(index, arrays)`. Returns false, with an exception, if that fails. */

@@ -44,7 +44,7 @@ static int32_t host(void *user, ash_call *call, int32_t index, const ash_value *
 
 /* `like` is NULL, or a session with the same threads. */
 static lane *new_lane(session_object *self, const ash_session *like) {
-  lane *added = calloc(1, sizeof *added + (size_t)self->model->interface.input_count * sizeof(ash_tensor));
+  lane *added = calloc(1, sizeof *added + (size_t)self->model->interface.passed_count * sizeof(ash_tensor));
   if (!added) return (lane *)PyErr_NoMemory();
   ash_error error;
   ash_status status = like ? ash_session_create_like(like, &added->session, &error)
@@ -55,6 +55,7 @@ static lane *new_lane(session_object *self, const ash_session *like) {
   }
   added->hosts = self->hosts;
   added->session->hooks = (ash_hooks){added, is_interrupted, host};
+  added->session->leaves_lists_packed = true;
   ash_set_memory_limit(added->session, self->memory_limit);
   if (self->lanes) added->session->stream = self->lanes->session->stream;
   self->threads = added->session->call.threads;
@@ -76,36 +77,6 @@ static lane *take_lane(session_object *self) {
   if (!*place) *place = new_lane(self, self->lanes->session);
   if (*place) (*place)->taken = true;
   return *place;
-}
-
-/* Views each argument, after `adapt(index, argument)` has converted any that needs it. `copies` keeps those alive.
- * Returns the kind that results should have. */
-static tensor_kind view_arguments(session_object *self, lane *on, PyObject *arguments, PyObject **copies) {
-  const ash_interface *interface = &self->model->interface;
-  tensor_kind results = self->as_torch ? TORCH_TENSOR : NUMPY_ARRAY;
-  for (int32_t index = 0; index < interface->input_count; index++) {
-    PyObject *argument = PyTuple_GetItem(arguments, index);
-    if (!argument) return NOT_VIEWABLE;
-    ash_tensor *view = &on->inputs[index];
-    tensor_kind kind = view_tensor(argument, view);
-    if (!kind && view_number(argument, interface->inputs[index].dtype, view)) continue;
-    if (!kind || view->dtype != interface->inputs[index].dtype) {
-      if (!*copies && !(*copies = PyList_New(0))) return NOT_VIEWABLE;
-      PyObject *copy = PyObject_CallFunction(self->adapt, "iO", index, argument);
-      bool kept = copy && PyList_Append(*copies, copy) == 0;
-      Py_XDECREF(copy);
-      if (!kept) return NOT_VIEWABLE;
-      if (!(kind = view_tensor(copy, view))) {
-        ash_error error;
-        raise_status(
-            ash_refuse(&error, ASH_BAD_INPUT, "input '%s': cannot read its data", interface->inputs[index].name),
-            &error);
-        return NOT_VIEWABLE;
-      }
-    }
-    if (kind == TORCH_TENSOR) results = kind;
-  }
-  return results;
 }
 
 /* Every result, with None for those that are unset. */
@@ -140,7 +111,8 @@ bool prepare_call(prepared_call *call, session_object *owner, PyObject *argument
   lane *on = take_lane(owner);
   if (!on) return false;
   *call = (prepared_call){owner, on};
-  call->kind = view_arguments(owner, on, arguments, &call->copies);
+  call->kind = view_arguments(&owner->model->interface, owner->adapt, arguments, on->inputs, &call->copies);
+  if (call->kind && owner->as_torch) call->kind = TORCH_TENSOR;
   on->session->profile = NULL;
   if (call->kind && (on->arena = lend_arena(arenas_of(owner), on->arena, on->session))) return true;
   release_call(call);
@@ -164,7 +136,7 @@ PyObject *run_session(PyObject *object, PyObject *arguments, double *costs) {
   ash_error error;
   on->session->profile = (ash_step_cost *)costs;
   on->thread = PyEval_SaveThread();
-  ash_status status = ash_run(on->session, on->inputs, interface->input_count, &error);
+  ash_status status = ash_run(on->session, on->inputs, interface->passed_count, &error);
   PyEval_RestoreThread(on->thread);
   if (costs) costs[3 * interface->step_count] = (double)on->session->last_used;
   return finish_call(&call, status, &error);

@@ -38,7 +38,7 @@ static bool prepare_all(batch *self, PyObject *sessions, PyObject *arguments) {
     prepared_call *call = &self->calls[self->count];
     if (prepare_call(call, (session_object *)session, flat)) {
       ash_session *native = call->on->session;
-      self->requests[self->count] = (ash_request){native, call->on->inputs, native->model->interface.input_count};
+      self->requests[self->count] = (ash_request){native, call->on->inputs, native->model->interface.passed_count};
       self->places[self->count++] = place;
     } else {
       PyObject *error = take_error(self->error_type);

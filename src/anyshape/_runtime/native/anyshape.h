@@ -36,7 +36,8 @@ typedef enum ash_dtype {
   ASH_U32,
   ASH_U64,
   ASH_F32,
-  ASH_F64
+  ASH_F64,
+  ASH_LIST = 64 /* no element type: see ash_tensor */
 } ash_dtype;
 
 enum { ASH_RANK_LIMIT = 12, ASH_BUFFER_ALIGNMENT = 64 };
@@ -45,7 +46,10 @@ typedef struct ash_error {
   char message[512];
 } ash_error;
 
-/* Dense and row-major, with `data` aligned to the element type. */
+/* Dense and row-major, with `data` aligned to the element type.
+ *
+ * A list of run-time length has the type ASH_LIST, rank 1 and its length as dims[0], and `data` points to so many
+ * ash_tensors. Where the model's items are tuples or dicts, each tensor or number in them has a list of its own. */
 typedef struct ash_tensor {
   void *data;
   int32_t dtype, rank;
@@ -60,6 +64,8 @@ typedef struct ash_tensor_info {
   int64_t most_bytes;                    /* that a result takes within the bounds; -1 if unknown */
   int64_t dims[ASH_RANK_LIMIT];          /* -1 where the extent varies */
   const char *dim_texts[ASH_RANK_LIMIT]; /* as the signature has them: "384", "s", "s // 2" */
+  int32_t list_depth; /* 1 for a list, 2 for a list of lists. The fields above then describe an item, and "?" is a
+                         dim that each item has of its own */
 } ash_tensor_info;
 
 typedef struct ash_size_info {
@@ -102,8 +108,8 @@ ASH_API ash_status ash_memory(const ash_session *session, const int64_t *sizes, 
 /* Refuses calls that need more working memory than this. Negative for no limit, which is the default. */
 ASH_API void ash_set_memory_limit(ash_session *session, int64_t bytes);
 /* With an arena and a buffer for each result, a call allocates nothing unless a state grows or gets its batch, or a
- * bool input holds a byte above 1. Both are aligned to ASH_BUFFER_ALIGNMENT and stay the caller's. NULL hands the job
- * back to the session. */
+ * bool input holds a byte above 1, or the model takes or gives a list. Both are aligned to ASH_BUFFER_ALIGNMENT and
+ * stay the caller's. NULL hands the job back to the session. */
 ASH_API ash_status ash_set_arena(ash_session *session, void *arena, size_t bytes, ash_error *error);
 ASH_API ash_status ash_set_result_buffer(ash_session *session, int32_t index, void *buffer, size_t bytes,
                                          ash_error *error);
@@ -111,7 +117,7 @@ ASH_API ash_status ash_set_result_buffer(ash_session *session, int32_t index, vo
 /* After a failure the session stays usable, and keeps its state and the results of its last good call. */
 ASH_API ash_status ash_run(ash_session *session, const ash_tensor *inputs, int32_t input_count, ash_error *error);
 /* Valid until the session's next good call returns, so it may be an input of that call. NULL if there is no such
- * result, as in a model whose results differ in number from call to call. */
+ * result, as in a model whose results differ in number from call to call, or no memory to describe a list. */
 ASH_API const ash_tensor *ash_result(const ash_session *session, int32_t index);
 /* Stops the call that is running, if any. Safe from any thread and from a signal handler. */
 ASH_API void ash_cancel(ash_session *session);

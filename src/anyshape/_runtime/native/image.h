@@ -6,7 +6,7 @@
 
 #include "anyshape.h"
 
-enum { ASH_FORMAT_VERSION = 1 };
+enum { ASH_FORMAT_VERSION = 2 };
 
 typedef struct ash_span {
   const uint8_t *bytes;

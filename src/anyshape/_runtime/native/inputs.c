@@ -3,11 +3,14 @@
 
 #include "blocks.h"
 #include "error.h"
+#include "lists.h"
 #include "session.h"
 #include "tensor.h"
 
-static ash_status check_tensor(const ash_tensor *given, const ash_tensor_info *wanted, ash_error *error) {
-  const char *name = wanted->name;
+ash_status ash_check_tensor(const ash_tensor *given, const ash_tensor_info *wanted, const char *name,
+                            ash_error *error) {
+  if (given->dtype == ASH_LIST)
+    return ash_refuse(error, ASH_BAD_INPUT, "input '%s': got a list, expected a tensor", name);
   if (given->rank != wanted->rank)
     return ash_refuse(error, ASH_BAD_INPUT, "input '%s': got rank %" PRId32 ", expected rank %" PRId32, name,
                       given->rank, wanted->rank);
@@ -31,15 +34,24 @@ static size_t bytes_of(const ash_value *value) {
   return (size_t)ash_tensor_bytes(value->dtype, value->rank, value->dims);
 }
 
+static bool overlaps(const ash_value *input, const void *data, size_t bytes) {
+  uintptr_t ahead = (uintptr_t)input->data - (uintptr_t)data;
+  return bytes && bytes_of(input) && (ahead < bytes || -ahead < bytes_of(input));
+}
+
 /* The name of an input, other than number `except`, that shares some of these bytes. */
 static const char *overlapping_input(const ash_session *session, const void *data, size_t bytes, int32_t except) {
   const ash_interface *interface = &session->model->interface;
-  for (int32_t index = 0; bytes && index < interface->input_count; index++) {
-    const ash_value *input = &session->inputs[index];
-    uintptr_t ahead = (uintptr_t)input->data - (uintptr_t)data;
-    if (index != except && bytes_of(input) && (ahead < bytes || -ahead < bytes_of(input)))
+  for (int32_t index = 0; index < interface->input_count; index++)
+    if (index != except && overlaps(&session->inputs[index], data, bytes)) return interface->inputs[index].name;
+  return NULL;
+}
+
+const char *ash_written_input(const ash_session *session, const void *data, size_t bytes) {
+  const ash_interface *interface = &session->model->interface;
+  for (int32_t index = 0; index < interface->passed_count; index++)
+    if (interface->inputs[index].mutated && overlaps(&session->inputs[index], data, bytes))
       return interface->inputs[index].name;
-  }
   return NULL;
 }
 
@@ -90,7 +102,8 @@ static ash_status normalize_bools(ash_session *session, ash_error *error) {
     const uint8_t *given = input->data;
     const size_t count = bytes_of(input);
     if (only_zeros_and_ones(given, count)) continue;
-    if (!interface->inputs[index].mutated) input->data = session->input_copies[index] = ash_block_take((int64_t)count);
+    if (!interface->inputs[index].mutated && !session->input_copies[index])
+      input->data = session->input_copies[index] = ash_block_take((int64_t)count);
     uint8_t *normal = input->data;
     if (!normal)
       return ash_refuse(error, ASH_OUT_OF_MEMORY, "input '%s': cannot allocate a copy", interface->inputs[index].name);
@@ -111,19 +124,28 @@ ash_status ash_accept_inputs(ash_session *session, const ash_tensor *inputs, int
   static _Alignas(ASH_ALIGNMENT) char no_elements;
   const ash_interface *interface = &session->model->interface;
   if (!inputs || count < 0) count = 0;
-  if (count < interface->input_count)
+  if (count < interface->passed_count)
     return ash_refuse(error, ASH_BAD_INPUT, "input '%s' is missing: got %" PRId32 " inputs, expected %" PRId32,
-                      interface->inputs[count].name, count, interface->input_count);
-  if (count > interface->input_count)
-    return ash_refuse(error, ASH_BAD_INPUT, "got %" PRId32 " inputs, expected %" PRId32, count, interface->input_count);
+                      interface->inputs[count].name, count, interface->passed_count);
+  if (count > interface->passed_count)
+    return ash_refuse(error, ASH_BAD_INPUT, "got %" PRId32 " inputs, expected %" PRId32, count,
+                      interface->passed_count);
   for (int32_t index = 0; index < count; index++) {
     const ash_tensor *given = &inputs[index];
-    if (check_tensor(given, &interface->inputs[index], error)) return ASH_BAD_INPUT;
+    const ash_tensor_info *wanted = &interface->passed[index].info;
+    if (wanted->list_depth) continue;
+    if (ash_check_tensor(given, wanted, wanted->name, error)) return ASH_BAD_INPUT;
     ash_value *value = &session->inputs[index];
     value->dtype = given->dtype;
     value->rank = given->rank;
     memcpy(value->dims, given->dims, (size_t)given->rank * sizeof *given->dims);
     value->data = bytes_of(value) ? given->data : &no_elements;
+  }
+  /* Lists come second, since their items are compared with the inputs that the model writes to. */
+  for (int32_t index = 0; count < interface->input_count && index < count; index++) {
+    if (!interface->passed[index].info.list_depth) continue;
+    ash_status status = ash_pack_list(session, index, &inputs[index], error);
+    if (status) return status;
   }
   return check_overlaps(session, error) ? ASH_BAD_INPUT : normalize_bools(session, error);
 }

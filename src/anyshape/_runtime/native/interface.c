@@ -94,6 +94,48 @@ static void read_state(reader *from, const ash_interface *interface, ash_state_i
     from->failed |= state->is_sized || bytes > (int64_t)weight_bytes - state->initial_offset;
 }
 
+/* The index of one of the tensors from `first` to before `end`, which must have this type and rank. */
+static int32_t read_part(reader *from, const ash_tensor_info *tensors, int32_t first, int32_t end, int32_t dtype,
+                         int32_t rank) {
+  const int32_t index = (int32_t)read_number(from, first, end - 1);
+  from->failed = from->failed || tensors[index].dtype != dtype || tensors[index].rank != rank;
+  return index;
+}
+
+static void read_list(reader *from, ash_column *column, const ash_tensor_info *tensors, int32_t first, int32_t end) {
+  ash_tensor_info *item = &column->info;
+  for (int32_t level = 0; level < item->list_depth; level++)
+    column->lengths[level] = read_part(from, tensors, first, end, ASH_I64, level > 0);
+  from->failed |= item->rank == 0 || item->mutated;
+  if (from->failed) return;
+  item->rank--;
+  item->most_bytes = -1;
+  column->own_axes = (uint32_t)read_number(from, 0, (1 << item->rank) - 1);
+  for (int32_t axis = 0; axis < item->rank; axis++) {
+    const bool is_own = column->own_axes >> axis & 1;
+    item->dims[axis] = is_own ? -1 : item->dims[axis + 1];
+    item->dim_texts[axis] = is_own ? "?" : item->dim_texts[axis + 1];
+  }
+  if (!column->own_axes) return;
+  column->elements = read_part(from, tensors, first, end, item->dtype, 1);
+  column->extents = read_part(from, tensors, first, end, ASH_I64, 2);
+}
+
+/* Where the section has ended, there are no lists, and callers see every tensor. */
+static ash_column *read_columns(reader *from, const ash_tensor_info *tensors, int32_t tensor_count, int32_t *count) {
+  const bool has_lists = from->rest.size > 0;
+  *count = has_lists ? (int32_t)read_number(from, 0, tensor_count) : tensor_count;
+  ash_column *columns = calloc((size_t)*count + 1, sizeof *columns);
+  if (!columns) from->failed = from->out_of_memory = true;
+  for (int32_t index = 0; !from->failed && index < *count; index++) {
+    ash_column *column = &columns[index];
+    *column = (ash_column){.info = tensors[index], .elements = index};
+    if (has_lists) column->info.list_depth = (int32_t)read_number(from, 0, ASH_MOST_LIST_DEPTH);
+    if (column->info.list_depth) read_list(from, column, tensors, *count, tensor_count);
+  }
+  return columns;
+}
+
 ash_status ash_interface_read(ash_interface *interface, ash_span section, size_t weight_bytes) {
   reader *from = &(reader){.rest = section};
   interface->signature = read_text(from);
@@ -125,6 +167,8 @@ ash_status ash_interface_read(ash_interface *interface, ash_span section, size_t
     from->failed |= strlen(interface->variants[index]) != (size_t)interface->result_count;
   }
   from->failed |= interface->variant_count == 0;
+  interface->passed = read_columns(from, interface->inputs, interface->input_count, &interface->passed_count);
+  interface->returned = read_columns(from, interface->results, interface->result_count, &interface->returned_count);
   return from->out_of_memory ? ASH_OUT_OF_MEMORY : from->failed ? ASH_BAD_FILE : ASH_OK;
 }
 
@@ -133,5 +177,7 @@ void ash_interface_free(ash_interface *interface) {
   free(interface->sizes);
   free(interface->inputs);
   free(interface->results);
+  free(interface->passed);
+  free(interface->returned);
   free(interface->states);
 }

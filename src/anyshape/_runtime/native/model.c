@@ -89,11 +89,12 @@ const char *ash_content_hash(const ash_model *model) { return model ? model->con
 const char *ash_target(const ash_model *model) { return model ? model->target : NULL; }
 
 const ash_tensor_info *ash_describe_input(const ash_model *model, int32_t index) {
-  return model && index >= 0 && index < model->interface.input_count ? &model->interface.inputs[index] : NULL;
+  return model && index >= 0 && index < model->interface.passed_count ? &model->interface.passed[index].info : NULL;
 }
 
 const ash_tensor_info *ash_describe_result(const ash_model *model, int32_t index) {
-  return model && index >= 0 && index < model->interface.result_count ? &model->interface.results[index] : NULL;
+  const bool exists = model && index >= 0 && index < model->interface.returned_count;
+  return exists ? &model->interface.returned[index].info : NULL;
 }
 
 const ash_size_info *ash_describe_size(const ash_model *model, int32_t index) {

@@ -6,6 +6,7 @@
 #include "clock.h"
 #include "cpu.h"
 #include "error.h"
+#include "lists.h"
 #include "session.h"
 #include "state.h"
 
@@ -59,6 +60,16 @@ static void keep_results(ash_session *session, bool succeeded) {
   }
 }
 
+static void unpack_lists(ash_session *session) {
+  const ash_interface *interface = &session->model->interface;
+  for (int32_t index = 0; index < interface->returned_count; index++) {
+    ash_slot *slot = &session->slots[index];
+    if (!interface->returned[index].info.list_depth) continue;
+    free(slot->list);
+    slot->list = slot->last.tensor.data ? ash_unpack_list(session, index) : NULL;
+  }
+}
+
 static void release(ash_session *session) {
   ash_release_inputs(session);
   atomic_store_explicit(&session->busy, false, memory_order_release);
@@ -81,6 +92,7 @@ static ash_status end_call(ash_session *session, int32_t returned, ash_error *er
   ash_status status = (ash_status)session->call.status;
   give_back(session);
   keep_results(session, status == ASH_OK);
+  if (!status && !session->leaves_lists_packed) unpack_lists(session);
   if (status) ash_refuse(error, status, "%s", session->error.message);
   else session->state_is_settled = true;
   release(session);

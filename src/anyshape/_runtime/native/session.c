@@ -58,8 +58,10 @@ ash_status ash_session_create_like(const ash_session *other, ash_session **creat
 void ash_session_free(ash_session *session) {
   if (!session) return;
   const ash_interface *interface = &session->model->interface;
-  for (int32_t index = 0; session->slots && index < interface->result_count; index++)
+  for (int32_t index = 0; session->slots && index < interface->result_count; index++) {
     ash_block_release(session->slots[index].last.block);
+    free(session->slots[index].list);
+  }
   ash_states_free(session);
   free(session->slots);
   free(session->sizes);
@@ -138,6 +140,8 @@ ash_status ash_set_result_buffer(ash_session *session, int32_t index, void *buff
   if (check_buffer(session, buffer, bytes, error)) return ASH_BAD_INPUT;
   if (!ash_describe_result(session->model, index))
     return ash_refuse(error, ASH_BAD_INPUT, "the model has no result %" PRId32, index);
+  if (ash_describe_result(session->model, index)->list_depth)
+    return ash_refuse(error, ASH_BAD_INPUT, "result %" PRId32 " is a list, which takes no buffer", index);
   session->slots[index].buffer = buffer;
   session->slots[index].buffer_bytes = bytes;
   return ASH_OK;
@@ -145,6 +149,7 @@ ash_status ash_set_result_buffer(ash_session *session, int32_t index, void *buff
 
 const ash_tensor *ash_result(const ash_session *session, int32_t index) {
   if (!session || !ash_describe_result(session->model, index)) return NULL;
+  if (ash_describe_result(session->model, index)->list_depth) return session->slots[index].list;
   const ash_tensor *tensor = &session->slots[index].last.tensor;
   return tensor->data ? tensor : NULL;
 }

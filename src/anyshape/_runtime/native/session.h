@@ -21,6 +21,7 @@ typedef struct ash_held_result {
 
 typedef struct ash_slot {
   ash_held_result last, next; /* from the last good call, and from the one that is running */
+  ash_tensor *list;           /* what callers get of a list, over the tensors of the last good call */
   void *buffer;
   size_t buffer_bytes;
 } ash_slot;
@@ -45,6 +46,7 @@ struct ash_session {
   int32_t cores;
   int64_t memory_limit;
   ash_hooks hooks;
+  bool leaves_lists_packed;       /* for a binding that takes the results' tensors over */
   ash_stream own_stream, *stream; /* sessions that stand in for one another share a stream */
   ash_step_cost *profile;         /* if not NULL, calls add to one entry per step */
   ash_arena arena;
@@ -94,6 +96,10 @@ __attribute__((format(printf, 3, 4))) int32_t ash_fail_call(ash_session *session
 
 /* Checks what generated code takes for granted of the inputs, and hands them to the call. */
 ash_status ash_accept_inputs(ash_session *session, const ash_tensor *inputs, int32_t count, ash_error *error);
+/* The checks of one tensor, which messages call `name`. Its dims are for generated code to check. */
+ash_status ash_check_tensor(const ash_tensor *given, const ash_tensor_info *wanted, const char *name, ash_error *error);
+/* The name of an input that the model writes to and that shares some of these bytes, or NULL. */
+const char *ash_written_input(const ash_session *session, const void *data, size_t bytes);
 /* Ends the use of the inputs, whether or not they were accepted. */
 void ash_release_inputs(ash_session *session);
 
