@@ -11,6 +11,8 @@ from torch.utils import _pytree as pytree
 import anyshape
 from anyshape._compiler.frontends.torch.capture import capture
 from anyshape._compiler.ir import graph
+from anyshape._compiler.ir.sizes import evaluate
+from anyshape._format.lists import columns
 from anyshape._runtime.arguments import Arguments
 from anyshape._runtime.results import assembler
 from models.catalog import assert_same
@@ -42,15 +44,38 @@ class Evaluated:
 
     def run(self, given):
         program = self.program
-        arrays = [np.array(_numbers(x), value.dtype.numpy) for x, value in zip(given, program.graph.parameters)]
+        arrays = _packed(program, given, self._states)
         outputs = graph.evaluate_program(program, arrays + self._states)
         results = [torch.from_numpy(np.array(output)) for output in outputs]
         for index, new in zip(program.updates, results[len(program.results) :]):
-            if index < len(given):
+            if index < len(arrays):
                 torch.as_tensor(given[index]).copy_(new)
             else:
-                self._states[index - len(given)] = new.numpy()
+                self._states[index - len(arrays)] = new.numpy()
         return assembler(program.variants[int(results[0]) if len(program.variants) > 1 else 0])(results)
+
+
+def _packed(program, given, states):
+    """The graph's inputs, with each list packed as the runtime does it, but unchecked."""
+    types = program.graph.parameters[: len(program.inputs)]
+    lists, flat = columns(x.structure for x in program.parameters), dict(enumerate(given))
+    for column in lists.values():
+        items = [given[column.index]]
+        for level, index in enumerate(column.lengths):
+            flat[index] = [len(x) for x in items] if level else len(items[0])
+            items = [item for inner in items for item in inner]
+        items = flat[column.index] = [np.asarray(_numbers(x)) for x in items]
+        shape = items[0].shape if items else [0] * (types[column.index].rank - 1)
+        if column.axes or not items:
+            flat[column.index] = np.zeros([len(items), *(0 if x in column.axes else n for x, n in enumerate(shape))])
+        if column.axes:
+            flat[column.elements] = np.concatenate([x.ravel() for x in items] or [[]])
+            flat[column.extents] = np.reshape([np.take(x.shape, column.axes) for x in items], (-1, len(column.axes)))
+    arrays = [np.array(_numbers(flat[index]), value.dtype.numpy) for index, value in enumerate(types)]
+    sizes = graph.bind_sizes(program, arrays + states) if lists else {}
+    for index in lists:
+        arrays[index] = arrays[index].reshape([evaluate(dim, sizes) for dim in types[index].shape])
+    return arrays
 
 
 def _numbers(x):

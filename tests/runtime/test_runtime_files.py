@@ -40,7 +40,7 @@ def with_checksum(data):
         (lambda data: data + b"\0", "was altered"),
         (lambda data: flipped(data, len(data) - 1), "was altered"),
         (lambda data: flipped(data, len(data) // 2), "was altered"),
-        (lambda data: data[:8] + b"\2" + data[9:], "is from a newer format: it has version 2"),
+        (lambda data: data[:8] + b"\3" + data[9:], "is from a newer format: it has version 3"),
         (lambda data: b"PK\3\4" + data, "is not an .ash file"),
     ],
 )

@@ -30,12 +30,6 @@ def test_mapping_keeps_each_containers_type():
     assert type(mapped["a"][1]) is Pair
 
 
-def test_mapping_at_a_path_copies_only_what_is_above_it():
-    mapped = CONTAINERS.map_at(("a", 0), str, TREE)
-    assert mapped["a"][0] == "1" and TREE["a"][0] == 1
-    assert mapped["a"][1] is TREE["a"][1]
-
-
 def test_a_structure_describes_the_containers():
     record = Group("record", (Static(3),), ("item",), "Box")
     assert structure_of(CONTAINERS, [Box(3), None], Static) == Group("list", (record, Static(None)))

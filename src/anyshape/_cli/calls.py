@@ -15,9 +15,9 @@ from anyshape._errors import InputError
 from anyshape._format.containers import parts_of
 from anyshape._format.formulas import work_out
 from anyshape._format.manifest import DTYPES, Input, Manifest, Size
+from anyshape._format.records import Record
 from anyshape._format.structure import STRUCTURES, Leaf, Structure
 from anyshape._format.trees import Parts, TreeWalker
-from anyshape._runtime.results import Record
 
 Array: TypeAlias = npt.NDArray[Any]
 Sizes: TypeAlias = dict[str, int]

@@ -18,28 +18,46 @@ from anyshape._compiler.ir.graph.weights import LazyConstant, weight_in
 from anyshape._compiler.ir.sizes import upper_bound
 from anyshape._compiler.notation import Notation
 from anyshape._format import manifest
+from anyshape._format.lists import OWN
 from anyshape._format.scratch import streaming
-from anyshape._format.structure import STRUCTURES, Group, Leaf, Structure
+from anyshape._format.structure import STRUCTURES, Group, Leaf, Structure, leaves
 
 _DIGESTED_ELEMENTS = 1 << 12
 
 
 def signature(program: Program, notation: Notation) -> str:
-    def shown(structure: Structure, values: tuple[Value, ...]) -> str:
+    def typed(value: Value, in_list: bool, axes: tuple[int, ...] = ()) -> str:
+        dims = [OWN if axis in axes else str(dim) for axis, dim in enumerate(value.shape[in_list:])]
+        return notation.typed(f"{value.dtype.name}[{', '.join(dims)}]")
+
+    def shown(structure: Structure, values: tuple[Value, ...], in_list: bool = False) -> str:
         if isinstance(structure, Leaf):
-            is_tensor = structure.kind == "tensor"
-            return notation.typed(str(values[structure.index].type)) if is_tensor else structure.kind
+            return typed(values[structure.index], in_list) if structure.kind == "tensor" else structure.kind
         if not isinstance(structure, Group):
             return repr(structure.value)
-        items = [shown(item, values) for item in structure.items]
+        if structure.kind == "ragged":
+            return typed(values[leaves(structure)[0].index], True, structure.axes)
+        if structure.kind == "repeated":
+            item = shown(structure.items[0], values, True)
+            return f"[{item}, ...]" if structure.name == "list" else f"({item}, ...)"
+        if structure.kind == "choice":
+            return " | ".join(shown(x.items[0], values, True) for x in structure.items if isinstance(x, Group))
+        items = [shown(item, values, in_list) for item in structure.items]
         if structure.kind == "dict":
             return "{" + ", ".join(f"{key!r}: {item}" for key, item in zip(structure.keys, items)) + "}"
-        if structure.kind == "record":
-            return f"{structure.name}({', '.join(f'{key}: {item}' for key, item in zip(structure.keys, items))})"
+        if structure.kind in ("record", "object"):
+            fields = enumerate(zip(structure.keys, items))
+            listed = (f"{key}: {item}" for place, (key, item) in fields if _is_listed(structure, place))
+            return f"{structure.name}({', '.join(listed)})"
         return f"[{', '.join(items)}]" if structure.kind == "list" else f"({', '.join(items)}{',' * (len(items) == 1)})"
 
     arguments = ", ".join(f"{p.name}: {shown(p.structure, program.graph.parameters)}" for p in program.parameters)
     return f"({arguments}) -> {' | '.join(dict.fromkeys(shown(v, program.results) for v in program.variants))}"
+
+
+def _is_listed(group: Group, place: int) -> bool:
+    """What is fixed inside an object would drown the rest."""
+    return group.kind == "record" or place in group.shown or bool(leaves(group.items[place]))
 
 
 def _dims(shape: Shape, written: Callable[[str], str] = str) -> tuple[manifest.Dim, ...]:

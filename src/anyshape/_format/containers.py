@@ -7,8 +7,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from anyshape._errors import CompileError
-from anyshape._format.trees import Parts, TreeWalker
+from anyshape._format.objects import follow, put
+from anyshape._format.trees import Parts, Path, TreeWalker, is_key
+
+COUNTER = "cumulative_length"
+"""Starts the name of each attribute in which a cache's layer counts its positions."""
+_SIDES = ("self_attention_cache", "cross_attention_cache")
 
 
 def parts_of(value: Any) -> Parts | None:
@@ -29,11 +33,11 @@ def parts_of(value: Any) -> Parts | None:
         return Parts(items, lambda items: _with_fields(value, dict(zip(keys, items))), keys, "record", kind.__name__)
     if isinstance(value, Mapping):
         keys = tuple(value)
-        if not all(isinstance(key, str | int) for key in keys):
+        if not all(map(is_key, keys)):
             return None
         return Parts(list(value.values()), lambda items: _refilled(value, zip(keys, items)), keys, "dict")
     if is_cache(value):
-        return Parts(_layers(value), lambda layers: _with_layers(value, layers), kind="cache")
+        return Parts(cache_layers(value), lambda layers: _with_layers(value, layers), kind="cache")
     return None
 
 
@@ -74,37 +78,30 @@ def rearranged(mapping: Any, keys: Sequence[Any]) -> Any:
     return _refilled(mapping, pairs)
 
 
-def _layers(cache: Any) -> list[tuple[Any, ...]]:
+def layer_paths(cache: Any, root: Path = ()) -> list[list[Path]]:
+    """Where each layer has its keys and values, then any recurrent states, and then those of its cross-attention."""
     if hasattr(cache, "self_attention_cache"):
-        own, cross = _layers(cache.self_attention_cache), _layers(cache.cross_attention_cache)
-        return [(*a, *b) for a, b in zip(own, cross or [(None, None)] * len(own))]
-    return [_tensors_of(layer) for layer in cache.layers]
+        own, cross = (layer_paths(getattr(cache, x), (*root, x)) for x in _SIDES)
+        return [[*first, *second] for first, second in zip(own, cross or [[]] * len(own))]
+    found = []
+    for place, layer in enumerate(cache.layers):
+        steps: list[Path] = [("keys",), ("values",)] if hasattr(layer, "keys") else []
+        for name in (name for name in ("conv_states", "recurrent_states") if hasattr(layer, name)):
+            state = getattr(layer, name)
+            steps += [(name, key) for key in state] if isinstance(state, dict) else [(name,)]
+        found.append([(*root, "layers", place, *path) for path in steps])
+    return found
 
 
-def _tensors_of(layer: Any) -> tuple[Any, ...]:
-    """Keys and values, and then the states of a recurrent layer."""
-    states = (getattr(layer, name, {}) for name in ("conv_states", "recurrent_states"))
-    own = (layer.keys, layer.values) if hasattr(layer, "keys") else ()
-    return (*own, *(x for state in states for x in (state.values() if isinstance(state, dict) else [state])))
+def cache_layers(cache: Any) -> list[tuple[Any, ...]]:
+    layers = [tuple([follow(cache, path) for path in paths]) for paths in layer_paths(cache)]
+    lacks_cross = hasattr(cache, "cross_attention_cache") and not cache.cross_attention_cache.layers
+    return [(*layer, None, None) for layer in layers] if lacks_cross else layers
 
 
 def _with_layers(cache: Any, layers: Sequence[Sequence[Any]]) -> Any:
-    made = copy.copy(cache)
-    if hasattr(cache, "self_attention_cache"):
-        made.self_attention_cache = _with_layers(cache.self_attention_cache, [layer[:2] for layer in layers])
-        made.cross_attention_cache = _with_layers(cache.cross_attention_cache, [layer[2:] for layer in layers])
-        made.is_updated = dict(cache.is_updated)
-        return made
-    made.layers = [copy.copy(layer) for layer in cache.layers]
-    for layer, tensors in zip(made.layers, layers):
-        if (
-            len(tensors) != 2
-            or (tensors[0] is not None and type(layer).__name__ != "DynamicLayer")
-            or not hasattr(layer, "keys")
-        ):
-            raise CompileError(
-                f"a cache with a {type(layer).__name__} holds more than its keys and values, so it cannot be an "
-                "argument; pass a DynamicCache made without a config"
-            )
-        layer.keys, layer.values = tensors
+    made = copy.deepcopy(cache, {id(x): x for layer in cache_layers(cache) for x in layer})
+    for paths, tensors in zip(layer_paths(cache), layers, strict=True):
+        for path, tensor in zip(paths, tensors):
+            put(made, path, tensor)
     return made

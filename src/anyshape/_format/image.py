@@ -20,7 +20,6 @@ from anyshape._format.manifest import Manifest, from_json, to_json
 
 Piece: TypeAlias = tuple[int, "bytes | bytearray | memoryview | np.ndarray[Any, Any]"]
 
-FORMAT_VERSION = 1
 MAIN = "main"
 """The name of a file's entry point, unless the file gives it another."""
 
@@ -103,7 +102,8 @@ def build_image(
         digest = bytes(32) if is_passing else hashlib.sha256(image[_HEADER.size :]).digest()
         image[_CHECKSUM_START : _HEADER.size] = digest
         checksum = _native.checksum(image[_CHECKSUM_START:])
-    _HEADER.pack_into(image, 0, _MAGIC, FORMAT_VERSION, len(sections), end, checksum, digest)
+    version = max(entry.manifest.format_version for entry in entries.values())
+    _HEADER.pack_into(image, 0, _MAGIC, version, len(sections), end, checksum, digest)
     return image.toreadonly()
 
 

@@ -3,8 +3,9 @@
 import struct
 from collections.abc import Sequence
 
+from anyshape._format.lists import columns, packing
 from anyshape._format.manifest import DTYPES, Dim, Manifest
-from anyshape._format.structure import leaves
+from anyshape._format.structure import Structure, leaves
 
 _NONE = -1
 _MUTATED, _NUMBER = 1, 2
@@ -32,7 +33,20 @@ def encode_interface(manifest: Manifest) -> bytes:
     for variant in manifest.variants:
         present = {leaf.index for leaf in leaves(variant)}
         items.append("".join("01"[index in present] for index in range(len(manifest.results))))
+    if packing([*manifest.arguments, *manifest.variants]):
+        items += _columns(manifest.arguments, len(manifest.inputs)) + _columns(manifest.variants, len(manifest.results))
     return b"".join(map(_encode, items))
+
+
+def _columns(structures: Sequence[Structure], total: int) -> list[int]:
+    found, items = columns(structures), [total - len(packing(structures))]
+    for column in map(found.get, range(items[0])):
+        if column is None:
+            items.append(0)
+        else:
+            items += [len(column.lengths), *column.lengths, sum(1 << axis for axis in column.axes)]
+            items += [index for index in (column.elements, column.extents) if index is not None]
+    return items
 
 
 def _tensor(name: str, dtype: str, dims: Sequence[Dim], flags: int = 0, ceiling: int | None = None) -> list[int | str]:

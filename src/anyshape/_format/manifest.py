@@ -6,7 +6,7 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeAlias, get_args
 
-from anyshape._format.structure import Change, Group, Leaf, LeafKind, Limits, Parameter, Static, Structure
+from anyshape._format.structure import STRUCTURES, Change, Group, Leaf, LeafKind, Limits, Parameter, Static, Structure
 
 # The element types, in the order of their codes in ash_abi.h, each with numpy's name for it.
 DTYPES = {
@@ -132,6 +132,22 @@ class Manifest:
     memory: Memory = Memory()
     notes: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def arguments(self) -> list[Structure]:
+        return [parameter.structure for parameter in self.parameters]
+
+    @property
+    def format_version(self) -> int:
+        """The lowest that can hold it, so that earlier runtimes go on reading what they can."""
+        nodes = [node for root in (*self.arguments, *self.variants) for _, node in STRUCTURES.nodes(root)]
+        return 2 if any(map(_is_from_format_2, nodes)) else 1
+
+
+def _is_from_format_2(node: Structure) -> bool:
+    if isinstance(node, Group):
+        return node.kind in ("object", "repeated") or any(isinstance(key, tuple) for key in node.keys)
+    return isinstance(node, Leaf) and node.kind not in ("tensor", "int", "float", "bool")
+
 
 def to_json(manifest: Manifest) -> bytes:
     """Leaves out the hosts' payloads, which have sections of their own."""
@@ -165,7 +181,11 @@ def from_json(text: bytes, payloads: list[bytes]) -> Manifest:
 def _record(kind: Any, fields: dict[str, Any]) -> Any:
     """Skips fields that a later writer of the same format has added."""
     known = {name: value for name, value in fields.items() if name in kind.__dataclass_fields__}
-    return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in known.items()})
+    return kind(**{name: _with_tuples(value) for name, value in known.items()})
+
+
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
 def parameter_from_json(fields: dict[str, Any]) -> Parameter:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
-from anyshape._format.trees import GroupKind, Parts, TreeWalker
+from anyshape._format.trees import GroupKind, Parts, Path, TreeWalker
 
 LeafKind: TypeAlias = Literal["tensor", "int", "float", "bool"]
 KINDS = {
@@ -38,24 +38,38 @@ class Static:
 
 @dataclass(frozen=True)
 class Group:
-    """A container. Only a dict and a record have `keys`.
+    """A container. Only a dict, a record and an object have `keys`.
 
     A record comes back as a named tuple called `name` that also takes string keys. A cache comes back as a tuple of
     per-layer (key, value) tuples, and as an argument may also be a transformers cache.
 
     As an argument, a list and a tuple stand for each other and a dict's keys come in any order, unless it is `exact`.
-    A key with a static value may be left out, unless it is `required`.
+    A key with a static value may be left out, unless it is `required`. A record that is `exact` has methods, so no
+    other class stands for it.
+
+    An object has an item for each of its `paths` (see `objects`), and `orders` has the keys of each dict on the way. It
+    comes back as a record of the items that are `shown`, which for a cache are a tuple of them for each layer.
+
+    The other kinds describe how `lists` packs a list of run-time length:
+
+    - "repeated" is the list or tuple, as `name` says: what each item is, and then its lengths.
+    - "ragged" is a tensor in it with `axes` of its own: the column's first tensor, its elements and its extents.
+    - "choice" is an item of several forms: a list for each, of which one has an item and the others none.
     """
 
     kind: GroupKind
     items: tuple[Structure, ...]
-    keys: tuple[str | int, ...] = ()
+    keys: tuple[Any, ...] = ()
     name: str = ""
     exact: bool = False
-    required: tuple[str | int, ...] = ()
+    required: tuple[Any, ...] = ()
+    paths: tuple[Path, ...] = ()
+    shown: tuple[Any, ...] = ()
+    orders: tuple[tuple[Path, tuple[Any, ...]], ...] = ()
+    axes: tuple[int, ...] = ()
 
     @property
-    def labels(self) -> Sequence[str | int]:
+    def labels(self) -> Sequence[Any]:
         """The keys, or else the positions."""
         return self.keys or range(len(self.items))
 
@@ -72,7 +86,7 @@ class Change:
 
     container: tuple[int, ...]
     result: tuple[int, ...]
-    key: str | int | None = None
+    key: Any = None
 
 
 @dataclass(frozen=True)
@@ -120,4 +134,13 @@ def leaves(structure: Structure) -> list[Leaf]:
 
 def structure_of(walker: TreeWalker, tree: Any, describe: Callable[[Any], Structure]) -> Structure:
     """Describes any tree, given what each of its leaves is."""
-    return walker.map(describe, tree, lambda parts, items: Group(parts.kind, tuple(items), parts.keys, parts.name))
+    return walker.map(describe, tree, group_of)
+
+
+def group_of(parts: Parts, items: Sequence[Structure]) -> Group:
+    return Group(parts.kind, tuple(items), parts.keys, parts.name, **parts.details)
+
+
+def part_name(name: str, kind: GroupKind, key: Any) -> str:
+    """What messages call an item of the container `name`."""
+    return f"{name}.{key}" if kind == "object" else f"{name}[{key!r}]"

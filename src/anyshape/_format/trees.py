@@ -7,10 +7,10 @@ lists.map(str, [1, [2, 3]])  # ["1", ["2", "3"]]
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-GroupKind: TypeAlias = Literal["tuple", "list", "dict", "record", "cache"]
+GroupKind: TypeAlias = Literal["tuple", "list", "dict", "record", "cache", "object", "repeated", "ragged", "choice"]
 Path: TypeAlias = tuple[Any, ...]
 """The label of each item on the way down from the root."""
 
@@ -18,7 +18,7 @@ Path: TypeAlias = tuple[Any, ...]
 class Parts(NamedTuple):
     """An inner node: its `items`, and a function that makes a node like it from other items.
 
-    `keys`, `kind` and `name` describe it as those of a `Group` do.
+    `keys`, `kind` and `name` describe it as those of a `Group` do, and `details` has any other fields of that.
     """
 
     items: Sequence[Any]
@@ -26,11 +26,17 @@ class Parts(NamedTuple):
     keys: tuple[Any, ...] = ()
     kind: GroupKind = "tuple"
     name: str = ""
+    details: Mapping[str, Any] = {}
 
     @property
     def labels(self) -> Sequence[Any]:
         """The keys, or else the positions."""
         return self.keys or range(len(self.items))
+
+
+def is_key(key: Any) -> bool:
+    """Whether a file can hold it as a dict's key."""
+    return isinstance(key, str | int) or (isinstance(key, tuple) and all(map(is_key, key)))
 
 
 def _rebuilt(parts: Parts, items: Sequence[Any]) -> Any:
@@ -60,12 +66,3 @@ class TreeWalker:
         """The tree with `function` of each leaf. `join` makes an inner node from its parts and its new items."""
         parts = self._split(tree)
         return function(tree) if parts is None else join(parts, [self.map(function, x, join) for x in parts.items])
-
-    def map_at(self, path: Path, function: Callable[[Any], Any], tree: Any) -> Any:
-        """The tree with `function` of the one node at `path`. Only the nodes above that one are rebuilt."""
-        if not path:
-            return function(tree)
-        parts = self._split(tree)
-        assert parts is not None
-        pairs = zip(parts.labels, parts.items, strict=True)
-        return parts.rebuild([self.map_at(path[1:], function, x) if label == path[0] else x for label, x in pairs])

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from anyshape._errors import InputError
+from anyshape._format.containers import COUNTER, cache_layers, is_cache
+from anyshape._format.lists import columns, packing
 from anyshape._format.manifest import Input, Manifest
-from anyshape._format.structure import KINDS, Group, Leaf, Static, Structure, leaves
+from anyshape._format.objects import atom_text
+from anyshape._format.records import Record, carried
+from anyshape._format.structure import KINDS, Group, Leaf, Static, Structure, leaves, part_name
 from anyshape._runtime.mistakes import refuse_mistaken
-from anyshape._runtime.tensors import describe, is_tensor
+from anyshape._runtime.objects import items_of
+from anyshape._runtime.tensors import Items, describe, is_tensor
 
 
 class Arguments:
@@ -22,6 +28,7 @@ class Arguments:
         self._manifest = manifest
         varying = [parameter for parameter in manifest.parameters if leaves(parameter.structure)]
         plain = all(isinstance(p.structure, Leaf) and p.structure.index == index for index, p in enumerate(varying))
+        self._count = len(manifest.inputs) - len(packing(parameter.structure for parameter in varying))
         self._limited = [(index, wanted) for index, wanted in enumerate(manifest.inputs) if _has_object_limits(wanted)]
         self._ordered = [parameter.name for parameter in manifest.parameters if parameter.ordered]
         plain &= not (self._limited or self._ordered or any(p.required or p.changes for p in manifest.parameters))
@@ -40,7 +47,7 @@ class Arguments:
             except KeyError:
                 pass
         try:
-            flat = _flatten(self._manifest, args, kwargs)
+            flat = _flatten(self._manifest, self._count, args, kwargs)
         except InputError:
             for parameter, value in zip(self._manifest.parameters, args):
                 if isinstance(parameter.structure, Leaf):
@@ -97,7 +104,7 @@ def _check_order(what: str, keys: Sequence[Any], given: Mapping[Any, Any]) -> No
         raise InputError(f"{what}: got the order {got}, but the model depends on it and was compiled for {expected}")
 
 
-def _flatten(manifest: Manifest, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+def _flatten(manifest: Manifest, count: int, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
     positional = [parameter.name for parameter in manifest.parameters if parameter.positional]
     if len(args) > len(positional):
         raise InputError(
@@ -110,7 +117,7 @@ def _flatten(manifest: Manifest, args: Sequence[Any], kwargs: Mapping[str, Any])
     for name in sorted(given.keys() - {parameter.name for parameter in manifest.parameters}):
         raise InputError(f"got an unknown argument '{name}', expected {manifest.signature}")
 
-    flat: list[Any] = [None] * len(manifest.inputs)
+    flat: list[Any] = [None] * count
     for parameter in manifest.parameters:
         if parameter.name in given:
             _collect(parameter.structure, given[parameter.name], parameter.name, flat)
@@ -124,21 +131,42 @@ def _flatten(manifest: Manifest, args: Sequence[Any], kwargs: Mapping[str, Any])
     return tuple(flat)
 
 
-def _collect(structure: Structure, value: Any, name: str, flat: list[Any]) -> None:
+def _collect(structure: Structure, value: Any, name: str, flat: Any) -> None:
     if isinstance(structure, Leaf):
         flat[structure.index] = value
     elif isinstance(structure, Static):
         _check_static(structure, value, name)
+    elif structure.kind == "ragged":
+        _collect(structure.items[0], value, name, flat)
+    elif structure.kind == "repeated":
+        _collect_list(structure, value, name, flat)
     else:
         for key, item, part in zip(structure.labels, structure.items, parts(structure, value, name)):
             if isinstance(item, Leaf):
                 flat[item.index] = part
             else:
-                _collect(item, part, f"{name}[{key!r}]", flat)
+                _collect(item, part, part_name(name, structure.kind, key), flat)
+
+
+def _collect_list(group: Group, value: Any, name: str, flat: Any) -> None:
+    if not isinstance(value, list | tuple):
+        raise InputError(f"input '{name}': got {describe(value)}, expected a {group.name}")
+    if group.exact and isinstance(value, list) != (group.name == "list"):
+        raise InputError(f"input '{name}': got {describe(value)}, which the model tells apart from a {group.name}")
+    found = {index: Items() for index in columns([group])}
+    for at, item in enumerate(value):
+        own: dict[int, Any] = {}
+        _collect(group.items[0], item, f"{name}[{at}]", own)
+        for index, part in own.items():
+            found[index].append(part)
+    for index, items in found.items():
+        flat[index] = items
 
 
 def _check_static(static: Static, value: object, name: str) -> None:
     fixed, given = static.value, value
+    if isinstance(fixed, str) and fixed.startswith("<") and (text := atom_text(value)) is not None:
+        value = text
     if isinstance(value, np.generic):
         value = value.item()
     if value is not None and not isinstance(value, bool | int | float | str):
@@ -151,26 +179,37 @@ def _check_static(static: Static, value: object, name: str) -> None:
 
 
 def parts(group: Group, value: Any, name: str) -> Sequence[Any]:
-    if group.kind == "cache" and not isinstance(value, tuple | list):
+    if group.kind == "object":
+        return _by_key(group, value, name) if type(value) is dict else items_of(group, value, name)
+    if group.kind == "cache":
         value = _cache_layers(value, name)
+    if group.kind == "record" and group.exact and _is_other_class(value, group.name):
+        raise InputError(f"input '{name}': got {describe(value)}, but the model was compiled for a {group.name}")
     if group.kind in ("dict", "record") and isinstance(value, Mapping):
         return _by_key(group, value, name)
+    if group.kind == "record" and set(getattr(value, "_fields", ())) == set(group.keys):
+        return [getattr(value, key) for key in group.keys]
     if group.kind == "record" and not isinstance(value, tuple) and all(hasattr(value, str(key)) for key in group.keys):
         return [getattr(value, str(key)) for key in group.keys]
     if group.kind == "dict" or not isinstance(value, tuple | list):
         raise InputError(f"input '{name}': got {describe(value)}, expected a {group.name or group.kind}")
-    if group.exact and isinstance(value, list) != (group.kind == "list"):
+    if group.exact and group.kind != "record" and isinstance(value, list) != (group.kind == "list"):
         raise InputError(f"input '{name}': got {describe(value)}, which the model tells apart from a {group.kind}")
     if len(value) != len(group.items):
         raise InputError(f"input '{name}': got {len(value)} items, expected {len(group.items)}")
     return value
 
 
+def _is_other_class(value: Any, name: str) -> bool:
+    is_stand_in = type(value) in (dict, tuple, list, SimpleNamespace) or isinstance(value, Record)
+    return not is_stand_in and type(value).__name__ != name
+
+
 def _by_key(group: Group, mapping: Mapping[Any, Any], name: str) -> list[Any]:
     for key in mapping:
         if key not in group.keys:
             raise InputError(f"input '{name}': got an unknown key {key!r}, expected {list(group.keys)}")
-    if group.exact:
+    if group.exact and group.kind == "dict":
         _check_order(f"input '{name}'", group.keys, mapping)
     found = []
     for key, item in zip(group.keys, group.items):
@@ -181,26 +220,22 @@ def _by_key(group: Group, mapping: Mapping[Any, Any], name: str) -> list[Any]:
 
 
 def _cache_layers(cache: Any, name: str) -> Any:
-    """A transformers cache as per-layer tuples. Anything else is returned as it is."""
-    if hasattr(cache, "self_attention_cache"):
-        own, cross = (_cache_layers(x, name) for x in (cache.self_attention_cache, cache.cross_attention_cache))
-        return [(*own_layer, *cross_layer) for own_layer, cross_layer in zip(own, cross)]
-    if hasattr(cache, "layers"):
-        return [_cache_layer(layer, name) for layer in cache.layers]
+    """For a model that was compiled for a cache of nothing but keys and values.
+
+    A sliding or static layer counts its positions apart from its keys, and such a model sees only the keys.
+    """
+    if (values := carried(cache)) is not None:
+        counted = [(values.get((*path[:-1], "keys")), x) for path, x in values.items() if path[-1] == COUNTER]
+    elif is_cache(cache):
+        layers = getattr(cache, "self_attention_cache", cache).layers
+        counted = [(x.keys, x.get_seq_length()) for x in layers if hasattr(x, "keys") and hasattr(x, "get_seq_length")]
+        cache = cache_layers(cache)
+    else:
+        return cache
+    for keys, position in counted:
+        if keys is not None and keys.ndim > 1 and position != keys.shape[-2]:
+            raise InputError(
+                f"input '{name}': got a cache that is at position {int(position)} but holds {keys.shape[-2]} keys; "
+                "compile from an example of such a cache, or pass a DynamicCache made without a config"
+            )
     return cache
-
-
-def _cache_layer(layer: Any, name: str) -> tuple[Any, Any]:
-    """A sliding or static layer counts its positions apart from its keys, and a compiled model sees only the keys."""
-    keys: Any = getattr(layer, "keys", None)
-    if (
-        is_tensor(keys)
-        and keys.ndim > 1
-        and hasattr(layer, "get_seq_length")
-        and layer.get_seq_length() != keys.shape[-2]
-    ):
-        raise InputError(
-            f"input '{name}': got a {type(layer).__name__} that is at position {layer.get_seq_length()} "
-            f"but holds {keys.shape[-2]} keys; pass a DynamicCache made without a config"
-        )
-    return keys, getattr(layer, "values", None)

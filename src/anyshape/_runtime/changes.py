@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from anyshape._errors import InputError
+from anyshape._format.records import carried, labelled
 from anyshape._format.structure import Change, Group, Parameter, Structure
 from anyshape._runtime.arguments import parts
+from anyshape._runtime.objects import refill
 
 
 def changed_containers(
@@ -44,19 +46,26 @@ def apply_changes(containers: Sequence[tuple[Any, Change]], result: Any) -> None
 def _groups(structure: Structure, value: Any, name: str, *path: int) -> Iterator[tuple[tuple[int, ...], Any]]:
     if isinstance(structure, Group):
         yield path, value
+    if isinstance(structure, Group) and structure.kind != "repeated":
         for place, (item, part) in enumerate(zip(structure.items, parts(structure, value, name))):
             yield from _groups(item, part, name, *path, place)
 
 
 def _item(result: Any, change: Change) -> Any:
     for place in change.result:
-        result = list(result.values())[place] if isinstance(result, dict) else result[place]
+        inside = result if isinstance(result, dict) else carried(result)
+        result = result[place] if inside is None else list(inside.values())[place]
     return result
 
 
 def _refill(container: Any, new: Any) -> None:
     if isinstance(container, list):
         container[:] = new
+    elif (values := carried(new)) is not None:
+        if type(container) is dict:
+            container.update({key: value for key, value in labelled(new).items() if key in container})
+        else:
+            refill(container, values)
     elif hasattr(container, "self_attention_cache"):
         _refill(container.self_attention_cache, [layer[:2] for layer in new])
         _refill(container.cross_attention_cache, [layer[2:] for layer in new])

@@ -9,16 +9,16 @@ import numpy as np
 
 from anyshape._errors import InputError
 from anyshape._format.manifest import Input
-from anyshape._runtime.tensors import adapt, describe, is_tensor
+from anyshape._runtime.tensors import Items, adapt, describe, is_tensor
 
 
 def run_mutating(inputs: Sequence[Input], arguments: tuple[Any, ...], run: Callable[[tuple[Any, ...]], Any]) -> Any:
     mutated = [index for index, wanted in enumerate(inputs) if wanted.mutated]
     for index in mutated:
         _check_writable(inputs[index].name, arguments[index])
-    dense = tuple(adapt(inputs, index, argument) for index, argument in enumerate(arguments))
+    dense = tuple(x if isinstance(x, Items) else adapt(inputs, index, x) for index, x in enumerate(arguments))
     copied = [_address(copy) != _address(argument) for copy, argument in zip(dense, arguments)]
-    if any(copied):  # otherwise the runtime sees any overlap for itself
+    if any(copied) or any(isinstance(x, Items) for x in arguments):  # otherwise the runtime sees any overlap for itself
         _check_apart(inputs, arguments, mutated)
     results = run(dense)
     for index in mutated:
@@ -59,15 +59,17 @@ class _Footprint:
         }
 
 
+def _arrays_in(value: Any) -> list[Any]:
+    if isinstance(value, Items):
+        return [array for item in value for array in _arrays_in(item)]
+    return [np.asarray(_Footprint(value)) if is_tensor(value) else value] if _address(value) else []
+
+
 def _check_apart(inputs: Sequence[Input], arguments: tuple[Any, ...], mutated: list[int]) -> None:
-    arrays = {
-        index: np.asarray(_Footprint(value)) if is_tensor(value) else value
-        for index, value in enumerate(arguments)
-        if _address(value)
-    }
-    for index in arrays.keys() & mutated:
-        for other, array in arrays.items():
-            if other != index and np.shares_memory(arrays[index], array):
+    arrays = [(index, array) for index, value in enumerate(arguments) for array in _arrays_in(value)]
+    for index, written in (pair for pair in arrays if pair[0] in mutated):
+        for other, array in arrays:
+            if other != index and np.shares_memory(written, array):
                 raise InputError(
                     f"input '{inputs[index].name}': the model writes to it, "
                     f"but it shares memory with input '{inputs[other].name}'"

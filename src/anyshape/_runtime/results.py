@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections import namedtuple
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from anyshape._format.structure import Leaf, Static, Structure
+import numpy as np
+
+from anyshape._format.lists import cut, ragged_items
+from anyshape._format.records import make_object, make_record, record_type
+from anyshape._format.structure import Group, Leaf, Static, Structure, leaves
 
 Assembler: TypeAlias = Callable[[Sequence[Any]], Any]
 
 _NUMBERS = {"int": int, "float": float, "bool": bool}
+_make_record = make_record  # by which earlier versions pickled results
 
 
 def assembler(structure: Structure) -> Assembler:
@@ -24,16 +29,12 @@ def assembler(structure: Structure) -> Assembler:
             return operator.itemgetter(structure.index)
         number = _NUMBERS[structure.kind]
         return lambda flat: number(flat[structure.index].item())
-
+    if structure.kind == "repeated":
+        return lambda flat: _each(structure, flat, 1)[0]
     gather = _gatherer(structure.items)
-    if structure.kind == "list":
-        return lambda flat: list(gather(flat))
-    if structure.kind == "dict":
-        return lambda flat: dict(zip(structure.keys, gather(flat)))
-    if structure.kind == "record":
-        kind = _record_type(structure.name, tuple(map(str, structure.keys)))
-        return lambda flat: tuple.__new__(kind, gather(flat))
-    return gather
+    if (make := _maker(structure)) is tuple:
+        return gather
+    return lambda flat: make(gather(flat))
 
 
 def _gatherer(items: Sequence[Structure]) -> Assembler:
@@ -44,44 +45,34 @@ def _gatherer(items: Sequence[Structure]) -> Assembler:
     return lambda flat: tuple([part(flat) for part in parts])
 
 
-class Record(tuple[Any, ...]):
-    """A named tuple that also takes string keys, as a transformers output does."""
-
-    __slots__ = ()
-    _keys: tuple[str, ...] = ()
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, str):
-            if key not in self._keys:
-                raise KeyError(key)
-            key = self._keys.index(key)
-        return super().__getitem__(key)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._keys if isinstance(key, str) else super().__contains__(key)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _make_record, (type(self).__name__, self._keys, tuple(self))
-
-    def keys(self) -> tuple[str, ...]:
-        return self._keys
-
-    def values(self) -> tuple[Any, ...]:
-        return tuple(self)
-
-    def items(self) -> Iterator[tuple[str, Any]]:
-        return zip(self._keys, self)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self._keys else default
+def _maker(group: Group) -> Callable[[Sequence[Any]], Any]:
+    """Makes the container from its items."""
+    if group.kind == "dict":
+        return lambda items: dict(zip(group.keys, items))
+    if group.kind == "record":
+        return functools.partial(tuple.__new__, record_type(group.name, tuple(map(str, group.keys))))
+    if group.kind == "object":
+        return functools.partial(make_object, group)
+    if group.kind == "choice":
+        return lambda options: next(itertools.chain(*options))
+    return list if group.kind == "list" else tuple
 
 
-@functools.cache
-def _record_type(name: str, keys: tuple[str, ...]) -> type[Record]:
-    """The fields come first, so that one called `values`, as in the result of `max`, wins over the method."""
-    fields = namedtuple("Fields", keys, rename=True)  # type: ignore[misc]
-    return type(name or "Record", (fields, Record), {"__slots__": (), "_keys": keys})
-
-
-def _make_record(name: str, keys: tuple[str, ...], values: tuple[Any, ...]) -> Record:
-    return tuple.__new__(_record_type(name, keys), values)
+def _each(structure: Structure, flat: Sequence[Any], count: int) -> Sequence[Any]:
+    """This part of each of the `count` items of a list of run-time length."""
+    if isinstance(structure, Static):
+        return [structure.value] * count
+    if isinstance(structure, Leaf):
+        stack = flat[structure.index]
+        if structure.kind in _NUMBERS:
+            return stack.tolist()
+        return [stack[at, ...] for at in range(count)] if isinstance(stack, np.ndarray) else stack.unbind()
+    if structure.kind == "ragged":
+        first, elements, extents = (flat[leaf.index] for leaf in leaves(structure))
+        return ragged_items(first, elements, extents, structure.axes)
+    if structure.kind == "repeated":
+        lengths = flat[leaves(structure)[-1].index].reshape(-1).tolist()
+        lists = cut(_each(structure.items[0], flat, sum(lengths)), lengths)
+        return lists if structure.name == "list" else list(map(tuple, lists))
+    parts = [_each(item, flat, count) for item in structure.items]
+    return list(map(_maker(structure), zip(*parts) if parts else [()] * count))

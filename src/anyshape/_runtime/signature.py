@@ -2,40 +2,61 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from anyshape._format.manifest import DTYPES, Dim, Manifest
-from anyshape._format.structure import STRUCTURES, Leaf
+from anyshape._format.lists import columns, packing
+from anyshape._format.manifest import DTYPES, Dim, Input, Manifest, Result
+from anyshape._format.structure import Group, Leaf, Structure
+from anyshape._format.trees import Path
 
 
 @dataclass(frozen=True, repr=False)
 class TensorInfo:
-    """Each of `dims` is a fixed extent, or the name or formula that the signature has."""
+    """Each of `dims` is a fixed extent, or the name or formula that the signature has.
+
+    In a list of run-time length, `list_depth` counts the lists around it, and `"?"` is a dim of each item's own.
+    """
 
     name: str
     dtype: np.dtype[Any]
     dims: tuple[Dim, ...]
+    list_depth: int = 0
 
     def __repr__(self) -> str:
-        return f"TensorInfo(name={self.name!r}, dtype={self.dtype.name!r}, dims={self.dims})"
+        depth = f", list_depth={self.list_depth}" if self.list_depth else ""
+        return f"TensorInfo(name={self.name!r}, dtype={self.dtype.name!r}, dims={self.dims}{depth})"
 
 
 def inputs_of(manifest: Manifest) -> tuple[TensorInfo, ...]:
-    return tuple(TensorInfo(x.name, np.dtype(DTYPES[x.dtype]), x.dims) for x in manifest.inputs)
+    return _described(manifest.inputs, manifest.arguments, {})
 
 
 def outputs_of(manifest: Manifest) -> tuple[TensorInfo, ...]:
     """A result that the model returns under a key has that for its name."""
-    keys = {
-        node.index: ".".join(map(str, path))
-        for variant in manifest.variants
-        for path, node in STRUCTURES.nodes(variant)
-        if isinstance(node, Leaf) and any(isinstance(label, str) for label in path[:1])
-    }
-    return tuple(
-        TensorInfo(keys.get(index, x.name), np.dtype(DTYPES[x.dtype]), x.dims)
-        for index, x in enumerate(manifest.results)
-    )
+    paths = (pair for variant in manifest.variants for pair in _paths(variant, ()))
+    keys = {index: ".".join(map(str, path)) for index, path in paths if path and isinstance(path[0], str)}
+    return _described(manifest.results, manifest.variants, keys)
+
+
+def _paths(structure: Structure, path: Path) -> Iterator[tuple[int, Path]]:
+    if isinstance(structure, Leaf):
+        yield structure.index, path
+    elif isinstance(structure, Group):
+        is_packing = structure.kind in ("repeated", "ragged", "choice")
+        for label, item in zip(structure.labels, structure.items):
+            yield from _paths(item, path if is_packing else (*path, label))
+
+
+def _described(
+    tensors: Sequence[Input | Result], structures: Sequence[Structure], names: Mapping[int, str]
+) -> tuple[TensorInfo, ...]:
+    found, infos = columns(structures), []
+    for index, tensor in enumerate(tensors[: len(tensors) - len(packing(structures))]):
+        column = found.get(index)
+        dims, depth = (tensor.dims, 0) if column is None else (column.item_dims(tensor.dims), len(column.lengths))
+        infos.append(TensorInfo(names.get(index, tensor.name), np.dtype(DTYPES[tensor.dtype]), dims, depth))
+    return tuple(infos)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import numpy as np
 
 from anyshape import _native
 from anyshape._errors import InputError
+from anyshape._format.lists import item_name
 from anyshape._format.manifest import DTYPES, GIVEN_DTYPES, WIDENS_TO, Input
 from anyshape._runtime.mistakes import refuse_mistaken
 
@@ -33,9 +35,18 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def adapt(inputs: Sequence[Input], index: int, value: Any) -> Any:
-    """`value` as a tensor if it is one, and otherwise as an array. It is copied only if it must be."""
+class Items(list[Any]):
+    """The flat input of a column: that part of each item of a list of run-time length."""
+
+
+def adapt(inputs: Sequence[Input], index: int, value: Any, *positions: int) -> Any:
+    """`value` as a tensor if it is one, and otherwise as an array. It is copied only if it must be.
+
+    `positions` are those of an item, in the lists around it.
+    """
     wanted = inputs[index]
+    if positions:
+        wanted = dataclasses.replace(wanted, name=item_name(wanted.name, positions))
     try:
         return _adapt_tensor(wanted, value) if is_tensor(value) else _adapt_array(wanted, value)
     except (MemoryError, RuntimeError) as error:  # too large, or a tensor with no data, as under vmap

@@ -15,6 +15,7 @@ from anyshape._compiler.budget.variations import Variations, is_blank
 from anyshape._compiler.description import interface_of
 from anyshape._compiler.ir.graph import Program
 from anyshape._errors import CompileError, InputError
+from anyshape._format.lists import packing
 from anyshape._format.manifest import Manifest
 from anyshape._format.structure import Group
 from anyshape._runtime.arguments import Arguments
@@ -45,6 +46,8 @@ class Originals:
 
 def read_originals(source: Program, program: Program, budget: Budget) -> Originals:
     """`program` is `source` with its `state=` tied. A sample may be a call of either, and loses what became state."""
+    if packing(parameter.structure for parameter in program.parameters):
+        raise CompileError("tolerance: it cannot be measured with a list of any length as an argument; use weights=")
     forms = [interface_of(x) for x in ([program, source] if len(source.inputs) > len(program.inputs) else [program])]
     samples, example = budget.samples, budget.example
     basis: Any = "samples" if samples else "example"

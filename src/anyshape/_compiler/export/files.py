@@ -11,6 +11,7 @@ from anyshape._compiler.export.stablehlo import save_stablehlo
 from anyshape._compiler.ir.graph import Program
 from anyshape._compiler.passes.buckets import fix_shapes, plan_buckets, with_dispatcher
 from anyshape._errors import CompileError
+from anyshape._format.lists import packing
 
 
 def export_program(
@@ -67,6 +68,11 @@ def _refuse_inexpressible(program: Program) -> None:
     if changed:
         raise CompileError(
             f"cannot export mutation: the model changes {', '.join(changed)} in place; return the new values instead"
+        )
+    if packing([*(parameter.structure for parameter in program.parameters), *program.variants]):
+        raise CompileError(
+            "cannot export a list of run-time length as an argument or a result; "
+            "fix its length in shapes, or pass and return its items joined in one tensor"
         )
     if len(program.variants) > 1:
         raise CompileError(

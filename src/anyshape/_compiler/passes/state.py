@@ -10,6 +10,7 @@ from typing import Any
 from anyshape._compiler.ir.graph import Graph, Program, Rewriter, State, Value, ops
 from anyshape._compiler.ir.sizes import Facts, Size, Symbol, parse_bounds, size
 from anyshape._errors import CompileError
+from anyshape._format.lists import packing
 from anyshape._format.structure import Group, Leaf, Structure, leaves
 
 _LONGEST = 1 << 62
@@ -24,6 +25,8 @@ def tied_pairs(program: Program, state: Mapping[Any, Any]) -> dict[int, int]:
         raise CompileError(f"state: got {state!r}, expected a dict from arguments to results")
     if len(program.variants) > 1:
         raise CompileError("state: the structure of this model's results depends on its input, so none can be tied")
+    if packing([*(parameter.structure for parameter in program.parameters), *program.variants]):
+        raise CompileError("state: this model takes or returns a list of run-time length, so nothing can be tied")
     pairs: dict[int, int] = {}
     for argument, result in state.items():
         inputs, results = _arguments(program, argument), _results(program, result)
@@ -159,6 +162,10 @@ def _without(structure: Structure, kept: list[int]) -> Structure | None:
         return Leaf(kept.index(structure.index), structure.kind) if structure.index in kept else None
     if not isinstance(structure, Group) or not structure.items:
         return structure
+    if structure.kind == "object" and (gone := [x for x in leaves(structure) if x.index not in kept]):
+        if len(gone) < len(leaves(structure)):
+            raise CompileError(f"state: a {structure.name} is tied whole, or not at all")
+        return None
     left = {n: item for n, old in enumerate(structure.items) if (item := _without(old, kept)) is not None}
     keys = tuple(key for n, key in enumerate(structure.keys) if n in left)
     return dataclasses.replace(structure, items=tuple(left.values()), keys=keys) if left else None

@@ -12,6 +12,7 @@ from anyshape._compiler.backend.memory import MemoryPlan
 from anyshape._compiler.ir.graph import DType, Node, Program, Source, ops
 from anyshape._compiler.ir.graph.binding import Observation, observations
 from anyshape._compiler.ir.sizes import Cond, Size, Symbol
+from anyshape._format.lists import EACH, MOST_DEPTH, item_name
 
 
 class EntryWriter:
@@ -81,6 +82,11 @@ def write_bind(program: Program, checks: Sequence[Node]) -> str:
         expected, symbol = seen.expected, seen.solves
         if got is None:
             continue
+        if seen.is_of_items:
+            counted = (
+                f"call->inputs[{x.parameter}].dims[0] ? {_observed(program, x)[1]} : " for x in (seen, *seen.others)
+            )
+            got = f"({''.join(counted)}{sizes.text(seen.otherwise)})"
         if symbol is not None:
             step, rest = expected.split(symbol)
             sizes.declare(symbol, got if expected.symbol else f"({got} - {sizes.text(rest)}) / {sizes.text(step)}")
@@ -111,6 +117,10 @@ def _observed(program: Program, seen: Observation) -> tuple[str, str | None]:
             f"call->states[{number}].length" if seen.axis == state.growing else None,
         )
     place, value = f"input '{program.inputs[seen.parameter].name}'", f"call->inputs[{seen.parameter}]"
+    if seen.is_of_items and seen.axis is not None:
+        return f"{item_name(place, [0] * MOST_DEPTH)}, dim {seen.axis - 1}", f"{value}.dims[{seen.axis}]"
+    if seen.axis == 0 and EACH in place:
+        return f"{place[: place.rindex(EACH)]}', length", f"{value}.dims[0]"
     if seen.axis is None:
         return place, f"*(const int64_t *){value}.data"
     return f"{place}, dim {seen.axis}", f"{value}.dims[{seen.axis}]"

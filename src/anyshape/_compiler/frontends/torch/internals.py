@@ -34,6 +34,13 @@ tree_map = _pytree.tree_map
 tree_map_only = _pytree.tree_map_only
 tree_unflatten = _pytree.tree_unflatten
 
+
+def pytree_children(value: Any) -> list[Any] | None:
+    """None unless its class has been registered, as by `register_pytree_node` or `register_dataclass`."""
+    node = _pytree.SUPPORTED_NODES.get(type(value))
+    return None if node is None else list(node.flatten_fn(value)[0])
+
+
 # Dispatch.
 
 DisableTorchFunction = torch._C.DisableTorchFunction

@@ -117,6 +117,9 @@ def bind_sizes(program: Program, arguments: Sequence[Array]) -> dict[Symbol, flo
     for seen in observations(program):
         array = arguments[seen.parameter]
         got = int(array) if seen.axis is None else array.shape[seen.axis]
+        if seen.is_of_items and not len(array):
+            dims = (arguments[x.parameter].shape[x.axis or 0] for x in seen.others if len(arguments[x.parameter]))
+            got = next(dims, evaluate(seen.otherwise, sizes))
         if seen.solves is not None:
             slope, rest = seen.expected.split(seen.solves)
             sizes[seen.solves] = (got - evaluate(rest, sizes)) // int(slope)

@@ -46,7 +46,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from anyshape._compiler.frontends.torch.capture.arguments import Arguments, describe
+from anyshape._compiler.frontends.torch.capture.arguments import Arguments
+from anyshape._compiler.frontends.torch.capture.describing import describe
 from anyshape._compiler.frontends.torch.capture.mistakes import explained, refuse_baked_text
 from anyshape._compiler.frontends.torch.capture.preserving import modules_of
 from anyshape._compiler.frontends.torch.capture.python.interpreter import check_mode

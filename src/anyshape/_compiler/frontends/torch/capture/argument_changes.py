@@ -9,12 +9,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from anyshape._compiler.frontends.torch.capture.objects import parts_of, with_all_attributes
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import original
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, is_same
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
-from anyshape._format.containers import CONTAINERS, is_cache, parts_of
+from anyshape._format.objects import follow, parents_of, revived
 from anyshape._format.structure import Change
 from anyshape._format.trees import Parts, Path, TreeWalker
 
@@ -42,24 +43,25 @@ class ArgumentChanges:
 
     def watch(self, arguments: Mapping[str, Any], call: Callable[[], Any]) -> Any:
         watched = [
-            (name, path, container, _entries(container), _others(container))
+            (name, path, container, _entries(container), _others(container), _changes_whole(container))
             for name, argument in arguments.items()
             for path, container in _BY_POSITION.nodes(argument)
             if parts_of(container) is not None and not isinstance(container, tuple)
         ]
-        for _, _, container, _, _ in watched:
+        for _, _, container, *_ in watched:
             self._journal.note_lines(container)
         result = call()
         nodes = list(_BY_POSITION.nodes(result)) if watched else []
         returned = {id(original(part)): path for path, part in reversed(nodes)}
-        for name, path, container, before, others in watched:
+        for name, path, container, before, others, is_whole in watched:
             now, refusal = _entries(container), self._refusal(name, container)
             if not is_same(others, _others(container)):
                 raise refusal
             changed = [key for key, item in now.items() if before.get(key, ABSENT) is not item]
-            is_by_key = list(now)[: len(before)] == list(before) and not (changed and is_cache(container))
+            is_by_key = list(now)[: len(before)] == list(before) and not (changed and is_whole)
             by_key = {key: Change(path, returned[id(x)], key) for key, x in now.items() if id(x) in returned}
-            whole = Change(path, returned[id(container)]) if id(container) in returned else None
+            is_returned = id(container) in returned and _can_be_refilled(container, before, now)
+            whole = Change(path, returned[id(container)]) if is_returned else None
             outcome = _Outcome(changed if is_by_key else None, by_key, whole, refusal)
             self._outcomes.setdefault((name, path), []).append(outcome)
         return result
@@ -91,7 +93,9 @@ def _changes(outcomes: list[_Outcome]) -> list[Change]:
 
 def _others(container: Any) -> dict[str, Any]:
     """The container's attributes apart from its items. No result can carry a change to them."""
-    keys = parts.keys if (parts := parts_of(container)) else ()
+    if (parts := parts_of(container)) is not None and parts.kind in ("object", "cache"):
+        return {}
+    keys = parts.keys if parts else ()
     return {key: item for key, item in getattr(container, "__dict__", {}).items() if key not in keys}
 
 
@@ -105,8 +109,25 @@ _BY_POSITION = TreeWalker(_split_by_position)
 
 
 def _entries(container: Any) -> dict[Any, Any]:
-    """A cache makes its tuples anew each time, so its entries are the tensors in them."""
+    """Those of an object or a cache go by their paths."""
     if (parts := parts_of(container)) is None:
         return {}
-    items = CONTAINERS.leaves(container) if parts.kind == "cache" else parts.items
-    return dict(zip(parts.keys or range(len(items)), map(original, items), strict=True))
+    if parts.kind == "cache":
+        parts = with_all_attributes(container)
+    return dict(zip(parts.details.get("paths") or parts.labels, map(original, parts.items), strict=True))
+
+
+def _changes_whole(container: Any) -> bool:
+    """Whether its entries have no keys by which the runtime could set them."""
+    parts = parts_of(container)
+    return splice_in(container) is not None or (parts is not None and parts.kind in ("object", "cache"))
+
+
+def _can_be_refilled(container: Any, before: dict[Any, Any], now: dict[Any, Any]) -> bool:
+    """The runtime makes no objects, so it cannot give one a new part that is more than data, a dtype or a device."""
+    if (parts := parts_of(container)) is None or parts.kind != "object":
+        return True
+    known = parents_of(list(before)) | {path for path, item in before.items() if isinstance(item, dict | list)}
+    new = {path: item for path, item in now.items() if before.get(path, ABSENT) is not item}
+    texts = (revived(item) for path, item in new.items() if item is not follow(container, path))
+    return all(path[:-1] in known for path in new) and not any(isinstance(item, str) for item in texts)

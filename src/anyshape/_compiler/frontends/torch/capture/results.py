@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch.capture.objects import parts_of
 from anyshape._compiler.frontends.torch.capture.python.keys import specialize_keys
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Either
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, is_operand, kind_of, unwrap
@@ -20,13 +22,15 @@ from anyshape._compiler.frontends.torch.lowering import as_cond
 from anyshape._compiler.ir.graph import Builder, DType, Value
 from anyshape._compiler.ir.sizes import Size, select, size
 from anyshape._errors import CompileError
-from anyshape._format.containers import parts_of
-from anyshape._format.structure import Leaf, Static, Structure, structure_of
-from anyshape._format.trees import Parts, TreeWalker
+from anyshape._format.lists import MOST_DEPTH, columns, packing
+from anyshape._format.objects import is_plain
+from anyshape._format.structure import STRUCTURES, Group, Leaf, Static, Structure
+
+_NUMBERS = "numbers"  # labels a column of numbers, which becomes a `Leaf` of their kind
 
 
 def frozen(ops: Operators, value: Any) -> Any:
-    """A result as nested tuples of the form `(label, *items)`, where the label spells the container's kind and keys.
+    """A result as nested tuples of the form `(label, *items)`, where the label spells the fields of its `Group`.
 
     The results of two paths then merge exactly where their structures agree.
     """
@@ -44,42 +48,52 @@ def frozen(ops: Operators, value: Any) -> Any:
     if (parts := parts_of(value)) is None:
         raise CompileError(
             f"the model returns a {type(value).__name__}; a compiled model returns tensors, numbers, strings and None, "
-            "in tuples, lists, dicts and dataclasses"
+            "in tuples, lists, dicts and objects"
         )
-    return repr((parts.kind, parts.keys, parts.name)), *(frozen(ops, item) for item in parts.items)
+    label = _label(parts.kind, keys=parts.keys, name=parts.name, **parts.details)
+    return label, *(frozen(ops, item) for item in parts.items)
 
 
-def _split_frozen(node: Any) -> Parts | None:
-    if not isinstance(node, tuple):
-        return None
-    kind, keys, name = ast.literal_eval(node[0])
-    return Parts(node[1:], keys=keys, kind=kind, name=name)
-
-
-_FROZEN = TreeWalker(_split_frozen)
+def _label(kind: str, **fields: Any) -> str:
+    return repr({"kind": kind, **fields})
 
 
 def flatten(b: Builder, result: Any) -> tuple[list[Value], tuple[Structure, ...]]:
     """The values of a `frozen` result, and its variants. If there are several, the first value says which applies."""
     values: list[Value] = []
     variants: list[Structure] = []
-    has_variants = isinstance(result, Either)
 
-    def describe_leaf(item: Any) -> Structure:
-        index = len(values) + (1 if has_variants else 0)
+    def leaf(value: Value, kind: Any = "tensor") -> Leaf:
+        values.append(value)
+        return Leaf(len(values) - 1, kind)
+
+    def describe(item: Any, is_in_object: bool = False) -> Structure:
         if isinstance(item, Traced):
-            values.append(item.view_of.read().value)
-            return Leaf(index)
-        if is_number(item):
-            values.append(b.scalar(unwrap(item), NUMBER_TYPES[kind_of(item)]))
-            return Leaf(index, kind_of(item).__name__)  # type: ignore[arg-type]
-        return Static(item)
+            return leaf(item.view_of.read().value)
+        if is_number(item) and not (is_in_object and is_plain(item)):  # a cache has hundreds of flags and settings
+            return leaf(b.scalar(unwrap(item), NUMBER_TYPES[kind_of(item)]), kind_of(item).__name__)
+        if not isinstance(item, tuple):
+            return Static(item)
+        fields = ast.literal_eval(item[0])
+        if fields["kind"] == _NUMBERS:
+            return leaf(item[1].view_of.read().value, fields["name"])
+        is_object, shown = fields["kind"] == "object", fields.get("shown", ())
+        return Group(items=tuple(describe(x, is_object and n not in shown) for n, x in enumerate(item[1:])), **fields)
 
     def choice(item: Any) -> Size:
         if isinstance(item, Either):
             return select(as_cond(unwrap(item.flag)), choice(item.then), choice(item.otherwise))
-        variants.append(structure_of(_FROZEN, item, describe_leaf))
+        variants.append(describe(item))
         return size(len(variants) - 1)
 
     chosen = b.scalar(choice(result), DType.i64)
-    return [chosen, *values] if has_variants else values, tuple(variants)
+    if any(len(column.lengths) > MOST_DEPTH for column in columns(variants).values()):
+        raise CompileError(f"the model returns more than {MOST_DEPTH} levels of lists of run-time length")
+    head, last = [chosen] * isinstance(result, Either), set(packing(variants))
+    order = sorted(range(len(values)), key=lambda index: index in last)
+    places = {index: place for place, index in enumerate(order, len(head))}
+
+    def placed(node: Structure) -> Structure:
+        return replace(node, index=places[node.index]) if isinstance(node, Leaf) else node
+
+    return [*head, *(values[index] for index in order)], tuple(STRUCTURES.map(placed, x) for x in variants)

@@ -14,9 +14,10 @@ import torch
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Slot
 from anyshape._compiler.frontends.torch.capture.cost import Cost, CostModel
 from anyshape._compiler.frontends.torch.capture.dependence import arms, requirements
+from anyshape._compiler.frontends.torch.capture.list_samples import Like, ListSampler, totals_of
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search
 from anyshape._compiler.ir.graph import Graph, ops
-from anyshape._compiler.ir.sizes import TRUE, Cond, Symbol, all_of, evaluate, product, size
+from anyshape._compiler.ir.sizes import TRUE, Cond, Symbol, all_of, evaluate, product, size, substitute
 
 _CHEAP_WEIGHTS = 1 << 21
 # Sets of sizes, for a cheap model and for any other.
@@ -56,11 +57,13 @@ class Sampler:
 
     def __init__(self, arguments: Arguments, graph: Graph, lengths: Iterable[Symbol] = ()) -> None:
         self._arguments, self._example = arguments, arguments.sizes
-        self.symbols = frozenset(symbol for symbol in arguments.sizes if not symbol.real)
+        self._totals = totals_of(arguments)
+        self.symbols = frozenset(symbol for symbol in arguments.sizes if not symbol.real and symbol not in self._totals)
         self._free = [symbol for symbol in arguments.sizes if symbol in self.symbols - set(lengths)]
         self._required = list(requirements(graph, self.symbols))
         self._paths = list(dict.fromkeys(self._size_part(reached) for _, _, reached in arms(graph)))
-        self._elements = sum((product(slot.dims) for slot in arguments.slots if slot.is_tensor), size(0))
+        elements = sum((product(slot.dims) for slot in arguments.slots if slot.is_tensor), size(0))
+        self._elements = substitute(elements, self._totals)
         self._most = max(_GROWTH * evaluate(self._elements, arguments.sizes), _SMALL)
         weights = sum(int(node.output.type.elements) for node in graph.walk() if isinstance(node.op, ops.Constant))
         self.is_cheap = weights <= _CHEAP_WEIGHTS
@@ -160,7 +163,7 @@ class Sampler:
         return None
 
     def _is_bearable(self, point: Point) -> bool:
-        work, largest = self._cost.at(point)
+        work, largest = self._cost.at(point | {x: evaluate(total, point) for x, total in self._totals.items()})
         return work <= self._budget.work and largest <= self._budget.largest
 
 
@@ -175,19 +178,27 @@ def _new(points: Iterable[Point | None], chosen: list[Point]) -> Iterator[Point]
 def leaves_at(arguments: Arguments, sample: Sample) -> list[Any]:
     """A value for each slot. Its own tensors are like the example's, or are changed in the sample's style."""
     random = torch.Generator().manual_seed(sample.draw)
-    return [
-        _restyled(_leaf(slot, sample, random), sample.style) if slot.is_input else slot.example
-        for slot in arguments.slots
-    ]
+
+    def like(example: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+        return _restyled(_like(example, shape, sample, random), sample.style)
+
+    packed = ListSampler(arguments, sample.point, sample.draw, like).leaves
+    return [packed[slot.name] if slot.name in packed else _leaf(slot, sample, like) for slot in arguments.slots]
 
 
-def _leaf(slot: Slot, sample: Sample, random: torch.Generator) -> Any:
+def _leaf(slot: Slot, sample: Sample, like: Like) -> Any:
+    if not slot.is_input:
+        return slot.example
     is_odd = sample.draw % 2 == 1
     if slot.real is not None:
         return slot.example if not is_odd else not slot.example if type(slot.example) is bool else slot.example * 0.875
     if not slot.is_tensor:
         return evaluate(slot.dims[0], sample.point)
-    example, shape = slot.example.detach(), [evaluate(dim, sample.point) for dim in slot.dims]
+    return like(slot.example, [evaluate(dim, sample.point) for dim in slot.dims])
+
+
+def _like(example: torch.Tensor, shape: Sequence[int], sample: Sample, random: torch.Generator) -> torch.Tensor:
+    example = example.detach()
     example = example.float() if example.is_floating_point() and example.itemsize < 4 else example
     if not example.numel():
         return torch.randn(shape, generator=random).mul(example.is_floating_point()).to(example.dtype)
@@ -206,8 +217,8 @@ def _leaf(slot: Slot, sample: Sample, random: torch.Generator) -> Any:
     return tiled.clone(memory_format=torch.contiguous_format)
 
 
-def _restyled(leaf: Any, style: str) -> Any:
-    if style == "like" or not isinstance(leaf, torch.Tensor):
+def _restyled(leaf: torch.Tensor, style: str) -> torch.Tensor:
+    if style == "like":
         return leaf
     if style in ("zero", "one"):
         return torch.full_like(leaf, style == "one")

@@ -174,7 +174,7 @@ class Tracing:
 
     def _leaves(self, arguments: Arguments, inputs: list[Value]) -> list[Any]:
         given = iter(inputs)
-        leaves = [self._leaf(slot, next(given)) if slot.is_input else slot.example for slot in arguments.slots]
+        leaves = [self._leaf(slot, next(given)) if slot.is_input else self._fixed(slot) for slot in arguments.slots]
         return as_inputs(self.trace, arguments, leaves)
 
     def _call(self, arguments: Arguments, leaves: list[Any]) -> Any:
@@ -195,6 +195,9 @@ class Tracing:
         note_flags_left(self.trace, py.ops.lifted.values())
         py.cached.check_unchanged()
         return result
+
+    def _fixed(self, slot: Slot) -> Any:
+        return wrap(self.trace, slot.dims[0]) if slot.is_packing else slot.example
 
     def _leaf(self, slot: Slot, value: Value) -> Any:
         trace = self.trace

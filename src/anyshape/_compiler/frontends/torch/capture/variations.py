@@ -25,6 +25,7 @@ from anyshape._compiler.frontends.torch.lowering.widening import merged
 from anyshape._compiler.ir.graph import Input, Program
 from anyshape._errors import CompileError
 from anyshape._format.containers import rearranged
+from anyshape._format.manifest import WIDENS_TO
 from anyshape._format.structure import Group, Limits, Parameter, Static, Structure, leaves
 from anyshape._format.trees import Path
 
@@ -111,7 +112,7 @@ def _repeated(program: Program, arguments: Arguments, observed: Observed) -> tup
     written = {x.name for index, x in enumerate(program.inputs) if index in program.updates}
     names: dict[int, list[str]] = defaultdict(list)
     for slot in arguments.slots:
-        if slot.is_tensor and slot.name not in written:
+        if slot.is_tensor and slot.source is not None and slot.name not in written:
             names[id(slot.source)].append(slot.name)
     pairs = ((first, other) for first, *others in map(sorted, names.values()) for other in others)
     return tuple(pair for pair in pairs if pair not in observed.identities)
@@ -133,6 +134,8 @@ class _Limits:
         self._is_wrapped = hasattr(getattr(model, "forward", model), "__wrapped__")  # maybe with defaults of its own
         kept = [x for place, x in enumerate(program.parameters) if place in tied or x.name in tied]
         self._tied = {program.inputs[leaf.index].name for x in kept for leaf in leaves(x.structure)}
+        every = (leaf for x in program.parameters for leaf in leaves(x.structure))
+        self._numbers = {program.inputs[leaf.index].name for leaf in every if leaf.kind in ("int", "float", "bool")}
         self._exact: set[Path] = set()
         self._required: set[Path] = set()
         self._refused_kinds: dict[Path, list[str]] = defaultdict(list)
@@ -193,16 +196,19 @@ class _Limits:
                 yield Variation(apply, partial(self._refused_kinds[path].append, kind), batch=place, is_rare=True)
         if not isinstance(structure, Group) or structure.kind == "cache":
             return
+        if structure.kind == "repeated" and self._observed.is_sequence_type_asked:
+            self._exact.add(path)
         if structure.kind == "dict":
             yield from self._reorder(path, structure.keys)
             statics = (key for key, item in zip(structure.keys, structure.items) if isinstance(item, Static))
             yield from (self._omit((*path, key)) for key in statics)
-        elif structure.kind != "record" and (
+        elif structure.kind in ("list", "tuple") and (
             is_small or self._observed.is_sequence_type_asked or not leaves(structure)
         ):
             yield self._edit(path, tuple if structure.kind == "list" else list, self._exact)
         for key, item in zip(structure.labels, structure.items):
-            yield from self._of_structure((*path, key), item, is_small)
+            if structure.kind != "object" or isinstance(item, Group):
+                yield from self._of_structure((*path, key), item, is_small)
 
     def _of_dtypes(self) -> Iterator[Variation]:
         widening, slots = self._observed.widening, {slot.name: slot for slot in self._arguments.slots}
@@ -219,7 +225,10 @@ class _Limits:
             )
 
     def _of_tensors(self) -> Iterator[Variation]:
-        observed, tensors = self._observed, [slot for slot in self._arguments.slots if slot.is_tensor]
+        observed, tensors = (
+            self._observed,
+            [slot for slot in self._arguments.slots if slot.source is not None and slot.is_tensor],
+        )
         refuse_kinds = observed.refused_kinds.update
         if arrays := {slot.name for slot in tensors if slot.is_array}:
             apply = partial(Arguments.with_slots, names=arrays, is_array=False)
@@ -268,7 +277,7 @@ class _Limits:
         return replace(
             structure,
             items=tuple(self._structure((*path, key), item) for key, item in zip(keys, structure.items)),
-            exact=path in self._exact,
+            exact=structure.exact or path in self._exact,
             required=tuple(key for key in keys if (*path, key) in self._required),
         )
 
@@ -282,7 +291,12 @@ class _Limits:
             same_as=tuple(other for other, is_same in others.items() if is_same),
             distinct_from=tuple(other for other, is_same in others.items() if not is_same),
         )
-        return replace(given, limits=limits)
+        slot = next(slot for slot in self._arguments.slots if slot.name == name)
+        if slot.is_column:  # what the model asks of an item is not followed, so none is widened
+            dtype = self._program.graph.parameters[self._program.inputs.index(given)].dtype.name
+            is_tensor = name not in self._numbers
+            limits = Limits(tuple(x for x, wider in WIDENS_TO.items() if dtype in wider and is_tensor))
+        return replace(given, limits=Limits() if slot.is_packing else limits)
 
 
 def _constant(value: Any, _: Any) -> Any:

@@ -25,6 +25,8 @@ from anyshape._compiler.frontends.torch.capture.dependence import affected_outpu
 from anyshape._compiler.frontends.torch.capture.eager_modes import Noisy, OurChoices
 from anyshape._compiler.frontends.torch.capture.feedback import Feedback
 from anyshape._compiler.frontends.torch.capture.files import is_library
+from anyshape._compiler.frontends.torch.capture.list_samples import totals_in
+from anyshape._compiler.frontends.torch.capture.objects import TREES
 from anyshape._compiler.frontends.torch.capture.preserving import on_copies, preserved
 from anyshape._compiler.frontends.torch.capture.samples import STYLES, Sample, Sampler, leaves_at
 from anyshape._compiler.frontends.torch.capture.state.analysis import StateAnalysis
@@ -32,9 +34,10 @@ from anyshape._compiler.frontends.torch.capture.state.unseen import are_alike, r
 from anyshape._compiler.frontends.torch.capture.symbolic.building import GUESS
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.ir.graph import Node, Program, While, ops
+from anyshape._compiler.ir.sizes import Symbol
 from anyshape._compiler.reporting import warn
 from anyshape._errors import CompileError, InputError
-from anyshape._format.containers import CONTAINERS
+from anyshape._format.lists import packing
 from anyshape._runtime.results import assembler
 
 _NOISY_RUNS = 4
@@ -175,6 +178,10 @@ class _Verifier:
             for sample in itertools.takewhile(lambda x: self._feedback.batches(x.point) == batches, samples):
                 sample = replace(sample, point=sample.point | self._feedback.sizes(fed_back))
                 leaves = leaves_at(arguments, sample)
+                totals = totals_in(arguments, leaves)
+                if not all(_is_within(symbol, total) for symbol, total in totals.items()):
+                    break
+                sample = replace(sample, point=sample.point | totals)
                 for index, value in fed_back.items():
                     leaves[self._slot_of[index]] = value
                 inputs = _arrays_of([leaves[slot] for slot in self._slot_of])
@@ -202,7 +209,7 @@ class _Verifier:
         leaves = leaves_at(arguments, sample)
         args, kwargs = arguments.rebuild(leaves)
         if parameters is not None:
-            given = CONTAINERS.leaves((args, kwargs))
+            given = list(arguments.as_given(leaves).values())
             inputs = [given[slot] for index, slot in enumerate(self._slot_of) if index not in self._feedback.pairs]
             flat = [np.array(leaf) if isinstance(leaf, int | float) else leaf for leaf in inputs]
             args, kwargs = (), {parameter.name: assembler(parameter.structure)(flat) for parameter in parameters}
@@ -272,12 +279,12 @@ class _Verifier:
         return {name: value for name, value in named.items() if name not in self._skipped}
 
     def _names_affected_by(self, nodes: set[Node]) -> set[str] | None:
-        """The results and inputs that depend on the nodes, also through state. None if the choice of variant does."""
+        """The results and inputs that depend on the nodes, also through state. None if their places vary."""
         program = self._program
         written = dict(zip(program.updates, itertools.count(len(program.results))))
         kept = {index: output for index, output in written.items() if index >= len(program.inputs)}
         outputs = affected_outputs(program.graph, nodes, {**kept, **self._feedback.pairs})
-        if len(program.variants) > 1 and 0 in outputs:
+        if (len(program.variants) > 1 and 0 in outputs) or (outputs and packing(program.variants)):
             return None
         names = {_input_name(program, index) for index, output in written.items() if output in outputs}
         for returned in map(self._feedback.returned, program.variants):
@@ -312,8 +319,12 @@ class _Verifier:
                     ) from None
 
 
+def _is_within(symbol: Symbol, value: int) -> bool:
+    return (symbol.low or 0) <= value and (symbol.high is None or value <= symbol.high)
+
+
 def _arrays_of(value: Any) -> list[Any]:
-    return list(map(as_array, CONTAINERS.leaves(value)))
+    return list(map(as_array, TREES.leaves(value)))
 
 
 def _differs(samples: Sequence[Sample], problem: str, departures: Departures) -> CompileError:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.capture.objects import is_object
 from anyshape._compiler.frontends.torch.capture.python.arrays import SharedArrays
 from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
 from anyshape._compiler.frontends.torch.capture.python.source import definition_of
@@ -94,7 +95,7 @@ class Objects:
             self.journal.created(value)
             for namespace in [value] if isinstance(value, tuple) else containers_of(value):
                 for item in namespace.values() if isinstance(namespace, dict) else namespace:
-                    if isinstance(item, tuple | list | dict) or type(item).__name__.endswith(("Cache", "Layer")):
+                    if isinstance(item, tuple | list | dict) or is_object(item):
                         self.adopted(item)
         return value
 

@@ -12,6 +12,7 @@ import torch
 from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Assumption
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, Int, Number
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 from anyshape._compiler.frontends.torch.lowering.widening import narrowings_of
@@ -34,7 +35,7 @@ def as_inputs(trace: Trace, arguments: Arguments, leaves: Sequence[Any]) -> list
     observed.pretends_strided = arguments.pretends_strided
     observed.has_arrays = any(slot.is_array for slot in arguments.slots)
     for place, (slot, leaf) in enumerate(zip(arguments.slots, leaves, strict=True)):
-        if isinstance(leaf, Number):
+        if isinstance(leaf, Number) and not slot.is_packing:
             observed.numbers[slot.name] = leaf
         elif isinstance(leaf, Traced):
             dtype = leaf.view_of.first.dtype
@@ -66,7 +67,8 @@ def note_type_question(trace: Trace, value: Any, kinds: Any = None) -> None:
                 others = _ACCEPTED[value.plain].items()
                 observed.refused_kinds.update((name, kind) for kind, x in others if _tells(kinds, value.plain, x))
     elif isinstance(value, list | tuple) and _tells(kinds, list, tuple):
-        observed.is_sequence_type_asked |= any(_is_input(trace, leaf) for leaf in CONTAINERS.leaves(value))
+        is_given = splice_in(value) is not None or any(_is_input(trace, x) for x in CONTAINERS.leaves(value))
+        observed.is_sequence_type_asked |= is_given
 
 
 def _tells(kinds: Any, one: type, other: type) -> bool:
