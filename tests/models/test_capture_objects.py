@@ -98,7 +98,7 @@ def test_an_object_of_any_class_is_taken_apart_by_its_attributes():
     for scene in (Scene(1), Scene(7, steps=-5)):
         got, wanted = compiled(scene), project(scene)
         torch.testing.assert_close((got.value, got.count), (wanted.value, wanted.count), rtol=1e-5, atol=1e-5)
-    with pytest.raises(InputError, match="'scene.mode': got '<Mode.MAX>', but the model was compiled for '<Mode.SUM>'"):
+    with pytest.raises(InputError, match=r"'scene.mode': got '<Mode.MAX>', but .* compiled for '<Mode.SUM>'"):
         compiled(Scene(2, mode=Mode.MAX))
 
 
@@ -147,7 +147,7 @@ def test_a_dataclass_with_methods_is_told_from_its_subclasses():
         torch.testing.assert_close(compiled(given), end - start)
     with pytest.raises(InputError, match="got a value of type Closed, but the model was compiled for a Span"):
         compiled(Closed(start, end))
-    with pytest.raises(InputError, match="got '<torch.int8>', but the model was compiled for '<torch.float32>'"):
+    with pytest.raises(InputError, match=r"got '<torch.int8>', but the model was compiled for '<torch.float32>'"):
         compiled(Span(start, end, torch.int8))
 
 

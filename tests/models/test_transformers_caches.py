@@ -20,6 +20,7 @@ CONFIGS = {
     "lfm2": SMALL | HEADS | {"layer_types": ["conv", "full_attention"], "block_multiple_of": 8},
 }
 slow = pytest.mark.slow
+pytestmark = pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
 
 
 def decoder(name):

@@ -95,6 +95,8 @@ def _walk(owner: Any, is_shown: Test, is_cache: bool, path: Path = (), above: tu
         if isinstance(item, weakref.ref) or id(item) in above:
             raise _Tangled
         if step != CLASS and is_shown(here, item):
+            if list(_varying(item, inside := set[int]())) and not inside.isdisjoint(above):
+                raise _Tangled
             yield here, item, True
         elif _is_entered(item, is_cache and (len(here) == 1 or path[-1] == "layers")):
             yield from _walk(item, is_shown, is_cache, here, above)

@@ -18,7 +18,7 @@ from anyshape._compiler.frontends.torch.capture.python.source import definition_
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.joining import Joiner
 from anyshape._compiler.frontends.torch.capture.symbolic.looping import Looper
-from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, containers_of
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, containers_of, contents
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
@@ -94,7 +94,7 @@ class Objects:
         if not isinstance(value, torch.Tensor | Number) and (isinstance(value, tuple) or containers_of(value)):
             self.journal.created(value)
             for namespace in [value] if isinstance(value, tuple) else containers_of(value):
-                for item in namespace.values() if isinstance(namespace, dict) else namespace:
+                for item in namespace if isinstance(namespace, tuple) else contents(namespace).values():
                     if isinstance(item, tuple | list | dict) or is_object(item):
                         self.adopted(item)
         return value
