@@ -248,8 +248,8 @@ def test_every_unsupported_op_is_listed():
 
 
 def test_leaving_torch_is_refused():
-    with pytest.raises(CompileError, match=r"(?s)outside PyTorch.*np.sort"):
-        traced(lambda x: torch.from_numpy(np.sort(x.numpy())), (torch.ones(2, 3),))
+    with pytest.raises(CompileError, match=r"(?s)outside PyTorch.*data_ptr"):
+        traced(lambda x: x * x.data_ptr(), (torch.ones(2, 3),))
 
 
 def test_random_ops_are_reported_and_drawn_once():

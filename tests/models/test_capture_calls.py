@@ -431,8 +431,8 @@ def test_an_array_stands_for_a_tensor_otherwise(model):
 
 
 def test_a_branch_for_arrays_that_cannot_be_traced_is_refused():
-    with pytest.raises(CompileError, match="'cumprod' of a numpy array cannot be traced"):
-        compiled_for(lambda x: torch.tensor(x.cumprod(0)) if isinstance(x, np.ndarray) else x, TABLE.numpy())
+    with pytest.raises(CompileError, match="'flat' of a numpy array cannot be traced"):
+        compiled_for(lambda x: torch.tensor(x.flat[0]) if isinstance(x, np.ndarray) else x, TABLE.numpy())
 
 
 def required_by_hand(x):

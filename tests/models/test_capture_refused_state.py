@@ -34,14 +34,6 @@ def array_written_through_a_tensor(self, x):
     return torch.from_numpy(self.total).add_(x[0]) * 1  # here
 
 
-@refused("numpy array and a tensor share")
-def tensor_written_through_an_array(self, x):
-    array = np.ones(3, np.float32)
-    tensor = torch.from_numpy(array)
-    array[0] = 5  # here
-    return x * tensor
-
-
 @refused("advances 'numbers', an iterator", numbers=itertools.count())
 def lasting_iterator(self, x):
     return x * next(self.numbers)  # here

@@ -21,7 +21,7 @@ X = torch.ones(2, 3)
     "model",
     [
         lambda x: torch.linalg.ldl_factor(x.T @ x),
-        lambda x: torch.tensor(x.numpy()),
+        lambda x: x * x.data_ptr(),
         lambda x: x.sum(5),
         nn.Linear(4, 2),
     ],

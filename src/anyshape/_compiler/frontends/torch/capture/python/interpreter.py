@@ -13,8 +13,9 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.capture.arrays import is_numpy
+from anyshape._compiler.frontends.torch.capture.arrays.memory import SHARING
 from anyshape._compiler.frontends.torch.capture.files import is_library, is_model_code
-from anyshape._compiler.frontends.torch.capture.python.arrays import SHARING
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump
 from anyshape._compiler.frontends.torch.capture.python.intrinsics import INTRINSICS, METHODS
 from anyshape._compiler.frontends.torch.capture.python.native import redirected
@@ -24,12 +25,10 @@ from anyshape._compiler.frontends.torch.capture.python.source import Definition,
 from anyshape._compiler.frontends.torch.capture.python.statements import Statements
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containers_of
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import specialized
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import entries_of, namespaces_of
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
 from anyshape._compiler.ir.graph import Source
 from anyshape._errors import CompileError
 
@@ -177,7 +176,9 @@ class Interpreter(Statements):
             return self.directly(function, *args, **kwargs)  # made by `define`
         name: str = getattr(function, "__name__", "")
         owner: Any = getattr(function, "__self__", None)
-        given = [owner, *args, *kwargs.values()]
+        given, of_numpy = [owner, *args, *kwargs.values()], is_numpy(function)
+        if of_numpy and (result := self.numpy.translated(function, args, kwargs)) is not DECLINED:
+            return result
         for item in given:
             if (splice := splice_in(item)) and not (name == "append" and item is owner):
                 raise splice.unroll()
@@ -188,8 +189,8 @@ class Interpreter(Statements):
         if function is print:
             self.callbacks.prints += 1
         function, args, kwargs = self.with_resolved_text(function, args, kwargs)
-        if _is_numpy(function, owner):
-            args, kwargs = mapped(tuple(args), specialized), {key: mapped(x, specialized) for key, x in kwargs.items()}
+        if of_numpy and type(function) is not np.ufunc:  # a ufunc asks the stand-ins itself
+            args, kwargs = self.numpy.plain(function, (tuple(args), dict(kwargs)))
         if type(function) is FunctionType and is_model_code(function.__code__.co_filename):
             result = self._run_natively(function, args, kwargs)
         else:
@@ -198,6 +199,8 @@ class Interpreter(Statements):
                 self.about_to_set(target, attribute)
             result = self.guarded(function, *args, **kwargs)
         self.nondeterminism.made(function, args, kwargs, result)
+        if of_numpy:
+            result = self.numpy.made(result, given)
         # A result that nothing else refers to is new, so what a branch does to it need not be merged.
         alone = object()
         is_new = sys.getrefcount(result) == sys.getrefcount(alone) and not isinstance(result, np.ndarray | torch.Tensor)
@@ -271,12 +274,6 @@ def training_mode(culprit: str) -> CompileError:
     return CompileError(
         f"the model is in training mode, where {culprit} is active; call .eval() on it before compiling"
     )
-
-
-def _is_numpy(function: Any, owner: Any) -> bool:
-    """Apart from its ufuncs, numpy would take a symbolic number for an object."""
-    module = getattr(function, "__module__", None) or ""
-    return (module.startswith(("numpy", "scipy")) or isinstance(owner, np.ndarray)) and type(function) is not np.ufunc
 
 
 def _native_line(frame: FrameType | None) -> Source | None:

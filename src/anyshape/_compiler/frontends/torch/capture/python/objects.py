@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.capture.arrays import NumpyCalls
 from anyshape._compiler.frontends.torch.capture.objects import is_object
-from anyshape._compiler.frontends.torch.capture.python.arrays import SharedArrays
 from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
 from anyshape._compiler.frontends.torch.capture.python.source import definition_of
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
@@ -36,7 +36,8 @@ class Objects:
         self.reads = self.journal.reads
         self.joiner = Joiner(ops)
         self.looper = Looper(ops, self.joiner)
-        self.arrays = SharedArrays(ops)
+        self.numpy = NumpyCalls(ops)
+        self.arrays = self.numpy.shared
         self.entered = 0  # when the model's code began to run; an object created earlier is from an earlier call
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -43,6 +43,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     unwrap,
     wrap,
 )
+from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_tracers
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import (
     Splice,
@@ -62,7 +63,6 @@ from anyshape._compiler.frontends.torch.capture.symbolic.text import (
     resolve,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import mapped
 from anyshape._compiler.frontends.torch.lowering import as_size
 from anyshape._compiler.ir.sizes import eq, maximum, size
 
@@ -120,10 +120,8 @@ class Operations(Boundary):
         owner, key = resolve(self.trace, owner) if has_placeholder(owner) else whole(owner), self._key(owner, key)
         if method := self.special(owner, "__getitem__"):
             return self.call(method, (owner, key), {})
-        if isinstance(owner, np.ndarray) and _is_symbolic(key):
-            found = self.item(torch.from_numpy(owner), key)  # so that no size is specialized
-            self.trace.observed.has_arrays = True
-            return Array(found.view_of) if found.ndim else wrap(self.trace, unwrap(found.item()), owner.dtype.type)
+        if _is_numpys(owner) and any(True for _ in stand_ins_in(key)):
+            return self.numpy.call(type(owner).__getitem__, owner, key)
         if isinstance(owner, dict):
             stored = self.stored_key(owner, key)
             if stored not in owner and (method := self.special(owner, "__missing__")):
@@ -179,7 +177,9 @@ class Operations(Boundary):
         elif isinstance(key, slice) and isinstance(owner, list):
             value = tuple(resolve(self.trace, items) if has_placeholder(items) else items for items in value)
         elif isinstance(owner, np.ndarray):
-            key, value = mapped((key, value), specialized)
+            if self.numpy.translated(getattr(type(owner), name), (owner, key, *value), {}) is not DECLINED:
+                return
+            key, value = self.numpy.plain(getattr(operator, name), (key, value))
         elif isinstance(owner, _INDEXED):
             key = specialized(self._index(owner, key))
         self.changing(owner)
@@ -262,9 +262,11 @@ class Operations(Boundary):
             return as_tensor(self.binary(op, Array(self.ops.lift(left).view_of), right))  # numpy computes this one
         if type(left) is Traced and type_of(right) is np.bool_ and name in ("add", "sub", "mul"):
             right = self.call(float, (right,), {})  # torch takes it for one
-        if isinstance(left, np.ndarray) and isinstance(right, torch.Tensor):
+        if isinstance(left, np.ndarray) and isinstance(right, torch.Tensor) and type(right) is not Array:
             left = torch.from_numpy(left)
         result = self.guarded(getattr(operator, names[0]), left, right)
+        if type(result) is np.ndarray:
+            return self.numpy.made(result, (left, right))
         return self.journal.created(result) if type(result) in (list, dict, set) and result is not left else result
 
     def _joined_tuples(self, left: Any, right: Any) -> Any:
@@ -495,6 +497,6 @@ def _all_pairs(test: Callable[[Any, Any], Any], left: Sequence[Any], right: Sequ
     return result
 
 
-def _is_symbolic(key: Any) -> bool:
-    parts = (key.start, key.stop, key.step) if isinstance(key, slice) else key
-    return isinstance(key, Number | Traced) or (isinstance(parts, tuple) and any(map(_is_symbolic, parts)))
+def _is_numpys(owner: Any) -> bool:
+    """An array, or one of the objects that make one from a subscript."""
+    return isinstance(owner, np.ndarray) or any(owner is x for x in (np.mgrid, np.ogrid, np.r_, np.c_))

@@ -16,6 +16,7 @@ import torch
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.python.frames import enclosed
 from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey
+from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as_tensor
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import Flags
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
@@ -101,7 +102,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Made:
-    """A tuple, text by its `pieces`, or an object that a call has made. Loading it fills `template` anew."""
+    """A tuple, text by its `pieces`, an `Array`, or an object that a call has made. Loading refills `template`."""
 
     kind: type
     tables: tuple[Table, ...]
@@ -183,6 +184,8 @@ class Reader:
     def tree(self, value: Any, name: str) -> Tree:
         if is_number(value) and kind_of(value) in NUMBER_TYPES:
             return Leaf(form_of(self.ops, value), name, unwrap(value))
+        if type(value) is Array:
+            return Made(Array, (Table((), (self._tensor(as_tensor(value), name),), name),), name, None)
         if isinstance(value, torch.Tensor):
             return self._tensor(value, name)
         if type(value) is tuple and (rows := self._collection(self, value, name)) is not None:
@@ -284,6 +287,8 @@ class Loader:
                 return rebuilt(tree.template, list(map(self._value, table.items)))
             case Made(kind, (table,)) if kind is str:
                 return "".join(str(self._value(piece)) for piece in table.items)
+            case Made(kind, (table,)) if kind is Array:
+                return Array(self._value(table.items[0]).view_of)
             case Made(template=made):
                 self._named[tree.name] = made
                 for inner, table in zip(own_containers(made), tree.tables, strict=False):

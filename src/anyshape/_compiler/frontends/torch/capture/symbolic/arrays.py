@@ -1,4 +1,4 @@
-"""The stand-in for a numpy array that the model is given, until the model makes a tensor of it."""
+"""The stand-in for a numpy array that is known only at run time. `capture.arrays` has what numpy does with one."""
 
 from __future__ import annotations
 
@@ -10,35 +10,87 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_operand, kind_of
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import sequence_of
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, View
 from anyshape._compiler.frontends.torch.internals import tree_leaves, tree_map
 from anyshape._compiler.frontends.torch.lowering import name_of
+from anyshape._compiler.frontends.torch.lowering.numpy_scalars import UFUNCS
 from anyshape._compiler.frontends.torch.lowering.table import op_name
 
 if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 
-_ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "floor_divide", "remainder", "pow", "matmul")
-_ALIKE = ("reshape", "ravel", "squeeze", "swapaxes", "clip", "argmax", "argmin", "any", "all", "item", "tolist")
+_PROPERTIES = ("dtype", "itemsize", "shape", "ndim", "size", "T", "real", "imag")
+_REFLECTED = (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "lshift",
+    "rshift",
+    "and",
+    "or",
+    "xor",
+)
+_MAKE_TENSORS = ("tensor", "as_tensor", "asarray", "new_tensor")
 
 
 class Array(Traced):
-    """Has only those of an ndarray's attributes that can be traced, each with numpy's meaning."""
+    """Has an ndarray's attributes and operators, and none of a tensor's."""
+
+    def __init__(self, view: View, *, is_new: bool = True) -> None:
+        view.storage.trace.observed.has_arrays = True
 
     def __getattribute__(self, name: str) -> Any:
         if name.startswith("_") or name in ("view_of", "original"):
             return super().__getattribute__(name)
+        if not hasattr(np.ndarray, name):
+            raise eager(AttributeError(f"'numpy.ndarray' object has no attribute '{name}'"))
+        if callable(found := getattr(np.ndarray, name)):
+            return partial(_call, self, found, self)
         if name in _PROPERTIES:
-            return _as_arrays(_PROPERTIES[name](as_tensor(self)))
-        if name in _METHODS:
-            return partial(_call_method, _METHODS[name], self)
-        if hasattr(np.ndarray, name):
-            raise self.view_of.storage.trace.refuse(
-                f"'{name}' of a numpy array cannot be traced", "call torch.from_numpy on the array first"
-            )
-        raise eager(AttributeError(f"'numpy.ndarray' object has no attribute '{name}'"))
+            return _call(self, found, self)
+        raise self.view_of.storage.trace.refuse(
+            f"'{name}' of a numpy array cannot be traced", "call torch.from_numpy on the array first"
+        )
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return (np.array if copy else np.asarray)(_call(self, np.ndarray.__array__, self), dtype)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _call(self, function, *args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return _call(self, ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
+
+
+def _call(array: Array, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return array.view_of.storage.trace.call_numpy(function, *args, **kwargs)
+
+
+def _operator(ufunc: np.ufunc, side: str) -> Callable[..., Any]:
+    def method(self: Array, *others: Any) -> Any:
+        if any(isinstance(other, torch.Tensor) and type(other) is not Array for other in others):
+            raise _meets_a_tensor(self)
+        args = (*others, self) if side == "r" else (self, *others)
+        return _call(self, ufunc, *args, **({"out": self} if side == "i" else {}))
+
+    return method
+
+
+for _name, _ufunc in (UFUNCS | {"matmul": np.matmul}).items():
+    for _side in ("", "r", "i") if _name in _REFLECTED else ("",):
+        setattr(Array, f"__{_side}{_name}__", _operator(_ufunc, _side))
+
+
+def _meets_a_tensor(array: Array) -> BaseException:
+    return array.view_of.storage.trace.refuse(
+        "a numpy array meets a tensor", "call torch.from_numpy on the array first"
+    )
 
 
 def as_tensor(value: Any) -> Any:
@@ -46,90 +98,29 @@ def as_tensor(value: Any) -> Any:
     return Traced(value.view_of) if type(value) is Array else value
 
 
-def call_on_arrays(ops: Operators, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """A torch function, or one of Python's operators, that has an array among its arguments."""
-    name, (given, named) = op_name(func), tree_map(as_tensor, (tuple(args), dict(kwargs)))
-    if name in ("as_tensor", "tensor", "asarray") or (name == "getitem" and type(args[0]) is not Array):
-        return ops.call(func, given, named)
-    if not name_of(func).startswith("Tensor."):
-        raise eager(TypeError(f"{name_of(func)} takes tensors, not numpy arrays"))
-    if any(isinstance(x, torch.Tensor) and type(x) is not Array for x in tree_leaves(tuple(args))):
-        raise ops.trace.refuse("a numpy array meets a tensor", "call torch.from_numpy on the array first")
-    is_in_place = func.__name__.startswith("__i") or func.__name__.removesuffix("__").endswith("_")
-    if name in _ARITHMETIC and not is_in_place:
-        common = np.result_type(*map(_for_promotion, given))
-        dtype = _torch_dtype(np.float64 if name == "div" and common.kind != "f" else common)
-        given = [x if is_operand(x) else torch.as_tensor(x).to(dtype) for x in given]
-    result = ops.call(func, given, named)
-    return _as_arrays(result.clone() if name == "getitem" and not result.ndim else result)
-
-
-def _for_promotion(operand: Any) -> Any:
-    if isinstance(operand, Traced):
-        return _numpy_dtype(operand.view_of.first.dtype)
-    return (
-        np.asarray(operand).dtype if isinstance(operand, np.generic) or not is_operand(operand) else kind_of(operand)(1)
-    )
-
-
-def _as_arrays(result: Any) -> Any:
-    if isinstance(result, SymbolicSequence):
-        return SymbolicSequence(result.trace, result.length, lambda index: _as_arrays(result.item(index)), result.plain)
-    if isinstance(result, tuple):
-        return tuple(map(_as_arrays, result))
-    return Array(result.view_of) if isinstance(result, Traced) else result
-
-
-def _call_method(method: Callable[..., Any], array: Array, /, *args: Any, **kwargs: Any) -> Any:
-    args, kwargs = tree_map(as_tensor, (args, {key: x for key, x in kwargs.items() if x is not None}))
-    return _as_arrays(method(as_tensor(array), *args, **kwargs))
-
-
-def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    if dtype == torch.bfloat16:
+        raise eager(TypeError("Got unsupported ScalarType BFloat16"))
     return np.dtype(str(dtype).removeprefix("torch."))
 
 
-def _torch_dtype(dtype: Any) -> torch.dtype:
-    found: torch.dtype = getattr(torch, np.dtype(dtype).name)
-    return found
-
-
-def _floating(x: torch.Tensor) -> torch.Tensor:
-    return x if x.view_of.first.dtype.is_floating_point else x.double()  # type: ignore[attr-defined]
-
-
-def _reduction(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    def reduce(x: torch.Tensor, axis: Any = None, *, keepdims: bool = False, **kwargs: Any) -> torch.Tensor:
-        return function(x, tuple(range(x.ndim)) if axis is None else axis, keepdim=keepdims, **kwargs)
-
-    return reduce
-
-
-def _spread(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    return _reduction(lambda x, dim, keepdim, ddof=0: function(_floating(x), dim, correction=ddof, keepdim=keepdim))
-
-
-def _as_in_torch(name: str) -> Callable[..., Any]:
-    return lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs)
-
-
-_PROPERTIES: dict[str, Callable[[torch.Tensor], Any]] = {
-    "dtype": lambda x: _numpy_dtype(x.dtype),
-    "shape": lambda x: x.shape,
-    "ndim": lambda x: x.ndim,
-    "size": lambda x: x.numel(),
-    "T": lambda x: x.permute(*reversed(range(x.ndim))),
-}
-_METHODS: dict[str, Callable[..., Any]] = {
-    "astype": lambda x, dtype, *, copy=True: x.to(_torch_dtype(dtype), copy=copy),
-    "copy": lambda x: x.clone(memory_format=torch.contiguous_format),
-    "flatten": lambda x: x.flatten().clone(),
-    "transpose": lambda x, *axes: x.permute(*axes or reversed(range(x.ndim))),
-    "sum": _reduction(torch.sum),
-    "mean": _reduction(lambda x, dim, keepdim: _floating(x).mean(dim, keepdim)),
-    "max": _reduction(torch.amax),
-    "min": _reduction(torch.amin),
-    "std": _spread(torch.std),
-    "var": _spread(torch.var),
-    **{name: _as_in_torch(name) for name in _ALIKE},
-}
+def call_on_arrays(ops: Operators, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A torch function, or one of Python's protocols, that has an array among its arguments."""
+    name, numpy = op_name(func), ops.trace.call_numpy
+    if name in _MAKE_TENSORS:
+        args = [numpy(np.array, x) if isinstance(x, list | tuple) else x for x in args]
+    elif args and type(owner := args[0]) is Array and name_of(func).startswith("Tensor."):
+        if name in ("getitem", "setitem"):
+            return numpy(getattr(np.ndarray, f"__{name}__"), *args)
+        if name in ("unbind", "iter"):
+            rows = sequence_of(ops.trace, owner.view_of.first.shape[0], partial(numpy, np.ndarray.__getitem__, owner))
+            return iter(rows) if name == "iter" else rows
+        result = ops.call(func, *tree_map(as_tensor, (tuple(args), dict(kwargs))))
+        return Array(result.view_of) if isinstance(result, Traced) else result
+    elif name == "setitem" and type(args[2]) is Array:
+        raise eager(TypeError("can't assign a numpy.ndarray to a tensor"))
+    elif name not in ("getitem", "setitem"):
+        if name_of(func).startswith("Tensor."):
+            raise _meets_a_tensor(next(x for x in tree_leaves((tuple(args), dict(kwargs))) if type(x) is Array))
+        raise eager(TypeError(f"{name_of(func)} takes tensors, not numpy arrays"))
+    return ops.call(func, *tree_map(as_tensor, (tuple(args), dict(kwargs))))

@@ -85,6 +85,8 @@ class Number(StandIn):
             return partial(wrap, self.trace, self.expr)
         if name == "astype":
             return lambda dtype: cast(self, np.dtype(dtype).type)
+        if name in ("clip", "round", "reshape", "repeat", "sum", "mean", "max", "min", "any", "all"):
+            return partial(self.trace.call_numpy, getattr(np.ndarray, name), self)
         return self if name in ("real", "numerator") else getattr(self.specialize(), name)
 
     def __bool__(self) -> bool:
@@ -143,7 +145,7 @@ class Number(StandIn):
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         args = tuple(x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in args)
         if method != "__call__" or kwargs or not all(map(is_operand, args)):
-            return _on_specialized(partial(getattr(ufunc, method), **kwargs), args)
+            return self.trace.call_numpy(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
         return _apply_ufunc(self.trace, ufunc, args)
 
 
@@ -329,7 +331,7 @@ def _apply_ufunc(trace: Trace, ufunc: np.ufunc, args: Sequence[Any]) -> Any:
         with trace.failing_as(None):
             return wrap(trace, *numpy_function(trace.b, ufunc, list(map(unwrap, args)), types))
     except Unsupported:
-        return _on_specialized(ufunc, args)
+        return trace.call_numpy(ufunc, *args, out=None)  # with a keyword, it is computed on 0-d tensors
 
 
 def _on_specialized(function: Callable[..., Any], args: Sequence[Any]) -> Any:

@@ -12,6 +12,7 @@ import torch
 
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic import layouts, strides
+from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, numpy_dtype
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import note_grad_set
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     apply,
@@ -301,6 +302,9 @@ def _set_data(ops: Operators, func: Any, x: torch.Tensor, new: torch.Tensor) -> 
 @_answers("numpy, __array__, data_ptr, untyped_storage, __dlpack__")
 def _memory(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     known = ops.concrete(x) if isinstance(x, Traced) or id(x) in ops.lifted else x
+    if known is None and func is torch.Tensor.numpy:
+        numpy_dtype(x.dtype)  # which raises if there is none
+        return Array(ops.lift(x).view_of)
     if known is None:
         raise ops.trace.refuse("a tensor's memory is handed to code outside PyTorch", "compute this with torch ops")
     with internals.DisableTorchFunction():

@@ -51,6 +51,7 @@ Lessons: TypeAlias = dict[Hashable, int]
 - `("layout", line)`: whether the op there gives a view matters, so the trace branches on its sizes.
 - `("apart", line)`: the branch there must not join tensors that differ in strides or in `requires_grad`.
 - `(Splice, line)`: the branch there must not join two lists into one of unknown length.
+- `("array", line)`: numpy's results there are to be traced, although they are constant.
 - `("requires_grad", id)` and `"grad"`: calls change these, so reading one is refused.
 - A half-precision dtype: it is that of the weights, so it is computed as float32.
 """
@@ -131,6 +132,7 @@ class Trace:
         self.placeholders: list[Any] = []  # see `text`
         self.has_symbolic_keys = self.has_splices = self.has_members = False
         self.observed = Observed()
+        self.call_numpy: Callable[..., Any]  # set by `NumpyCalls`
         self.before_merge: Callable[[Position, Fork, Any], None] = lambda *_: None  # may send the fork further out
         self._forks = self._work = 0
 

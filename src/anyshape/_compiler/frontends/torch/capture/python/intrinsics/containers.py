@@ -22,6 +22,7 @@ from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import (
 )
 from anyshape._compiler.frontends.torch.capture.python.keys import has_sizes, is_keyed_by_sizes, is_symbolic, unwrapped
 from anyshape._compiler.frontends.torch.capture.python.operations import Counter
+from anyshape._compiler.frontends.torch.capture.symbolic.arrays import as_tensor
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
@@ -126,7 +127,7 @@ def _sum(py: Interpreter, function: Any, items: Any, start: Any = 0) -> Any:
 @replaces(any, all)
 def _any(py: Interpreter, function: Any, items: Any) -> Any:
     if isinstance(items, torch.Tensor) and items.ndim == 1:
-        return getattr(items.bool(), function.__name__)().item()
+        return getattr(as_tensor(items).bool(), function.__name__)().item()
     items, stops_on = py.iterable(items), function is any
     held = py.journal.created(Variables(total=not stops_on))
 

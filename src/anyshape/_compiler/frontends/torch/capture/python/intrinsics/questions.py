@@ -6,11 +6,10 @@ import ast
 import operator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import replaces
-from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as_tensor
+from anyshape._compiler.frontends.torch.capture.symbolic.arrays import as_tensor
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import identity
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
 
@@ -41,17 +40,6 @@ def _is_tensor(py: Interpreter, function: Any, value: Any) -> Any:
 @replaces(torch.from_numpy)
 def _from_numpy(py: Interpreter, function: Any, data: Any) -> Any:
     return as_tensor(data) if isinstance(data, torch.Tensor) else DECLINED
-
-
-@replaces(np.asarray, np.array, np.ascontiguousarray)
-def _as_array(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
-    if not args or type(args[0]) is not Array or len(args) > 2 or kwargs.keys() - {"dtype"}:
-        return DECLINED
-    array, dtype = args[0], args[1] if len(args) > 1 else kwargs.get("dtype")
-    array = array if dtype is None else array.astype(dtype, copy=False)
-    if function is np.ascontiguousarray:
-        return Array(as_tensor(array).contiguous().view_of)
-    return array.copy() if function is np.array else array
 
 
 @replaces(torch.is_grad_enabled, torch.no_grad.__enter__, torch.enable_grad.__enter__, torch.set_grad_enabled)

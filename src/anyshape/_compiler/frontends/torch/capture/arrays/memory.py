@@ -1,4 +1,8 @@
-"""A numpy array and a tensor over one memory. The trace holds them apart, so a write to one makes the other stale."""
+"""A real array and a tensor over one memory. The trace holds them apart, so a write to one makes the other stale.
+
+An array that the call itself has made need not be real. Where that matters, the trace starts over with the lesson that
+its line is to give an `Array`. So `a = np.zeros(3)` is left to numpy, unless something like `a[0] = len(x)` follows.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Loca
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, memory_of
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Retrace
 from anyshape._compiler.ir.graph import Source
 
 # The functions whose result shares the memory of their first argument.
@@ -25,6 +29,29 @@ class SharedArrays:
         self._ops, self._trace = ops, ops.trace
         self._links: dict[int, list[tuple[Any, torch.Tensor, Any]]] = {}  # each with the tensor's value at the time
         self._written: dict[int, tuple[np.ndarray, Source | None]] = {}  # by id
+        self._origins: dict[int, tuple[np.ndarray, Source | None]] = {}  # by id, the line that made an array's memory
+
+    def note_made(self, array: np.ndarray) -> bool:
+        """For an array in new memory. Returns whether it is to be an `Array`."""
+        source = self._trace.b.source
+        for memory in containers_of(array):
+            if memory not in self._trace.journal.heap and id(memory) not in self._origins:
+                self._origins[id(memory)] = memory, source
+                return ("array", source) in self._trace.lessons
+        return False
+
+    def as_traced(self, array: np.ndarray) -> Retrace | None:
+        """The signal that makes it an `Array`, if the call has made it."""
+        made = (self._origins[id(memory)] for memory in containers_of(array) if id(memory) in self._origins)
+        return next((Retrace({("array", source): True}) for _, source in made), None)
+
+    def note_copied(self, array: Traced) -> None:
+        """Native code has got a copy in place of it, and may hold on to that."""
+        storage = array.view_of.storage
+        storage.repeats, storage.fork = (
+            True,
+            self._trace.refusal("the model writes to an array that code outside the trace has seen", "copy it first"),
+        )
 
     def link(self, given: Any, result: Any) -> Any:
         """Gives the result, or a copy of it that a later change to the array leaves alone."""
@@ -48,7 +75,7 @@ class SharedArrays:
             self._written.setdefault(id(changed), (changed, self._trace.b.source))
         for _, tensor, _ in self._linked(changed):
             storage = self._ops.lift(tensor).view_of.storage
-            refusal = self._refusal()
+            refusal = self.as_traced(changed) or self._refusal()
             if storage.real is not None and not self._trace.journal.created_at(storage.real):
                 raise self._trace.send(refusal)
             self._trace.journal.touch(storage.cell)
@@ -56,7 +83,7 @@ class SharedArrays:
 
     def before_read(self, array: Any) -> None:
         if any(self._is_written(tensor, value) for _, tensor, value in self._linked(array)):
-            raise self._trace.send(self._refusal())
+            raise self._trace.send(self.as_traced(array) or self._refusal())
 
     def check_lasting(self) -> None:
         """A write to one would change the other for later calls."""
