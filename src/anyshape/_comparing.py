@@ -17,11 +17,16 @@ _LEAST_FILL = 1e4  # of a mask
 
 
 def as_array(leaf: Any) -> Any:
-    """A copy of a tensor, an array or a number. Half-precision tensors are widened, and None and text stay."""
+    """A copy of a tensor, an array or a number. Half-precision tensors are widened, and None and text stay.
+
+    Complex numbers become pairs of real ones, along a last axis.
+    """
     if hasattr(leaf, "detach"):
-        tensor = leaf.detach()
+        tensor = leaf.detach().resolve_conj().resolve_neg()
         leaf = (tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy()
-    return leaf if leaf is None or isinstance(leaf, str) else np.array(leaf)
+    if leaf is None or isinstance(leaf, str):
+        return leaf
+    return np.stack([np.real(leaf), np.imag(leaf)], -1) if np.iscomplexobj(leaf) else np.array(leaf)
 
 
 def numbered(results: Iterable[Any]) -> Results:

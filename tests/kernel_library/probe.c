@@ -1,5 +1,5 @@
 /* Stand-ins for generated code and the schedule, to call the kernels from tests. */
-#include "ash_kernels.h"
+#include "ash_routines.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -60,15 +60,24 @@ EXPORT void probe_attention(ash_attention_args *args, int32_t threads) {
   run(&ash_attention, args, args->context, threads);
 }
 
+EXPORT void probe_fourier(const ash_fourier_args *args, float *scratch, int32_t threads) {
+  run(&ash_fourier, args, &(destination){.scratch = scratch}, threads);
+}
+
 EXPORT void probe_unpack(const void *data, int64_t format, int64_t depth, int64_t columns, float *matrix) {
   for (int64_t k = 0; k < depth; k++) {
     for (int64_t j = 0; j < columns; j++) matrix[k * columns + j] = ash_packed_element(data, format, depth, k, j);
   }
 }
 
-EXPORT void probe_powf(const float *restrict x, const float *restrict y, float *restrict powers, int64_t count) {
-  for (int64_t i = 0; i < count; i++) powers[i] = ash_powf(x[i], y[i]);
-}
+#define MAP2(name)                                                                                               \
+  EXPORT void probe_##name(const float *restrict x, const float *restrict y, float *restrict z, int64_t count) { \
+    for (int64_t i = 0; i < count; i++) z[i] = ash_##name(x[i], y[i]);                                           \
+  }
+
+MAP2(powf)
+MAP2(atan2f)
+MAP2(hypotf)
 
 #define MAP(type, name)                                                               \
   EXPORT void probe_##name(const type *restrict x, type *restrict y, int64_t count) { \

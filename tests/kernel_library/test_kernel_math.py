@@ -57,6 +57,18 @@ def test_powers(library):
     np.testing.assert_array_equal(np.signbit(got[numbers]), np.signbit(want[numbers]))
 
 
+@pytest.mark.parametrize(("name", "exact", "ulps"), [("atan2f", np.arctan2, 2), ("hypotf", np.hypot, 1)])
+def test_polar_coordinates(library, name, exact, ulps):
+    grid = np.float32([*SPECIAL, *np.linspace(-3, 3, 301), *EVERY_MAGNITUDE[::1009]])
+    x, y = np.meshgrid(*[np.where(np.isnan(grid), np.nan, grid)] * 2)
+    got = np.empty_like(x)
+    getattr(library, f"probe_{name}")(*(POINTER(array.ctypes.data) for array in (x, y, got)), INT(got.size))
+    with np.errstate(all="ignore"):
+        want = exact(x.astype(np.float64), y.astype(np.float64)).astype(np.float32)
+        np.testing.assert_allclose(got, want, rtol=ulps * 2.0**-23, atol=2e-45)
+    np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
 @pytest.mark.parametrize("name", ["floor", "ceil", "trunc", "roundeven"])
 def test_rounding_is_exact(library, name):
     exact = np.rint if name == "roundeven" else getattr(np, name)

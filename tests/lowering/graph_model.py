@@ -3,9 +3,11 @@
 import numpy as np
 import torch
 
+from anyshape._comparing import as_array
 from anyshape._compiler.frontends.torch.capture import capture
 from anyshape._compiler.ir.graph import evaluate_program
 from anyshape._format.structure import Group, Static
+from anyshape._runtime.results import assembler
 
 
 def graph_model(function, example, shapes=None, bounds=None):
@@ -22,7 +24,7 @@ def graph_model(function, example, shapes=None, bounds=None):
 def _array(argument):
     if not isinstance(argument, torch.Tensor):
         return np.asarray(argument)
-    return (argument.float() if is_half(argument) else argument).numpy()
+    return as_array(argument)
 
 
 def is_half(tensor):
@@ -35,4 +37,4 @@ def _leaves(structure, results):
     if isinstance(structure, Static):
         return [structure.value]
     result = torch.from_numpy(np.array(results[structure.index]))
-    return [result if structure.kind == "tensor" else result.item()]
+    return [assembler(structure)({structure.index: result})]

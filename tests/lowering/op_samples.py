@@ -157,6 +157,6 @@ def _compare(ours, theirs, is_settled):
         ours = ours.to(theirs.dtype)
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), f"got {ours.dtype}{list(ours.shape)}"
     if is_settled:
-        is_wide = theirs.is_floating_point() and not is_half(theirs)
+        is_wide = (theirs.is_floating_point() or theirs.is_complex()) and not is_half(theirs)
         tolerance = {"rtol": 1e-4, "atol": 1e-4} if is_wide else {}
         torch.testing.assert_close(ours, theirs, equal_nan=True, **tolerance)

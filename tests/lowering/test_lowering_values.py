@@ -25,13 +25,13 @@ def assert_agrees(function, *arguments, **tolerance):
     torch.testing.assert_close(graph_model(function, arguments)(*arguments), wanted, equal_nan=True, **tolerance)
 
 
-def test_every_core_op_on_real_tensors_has_an_entry():
+def test_every_core_op_has_an_entry():
     from torch._C import _dispatch_get_all_op_names as all_names
 
     names = (name.removeprefix("aten::").partition(".") for name in all_names() if name.startswith("aten::"))
     overloads = [getattr(getattr(aten, packet), overload or "default") for packet, _, overload in names]
     missing = {str(op) for op in overloads if torch.Tag.core in op.tags and lookup(op) is None}
-    assert missing == {"aten._fft_r2c.default", "aten._fft_c2r.default"}
+    assert not missing
 
 
 def test_promotion_is_pytorchs():

@@ -20,23 +20,25 @@ from anyshape._compiler.notation import Notation
 from anyshape._format import manifest
 from anyshape._format.lists import OWN
 from anyshape._format.scratch import streaming
-from anyshape._format.structure import STRUCTURES, Group, Leaf, Structure, leaves
+from anyshape._format.structure import COMPLEX_KINDS, STRUCTURES, Group, Leaf, Structure, leaves
 
 _DIGESTED_ELEMENTS = 1 << 12
 
 
 def signature(program: Program, notation: Notation) -> str:
-    def typed(value: Value, in_list: bool, axes: tuple[int, ...] = ()) -> str:
-        dims = [OWN if axis in axes else str(dim) for axis, dim in enumerate(value.shape[in_list:])]
-        return notation.typed(f"{value.dtype.name}[{', '.join(dims)}]")
+    def typed(leaf: Leaf, values: tuple[Value, ...], in_list: bool, axes: tuple[int, ...] = ()) -> str:
+        value = values[leaf.index]
+        name, shape = (leaf.kind, value.shape[:-1]) if leaf.kind in COMPLEX_KINDS else (value.dtype.name, value.shape)
+        dims = [OWN if axis in axes else str(dim) for axis, dim in enumerate(shape[in_list:])]
+        return notation.typed(f"{name}[{', '.join(dims)}]")
 
     def shown(structure: Structure, values: tuple[Value, ...], in_list: bool = False) -> str:
         if isinstance(structure, Leaf):
-            return typed(values[structure.index], in_list) if structure.kind == "tensor" else structure.kind
+            return typed(structure, values, in_list) if structure.kind in ("tensor", *COMPLEX_KINDS) else structure.kind
         if not isinstance(structure, Group):
             return repr(structure.value)
         if structure.kind == "ragged":
-            return typed(values[leaves(structure)[0].index], True, structure.axes)
+            return typed(leaves(structure)[0], values, True, structure.axes)
         if structure.kind == "repeated":
             item = shown(structure.items[0], values, True)
             return f"[{item}, ...]" if structure.name == "list" else f"({item}, ...)"

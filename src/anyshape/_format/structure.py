@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeAlias
 
 from anyshape._format.trees import GroupKind, Parts, Path, TreeWalker
 
-LeafKind: TypeAlias = Literal["tensor", "int", "float", "bool"]
+LeafKind: TypeAlias = Literal["tensor", "int", "float", "bool", "complex64", "complex128"]
+COMPLEX_KINDS = ("complex64", "complex128")
 KINDS = {
     "array": "a numpy array",
     "tensor": "a tensor",
@@ -22,7 +23,10 @@ KINDS = {
 
 @dataclass(frozen=True)
 class Leaf:
-    """Flat input or result number `index`. A Python number travels as a 0-d i64, f64 or bool."""
+    """Flat input or result number `index`. A Python number travels as a 0-d i64, f64 or bool.
+
+    A complex tensor travels as an f32 or f64 one with one more dim, of size 2, and has its dtype as its `kind`.
+    """
 
     index: int
     kind: LeafKind = "tensor"

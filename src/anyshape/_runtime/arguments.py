@@ -15,7 +15,8 @@ from anyshape._format.lists import columns, packing
 from anyshape._format.manifest import Input, Manifest
 from anyshape._format.objects import atom_text
 from anyshape._format.records import Record, carried
-from anyshape._format.structure import KINDS, Group, Leaf, Static, Structure, leaves, part_name
+from anyshape._format.structure import COMPLEX_KINDS, KINDS, Group, Leaf, Static, Structure, leaves, part_name
+from anyshape._runtime.complex import as_pairs
 from anyshape._runtime.mistakes import refuse_mistaken
 from anyshape._runtime.objects import items_of
 from anyshape._runtime.tensors import Items, describe, is_tensor
@@ -31,15 +32,22 @@ class Arguments:
         self._count = len(manifest.inputs) - len(packing(parameter.structure for parameter in varying))
         self._limited = [(index, wanted) for index, wanted in enumerate(manifest.inputs) if _has_object_limits(wanted)]
         self._ordered = [parameter.name for parameter in manifest.parameters if parameter.ordered]
+        self._complex = {x.index: x.kind for p in varying for x in leaves(p.structure) if x.kind in COMPLEX_KINDS}
         plain &= not (self._limited or self._ordered or any(p.required or p.changes for p in manifest.parameters))
         names = [parameter.name for parameter in varying]
         leading = takewhile(lambda parameter: parameter.positional and parameter.name in names, manifest.parameters)
         # For each count of positional arguments, the keywords that complete the flat inputs.
         self._keywords = {count: names[count:] for count in range(len(list(leading)) + 1)} if plain else {}
-        self.flat_count = len(names) if len(names) in self._keywords else None
+        self.flat_count = len(names) if len(names) in self._keywords and not self._complex else None
         """How many positional arguments are the flat inputs just as they come, if any number is."""
 
     def flatten(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        flat = self._leaves(args, kwargs)
+        for index, dtype in self._complex.items():
+            flat = (*flat[:index], as_pairs(self._manifest.inputs[index], dtype, flat[index]), *flat[index + 1 :])
+        return flat
+
+    def _leaves(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         keywords = self._keywords.get(len(args))
         if keywords is not None and len(keywords) == len(kwargs):
             try:

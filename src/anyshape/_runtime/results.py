@@ -12,7 +12,8 @@ import numpy as np
 
 from anyshape._format.lists import cut, ragged_items
 from anyshape._format.records import make_object, make_record, record_type
-from anyshape._format.structure import Group, Leaf, Static, Structure, leaves
+from anyshape._format.structure import COMPLEX_KINDS, Group, Leaf, Static, Structure, leaves
+from anyshape._runtime.complex import from_pairs
 
 Assembler: TypeAlias = Callable[[Sequence[Any]], Any]
 
@@ -27,6 +28,8 @@ def assembler(structure: Structure) -> Assembler:
     if isinstance(structure, Leaf):
         if structure.kind == "tensor":
             return operator.itemgetter(structure.index)
+        if structure.kind in COMPLEX_KINDS:
+            return lambda flat: from_pairs(structure.kind, flat[structure.index])
         number = _NUMBERS[structure.kind]
         return lambda flat: number(flat[structure.index].item())
     if structure.kind == "repeated":
@@ -63,13 +66,14 @@ def _each(structure: Structure, flat: Sequence[Any], count: int) -> Sequence[Any
     if isinstance(structure, Static):
         return [structure.value] * count
     if isinstance(structure, Leaf):
-        stack = flat[structure.index]
         if structure.kind in _NUMBERS:
-            return stack.tolist()
+            return flat[structure.index].tolist()
+        stack = assembler(structure)(flat)
         return [stack[at, ...] for at in range(count)] if isinstance(stack, np.ndarray) else stack.unbind()
     if structure.kind == "ragged":
         first, elements, extents = (flat[leaf.index] for leaf in leaves(structure))
-        return ragged_items(first, elements, extents, structure.axes)
+        items, kind = ragged_items(first, elements, extents, structure.axes), leaves(structure)[0].kind
+        return [from_pairs(kind, item) for item in items] if kind in COMPLEX_KINDS else items
     if structure.kind == "repeated":
         lengths = flat[leaves(structure)[-1].index].reshape(-1).tolist()
         lists = cut(_each(structure.items[0], flat, sum(lengths)), lengths)

@@ -15,6 +15,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from anyshape._compiler.export.formulas import FORMULAS
 from anyshape._compiler.export.legalize import gather_on_one_axis, legalize, scan_by_doubling
+from anyshape._compiler.export.onnx_fourier import as_dft
 from anyshape._compiler.export.onnx_nodes import OPSET, REDUCTIONS, NodeWriter, element_type
 from anyshape._compiler.export.onnx_patterns import merged, unsigned_weights, unwrapped
 from anyshape._compiler.export.writer import Exported, constant, interface_names, ranges
@@ -58,7 +59,7 @@ def weight_bytes(model: ir.Model) -> int:
 
 
 def to_onnx(program: Program) -> ir.Model:
-    graph = legalize(program.graph, _has_op, [gather_on_one_axis, _scan_without_op, _precise_sigmoid])
+    graph = legalize(program.graph, _has_op, [gather_on_one_axis, _scan_without_op, _precise_sigmoid, as_dft])
     input_names, result_names = interface_names(program)
     writer = _OnnxWriter(graph, [*input_names, *result_names])
     inputs = [writer.new_tensor(name, value.type) for name, value in zip(input_names, graph.parameters, strict=True)]
@@ -186,6 +187,9 @@ class _OnnxWriter(NodeWriter):
                 return self.cast(self.emit("CumSum", wide.type, wide, self.size(axis)), type.dtype)
             case ops.ArgSort():
                 return self._arg_sort(op, type, inputs[0])
+            case ops.Fourier(axis, _, inverse, onesided):
+                attributes = {"inverse": int(inverse), "onesided": int(onesided == "result")}
+                return self.emit("DFT", type, inputs[0], self.size(op.length), self.size(axis), **attributes)
             case ops.Nonzero():
                 found = self.emit("NonZero", TensorType(DType.i64, as_shape([1, *type.shape])), inputs[0])
                 return self.emit("Squeeze", type, found, self.vector([0]))

@@ -174,7 +174,11 @@ class FunctionWriter:
         routine = ROUTINES[type(node.op)]
         self.parameters.buffer(kernel.operands[-1].buffer, written=True)
         arguments = self._arguments(kernel, routine.name, routine.arguments(node))
-        return f"ash_run(call, ASH_ALL_THREADS, &ash_{routine.name}, {arguments}, (ash_scratch){{0}});"
+        scratch, shared, per_tile = "0", routine.scratch(node), routine.tile_scratch(node)
+        if kernel.scratch is not None and shared is not None and per_tile != 0:
+            start = self.parameters.buffer(kernel.scratch, written=True)
+            scratch = f"{start} + {self.size(shared)}, {self.size(per_tile)}"
+        return f"ash_run(call, ASH_ALL_THREADS, &ash_{routine.name}, {arguments}, (ash_scratch){{{scratch}}});"
 
     def _arguments(self, kernel: Kernel, name: str, fields: Mapping[str, Field]) -> str:
         def text(field: Field) -> str:

@@ -73,9 +73,10 @@ class KernelMaker:
         )
 
     def routine(self, node: Node) -> Kernel:
-        """For a sort, a scan or a search for nonzeros, once its result has a buffer."""
-        needed = ROUTINES[type(node.op)].scratch(node)
-        scratch = None if needed is None else Buffer(BufferKind.PLANNED, DType.u8, needed)
+        """For a sort, a scan or the like, once its result has a buffer."""
+        routine = ROUTINES[type(node.op)]
+        shared, tiles = routine.scratch(node), routine.tile_scratch(node) * size(THREADS)
+        scratch = None if shared is None else Buffer(BufferKind.PLANNED, DType.u8, shared + tiles)
         return Kernel(node, [node], [self.operand(x) for x in (*node.inputs, node.output)], scratch=scratch)
 
     def _bias(self, masks: Sequence[Value]) -> Nest:

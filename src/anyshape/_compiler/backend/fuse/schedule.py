@@ -131,7 +131,7 @@ class _Scheduler:
             self._steps.append(MakeRoom(op, self._buffers[grown], self._buffers[room], room.shape))
         elif isinstance(op, ops.Check | ops.Item):
             self._steps.append(Direct(node, [self._kernels.operand(x) for x in node.inputs]))
-        elif isinstance(op, ops.Scan | ops.ArgSort | ops.Nonzero | ops.Spectrum | ops.HostCall):
+        elif isinstance(op, ops.Scan | ops.ArgSort | ops.Nonzero | ops.Spectrum | ops.Fourier | ops.HostCall):
             self._routine(node)
 
     def _routine(self, node: Node) -> None:

@@ -9,6 +9,7 @@ from functools import partial
 from anyshape._compiler.backend.indexing import Strided, strided
 from anyshape._compiler.backend.kernels import LIBRARY, record_of
 from anyshape._compiler.backend.kernels.packer import Packer
+from anyshape._compiler.backend.kernels.routines import Fourier
 from anyshape._compiler.backend.layout.biases import bias_along_keys
 from anyshape._compiler.backend.layout.columns import normalize_whole_rows, reduce_by_bands
 from anyshape._compiler.backend.layout.gathers import merge_gathers
@@ -43,7 +44,9 @@ def prepare_operands(graph: Graph, packer: Packer) -> Graph:
     graph = rewrite(graph, [normalize_whole_rows, pool_axis_by_axis, without_kernel])
     graph = rewrite(graph, [packed_weights, reduce_by_bands, bias_along_keys, merge_gathers], once=True)
     graph = rewrite(
-        graph, [readable_operands, along_last_axis, dense_inputs, in_floats, packed_table_rule(packer)], once=True
+        graph,
+        [readable_operands, readable_signal, along_last_axis, dense_inputs, in_floats, packed_table_rule(packer)],
+        once=True,
     )
     return widen_lazy_constants(graph, packer)
 
@@ -84,6 +87,11 @@ def dense(b: Rewriter, x: Value) -> Value:
 def along_last_axis(b: Rewriter, op: ops.Scan | ops.ArgSort, x: Value) -> Value:
     rows = dense(b, b.move_axis(x, op.axis, -1))
     return b.move_axis(b.emit(dataclasses.replace(op, axis=x.rank - 1), rows), -1, op.axis)
+
+
+@rule(ops.Fourier)
+def readable_signal(b: Rewriter, op: ops.Fourier, x: Value) -> Value:
+    return b.emit(op, _laid_out(b, x, partial(Fourier.can_read, op)))
 
 
 @rule(ops.Nonzero, ops.Spectrum, ops.HostCall)

@@ -17,6 +17,7 @@ from functools import partial
 
 from anyshape._compiler.backend.indexing import VIEWS, Strided, strided
 from anyshape._compiler.backend.kernels import record_of
+from anyshape._compiler.backend.kernels.routines import Fourier
 from anyshape._compiler.backend.layout.growth import Grow, Growth
 from anyshape._compiler.backend.layout.ops import Overwrite
 from anyshape._compiler.backend.layout.outputs import holder
@@ -48,6 +49,8 @@ def _verify_operands(node: Node) -> None:
         holds(isinstance(op, record.runs), 10, node)
         for place, x in enumerate(node.inputs[: record.operand_count(op, node.inputs)]):
             holds(_lies_so(x, partial(record.can_read, op, place)), 11, node)
+    if isinstance(op, ops.Fourier):
+        holds(_lies_so(node.inputs[0], partial(Fourier.can_read, op)), 11, node)
     if isinstance(op, ops.Scan | ops.ArgSort):
         holds(op.axis == node.output.rank - 1, 12, node)
     if isinstance(op, ops.Scan | ops.ArgSort | ops.Nonzero | ops.Spectrum | ops.HostCall | For | While):

@@ -145,6 +145,8 @@ def _compute(op: Any, *inputs: Array) -> Any:
             if descending:
                 ranking = x.shape[axis] - 1 - np.flip(ranking, axis)
             return ranking[(*[slice(None)] * axis, slice(count))]
+        case ops.Fourier():
+            return _fourier(op, x)
         case ops.Nonzero():
             return np.flatnonzero(x)
         case ops.Spectrum(symmetric, vectors):
@@ -165,6 +167,19 @@ def _spectrum(x: Array, symmetric: bool) -> Array:
         left, values, right = np.linalg.svd(np.where(is_finite, x, 0), full_matrices=False)
         vectors = [left.swapaxes(-2, -1), right]
     return np.where(is_finite, np.concatenate([values[..., None], *vectors], -1), np.nan)
+
+
+def _fourier(op: Any, x: Array) -> Array:
+    """The inverse transform is the conjugate of the forward one of the conjugate."""
+    sign = -1 if op.inverse else 1
+    z = x[..., 0].astype(np.complex128)
+    z.imag = sign * x[..., 1] if x.shape[-1] == 2 else 0
+    if not z.shape[op.axis]:
+        z = z.sum(op.axis, keepdims=True)  # numpy pads no empty axis
+    if op.onesided == "input":
+        return np.fft.hfft(z, op.length, op.axis)[..., None] * op.scale
+    z = np.fft.rfft(z.real, op.length, op.axis) if op.onesided == "result" else np.fft.fft(z, op.length, op.axis)
+    return np.stack([z.real, sign * z.imag], -1) * op.scale + 0.0
 
 
 def _assert_in_range(positions: Array, length: int) -> None:

@@ -13,11 +13,12 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from anyshape._compiler.ir.graph.ir import Op
 from anyshape._compiler.ir.graph.types import Array, DType, Quantization, Shape, TensorType
-from anyshape._compiler.ir.sizes import Cond, Expr, Size, Symbol, eq, minimum, product, size
+from anyshape._compiler.ir.sizes import Cond, Expr, Real, Size, Symbol, eq, minimum, product, size
 from anyshape._errors import CompileError
 
 Message: TypeAlias = tuple[str | Size, ...]
 Combiner: TypeAlias = Literal["add", "mul", "min", "max"]
+Onesided: TypeAlias = Literal["neither", "input", "result"]
 
 
 class ShapeError(CompileError):
@@ -307,6 +308,28 @@ class ArgSort(Op):
     def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]
         expect(0 <= self.axis < len(x.shape), self, x)
         return TensorType(DType.i64, with_dim(x.shape, self.axis, self.count))
+
+
+@dataclass(frozen=True)
+class Fourier(Op):
+    """`scale` times the discrete Fourier transform of `length` points along `axis`, which is cut or padded with zeros.
+
+    The last axis holds each number's parts: 1 if it is real, and 2 if it is complex. The side that is `onesided` has
+    only the first `length // 2 + 1` points, of which the others are conjugates, and the other side is then real. The
+    `inverse` transform differs only in the sign of its exponent.
+    """
+
+    axis: int
+    length: Size
+    inverse: bool
+    onesided: Onesided
+    scale: Real
+
+    def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]
+        parts = {"neither": (1, 2), "input": (2,), "result": (1,)}[self.onesided]
+        expect(x.dtype.is_float and 0 <= self.axis < len(x.shape) - 1 and x.shape[-1] in parts, self, x)
+        shape = with_dim(x.shape[:-1], self.axis, self.length // 2 + 1 if self.onesided == "result" else self.length)
+        return TensorType(x.dtype, (*shape, size(1 if self.onesided == "input" else 2)))
 
 
 @dataclass(frozen=True)

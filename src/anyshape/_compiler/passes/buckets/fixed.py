@@ -46,6 +46,7 @@ _FORMS: dict[type[Op], Callable[..., Value | None]] = {
     ops.Scatter: movement.scatter,
     ops.Reduce: masking.reduce,
     ops.ArgSort: masking.arg_sort,
+    ops.Fourier: masking.fourier,
     ops.Nonzero: masking.nonzero,
     ops.MatMul: masking.matmul,
     ops.Conv: masking.convolution,

@@ -23,6 +23,13 @@ def normalize(b: PaddedBuilder, op: Normalize, x: Padded) -> Value | None:
     return None if any(b.varies(x.real[axis]) for axis in op.axes) else b.emit(op, x.value)
 
 
+def fourier(b: PaddedBuilder, op: ops.Fourier, x: Padded) -> Value:
+    fixed = op.map_expressions(b.actual)
+    if fixed.symbols:
+        raise b.refuse("the length of this Fourier transform varies, and padding would change every frequency")
+    return b.emit(fixed, b.masked(x, [op.axis], 0))
+
+
 def arg_sort(b: PaddedBuilder, op: ops.ArgSort, x: Padded) -> Value:
     """The sort is stable, so padding that ties with the last real value still comes after it."""
     dtype = x.value.dtype

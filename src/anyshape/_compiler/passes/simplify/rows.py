@@ -67,6 +67,8 @@ def _rows_of_inputs(node: Node, rows: Rows) -> Sequence[Rows | None] | None:
             return [rows] * len(inputs)
         case ops.Slice(along) | ops.Concat(along) | Softmax(along) | ops.ArgSort(along) | ops.Scan(_, along):
             return None if axis == along else [rows] * len(inputs)
+        case ops.Fourier(along):
+            return None if axis in (along, inputs[0].rank - 1) else [rows]
         case Normalize(axes) | ops.Reduce(_, axes):
             return None if axis in axes else [rows]
         case ops.Pad(low, high):

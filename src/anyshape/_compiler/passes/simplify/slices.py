@@ -21,7 +21,7 @@ from anyshape._compiler.passes.simplify.matching import regions_of, reshaped
 from anyshape._compiler.passes.simplify.rows import Rows, rebuilt, rows_of_inputs
 
 # Fusion already spares the unread part of anything else.
-_COSTLY = (ops.MatMul, ops.Conv, Attention, Normalize, Softmax, ops.Reduce, ops.Scan, ops.ArgSort)
+_COSTLY = (ops.MatMul, ops.Conv, Attention, Normalize, Softmax, ops.Reduce, ops.Scan, ops.ArgSort, ops.Fourier)
 
 
 def push_slices(program: Program) -> Program | None:

@@ -197,6 +197,24 @@ ASH_INLINE float ash_cosf(float x) {
   return __builtin_fabsf(x) < 0x1p-12f ? 1 : result;
 }
 
+/* The angle within the first octant, which is then reflected into its own. */
+ASH_INLINE float ash_atan2f(float y, float x) {
+  float across = __builtin_fabsf(y), along = __builtin_fabsf(x);
+  float ratio = across == along ? along != 0 : ash_at_most(across, along) / ash_at_least(along, across);
+  float square = ratio * ratio;
+  float curve = ASH_POLYNOMIAL(square, 0.00292066974f, -0.0163678434f, 0.0432117321f, -0.0755220428f,
+                               0.106660001f, -0.142110541f, 0.199937731f, -0.333331525f);
+  float angle = ash_fmaf(curve * square, ratio, ratio);
+  angle = across > along ? 1.57079637f - angle : angle;
+  return __builtin_copysignf(ash_float_bits(x) >> 31 ? 3.14159274f - angle : angle, y);
+}
+
+/* No square of a float overflows or underflows in a double. */
+ASH_INLINE float ash_hypotf(float x, float y) {
+  float length = (float)__builtin_sqrt((double)x * x + (double)y * y), infinity = __builtin_inff();
+  return __builtin_fabsf(x) == infinity || __builtin_fabsf(y) == infinity ? infinity : length;
+}
+
 ASH_INLINE float ash_tanhf(float x) {
   float size = __builtin_fabsf(x), square = x * x;
   float curve = ASH_POLYNOMIAL(square, -0.00570493331f, 0.0206390414f, -0.0537397005f, 0.133314416f, -0.333332807f);

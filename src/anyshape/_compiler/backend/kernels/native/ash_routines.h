@@ -59,4 +59,21 @@ typedef struct ash_nonzero_args {
 /* That count, which is needed first to make room for them. */
 int64_t ash_count_true(const uint8_t *mask, int64_t length);
 
+/* The graph's Fourier op, from input[outer, count, inner, parts] with these strides to a dense result. */
+enum { ASH_ONESIDED_NEITHER, ASH_ONESIDED_INPUT, ASH_ONESIDED_RESULT };
+typedef struct ash_fourier_args {
+  const void *input;
+  void *result;
+  int64_t type, outer, count, inner, parts, outer_stride, stride, inner_stride;
+  int64_t length, inverse, onesided;
+  int64_t is_last_axis; /* chooses how it rounds, which `inner` must not, as that may be a batch */
+  double scale;
+  void *shared; /* scratch that all tiles share */
+} ash_fourier_args;
+
+extern const ash_kernel ash_fourier;
+
+/* Its `cut`, for ASH_TYPE_F64. */
+void ash_cut_fourier_of_doubles(const ash_fourier_args *args, int64_t phase, int64_t threads, ash_tiling *tiling);
+
 #endif

@@ -280,4 +280,17 @@ ASH_INLINE void vec_load_transposed(vec rows[4], const float *const sources[LANE
   vec_transpose_fours(rows, x);
 }
 
+/* The other way. */
+ASH_INLINE void vec_store_transposed(float *const targets[LANES], int64_t offset, const vec rows[4]) {
+  vec x[4];
+  vec_transpose_fours(x, rows);
+  ASH_UNROLL for (int i = 0; i < 4; i++) x[i] = vec_settle(x[i]); /* or clang shuffles each four on its own */
+  ASH_UNROLL for (int lane = 0; lane < LANES; lane++) {
+    const vec source = x[lane % 4];
+    const int first = lane / 4 * 4;
+    *(stored_four *)(targets[lane] + offset) =
+        (stored_four){source[first], source[first + 1], source[first + 2], source[first + 3]};
+  }
+}
+
 #endif

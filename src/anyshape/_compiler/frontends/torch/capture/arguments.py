@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from anyshape._compiler.frontends.torch.capture.templates import Builder, Nest, build, real_list, structure
+from anyshape._compiler.frontends.torch.lowering.tensor import leaf_kind
 from anyshape._compiler.ir.graph import Shape
 from anyshape._compiler.ir.sizes import Size, Substitution, Symbol
 from anyshape._format.objects import atom_text
@@ -92,7 +93,7 @@ class Arguments:
             if name not in indices:
                 return Static(atom_text(example) or example)
             kind = plain or type(example)
-            return Leaf(indices[name], kind.__name__ if kind in (bool, int, float) else "tensor")  # type: ignore[arg-type]
+            return Leaf(indices[name], kind.__name__ if kind in (bool, int, float) else leaf_kind(example.dtype))  # type: ignore[arg-type]
 
         return tuple(
             Parameter(name, structure(template, describe), place < self.positional)

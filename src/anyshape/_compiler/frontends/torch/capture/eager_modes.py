@@ -13,6 +13,7 @@ from anyshape._compiler.frontends.torch.capture.open_factors import SENSITIVE, s
 _HALVES = (torch.float16, torch.bfloat16)
 _PRODUCT = re.compile("matmul|mm$|linear|conv|einsum|tensordot|attention|embedding|lstm|gru|rnn")
 _INEXACT = re.compile("linspace|exp(?!and)|log|pow|sqrt|sin|cos|tan|erf|sigmoid|softmax|sum|mean|norm")
+_FOURIER = re.compile("^fft_i?[rh]?fft[2n]?$|^i?stft$")
 _JOIN = re.compile("^(con)?cat|stack$")
 _SUM_NOISE, _FUNCTION_NOISE = 1e-5, 2e-7
 
@@ -115,7 +116,9 @@ class Noisy(OurChoices):
             if _PRODUCT.search(name):
                 self._move(x, _SUM_NOISE)
                 if self._weight_error:
-                    x.add_(self._noise(x) * (2 * self._weight_error * x.float().square().nanmean().sqrt()))
+                    x.add_(self._noise(x) * (2 * self._weight_error * x.abs().float().square().nanmean().sqrt()))
+            elif _FOURIER.search(name):  # its error is as large in a faint bin as in a strong one
+                x.add_(self._noise(x) * (_FUNCTION_NOISE * x.abs().square().nanmean().sqrt()))
             elif self._state_error and _JOIN.search(name):
                 self._move(x, self._state_error)
             elif _INEXACT.search(name) or (x.dtype in _HALVES and any(y.dtype in _HALVES for y in operands)):
@@ -124,7 +127,7 @@ class Noisy(OurChoices):
 
     def move_inputs(self, leaves: list[Any]) -> None:
         for leaf in leaves:
-            if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
+            if _is_inexact(leaf):
                 self._move(leaf, _SUM_NOISE)
 
     def _as_factorised(self, matrix: torch.Tensor) -> torch.Tensor:
@@ -137,12 +140,16 @@ class Noisy(OurChoices):
         x.data.copy_(x * (1 + step * self._noise(x)))
 
     def _noise(self, x: torch.Tensor) -> torch.Tensor:
-        return self._sign * torch.randn(x.shape, generator=self._random)
+        return self._sign * torch.randn(x.shape, generator=self._random, dtype=x.dtype if x.is_complex() else None)
+
+
+def _is_inexact(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex())
 
 
 def _is_computed(name: str, result: Any, operands: list[torch.Tensor]) -> bool:
     """Whether the op has computed floats, and not just passed some on. A cast to half rounds in compiled code too."""
-    if not isinstance(result, torch.Tensor) or not result.is_floating_point() or name in ("to", "type_as", "copy_"):
+    if not _is_inexact(result) or name in ("to", "type_as", "copy_"):
         return False
     is_in_place = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
     memory = result.untyped_storage().data_ptr()

@@ -19,6 +19,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, 
 from anyshape._compiler.frontends.torch.capture.symbolic.text import resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES
 from anyshape._compiler.frontends.torch.lowering import as_cond
+from anyshape._compiler.frontends.torch.lowering.tensor import leaf_kind
 from anyshape._compiler.ir.graph import Builder, DType, Value
 from anyshape._compiler.ir.sizes import Size, select, size
 from anyshape._errors import CompileError
@@ -69,7 +70,7 @@ def flatten(b: Builder, result: Any) -> tuple[list[Value], tuple[Structure, ...]
 
     def describe(item: Any, is_in_object: bool = False) -> Structure:
         if isinstance(item, Traced):
-            return leaf(item.view_of.read().value)
+            return leaf(item.view_of.read().value, leaf_kind(item.view_of.first.dtype))
         if is_number(item) and not (is_in_object and is_plain(item)):  # a cache has hundreds of flags and settings
             return leaf(b.scalar(unwrap(item), NUMBER_TYPES[kind_of(item)]), kind_of(item).__name__)
         if not isinstance(item, tuple):

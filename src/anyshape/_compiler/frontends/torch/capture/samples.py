@@ -206,6 +206,7 @@ def _like(example: torch.Tensor, shape: Sequence[int], sample: Sample, random: t
     for axis, length in enumerate(shape):
         tiled = tiled.index_select(axis, torch.arange(length) % example.shape[axis])
     finite = example[example.isfinite()] if example.is_floating_point() else None
+    finite = torch.view_as_real(example[example.isfinite()]) if example.is_complex() else finite
     if finite is None or torch.equal(finite, finite.round()):
         # Ids, masks and lengths stay valid if they only change places. A mask stays padded on its own side.
         is_mask = bool(((example == 0) | (example == 1)).all())
@@ -222,6 +223,6 @@ def _restyled(leaf: torch.Tensor, style: str) -> torch.Tensor:
         return leaf
     if style in ("zero", "one"):
         return torch.full_like(leaf, style == "one")
-    if leaf.is_floating_point():
+    if leaf.is_floating_point() or leaf.is_complex():
         return leaf * (8 if style == "larger" else -1)
     return ~leaf if leaf.dtype == torch.bool and style == "negated" else leaf

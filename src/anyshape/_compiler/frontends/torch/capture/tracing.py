@@ -32,7 +32,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, 
 from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Lessons, Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES
-from anyshape._compiler.frontends.torch.lowering import TorchValue, Unsupported, graph_dtype
+from anyshape._compiler.frontends.torch.lowering import TorchValue, Unsupported, graph_type
 from anyshape._compiler.ir.graph import DType, Graph, Input, Program, Rejected, TensorType, Value
 from anyshape._compiler.ir.sizes import eq
 from anyshape._errors import CompileError
@@ -216,7 +216,7 @@ class Tracing:
 def _type(slot: Slot) -> TensorType:
     if slot.is_tensor:
         try:
-            return TensorType(graph_dtype(slot.example.dtype), slot.dims)
+            return graph_type(slot.example.dtype, slot.dims)
         except Unsupported as error:
             raise CompileError(f"input '{slot.name}': {error} are not supported") from None
     return TensorType(NUMBER_TYPES[type(slot.example)], ())

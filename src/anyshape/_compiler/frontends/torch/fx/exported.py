@@ -23,6 +23,7 @@ from anyshape._compiler.frontends.torch.fx.symbols import Range, Symbols, as_ran
 from anyshape._compiler.frontends.torch.fx.walker import UnsupportedNode, Walker, is_lowered
 from anyshape._compiler.frontends.torch.lowering import Context, TorchValue, Unsupported
 from anyshape._compiler.frontends.torch.lowering.from_sympy import as_sympy
+from anyshape._compiler.frontends.torch.lowering.tensor import leaf_kind
 from anyshape._compiler.frontends.torch.lowering.widening import narrowings_of
 from anyshape._compiler.ir.graph import Builder, Program, State, Value, prune
 from anyshape._compiler.ir.sizes import (
@@ -129,7 +130,7 @@ class _Import:
         if not isinstance(x, TorchValue | Size | Real | Cond):
             return Static(x)
         results.append(self.walker.as_value(x))
-        return Leaf(len(results) - 1, {Size: "int", Real: "float", Cond: "bool"}.get(type(x), "tensor"))  # type: ignore[arg-type]
+        return Leaf(len(results) - 1, {Size: "int", Real: "float", Cond: "bool"}.get(type(x)) or leaf_kind(x.dtype))  # type: ignore[arg-type, union-attr]
 
     def _declare_inputs(self) -> tuple[Parameter, ...]:
         names = [name + path for name, spec, _ in self.arguments for path in _paths(spec)]
@@ -143,7 +144,7 @@ class _Import:
         for index, (node, name, example, dims) in enumerate(zip(self.given, names, examples, written, strict=True)):
             if isinstance(example, _SYMBOLIC):
                 kind = {torch.SymInt: "int", torch.SymFloat: "float", torch.SymBool: "bool"}.get(type(example))
-                leaves.append(Leaf(len(self.symbols.inputs), kind or "tensor"))  # type: ignore[arg-type]
+                leaves.append(Leaf(len(self.symbols.inputs), kind or leaf_kind(example.dtype)))  # type: ignore[arg-type, union-attr]
                 value = self.symbols.declare(name, example, dims)
             else:
                 leaves.append(Static(value := self.specs[node].arg.value))

@@ -8,7 +8,7 @@ from typing import Any
 import sympy
 import torch
 
-from anyshape._compiler.frontends.torch.lowering import TorchValue, graph_dtype
+from anyshape._compiler.frontends.torch.lowering import TorchValue, graph_type
 from anyshape._compiler.frontends.torch.lowering.from_sympy import as_sympy, can_translate, from_sympy
 from anyshape._compiler.ir.graph import Builder, DType, Input, TensorType
 from anyshape._compiler.ir.sizes import Expr, Range, Size, Symbol, bounded, eq, size, unused_name
@@ -68,7 +68,7 @@ class Symbols:
         if isinstance(example, torch.Tensor):
             self.inputs.append(Input(name))
             shape = tuple(map(self.size, example.shape) if dims is None else dims)
-            return TorchValue(self.b, self.b.parameter(TensorType(graph_dtype(example.dtype), shape)), example.dtype)
+            return TorchValue(self.b, self.b.parameter(graph_type(example.dtype, shape)), example.dtype)
         is_float, is_bool = isinstance(example, torch.SymFloat | float), isinstance(example, torch.SymBool | bool)
         value = self.b.parameter(TensorType(DType.f64 if is_float else DType.bool if is_bool else DType.i64, ()))
         known = self.size(example) if not (is_float or is_bool) and self.can_express(as_sympy(example)) else None

@@ -13,11 +13,12 @@ from anyshape._compiler.frontends.torch.lowering.tensor import (
     Unsupported,
     as_tensor,
     graph_dtype,
+    graph_type,
     torch_dtype,
 )
 
 __all__ = [
     "Context", "Lowered", "Lowering", "LoweringBug", "Scalar", "Sharing", "TorchValue", "Unsupported", "as_cond",
-    "as_real", "as_size", "as_tensor", "graph_dtype", "lookup", "lower", "name_of", "ops", "scalar_function",
-    "torch_dtype", "write_back",
+    "as_real", "as_size", "as_tensor", "graph_dtype", "graph_type", "lookup", "lower", "name_of", "ops",
+    "scalar_function", "torch_dtype", "write_back",
 ]  # fmt: skip

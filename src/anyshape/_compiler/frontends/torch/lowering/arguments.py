@@ -19,7 +19,7 @@ Ints: TypeAlias = Int | Sequence[Int]
 Dims: TypeAlias = int | Sequence[int] | None
 OptionalDType: TypeAlias = torch.dtype | None
 
-_PYTHON_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+_PYTHON_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 
 def reject(cx: Context, message: str) -> NoReturn:
@@ -58,6 +58,8 @@ def spread_out(args: Sequence[Any], keyword: Any = None) -> list[Any]:
 def number(x: Number) -> Scalar:
     if not isinstance(x, TorchValue):
         return x
+    if x.dtype.is_complex:
+        raise Unsupported("a complex tensor in place of a number")
     known = x.value.constant
     return known.item() if known is not None and known.size == 1 else x.b.item(x.value)
 

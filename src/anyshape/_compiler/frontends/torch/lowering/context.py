@@ -9,7 +9,14 @@ import torch
 
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.hollow import as_stored
-from anyshape._compiler.frontends.torch.lowering.tensor import Scalar, TorchValue, Unsupported, as_tensor, graph_dtype
+from anyshape._compiler.frontends.torch.lowering.tensor import (
+    Scalar,
+    TorchValue,
+    Unsupported,
+    as_pairs,
+    as_tensor,
+    graph_type,
+)
 from anyshape._compiler.ir.graph import Builder, Value, ops
 from anyshape._compiler.ir.graph.weights import BFloat16Weight, Float16Weight, as_constant
 from anyshape._compiler.ir.sizes import Cond, Size, SizeLike, eq, size
@@ -90,11 +97,11 @@ class Context:
 
     def constant(self, data: torch.Tensor) -> TorchValue:
         """Shares the memory of `data`, which must not change, unless it is small and has to be widened."""
-        dtype = graph_dtype(data.dtype)
+        dtype = graph_type(data.dtype, ()).dtype
         if data.layout != torch.strided:
             raise Unsupported(f"tensors of layout {data.layout}")
         with internals.DisableTorchFunction():
-            stored = as_stored(data.detach())
+            stored = as_pairs(as_stored(data.detach()))
             if stored.dtype in _WEIGHTS:
                 bits = stored.resolve_neg().view(torch.int16).numpy(force=True)
                 return TorchValue(self.b, self.b.emit(as_constant(_WEIGHTS[stored.dtype](bits))), data.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from anyshape._compiler.frontends.torch.lowering.context import Context
-from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported
+from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported, from_parts, parts_of
 from anyshape._compiler.ir.graph import Value, ops
 from anyshape._compiler.ir.recipes.slicing import replace_slice
 
@@ -16,10 +16,17 @@ def write_back(cx: Context, base: TorchValue, view: Callable[[TorchValue], Torch
     viewed = view(base)
     if viewed.value.dtype != base.value.dtype:
         raise Unsupported("writing through a view of another dtype")
-    update = new.to(base.dtype).broadcast(viewed.shape).value
+    new = new.to(viewed.dtype).broadcast(viewed.shape)
+    update = new.value
     with b.region():
         probe = b.parameter(base.value.type)
-        steps = _invertible_steps(probe, view(base.like(probe)).value)
+        seen = view(base.like(probe))
+        steps = _invertible_steps(probe, seen.value)
+        conjugates = seen.dtype.is_complex and parts_of(seen)[1].value.op == ops.Map("neg")
+    if base.dtype.is_complex and viewed.dtype.is_complex and steps != []:
+        real, imag = parts_of(new)
+        parts = zip(parts_of(base), (real, -imag if conjugates else imag), strict=True)
+        return from_parts(*(write_back(cx, old, view, part) for old, part in parts))
     if steps is None:
         where = view(cx.iota(base.elements).reshape(*base.shape))
         return base.like(

@@ -19,7 +19,7 @@ import torch
 
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.lowering.context import Context
-from anyshape._compiler.frontends.torch.lowering.tensor import LoweringBug, TorchValue, Unsupported
+from anyshape._compiler.frontends.torch.lowering.tensor import ComplexScalar, LoweringBug, TorchValue, Unsupported
 from anyshape._compiler.ir.graph import Rejected
 from anyshape._compiler.ir.sizes import Cond, Real, Size
 from anyshape._errors import CompileError
@@ -27,6 +27,8 @@ from anyshape._errors import CompileError
 # Whether the result shares memory with the first argument: `if_possible` where that depends on its strides.
 Sharing: TypeAlias = Literal["never", "view", "if_possible"]
 F = TypeVar("F", bound=Callable[..., Any])
+ComplexForm: TypeAlias = Callable[[str, Callable[..., Any], inspect.BoundArguments], Any]
+"""Lowers a call that has complex arguments, given the op's name and its lowering for real ones."""
 
 _PYTHON_PREFIXES = {"torch.nn.functional": "F", "torch.functional": "torch", internals.TENSOR_MODULE: "Tensor"}
 _KEYWORD_ALIASES = {"self": "input", "x": "input", "a": "input", "x1": "input", "x2": "other", "axis": "dim",
@@ -61,6 +63,7 @@ class Lowering:
     function: Callable[..., Any]
     sharing: Sharing | Callable[..., Sharing] = "never"
     in_place: bool = False
+    aliases: tuple[str, ...] = ()
 
     @cached_property
     def _signature(self) -> inspect.Signature:
@@ -85,7 +88,11 @@ class Lowering:
             _cast_first(cx, call.arguments, keywords["dtype"])
         outer, cx.writes = cx.writes, []
         try:
-            result = self.function(*call.args, **call.kwargs)
+            result = (
+                self._of_complex(call)
+                if has_complex(call.args, call.kwargs)
+                else self.function(*call.args, **call.kwargs)
+            )
             sharing = self.sharing if isinstance(self.sharing, str) else self.sharing(*call.args[1:], **call.kwargs)
             if self.in_place or call.arguments.get("inplace"):
                 target = call.args[1]
@@ -105,6 +112,26 @@ class Lowering:
             raise LoweringBug(f"{self.name}, because of a bug in anyshape's lowering of it ({crash})") from error
         finally:
             cx.writes = outer
+
+    def _of_complex(self, call: inspect.BoundArguments) -> Any:
+        for name in self.aliases:
+            if name in COMPLEX_FORMS:
+                return COMPLEX_FORMS[name](self.name, self.function, call)
+        raise Unsupported(f"{self.name} of complex tensors")
+
+
+def has_complex(*args: Any) -> bool:
+    """Whether any is a complex tensor, number or type, or holds one."""
+    for arg in args:
+        if isinstance(arg, list | tuple | dict):
+            found = has_complex(*(arg.values() if isinstance(arg, dict) else arg))
+        elif isinstance(kind := arg.dtype if isinstance(arg, TorchValue) else arg, torch.dtype):
+            found = kind.is_complex
+        else:
+            found = arg is complex or isinstance(arg, complex | ComplexScalar)
+        if found:
+            return True
+    return False
 
 
 def _plain(cx: Context, arg: Any) -> Any:
@@ -142,10 +169,11 @@ def _stored(target: TorchValue, new: TorchValue) -> TorchValue:
         raise Rejected(
             (f"a result of type {new.dtype} cannot be stored in a tensor of type {target.dtype}",), target.b.source
         )
-    return target.like(target.b.conform(new.to(target.dtype).value, target.shape, "the result of an in-place op"))
+    return target.like(target.b.conform(new.to(target.dtype).value, target.value.shape, "the result of an in-place op"))
 
 
 TABLE: dict[str, Lowering] = {}
+COMPLEX_FORMS: dict[str, ComplexForm] = {}
 
 
 def lowers(names: str, sharing: Sharing | Callable[..., Sharing] = "never") -> Callable[[F], F]:
@@ -154,7 +182,7 @@ def lowers(names: str, sharing: Sharing | Callable[..., Sharing] = "never") -> C
     def enter(function: F) -> F:
         for name in names.split():
             assert name not in TABLE, f"{name} has two lowerings"
-            TABLE[name] = Lowering(name, function, sharing)
+            TABLE[name] = Lowering(name, function, sharing, aliases=tuple(names.split()))
         return function
 
     return enter

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 
 from anyshape._compiler.frontends.torch.internals import tree_leaves
-from anyshape._compiler.frontends.torch.lowering.table import is_pointwise, op_name, op_names
+from anyshape._compiler.frontends.torch.lowering.table import has_complex, is_pointwise, op_name, op_names
 from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, graph_dtype, result_type
 from anyshape._format.manifest import GIVEN_DTYPES, WIDENS_TO
 
@@ -26,6 +26,7 @@ _SIGNED = (torch.int16, torch.int32, torch.int64)
 
 
 CASTS = op_names("to type _to_copy convert_element_type float double half bfloat16 long int short char byte bool")
+CASTS |= {"cfloat", "cdouble"}
 # These move, pick or order the elements of their first argument, or make zeros and ones like it.
 _MOVES = op_names(
     "getitem index _unsafe_index clone contiguous alias detach data cpu to as_tensor tensor asarray flip fliplr flipud "
@@ -73,7 +74,7 @@ def is_mild(narrow: torch.dtype, wide: torch.dtype) -> bool:
 
 def narrowings_of(name: str, dtype: torch.dtype) -> Narrowings:
     """Those of an input. A half-precision one is computed as float32, so any half type is as good as its own."""
-    wide = graph_dtype(dtype).name
+    wide = None if dtype.is_complex else graph_dtype(dtype).name
     narrower = [_TYPES[short] for short, wider in WIDENS_TO.items() if wide in wider]
     return {x: Narrowed(x, frozenset([name])) for x in narrower if x.itemsize < dtype.itemsize or not is_mild(x, dtype)}
 
@@ -151,6 +152,8 @@ class _Call:
         """The result's type if some operands, by id, had other types. None if its values might differ too."""
         name, first = self._name, self.tensors[0]
         is_mild_here = all(is_mild(narrow[id(x)], x.dtype) for x in self.tensors if id(x) in narrow)
+        if self._result.is_complex or has_complex(self._leaves):
+            return self._result if is_mild_here else None
         is_cast = any(isinstance(x, torch.dtype) for x in self._leaves) or name in CASTS - {"to", "_to_copy"}
         others = [x for x in self.tensors[1:] if id(x) in narrow]
         if (name == "view" and is_cast) or name == "bitwise_left_shift":

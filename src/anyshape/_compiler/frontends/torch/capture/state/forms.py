@@ -92,7 +92,7 @@ def _known(ops: Operators, leaf: Leaf) -> AbstractValue:
         with ops.suspended():
             return AbstractValue(False, tuple(held.shape), value=held)
     if isinstance(held, Value):
-        return AbstractValue(True, tuple(_only_value(trace, dim) for dim in held.shape))
+        return AbstractValue(True, tuple(_only_value(trace, dim) for dim in held.shape[: leaf.kind.rank]))
     if isinstance(held, Size | Real | Cond):
         return AbstractValue(True, is_natural=isinstance(held, Size) and trace.b.known(held >= 0) is True)
     return AbstractValue(False, is_natural=type(held) is int and held >= 0, value=held)

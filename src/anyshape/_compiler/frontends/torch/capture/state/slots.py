@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind
 from anyshape._compiler.frontends.torch.hollow import as_stored
-from anyshape._compiler.frontends.torch.lowering import graph_dtype
+from anyshape._compiler.frontends.torch.lowering import graph_type
+from anyshape._compiler.frontends.torch.lowering.tensor import as_pairs
 from anyshape._compiler.ir.graph import Array, DType, Node, State, TensorType, Value, as_shape, ops
 from anyshape._compiler.ir.sizes import Size, Symbol, eq, product, size, unused_name
 
@@ -41,7 +42,8 @@ class Slots:
 
     def declare(self, name: str, kind: Kind, known: AbstractValue, first: Any = None) -> Slot:
         """`first` is the number or tensor that it starts as, if that matters."""
-        b, dtype = self._b, graph_dtype(kind.dtype)
+        b, each = self._b, graph_type(kind.dtype, ())
+        dtype, known = each.dtype, replace(known, dims=(*known.dims, *map(int, each.shape)))
         if kind.rank is None:
             old = self._state(name, dtype, (), None if first is None else np.array(first, dtype.numpy))
             return Slot((old,), wrap(self._trace, self._natural(old) if known.is_natural else b.item(old), kind.plain))
@@ -89,7 +91,7 @@ class Slots:
 
     def _array(self, tensor: torch.Tensor) -> Array:
         with self._ops.suspended():
-            tensor = as_stored(tensor.detach())
+            tensor = as_pairs(as_stored(tensor.detach()))
             return np.array(
                 (tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy(), order="C"
             )

@@ -16,6 +16,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search, related
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
+from anyshape._compiler.frontends.torch.lowering.tensor import as_torch
 from anyshape._compiler.ir.graph import constant_of
 from anyshape._compiler.ir.sizes import TRUE, Cond, Symbol, evaluate
 
@@ -139,7 +140,7 @@ def _tensor(tensor: Traced, point: Point, fill: float | None) -> torch.Tensor:
     """Without a `fill`, the entries are ones that any op takes: floats are 1, and indices are 0."""
     view, dtype = tensor.view_of, tensor.view_of.first.dtype
     if view.storage.cell["value"] is view.then and (known := constant_of(view.first.value)) is not None:
-        return torch.tensor(known).to(dtype)
+        return as_torch(known, dtype)
     shape = [evaluate(dim, point) for dim in view.first.shape]
     if math.prod(shape) > _MOST_ELEMENTS:
         raise _NoPlainValue

@@ -10,8 +10,6 @@ import torch
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh
 from anyshape._compiler.frontends.torch.internals import tree_leaves, tree_map
-from anyshape._compiler.frontends.torch.lowering import TorchValue, graph_dtype
-from anyshape._compiler.ir.graph import DType
 from anyshape._compiler.ir.sizes import Size, evaluate
 
 if TYPE_CHECKING:
@@ -36,9 +34,7 @@ def dummy_result(ops: Operators, func: Any, args: Sequence[Any], kwargs: Mapping
     def traced(x: Any) -> Any:
         if not isinstance(x, torch.Tensor):
             return x
-        dtype = DType.f32 if x.dtype.is_complex else graph_dtype(x.dtype)
-        zeros = trace.b.full([by_length.get(n, n) for n in x.shape], 0, dtype)
-        return fresh(trace, TorchValue(trace.b, zeros, x.dtype))
+        return fresh(trace, trace.cx.full([by_length.get(n, n) for n in x.shape], 0, x.dtype))
 
     try:
         meta_args, meta_kwargs = tree_map(on_meta, given)

@@ -50,7 +50,7 @@ class GradientMode:
         self, name: str, result: TorchValue, operands: Sequence[View], is_view: bool, requested: Any
     ) -> bool | BaseException:
         """Of an op's result. Where that is not known, the signal to raise should the model ask."""
-        if requested or not result.dtype.is_floating_point:
+        if requested or not (result.dtype.is_floating_point or result.dtype.is_complex):
             return bool(requested)
         if name in _DETACHED or name.endswith("_like") or name.startswith("new_"):
             return False

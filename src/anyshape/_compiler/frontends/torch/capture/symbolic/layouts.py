@@ -21,9 +21,10 @@ from anyshape._compiler.frontends.torch.capture.symbolic.tensors import View, en
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Retrace, Trace
 from anyshape._compiler.frontends.torch.lowering import Sharing, TorchValue
 from anyshape._compiler.frontends.torch.lowering.table import is_pointwise, op_names
+from anyshape._compiler.frontends.torch.lowering.tensor import parts_of
 from anyshape._compiler.frontends.torch.lowering.widening import CASTS
 from anyshape._compiler.ir.graph import Shape, Source
-from anyshape._compiler.ir.sizes import Size, eq
+from anyshape._compiler.ir.sizes import Size, eq, size
 
 # By `op_name`. Any other op gives a dense result if its operands' axes are in order, and an unknown layout if not.
 _DENSE = op_names(
@@ -33,10 +34,10 @@ _DENSE = op_names(
 )
 _NEVER_KNOWN = op_names(
     "einsum tensordot nonzero argwhere rot90 scaled_dot_product_attention lstm gru rnn_tanh rnn_relu inverse pinverse "
-    "cholesky cholesky_solve cholesky_inverse triangular_solve quantile nanquantile"
+    "cholesky cholesky_solve cholesky_inverse triangular_solve quantile nanquantile stft istft"
 )
 # Lowered as copies, though for some arguments eager gives a view.
-_MAY_SHARE = op_names("einsum sum_to_size conj_physical atleast_1d atleast_2d atleast_3d")
+_MAY_SHARE = op_names("einsum sum_to_size conj_physical resolve_conj atleast_1d atleast_2d atleast_3d")
 _KEEP_ORDER = CASTS | {"clone", "type_as", "tensor", "as_tensor"}
 _FORMATS = {(torch.channels_last, 4): (0, 2, 3, 1), (torch.channels_last_3d, 5): (0, 2, 3, 4, 1)}
 
@@ -59,7 +60,7 @@ def of_new(trace: Trace, name: str, value: TorchValue, operands: Sequence[View],
         )
     if not _has_order(shape) or name in _DENSE or name.startswith("new_"):
         return new_view(trace, value)
-    if name in _NEVER_KNOWN or name.startswith("linalg_") or name.endswith("_scatter"):
+    if name in _NEVER_KNOWN or name.startswith(("linalg_", "fft_")) or name.endswith("_scatter"):
         return new_view(trace, value, assumption=Assumption(violation=partial(unknown, name, source)))
     ordered = [view for view in operands if _has_order(view.first.shape)]
     keeps_order = name in _KEEP_ORDER or name.endswith("_like") or is_pointwise(name)
@@ -92,7 +93,13 @@ def of_shared(
     def followed() -> Strides | None:
         with trace.unlogged(), b.region():
             probe = b.parameter(parent.first.value.type)
-            return strides.follow(probe, parent.strides, take(TorchValue(b, probe, parent.first.dtype)).value)
+            viewed, known = take(TorchValue(b, probe, parent.first.dtype)), parent.strides
+            if known is not None and parent.first.dtype.is_complex:  # count in parts, as the value of pairs does
+                known = (*(2 * stride for stride in known), size(1))
+            if not viewed.dtype.is_complex:
+                return strides.follow(probe, known, viewed.value)
+            found = strides.follow(probe, known, parts_of(viewed)[0].value)
+            return found and tuple(stride // 2 for stride in found)
 
     has_format = memory_format not in (None, torch.preserve_format)
     # Where eager cannot make a view it fails. That matters only to a model that catches the failure.

@@ -36,6 +36,7 @@ from anyshape._compiler.frontends.torch.lowering import (
     lower,
     name_of,
 )
+from anyshape._compiler.frontends.torch.lowering.tensor import as_torch
 from anyshape._compiler.ir.graph import Rejected, Source, constant_of
 from anyshape._compiler.ir.sizes import evaluate
 
@@ -214,7 +215,7 @@ class Operators(TorchFunctionMode):
         value = self.read(item)
         known = constant_of(value.value)
         with internals.DisableTorchFunction():
-            return None if known is None else torch.from_numpy(np.array(known)).to(value.dtype)
+            return None if known is None else as_torch(known, value.dtype)
 
     def _on_constants(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any] | None:
         """PyTorch itself computes an op without a lowering, if it will always have the same result."""
@@ -267,5 +268,9 @@ def _key(arg: Any) -> Any:
     if isinstance(arg, slice):
         return slice, _key((arg.start, arg.stop, arg.step))
     return (
-        (type(arg), *map(_key, arg)) if isinstance(arg, list | tuple) else repr(arg) if isinstance(arg, float) else arg
+        (type(arg), *map(_key, arg))
+        if isinstance(arg, list | tuple)
+        else repr(arg)
+        if isinstance(arg, float | complex)
+        else arg
     )

@@ -67,7 +67,7 @@ class Storage:
             assert self.real is not None
             return TorchValue(b, b.emit(self._constant), self.real.dtype)
         # Back inside the branch that made it, a joined tensor has that branch's dims again.
-        if self.fork is not None and (shape := tuple(map(b.facts.simplify, value.shape))) != value.shape:
+        if self.fork is not None and (shape := tuple(map(b.facts.simplify, value.value.shape))) != value.value.shape:
             return value.like(b.emit(ops.Reshape(shape), value.value))
         return value
 
@@ -202,7 +202,8 @@ class Traced(torch.Tensor):
 def memory_of(real: torch.Tensor) -> Any:
     """An array over the same memory, to test for overlap. Numpy has no bfloat16."""
     with internals.DisableTorchFunction():
-        return real.detach().view(torch.int16 if real.itemsize == 2 else real.dtype).numpy()
+        stored = real.detach().conj() if real.is_conj() else real.detach()
+        return stored.view(torch.int16 if real.itemsize == 2 else real.dtype).numpy()
 
 
 def is_part(real: torch.Tensor) -> bool:

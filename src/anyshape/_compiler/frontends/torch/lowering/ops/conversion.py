@@ -36,7 +36,7 @@ def _target_type(input: TorchValue, *args: Any, **kwargs: Any) -> torch.dtype:
     for arg in (*args, *kwargs.values()):
         if isinstance(arg, TorchValue):
             return arg.dtype
-        if isinstance(arg, torch.dtype) or arg in (bool, int, float):
+        if isinstance(arg, torch.dtype) or arg in (bool, int, float, complex):
             return dtype_of(arg)
         if isinstance(arg, type) and hasattr(arg, "dtype"):  # such as torch.FloatTensor
             return arg.dtype
@@ -61,7 +61,7 @@ def _cast_method(name: str, dtype: torch.dtype) -> None:
     lowers(f"Tensor.{name}", lambda input: _shares_unless_cast(input, dtype))(lambda cx, input: input.to(dtype))
 
 
-for _name, _dtype in _METHODS.items():
+for _name, _dtype in (_METHODS | {"cfloat": torch.complex64, "cdouble": torch.complex128}).items():
     _cast_method(_name, _dtype)
 
 
@@ -72,7 +72,7 @@ def clone(cx: Context, input: TorchValue, dtype: OptionalDType = None) -> TorchV
 
 lowers("contiguous", "if_possible")(lambda cx, input: input.like(input.value))
 lowers("alias detach Tensor.data Tensor.detach lift_fresh", "view")(lambda cx, input: input.like(input.value))
-lowers("cpu positive conj resolve_conj resolve_neg real Tensor.real", "view")(lambda cx, input: input)
+lowers("cpu positive resolve_neg", "view")(lambda cx, input: input)
 
 
 @lowers("copy")
@@ -83,7 +83,9 @@ def copy(cx: Context, input: TorchValue, src: Number, non_blocking: bool = False
 lowers("fill")(lambda cx, input, value: input.full(value))
 lowers("zero")(lambda cx, input: input.full(0))
 lowers("item _local_scalar_dense")(lambda cx, input: number(input))
-lowers("__bool__ is_nonzero")(lambda cx, input: as_cond(number(input)))
+lowers("__bool__ is_nonzero")(
+    lambda cx, input: as_cond(number(input.to(torch.bool) if input.dtype.is_complex else input))
+)
 lowers("__float__")(lambda cx, input: as_real(number(input)))
 lowers("__int__ __index__")(lambda cx, input: scalar_function(cx.b, "int", number(input)))
 lowers("numel sym_numel nelement")(lambda cx, input: input.elements)

@@ -37,7 +37,8 @@ from anyshape._compiler.ir.sizes import Real, ceil_div, eq, maximum, real_compar
 @lowers("full")
 def full(cx: Context, size: Ints, fill_value: Number, *, dtype: OptionalDType = None) -> TorchValue:
     if dtype is None and isinstance(fill_value, TorchValue):
-        dtype = result_type({"f": 0.0, "b": False}.get(fill_value.value.dtype.numpy.kind, 0))
+        kind = "c" if fill_value.dtype.is_complex else fill_value.value.dtype.numpy.kind
+        dtype = result_type({"c": 0j, "f": 0.0, "b": False}.get(kind, 0))  # type: ignore[arg-type]
     return cx.full(sizes_of(size), fill_value, dtype and dtype_of(dtype))
 
 
@@ -80,16 +81,20 @@ def _leaves(data: Any) -> list[Any]:
     return [leaf for item in data for leaf in _leaves(item)] if isinstance(data, list | tuple | range) else [data]
 
 
+def common_type(cx: Context, data: Any) -> OptionalDType:
+    """That of nested lists of numbers and tensors, unless they are empty."""
+    types = {leaf.dtype if isinstance(leaf, TorchValue) else result_type(leaf) for leaf in _leaves(data)}
+    return result_type(*(as_tensor(cx.b, 0, each) for each in types)) if types else None
+
+
 @lowers("tensor")
 def tensor(cx: Context, data: Any, dtype: OptionalDType = None) -> TorchValue:
     if isinstance(data, np.ndarray):
         data = cx.tensor(cx.b.constant(data.copy()))
     if isinstance(data, TorchValue):
         return data.to(dtype and dtype_of(dtype))
-    leaves = _leaves(data)
-    types = {leaf.dtype if isinstance(leaf, TorchValue) else result_type(leaf) for leaf in leaves}
-    chosen = dtype_of(dtype, result_type(*(as_tensor(cx.b, 0, each) for each in types)) if types else None)
-    if all(isinstance(leaf, int | float) for leaf in leaves):
+    chosen = dtype_of(dtype, common_type(cx, data))
+    if all(isinstance(leaf, int | float) for leaf in _leaves(data)):
         return cx.tensor(cx.b.constant(data, graph_dtype(chosen)), chosen)
     if not isinstance(data, list | tuple):
         return as_tensor(cx.b, data, chosen)

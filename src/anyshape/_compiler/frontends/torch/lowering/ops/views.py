@@ -108,8 +108,10 @@ def transpose(cx: Context, input: TorchValue, dim0: int, dim1: int) -> TorchValu
 
 
 lowers("swapaxes", "view")(lambda cx, input, axis0, axis1: transpose(cx, input, axis0, axis1))
-lowers("t numpy_T matrix_H Tensor.T Tensor.H", "view")(lambda cx, input: input.permute(*reversed(range(input.rank))))
-lowers("mT mH adjoint Tensor.mT Tensor.mH", "view")(lambda cx, input: transpose(cx, input, -2, -1))
+for _names in ("t numpy_T Tensor.T", "matrix_H Tensor.H"):  # apart, since they differ on complex tensors
+    lowers(_names, "view")(lambda cx, input: input.permute(*reversed(range(input.rank))))
+for _names in ("mT Tensor.mT", "mH adjoint Tensor.mH"):
+    lowers(_names, "view")(lambda cx, input: transpose(cx, input, -2, -1))
 
 
 @lowers("movedim moveaxis", "view")
