@@ -1,8 +1,8 @@
-"""Functions of torch as the plain Python that they stand for. This file is interpreted, as a model's is."""
+"""Functions of libraries as the plain Python that they stand for. This file is interpreted, as a model's is."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -117,7 +117,16 @@ def gather_flat_weights(rnn: Any) -> None:
     setattr(rnn, internals.FLAT_WEIGHTS, [getattr(rnn, name, None) for name in names])
 
 
+def get_from_mapping(self: Any, key: Any, default: Any = None) -> Any:
+    """Run natively on a registry of functions, this would have to watch all that any of them can reach."""
+    try:
+        return self[key]
+    except KeyError:
+        return default
+
+
 PLAIN_FORMS: dict[Any, Any] = {
+    Mapping.get: get_from_mapping,
     torch.cond: cond,
     torch.while_loop: while_loop,
     torch.vmap: vmap,

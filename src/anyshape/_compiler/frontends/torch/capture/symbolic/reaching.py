@@ -223,7 +223,9 @@ def _is_model_module(module: ModuleType) -> bool:
 @cache
 def _globals_set(code: CodeType) -> frozenset[str]:
     inner = (_globals_set(item) for item in code.co_consts if isinstance(item, CodeType))
-    return frozenset(x.argval for x in dis.get_instructions(code) if x.opname == "STORE_GLOBAL").union(*inner)
+    # Disassembling is slow, and few functions set a global.
+    instructions = dis.get_instructions(code) if dis.opmap["STORE_GLOBAL"] in code.co_code[::2] else ()
+    return frozenset(x.argval for x in instructions if x.opname == "STORE_GLOBAL").union(*inner)
 
 
 @cache
