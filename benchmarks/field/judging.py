@@ -1,0 +1,132 @@
+"""Builds one model, compiles it to a file, and compares that with eager."""
+
+import re
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import anyshape
+from anyshape._format.containers import CONTAINERS
+from benchmarks.field import weights
+from benchmarks.field.calls import Call, declare, example_of, unseen_calls
+from benchmarks.field.subject import Subject
+
+TOLERANCE = 1e-4
+SMALLEST_SCALE = 0.01
+
+
+class Verdict(StrEnum):
+    MATCHES = "matches"
+    REFUSED = "refused"
+    WRONG = "wrong"
+    CRASHED = "crashed"
+    TOO_SLOW = "too slow"
+    UNBUILT = "could not be built"
+    BUILT = "built"  # and not compiled, as was asked
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`varied` are the sizes that differed from the example's, and `error` is as in `difference`."""
+
+    verdict: Verdict
+    reason: str = ""
+    model: str = ""
+    varied: tuple[str, ...] = ()
+    error: float = 0.0
+
+
+def findings(build: Callable[[], Subject], eager_only: bool = False) -> Iterator[Finding]:
+    """The last finding counts. Each earlier one is what holds if the process dies before the next."""
+    yield Finding(Verdict.UNBUILT)
+    try:
+        calls = prepare(build)
+    except Exception as error:
+        yield Finding(Verdict.UNBUILT, _explain(error))
+        return
+    example = calls[0]
+    varied = tuple(name for name, value in example.sizes.items() if any(x.sizes[name] != value for x in calls))
+    built = Finding(Verdict.BUILT, model=type(example.subject.model).__name__, varied=varied)
+    if eager_only:
+        yield built
+        return
+    yield replace(built, verdict=Verdict.CRASHED)
+    try:
+        compiled = _compile(calls)
+        error, call = max(((difference(compiled(**x.arguments()), x.eager()), x) for x in calls), key=lambda x: x[0])
+    except anyshape.Error as refusal:
+        yield replace(built, verdict=Verdict.REFUSED, reason=_explain(refusal))
+    except Exception as crash:
+        yield replace(built, verdict=Verdict.CRASHED, reason=_explain(crash))
+    else:
+        if error <= TOLERANCE:
+            yield replace(built, verdict=Verdict.MATCHES, error=error)
+        else:
+            yield replace(built, verdict=Verdict.WRONG, reason=f"off by {error:.1e} at {call.sizes}")
+
+
+def difference(got: Any, wanted: Any) -> float:
+    """The worst error, as a share of the largest magnitude in its tensor. Infinite if anything but a float differs."""
+    ours, theirs = _tensors(got), _tensors(wanted)
+    if [x.shape for x in ours] != [x.shape for x in theirs]:
+        return torch.inf
+    return max(map(_tensor_difference, ours, theirs), default=0.0)
+
+
+def _tensor_difference(got: torch.Tensor, wanted: torch.Tensor) -> float:
+    if not wanted.is_floating_point() and not wanted.is_complex():
+        return 0.0 if got.dtype == wanted.dtype and torch.equal(got, wanted) else torch.inf
+    ordinary = wanted.abs() < 1e30  # masks are filled with infinity or with the lowest float
+    if not torch.allclose(got[~ordinary].to(wanted.dtype), wanted[~ordinary], equal_nan=True):
+        return torch.inf
+    if not ordinary.any():
+        return 0.0
+    errors = (got - wanted)[ordinary].abs().nan_to_num(torch.inf, torch.inf)
+    return float(errors.max() / wanted[ordinary].abs().max().clamp(min=SMALLEST_SCALE))
+
+
+def _tensors(results: Any) -> list[torch.Tensor]:
+    return [torch.as_tensor(x) for x in CONTAINERS.leaves(results) if isinstance(x, torch.Tensor | int | float)]
+
+
+def prepare(build: Callable[[], Subject]) -> list[Call]:
+    """The example, and then the unseen calls. Raises if a comparison on this model would prove nothing."""
+    torch.manual_seed(0)
+    subject = build()
+    example = example_of(subject)
+    weights.spread(subject.model.eval().requires_grad_(False))
+    weights.level(subject.model, example.eager)
+    results, arguments = example.eager(), example.arguments()
+    if any(x.isnan().any() for x in _tensors(results)):
+        raise ValueError("eager's results hold NaN")
+    torch.manual_seed(1)
+    if difference(subject.model(**arguments), results) > TOLERANCE:
+        raise ValueError("eager's results are random")
+    if difference(replace(example, seed=1).eager(), results) < 30 * TOLERANCE:
+        raise ValueError("eager's results hardly depend on the inputs")
+    return [example, *unseen_calls(subject)]
+
+
+def _compile(calls: list[Call]) -> anyshape.Model:
+    shapes, bounds = declare(calls)
+    print(f"{shapes=}\n{bounds=}", flush=True)
+    compiled = anyshape.compile(calls[0].subject.model, kwargs=calls[0].arguments(), shapes=shapes, bounds=bounds)
+    with tempfile.TemporaryDirectory() as folder:
+        compiled.save(Path(folder) / "model.ash")
+        return anyshape.load(Path(folder) / "model.ash", threads=1)
+
+
+def _explain(error: Exception) -> str:
+    """One line without this machine's folders. The log gets the whole traceback."""
+    traceback.print_exception(error)
+    text = " ".join(str(error).split())
+    if not isinstance(error, anyshape.Error):
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        text = f"{type(error).__name__}: {text:.300} ({Path(last.filename).name}:{last.lineno})"
+    return re.sub(r"(?<![\w.])/(?:[\w.-]+/)+(?=[\w.-]+\.py)", "", text)[:700]
