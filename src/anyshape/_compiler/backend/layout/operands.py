@@ -12,7 +12,7 @@ from anyshape._compiler.backend.kernels.packer import Packer
 from anyshape._compiler.backend.kernels.routines import Fourier
 from anyshape._compiler.backend.layout.biases import bias_along_keys
 from anyshape._compiler.backend.layout.columns import normalize_whole_rows, reduce_by_bands
-from anyshape._compiler.backend.layout.gathers import merge_gathers
+from anyshape._compiler.backend.layout.gathers import merge_gathers, store_sampled_channels
 from anyshape._compiler.backend.layout.ops import Dense
 from anyshape._compiler.backend.layout.pools import pool_axis_by_axis
 from anyshape._compiler.backend.layout.tables import packed_table_rule, widen_lazy_constants
@@ -42,7 +42,9 @@ def prepare_operands(graph: Graph, packer: Packer) -> Graph:
         return record.pack(b, packer, op, inputs)
 
     graph = rewrite(graph, [normalize_whole_rows, pool_axis_by_axis, without_kernel])
-    graph = rewrite(graph, [packed_weights, reduce_by_bands, bias_along_keys, merge_gathers], once=True)
+    graph = rewrite(
+        graph, [packed_weights, reduce_by_bands, bias_along_keys, merge_gathers, store_sampled_channels], once=True
+    )
     graph = rewrite(
         graph,
         [readable_operands, readable_signal, along_last_axis, dense_inputs, in_floats, packed_table_rule(packer)],

@@ -39,5 +39,7 @@ def _runs_across(reduce: ir.Reduce, columns: ir.For) -> bool:
     loads = {(x.array, x.position) for x in ir.walk(reduce.body) if isinstance(x, ir.Load)}
     steps = [slope(position, size(inner.counter)) for _, position in loads]
     along = steps.count(size(1))
-    across = [slope(position, size(columns.counter)) for _, position in loads].count(size(1))
-    return across > along or (across == along > 0 and any(step not in (0, 1) for step in steps))
+    rows = [position for _, position in loads if slope(position, size(columns.counter)) == 1]
+    looked_up = {x.symbol for x in ir.walk(reduce.body) if isinstance(x, ir.Bind)}
+    jumps = any(step not in (0, 1) for step in steps) or any(position.symbols & looked_up for position in rows)
+    return len(rows) > along or (len(rows) == along > 0 and jumps)

@@ -68,7 +68,7 @@ def roi_align(
 ) -> Value:
     transform = coordinate_transformation_mode or ("half_pixel" if b.opset >= 16 else "output_half_pixel")
     aligned = b.choice("coordinate_transformation_mode", transform, {"half_pixel": True, "output_half_pixel": False})
-    found = regions.Regions.of(b, x, images, rois, spatial_scale, [output_height, output_width])
+    found = regions.Regions(b, x, images, rois, spatial_scale, [output_height, output_width])
     return regions.align(found, sampling_ratio, b.choice("mode", mode, _MODES), aligned=aligned)
 
 
@@ -77,5 +77,5 @@ def max_roi_pool(
     b: NodeBuilder, x: Value, rois: Value, *, pooled_shape: list[int], spatial_scale: float = 1.0
 ) -> Value:
     rows = Formula(b, b.conform(rois, [rois.shape[0], 5], "the regions of MaxRoiPool"))
-    found = regions.Regions.of(b, x, rows.pick(1, 0).value, rows.slice(1, 1, 4).value, spatial_scale, pooled_shape)
+    found = regions.Regions(b, x, rows.pick(1, 0).value, rows.slice(1, 1, 4).value, spatial_scale, pooled_shape)
     return regions.max_pool(found)[0]

@@ -50,7 +50,7 @@ def _regions(
         reject(cx, f"cannot pool regions of a tensor of rank {x.rank}")
     rois = _rows(cx, rois, 5, "the regions")
     images, corners, sizes = rois.pick(1, 0).value, rois.slice(1, 1, 4).value, list(map(size_of, bins))
-    return regions.Regions.of(cx.b, x.value, images, corners, as_real(scale), sizes, by_position=by_position)
+    return regions.Regions(cx.b, x.value, images, corners, as_real(scale), sizes, by_position=by_position)
 
 
 def _with_channel_mapping(cx: Context, input: TorchValue, pooled: Value) -> tuple[TorchValue, TorchValue]:
