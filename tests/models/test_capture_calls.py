@@ -472,8 +472,8 @@ def test_requires_grad_is_followed(model):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda x: torch.autograd.grad(x.sum(), x), "computes a gradient"),
-        (lambda x: x.sum().backward(), "computes a gradient"),
+        (lambda x: torch.autograd.grad(x.sum(), x), "does not require grad"),
+        (lambda x: x.sum().backward(), "does not require grad"),
         (lambda x: x * x._version, "asks how a tensor came about"),
         (lambda x: x * x.storage_offset(), "starts in its memory"),
     ],

@@ -7,6 +7,7 @@ need them import them when called.
 
 from __future__ import annotations
 
+import inspect
 import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -177,6 +178,12 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
 _SCRIPT_IF_TRACING = torch.jit.script_if_tracing(id).__code__
 
 
+def has_backward_hooks(module: torch.nn.Module) -> bool:
+    shared = torch.nn.modules.module
+    own = module._backward_hooks or module._backward_pre_hooks
+    return bool(own or shared._global_backward_hooks or shared._global_backward_pre_hooks)
+
+
 def uncompiled(function: Any) -> Any:
     """The Python function or module that `torch.compile` or `torch.jit.script` has wrapped, or else None."""
     kind = type(function)
@@ -199,6 +206,26 @@ def flagged_as_exporting() -> Iterator[None]:
         yield
     finally:
         flags._is_compiling_flag, flags._is_exporting_flag = saved
+
+
+# Autograd.
+
+
+def transform_behind(function: FunctionType) -> tuple[Any, dict[str, Any]] | None:
+    """For a function that a transform of `torch.func` has made, that transform and its arguments."""
+    code = function.__code__
+    if f"{os.sep}_functorch{os.sep}" not in code.co_filename or code.co_qualname.count(".<locals>.") != 1:
+        return None
+    if (name := code.co_qualname.partition(".")[0]) not in ("vmap", "grad", "grad_and_value", "jacrev", "jacfwd"):
+        return None
+    transform, held = getattr(torch.func, name), inspect.getclosurevars(function).nonlocals
+    return transform, {key: held[key] for key in inspect.signature(transform).parameters if key in held}
+
+
+def without_once_differentiable(backward: Any) -> Any:
+    """That decorator only makes a second derivative fail."""
+    is_wrapped = getattr(backward, "__code__", None) is torch.autograd.function.once_differentiable(id).__code__
+    return backward.__wrapped__ if is_wrapped else backward
 
 
 # Symbolic sizes, which are sympy expressions.

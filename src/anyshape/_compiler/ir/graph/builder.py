@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from anyshape._compiler.ir.graph import ops
 from anyshape._compiler.ir.graph.ir import Value
 from anyshape._compiler.ir.graph.scopes import Rejected, ScopedBuilder
+from anyshape._compiler.ir.graph.tracking import Tracked
 from anyshape._compiler.ir.graph.types import DType, Shape
 from anyshape._compiler.ir.sizes import Cond, Expr, Real, Size, SizeLike, eq, maximum, product, real, select, size
 
@@ -27,6 +28,8 @@ def spell(shape: Sequence[Size]) -> ops.Message:
 
 class Builder(ScopedBuilder):
     """Axes may be negative here. An operation that changes nothing gives back its input."""
+
+    tracks_gradients = False
 
     def constant(self, data: Any, dtype: DType | None = None) -> Value:
         array = np.asarray(data)
@@ -53,6 +56,12 @@ class Builder(ScopedBuilder):
         return self.reshape(
             self.emit(ops.Iota(size(length))), ops.with_dim(as_shape([1] * rank), axis % rank, size(length))
         )
+
+    def with_derivative(self, x: Value, like: Callable[[], Value]) -> Value:
+        """`x`, to be differentiated as `like()` is. Its slopes are right where those of `x` are not, as at a kink."""
+        if not self.tracks_gradients or not x.dtype.is_float:
+            return x
+        return self.emit(Tracked(), x, like())
 
     def cast(self, x: Value, dtype: DType) -> Value:
         return x if x.dtype == dtype else self.emit(ops.Cast(dtype), x)

@@ -16,6 +16,7 @@ from anyshape._compiler.ir.graph.decompose import decompose
 from anyshape._compiler.ir.graph.ir import Graph, Node, Value
 from anyshape._compiler.ir.graph.numerics import compute
 from anyshape._compiler.ir.graph.program import Program
+from anyshape._compiler.ir.graph.tracking import Tracked
 from anyshape._compiler.ir.graph.types import Array
 from anyshape._compiler.ir.sizes import Size, Symbol, evaluate
 from anyshape._errors import InputError
@@ -77,6 +78,8 @@ class Evaluator:
                     assert message is not None, f"{symbol} is out of its bounds"
                     raise self._fail(message)
                 return []
+            case Tracked(_, count):
+                return inputs[:count]
             case ops.Random(dtype):
                 return [np.asarray(self._random.random(self._shape(node.output), dtype.numpy))]
             case If(cond, then, otherwise):

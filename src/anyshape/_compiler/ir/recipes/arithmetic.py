@@ -53,7 +53,8 @@ def floor_divide(b: Builder, x: Value, y: Value) -> Value:
         return (top / bottom - wraps.cast(x.dtype)).value
     # As Python does it: flooring the rounded quotient would make 1 // 0.1 come to 10.
     whole = ((top - left) / bottom).map("round") - wraps.cast(x.dtype)
-    return bottom.eq(0).choose(top / bottom, whole).value
+    quotient = bottom.eq(0).choose(top / bottom, whole)
+    return quotient.with_derivative(lambda: quotient.map("floor")).value
 
 
 def sign(b: Builder, x: Value) -> Value:
@@ -64,7 +65,11 @@ def sign(b: Builder, x: Value) -> Value:
 
 def softplus(b: Builder, x: Value) -> Value:
     term = Formula(b, x)
-    return (term.clamp(0) + (-abs(term)).exp().map("log1p")).value
+
+    def smooth() -> Formula:
+        return (term > 0).choose(term, 0) + (term > 0).choose(-term, term).exp().map("log1p")
+
+    return (term.clamp(0) + (-abs(term)).exp().map("log1p")).with_derivative(smooth).value
 
 
 def log_softmax(b: Builder, x: Value, axis: int) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from anyshape._compiler.ir.graph import Builder, DType, Shape, Value, ops
@@ -33,6 +33,9 @@ class Formula:
 
     def map(self, function: str) -> Self:
         return self.apply(function, self)
+
+    def with_derivative(self, like: Callable[[], Formula]) -> Self:
+        return self.like(self.b.with_derivative(self.value, lambda: self.b.cast(like().value, self.value.dtype)))
 
     def cast(self, dtype: DType) -> Formula:
         return Formula(self.b, self.b.cast(self.value, dtype))

@@ -83,7 +83,17 @@ def _pool(b: Builder, combiner: Literal["add", "max"], x: Value, window: Window)
 
 
 def max_pool(b: Builder, x: Value, window: Window) -> Value:
-    return _pool(b, "max", x, window)
+    return b.with_derivative(
+        _pool(b, "max", x, window), lambda: _at(b, x, max_pool_indices(b, x, window), len(window.size))
+    )
+
+
+def _at(b: Builder, x: Value, places: Value, rank: int) -> Value:
+    """The entries at places that count row-major over the last `rank` axes."""
+    planes = product(x.shape[:-rank])
+    rows = b.reshape(x, [planes, product(x.shape[-rank:])])
+    indices = b.along_axis(b.reshape(places, [planes, product(places.shape[-rank:])]), 1)
+    return b.reshape(b.gather(rows, 0, *indices), places.shape)
 
 
 def sum_pool(b: Builder, x: Value, window: Window) -> Value:
@@ -174,9 +184,10 @@ def adaptive_max_pool(b: Builder, x: Value, sizes: Sequence[SizeLike]) -> Value:
     counts, lead = as_shape(sizes), x.rank - len(sizes)
     if even := _even_window(b, x, counts):
         return b.reshape(max_pool(b, x, even), x.shape[:lead] + counts)
+    best = x
     for axis, count in enumerate(counts, lead):
-        x = b.reduce("max", b.gather(x, axis, _adaptive_taps(b, x.shape[axis], count)[0].value), [axis + 1])
-    return x
+        best = b.reduce("max", b.gather(best, axis, _adaptive_taps(b, x.shape[axis], count)[0].value), [axis + 1])
+    return b.with_derivative(best, lambda: _at(b, x, adaptive_max_pool_indices(b, x, sizes), len(sizes)))
 
 
 def adaptive_max_pool_indices(b: Builder, x: Value, sizes: Sequence[SizeLike]) -> Value:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.open_factors import SENSITIVE, settle
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -150,6 +151,8 @@ def _is_inexact(x: Any) -> bool:
 def _is_computed(name: str, result: Any, operands: list[torch.Tensor]) -> bool:
     """Whether the op has computed floats, and not just passed some on. A cast to half rounds in compiled code too."""
     if not _is_inexact(result) or name in ("to", "type_as", "copy_"):
+        return False
+    if not all(map(internals.has_storage, (result, *operands))):  # sparse, or within a transform of `torch.func`
         return False
     is_in_place = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
     memory = result.untyped_storage().data_ptr()

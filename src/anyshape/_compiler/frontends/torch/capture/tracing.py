@@ -160,6 +160,7 @@ class Tracing:
             b.finish(results), news, carrier.states.keys() - set(carrier.written), carrier.guards
         )
         py.nondeterminism.check_unused(graph)
+        graph = py.ops.tape.removed_from(graph)
         described = (
             Input(slot.name, not slot.is_tensor, None if slot.is_tensor or not slot.dims else slot.dims[0].symbol)
             for slot in slots

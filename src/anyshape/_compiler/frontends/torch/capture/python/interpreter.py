@@ -6,7 +6,7 @@ import ast
 import functools
 import sys
 from collections.abc import Mapping, Sequence
-from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, MethodWrapperType, SimpleNamespace
+from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,8 @@ class Interpreter(Statements):
             return self.ops.call(function, args, kwargs)
         if (original := internals.uncompiled(function)) is not None:
             return self.call(original, args, kwargs)
+        if kind is FunctionType and (made := internals.transform_behind(function)) is not None:
+            return self.call(self.call(made[0], (), made[1]), args, kwargs)
         if kind is FunctionType:
             if function.__code__ is _SINGLE_DISPATCH and args:
                 return self.call(function.dispatch(self.call(type, args[:1], {})), args, kwargs)
@@ -115,6 +117,7 @@ class Interpreter(Statements):
         if function is internals.call_module:
             module = args[0]
             check_mode(module)
+            self.ops.tape.has_hooks |= internals.has_backward_hooks(module)
             if not internals.has_forward_hooks(module):
                 return self.call(module.forward, args[1:], kwargs)
             function = internals.call_module_with_hooks
@@ -227,20 +230,6 @@ class Interpreter(Statements):
         if self.trace.has_members:  # the call may have stored one
             self.resolve_surroundings(self._native_operands)
         return self.specialized_members(result)
-
-    def call_without_gradients(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Applies an `autograd.Function`."""
-        if function.setup_context is not torch.autograd.Function.setup_context:
-            return self.call(function.forward, args, kwargs)
-        ignored = (
-            "save_for_backward",
-            "save_for_forward",
-            "mark_dirty",
-            "mark_non_differentiable",
-            "set_materialize_grads",
-        )
-        context = SimpleNamespace(needs_input_grad=(False,) * len(args), **dict.fromkeys(ignored, lambda *_: None))
-        return self.call(function.forward, (self.journal.created(context), *args), kwargs)
 
 
 def _is_models_own(site: ast.Call, frame: Frame, function: Any, args: Sequence[Any]) -> bool:

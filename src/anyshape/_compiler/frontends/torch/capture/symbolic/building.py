@@ -46,6 +46,7 @@ class TraceBuilder(Builder):
         self._handlers = handlers
         self._contents = Contents()
         self.made: list[Symbol] = []
+        self._outermost = self._scope
 
     def fresh(self, *args: Any, **kwargs: Any) -> Symbol:
         self.made.append(super().fresh(*args, **kwargs))
@@ -58,6 +59,10 @@ class TraceBuilder(Builder):
     @facts.setter
     def facts(self, facts: Facts) -> None:
         self._scope.facts = facts
+
+    def is_input(self, value: Value) -> bool:
+        """Of the program, and not of a loop's body."""
+        return value in self._outermost.parameters
 
     def new_scope(self) -> Any:
         with self.region():

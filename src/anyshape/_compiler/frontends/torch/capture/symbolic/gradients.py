@@ -1,4 +1,4 @@
-"""`requires_grad` and the gradient mode. No gradient is computed, but a model may branch on either.
+"""`requires_grad` and the gradient mode. A model may branch on either. Gradients are in `tape`.
 
 A call means what it does in eager under `torch.no_grad()`, with arguments that do not require grad.
 
@@ -25,7 +25,10 @@ from anyshape._compiler.frontends.torch.capture.symbolic.tensors import (
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal, Retrace, Trace
 from anyshape._compiler.frontends.torch.lowering import TorchValue
 
-_DETACHED = ("detach", "data", "tensor")
+
+def is_detaching(name: str) -> bool:
+    """Whether an op's result has no history, whatever its operands have."""
+    return name in ("detach", "data", "tensor", "new") or name.endswith("_like") or name.startswith("new_")
 
 
 class GradientMode:
@@ -35,6 +38,10 @@ class GradientMode:
         self._trace = trace
         self._is_enabled: list[Any] = trace.journal.created([False])  # symbolic after arms that differ in it
 
+    @property
+    def is_enabled(self) -> bool:
+        return bool(self._is_enabled[0])
+
     def set(self, is_enabled: bool) -> None:
         self._trace.journal.touch(self._is_enabled)
         self._is_enabled[0] = is_enabled
@@ -42,7 +49,7 @@ class GradientMode:
 
     def restore(self) -> None:
         """Puts PyTorch's own mode right, for code that is about to read it."""
-        is_enabled = bool(self._is_enabled[0])
+        is_enabled = self.is_enabled
         with internals.DisableTorchFunction():
             internals.set_grad_enabled(is_enabled)
 
@@ -52,7 +59,7 @@ class GradientMode:
         """Of an op's result. Where that is not known, the signal to raise should the model ask."""
         if requested or not (result.dtype.is_floating_point or result.dtype.is_complex):
             return bool(requested)
-        if name in _DETACHED or name.endswith("_like") or name.startswith("new_"):
+        if is_detaching(name):
             return False
         sources = operands[:1] if is_view or name in ("to", "type_as") else operands
         flags = [flag for view in sources if (flag := view.requires_grad) is not False]

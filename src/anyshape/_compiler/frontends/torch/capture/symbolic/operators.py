@@ -24,6 +24,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, 
 from anyshape._compiler.frontends.torch.capture.symbolic.outcomes import Application, Outcome
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED, QUERIES
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.tape import Tape
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced, View, view_of_real
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Refusal, Retrace, Trace
 from anyshape._compiler.frontends.torch.internals import tree_flatten, tree_leaves, tree_map, tree_unflatten
@@ -63,6 +64,7 @@ class Operators(TorchFunctionMode):
         self.unsupported: dict[tuple[str, Source | None], None] = {}
         self.dropout = False
         self.gradient_mode = GradientMode(trace)
+        self.tape = Tape(trace, self.gradient_mode)
         self._twins: dict[int, list[Traced]] = {}  # by id, the stand-ins for what is one object in eager
         trace.cx.widened |= {key for key in trace.lessons if isinstance(key, torch.dtype)}
 
@@ -92,7 +94,7 @@ class Operators(TorchFunctionMode):
     def write(self, tensor: Traced, value: TorchValue) -> None:
         if (real := tensor.view_of.storage.real) is not None:
             self.written.setdefault(id(real), (real, self.trace.b.source))
-        tensor.view_of.write(value)
+        self.tape.write(tensor.view_of, value)
 
     @staticmethod
     def handles(func: Any) -> bool:

@@ -60,8 +60,9 @@ class Outcome:
         return self._result(self._lowered.result, ())
 
     def _write(self, tensor: Traced, new: TorchValue) -> None:
-        self._ops.write(tensor, new)
-        if (grad := self._ops.gradient_mode.requires_grad(self._name, new, self._views, False, None)) is not False:
+        self._ops.write(tensor, self._ops.tape.computed(self._name, new, self._call.values))
+        grad = self._ops.gradient_mode.requires_grad(self._name, new, self._views, False, None)
+        if grad is not False and (tensor.view_of.requires_grad is not True or tensor.view_of.is_leaf):
             self._ops.rebind(tensor, replace(tensor.view_of, requires_grad=grad, is_leaf=False))
 
     def _reshape(self, tensor: Traced, new: TorchValue) -> None:
@@ -84,7 +85,10 @@ class Outcome:
         if operand is not None and not self._memory_format and self._lowered.sharing != "if_possible":
             return self._given_back(operand, self._narrowings(result))
         tensor = Traced(self._view(path, result))
+        if self._call.kwargs.get("requires_grad"):
+            tensor.view_of = self._ops.tape.with_requires_grad(tensor, tensor.view_of)
         if self._name in ("contiguous", "to") and tensor.view_of.storage is self._views[0].storage:
+            tensor.view_of = replace(tensor.view_of, mark=None)
             tensor.original = getattr(self._call.tensors[0], "original", self._call.tensors[0])
         return tensor
 
@@ -101,10 +105,12 @@ class Outcome:
     def _view(self, path: tuple[int, ...], value: TorchValue) -> View:
         trace, name, views, sharing = self._trace, self._name, self._views, self._lowered.sharing
         if sharing == "never":
-            view = layouts.of_new(trace, name, value, views, self._memory_format)
+            recorded = self._ops.tape.computed(name, value, self._call.values)
+            view = layouts.of_new(trace, name, recorded, views, self._memory_format)
         else:
             take = partial(self._call.take, trace.cx, path)
             view = layouts.of_shared(trace, name, value, views[0], take, sharing, self._memory_format)
+            view = self._ops.tape.viewed(name, view, self._call.values[0])
         is_view, requested = bool(views) and view.storage is views[0].storage, self._call.kwargs.get("requires_grad")
         grad = self._ops.gradient_mode.requires_grad(name, value, views, is_view, requested)
         is_leaf = grad is False or bool(requested)

@@ -103,6 +103,8 @@ def _requires_grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
 
 @_answers("grad", internals.GRAD_ALIAS)
 def _grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    if isinstance(x, Traced) and ops.tape.owns_gradient(x):
+        return x.gradient
     if "grad" in ops.trace.lessons:
         raise ops.trace.refuse("the model reads `grad`, and sets it too", "keep that tensor in an attribute")
     return _describe(ops, func, x)
@@ -110,7 +112,10 @@ def _grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
 
 @_answers("set grad", f"set {internals.GRAD_ALIAS}")
 def _set_grad(ops: Operators, func: Any, x: torch.Tensor, grad: Any) -> None:
-    if grad is not _describe(ops, torch.Tensor.grad.__get__, x):  # type: ignore[union-attr]
+    if isinstance(x, Traced) and ops.tape.owns_gradient(x):
+        ops.trace.journal.touch(x)
+        x.gradient = grad
+    elif grad is not _describe(ops, torch.Tensor.grad.__get__, x):  # type: ignore[union-attr]
         note_grad_set(ops.trace)
 
 
@@ -130,7 +135,10 @@ def _grad_fn(ops: Operators, func: Any, x: torch.Tensor) -> Any:
 def _set_requires_grad(ops: Operators, func: Any, x: torch.Tensor, requires_grad: Any = True) -> Any:
     tensor = ops.lift(x)
     if tensor.view_of.requires_grad is not (wanted := bool(requires_grad)):
-        ops.rebind(tensor, replace(tensor.view_of, requires_grad=wanted, is_leaf=True))
+        view = replace(tensor.view_of, requires_grad=wanted, is_leaf=True)
+        ops.rebind(tensor, ops.tape.with_requires_grad(tensor, view))
+    elif not wanted and ops.tape.is_on and not ops.tape.is_inert(ops.read(x).value):  # a loop has hidden its flag
+        ops.rebind(tensor, ops.tape.with_requires_grad(tensor, tensor.view_of))
     return x
 
 
@@ -269,6 +277,7 @@ def _copy(ops: Operators, func: Any, x: torch.Tensor, memo: Any) -> Any:
 
 @_answers("retain_grad, register_hook, share_memory_, pin_memory")
 def _ignore(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    ops.tape.has_hooks |= func.__name__ == "register_hook"
     return x
 
 
@@ -281,7 +290,7 @@ def _as_in_eager(ops: Operators, func: Any, *args: Any, **kwargs: Any) -> Any:
 @_answers("set data")
 def _set_data(ops: Operators, func: Any, x: torch.Tensor, new: torch.Tensor) -> None:
     if isinstance(x, Traced):
-        ops.rebind(x, ops.lift(new).view_of)
+        ops.rebind(x, ops.tape.with_data(x.view_of, ops.lift(new).view_of))
         return
     old, value, storage = ops.read(x), ops.read(new), ops.lift(new).view_of.storage
     if value.value is old.value:  # as when `Module.to` changes nothing

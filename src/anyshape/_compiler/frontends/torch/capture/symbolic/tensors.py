@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,6 +16,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Refu
 from anyshape._compiler.frontends.torch.lowering import TorchValue, Unsupported, write_back
 from anyshape._compiler.frontends.torch.lowering.widening import Narrowings, merged
 from anyshape._compiler.ir.graph import as_shape, ops
+from anyshape._compiler.ir.graph.tracking import ANONYMOUS, History, Tracked
 
 
 class FromEarlierCall(Exception):
@@ -95,6 +96,24 @@ class Storage:
         self.cell[key] = item
 
 
+class Mark(NamedTuple):
+    """Gives a value a history on the `Tape`. Its gradient goes on to the value itself if it `has_source`."""
+
+    history: History
+    has_source: bool
+    is_detached: bool = False
+
+    @property
+    def is_stop(self) -> bool:
+        return self.history is ANONYMOUS
+
+    def put_on(self, x: TorchValue) -> TorchValue:
+        return x.like(x.b.emit(Tracked(self.history), *[x.value] * (1 + self.has_source)))
+
+
+STOP = Mark(ANONYMOUS, has_source=False)
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     """How a tensor relates to its storage: it is the whole of it, or else `take(parent)`, as in `lambda x: x[1:]`.
@@ -116,6 +135,7 @@ class View:
     narrowings: Narrowings = field(default_factory=dict)
     requires_grad: bool | BaseException = False
     is_leaf: bool = True
+    mark: Mark | None = None
 
     @cached_property
     def strides(self) -> Strides | None:
@@ -147,7 +167,14 @@ class View:
             writes.note(guesses, trace.journal.mark().time, self.storage.cell)
         self._write(new)
 
+    def chain(self) -> list[View]:
+        """This view, and those that it was taken from."""
+        return [self, *(self.parent.chain() if self.parent else ())]
+
     def _read(self) -> TorchValue:
+        return self._unmarked() if self.mark is None else self.mark.put_on(self._unmarked())
+
+    def _unmarked(self) -> TorchValue:
         if self.parent is None or self.take is None:
             return self.storage.read()
         if self.storage.cell["value"] is self.then and self.storage.cell["stale"] is None:
@@ -167,6 +194,7 @@ class Traced(torch.Tensor):
     """Has no data and no dims of its own: every use goes to the mode that `operators` installs."""
 
     view_of: View
+    gradient: Traced | None = None  # its `grad`
     original: Traced  # only on what is that same object in eager, but has another history
 
     @staticmethod
@@ -320,9 +348,12 @@ def view_of_real(storage: Storage, value: TorchValue, then: TorchValue | None) -
     with internals.DisableTorchFunction():
         layout = None if real.is_contiguous() else partial(as_shape, real.stride())
         is_changed = ("requires_grad", id(real)) in storage.trace.lessons
-        return View(
+        view = View(
             storage, value, then, layout=layout, requires_grad=FromEarlierCall() if is_changed else real.requires_grad
         )
+        if not (real.requires_grad and storage.trace.b.tracks_gradients):
+            return view
+        return replace(view, mark=Mark(History(is_leaf=True), has_source=False))
 
 
 def fresh(trace: Trace, value: TorchValue) -> Traced:

@@ -53,6 +53,7 @@ Lessons: TypeAlias = dict[Hashable, int]
 - `(Splice, line)`: the branch there must not join two lists into one of unknown length.
 - `("array", line)`: numpy's results there are to be traced, although they are constant.
 - `("requires_grad", id)` and `"grad"`: calls change these, so reading one is refused.
+- `"tape"`: the model takes a gradient, so the `Tape` must be on.
 - A half-precision dtype: it is that of the weights, so it is computed as float32.
 """
 
@@ -116,6 +117,7 @@ class Trace:
 
     def __init__(self, example: Point, guessed: frozenset[Symbol], lessons: Lessons, reads: Reads) -> None:
         self.b = TraceBuilder(example, guessed, self)
+        self.b.tracks_gradients = "tape" in lessons
         self.cx = _Context(self)
         self.journal = Journal(reads, lambda: self.b.source)
         self.lessons = lessons

@@ -26,15 +26,29 @@ def log_sigmoid(x: TorchValue) -> TorchValue:
 
 @lowers("elu")
 def elu(cx: Context, input: TorchValue, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> TorchValue:
-    return (input > 0).choose(scaled(input, scale), scaled(scaled(input, input_scale).map("expm1"), alpha * scale))
+    inner = scaled(input, input_scale)
+    bent = inner.map("expm1").with_derivative(
+        lambda: (input < 0).choose((input < 0).choose(inner, 0).map("expm1"), inner)
+    )
+    return (input > 0).choose(scaled(input, scale), scaled(bent, alpha * scale))
 
 
-lowers("relu F.relu")(lambda cx, input, inplace=False: input.clamp(0))
-lowers("relu6 F.relu6")(lambda cx, input, inplace=False: input.clamp(0, 6))
+def _limited(x: TorchValue, low: Number, high: Number | None = None) -> TorchValue:
+    """As `clamp`, but with a slope of 0 at the ends."""
+
+    def flat_at_the_ends() -> TorchValue:
+        raised = (x <= low).choose(low, x)
+        return raised if high is None else (x >= high).choose(high, raised)
+
+    return x.clamp(low, high).with_derivative(flat_at_the_ends)
+
+
+lowers("relu F.relu")(lambda cx, input, inplace=False: _limited(input, 0))
+lowers("relu6 F.relu6")(lambda cx, input, inplace=False: _limited(input, 0, 6))
 lowers("silu F.silu")(lambda cx, input, inplace=False: input.map("silu"))
 lowers("mish F.mish")(lambda cx, input, inplace=False: input * soft_plus(input).map("tanh"))
-lowers("hardsigmoid F.hardsigmoid")(lambda cx, input, inplace=False: (input + 3).clamp(0, 6) / 6)
-lowers("hardswish F.hardswish")(lambda cx, input, inplace=False: input * (input + 3).clamp(0, 6) / 6)
+lowers("hardsigmoid F.hardsigmoid")(lambda cx, input, inplace=False: _limited(input + 3, 0, 6) / 6)
+lowers("hardswish F.hardswish")(lambda cx, input, inplace=False: input * _limited(input + 3, 0, 6) / 6)
 lowers("selu F.selu")(lambda cx, input, inplace=False: elu(cx, input, _SELU_ALPHA, _SELU_SCALE))
 lowers("celu F.celu")(lambda cx, input, alpha=1.0, inplace=False: elu(cx, input, alpha, 1, 1 / alpha))
 lowers("F.elu")(lambda cx, input, alpha=1.0, inplace=False: elu(cx, input, alpha))
@@ -58,7 +72,8 @@ def leaky_relu(cx: Context, input: TorchValue, negative_slope: Number = 0.01, in
 
 @lowers("prelu")
 def prelu(cx: Context, input: TorchValue, weight: TorchValue) -> TorchValue:
-    return leaky_relu(cx, input, weight.along(1, input.rank) if input.rank > 1 else weight.reshape())
+    slope = (weight.along(1, input.rank) if input.rank > 1 else weight.reshape()).broadcast(input.shape)
+    return leaky_relu(cx, input, slope.with_derivative(lambda: (input < 0).choose(slope, 0)))
 
 
 lowers("_prelu_kernel")(lambda cx, input, weight: leaky_relu(cx, input, weight))
@@ -68,7 +83,7 @@ lowers("_prelu_kernel")(lambda cx, input, weight: leaky_relu(cx, input, weight))
 def hardtanh(
     cx: Context, input: TorchValue, min_val: Number = -1, max_val: Number = 1, inplace: bool = False
 ) -> TorchValue:
-    return input.clamp(min_val, max_val).to(input.dtype)
+    return _limited(input, min_val, max_val).to(input.dtype)
 
 
 @lowers("threshold F._threshold")
@@ -79,7 +94,11 @@ def threshold(cx: Context, input: TorchValue, threshold: Number, value: Number, 
 @lowers("softplus")
 def softplus(cx: Context, input: TorchValue, beta: float = 1, threshold: float = 20) -> TorchValue:
     steep = scaled(input, beta)
-    return (steep > threshold).choose(input, scaled(steep.exp().map("log1p"), 1 / beta))
+
+    def bent(below: TorchValue) -> TorchValue:
+        return (steep > threshold).choose(input, scaled(below.exp().map("log1p"), 1 / beta))
+
+    return bent(steep).with_derivative(lambda: bent(steep.clamp(high=threshold)))
 
 
 @lowers("glu F.glu")
@@ -103,7 +122,9 @@ def log_softmax(cx: Context, input: TorchValue, dim: int, dtype: OptionalDType =
 @lowers("_safe_softmax")
 def safe_softmax(cx: Context, input: TorchValue, dim: int, dtype: OptionalDType = None) -> TorchValue:
     peak = along(input, dim, lambda x, axis: cx.b.reduce("max", x, [axis], keep=True))
-    return peak.eq(-math.inf).choose(0, softmax(cx, input, dim, dtype))
+    is_hidden = peak.eq(-math.inf)
+    weights = is_hidden.choose(0, softmax(cx, input, dim, dtype))
+    return weights.with_derivative(lambda: is_hidden.choose(0, softmax(cx, is_hidden.choose(0, input), dim, dtype)))
 
 
 def _implied(input: TorchValue, dim: int | None) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -124,7 +125,17 @@ def _logical(function: str) -> Callable[[TorchValue, TorchValue], TorchValue]:
 
 
 def log_add_exp(x: TorchValue, y: TorchValue) -> TorchValue:
-    return x.eq(y).choose(x + math.log(2), x.clamp(y) + (-abs(x - y)).exp().map("log1p"))
+    def smooth() -> TorchValue:
+        high, low = (x < y).choose(y, x), (x < y).choose(x, y)
+        return high + (low - high).exp().map("log1p")
+
+    return x.eq(y).choose(x + math.log(2), x.clamp(y) + (-abs(x - y)).exp().map("log1p")).with_derivative(smooth)
+
+
+def either_extreme(combiner: str, x: TorchValue, y: Number) -> TorchValue:
+    """At a tie, each gets half of the gradient."""
+    best = x.apply(combiner, x, y)
+    return best.with_derivative(lambda: x.eq(y).choose((x + y) / 2, best))
 
 
 def x_log_y(x: TorchValue, y: TorchValue, logarithm: str = "log") -> TorchValue:
@@ -166,8 +177,8 @@ _binary("bitwise_right_shift __rshift__", _primitive("shr"), "Tensor.__rrshift__
 _binary("logical_and", _logical("and"))
 _binary("logical_or", _logical("or"))
 _binary("logical_xor", _logical("xor"))
-_binary("maximum", _primitive("max"))
-_binary("minimum", _primitive("min"))
+_binary("maximum", partial(either_extreme, "max"))
+_binary("minimum", partial(either_extreme, "min"))
 _binary("fmax", lambda x, y: (is_nan(x) | (y > x)).choose(y, x))
 _binary("fmin", lambda x, y: (is_nan(x) | (y < x)).choose(y, x))
 _binary("atan2 arctan2", _primitive("atan2"))
@@ -189,7 +200,10 @@ def heaviside(cx: Context, input: TorchValue, values: TorchValue) -> TorchValue:
 
 @lowers("clamp clip")
 def clamp(cx: Context, input: TorchValue, min: Number | None = None, max: Number | None = None) -> TorchValue:
-    return input.to(result_type(input, *(end for end in (min, max) if end is not None))).clamp(min, max)
+    result = input.to(result_type(input, *(end for end in (min, max) if end is not None))).clamp(min, max)
+    if not isinstance(min, TorchValue) or max is None:
+        return result
+    return result.with_derivative(lambda: (min.eq(max) & (input < min)).choose(0, result))
 
 
 lowers("clamp_min")(lambda cx, input, min: input.clamp(min))

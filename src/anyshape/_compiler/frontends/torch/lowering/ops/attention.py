@@ -101,7 +101,13 @@ def attention(
         inputs.append(as_heads(_bias(attn_mask, query.dtype), heads, length, keys))
     op = Attention(_scale(query, scale), size(0) if causal else None, _hiding(query, key, value, enable_gqa))
     result = b.emit(op, *(x.value for x in inputs))
-    return query.like(result).reshape(*lead, length, value.shape[-1])
+
+    def written_out() -> TorchValue:
+        q, k, v, *bias = inputs
+        scores = _scores(cx, q, _each_head(k, heads), next(iter(bias), None), causal, scale)
+        return safe_softmax(cx, scores, -1) @ _each_head(v, heads)
+
+    return query.like(result).with_derivative(written_out).reshape(*lead, length, value.shape[-1])
 
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu")

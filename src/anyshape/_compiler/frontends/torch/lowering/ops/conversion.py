@@ -119,7 +119,9 @@ def fake_quantize(
     cx: Context, input: TorchValue, scale: Number, zero_point: Number, quant_min: int, quant_max: int
 ) -> TorchValue:
     step, zero = (as_tensor(cx.b, x, input.dtype) for x in (scale, zero_point))
-    return (((input * (1 / step)).map("round") + zero).clamp(quant_min, quant_max) - zero) * step
+    levels = (input * (1 / step)).map("round") + zero
+    kept = levels.clamp(quant_min, quant_max)
+    return ((kept - zero) * step).with_derivative(lambda: kept.eq(levels).choose(input, 0))
 
 
 @lowers("fake_quantize_per_channel_affine")

@@ -27,7 +27,10 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> TorchValue:
-    return weight.gather(0, checked(indices, weight.shape[0]))
+    rows = weight.gather(0, checked(indices, weight.shape[0]))
+    if padding_idx < 0:
+        return rows
+    return rows.with_derivative(lambda: indices.eq(padding_idx).unsqueeze(-1).choose(0, rows))
 
 
 @lowers("F.embedding")
@@ -43,7 +46,7 @@ def functional_embedding(
 ) -> TorchValue:
     if max_norm is not None:
         weight = cx.write(weight, renormalize(cx, weight, input, max_norm, norm_type))
-    return embedding(cx, weight, input)
+    return embedding(cx, weight, input, -1 if padding_idx is None else padding_idx % cx.count(weight.shape[0]))
 
 
 @lowers("embedding_renorm")

@@ -98,8 +98,15 @@ def _combine(
     if x.dtype == torch.bool:
         combiner = "max" if combiner in ("add", "max") else "min"
     total = scattered(x if include_self else scattered(x, ops.identity(combiner, x.value.dtype)), updates, combiner)
+
+    def shared_by_ties() -> TorchValue:
+        """As in autograd, an entry of `x` that equals the result takes a share even if it is not included."""
+        is_kept, is_best = x.eq(total), total.like(cx.b.gather(total.value, axis, *places)).eq(updates)
+        own = (scattered(is_kept, False) if not include_self else is_kept).choose(x, 0)
+        return scattered(own, is_best.choose(updates, 0), "add") / scattered(is_kept.to(x.dtype), is_best, "add")
+
     if reduce != "mean":
-        return total
+        return total.with_derivative(shared_by_ties) if combiner in ("min", "max") else total
     counts = scattered(x.full(int(include_self)), 1, "add").clamp(1)
     return divide(cx, total, counts, rounding_mode=None if x.dtype.is_floating_point else "floor")
 

@@ -12,6 +12,7 @@ from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsup
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Softmax
 from anyshape._compiler.ir.recipes.pooling import adaptive_ranges, window_divisor
+from anyshape._compiler.ir.recipes.pullbacks import convolution_input_gradient, convolution_weight_gradient
 from anyshape._compiler.ir.sizes import Size, product, real, real_function
 
 
@@ -30,26 +31,16 @@ def convolution_backward(
     """A transposed convolution is the plain one's adjoint, so its input and its gradient trade places."""
     b, rank = cx.b, input.rank - 2
     stride, padding, dilation = (_each_axis(each, rank) for each in (stride, padding, dilation))
-    wide, narrow = (grad, input) if transposed else (input, grad)
+    window = recipes.Window(weight.shape[2:], stride, dilation, padding, padding)
     if transposed:
         spread = recipes.convolution(b, grad.value, weight.value, None, stride, dilation, padding, padding, groups)
+        for axis, count in enumerate(input.shape[2:], 2):
+            spread = b.slice(spread, axis, 0, count)
     else:
-        sides = zip(wide.shape[2:], narrow.shape[2:], weight.shape[2:], stride, padding, dilation)
-        unread = [n + 2 * pad - (m - 1) * step - gap * (k - 1) - 1 for n, m, k, step, pad, gap in sides]
-        arguments = (stride, dilation, padding, padding, groups, unread)
-        spread = recipes.transposed_convolution(b, grad.value, weight.value, None, *arguments)
-
-    window = recipes.Window(weight.shape[2:], stride, dilation, padding, padding)
-    patches = wide.like(recipes.windows(b, wide.value, window, 0))
-    for axis, count in enumerate(narrow.shape[2:], 2):
-        spread = b.slice(spread, axis, 0, input.shape[axis])
-        patches = patches.slice(axis, 0, count)
-    batch, places, taps = input.shape[0], product(narrow.shape[2:]), product(weight.shape[2:])
-    outputs, inputs = weight.shape[0] // groups, weight.shape[1]
-    patches = patches.reshape(batch, groups, inputs, places, taps).permute(1, 0, 3, 2, 4)
-    rows = narrow.reshape(batch, groups, outputs, places).permute(1, 2, 0, 3).reshape(groups, outputs, batch * places)
-    filters = rows @ patches.reshape(groups, batch * places, inputs * taps)
-    return input.like(spread), filters.reshape(*weight.shape), grad.sum(0, *range(2, grad.rank))
+        spread = convolution_input_gradient(grad, weight, input.shape, window, groups).value
+    wide, narrow = (grad, input) if transposed else (input, grad)
+    filters = convolution_weight_gradient(narrow, wide, window, groups)
+    return input.like(spread), weight.like(filters.value), grad.sum(0, *range(2, grad.rank))
 
 
 def _sum_into(cx: Context, like: TorchValue, rank: int, places: TorchValue, parts: TorchValue) -> TorchValue:

@@ -11,6 +11,7 @@ from anyshape._compiler.frontends.torch.lowering.context import Context
 from anyshape._compiler.frontends.torch.lowering.ops.normalization import in_groups, per_channel
 from anyshape._compiler.frontends.torch.lowering.table import lowers
 from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue
+from anyshape._compiler.ir.recipes.pullbacks import through_norm, through_softmax
 
 Gradients = tuple[TorchValue | None, ...]
 
@@ -19,7 +20,7 @@ Gradients = tuple[TorchValue | None, ...]
 def softmax_backward(
     cx: Context, grad_output: TorchValue, output: TorchValue, dim: int, input_dtype: torch.dtype
 ) -> TorchValue:
-    return ((grad_output - (grad_output * output).sum(*axes_of(output, dim), keep=True)) * output).to(input_dtype)
+    return through_softmax(grad_output, output, axes_of(output, dim)).to(input_dtype)
 
 
 @lowers("_log_softmax_backward_data")
@@ -27,10 +28,6 @@ def log_softmax_backward(
     cx: Context, grad_output: TorchValue, output: TorchValue, dim: int, input_dtype: torch.dtype
 ) -> TorchValue:
     return (grad_output - output.exp() * grad_output.sum(*axes_of(output, dim), keep=True)).to(input_dtype)
-
-
-def _through_norm(grad: TorchValue, normalized: TorchValue, rstd: TorchValue, axes: Sequence[int]) -> TorchValue:
-    return (grad - grad.mean(*axes, keep=True) - normalized * (grad * normalized).mean(*axes, keep=True)) * rstd
 
 
 def _masked(
@@ -53,7 +50,7 @@ def layer_norm_backward(
     output_mask: Sequence[bool],
 ) -> Gradients:
     lead, normalized = input.rank - len(as_list(normalized_shape)), (input - mean) * rstd
-    grad_input = _through_norm(
+    grad_input = through_norm(
         grad_out if weight is None else grad_out * weight, normalized, rstd, range(lead, input.rank)
     )
     return _masked(grad_input, grad_out, normalized, range(lead), output_mask)
@@ -76,7 +73,7 @@ def group_norm_backward(
     mean, rstd = (x.reshape(*x.shape, *[1] * (input.rank - 1)) for x in (mean, rstd))
     normalized = (in_groups(input, group) - mean) * rstd
     grad = in_groups(grad_out if weight is None else grad_out * per_channel(input, weight), group)
-    grad_input = _through_norm(grad, normalized, rstd, range(2, grad.rank)).reshape(*input.shape)
+    grad_input = through_norm(grad, normalized, rstd, range(2, grad.rank)).reshape(*input.shape)
     return _masked(grad_input, grad_out, normalized.reshape(*input.shape), [0, *range(2, input.rank)], output_mask)
 
 
@@ -98,5 +95,5 @@ def batch_norm_backward(
     (mean, rstd), axes = (per_channel(input, x) for x in statistics), [0, *range(2, input.rank)]
     normalized, grad = (input - mean) * rstd, grad_out if weight is None else grad_out * per_channel(input, weight)
     return _masked(
-        _through_norm(grad, normalized, rstd, axes) if train else grad * rstd, grad_out, normalized, axes, output_mask
+        through_norm(grad, normalized, rstd, axes) if train else grad * rstd, grad_out, normalized, axes, output_mask
     )

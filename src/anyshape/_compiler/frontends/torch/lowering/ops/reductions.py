@@ -23,7 +23,7 @@ from anyshape._compiler.frontends.torch.lowering.arguments import (
     with_a_dim,
 )
 from anyshape._compiler.frontends.torch.lowering.context import Context
-from anyshape._compiler.frontends.torch.lowering.ops.arithmetic import power
+from anyshape._compiler.frontends.torch.lowering.ops.arithmetic import either_extreme, power
 from anyshape._compiler.frontends.torch.lowering.ops.rearranging import cat
 from anyshape._compiler.frontends.torch.lowering.ops.unary import is_nan
 from anyshape._compiler.frontends.torch.lowering.scalars import as_real
@@ -128,10 +128,16 @@ def _extremes(combiner: ops.Combiner) -> None:
         *,
         other: TorchValue | None = None,
     ) -> Any:
-        if isinstance(dim, TorchValue) or other is not None:
-            return input.apply(combiner, input, dim if other is None else other)
+        if isinstance(dim, TorchValue):
+            return either_extreme(combiner, input, dim)
+        if other is not None:
+            return either_extreme(combiner, input, other)
         best = extreme(cx, combiner, input, dim, keepdim)
-        return best if dim is None else (best, _arg_extreme(cx, combiner, input, dim, keepdim))
+        if dim is None:
+            return best
+        x, axis = with_a_dim(input), axis_of(input, dim)
+        places = _arg_extreme(cx, combiner, x, axis, True)
+        return best.with_derivative(lambda: x.gather_along(axis, places)), places.reshape(*best.shape)
 
     @lowers(f"cum{combiner}")
     def running(cx: Context, input: TorchValue, dim: int) -> tuple[TorchValue, TorchValue]:
@@ -177,6 +183,11 @@ def variance_and_mean(
     return (input - centre).square().sum(*axes, keep=keepdim) / freedom, centre if keepdim else centre.squeeze(*axes)
 
 
+def _root(x: TorchValue, root: Callable[[TorchValue], TorchValue]) -> TorchValue:
+    """With a slope of 0 at 0."""
+    return root(x).with_derivative(lambda: x.eq(0).choose(0, root(x.eq(0).choose(1, x))))
+
+
 def _from_variance(name: str, pick: Callable[[TorchValue, TorchValue], Any]) -> None:
     @lowers(name)
     def lowering(
@@ -192,8 +203,8 @@ def _from_variance(name: str, pick: Callable[[TorchValue, TorchValue], Any]) -> 
 
 
 _from_variance("var", lambda variance, _: variance)
-_from_variance("std", lambda variance, _: variance.sqrt())
-_from_variance("std_mean", lambda variance, centre: (variance.sqrt(), centre))
+_from_variance("std", lambda variance, _: _root(variance, TorchValue.sqrt))
+_from_variance("std_mean", lambda variance, centre: (_root(variance, TorchValue.sqrt), centre))
 
 
 @lowers("linalg_vector_norm")
@@ -213,7 +224,8 @@ def vector_norm(
         return extreme(cx, "max" if ord > 0 else "min", abs(x), dim, keepdim)
     if ord == 0:
         return x.ne(0).to(x.dtype).sum(*axes, keep=keepdim)
-    return power(cx, power(cx, x if ord == 2 else abs(x), ord).sum(*axes, keep=keepdim), 1 / ord)
+    powers = power(cx, x, 2) if ord == 2 else _root(abs(x), lambda size: power(cx, size, ord))
+    return _root(powers.sum(*axes, keep=keepdim), lambda total: power(cx, total, 1 / ord))
 
 
 def _scan(name: str, combiner: ops.Combiner) -> None:

@@ -2,6 +2,7 @@
 
 from anyshape._compiler.frontends.torch.capture.python.intrinsics import (
     arithmetic,
+    autograd,
     containers,
     formatting,
     objects,
@@ -16,6 +17,7 @@ __all__ = [
     "INTRINSICS",
     "METHODS",
     "arithmetic",
+    "autograd",
     "containers",
     "formatting",
     "objects",

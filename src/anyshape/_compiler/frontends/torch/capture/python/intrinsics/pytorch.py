@@ -8,7 +8,7 @@ import torch
 import torch.utils.checkpoint
 
 from anyshape._compiler.frontends.torch import internals
-from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import method, replaces
+from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import replaces
 from anyshape._compiler.frontends.torch.capture.python.plain_forms import PLAIN_FORMS, as_if_nested
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import note_grad_set
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Int
@@ -49,17 +49,6 @@ def _encode(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
 def _checkpoint(py: Interpreter, function: Any, body: Any, *args: Any, **kwargs: Any) -> Any:
     own = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
     return py.call(body, args, {key: value for key, value in kwargs.items() if key not in own})
-
-
-@method("apply")
-def _apply(py: Interpreter, kind: Any, *args: Any, **kwargs: Any) -> Any:
-    is_function = isinstance(kind, type) and issubclass(kind, torch.autograd.Function)
-    return py.call_without_gradients(kind, args, kwargs) if is_function else DECLINED
-
-
-# Before torch 2.14, that method is written in Python.
-if (_python_apply := getattr(torch.autograd.Function.apply, "__func__", None)) is not None:
-    replaces(_python_apply)(lambda py, function, *args, **kwargs: _apply(py, *args, **kwargs))
 
 
 @replaces(torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor, torch.BoolTensor)

@@ -27,11 +27,6 @@ def _is(py: Interpreter, function: Any, left: Any, right: Any) -> Any:
     return py.compare(ast.Is() if function is operator.is_ else ast.IsNot(), left, right)
 
 
-@replaces(torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
-def _differentiate(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
-    raise py.trace.refuse("the model computes a gradient", "use torch.compile, which runs autograd")
-
-
 @replaces(torch.is_tensor)
 def _is_tensor(py: Interpreter, function: Any, value: Any) -> Any:
     return py.call(isinstance, (value, torch.Tensor), {})
