@@ -303,17 +303,6 @@ def test_greatest_common_divisor_of_a_size():
     check(lambda x: x.reshape(math.gcd(len(x), 12), -1).sum(1), rows(5, 1, 8, 9, 18, 72, 500), ["n 3"])
 
 
-def returns_a_list(x):
-    return [row * 2 for row in x]
-
-
-def inserts_in_front(x):
-    outputs = []
-    for row in x:
-        outputs.insert(0, row)
-    return torch.stack(outputs)
-
-
 def rank_grows(x):
     for _ in range(len(x) % 3):
         x = x[None]
@@ -332,9 +321,7 @@ def sorts_numbers(x):
     return x * sorted(x[:3, 0].tolist())[0]
 
 
-@pytest.mark.parametrize(
-    "function", [returns_a_list, inserts_in_front, rank_grows, keeps_a_view_of_what_it_writes, sorts_numbers]
-)
+@pytest.mark.parametrize("function", [rank_grows, keeps_a_view_of_what_it_writes, sorts_numbers])
 def test_other_loops_cover_a_short_range(function):
     check(function, rows(5, 1, 2, 3, 4, 9), ["n 3"], {"n": (1, 9)})
 
@@ -347,7 +334,7 @@ def test_loop_may_have_no_iterations():
 
 def test_other_loops_over_a_long_range_are_refused():
     with pytest.raises(CompileError, match=r"(?s)test_capture_loops.py:\d+: for row in x:.*give bounds"):
-        traced(inserts_in_front, (torch.randn(4, 3),), ["n 3"], {"n": (1, 1000)})
+        traced(keeps_a_view_of_what_it_writes, (torch.randn(4, 3),), ["n 3"], {"n": (1, 1000)})
 
 
 def test_endless_change_of_rank_is_refused():

@@ -185,10 +185,17 @@ class ScopedBuilder:
         return self.place(For(size(count), index, graph), *carried).outputs
 
     def while_loop(
-        self, flag: Value, carried: Sequence[Value], body: Callable[[Sequence[Value]], Sequence[Value]]
+        self,
+        flag: Value,
+        carried: Sequence[Value],
+        body: Callable[[Sequence[Value]], Sequence[Value]],
+        growing: Sequence[tuple[int, int]] = (),
     ) -> tuple[Value, ...]:
-        """`body(carried)` gives the next flag and carried values. It is built again while more dims prove to vary."""
-        varying: dict[tuple[int, int], Symbol] = {}
+        """`body(carried)` gives the next flag and carried values. It is built again while more dims prove to vary.
+
+        `growing` has the place and the axis of those that are known to.
+        """
+        varying = {place: self.fresh() for place in growing}
         while True:
             with self.region():
                 for index, value in enumerate(carried):

@@ -13,7 +13,7 @@ from anyshape._compiler.frontends.torch.capture.objects import parts_of, with_al
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import original
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Journal
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, is_same
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
 from anyshape._format.objects import follow, parents_of, revived
 from anyshape._format.structure import Change

@@ -23,7 +23,7 @@ import torch
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, is_all_in_sight
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, StandIn
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice, splice_in
 from anyshape._format import containers
 from anyshape._format.objects import CLASS, atom_text, entries, fixed_text, follow, is_plain, put, spell
 from anyshape._format.records import carried

@@ -14,11 +14,13 @@ from anyshape._compiler.frontends.torch.capture.python.keys import specialize_ke
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Either
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, is_operand, kind_of, unwrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.packing import Packed, PackedChoice, PackedList, packed
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh
 from anyshape._compiler.frontends.torch.capture.symbolic.text import resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES
-from anyshape._compiler.frontends.torch.lowering import as_cond
+from anyshape._compiler.frontends.torch.lowering import TorchValue, as_cond
 from anyshape._compiler.frontends.torch.lowering.tensor import leaf_kind
 from anyshape._compiler.ir.graph import Builder, DType, Value
 from anyshape._compiler.ir.sizes import Size, select, size
@@ -43,8 +45,11 @@ def frozen(ops: Operators, value: Any) -> Any:
         return resolve(ops.trace, value)
     if is_operand(value):
         return kind_of(value)(value)
-    if isinstance(value := whole(value), SymbolicSequence):
-        value = (list if value.plain is list else tuple)(item for item in value)
+    if isinstance(value, Packed | PackedList | PackedChoice):
+        return _frozen_list(ops, value)
+    ops.trace.check_current(value)
+    if isinstance(value, SymbolicSequence) or splice_in(value):
+        return _frozen_list(ops, packed(ops, value))
     specialize_keys(ops.trace, value)
     if (parts := parts_of(value)) is None:
         raise CompileError(
@@ -57,6 +62,26 @@ def frozen(ops: Operators, value: Any) -> Any:
 
 def _label(kind: str, **fields: Any) -> str:
     return repr({"kind": kind, **fields})
+
+
+def _frozen_list(ops: Operators, node: Packed | PackedList | PackedChoice) -> Any:
+    b = ops.trace.b
+
+    def held(value: Value, dtype: torch.dtype = torch.int64) -> Traced:
+        return fresh(ops.trace, TorchValue(b, value, dtype))
+
+    if isinstance(node, PackedChoice):
+        return _label("choice"), *(_frozen_list(ops, option) for option in node.options)
+    if isinstance(node, PackedList):
+        lengths = b.scalar(node.count, DType.i64) if node.lengths is None else node.lengths
+        return _label("repeated", name="list" if node.plain is list else "tuple"), frozen(ops, node.item), held(lengths)
+    if node.dims is None:
+        stack = held(node.data, node.dtype)
+        kind = next((kind for kind in (bool, int, float) if issubclass(node.plain, kind)), None)
+        return stack if kind is None else (_label(_NUMBERS, name=kind.__name__), stack)
+    axes = tuple(axis for axis, dim in enumerate(node.shape) if dim is None)
+    first = b.full([node.dims.shape[0], *(0 if dim is None else dim for dim in node.shape)], 0, node.data.dtype)
+    return _label("ragged", axes=axes), held(first, node.dtype), held(node.data, node.dtype), held(node.dims)
 
 
 def flatten(b: Builder, result: Any) -> tuple[list[Value], tuple[Structure, ...]]:

@@ -11,6 +11,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.argument_changes import ArgumentChanges
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Slot
+from anyshape._compiler.frontends.torch.capture.packed_lists import ListArguments
 from anyshape._compiler.frontends.torch.capture.preserving import as_exporting, preserved, settings
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter, training_mode
 from anyshape._compiler.frontends.torch.capture.python.native import calls_redirected
@@ -181,9 +182,11 @@ class Tracing:
     def _call(self, arguments: Arguments, leaves: list[Any]) -> Any:
         py, start = self.py, self.trace.journal.mark()
         before = settings()
-        args, kwargs = py.adopted(arguments.rebuild(leaves))
+        lists = ListArguments(py.ops)
+        args, kwargs = py.adopted(arguments.rebuild(leaves, lists.build))
         by_name = dict(zip(arguments.given, args)) | kwargs
         result = frozen(py.ops, self._changes.watch(by_name, lambda: py.call(self._model, args, kwargs)))
+        lists.refuse_writes()
         for location in py.journal.lasting_changes(start):
             self._analysis.changed.setdefault(location, py.journal.line(location))
         for name, value in settings().items():

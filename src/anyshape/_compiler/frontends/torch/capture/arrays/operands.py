@@ -22,7 +22,8 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     wrap,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, splice_in, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.lowering import as_cond
 
 # A translation's parameter is converted by its annotation: see `CONVERSIONS`.

@@ -19,7 +19,8 @@ from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import is
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager, fails_in_eager, is_judged, judge
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, Number, StandIn, specialized
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.text import has_placeholder
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import SIGNALS
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt

@@ -19,7 +19,7 @@ import torch
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reach_of_frame
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.text import makes_a_message
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 

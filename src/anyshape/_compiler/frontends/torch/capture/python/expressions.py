@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Sized
 from functools import partial
@@ -21,6 +22,7 @@ from anyshape._compiler.frontends.torch.capture.python.source import FunctionNod
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn, type_of
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Trace
 
@@ -77,6 +79,7 @@ class Expressions(Operations):
     def evaluate(self, node: ast.expr | None, frame: Frame) -> Any:
         value = None if node is None else getattr(self, f"_{type(node).__name__}")(node, frame)
         self.reads.use(value)
+        self.trace.check_current(value)
         if isinstance(value, np.ndarray):
             self.arrays.before_read(value)
         return value
@@ -144,7 +147,12 @@ class Expressions(Operations):
                 self.assign(inner, value, frame)
             case ast.Tuple(parts) | ast.List(parts):
                 star = next((n for n, part in enumerate(parts) if isinstance(part, ast.Starred)), None)
-                if star is not None:
+                if star is not None and isinstance(sequence := self.iterable(value), SymbolicSequence):
+                    items, after = self.call(list, (value,), {}), len(parts) - star - 1
+                    self.trace.check(sequence.length >= len(parts) - 1, ValueError, "not enough values to unpack")
+                    value = [self.item(items, place) for place in (*range(star), *range(-after, 0))]
+                    value.insert(star, self.item(items, slice(star, -after or None)))
+                elif star is not None:
                     value = list(self.iterate(value))
                     end = len(value) - (len(parts) - star - 1)
                     if end >= star:
@@ -173,6 +181,15 @@ class Expressions(Operations):
             else:
                 items.append(self.evaluate(node, frame))
         return items
+
+    def _display(self, nodes: Sequence[ast.expr], frame: Frame, plain: type) -> Any:
+        elements: list[Any] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                elements += self.call(list, (self.evaluate(node.value, frame),), {})
+            else:
+                elements.append(self.evaluate(node, frame))
+        return self.made_of(elements, plain)
 
     def _Constant(self, node: ast.Constant, frame: Frame) -> Any:
         return node.value
@@ -216,10 +233,10 @@ class Expressions(Operations):
         return slice(*(self.evaluate(part, frame) for part in (node.lower, node.upper, node.step)))
 
     def _Tuple(self, node: ast.Tuple, frame: Frame) -> Any:
-        return tuple(self._spread(node.elts, frame))
+        return self._display(node.elts, frame, tuple)
 
     def _List(self, node: ast.List, frame: Frame) -> Any:
-        return self.journal.created(self._spread(node.elts, frame))
+        return self._display(node.elts, frame, list)
 
     def _Set(self, node: ast.Set, frame: Frame) -> Any:
         return self.call(set, (self._spread(node.elts, frame),), {})
@@ -276,7 +293,14 @@ class Expressions(Operations):
 
     def _Call(self, node: ast.Call, frame: Frame) -> Any:
         function = self.evaluate(node.func, frame)
-        args = self._spread(node.args, frame)
+        if function is zip or function is itertools.chain:  # these take any number of arguments
+            args = self._display(node.args, frame, list)
+            if splice_in(args) and not node.keywords:
+                flattened = itertools.chain.from_iterable
+                return self.transposed(args) if function is zip else self.call(flattened, (args,), {})
+            args = list(self.iterate(args))
+        else:
+            args = self._spread(node.args, frame)
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value, frame)
@@ -293,6 +317,24 @@ class Expressions(Operations):
             return frame.globals if function is globals else {name: frame.load(name) for name in frame.variables}
         self.locate(node, frame)
         return self.call_at(node, frame, function, args, kwargs)
+
+    def transposed(self, rows: list[Any]) -> Any:
+        """`zip(*rows)`, for any number of rows."""
+        sequence = self.iterable(rows)
+        if not sequence:
+            return self.journal.created(iter(()))
+        if splice_in(first := sequence.item(0)) or not isinstance(first, tuple | list):
+            raise splice_in(rows).unroll()  # type: ignore[union-attr]
+
+        def column(place: int) -> Any:
+            def item(index: Any) -> Any:
+                if splice_in(row := sequence.item(index)) or len(row) != len(first):
+                    raise splice_in(rows).unroll()  # type: ignore[union-attr]
+                return row[place]
+
+            return self.call(tuple, (SymbolicSequence(self.trace, sequence.length, item),), {})
+
+        return self.journal.created(iter(list(map(column, range(len(first))))))
 
     def _collected(self, node: Any, first: Any, frame: Frame, element: Callable[[Frame], Any]) -> list[Any]:
         inner, made = frame.for_comprehension(), self.journal.created([])

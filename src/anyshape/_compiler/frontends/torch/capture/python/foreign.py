@@ -24,7 +24,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
     reachable,
     within,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 
 # Methods of a collection that tell their caller nothing about what it holds.
 BLIND_WRITES = frozenset(["append", "appendleft", "extend", "add", "clear", "update"])

@@ -28,7 +28,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containe
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import entries_of, namespaces_of
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.ir.graph import Source
 from anyshape._errors import CompileError
 

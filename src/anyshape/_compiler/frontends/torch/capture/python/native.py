@@ -19,7 +19,7 @@ import torch
 
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reachable
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.text import released
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 

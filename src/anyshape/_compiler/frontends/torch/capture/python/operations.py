@@ -15,7 +15,6 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch.capture.files import is_torch
-from anyshape._compiler.frontends.torch.capture.python.boundary import Boundary
 from anyshape._compiler.frontends.torch.capture.python.keys import (
     SymbolicKey,
     comparable,
@@ -26,11 +25,13 @@ from anyshape._compiler.frontends.torch.capture.python.keys import (
     plain_key,
     unwrapped,
 )
+from anyshape._compiler.frontends.torch.capture.python.lists import Lists, plain_type
 from anyshape._compiler.frontends.torch.capture.python.resolving import has_iterator
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as_tensor
 from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import stand_ins_in
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import is_same
+from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Int,
     Member,
@@ -45,14 +46,8 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_tracers
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import (
-    Splice,
-    SymbolicSequence,
-    position,
-    splice_in,
-    whole,
-    with_item,
-)
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, position, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice, splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tables import is_table, looked_up
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.text import (
@@ -64,7 +59,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.text import (
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES
 from anyshape._compiler.frontends.torch.lowering import as_size
-from anyshape._compiler.ir.sizes import eq, maximum, size
+from anyshape._compiler.ir.sizes import eq, size
 
 _BINARY: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Div: "truediv", ast.Mod: "mod",
@@ -98,7 +93,7 @@ class Counter(StandIn):
         return first
 
 
-class Operations(Boundary):
+class Operations(Lists):
     def by_method(self, name: str, operation: Callable[..., Any], owner: Any, *args: Any) -> Any:
         """An operation that calls the special method `name`, which is interpreted if it is the model's."""
         if method := self.special(owner, name):
@@ -117,6 +112,8 @@ class Operations(Boundary):
     def item(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, torch.Tensor):
             return self.ops.call(torch.Tensor.__getitem__, (owner, key), {})
+        if isinstance(key, slice) and type(owner) is list and splice_in(owner):
+            return self.sliced(owner, key, plain_type(owner))
         owner, key = resolve(self.trace, owner) if has_placeholder(owner) else whole(owner), self._key(owner, key)
         if method := self.special(owner, "__getitem__"):
             return self.call(method, (owner, key), {})
@@ -162,11 +159,8 @@ class Operations(Boundary):
         self._change_item("__delitem__", owner, key)
 
     def _change_item(self, name: str, owner: Any, key: Any, *value: Any) -> None:
-        if splice := splice_in(owner):
-            is_local = splice.plain is list and self.journal.created_at(owner) > self.trace.loop_start
-            if not (value and is_local and type(owner) is list and type(key) is int):
-                raise splice.unroll()
-            self.journal.replace(owner, dict(enumerate(with_item(owner, key, *value))))
+        if splice_in(owner) or (type(owner) is list and isinstance(key, slice) and any(map(splice_in, value))):
+            self.change_items(owner, key, *value)
             return
         key = self._key(owner, key)
         if method := self.special(owner, name):
@@ -224,21 +218,22 @@ class Operations(Boundary):
 
     def binary(self, op: ast.operator, left: Any, right: Any, *, in_place: bool = False) -> Any:
         name = _BINARY[type(op)]
-        if name != "add" and (splice := splice_in(left) or splice_in(right)):
-            raise splice.unroll()
-        extends = name == "add" and in_place and type(left) is list and not _is_open_tuple(left)
-        if extends and (type(right) is list or isinstance(right, SymbolicSequence)):
+        extends = name == "add" and in_place and type(left) is list and plain_type(left) is list
+        if extends and (type(right) is list or _is_open(left, right)):
             self.call(left.extend, (right,), {})  # which does not read the list
             return left
-        if name == "add" and any(_is_open_tuple(side) for side in (left, right)):
-            return self._joined_tuples(left, right)
-        if type(left) is deque and (splice := splice_in(left)):
+        for items, times in ((left, right), (right, left)) if name == "mul" else ():
+            if type(items) in (list, tuple) and items and (isinstance(times, Int) or splice_in(items)):
+                made = self.repeated(items, times)
+                return self._assigned(items, made) if in_place and items is left and plain_type(items) is list else made
+        if (
+            name == "add"
+            and _is_open(left, right)
+            and {plain_type(left), plain_type(right)} <= {list, tuple, torch.Size}
+        ):
+            return self.concatenated(left, right)
+        if splice := splice_in(left) or splice_in(right):
             raise splice.unroll()
-        if in_place and isinstance(left, SymbolicSequence) and left.plain is list:
-            return self._grown(left, self.binary(op, left, right))
-        for items, times in ((left, right), (right, left)) if name == "mul" and not in_place else ():
-            if type(items) in (list, tuple) and items and isinstance(times, Int):
-                return self._repeated(items, times)
         if (
             isinstance(left, str)
             and name == "mod"
@@ -269,19 +264,8 @@ class Operations(Boundary):
             return self.numpy.made(result, (left, right))
         return self.journal.created(result) if type(result) in (list, dict, set) and result is not left else result
 
-    def _joined_tuples(self, left: Any, right: Any) -> Any:
-        """A tuple of unknown length is kept as a list, which `+=` must not change."""
-        sides = [
-            self.call(tuple, (side,), {}) if isinstance(side, SymbolicSequence) else side for side in (left, right)
-        ]
-        if not all(isinstance(side, tuple) or _is_open_tuple(side) for side in sides):
-            raise eager(TypeError("can only concatenate tuple to tuple"))
-        return self.journal.created([*sides[0], *sides[1]])
-
-    def _grown(self, sequence: SymbolicSequence, items: list[Any]) -> list[Any]:
-        """After `+=`, the list's other names show its new items too."""
-        self.journal.touch(sequence)
-        sequence.length, sequence.item = size(len(items)), lambda index: self.item(items, index)
+    def _assigned(self, items: list[Any], new: list[Any]) -> list[Any]:
+        self.change_items(items, slice(None), new)
         return items
 
     def _overloaded(self, left: Any, right: Any, names: Sequence[str], reflected: str) -> Any:
@@ -333,13 +317,6 @@ class Operations(Boundary):
         if splice_in(value):
             return repr(whole(value))
         return self.by_method("__format__", format, value, spec) if type(value) is not str else format(value, spec)
-
-    def _repeated(self, items: Sequence[Any], times: Int) -> Any:
-        if type(items) is tuple and 0 < len(self.trace.cases(as_size(times.expr))) <= MOST_CASES:
-            return items * times.specialize()  # a real tuple serves more uses than a run
-        held, length = tuple(items), len(items) * maximum(as_size(times.expr), 0)
-        sequence = SymbolicSequence(self.trace, length, lambda index: self.item(held, index % len(held)), type(items))
-        return self.collect(sequence) if type(items) is list else sequence
 
     def truth(self, value: Any) -> Any:
         """A bool, or a symbolic one."""
@@ -411,13 +388,38 @@ class Operations(Boundary):
             return (key >= container.start) & (key < container.stop) & ((key - container.start) % container.step == 0)
         if isinstance(container, tuple | list | set | frozenset) and (has_sizes(key) or has_sizes(tuple(container))):
             return wrap(self.trace, as_size(unwrap(sum(self.equal(item, key) for item in container))) > 0)
-        if isinstance(container, str | set | frozenset | SymbolicSequence):
+        if isinstance(container, SymbolicSequence):
+            return self.find(container.consume(), key) >= 0
+        if isinstance(container, str | set | frozenset):
             return self.directly(operator.contains, resolve(self.trace, container), key)
         if type(container) in (tuple, list) and type(key) in (str, int, float, type(None)):
             return self.directly(operator.contains, self.resolved(container) if type(key) is str else container, key)
         if type(container) in (tuple, list) or (has_iterator([container]) and not hasattr(container, "__contains__")):
             return any(self.equal(item, key) for item in self.iterate(container))
         return self.guarded(operator.contains, self.resolved(container), key)
+
+    def is_item(self, item: Any, value: Any) -> Any:
+        """As `in` compares. A list of unknown length has copies of its tensors, so it cannot tell which one it has."""
+        if any(isinstance(x, torch.Tensor) and x.numel() != 1 for x in stand_ins_in(item)):
+            raise self.trace.refuse(
+                "the model looks for a tensor in a list of unknown length", "keep its index instead"
+            )
+        return self.equal(item, value)
+
+    def find(self, items: SymbolicSequence, value: Any) -> Any:
+        """The position of the first item that equals the value, or else -1."""
+        held = self.journal.created(Variables(place=-1))
+
+        def goes_on(place: Any) -> bool:
+            if not self.is_item(items.item(place), value):
+                return True
+            self.journal.touch(held)
+            held["place"] = place
+            return False
+
+        places = SymbolicSequence(self.trace, items.length, lambda place: place, range)
+        self.looper.over(("find", self.trace.b.source), places, goes_on)
+        return held.read(self.trace, "place")
 
     def iterable(self, value: Any) -> Any:
         """`value` as a `SymbolicSequence` if its length is not known."""
@@ -429,18 +431,6 @@ class Operations(Boundary):
         if (entries := keys_or_items(self.trace, value)) is not None:
             return entries
         return resolve(self.trace, value) if has_placeholder(value) else whole(value)
-
-    def collect(self, sequence: SymbolicSequence) -> Any:
-        """A list of the items, which holds a `Splice` if a loop could be compiled to make it."""
-        made = self.journal.created([])
-
-        def append(item: Any) -> bool:
-            self.journal.touch(made)
-            made.append(item)
-            return True
-
-        self.looper.over(("collect", self.trace.b.source), sequence.consume(), append)
-        return made
 
     def iterate(self, value: Any) -> Iterator[Any]:
         iterator = self.by_method("__iter__", iter, self.iterable(value))
@@ -470,8 +460,9 @@ def _is_plain_dict(table: Any) -> bool:
     return isinstance(table, dict) and is_standard and not hasattr(table, "most_common")
 
 
-def _is_open_tuple(value: Any) -> bool:
-    return (splice := splice_in(value)) is not None and splice.plain is tuple
+def _is_open(*operands: Any) -> bool:
+    """Whether any is a sequence of unknown length."""
+    return any(isinstance(whole(operand), SymbolicSequence) for operand in operands)
 
 
 def _is_one(left: Any, right: Any) -> Any:

@@ -14,7 +14,8 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_model_function, reachable
 from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, SymbolicSequence
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
 from anyshape._compiler.ir.graph import Source, ops

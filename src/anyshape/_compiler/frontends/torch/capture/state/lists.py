@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 from collections import deque
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import torch
 
 from anyshape._compiler.frontends.torch.capture.state.trees import Leaf, Reader, Rows, Table, parts
-from anyshape._compiler.frontends.torch.capture.symbolic.appending import Irregular, ItemType, Stacker, tensors_in
+from anyshape._compiler.frontends.torch.capture.symbolic.item_forms import (
+    Fixed,
+    Form,
+    Irregular,
+    NumberForm,
+    Own,
+    Record,
+    TensorForm,
+    common_form,
+    leaves,
+    with_leaves,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED, Splice, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.storing import store
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Lessons, Retrace
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, form_of, leaves_of
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import Kind, leaves_of
+from anyshape._compiler.frontends.torch.lowering import torch_dtype
 from anyshape._compiler.ir.graph import Rejected
 
 
@@ -49,7 +65,8 @@ class Lists:
 
 def _axes(ops: Operators, items: list[Any]) -> tuple[int | None, ...]:
     """The axes along which the items may differ, last first."""
-    spliced = [axis for item in items if isinstance(item, Splice) for axis in item.axes if axis is not None]
+    held = (leaf for item in items if isinstance(item, Splice) for leaf in leaves(item.form))
+    spliced = [axis for leaf in held if isinstance(leaf, TensorForm) for axis in leaf.ragged]
     tensors = [leaf for item in items if not isinstance(item, Splice) for leaf in leaves_of(item)]
     if not all(isinstance(leaf, torch.Tensor) for leaf in tensors):
         return (None,)
@@ -61,23 +78,40 @@ def _axes(ops: Operators, items: list[Any]) -> tuple[int | None, ...]:
 def _rows(ops: Operators, container: Any, name: str, style: Any) -> Rows:
     axis, trace, items = style[-1], ops.trace, list(container)
     plain = tuple if type(container) is tuple else getattr(splice_in(items), "plain", list)
-    forms = [item.form if isinstance(item, Splice) else form_of(ops, item) for item in items]
-    form, kinds = forms[0], leaves_of(forms[0])
-    axes = (axis,) * len(kinds)
     try:
-        fits = axis is None or all(axis < (kind.rank or 0) for kind in kinds)
-        if not (fits and kinds and _is_hashable(form)) or any(other != form for other in forms):
+        stored, numbers = store(ops, items), count()
+        form = common_form(block.form for block in stored.blocks)
+        if not _is_plain(form) or not leaves(form):
             raise Irregular
-        values = Stacker(ops, ItemType(form, (), axes)).joined(items)
+        # The dims that must be equal are those of the first item.
+        first = iter(leaves(stored.blocks[0].form))
+        columns = stored.columns(with_leaves(form, lambda _: _held_along(next(first), axis, Own(next(numbers)))))
     except (Irregular, Rejected):
         raise trace.send(Retrace({style: UNROLLED})) from None
-    origins = tuple(tensor for item in items for tensor in tensors_in(item))
-    dtypes = [*(kind.dtype for kind in kinds), torch.int64]
-    names = [name, *(f"{name}[:][{n}]" for n in range(1, len(kinds))), f"{name}.lengths"]
-    stacks = (Leaf(Kind(dtype, x.rank), own, x, origins) for x, dtype, own in zip(values, dtypes, names, strict=False))
-    return Rows(form, axes, tuple(stacks), plain, style)
+    stacks, held = columns.stacks(), len(columns.parts)
+    origins = tuple(tensor for stack in stacks for tensor in stack.origins)
+    names = [name, *(f"{name}[:][{n}]" for n in range(1, held)), f"{name}.lengths"]
+    names += [f"{name}.lengths[{n}]" for n in range(1, len(stacks) - held)]
+    dtypes = (x.leaf.dtype if isinstance(x.leaf, TensorForm) else torch_dtype(x.leaf.stored) for x in stacks)
+    kept = (Leaf(Kind(dtype, x.value.rank), own, x.value, origins) for x, dtype, own in zip(stacks, dtypes, names))
+    return Rows(with_leaves(columns.form, _without_dims), tuple(kept), plain, style)
 
 
-def _is_hashable(form: Any) -> bool:
+def _held_along(leaf: Any, axis: int | None, own: Own) -> Form:
+    if isinstance(leaf, NumberForm) and axis is None:
+        return NumberForm(leaf.plain, leaf.stored)
+    if isinstance(leaf, NumberForm) or (axis is not None and axis >= len(leaf.shape)) or set(leaf.ragged) - {axis}:
+        raise Irregular
+    return replace(leaf, shape=tuple(own if n == axis else dim for n, dim in enumerate(leaf.shape)), axis=axis or 0)
+
+
+def _without_dims(leaf: Any) -> Form:
+    is_tensor = isinstance(leaf, TensorForm)
+    return replace(leaf, shape=tuple(x if isinstance(x, Own) else None for x in leaf.shape)) if is_tensor else leaf
+
+
+def _is_plain(form: Form) -> bool:
     """A list among the items could be changed in place, which rows of a tensor would not show."""
-    return all(map(_is_hashable, form)) if isinstance(form, tuple) else not isinstance(form, list)
+    if isinstance(form, Record):
+        return issubclass(form.kind, tuple) and all(map(_is_plain, form.fields))
+    return isinstance(form, TensorForm | NumberForm) or (isinstance(form, Fixed) and isinstance(form.value, str | None))

@@ -6,7 +6,7 @@ Two trees are equal if their skeletons are: what a leaf holds is left out of com
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
@@ -17,8 +17,10 @@ from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.python.frames import enclosed
 from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as_tensor
+from anyshape._compiler.frontends.torch.capture.symbolic.columns import Columns
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import Flags
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Location
+from anyshape._compiler.frontends.torch.capture.symbolic.item_forms import TensorForm, with_leaves
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     ABSENT,
     COLLECTIONS,
@@ -34,15 +36,15 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     is_number,
     kind_of,
     unwrap,
-    wrap,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom, is_tracers
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Axes, Splice, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice, splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.text import has_placeholder, pieces, resolve
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Kind, form_of, rebuilt
-from anyshape._compiler.frontends.torch.lowering import as_size
 from anyshape._format.trees import Parts, TreeWalker
 
 _DEEPEST = 32
@@ -114,8 +116,7 @@ class Made:
 class Rows:
     """Any number of items of a list, as in a `Splice`."""
 
-    form: Any
-    axes: Axes
+    form: Any  # without the dims that the items share, which are those of the stacks
     stacks: tuple[Leaf, ...]
     plain: type
     style: Hashable = field(compare=False)
@@ -279,10 +280,8 @@ class Loader:
                 return self._named[tree.name]
             case Alias(name):
                 return self._named[name]
-            case Rows(form, axes, stacks, plain, style):
-                held = tuple(map(self._value, stacks))
-                count = wrap(self._trace, as_size(unwrap(held[-1].shape[0])))
-                return self._trace.journal.created(Splice(self._trace, style, form, count, held, axes, plain))
+            case Rows():
+                return self._splice(tree, list(map(self._value, tree.stacks)))
             case Made(kind, (table,)) if issubclass(kind, tuple):
                 return rebuilt(tree.template, list(map(self._value, table.items)))
             case Made(kind, (table,)) if kind is str:
@@ -296,6 +295,23 @@ class Loader:
                 return self._trace.journal.created(made)
         assert isinstance(tree, Fixed)
         return tree.value
+
+    def _splice(self, rows: Rows, held: list[Any]) -> Splice:
+        trace, values = self._trace, [tensor.view_of.read().value for tensor in held]
+        shapes = iter(value.shape for value in values)
+
+        def with_dims(leaf: Any) -> Any:
+            shape = next(shapes)
+            if not isinstance(leaf, TensorForm):
+                return leaf
+            dims = zip(leaf.shape, shape if leaf.ragged else shape[1:], strict=True)
+            return replace(leaf, shape=tuple(dim if own is None else own for own, dim in dims))
+
+        empty, memory = Columns.empty(trace, with_leaves(rows.form, with_dims)), dict(zip(values, held, strict=True))
+        columns = empty.with_stacks(replace(stack, value=x) for stack, x in zip(empty.stacks(), values, strict=True))
+        splice = Splice.of(columns, Retrace({rows.style: UNROLLED}), lambda _, stack: memory[stack.value])
+        splice.plain = rows.plain
+        return splice
 
     def _contents(self, table: Any, container: Any) -> Contents:
         keys = (key.item if isinstance(key, _ByIdentity) else key for key in table.keys)

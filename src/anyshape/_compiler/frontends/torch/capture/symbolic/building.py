@@ -64,6 +64,10 @@ class TraceBuilder(Builder):
         """Of the program, and not of a loop's body."""
         return value in self._outermost.parameters
 
+    @property
+    def scope(self) -> Any:
+        return self._scope
+
     def new_scope(self) -> Any:
         with self.region():
             return self._scope

@@ -12,8 +12,9 @@ import torch
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import is_judged, judge
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, SymbolicSequence, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search, related
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
 from anyshape._compiler.frontends.torch.lowering.tensor import as_torch

@@ -12,7 +12,7 @@ import torch
 from anyshape._compiler.frontends.torch.capture.symbolic.aliasing import Assumption
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Bool, Int, Number
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 from anyshape._compiler.frontends.torch.lowering.widening import narrowings_of

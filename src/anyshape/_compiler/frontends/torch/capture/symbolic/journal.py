@@ -39,7 +39,7 @@ class Journal:
         self._creation_times: dict[int, tuple[int, Any]] = {}
         self._lines: dict[tuple[int, Any], Source | None] = {}
         self._noted: set[int] = set()
-        self._frozen: dict[int, tuple[Any, Callable[[], BaseException]]] = {}
+        self._watched: dict[int, tuple[Any, Callable[[], None]]] = {}
         self._clock = itertools.count(1)
         self.touched: dict[int, Any] = {}  # by id, the containers from before the trace that it may have changed
 
@@ -69,9 +69,14 @@ class Journal:
             self.binding(variables, name)
         self.reads.expose(variables)
 
-    def freeze(self, container: Any, signal: Callable[[], BaseException]) -> None:
-        """For a container that has a copy, which a change would miss. A change then raises `signal()`."""
-        self._frozen[id(container)] = container, signal
+    def backdate(self, made: Any, like: Any) -> None:
+        """Has `made` count as just as old as an object of this trace."""
+        if time := self.created_at(like):
+            self._creation_times[id(made)] = time, made
+
+    def watch(self, container: Any, before_change: Callable[[], None]) -> None:
+        """For a container that has a copy, which a change would miss."""
+        self._watched[id(container)] = container, before_change
 
     def touch(self, owner: Any, name: Any = None) -> None:
         """To be called before `owner`, or its attribute `name`, is changed."""
@@ -98,8 +103,8 @@ class Journal:
                 self._lines.setdefault((id(container), None), source)
 
     def _note_touched(self, container: Any) -> None:
-        if id(container) in self._frozen:
-            raise self._frozen[id(container)][1]()
+        if id(container) in self._watched:
+            self._watched[id(container)][1]()
         if id(container) not in self._creation_times:
             self.touched[id(container)] = container
 

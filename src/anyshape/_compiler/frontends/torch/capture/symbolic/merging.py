@@ -10,17 +10,14 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.symbolic.appending import (
-    Irregular,
-    Stacker,
-    common_type,
-    item_type_of,
-    tensors_in,
-)
+from anyshape._compiler.frontends.torch.capture.symbolic.columns import Columns, Stack
+from anyshape._compiler.frontends.torch.capture.symbolic.identities import Identity, freeze, identity_of
+from anyshape._compiler.frontends.torch.capture.symbolic.item_forms import Irregular, common_form
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     ABSENT,
     Contents,
@@ -40,7 +37,9 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     wrap,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED, ConditionalItem, Splice, freeze
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice, splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.storing import Stored, joining, stack_repeats, store
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, can_join, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Retrace, Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Either, Kind, rebuilt
@@ -49,7 +48,7 @@ from anyshape._compiler.ir.graph import DType, Graph, Value, ops
 from anyshape._compiler.ir.sizes import Symbol, lower_bound, size
 
 Thunk: TypeAlias = Callable[[], Any]
-_DEEPEST, _MOST_CLASHES = 12, 4
+_DEEPEST, _MOST_CLASHES, _MOST_LENGTHS = 12, 4, 12
 
 
 class Variables(dict[str, Any]):
@@ -98,6 +97,7 @@ class Merger:
         self._plans: dict[tuple[int, int], Thunk] = {}
         self._partners: dict[int, int] = {}
         self._kept: list[Any] = []  # so that no id is used twice
+        self._copied: list[tuple[Any, BaseException]] = []  # the objects that may no longer change
 
     def merge(self, key: Hashable) -> Any:
         """Leaves the merged state in place, and gives the merged result."""
@@ -117,7 +117,10 @@ class Merger:
         self._filled = trace.once(key, lambda: self._place(*graphs))
         for container, plan in updates:
             trace.journal.replace(container, plan())
-        return result()
+        merged = result()
+        for item, undo in self._copied:
+            freeze(trace, item, undo)
+        return merged
 
     def _note_clash(self, container: Any) -> None:
         """Counts failures to merge a lasting object, and after a few moves the fork out to the whole call.
@@ -139,83 +142,95 @@ class Merger:
             pairs = {key: (x, b) for key, x in a.items()} if b is ABSENT else {key: (a, x) for key, x in b.items()}
             plans = {key: self._pair(x, y, depth) for key, (x, y) in pairs.items()}
         elif list(a) == list(b):
-            plans = {
-                key: self._open_item(container, key, a[key], b[key]) or self._pair(a[key], b[key], depth) for key in a
-            }
-        elif type(container) is list and self._trace.journal.created_at(container) < self._trace.loop_start:
-            plans = {
-                key: self._pair(a[key], b[key]) if key in a and key in b else self._extra(a, b, key) for key in a | b
-            }
+            plans = {key: self._pair(a[key], b[key], depth) for key in a}
         else:
             raise Unmergeable
         return lambda: {key: plan() for key, plan in plans.items()}
 
     def _items(self, container: Any, a: Contents, b: Contents, one_by_one: Callable[[], Thunk]) -> Thunk:
-        """Lists of any lengths join, if one is of unknown length already."""
         if type(container) is not list or a is ABSENT or b is ABSENT:
             return one_by_one()
-        if (plan := self._first_of(lambda: self._spliced(a, b), one_by_one)) is None:
+        if (
+            plan := self._first_of(one_by_one, lambda: self._spliced(container, *map(list, (a.values(), b.values()))))
+        ) is None:
             raise Unmergeable
         return plan
 
-    def _spliced(self, a: Contents, b: Contents) -> Thunk:
-        """What the lists have in common, and then one `Splice` for the rest of each."""
+    def _spliced(self, container: list[Any], a: list[Any], b: list[Any]) -> Thunk:
+        """What two lists have in common at either end, and one `Splice` for the rest of each."""
         trace, lesson = self._trace, (Splice, self._fork.source)
-        shared = next(n for n in range(len(a) + 1) if n not in a or not is_same_item(a[n], b.get(n, ABSENT)))
-        tails = [list(side.values())[shared:] for side in (a, b)]
-        runs = [item for tail in tails for item in tail if isinstance(item, Splice)]
-        if not runs or lesson in trace.lessons or not all(run.stacks and run.plain is list for run in runs):
+        splices, loop = [splice_in(a), splice_in(b)], trace.iterations[-1] if trace.iterations else None
+        plain, *others = {list if splice is None else splice.plain for splice in splices}
+        if others or trace.lessons.get(lesson) == UNROLLED:
             raise Unmergeable
+        if loop is not None and trace.journal.created_at(container) < loop.since:
+            undo = Retrace({loop.site: UNROLLED})
+        elif any(splices) or lesson in trace.lessons:
+            undo = Retrace({lesson: UNROLLED})
+        else:
+            # A list of known length can do more. But a branch that is met again and again would multiply the paths.
+            trace.clashes[lesson] += len(a) != len(b) and container not in trace.journal.heap
+            if trace.clashes[lesson] > _MOST_LENGTHS:
+                raise trace.send(Retrace({lesson: True}))
+            raise Unmergeable
+        head = len(list(takewhile(bool, map(is_same_item, a, b))))
+        tail = len(list(takewhile(bool, map(is_same_item, a[head:][::-1], b[head:][::-1]))))
+        run = self._run([side[head : len(side) - tail] for side in (a, b)], plain, undo)
+        return lambda: dict(enumerate([*a[:head], run(), *a[len(a) - tail :]]))
+
+    def _run(self, sides: list[list[Any]], plain: type, undo: Retrace) -> Thunk:
+        """One `Splice` for the items that either arm has."""
+        trace, stored, forms, columns = self._trace, [], [], []
         try:
-            item_types = []
-            for side, tail in enumerate(tails):
+            for side, items in enumerate(sides):
                 with self._as_it_ended(side):
-                    item_types += [item_type_of(self._operators, item, self._local) for item in tail]
-            stacker, sides, origins, has_some = Stacker(self._operators, common_type(item_types)), [], [], True
-            for side, tail in enumerate(tails):
+                    stored.append(store(self._operators, items))
+                    forms += stored[-1].forms(self._local)
+            form, has_some = common_form(forms), True
+            for side, found in enumerate(stored):
                 with self._as_it_ended(side):
-                    sides.append([TorchValue(trace.b, value) for value in stacker.joined(tail)])
-                    has_some &= trace.b.known(sides[-1][-1].shape[0] > 0) is True
-                    origins += [self._operators.lift(tensor) for item in tail for tensor in tensors_in(item)]
+                    some = found if found.blocks else Stored([Columns.empty(trace, form)])
+                    columns.append(some.columns(form).with_count(some.count))
+                    has_some &= trace.b.known(some.count > 0) is True
         except Irregular:
             raise Unmergeable from None
-        slots, undo = [self._slot(*pair) for pair in zip(*sides, strict=True)], Retrace({lesson: UNROLLED})
+        pairs = list(zip(*(side.stacks() for side in columns), strict=True))
+        slots = [self._slot(*(TorchValue(trace.b, stack.value) for stack in pair)) for pair in pairs]
 
-        def fill() -> Contents:
-            splice = stacker.splice(lesson, [slot().value for slot in slots], lambda x: joined(trace, x, origins, undo))
-            for stack in splice.stacks:
-                stack.view_of.storage.repeats = True
-            if has_some:
-                splice.assume(splice.count > 0)
-            freeze(trace, (*tails[0], *tails[1]), splice.unroll)
-            return dict(enumerate([*list(a.values())[:shared], splice]))
+        def fill() -> Splice:
+            stacks = (
+                Stack(
+                    a.leaf,
+                    slot().value,
+                    tuple(dict.fromkeys(a.origins + b.origins)),
+                    stack_repeats(a) or stack_repeats(b),
+                )
+                for (a, b), slot in zip(pairs, slots, strict=True)
+            )
+            origins = {x for side in stored for group in side.identities(trace, undo) for x in group}
+            identity = Identity(trace, undo, origins, repeats=any(side.repeats(trace, undo) for side in stored))
+            splice = Splice.of(columns[0].with_stacks(stacks), undo, joining(trace, undo), identity.listed())
+            splice.plain = plain
+            if has_some:  # which the shapes do not show. A check hands it on to the graph
+                trace.b.restrict(splice.length > 0, "a list is not as long as it was traced to be")
+            self._copied += ((item, undo) for side in stored for item in side.objects)
+            return splice
 
         return fill
 
-    def _open_item(self, container: Any, index: Any, a: Any, b: Any) -> Thunk | None:
-        """For numbers of two types, which the arms have appended to a list that a compiled loop is filling."""
-        trace = self._trace
-        if (
-            type(container) is not list
-            or trace.journal.created_at(container) >= trace.loop_start
-            or index < len(container)
-        ):
-            return None
-        if (item := self._either_number(a, b)) is None:
-            return None
-        return lambda: trace.journal.created(ConditionalItem(trace, trace.loop, flag=True, item=item()))
+    def _splices(self, a: Any, b: Any, present: list[Splice]) -> Thunk:
+        lesson, first, last = (Splice, self._fork.source), present[0], present[-1]
+        is_alike = first.undo.lessons == last.undo.lessons
+        if first.plain is not last.plain or (not is_alike and self._trace.lessons.get(lesson) == UNROLLED):
+            raise Unmergeable
+        undo = first.undo if is_alike else Retrace({lesson: UNROLLED})
+        return self._run([[] if x is ABSENT else [x] for x in (a, b)], first.plain, undo)
 
     def _either_number(self, a: Any, b: Any) -> Thunk | None:
         if (sides := _by_type(a, b)) is None:
             return None
         fields = [self._pair(x, y) for x, y in zip(*sides, strict=True)]
         return lambda: Either(*(field() for field in fields))
-
-    def _extra(self, a: Contents, b: Contents, index: int) -> Thunk:
-        """An item that only one arm has appended, to a list that a compiled loop is filling."""
-        trace, item = self._trace, self._pair(a.get(index, ABSENT), b.get(index, ABSENT))
-        flag = wrap(trace, self._fork.cond if index in a else ~self._fork.cond)
-        return lambda: trace.journal.created(ConditionalItem(trace, trace.loop, flag=flag, item=item()))
 
     def _cell(self, a: Contents, b: Contents) -> Thunk:
         stale = [side["stale"] for side in (a, b) if side["stale"] is not None]
@@ -267,6 +282,8 @@ class Merger:
             return (lambda: first) if alone and self._is_old(first) else self._tensors(a, b)
         if depth > _DEEPEST or isinstance(first, Poison) or type(first) is not type(present[-1]):
             raise Unmergeable
+        if isinstance(first, Splice):
+            return (lambda: first) if alone and self._is_old(first) else self._splices(a, b, present)
         if isinstance(first, tuple | slice):
             parts = [x if x is ABSENT or isinstance(x, tuple) else (x.start, x.stop, x.step) for x in (a, b)]
             left, right = (x if x is ABSENT else dict(enumerate(x)) for x in parts)
@@ -291,8 +308,6 @@ class Merger:
             raise Unmergeable
         if len(present) == 2 and (traits(a) != traits(b) or not is_all_in_sight(type(first))):
             raise Unmergeable
-        if isinstance(first, Splice) and first.axes != present[-1].axes:
-            raise Unmergeable
         if isinstance(first, Either):  # an old one may be in use elsewhere
             left, right = (x if x is ABSENT else vars(x) for x in (a, b))
             fields = self._contents(None, left, right, depth - 1)
@@ -308,6 +323,10 @@ class Merger:
         def fill() -> Any:
             for container, plan in zip(containers, plans, strict=True):
                 refill(container, plan())
+            if len(present) == 2 and any(id(x) in self._trace.copies for x in present):
+                origins = [identity_of(self._trace, x, self._fork) for x in present]
+                self._trace.copies[id(first)] = first, Identity(self._trace, self._fork, origins).listed()
+                self._copied.append((first, self._fork))
             return first
 
         return fill

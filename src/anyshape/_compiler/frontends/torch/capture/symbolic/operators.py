@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.files import is_library
+from anyshape._compiler.frontends.torch.capture.symbolic import list_queries  # noqa: F401 (it adds to `QUERIES`)
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, call_on_arrays
 from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import eager_errors, failing_as_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.dummies import dummy_result
@@ -74,7 +75,7 @@ class Operators(TorchFunctionMode):
         with self:
             result = self.call(func, args, kwargs or {})
         b.source = source
-        return result
+        return whole(result)  # native code would take a `Splice` for one item
 
     def lift(self, tensor: torch.Tensor) -> Traced:
         if isinstance(tensor, Traced):

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch import internals
@@ -15,25 +13,12 @@ from anyshape._compiler.frontends.torch.capture.symbolic import layouts, strides
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, numpy_dtype
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import note_grad_set
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
-    apply,
-    is_operand,
-    specialized,
-    type_of,
-    unwrap,
     wrap,
-)
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import (
-    Splice,
-    SymbolicSequence,
-    sequence_of,
-    splice_in,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import FromEarlierCall, Traced, enforce
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Refusal
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, Kind, leaves_of
-from anyshape._compiler.frontends.torch.lowering import as_size
 from anyshape._compiler.ir.graph import Shape
-from anyshape._compiler.ir.sizes import all_of, any_of, ceil_div, eq, maximum, product, size
+from anyshape._compiler.ir.sizes import all_of, any_of, eq, product, size
 
 if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
@@ -47,7 +32,7 @@ DECLINED: Any = object()
 QUERIES: dict[str, Query] = {}
 
 
-def _answers(*names: str) -> Callable[[Query], Query]:
+def answers(*names: str) -> Callable[[Query], Query]:
     """Each string is one name, or several with commas between them."""
 
     def enter(query: Query) -> Query:
@@ -66,7 +51,7 @@ def shape_of(ops: Operators, x: torch.Tensor) -> Shape:
         return tuple(map(size, x.shape))
 
 
-@_answers(
+@answers(
     "device, layout, is_cpu, is_cuda, is_xpu, is_mps, is_meta, is_mkldnn, is_nested, is_sparse, is_sparse_csr, "
     "is_quantized, is_complex, is_conj, is_neg, is_inference, is_pinned, get_device, retains_grad"
 )
@@ -75,7 +60,7 @@ def _describe(ops: Operators, func: Any, x: torch.Tensor) -> Any:
         return func(torch.empty(0, dtype=x.view_of.first.dtype) if isinstance(x, Traced) else x)
 
 
-@_answers("dtype, is_floating_point, is_signed, element_size, itemsize")
+@answers("dtype, is_floating_point, is_signed, element_size, itemsize")
 def _describe_type(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     answer = _describe(ops, func, x)
     if isinstance(x, Traced) and x.view_of.narrowings:
@@ -86,7 +71,7 @@ def _describe_type(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     return answer
 
 
-@_answers("requires_grad")
+@answers("requires_grad")
 def _requires_grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     if not isinstance(x, Traced) and id(x) not in ops.lifted and ("requires_grad", id(x)) not in ops.trace.lessons:
         return _describe(ops, func, x)
@@ -101,7 +86,7 @@ def _requires_grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     return view.requires_grad
 
 
-@_answers("grad", internals.GRAD_ALIAS)
+@answers("grad", internals.GRAD_ALIAS)
 def _grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     if isinstance(x, Traced) and ops.tape.owns_gradient(x):
         return x.gradient
@@ -110,7 +95,7 @@ def _grad(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     return _describe(ops, func, x)
 
 
-@_answers("set grad", f"set {internals.GRAD_ALIAS}")
+@answers("set grad", f"set {internals.GRAD_ALIAS}")
 def _set_grad(ops: Operators, func: Any, x: torch.Tensor, grad: Any) -> None:
     if isinstance(x, Traced) and ops.tape.owns_gradient(x):
         ops.trace.journal.touch(x)
@@ -119,19 +104,19 @@ def _set_grad(ops: Operators, func: Any, x: torch.Tensor, grad: Any) -> None:
         note_grad_set(ops.trace)
 
 
-@_answers("is_leaf")
+@answers("is_leaf")
 def _is_leaf(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     return not x.requires_grad or x.view_of.is_leaf if isinstance(x, Traced) else _describe(ops, func, x)
 
 
-@_answers("grad_fn")
+@answers("grad_fn")
 def _grad_fn(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     if isinstance(x, Traced) and not x.is_leaf:
         raise ops.trace.refuse("the model looks at autograd's graph", "use torch.compile, which runs autograd")
     return _describe(ops, func, x)
 
 
-@_answers("requires_grad_, set requires_grad")
+@answers("requires_grad_, set requires_grad")
 def _set_requires_grad(ops: Operators, func: Any, x: torch.Tensor, requires_grad: Any = True) -> Any:
     tensor = ops.lift(x)
     if tensor.view_of.requires_grad is not (wanted := bool(requires_grad)):
@@ -142,59 +127,59 @@ def _set_requires_grad(ops: Operators, func: Any, x: torch.Tensor, requires_grad
     return x
 
 
-@_answers("detach_")
+@answers("detach_")
 def _detach_in_place(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     return _set_requires_grad(ops, func, x, False)
 
 
-@_answers(internals.SET_GRAD_ENABLED)
+@answers(internals.SET_GRAD_ENABLED)
 def _set_grad_enabled(ops: Operators, func: Any, mode: Any) -> None:
     ops.gradient_mode.set(bool(mode))
 
 
-@_answers(internals.VERSION, internals.BASE)
+@answers(internals.VERSION, internals.BASE)
 def _history(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     if isinstance(x, Traced) or id(x) in ops.written:
         raise ops.trace.refuse("the model asks how a tensor came about", "decide by its sizes or values instead")
     return _describe(ops, func, x)
 
 
-@_answers("storage_offset")
+@answers("storage_offset")
 def _storage_offset(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     if (storage := ops.lift(x).view_of.storage).fork or storage in ops.trace.observed.tensors:
         raise ops.trace.refuse("where this tensor starts in its memory is not known", "call .clone() first")
     return DECLINED if isinstance(x, Traced) else _describe(ops, func, x)
 
 
-@_answers("type")
+@answers("type")
 def _type(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     return DECLINED if args or kwargs else _describe_type(ops, func, x)
 
 
-@_answers("shape, size")
+@answers("shape, size")
 def _size(ops: Operators, func: Any, x: torch.Tensor, dim: int | None = None) -> Any:
     dims = [wrap(ops.trace, length) for length in shape_of(ops, x)]
     return torch.Size(dims) if dim is None else dims[dim]
 
 
-@_answers("dim, ndim, ndimension")
+@answers("dim, ndim, ndimension")
 def _rank(ops: Operators, func: Any, x: torch.Tensor) -> int:
     return len(shape_of(ops, x))
 
 
-@_answers("numel, nelement")
+@answers("numel, nelement")
 def _numel(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     return wrap(ops.trace, product(shape_of(ops, x)))
 
 
-@_answers("__len__")
+@answers("__len__")
 def length_of(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     if not (shape := shape_of(ops, x)):
         raise TypeError("len() of a 0-d tensor")
     return wrap(ops.trace, shape[0])
 
 
-@_answers("stride")
+@answers("stride")
 def _stride(ops: Operators, func: Any, x: torch.Tensor, dim: int | None = None) -> Any:
     enforce(ops.trace, ops.lift(x).view_of.assumption)
     if (known := ops.lift(x).view_of.strides) is None:
@@ -203,7 +188,7 @@ def _stride(ops: Operators, func: Any, x: torch.Tensor, dim: int | None = None) 
     return found if dim is None else found[dim]
 
 
-@_answers("is_contiguous")
+@answers("is_contiguous")
 def _is_contiguous(ops: Operators, func: Any, x: torch.Tensor, memory_format: Any = torch.contiguous_format) -> Any:
     """Models mostly ask this only to skip a copy, so assumptions are enforced only if the answer proves to matter."""
     view, observed, is_assumed = ops.lift(x).view_of, ops.trace.observed, False
@@ -226,7 +211,7 @@ def _is_contiguous(ops: Operators, func: Any, x: torch.Tensor, memory_format: An
     return wrap(ops.trace, ops.trace.b.facts.simplify(~is_dense if is_flipped else is_dense))
 
 
-@_answers("as_strided")
+@answers("as_strided")
 def _as_strided(ops: Operators, func: Any, input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """It reads the memory under a tensor, so it is applied to the whole of that."""
     view = root = ops.lift(input).view_of
@@ -243,51 +228,51 @@ def _as_strided(ops: Operators, func: Any, input: torch.Tensor, *args: Any, **kw
     return ops.call(func, (Traced(root), *args), kwargs)
 
 
-@_answers("__bool__, is_nonzero")
+@answers("__bool__, is_nonzero")
 def _bool(ops: Operators, func: Any, x: torch.Tensor) -> bool:
     return bool(ops.call(torch.Tensor.item, (x,), {}))
 
 
-@_answers("__int__, __index__")
+@answers("__int__, __index__")
 def _int(ops: Operators, func: Any, x: torch.Tensor) -> int:
     return int(ops.call(torch.Tensor.item, (x,), {}))
 
 
-@_answers("__float__")
+@answers("__float__")
 def _float(ops: Operators, func: Any, x: torch.Tensor) -> float:
     return float(ops.call(torch.Tensor.item, (x,), {}))
 
 
-@_answers("__contains__")
+@answers("__contains__")
 def _contains(ops: Operators, func: Any, x: torch.Tensor, element: Any) -> Any:
     return (x == element).any().item()
 
 
-@_answers("__repr__, __format__")
+@answers("__repr__, __format__")
 def _text(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> str:
     if func.__name__ == "__format__" and not shape_of(ops, x):
         return format(x.item(), *args)
     return repr(ops.lift(x))
 
 
-@_answers("__deepcopy__")
+@answers("__deepcopy__")
 def _copy(ops: Operators, func: Any, x: torch.Tensor, memo: Any) -> Any:
     return x.clone()
 
 
-@_answers("retain_grad, register_hook, share_memory_, pin_memory")
+@answers("retain_grad, register_hook, share_memory_, pin_memory")
 def _ignore(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     ops.tape.has_hooks |= func.__name__ == "register_hook"
     return x
 
 
-@_answers("promote_types", *internals.PROFILER_FUNCTIONS)
+@answers("promote_types", *internals.PROFILER_FUNCTIONS)
 def _as_in_eager(ops: Operators, func: Any, *args: Any, **kwargs: Any) -> Any:
     with internals.DisableTorchFunction():
         return func(*args, **kwargs)
 
 
-@_answers("set data")
+@answers("set data")
 def _set_data(ops: Operators, func: Any, x: torch.Tensor, new: torch.Tensor) -> None:
     if isinstance(x, Traced):
         ops.rebind(x, ops.tape.with_data(x.view_of, ops.lift(new).view_of))
@@ -308,7 +293,7 @@ def _set_data(ops: Operators, func: Any, x: torch.Tensor, new: torch.Tensor) -> 
     )
 
 
-@_answers("numpy, __array__, data_ptr, untyped_storage, __dlpack__")
+@answers("numpy, __array__, data_ptr, untyped_storage, __dlpack__")
 def _memory(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     known = ops.concrete(x) if isinstance(x, Traced) or id(x) in ops.lifted else x
     if known is None and func is torch.Tensor.numpy:
@@ -318,125 +303,3 @@ def _memory(ops: Operators, func: Any, x: torch.Tensor, *args: Any, **kwargs: An
         raise ops.trace.refuse("a tensor's memory is handed to code outside PyTorch", "compute this with torch ops")
     with internals.DisableTorchFunction():
         return func(known, *args, **kwargs)
-
-
-@_answers("__iter__")
-def _iterate(ops: Operators, func: Any, x: torch.Tensor) -> Any:
-    return iter(x.unbind(0))
-
-
-@_answers("unbind")
-def _unbind(ops: Operators, func: Any, input: torch.Tensor, dim: Any = 0) -> Any:
-    shape, dim = shape_of(ops, input), specialized(dim)
-    if not -len(shape) <= dim < len(shape) or shape[dim].constant is not None:
-        return DECLINED
-    return SymbolicSequence(ops.trace, shape[dim], lambda index: input.select(dim, index))
-
-
-@_answers("split, split_with_sizes")
-def _split(ops: Operators, func: Any, *args: Any, **kwargs: Any) -> Any:
-    given = [
-        *args,
-        *(
-            kwargs[key]
-            for key in ("tensor", "input", "split_size", "split_size_or_sections", "split_sizes")
-            if key in kwargs
-        ),
-    ]
-    x, piece, dim = given[0], given[1], given[2] if len(given) > 2 else kwargs.get("dim", 0)
-    if (listed := _spliced(ops, piece)) is not None:
-        lengths = torch.tensor(listed)
-        starts, total = lengths.cumsum(0) - lengths, as_size(unwrap(lengths.sum().item()))
-        ops.trace.b.require(eq(total, shape_of(ops, x)[dim]), "cannot split ", shape_of(ops, x)[dim], " into ", total)
-        return SymbolicSequence(
-            ops.trace, shape_of(ops, lengths)[0], lambda n: x.narrow(dim, starts[n].item(), lengths[n].item())
-        )
-    if not is_operand(piece):
-        return DECLINED
-    length = shape_of(ops, x)[dim := specialized(dim)]
-    count = ops.trace.b.facts.simplify(maximum(ceil_div(length, as_size(unwrap(piece))), 1))
-    if count.constant is not None:
-        return DECLINED
-    ops.trace.b.require(as_size(unwrap(piece)) > 0, "cannot split into pieces of ", unwrap(piece))
-
-    def item(index: Any) -> Any:
-        return x.narrow(dim, index * piece, apply(ops.trace, "min", piece, wrap(ops.trace, length) - index * piece))
-
-    return SymbolicSequence(ops.trace, count, item)
-
-
-@_answers("tolist")
-def _tolist(ops: Operators, func: Any, x: torch.Tensor) -> Any:
-    shape = shape_of(ops, x)
-    if all(dim.constant is not None for dim in shape):
-        if (known := ops.concrete(x)) is None:
-            return DECLINED
-        return _as_in_eager(ops, func, known)
-    copy = x.clone()
-    return sequence_of(ops.trace, shape[0], lambda index: copy[index].tolist(), list)
-
-
-def _spliced(ops: Operators, items: Any) -> list[Any] | None:
-    """A sequence of unknown length as a list that holds a `Splice`."""
-    items = ops.collect(items) if isinstance(items, SymbolicSequence) else items
-    return items if splice_in(items) else None
-
-
-def _require_some(ops: Operators, items: list[Any]) -> None:
-    length = as_size(unwrap(sum(item.count if isinstance(item, Splice) else 1 for item in items)))
-    ops.trace.b.require(length > 0, "expected a non-empty list of tensors")
-
-
-@_answers("stack")
-def _stack(ops: Operators, func: Any, tensors: Any, dim: Any = 0, **kwargs: Any) -> Any:
-    if kwargs.keys() - {"axis"} or (items := _spliced(ops, tensors)) is None:
-        return DECLINED
-    parts = [item.stacked() if isinstance(item, Splice) else item.unsqueeze(0) for item in items]
-    _require_some(ops, items)
-    return torch.cat(parts).movedim(0, kwargs.get("axis", dim)).contiguous()
-
-
-@_answers("cat, concat, concatenate")
-def _cat(ops: Operators, func: Any, tensors: Any, dim: Any = 0, **kwargs: Any) -> Any:
-    if kwargs.keys() - {"axis"} or (items := _spliced(ops, tensors)) is None:
-        return DECLINED
-    dim = specialized(kwargs.get("axis", dim))
-
-    def part(splice: Splice) -> Any:
-        if isinstance(splice.form, Kind) and splice.axes == (dim % splice.stacks[0].ndim,):
-            return splice.stacks[0]
-        axis = dim % (splice.stacked().ndim - 1)
-        return splice.stacked().movedim(0, axis).flatten(axis, axis + 1)
-
-    parts = [part(item) if isinstance(item, Splice) else item for item in items]
-    _require_some(ops, items)
-    return torch.cat(parts, dim)
-
-
-def _dtype_from_numpy(data: Any) -> torch.dtype | None:
-    """The dtype that torch infers, if the data holds numpy's scalars, which lowering takes for Python's."""
-    forms = [item.form if isinstance(item, Splice) else item for item in data] if type(data) is list else data
-    types = {x.plain if isinstance(x, Kind) else type_of(x) for x in leaves_of(forms)}
-    if not any(issubclass(kind, np.generic) for kind in types) or any(issubclass(x, torch.Tensor) for x in types):
-        return None
-    with internals.DisableTorchFunction():
-        return reduce(torch.promote_types, (torch.tensor(kind(1)).dtype for kind in types))
-
-
-@_answers("tensor, as_tensor")
-def _tensor(ops: Operators, func: Any, data: Any, dtype: Any = None, **kwargs: Any) -> Any:
-    items = _spliced(ops, data)
-    if dtype is None and (dtype := _dtype_from_numpy(items or data)) is not None and items is None:
-        return ops.call(func, (data,), kwargs | {"dtype": dtype})
-    if items is None:
-        return DECLINED
-
-    def part(splice: Splice) -> Any:
-        if isinstance(form := splice.form, Either) and (form.then.plain, form.otherwise.plain) == (float, int):
-            is_float, floats, ints = splice.stacks
-            chosen = dtype or (torch.get_default_dtype() if is_float.any() or ints.shape[0] == 0 else ints.dtype)
-            return torch.where(is_float, floats.to(chosen), ints.to(chosen))
-        rows = splice.stacked()
-        return rows.to(dtype or (torch.get_default_dtype() if splice.form.plain is float else rows.dtype))
-
-    return torch.cat([part(item) if isinstance(item, Splice) else func([item], dtype=dtype) for item in items])

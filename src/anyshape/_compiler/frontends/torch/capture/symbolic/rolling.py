@@ -9,25 +9,19 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.symbolic.appending import (
-    Irregular,
-    Stacker,
-    common_type,
-    item_leaves,
-    item_type_of,
-    tensors_in,
-)
+from anyshape._compiler.frontends.torch.capture.symbolic.identities import Iteration, relatives
+from anyshape._compiler.frontends.torch.capture.symbolic.item_forms import Irregular
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Mark
+from anyshape._compiler.frontends.torch.capture.symbolic.loop_lists import LoopLists, Restart
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Poison, Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, Contents, contents, is_same_item
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Int, is_number, type_of, unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice, freeze
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, carried, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, form_of, leaves_of, mapped, value_of
@@ -53,13 +47,8 @@ class _Carried:
     scratch: bool = False
 
 
-@dataclass
-class _Appended(Stacker):
-    container: list[Any]
-
-
 class RolledLoop:
-    """Builds a `For` if the count is known, no shape changes and lists grow by one item each time. Else a `While`."""
+    """Builds a `For` if the count is known, no shape changes and lists only grow, evenly. Else a `While`."""
 
     def __init__(
         self,
@@ -73,31 +62,42 @@ class RolledLoop:
         self._ops, self._trace, self._b = ops, ops.trace, ops.trace.b
         self._site, self._give_up, self._count, self._going, self._iteration = site, give_up, count, going, iteration
         self._carried: dict[tuple[int, Any], _Carried] = {}
-        self._appended: dict[int, _Appended] = {}
-        # Whether it runs `count` times, and adds one item to each list each time.
-        self._is_steady = count is not None and self._b.known(going | eq(count, 0)) is True
-        self._is_counted = self._is_steady and (site, Splice) not in ops.trace.lessons
+        self._stale: dict[int, tuple[Cell, BaseException]] = {}  # what its writes make stale
+        older = len(self._b.made)
+        self._inner = lambda: set(self._b.made[older:])
+        self._lists = LoopLists(ops, Retrace({site: UNROLLED}), self._inner, count)
+        # Whether it runs `count` times.
+        self._is_steady = self._is_counted = count is not None and self._b.known(going | eq(count, 0)) is True
         self._origins: list[Traced] = []
-        self._repeats = False
-        self._older_symbols = len(self._b.made)
 
     def compile(self) -> None:
         trace, key = self._trace, ("loop", self._site)
-        # A replay needs to know again what the loop changes, but has its nodes already.
-        with self._b.region() if trace.is_next(key) else nullcontext():
-            while True:
-                try:
-                    built = self._build()
-                    break
-                except _Again:
-                    pass
-                except Irregular:
-                    raise trace.send(self._give_up) from None
-        results = iter(trace.once(key, lambda: built))
-        self._install(results, lambda value, *firsts: joined(trace, value, [*firsts, *self._origins], self._give_up))
-        for appended in self._appended.values() if self._is_steady and not self._is_counted else ():
-            splice = appended.container[-1]
-            splice.assume(splice.count == wrap(trace, self._count))
+        try:
+            # A replay needs to know again what the loop changes, but has its nodes already.
+            with self._b.region() if trace.is_next(key) else nullcontext():
+                built = self._settled()
+            results = iter(trace.once(key, lambda: built))
+            self._lists.before_leaving()
+            self._install(results, lambda x, *firsts: joined(trace, x, [*firsts, *self._origins], self._give_up))
+            self._lists.leave(results, self._all_origins(), is_steady=self._is_steady, is_changed=bool(self._stale))
+        except Irregular:
+            raise trace.send(self._give_up) from None
+
+    def _settled(self) -> list[Value]:
+        trace = self._trace
+        while True:
+            start, log = trace.position(), trace.log
+            try:
+                return self._build()
+            except _Again:
+                pass
+            except Restart as restart:
+                if restart.lists is not self._lists:
+                    raise
+                if not trace.journal.can_undo(start.mark):
+                    raise Irregular from None
+                self._lists.restart(restart)
+            trace.go_back(start, log)
 
     def _build(self) -> list[Value]:
         """The last carried values, and then the tensors of each list."""
@@ -107,8 +107,12 @@ class RolledLoop:
                 entry.first = entry.first.read()
         with self._trace.unlogged():
             first = [value_of(self._ops, leaf) for entry in self._live() for leaf in leaves_of(entry.first)]
+            lists, growing = self._lists.prepare()
+        self._is_counted &= self._lists.can_be_stacked
         if self._is_counted and count is not None:
-            return list(b.for_loop(count, first, lambda index, now: self._trace_iteration(index, now)[1]))
+            results = b.for_loop(count, first, lambda index, now: self._trace_iteration(index, now)[1])
+            stacks = (b.reshape(x, [x.shape[0] * x.shape[1], *x.shape[2:]]) for x in results[len(first) :])
+            return [*results[: len(first)], *stacks]
 
         def body(now: Sequence[Value]) -> list[Value]:
             symbol = b.fresh(limit=None if count is None else count - 1)
@@ -117,14 +121,21 @@ class RolledLoop:
             going &= TRUE if count is None else index + 1 < count
             return [b.scalar(going, DType.bool), b.scalar(index + 1, DType.i64), *after]
 
-        first += [value for entry in self._appended.values() for value in entry.empty()]
-        return list(b.while_loop(b.scalar(self._going, DType.bool), [b.constant(0, DType.i64), *first], body))[1:]
+        values = [b.constant(0, DType.i64), *first, *lists]
+        varying = [(1 + len(first) + place, axis) for place, axis in growing]
+        return list(b.while_loop(b.scalar(self._going, DType.bool), values, body, varying))[1:]
+
+    def _tensors(self, leaves: list[Any]) -> list[Traced]:
+        return [self._ops.lift(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+    def _all_origins(self) -> list[Traced]:
+        return [*self._origins, *self._tensors(leaves_of([entry.first for entry in self._live()]))]
 
     def _live(self) -> list[_Carried]:
         return [entry for entry in self._carried.values() if not entry.scratch]
 
-    def _install(self, values: Iterator[Value], make: Callable[..., Traced]) -> dict[int, list[Value]]:
-        """Puts the values in the places that the loop changes, and gives back those of each list."""
+    def _install(self, values: Iterator[Value], make: Callable[..., Traced]) -> None:
+        """Puts the values in the places that the loop changes."""
         trace = self._trace
 
         def leaf(first: Any) -> Any:
@@ -139,44 +150,39 @@ class RolledLoop:
             held = Poison(self._give_up) if entry.scratch else mapped(entry.first, leaf)
             held = trace.journal.created(held) if type(held) is list else held
             trace.journal.replace(entry.container, contents(entry.container) | {entry.key: held})
-        lists = {key: list(islice(values, x.width)) for key, x in self._appended.items()}
-        for key, appended in self._appended.items():
-            trace.journal.touch(appended.container)
-            splice = appended.splice(self._site, lists[key], make) if lists[key] else Splice(trace, self._site)
-            for stack in splice.stacks:
-                stack.view_of.storage.repeats = self._repeats
-            appended.container.append(splice)
-        return lists
+        for cell, signal in self._stale.values():
+            trace.journal.replace(cell, cell | {"stale": signal})
 
     def _trace_iteration(self, index: Size, now: Sequence[Value]) -> tuple[Cond, list[Value]]:
         """Whether the loop goes on, and the next carried values followed by those of the lists."""
         trace, journal, start = self._trace, self._trace.journal, self._trace.position()
+        values, variables = iter(now), []
+
+        def make(value: TorchValue, *firsts: Traced) -> Traced:
+            variables.append(carried(trace, value, firsts, self._give_up))
+            return variables[-1]
+
         with trace.unlogged():
-            lists = self._install(iter(now), lambda value, *firsts: carried(trace, value, firsts, self._give_up))
+            self._install(values, make)
             mark = journal.mark()
-            outer, trace.loop, trace.loop_start = (trace.loop, trace.loop_start), self._site, mark.time
-            try:
+            iteration = Iteration(self._site, index, mark.time, self._inner, self._lists.sweeper(index, mark.time))
+            with trace.iterating(iteration):
+                self._lists.enter(None if self._is_counted else values, iteration)
                 going = as_cond(unwrap(self._iteration(wrap(trace, index))))
-            finally:
-                trace.loop, trace.loop_start = outer
             self._settle(mark)
             earlier, changes = journal.earlier(mark), journal.changes(mark)
             changes.pop(id(trace.maybe_shared), None)
             if not journal.can_undo(mark) or any(journal.created_at(x) > start.mark.time for x, _ in changes.values()):
                 raise Irregular
-            learned = [self._learn(container, earlier[key][1], held) for key, (container, held) in changes.items()]
-            tails = {
-                key: x.container[len(earlier[key][1]) :] if key in earlier else [] for key, x in self._appended.items()
-            }
-            is_regular = all(len(tail) == 1 and not isinstance(tail[0], Splice) for tail in tails.values())
-            self._is_steady &= is_regular and going.proved
-            is_regular = self._is_steady and not any(x.ragged for x in self._appended.values())
-            is_settled = not any(learned) and (is_regular or not self._is_counted)
-            after = self._next_values(changes, lists, tails) if is_settled else []
-            self._repeats = self._may_repeat([item for tail in tails.values() for item in tail], mark.time)
+            in_order = sorted(changes.items(), key=lambda change: type(change[1][0]) is list)  # see `LoopLists.learn`
+            learned = [self._learn(container, earlier[key][1], held, mark) for key, (container, held) in in_order]
+            learned.append(self._lists.end_iteration(iteration))
+            self._is_steady &= going.proved
+            is_settled = not any(learned) and (not self._is_counted or (going.proved and self._lists.can_be_stacked))
+            after = self._next_values(iteration, variables) if is_settled else []
         trace.go_back(start, trace.log)
         dims = (pair for old, new in zip(now, after) for pair in zip(old.shape, new.shape))
-        if self._is_counted and not (is_regular and all(self._b.known(eq(*pair)) for pair in dims)):
+        if self._is_counted and not (self._is_steady and all(self._b.known(eq(*pair)) for pair in dims)):
             self._is_counted = is_settled = False
         if not is_settled:
             raise _Again
@@ -197,31 +203,23 @@ class RolledLoop:
             if isinstance(container, Variables):
                 self._trace.journal.replace(container, {name: settled(value) for name, value in held.items()})
 
-    def _may_repeat(self, items: list[Any], since: int) -> bool:
-        """Whether the items of an iteration may share memory with each other, or with those of another iteration."""
-        own = [self._ops.lift(x).view_of.storage for item in items for x in tensors_in(item)]
-        storages = [other for storage in own for other in (storage, *storage.sources)]
-        return len(set(storages)) < len(storages) or any(
-            self._trace.journal.created_at(x.cell) <= since for x in storages
-        )
-
-    def _learn(self, container: Any, before: Contents, after: Contents) -> bool:
+    def _learn(self, container: Any, before: Contents, after: Contents, mark: Mark) -> bool:
         """Records what an iteration did to one container. Returns whether that changes what the loop must carry."""
+        if type(container) is list and self._lists.learn(container, list(before.values())):
+            return False
         changed = [key for key in before | after if not is_same_item(before.get(key, ABSENT), after.get(key, ABSENT))]
         if not changed:  # only the order of the keys differs
             raise Irregular
-        if type(container) is list and len(after) != len(before):
-            if changed[0] != len(before):
-                raise Irregular
-            items, inner = container[len(before) :], set(self._b.made[self._older_symbols :])
-            item_type = common_type([item_type_of(self._ops, item, inner) for item in items])
-            freeze(self._trace, tuple(items), lambda: self._trace.send(self._give_up))
-            known = self._appended.get(id(container))
-            self._appended[id(container)] = _Appended(self._ops, item_type, container)
-            return known is None or known.item_type != item_type
-        return any([self._learn_entry(container, key, before.get(key, ABSENT), after) for key in changed])  # noqa: C419
+        learned = [self._learn_entry(container, key, before.get(key, ABSENT), after, mark) for key in changed]
+        return any(learned)
 
-    def _learn_entry(self, container: Any, key: Any, before: Any, after: Contents) -> bool:
+    def _learn_entry(self, container: Any, key: Any, before: Any, after: Contents, mark: Mark) -> bool:
+        if isinstance(container, Cell) and key == "stale":
+            is_news = id(container) not in self._stale
+            self._stale.setdefault(id(container), (container, after[key]))
+            return is_news
+        if self._lists.is_rebound(container, key):
+            return False
         known = self._carried.get((id(container), key))
         if isinstance(container, Cell) and key == "value" and before is None:
             before = container["owner"]  # a real tensor's, to be read where the loop begins
@@ -231,28 +229,30 @@ class RolledLoop:
             entry.first, known = first, None
         is_cell = isinstance(container, Cell)
         fits = key == "value" if is_cell else form is not None and form == form_of(self._ops, entry.first)
+        if type(entry.first) is list and self._trace.journal.is_changed_since(entry.first, mark):
+            fits = False  # it is no longer as the loop found it
+        if not (fits or is_cell or entry.scratch) and self._lists.rebind(container, key, entry.first, mark.time):
+            del self._carried[id(container), key]
+            return True
         if not fits and not isinstance(container, Variables):
             raise Irregular
         is_news = known is None or not (fits or entry.scratch)
         entry.scratch |= not fits
         return is_news
 
-    def _next_values(
-        self, changes: dict[int, Any], lists: dict[int, list[Value]], tails: dict[int, Any]
-    ) -> list[Value]:
+    def _next_values(self, iteration: Iteration, variables: list[Traced]) -> list[Value]:
         live = self._live()
         leaves = leaves_of([contents(entry.container)[entry.key] for entry in live])
-        kept = [*leaves, *(x for tail in tails.values() for item in tail for x in tensors_in(item))]
-        self._origins = [self._ops.lift(x) for x in kept if isinstance(x, torch.Tensor)]
+        values = [value_of(self._ops, leaf) for leaf in leaves]
+        values += self._lists.next_values(
+            iteration, variables, is_counted=self._is_counted, is_changed=bool(self._stale)
+        )
+        self._origins = [*self._tensors(leaves), *self._lists.origins]
         # A tensor that is kept while its memory is written to would have to change with it.
-        for tensor in [*self._origins, *map(self._ops.lift, tensors_in([entry.first for entry in live]))]:
-            storage = tensor.view_of.storage
-            if any(id(other.cell) in changes for other in (storage, *storage.sources)):
-                raise Irregular
-        if self._is_counted:
-            return [value_of(self._ops, leaf) for leaf in [*leaves, *item_leaves(list(tails.values()))]]
-        grown = (entry.extended(lists[key], tails[key]) for key, entry in self._appended.items())
-        return [*(value_of(self._ops, leaf) for leaf in leaves), *(value for held in grown for value in held)]
+        written = {entry.container["owner"] for entry in live if isinstance(entry.container, Cell)}
+        if relatives(x.view_of.storage for x in self._all_origins()) & (written - set(iteration.visited_once())):
+            raise Irregular
+        return values
 
 
 def _widened(number: Any, form: Either) -> Either | None:

@@ -258,7 +258,7 @@ def joined(trace: Trace, value: TorchValue, origins: Iterable[Traced], undo: For
         later = {given: x for given, x in view.narrowings.items() if given not in views[0].narrowings}
         trace.observed.widening.require_mild(later, view.first.dtype)
     layout = None if is_plain or is_loop else lambda: dense_strides(value.shape, _common_order(views))
-    tensor = _like_any(new_view(trace, value, layout, assumption), origins, apart)
+    tensor = like_any(new_view(trace, value, layout, assumption), origins, apart)
     storage, storages = tensor.view_of.storage, [view.storage for view in views]
     storage.sources, storage.fork = frozenset(storages).union(*(other.sources for other in storages)), undo
     if all(map(is_parameter, origins)) and any(map(is_marked_as_parameter, origins)):
@@ -283,7 +283,7 @@ def can_join(trace: Trace, fork: Fork, tensors: Sequence[Traced]) -> bool:
 def carried(trace: Trace, value: TorchValue, firsts: Sequence[Traced], undo: Retrace) -> Traced:
     """A loop-carried tensor as an iteration begins. It is assumed dense, which `joined` checks if that matters."""
     assumption = Assumption(violation=lambda: trace.observed.relied_on.add(undo))
-    return _like_any(new_view(trace, value, assumption=assumption), firsts, undo)
+    return like_any(new_view(trace, value, assumption=assumption), firsts, undo)
 
 
 def _common_order(views: Sequence[View]) -> list[int] | None:
@@ -297,7 +297,7 @@ def _common_order(views: Sequence[View]) -> list[int] | None:
     return order if all(fit) else None
 
 
-def _like_any(view: View, origins: Sequence[Traced], apart: Retrace) -> Traced:
+def like_any(view: View, origins: Sequence[Traced], apart: Retrace) -> Traced:
     views, links = [origin.view_of for origin in origins], dict(view.links)
     for writes, guesses in (link for other in views for link in other.links.items()):
         links[writes] = links.get(writes, guesses) | guesses

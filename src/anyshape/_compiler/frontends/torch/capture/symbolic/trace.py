@@ -46,12 +46,14 @@ ConcreteRun: TypeAlias = Callable[[Cond], list[Exception]]
 Lessons: TypeAlias = dict[Hashable, int]
 """Optimistic choices that have proved wrong in an earlier trace, so that this one does not repeat them. By key:
 
-- A loop's site: its style, `PEELED` or `UNROLLED`. With `Splice` beside it: it must be a `While`, and not a `For`.
+- A loop's site: its style, `PEELED` or `UNROLLED`.
 - `(Rows, axes, axis)`: a list in the state cannot be held along that axis.
 - `("layout", line)`: whether the op there gives a view matters, so the trace branches on its sizes.
 - `("apart", line)`: the branch there must not join tensors that differ in strides or in `requires_grad`.
-- `(Splice, line)`: the branch there must not join two lists into one of unknown length.
 - `("array", line)`: numpy's results there are to be traced, although they are constant.
+- `(Splice, line)`: whether the branch there joins two lists of different lengths into one of unknown length.
+- `("changed item", line, ...)`: the model changes the item that it reads there from a list of unknown length.
+- `("tolist", line)`: the list made there must be a plain one, on a path of its own for each length.
 - `("requires_grad", id)` and `"grad"`: calls change these, so reading one is refused.
 - `"tape"`: the model takes a gradient, so the `Tape` must be on.
 - A half-precision dtype: it is that of the weights, so it is computed as float32.
@@ -129,8 +131,8 @@ class Trace:
         self.maybe_shared: list[Any] = self.journal.created([])
         self.call_began = 0  # a fork that reaches this time splits the whole call
         self.clashes: Counter[Hashable] = Counter()  # see `Merger.merge`
-        self.loop_start = 0  # when the present iteration of a compiled loop began
-        self.loop: Hashable = None
+        self.iterations: list[Any] = []  # an `Iteration` of each compiled loop around this point, outermost first
+        self.copies: dict[int, tuple[Any, Any]] = {}  # by id, the objects that have an `Identity`, and that
         self.placeholders: list[Any] = []  # see `text`
         self.has_symbolic_keys = self.has_splices = self.has_members = False
         self.observed = Observed()
@@ -246,6 +248,19 @@ class Trace:
             raise self.refuse("no sizes were found that reach this line", "give narrower bounds")
         return search.point(search.count // 8)
 
+    @contextmanager
+    def iterating(self, iteration: Any) -> Iterator[None]:
+        self.iterations.append(iteration)
+        try:
+            yield
+        finally:
+            self.iterations.pop()
+
+    def check_current(self, value: Any) -> None:
+        """To be called before an object is used, in case it is an outdated copy of a list's item."""
+        if id(value) in self.copies:
+            self.copies[id(value)][1].check()
+
     def tick(self) -> None:
         self._work += 1
         if self._work > _MOST_STEPS:
@@ -311,6 +326,12 @@ class Trace:
     def send(self, signal: T) -> T:
         """Returns the signal for the caller to raise, and keeps it in case native code swallows it."""
         assert isinstance(signal, BaseException)
+        if _teaches_nothing(signal, self.lessons):
+            # Another trace would be the same. That is so where a list is an argument, and no loop has made it.
+            return self.refuse(  # type: ignore[return-value]
+                "this use of a list of unknown length cannot be compiled",
+                "build a new list with a loop or a comprehension instead, or describe each item in shapes",
+            )
         self.signal = signal
         return signal
 
@@ -338,6 +359,10 @@ class _Context(Context):
 
     def may_fix(self, length: Size) -> bool:
         return length.symbols <= self._trace.b.guessed
+
+
+def _teaches_nothing(signal: Any, lessons: Lessons) -> bool:
+    return type(signal) is Retrace and not signal.fixed_floats and signal.lessons.items() <= lessons.items()
 
 
 def describe(value: Size) -> str:

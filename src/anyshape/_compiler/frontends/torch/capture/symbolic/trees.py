@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -44,14 +44,9 @@ class Either:
         return all(is_number(x) or isinstance(x, Kind) for x in (self.then, self.otherwise))
 
 
-class _Fields(NamedTuple):
-    """A dict with text for keys, in a form that the functions here go into."""
-
-    keys: tuple[str, ...]
-    values: list[Any]
-
-
 def _split(node: Any) -> Parts | None:
+    if type(node) is torch.Size:  # which can hold nothing but ints
+        return Parts(node, lambda items: torch.Size(items) if all(type_of(x) is int for x in items) else tuple(items))
     if isinstance(node, tuple) or type(node) is list:
         return Parts(node, partial(rebuilt, node))
     if type(node) is Either and node.is_number:
@@ -69,18 +64,6 @@ def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
 
 def leaves_of(tree: Any) -> list[Any]:
     return list(filter(_is_leaf, _CARRIED.leaves(tree)))
-
-
-def without_dicts(tree: Any) -> Any:
-    if type(tree) is dict and all(type(key) is str for key in tree):
-        return _Fields(tuple(tree), list(map(without_dicts, tree.values())))
-    return tree if (parts := _split(tree)) is None else parts.rebuild(list(map(without_dicts, parts.items)))
-
-
-def with_dicts(tree: Any) -> Any:
-    if type(tree) is _Fields:
-        return dict(zip(tree.keys, map(with_dicts, tree.values), strict=True))
-    return tree if (parts := _split(tree)) is None else parts.rebuild(list(map(with_dicts, parts.items)))
 
 
 def _is_leaf(item: Any) -> bool:

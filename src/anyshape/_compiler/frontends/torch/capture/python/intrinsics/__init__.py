@@ -5,10 +5,12 @@ from anyshape._compiler.frontends.torch.capture.python.intrinsics import (
     autograd,
     containers,
     formatting,
+    iterators,
+    list_methods,
     objects,
+    ordering,
     pytorch,
     questions,
-    queues,
     symbols,
 )
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, METHODS
@@ -20,9 +22,11 @@ __all__ = [
     "autograd",
     "containers",
     "formatting",
+    "iterators",
+    "list_methods",
     "objects",
+    "ordering",
     "pytorch",
     "questions",
-    "queues",
     "symbols",
 ]

@@ -29,7 +29,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     wrap,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Splice
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice
 from anyshape._compiler.frontends.torch.lowering import as_size
 from anyshape._compiler.ir.sizes import eq, select, size
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sized
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,7 +16,6 @@ from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import (
     METHODS,
     Intrinsic,
     as_number,
-    method,
     replaces,
 )
 from anyshape._compiler.frontends.torch.capture.python.keys import has_sizes, is_keyed_by_sizes, is_symbolic, unwrapped
@@ -27,15 +25,10 @@ from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
     Float,
-    apply,
-    is_number,
-    type_of,
-    unwrap,
     wrap,
 )
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED, length_of
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import (
-    Splice,
     SymbolicSequence,
     sequence_of,
     span,
@@ -81,7 +74,7 @@ def _count(py: Interpreter, function: Any, start: Any = 0, step: Any = 1) -> Any
     )
 
 
-def _taken(py: Interpreter, items: Any) -> Any:
+def taken(py: Interpreter, items: Any) -> Any:
     """An iterable as a sequence or a `SymbolicSequence`, where it is a generator expression or a tensor."""
     if isinstance(items, Comprehension):
         py.journal.note_consumed(items)
@@ -89,7 +82,7 @@ def _taken(py: Interpreter, items: Any) -> Any:
     return py.iterable(items)
 
 
-def _reduced(py: Interpreter, site: Any, items: Any, first: Any, step: Callable[[Any, Any], Any]) -> Any:
+def reduced(py: Interpreter, site: Any, items: Any, first: Any, step: Callable[[Any, Any], Any]) -> Any:
     held = py.journal.created(Variables(total=first))
 
     def body(item: Any) -> bool:
@@ -102,26 +95,9 @@ def _reduced(py: Interpreter, site: Any, items: Any, first: Any, step: Callable[
     return held.read(py.trace, "total")
 
 
-@replaces(min, max)
-def _extreme(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
-    if kwargs:
-        return DECLINED
-    items = _taken(py, args[0]) if len(args) == 1 else args
-    items = items if isinstance(items, SymbolicSequence) else list(py.iterate(items))
-
-    def pick(a: Any, b: Any) -> Any:
-        """The result is one of the two, with the type that it had: `max(1, 0.5)` is an int."""
-        if is_number(a) and type_of(a) is type_of(b) and has_sizes((a, b)):
-            return wrap(py.trace, unwrap(apply(py.trace, function.__name__, a, b)), type_of(a))
-        beats = py.truth(py.compare(ast.Gt() if function is max else ast.Lt(), b, a))
-        return py.joiner.join(function, lambda: b if beats else a)
-
-    return _reduced(py, function, items[1:], items[0], pick) if items else py.directly(function, ())
-
-
 @replaces(sum)
 def _sum(py: Interpreter, function: Any, items: Any, start: Any = 0) -> Any:
-    return _reduced(py, function, _taken(py, items), start, functools.partial(py.binary, ast.Add()))
+    return reduced(py, function, taken(py, items), start, functools.partial(py.binary, ast.Add()))
 
 
 @replaces(any, all)
@@ -147,7 +123,7 @@ def _any(py: Interpreter, function: Any, items: Any) -> Any:
         def step(total: Any, item: Any) -> Any:
             return total if total is stops_on else combine(total, py.truth(item))
 
-        return _reduced(py, function, items, not stops_on, step)
+        return reduced(py, function, items, not stops_on, step)
     return function(py.truth(item) for item in py.iterate(items))
 
 
@@ -160,14 +136,7 @@ def _sequence(py: Interpreter, function: Any, items: Any = ()) -> Any:
         if not isinstance(items := py.iterable(items), SymbolicSequence):
             return py.journal.created(function(py.iterate(items)))
         items = py.collect(items)
-    if not splice_in(items):
-        return py.journal.created(function(items))
-
-    def retyped(item: Any) -> Any:
-        is_other = isinstance(item, Splice) and item.plain is not function
-        return py.journal.created(dataclasses.replace(item, plain=function)) if is_other else item
-
-    return py.journal.created(list(map(retyped, items)))
+    return py.made_of(items, function)
 
 
 @replaces(reversed)
@@ -197,25 +166,17 @@ def _enumerate(py: Interpreter, function: Any, iterable: Any, start: Any = 0) ->
 @replaces(zip)
 def _zip(py: Interpreter, function: Any, *iterables: Any, strict: bool = False) -> Any:
     parts = list(map(py.iterable, iterables))
+    if any(isinstance(part, SymbolicSequence) for part in parts):
+        parts = [taken(py, part) if isinstance(part, Comprehension) else part for part in parts]
     if not any(isinstance(part, SymbolicSequence) for part in parts) or not all(
-        isinstance(x, SymbolicSequence | list | tuple) for x in parts
+        isinstance(x, SymbolicSequence | Sized) for x in parts
     ):
         return py.native(zip, parts, {"strict": strict})
+    parts = [x if isinstance(x, SymbolicSequence | list | tuple | range) else list(py.iterate(x)) for x in parts]
     lengths = [part.consume().length if isinstance(part, SymbolicSequence) else size(len(part)) for part in parts]
     for length in lengths[1:] if strict else ():
         py.trace.check(eq(length, lengths[0]), ValueError, "zip() arguments differ in length")
     return sequence_of(py.trace, minimum(*lengths), lambda index: tuple(py.item(part, index) for part in parts), zip)
-
-
-@replaces(map)
-def _map(py: Interpreter, function: Any, mapped: Any, *iterables: Any) -> Any:
-    rows: Iterable[Any] = _zip(py, zip, *iterables)
-    return py.journal.created(map(lambda row: py.call(mapped, row, {}), py.iterate(rows)))  # noqa: C417
-
-
-@replaces(functools.reduce)
-def _reduce(py: Interpreter, function: Any, step: Any, items: Any, *first: Any) -> Any:
-    return py.native(function, (lambda a, b: py.call(step, (a, b), {}), items, *first), {})
 
 
 def by_key(name: str) -> Intrinsic:
@@ -237,7 +198,7 @@ def by_key(name: str) -> Intrinsic:
     return intrinsic
 
 
-def _as_a_whole(read: Callable[[Any], Any]) -> Intrinsic:
+def as_a_whole(read: Callable[[Any], Any]) -> Intrinsic:
     def intrinsic(py: Interpreter, table: Any, *args: Any) -> Any:
         return py.journal.created(read(table)) if is_keyed_by_sizes(py.trace, table) else DECLINED
 
@@ -245,15 +206,6 @@ def _as_a_whole(read: Callable[[Any], Any]) -> Intrinsic:
 
 
 METHODS |= {name: by_key(name) for name in ("get", "setdefault")}
-METHODS["keys"] = _as_a_whole(lambda table: list(map(unwrapped, table)))
-METHODS["items"] = _as_a_whole(lambda table: [(unwrapped(key), value) for key, value in table.items()])
-METHODS["values"] = _as_a_whole(lambda table: list(table.values()))
-METHODS["copy"] = _as_a_whole(lambda table: table.copy())
-
-
-@method("reverse")
-def _reverse(py: Interpreter, owner: Any) -> Any:
-    if splice_in(owner) is None:
-        return DECLINED
-    py.journal.replace(owner, dict(enumerate(_sequence(py, list, whole(owner)[::-1]))))
-    return None
+METHODS["keys"] = as_a_whole(lambda table: list(map(unwrapped, table)))
+METHODS["items"] = as_a_whole(lambda table: [(unwrapped(key), value) for key, value in table.items()])
+METHODS["values"] = as_a_whole(lambda table: list(table.values()))

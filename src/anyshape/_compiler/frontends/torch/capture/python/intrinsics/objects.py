@@ -18,7 +18,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager, fa
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import note_type_question
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, Number, StandIn
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import splice_in
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, is_marked_as_parameter
 from anyshape._compiler.frontends.torch.capture.symbolic.text import resolve
 

@@ -1,0 +1,126 @@
+"""Intrinsics for the iterators that draw from a sequence of unknown length. Most take all their items at once."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from anyshape._compiler.frontends.torch.capture.python.expressions import Comprehension
+from anyshape._compiler.frontends.torch.capture.python.intrinsics.containers import reduced, taken
+from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import method, replaces
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
+from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
+from anyshape._compiler.ir.sizes import maximum
+
+if TYPE_CHECKING:
+    from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
+
+
+def _is_open(py: Interpreter, *iterables: Any) -> bool:
+    sequences = (py.iterable(x) if isinstance(x, torch.Tensor) else whole(x) for x in iterables)
+    return any(isinstance(sequence, SymbolicSequence) for sequence in sequences)
+
+
+def _gathered(py: Interpreter, kind: type, items: Any, add: Callable[[list[Any], Any], Any]) -> Any:
+    """An iterator over a list, to which `add` has added for each of the items."""
+    made = py.journal.created([])
+
+    def body(item: Any) -> bool:
+        add(made, item)
+        return True
+
+    py.for_each((kind, py.trace.b.source), items, body)  # type: ignore[arg-type]
+    if not isinstance(sequence := whole(made), SymbolicSequence):
+        return py.journal.created(iter(made))
+    return SymbolicSequence(py.trace, sequence.length, sequence.item, kind)
+
+
+@replaces(map)
+def _map(py: Interpreter, function: Any, mapped: Any, *iterables: Any) -> Any:
+    rows: Iterable[Any] = py.call(zip, iterables, {})
+    if isinstance(rows, SymbolicSequence):
+        return SymbolicSequence(
+            py.trace, rows.consume().length, lambda index: py.call(mapped, rows.item(index), {}), map
+        )
+    return py.journal.created(map(lambda row: py.call(mapped, row, {}), py.iterate(rows)))  # noqa: C417
+
+
+@replaces(filter)
+def _filter(py: Interpreter, function: Any, test: Any, items: Any) -> Any:
+    def add(made: list[Any], item: Any) -> None:
+        if py.truth(item if test is None else py.call(test, (item,), {})):
+            py.call(made.append, (item,), {})
+
+    return _gathered(py, filter, items, add) if _is_open(py, items) else DECLINED
+
+
+@replaces(itertools.chain)
+def _chain(py: Interpreter, function: Any, *iterables: Any) -> Any:
+    is_finite = all(hasattr(type(x), "__len__") for x in iterables)
+    return _chained(py, itertools.chain, iterables) if is_finite and _is_open(py, *iterables) else DECLINED
+
+
+@method("from_iterable")
+def _chained(py: Interpreter, owner: Any, iterables: Any) -> Any:
+    if owner is not itertools.chain:
+        return DECLINED
+    iterables = taken(py, iterables) if isinstance(iterables, Comprehension) else iterables
+    if not _is_open(
+        py, iterables, *(iterables if type(iterables) in (list, tuple) and not splice_in(iterables) else ())
+    ):
+        return py.native(itertools.chain.from_iterable, (iterables,), {})
+    return _gathered(py, owner, iterables, lambda made, items: py.call(made.extend, (items,), {}))
+
+
+@replaces(itertools.accumulate)
+def _accumulate(py: Interpreter, function: Any, items: Any, func: Any = None, *, initial: Any = None) -> Any:
+    items = taken(py, items) if isinstance(items, Comprehension) else items
+    if not _is_open(py, items):
+        return py.native(function, (items, func), {"initial": initial})
+    items = py.concatenated([] if initial is None else [initial], py.call(list, (items,), {}))
+    totals = py.item(items, slice(1))
+
+    def step(total: Any, item: Any) -> Any:
+        total = py.binary(ast.Add(), total, item) if func is None else py.call(func, (total, item), {})
+        py.call(totals.append, (total,), {})
+        return total
+
+    def run() -> None:
+        if whole(items):
+            reduced(py, function, py.item(items, slice(1, None)), py.item(items, 0), step)
+
+    py.joiner.join(function, run)
+    sequence = whole(totals)
+    return SymbolicSequence(py.trace, sequence.length, sequence.item, function)
+
+
+@replaces(itertools.pairwise)
+def _pairwise(py: Interpreter, function: Any, items: Any) -> Any:
+    if not _is_open(py, items):
+        return DECLINED
+    rows = whole(py.call(list, (items,), {}))
+    count = maximum(rows.length - 1, 0)
+    return SymbolicSequence(py.trace, count, lambda index: (rows.item(index), rows.item(index + 1)), function)
+
+
+@replaces(functools.reduce)
+def _reduce(py: Interpreter, function: Any, step: Any, items: Any, *first: Any) -> Any:
+    def traced(a: Any, b: Any) -> Any:
+        return py.call(step, (a, b), {})
+
+    items = taken(py, items) if isinstance(items, Comprehension) else items
+    if not _is_open(py, items):
+        return py.native(function, (traced, items, *first), {})
+    items = py.call(list, (items,), {})
+    if first:
+        return reduced(py, function, items, first[0], traced)
+    if not whole(items):
+        raise eager(TypeError("reduce() of empty iterable with no initial value"))
+    return reduced(py, function, py.item(items, slice(1, None)), py.item(items, 0), traced)
