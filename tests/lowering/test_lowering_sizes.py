@@ -124,7 +124,12 @@ CASES = {
     "gru": (RECURRENT["gru"], ["n m 3"], {"n": (1, 3), "m": (0, 3)}),
     "rnn": (RECURRENT["rnn"], ["n 3"], {"n": (0, 4)}),
     "packed_lstm": (packed, ["n m 3"], {"n": (1, 3), "m": (1, 3)}),
-    "decomposed": (lambda x: torch.linalg.vander(x, N=3), ["n"], N),
+    "vander": (lambda x: torch.linalg.vander(x, N=3), ["n"], N),
+    "covariance": (lambda x: torch.cov(x), ["n m"], {"n": (1, 3), "m": (2, 4)}),
+    "gradient": (lambda x: torch.gradient(x, spacing=0.5, edge_order=2), ["n m"], PAIR),
+    "combinations": (lambda x: torch.combinations(x, 3), ["n"], N),
+    "decomposed": (lambda x: torch.ops.aten.nuclear_norm(x, [0, 1]), ["n m 2"], PAIR),
+    "decomposed_distances": (lambda x, y: torch.ops.aten._euclidean_dist(x, y), ["n 3", "m 3"], PAIR),
     "decomposed_pair": (lambda x, y: torch.ops.aten.threshold_backward(x, y, 0.5), ["n", "m"], PAIR),
 }
 

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 import anyshape
 from anyshape._compiler.frontends.torch.lowering import Context, Unsupported, lookup, lower, scalar_function
 from anyshape._compiler.frontends.torch.lowering.tensor import result_type
-from anyshape._compiler.ir.graph import Builder
+from anyshape._compiler.ir.graph import Builder, DType, TensorType
 from anyshape._compiler.ir.sizes import Symbol, evaluate, real, size
 from lowering.graph_model import graph_model
 
@@ -209,3 +209,18 @@ def gradient_cases():
 @pytest.mark.parametrize("case", gradient_cases(), ids=lambda case: case[0].__name__)
 def test_gradient_ops(case):
     assert_agrees(*case, rtol=1e-4, atol=1e-5)
+
+
+def test_a_decomposition_is_recorded_once_for_all_sizes_and_layers():
+    cx = Context(Builder())
+    x = cx.tensor(cx.b.parameter(TensorType(DType.f32, tuple(size(Symbol(name, 1)) for name in "abcde"))))
+    for _ in range(3):
+        x = lower(cx, torch.ops.aten.hardswish_backward, (x, x), {}).result
+    assert [len(cases) for cases in cx.decompositions.values()] == [1]
+
+
+def test_a_decomposition_with_too_many_cases_is_refused(monkeypatch):
+    monkeypatch.setattr("anyshape._compiler.frontends.torch.lowering.fallback._MOST_CASES", 3)
+    example = torch.ones(2, 3), torch.ones(2, 3)
+    with pytest.raises(Unsupported, match=r"(?s)threshold_backward, for sizes that vary.*lambda x, y"):
+        graph_model(lambda x, y: torch.ops.aten.threshold_backward(x, y, 0.5), example, ["a b", "c d"])

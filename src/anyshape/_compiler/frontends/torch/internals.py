@@ -261,9 +261,17 @@ def guard_or_false(cond: Any) -> bool:
 
 
 class FakeTensors:
-    """Tensors with symbolic sizes and no data. Torch records a guard wherever code branches on such a size."""
+    """Tensors with no data, and with sizes that have no example values.
 
-    LOGGER = fake_tensor.FakeTensorMode.__module__
+    Code that has a general path takes it for such sizes. Code that must know more raises an error with its question,
+    and what it merely checks is assumed.
+    """
+
+    LOGGERS = (
+        fake_tensor.FakeTensorMode.__module__,
+        "torch.fx.experimental.symbolic_shapes",
+        "torch.fx.experimental.recording",
+    )
 
     def __init__(self) -> None:
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -274,17 +282,27 @@ class FakeTensors:
         """Each tensor that is made within it is fake."""
         return fake_tensor.FakeTensorMode(shape_env=self._sizes)
 
-    def new_size(self, name: str, example: int) -> tuple[Any, Any]:
-        """As a sympy symbol and as a `SymInt`. Torch takes it to be at least 2."""
-        from torch._dynamo.source import ConstantSource
-        from torch.fx.experimental.symbolic_shapes import DimDynamic
+    def new_size(self, least: int) -> tuple[Any, Any]:
+        """As a sympy symbol and as a `SymInt`. Each instance gives the same symbols in the same order."""
+        from torch.fx.experimental.symbolic_shapes import constrain_range
 
-        source = ConstantSource(name)
-        symbol = self._sizes.create_symbol(example, source, DimDynamic.DYNAMIC)
-        return symbol, self._sizes.create_symintnode(symbol, hint=example, source=source)
+        with self._sizes.ignore_fresh_unbacked_symbols():
+            number = self._sizes.create_unbacked_symint()
+        constrain_range(number, min=least)
+        return number.node.expr, number
 
-    def guards(self) -> list[Any]:
-        return [guard.expr for guard in self._sizes.guards]
+    def assume(self, cond: Any) -> None:
+        self._sizes.guard_or_defer_runtime_assert(cond, "")
+
+    def assumptions(self) -> list[Any]:
+        return [check.expr for checks in self._sizes.deferred_runtime_asserts.values() for check in checks]
+
+    @staticmethod
+    def question_in(error: BaseException) -> Any:
+        """The condition or the size whose value some code has asked for, if that is what the error is."""
+        from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+        return error.cond if isinstance(error, GuardOnDataDependentSymNode) else None
 
 
 # Export, FX and AOTAutograd.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -45,6 +45,7 @@ class Context:
         self._decide, self._example = decide, example
         self.writes: list[tuple[TorchValue, TorchValue]] = []
         self.widened: set[torch.dtype] = set()
+        self.decompositions: dict[Hashable, dict[Hashable, Any]] = {}  # by call and by case: see `fallback`
 
     def decide(self, cond: Cond | bool) -> bool:
         if not isinstance(cond, Cond):

@@ -18,7 +18,7 @@ from anyshape._compiler.frontends.torch.lowering.table import Sharing, lowers
 from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported, as_tensor
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Value
-from anyshape._compiler.ir.sizes import Cond, Size
+from anyshape._compiler.ir.sizes import Cond, Size, eq, maximum, size
 
 _SEQUENCES = (list, tuple, range, np.ndarray)
 
@@ -129,6 +129,32 @@ def index_put(
     combiner = ("max" if input.dtype == torch.bool else "add") if accumulate else None
     result = cx.b.scatter(input.permute(*access.order).value, access.axis, access.indices, values.value, combiner)  # type: ignore[arg-type]
     return input.like(result).permute(*map(access.order.index, range(input.rank)))
+
+
+def _clamped(x: TorchValue, indices: Sequence[TorchValue | None]) -> list[TorchValue | None]:
+    return [None if index is None else index.clamp(-n, n - 1) for index, n in zip(indices, x.shape, strict=False)]
+
+
+@lowers("_unsafe_masked_index")
+def masked_index(
+    cx: Context, input: TorchValue, mask: TorchValue, indices: Sequence[TorchValue | None], fill: Number
+) -> TorchValue:
+    """Where the mask is false, an index may be out of range. An empty dim gets one entry of `fill` to read."""
+    added = [
+        size(0) if n >= len(indices) or indices[n] is None else maximum(1 - dim, 0) for n, dim in enumerate(input.shape)
+    ]
+    filler = as_tensor(cx.b, fill, input.dtype)
+    x = input.like(cx.b.pad(input.value, [0] * input.rank, added, filler.value))
+    return mask.choose(index(cx, x, _clamped(x, indices)), filler)
+
+
+@lowers("_unsafe_masked_index_put_accumulate")
+def masked_index_add(
+    cx: Context, input: TorchValue, mask: TorchValue, indices: Sequence[TorchValue | None], values: TorchValue
+) -> TorchValue:
+    if cx.decide(eq(input.elements, 0)):
+        return input
+    return index_put(cx, input, _clamped(input, indices), mask.choose(values, values.full(0)), accumulate=True)
 
 
 def _sharing(input: TorchValue, index: Any) -> Sharing:

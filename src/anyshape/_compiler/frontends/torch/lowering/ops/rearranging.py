@@ -29,7 +29,7 @@ from anyshape._compiler.frontends.torch.lowering.table import lowers
 from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, as_tensor
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.recipes.padding import PadMode
-from anyshape._compiler.ir.sizes import eq, maximum, product, size
+from anyshape._compiler.ir.sizes import ceil_div, eq, maximum, product, size
 
 _PAD_MODES: dict[str, PadMode] = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -53,6 +53,18 @@ def cat(cx: Context, tensors: Sequence[TorchValue], dim: int = 0) -> TorchValue:
 @lowers("stack")
 def stack(cx: Context, tensors: Sequence[TorchValue], dim: int = 0) -> TorchValue:
     return cat(cx, [x.unsqueeze(axis_of(x, dim, 1)) for x in tensors], dim)
+
+
+@lowers("_chunk_cat")
+def chunk_cat(cx: Context, tensors: Sequence[TorchValue], dim: int, num_chunks: int) -> TorchValue:
+    """Each tensor is padded and cut into that many rows from `dim` on, and the rows are joined."""
+    axis, rows = axis_of(tensors[0], dim), []
+    for x in tensors:
+        cx.b.require(x.elements > 0, "_chunk_cat takes no empty tensors")
+        each = ceil_div(x.shape[axis], num_chunks)
+        padded = constant_pad(cx, x, [0, 0] * (x.rank - axis - 1) + [0, each * num_chunks - x.shape[axis]])
+        rows.append(padded.reshape(*x.shape[:axis], num_chunks, each * product(x.shape[axis + 1 :])))
+    return cat(cx, rows, -1)
 
 
 def _at_least(x: TorchValue, rank: int) -> TorchValue:
