@@ -41,7 +41,7 @@ FOREIGN = {
     "onnx": [*ONNX, "_compiler.export", "onnx_backend", "_cli"],
 }
 # These handle tensors that a caller has passed, so torch is loaded already.
-TAKE_TENSORS = ["_runtime.tensors", "_runtime.mutation"]
+TAKE_TENSORS = ["_runtime.tensors", "_runtime.complex", "_runtime.mutation"]
 
 
 def name_of(path):
