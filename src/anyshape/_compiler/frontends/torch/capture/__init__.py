@@ -64,6 +64,7 @@ from anyshape._compiler.frontends.torch.capture.tracing import Tracing
 from anyshape._compiler.frontends.torch.capture.variations import arrays_as_tensors, limited
 from anyshape._compiler.frontends.torch.capture.verification import Captured
 from anyshape._compiler.ir.graph import Program
+from anyshape._compiler.reporting import warn
 from anyshape._errors import CompileError
 
 __all__ = ["Captured", "capture", "interpreted"]
@@ -103,6 +104,9 @@ def _capture(
             if (other := arrays_as_tensors(declared, error, observations[-1])) is None:
                 raise
             declared = other
+
+    for source in observations[-1].time_limits:
+        warn(f"the compiled model has no time limit, and always does all of its work:\n  {source}")
 
     def trace(varied: Arguments) -> Program:
         return _trace_to_fixpoint(model, varied, dict(lessons), []).program

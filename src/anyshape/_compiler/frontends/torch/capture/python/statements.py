@@ -13,6 +13,7 @@ from typing import Any
 from anyshape._compiler.frontends.torch.capture.python.catching import suppressed_by
 from anyshape._compiler.frontends.torch.capture.python.expressions import Expressions
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump
+from anyshape._compiler.frontends.torch.capture.python.nondeterminism import Nondeterminism
 from anyshape._compiler.frontends.torch.capture.python.patterns import Matcher
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import blame, eager, fails_in_eager, judge
 from anyshape._compiler.ir.graph import Rejected
@@ -22,6 +23,8 @@ _DONE, _CONTINUE = Jump("done"), Jump("loop", True)
 
 class Statements(Expressions):
     """A method `_If` runs an `ast.If`, and so on. It gives a `Jump`, or None to go on with the next statement."""
+
+    nondeterminism: Nondeterminism
 
     def block(self, nodes: Sequence[ast.stmt], frame: Frame, end: Jump = _DONE) -> Jump | None:
         """Running off the end counts as the jump `end`, so that it can merge with an arm that jumps there."""
@@ -135,7 +138,8 @@ class Statements(Expressions):
                 raise eager(error) from None
 
     def _If(self, node: ast.If, frame: Frame) -> Jump | None:
-        return self.block(node.body if self.condition(node.test, frame) else node.orelse, frame)
+        flag = self.nondeterminism.without_time_limit(node, self.condition(node.test, frame))
+        return self.block(node.body if flag else node.orelse, frame)
 
     def _Match(self, node: ast.Match, frame: Frame) -> Jump | None:
         subject = self.evaluate(node.subject, frame)

@@ -16,6 +16,7 @@ class Observed:
     numbers: dict[str, Any] = field(default_factory=dict)
     has_arrays: bool = False
     pretends_strided: bool = False
+    time_limits: dict[Any, None] = field(default_factory=dict)  # the lines of those that are left out, in order
 
     widening: Widening = field(default_factory=Widening)
     contiguous: set[str] = field(default_factory=set)
