@@ -22,7 +22,12 @@ def spread(model: nn.Module) -> None:
             module.weight.normal_(std=module.weight[0].numel() ** -0.5)
         if isinstance(getattr(module, "running_var", None), torch.Tensor):
             module.running_var.uniform_(0.5, 1.5)
+            if module.weight is not None:
+                module.weight.uniform_(0.5, 1.5)
             module.running_mean.normal_(std=0.1)
+    for buffer in model.buffers():
+        if buffer.is_floating_point() and buffer.ndim == 2 and not buffer.any():  # a codebook
+            buffer.normal_()
 
 
 def level(model: nn.Module, call: Callable[[], object]) -> None:

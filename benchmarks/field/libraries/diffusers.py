@@ -11,8 +11,8 @@ from benchmarks.field.subject import BATCHES, LENGTHS, Spec, Subject, from_specs
 SIZES = {
     "batch": BATCHES,
     "length": LENGTHS,
-    "height": (16, 21, 26, 24, 32),
-    "width": (16, 35, 12, 48, 40),
+    "height": (8, 13, 18, 16, 24, 32),
+    "width": (16, 19, 12, 24, 32, 48),
     "frames": (5, 9, 13),
     "samples": (64, 150, 96, 128),
 }
@@ -93,7 +93,7 @@ MODELS: dict[str, tuple[dict[str, Any], dict[str, Spec]]] = {
         _unet("batch frames 4 height width", encoder_hidden_states="batch 1 32", added_time_ids="batch 3"),
     ),
     "Kandinsky3UNet": (
-        {"time_embedding_dim": 32, "groups": 2, "encoder_hid_dim": 32, "block_out_channels": (32, 64)},
+        {"time_embedding_dim": 32, "groups": 2, "encoder_hid_dim": 32, "block_out_channels": (32, 64, 64, 64)},
         _unet(PICTURE, **MASK),
     ),
     "StableCascadeUNet": (
@@ -126,6 +126,7 @@ MODELS: dict[str, tuple[dict[str, Any], dict[str, Spec]]] = {
             text_embedding_mask="batch 6",
             encoder_hidden_states_t5="batch 7 32",
             text_embedding_mask_t5="batch 7",
+            timestep=lambda batch: torch.randint(1000, (batch,)).float(),
         ),
     ),
     "Lumina2Transformer2DModel": ({"num_kv_heads": 1, "multiple_of": 16}, _transformer(PICTURE, **MASK, **TIME)),

@@ -37,7 +37,7 @@ def build(family: str) -> Subject:
         return _subject(model, [make(model) for make in makers])
     kinds = list(inputs.texts(model))
     subjects = [_subject(model, [medium, *kinds]) for medium in inputs.media(model)] or [_subject(model, kinds)]
-    return next((subject for subject in subjects[:-1] if example_of(subject).runs()), subjects[-1])
+    return subjects[0] if len(subjects) == 1 else next((x for x in subjects if example_of(x).runs()), subjects[0])
 
 
 def _small_config(family: str, kind: type[PreTrainedModel]) -> PreTrainedConfig:

@@ -1,17 +1,20 @@
 """What the general rules for shrinking and for inputs do not get right. A key may name several families."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
 import torch
-from transformers import PreTrainedConfig
+from transformers import PreTrainedConfig, TimmWrapperConfig
 
 from benchmarks.field.libraries.transformers.inputs import (
     Arguments,
+    Kind,
     amended,
     boxes,
     images,
     inserted,
+    padded_patches,
     patches,
     shaped,
     sized_images,
@@ -37,11 +40,12 @@ def _under(owner: str, **fields: Any) -> dict[str, Any]:
 # Where no auto class names a model, or it names one that has only `generate` or needs a session.
 HEADS = {
     "bark": "BarkSemanticModel",
+    "esmfold2": "EsmFold2Model",
     "qwen2_5_omni": "Qwen2_5OmniThinkerForConditionalGeneration",
     "qwen3_omni_moe": "Qwen3OmniMoeThinkerForConditionalGeneration",
     "rag": "RagModel",
-    "esmfold2": "EsmFold2Model",
     "sapiens2": "Sapiens2Model",
+    "vilt": "ViltForQuestionAnswering",
 }
 
 _BERT, _BART = {"model_type": "bert"}, {"model_type": "bart"}
@@ -73,25 +77,23 @@ GIVEN: dict[str, dict[str, Any]] = _by_family(
             "label_length": 2,
         },
         "bamba": {"attn_layer_indices": [1]},
-        "beit data2vec": {"out_indices": [3, 5, 7, 11]},
-        "bros lilt": {"hidden_size": 96},
+        "beit": {"out_indices": [3, 5, 7, 11]},
         "chameleon": {"vocabulary_map": {"<image>": 99} | _PICTURE_CODES},
         "cohere_compass": {
             "text_config": {
                 "rope_parameters": {
-                    "full_attention": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [3, 3, 2]}
+                    "full_attention": {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [3, 3, 2]}
                 }
             }
         },
-        "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0}},
+        "dbrx": {"attn_config": {"rope_theta": 10000.0, "clip_qkv": 8.0}},
         "deepseek_ocr2": {"text_config": {"mlp_layer_types": ["dense"] + ["sparse"] * 31}},
         "edgetam": {
             "vision_config": {
-                "backbone_config": {
-                    "model_type": "timm_wrapper",
-                    "architecture": "repvit_m0_9",
-                    "model_args": {"features_only": True, "out_indices": [0, 1, 2, 3], "depth": (1, 1, 1, 1)},
-                }
+                "backbone_config": TimmWrapperConfig(
+                    architecture="repvit_m0_9",
+                    model_args={"features_only": True, "out_indices": [0, 1, 2, 3], "depth": (1, 1, 1, 1)},
+                )
             }
         },
         "embedding_gemma2 gemma4 gemma4_unified": {"vision_config": {}},
@@ -109,13 +111,14 @@ GIVEN: dict[str, dict[str, Any]] = _by_family(
             "scale_factor_list": [1, 2, 4, 8],
             "kernel_list": [3, 2, 2],
         },
+        "qwen2_5_omni qwen3_omni_moe": {"vision_start_token_id": 97},
         "rag": {"question_encoder": {"model_type": "dpr"}, "generator": _BART, "n_docs": 2},
         "speech_encoder_decoder": {"encoder": {"model_type": "wav2vec2"}, "decoder": _DECODER},
         "timm_backbone": {"backbone": "resnet10t"},
-        "vits": {"noise_scale": 0.0, "noise_scale_duration": 0.0},
-        "xmod": {"default_language": "en_XX"},
         "vision_encoder_decoder": {"encoder": {"model_type": "vit"}, "decoder": _DECODER},
         "vision_text_dual_encoder": {"vision_config": {"model_type": "vit"}, "text_config": _BERT},
+        "vits": {"noise_scale": 0.0, "noise_scale_duration": 0.0},
+        "xmod": {"default_language": "en_XX"},
     }
 )
 
@@ -123,15 +126,25 @@ _EFFICIENTNET = {"out_channels": ..., "width_coefficient": 0.25, "depth_coeffici
 _PROMPTS = _under("prompt_encoder_config", image_embedding_size=4)
 _SAM2 = _under("vision_config", backbone_feature_sizes=[[16, 16], [8, 8], [4, 4]])
 _LCNET = {"stem_channels": ...}
+_POINTS = {"encoder_hidden_sizes": [8, 8, 16, 16], "keypoint_decoder_dim": 65, "max_keypoints": 8}
 
 # Set after shrinking. `...` puts the default back.
 FIELDS: dict[str, dict[str, Any]] = _by_family(
     {
         "align": _under("vision_config", **_EFFICIENTNET) | {"projection_dim": 80},
+        "apertus1p5": {"image_token_offset": 100, "audio_token_offset": 120}
+        | _under("vision_config", channel_multiplier=[1, 1, 1, 1, 1], num_res_blocks=1),
         "aria": {"projector_patch_to_query_dict": {16: 4, 36: 6}, "max_value_projector_patch_to_query_dict": 6},
         "audio_spectrogram_transformer": {"max_length": 48, "num_mel_bins": 32},
         "bit": {"num_groups": 2},
-        "blt": {"encoder_hash_byte_group_vocab": 50, "encoder_hash_byte_group_size": [3], "use_cache": False},
+        "blt": {
+            "encoder_hash_byte_group_vocab": 50,
+            "encoder_hash_byte_group_size": [3],
+            "use_cache": False,
+            "global_config.hidden_size": 64,
+            "encoder_config.hidden_size_global": 64,
+            "decoder_config.hidden_size_global": 64,
+        },
         "bridgetower": {
             "hidden_size": 64,
             "text_config.hidden_size": 64,
@@ -140,23 +153,28 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
             "text_config.num_hidden_layers": 2,
             "num_hidden_layers": 2,
         },
-        "bros": {"hidden_size": 96, "dim_bbox_projection": 48},
-        "chameleon": {
-            "vq_config.resolution": 32,
-            "vq_config.base_channels": 32,
-            "vq_config.channel_multiplier": [1, 1, 2],
-            "vq_config.num_res_blocks": 1,
+        "bros": {
+            "hidden_size": 64,
+            "dim_bbox_projection": 32,
+            "dim_bbox_sinusoid_emb_2d": 16,
+            "dim_bbox_sinusoid_emb_1d": 2,
         },
+        "chameleon": {"image_token_id": 99}
+        | _under("vq_config", resolution=32, base_channels=32, channel_multiplier=[1, 1, 2], num_res_blocks=1),
         "clap": _under(
             "audio_config",
-            spec_size=64,
-            num_mel_bins=16,
+            spec_size=128,
+            num_mel_bins=32,
             patch_embeds_hidden_size=8,
             hidden_size=64,
             num_attention_heads=[1, 2, 2, 2],
             projection_dim=32,
         ),
-        "cvt": {"depth": [1, 1, 3]},
+        "clvp": _under("text_config", num_attention_heads=1)
+        | _under("speech_config", num_attention_heads=1)
+        | {"decoder_config.decoder_fixing_codes": [8, 4, 4, 9]},
+        "cvt": {"depth": [1, 2, 3]},
+        "deepseek_ocr2": {"vision_config.sam_config.downsample_channels": [16, 32]},
         "depth_pro": {
             "patch_size": 32,
             "intermediate_hook_ids": [0],
@@ -169,10 +187,21 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
         | _under("image_model_config", image_size=32, patch_size=4)
         | _under("patch_model_config", image_size=32, patch_size=4),
         "dory": {"num_hidden_layers": 3, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]},
+        "dots3_note": {"text_config.per_layer_config": None, "text_config.head_dim": 32},
+        "edgetam": _SAM2 | {"vision_config.backbone_channel_list": ...},
+        "efficientloftr": {
+            "out_features": ...,
+            "hidden_size": 256,
+            "intermediate_size": 512,
+            "num_attention_heads": 8,
+            "num_key_value_heads": 8,
+            "head_dim": 32,
+        },
         "efficientnet": _EFFICIENTNET,
-        "efficientloftr": {"out_features": ..., "hidden_size": 256, "intermediate_size": 512},
+        "emu3": {"image_token_id": 99}
+        | _under("vq_config", channel_multiplier=[1, 1], attn_resolutions=[1], num_res_blocks=1),
         "ernie4_5_vl_moe": {
-            "text_config.rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [3, 3, 2]}
+            "text_config.rope_parameters": {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [3, 3, 2]}
         },
         "falcon_h1": {"mamba_d_ssm": 32},
         "fast_vlm": _under(
@@ -182,18 +211,19 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
             model_args={"layers": (1, 1, 1, 1), "embed_dims": (16, 16, 32, 64), "inference_mode": True},
         ),
         "gemma3n": {
-            "vision_config.model_args": {"channel_multiplier": 0.125},
-            "vision_config.hidden_size": 2048,
-            "vision_config.vocab_offset": 128,
-            "vision_config.vocab_size": 16,
-            "audio_config.vocab_offset": 144,
-            "audio_config.vocab_size": 16,
             "text_config.num_kv_shared_layers": 0,
             "text_config.intermediate_size": [32] * 4,
             "image_token_id": 129,
             "audio_token_id": 145,
+            "audio_config.vocab_offset": 144,
+            "audio_config.vocab_size": 16,
+            "vision_config.vocab_offset": 128,
+            "vision_config.vocab_size": 16,
+            "vision_config.hidden_size": 2048,
+            "vision_config.model_args": {"channel_multiplier": 0.125},
         },
         "granite4_vision": {"spatial_target_layers": [0, 0, 0, 0], "qformer_config.hidden_size": 32},
+        "granite_speech granite_speech_plus": {"encoder_config.context_size": 20},
         "hrm_text": {"num_hidden_layers": 4, "H_cycles": 2, "L_cycles": 1},
         "inkling": {"vision_config.n_layers": 2, "vision_config.patch_size": 4},
         "inkling2 inkling2_loop": {"text_config.unpadded_vocab_size": 150},
@@ -210,10 +240,31 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
         "llama4": {"vision_config.intermediate_size": 128},
         "mamba2": {"num_heads": 4},
         "minimax_m3_vl": {"merged_hidden_size": 128},
+        "mllama": {"vision_config.vision_output_dim": 64},
         "mobilevit mobilevitv2": {"image_size": 128, "output_stride": 16},
+        "molmo2 molmo3": {
+            "vision_config.num_position_embeddings": 16,
+            "vision_config.image_size": [56, 56],
+            "adapter_config.vision_feature_layer": [0, -1],
+        },
         "moonshine_streaming": {"num_key_value_heads": 2},
-        "pe_video": _under("video_config.vision_config", model_args=_SMALL_VIT),
-        "pe_audio_video": _under("audio_video_config.video_config.vision_config", model_args=_SMALL_VIT),
+        "muse_glimmer muse_spark": {"out_hidden_size": 128},
+        "musicflamingo qwen2_audio voxtral audioflamingo3 moss_transcribe_diarize": {
+            "audio_config.max_source_positions": 32
+        },
+        "omdet_turbo": {
+            "backbone_config.timm_kwargs": {
+                "img_size": 64,
+                "always_partition": True,
+                "embed_dim": 12,
+                "depths": (1, 1, 1, 1),
+                "num_heads": (1, 1, 1, 1),
+            },
+            "vision_features_channels": [32] * 3,
+            "encoder_in_channels": [24, 48, 96],
+        },
+        "pe_audio_video": _under("audio_video_config.video_config.vision_config", model_args=_SMALL_VIT, image_size=56),
+        "pe_video": _under("video_config.vision_config", model_args=_SMALL_VIT, image_size=56),
         "perception_lm": _under(
             "vision_config",
             architecture="vit_pe_core_large_patch14_336",
@@ -223,23 +274,9 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
         ),
         "pp_doclayout_v3": {"x4_feat_dim": 16},
         "pp_lcnet_v4": _LCNET,
-        "pp_ocrv6_small_det pp_ocrv6_small_rec pp_ocrv6_tiny_rec": _under("backbone_config", **_LCNET),
-        "uvdoc": {"bridge_connector": ...},
-        "vipllava": {"vision_feature_layers": [-1, -2]},
-        "vitmatte": {"convstream_hidden_sizes": [8, 8, 16], "fusion_hidden_sizes": [16, 16, 8, 8]},
-        "unlimited_ocr": {"vision_config.sam_config.downsample_channels": [16, 32]},
-        "xlstm": {"hidden_size": 128, "embedding_dim": 128, "num_blocks": 1},
-        "zamba": {
-            "num_hidden_layers": 3,
-            "layers_block_type": ["linear_attention", "hybrid", "hybrid"],
-            "attention_hidden_size": 64,
-            "attention_head_dim": 32,
-        },
-        "zamba2": {"attention_hidden_size": 64, "attention_head_dim": 32},
-        "zoedepth": {"bottleneck_features": 32},
-        "qwen2_audio voxtral audioflamingo3 musicflamingo moss_transcribe_diarize": {
-            "audio_config.max_source_positions": 32
-        },
+        "pp_ocrv6_medium_det": _under("backbone_config", **_LCNET),
+        "pp_ocrv6_small_det": _under("backbone_config", **_LCNET) | {"layer_list_out_channels": ...},
+        "pp_ocrv6_small_rec pp_ocrv6_tiny_rec": _under("backbone_config", **_LCNET),
         "recurrent_gemma": {"num_hidden_layers": 2, "block_types": ["recurrent", "attention"]},
         "rwkv": {"num_hidden_layers": 2},
         "sam sam_hq": _PROMPTS | {"vision_config.num_pos_feats": 16, "vision_config.window_size": 3},
@@ -250,13 +287,39 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
             blocks_per_stage=[1, 1, 2, 1],
             global_attention_blocks=[3],
         ),
-        "edgetam": _SAM2 | {"vision_config.backbone_channel_list": ...},
         "sam3_tracker": _SAM2,
+        "sapiens2": {"num_key_value_heads_per_layer": [2, 1]},
+        "seggpt": {
+            "image_size": [64, 32],
+            "pretrain_image_size": 32,
+            "num_hidden_layers": 2,
+            "merge_index": 0,
+            "intermediate_hidden_state_indices": [0, 1],
+        },
         "sew sew_d": {"conv_dim": [8] * 13},
-        "speech_to_text": {"conv_channels": 32, "d_model": 32},
         "step3p7": {"text_config.sliding_window": 8},
-        "superpoint": {"keypoint_decoder_dim": 32, "encoder_hidden_sizes": [8, 8, 16, 16]},
+        "superglue lightglue": _under("keypoint_detector_config", **_POINTS),
+        "superpoint": _POINTS,
         "swin2sr": {"embed_dim": 12, "depths": [2], "num_heads": [2], "num_layers": 1},
+        "tvp": {"max_img_size": 64, "visual_prompt_size": 8, "num_frames": 2},
+        "unlimited_ocr": {"vision_config.sam_config.downsample_channels": [16, 32]},
+        "uvdoc": {"bridge_connector": [128, 128], "backbone_config": ...},
+        "vipllava": {"vision_feature_layers": [-1, -2]},
+        "vitmatte": {"convstream_hidden_sizes": [8, 8, 16], "fusion_hidden_sizes": [16, 16, 8, 8]},
+        "xcodec": {
+            "acoustic_model_config.hop_length": ...,
+            "semantic_model_config.conv_stride": ...,
+            "semantic_model_config.conv_kernel": ...,
+        },
+        "xlstm": {"hidden_size": 128, "embedding_dim": 128, "num_blocks": 1},
+        "zamba": {
+            "num_hidden_layers": 3,
+            "layers_block_type": ["linear_attention", "hybrid", "hybrid"],
+            "attention_hidden_size": 64,
+            "attention_head_dim": 32,
+        },
+        "zamba2": {"attention_hidden_size": 64, "attention_head_dim": 32},
+        "zoedepth": {"bottleneck_features": 32},
     }
 )
 
@@ -290,6 +353,16 @@ def _crops(config: PreTrainedConfig, made: Arguments) -> Arguments:
     }
 
 
+def _between_marks(config: PreTrainedConfig, made: Arguments) -> Arguments:
+    count = int(made["image_grid_thw"][0].prod()) // 4
+    return inserted(made, [config.image_start_token_id, *[config.image_token_id] * count, config.image_end_token_id])
+
+
+def _tokens(name: str, count: int) -> Callable[..., Kind]:
+    """Where the model has no method that tells how many features it makes."""
+    return amended(lambda config, made: inserted(made, [getattr(config, name)] * count))
+
+
 _time_last = partial(spectrograms, time_last=True)
 _qformer = shaped(qformer_input_ids="batch target", qformer_attention_mask="batch target")
 _no_noise = shaped(sample=lambda: False)
@@ -320,10 +393,8 @@ INPUTS = _by_family(
             shaped(**_series, future_values="batch 4", future_time_features="batch 4 2")
         ],
         "blip_2": [images, text, amended(_query_tokens)],
-        "instructblip": [images, text, _qformer, amended(_query_tokens)],
-        "instructblipvideo": [partial(images, lead=(4,)), text, _qformer, amended(_query_tokens)],
         "chameleon": [shaped(pixel_values="batch 3 32 32"), text],
-        "clap": [shaped(input_features=lambda batch, frames: torch.randn(batch, 1, frames, 16)), text],
+        "clap": [shaped(input_features="batch 1 frames 32"), text],
         "clvp": [_time_last, text],
         "colqwen2": [
             patches,
@@ -335,6 +406,7 @@ INPUTS = _by_family(
                 )
             ),
         ],
+        "csm": [shaped(input_ids=lambda batch, length: torch.randint(16, (batch, length, 4)))],
         "decision_transformer": [
             shaped(
                 states="batch length 17",
@@ -348,6 +420,7 @@ INPUTS = _by_family(
         "deepseek_vl_hybrid": [images, text, shaped(high_res_pixel_values="batch 3 64 64")],
         "depth_pro": [shaped(pixel_values="batch 3 128 128")],
         "dia": [text, shaped(decoder_input_ids="batch target 9")],
+        "diffusion_gemma": [padded_patches, text, targets],
         "edgetam sam sam2 sam3_tracker sam_hq": [
             shaped(pixel_values=lambda batch: torch.randn(batch, 3, 64, 64)),
             _points,
@@ -368,16 +441,19 @@ INPUTS = _by_family(
             text,
             shaped(pixel_attention_mask=lambda batch: torch.ones(batch, 2, dtype=torch.bool)),
         ],
+        "granite_speech granite_speech_plus": [shaped(input_features="batch frames 32"), text],
         "granite_speech5": [shaped(input_features="batch frames 320", attention_mask="batch frames")],
         "idefics": [tiles, text, shaped(image_attention_mask="batch length 2")],
         "inkling": [shaped(pixel_values="batch*count 2 4 4 3"), text],
         "inkling2 inkling2_loop": [
             shaped(
-                pixel_values="batch*count*2 4800",
+                pixel_values="batch*count*2 40 40 3",
                 image_grid_thw=lambda batch, count: torch.tensor([[1, 2, count]] * batch),
             ),
             text,
         ],
+        "instructblip": [images, text, _qformer, amended(_query_tokens)],
+        "instructblipvideo": [partial(images, lead=(4,)), text, _qformer, amended(_query_tokens)],
         "jev": [
             shaped(
                 input_ids="1 length",
@@ -390,14 +466,8 @@ INPUTS = _by_family(
         "kosmos2_5": [shaped(flattened_patches=_flat_patches), text, amended(_position_mask)],
         "kyutai_speech_to_text": [shaped(input_ids=lambda batch, length: torch.randint(16, (batch, length, 5)))],
         "layoutlmv3": [images, text, boxes],
-        "liquid_codec": [shaped(input_features="batch frames 1923")],
+        "liquid_codec": [shaped(input_features="batch 1923 frames")],
         "lxmert": [text, shaped(visual_feats="batch count 32", visual_pos="batch count 4")],
-        "visual_bert": [
-            text,
-            shaped(
-                visual_embeds="batch count 32", visual_attention_mask=lambda batch, count: padding_mask(batch, count)
-            ),
-        ],
         "mllama": [
             partial(images, lead=(1, 4)),
             text,
@@ -408,7 +478,12 @@ INPUTS = _by_family(
             ),
         ],
         "molmo2 molmo3": [text, amended(_crops)],
-        "muse_glimmer_assistant": [shaped(noise_embeds="batch target 32", context_hidden_states="batch length 160")],
+        "moss_transcribe_diarize": [
+            shaped(input_features="batch 80 64", input_features_mask="batch 64", padding_mask="batch 64"),
+            text,
+        ],
+        "muse_glimmer_assistant": [shaped(noise_embeds="batch target 32", context_hidden_states="batch length 32")],
+        "musicflamingo": [_time_last, text, _tokens("audio_token_id", 16)],
         "musicgen musicgen_melody": [shaped(input_ids="batch*4 length")],
         "neomme": [shaped(pixel_values="batch*count 3072"), text],
         "neucodec xcodec2": [shaped(input_values="batch 1 length*320", input_features="batch length 160")],
@@ -423,12 +498,34 @@ INPUTS = _by_family(
             ),
         ],
         "oneformer": [images, shaped(task_inputs="batch 77")],
+        "ovis2_5": [patches, text, amended(_between_marks)],
         "patchtsmixer patchtst": [shaped(past_values="batch 32 1")],
-        "pe_audio": [partial(waves, lead=(1,)), text],
+        "pe_audio": [shaped(input_values="batch 1 count*1920"), text],
+        "pe_audio_video": [shaped(pixel_values_videos="batch count 3 56 56", input_values="batch 1 count*1920"), text],
+        "pe_video": [shaped(pixel_values_videos="batch count 3 56 56"), text],
+        "phi4_multimodal": [
+            shaped(
+                audio_input_features="batch count*8 80",
+                audio_embed_sizes=lambda batch, count: torch.full((batch,), count),
+            ),
+            text,
+            amended(
+                lambda config, made: inserted(
+                    made, [config.audio_config.audio_token_id] * int(made["audio_embed_sizes"][0])
+                )
+            ),
+        ],
         "pi0 pi05": [tiles, text, _actions],
         "pix2struct": [shaped(flattened_patches=_flat_patches), targets],
         "pop2piano": [shaped(input_features="batch frames 32"), targets],
-        "pp_ocrv5_mobile_rec pp_ocrv6_small_rec pp_ocrv6_tiny_rec": [shaped(pixel_values="batch 3 48 frames")],
+        "pp_ocrv5_mobile_rec": [shaped(pixel_values="batch 3 96 frames")],
+        "pp_ocrv6_small_rec pp_ocrv6_tiny_rec": [shaped(pixel_values="batch 3 48 frames")],
+        "qwen2_audio": [
+            _time_last,
+            text,
+            _tokens("audio_token_id", 16),
+            shaped(feature_attention_mask=lambda batch: torch.ones(batch, 64).long()),
+        ],
         "qwen3_asr": [
             shaped(
                 input_features="batch 128 count*100",
@@ -444,11 +541,7 @@ INPUTS = _by_family(
             ),
             targets,
         ],
-        "seggpt": [
-            shaped(
-                pixel_values="batch 3 448 448", prompt_pixel_values="batch 3 448 448", prompt_masks="batch 3 448 448"
-            )
-        ],
+        "seggpt": [shaped(**dict.fromkeys(["pixel_values", "prompt_pixel_values", "prompt_masks"], "batch 3 32 32"))],
         "timesfm": [
             shaped(
                 past_values="batch count*32",
@@ -456,12 +549,18 @@ INPUTS = _by_family(
                 freq=lambda batch: torch.zeros(batch, 1).long(),
             )
         ],
-        "tvp": [partial(images, lead=(48,)), text],
-        "univnet": [shaped(input_features="batch length 100", noise_sequence="batch length 64")],
+        "timesfm2_5": [shaped(past_values="batch count*32")],
+        "tvp": [partial(images, lead=(2,)), text],
+        "univnet": [shaped(input_features="batch length 100", noise_sequence="batch length 32")],
         "vibevoice vibevoice_asr": [partial(waves, lead=(1,)), text, _no_noise],
         "vibevoice_acoustic_tokenizer": [partial(waves, lead=(1,)), _no_noise],
+        "visual_bert": [
+            text,
+            shaped(
+                visual_embeds="batch count 32", visual_attention_mask=lambda batch, count: padding_mask(batch, count)
+            ),
+        ],
         "vit_mae": [shaped(pixel_values="batch 3 64 64", noise="batch 16")],
         "voxtral_realtime": [shaped(input_features="batch 128 length*8"), text],
-        "timesfm2_5": [shaped(past_values="batch count*32")],
     }
 )
