@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -118,7 +118,6 @@ def gather_flat_weights(rnn: Any) -> None:
 
 
 def get_from_mapping(self: Any, key: Any, default: Any = None) -> Any:
-    """Run natively on a registry of functions, this would have to watch all that any of them can reach."""
     try:
         return self[key]
     except KeyError:
@@ -126,7 +125,6 @@ def get_from_mapping(self: Any, key: Any, default: Any = None) -> Any:
 
 
 PLAIN_FORMS: dict[Any, Any] = {
-    Mapping.get: get_from_mapping,
     torch.cond: cond,
     torch.while_loop: while_loop,
     torch.vmap: vmap,
