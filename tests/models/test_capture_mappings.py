@@ -33,3 +33,15 @@ def test_get_gives_the_entry_or_the_default(outer, inner):
 
 def test_a_variable_that_the_environment_lacks():
     check(lambda x: x * int(os.environ.get("ANYSHAPE_TEST_UNSET", "3")), rows(2, 5), ["n 3"])
+
+
+def test_the_model_catches_the_key_error_of_a_library_s_mapping():
+    table = UserDict(scale=2)
+
+    def model(x):
+        try:
+            return x * table["other"]
+        except KeyError:
+            return x * table["scale"]
+
+    check(model, rows(2, 5), ["n 3"])

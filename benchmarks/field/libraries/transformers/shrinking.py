@@ -16,7 +16,7 @@ _WIDTHS = (
     r"|emb(ed|edding)?_(dim|size)|_dims?$|^dim_(ff|model)|_channels?$|projection_size|proj_size|_units$|width$|lora_rank"
     r"|_feature_size|lowrank|output_size|bottleneck_size|upsample_groups|channel_list"
 )
-_NOT_WIDTHS = r"^(num_channels|in_channels|input_feat_per_channel|feature_projection_input_dim|.*temperature.*|.*_(height|kernel_dim)|patch_dim|pos_emb_width|median.*)$"
+_NOT_WIDTHS = r"^(num|in)_channels|feat_per_channel|projection_input_dim|temperature|kernel_dim|^patch_dim|emb_width"
 # The first rule whose pattern is in a field's name caps that field.
 _CAPS = {
     r"vocab_offset|max_grid_": None,

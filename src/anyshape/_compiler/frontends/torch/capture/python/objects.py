@@ -153,6 +153,10 @@ class Objects:
             self.arrays.before_write(container)
         return result
 
+    def guarded_operator(self, operation: Callable[..., Any], method: Any, /, *operands: Any) -> Any:
+        """Applies an operator that will run `method`, so that what the method can get at is watched too."""
+        return self.guarded(lambda _, *given: operation(*given), method, *operands)
+
 
 def _is_kept_in_c(owner: Any, name: str) -> bool:
     """Whether the journal is blind to it, as to `__class__` or an array's `shape`. A tensor's are traced."""

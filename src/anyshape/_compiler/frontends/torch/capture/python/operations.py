@@ -102,7 +102,7 @@ class Operations(Lists):
         is_python = type(method) is FunctionType and not is_torch(method.__code__.co_filename) and not is_tracers(owner)
         if not is_python:
             return self.directly(operation, owner, *args)
-        return self.guarded(lambda _, *given: operation(*given), method, owner, *args)
+        return self.guarded_operator(operation, method, owner, *args)
 
     def is_in_torch(self) -> bool:
         """Whether the code that is being interpreted is PyTorch's own."""
