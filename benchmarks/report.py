@@ -199,6 +199,15 @@ def overhead(rows: dict) -> str:
     return table(["runtime", "microseconds"], [(NAMES.get(who, who), 1e3 * ms) for who, ms in row["ms"].items()])
 
 
+def fourier(rows: dict) -> str:
+    def cells(figures: dict) -> list[object]:
+        errors = " / ".join(map(spell_error, figures["error"].values()))
+        return [*(1e3 * ms for ms in figures["ms"].values()), _ratio(figures), errors]
+
+    listed = ([name, shape, *cells(figures)] for name, row in rows.items() for shape, figures in row.items())
+    return table(["function", "shape", "anyshape", "torch", "speed-up", "error"], listed, left=2)
+
+
 def _side_by_side(rows: dict, figures: dict[str, tuple[str, str]]) -> list[list[str]]:
     return [
         [name, *(" / ".join(format(row[key][who], style) for who in RUNTIMES) for key, style in figures.values())]
@@ -295,6 +304,7 @@ SECTIONS: dict[str, list[Callable[[dict], str]]] = {
     "speech": [speech],
     "accelerate": [accelerate],
     "onnx_models": [onnx_models],
+    "fourier": [fourier],
     "overhead": [overhead],
     "startup": [startup, memory],
     "inductor": [inductor],

@@ -39,7 +39,11 @@ class Evaluated:
 
     def __call__(self, *args, **kwargs):
         program = self.program
-        manifest = SimpleNamespace(parameters=program.parameters, inputs=program.inputs, signature="")
+        inputs = [
+            SimpleNamespace(**vars(x), dims=value.shape, mutated=index in program.updates)
+            for index, (x, value) in enumerate(zip(program.inputs, program.graph.parameters))
+        ]
+        manifest = SimpleNamespace(parameters=program.parameters, inputs=inputs, signature="")
         return self.run(Arguments(manifest).flatten(args, kwargs))
 
     def run(self, given):

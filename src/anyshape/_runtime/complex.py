@@ -11,15 +11,17 @@ from anyshape._format.manifest import Input
 from anyshape._runtime.tensors import Items, describe, dtype_name, is_tensor
 
 
-def as_pairs(wanted: Input, dtype: str, value: Any) -> Any:
-    """A view of an argument, whose complex `dtype` the model was compiled for."""
+def as_pairs(wanted: Input, dtype: str, value: Any, *, is_item: bool = False) -> Any:
+    """A view of an argument, or of each item of a list, whose complex `dtype` the model was compiled for."""
     if isinstance(value, Items):
-        return Items(as_pairs(wanted, dtype, item) for item in value)
+        return Items(as_pairs(wanted, dtype, item, is_item=True) for item in value)
     if not is_tensor(value) and not isinstance(value, np.ndarray):
         raise InputError(f"input '{wanted.name}': got {describe(value)}, expected an array or a tensor of {dtype}")
     if dtype_name(value) != dtype:
         convert = f".to(torch.{dtype})" if is_tensor(value) else f".astype('{dtype}')"
         raise InputError(f"input '{wanted.name}': got {dtype_name(value)}, expected {dtype}; convert it with {convert}")
+    if value.ndim != (rank := len(wanted.dims) - 1 - is_item):
+        raise InputError(f"input '{wanted.name}': got rank {value.ndim}, expected rank {rank}")
     if not is_tensor(value):
         return value[..., None].view(value.real.dtype)
     import torch

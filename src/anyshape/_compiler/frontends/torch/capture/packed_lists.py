@@ -36,7 +36,7 @@ class ListArguments:
             lengths, count = value(template.lengths), as_size(unwrap(leaves[template.count]))
             return PackedList(count, item, template.plain, lengths if lengths.rank else None)
         first = self._ops.read(leaves[template.first])
-        shape = tuple(None if axis in template.axes else dim for axis, dim in enumerate(first.shape[1:]))
+        shape = tuple(None if axis in template.axes else dim for axis, dim in enumerate(first.value.shape[1:]))
         if template.axes:
             return Packed(first.dtype, shape, value(template.elements), value(template.extents))
         return Packed(first.dtype, shape, first.value, None, template.plain)

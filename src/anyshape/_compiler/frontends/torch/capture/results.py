@@ -81,7 +81,7 @@ def _frozen_list(ops: Operators, node: Packed | PackedList | PackedChoice) -> An
         return stack if kind is None else (_label(_NUMBERS, name=kind.__name__), stack)
     axes = tuple(axis for axis, dim in enumerate(node.shape) if dim is None)
     first = b.full([node.dims.shape[0], *(0 if dim is None else dim for dim in node.shape)], 0, node.data.dtype)
-    return _label("ragged", axes=axes), held(first, node.dtype), held(node.data, node.dtype), held(node.dims)
+    return _label("ragged", axes=axes), held(first, node.dtype), held(node.data, node.dtype.to_real()), held(node.dims)
 
 
 def flatten(b: Builder, result: Any) -> tuple[list[Value], tuple[Structure, ...]]:

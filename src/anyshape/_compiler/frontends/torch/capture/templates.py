@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from anyshape._compiler.frontends.torch.lowering.tensor import as_pairs
 from anyshape._format.lists import cut, ragged_items
 from anyshape._format.structure import Group, Structure, group_of
 from anyshape._format.trees import Parts, Path
@@ -46,7 +47,9 @@ class Column:
     def items(self, leaves: Mapping[str, Any]) -> Sequence[Any]:
         """Views of real tensors."""
         if self.axes:
-            return ragged_items(leaves[self.first], leaves[self.elements], leaves[self.extents], self.axes)
+            first = leaves[self.first]
+            items = ragged_items(as_pairs(first), leaves[self.elements], leaves[self.extents], self.axes)
+            return list(map(torch.view_as_complex, items)) if first.is_complex() else items
         return leaves[self.first].unbind()
 
     def packed(self, items: Sequence[torch.Tensor], empty: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -56,7 +59,7 @@ class Column:
         extents = [[item.shape[axis] for axis in self.axes] for item in items]
         return {
             self.first: empty.new_empty(len(items), *empty.shape[1:]),
-            self.elements: torch.cat([item.flatten() for item in (empty, *items)]),
+            self.elements: torch.cat([as_pairs(item).flatten() for item in (empty, *items)]),
             self.extents: torch.tensor(extents, dtype=torch.int64).reshape(len(items), len(self.axes)),
         }
 

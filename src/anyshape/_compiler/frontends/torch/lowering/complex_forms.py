@@ -1,4 +1,4 @@
-"""The ways in which a lowering for real tensors comes to take complex ones. `ops/complex.py` says which op has which.
+"""The ways in which a lowering for real tensors comes to take complex ones. See `ops/complex_arguments.py`.
 
 A lowering is never handed a complex argument unless it has such a form, since it would take the pairs for real numbers.
 """

@@ -102,7 +102,9 @@ class Objects:
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
         inherited = _inherited(type(owner), name)
-        if type(inherited) is property and is_model_function(inherited.fset):
+        if isinstance(owner, torch.Tensor) and name in ("real", "imag"):  # whose setters no mode sees
+            self.call(self.attribute(owner, name).copy_, (value,), {})
+        elif type(inherited) is property and is_model_function(inherited.fset):
             self.call(inherited.fset, (owner, value), {})
         elif is_model_function(accessor := _inherited(type(inherited), "__set__")):
             self.call(accessor, (inherited, owner, value), {})

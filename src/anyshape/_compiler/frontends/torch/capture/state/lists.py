@@ -93,7 +93,10 @@ def _rows(ops: Operators, container: Any, name: str, style: Any) -> Rows:
     names = [name, *(f"{name}[:][{n}]" for n in range(1, held)), f"{name}.lengths"]
     names += [f"{name}.lengths[{n}]" for n in range(1, len(stacks) - held)]
     dtypes = (x.leaf.dtype if isinstance(x.leaf, TensorForm) else torch_dtype(x.leaf.stored) for x in stacks)
-    kept = (Leaf(Kind(dtype, x.value.rank), own, x.value, origins) for x, dtype, own in zip(stacks, dtypes, names))
+    kept = (
+        Leaf(Kind(dtype, x.value.rank - dtype.is_complex), own, x.value, origins)
+        for x, dtype, own in zip(stacks, dtypes, names)
+    )
     return Rows(with_leaves(columns.form, _without_dims), tuple(kept), plain, style)
 
 

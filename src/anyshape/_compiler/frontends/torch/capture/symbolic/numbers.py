@@ -22,8 +22,9 @@ from anyshape._compiler.frontends.torch.capture.files import is_own
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.text import placeholder
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
-from anyshape._compiler.frontends.torch.lowering import Unsupported, as_cond, as_size, scalar_function
+from anyshape._compiler.frontends.torch.lowering import Unsupported, as_cond, as_real, as_size, scalar_function
 from anyshape._compiler.frontends.torch.lowering.numpy_scalars import UFUNCS, numpy_cast, numpy_function
+from anyshape._compiler.frontends.torch.lowering.tensor import ComplexScalar
 from anyshape._compiler.ir.sizes import Cond, Expr, Real, Size, eq
 
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor")
@@ -166,6 +167,8 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
         args = (*others, self) if reflected else (self, *others)
         if len(args) > 2:
             return _on_specialized(pow, args)
+        if name in _COMPLEX_ARITHMETIC and type(others[0]) is complex and type_of(self) in (bool, int, float):
+            return _COMPLEX_ARITHMETIC[name](*map(ComplexNumber.of, args))
         if not all(map(is_operand, others)):
             is_exotic = isinstance(others[0], numbers.Number)  # a fraction, a decimal or a complex number
             return _on_specialized(_plain_function(name), args) if is_exotic else NotImplemented
@@ -255,6 +258,70 @@ def is_number(value: Any) -> bool:
     return is_operand(value) and (kind.__module__ == "numpy" or _members(kind).get(value) is value)
 
 
+class ComplexNumber(StandIn):
+    """A Python complex number with a part that is known only at run time, as in `torch.exp(-2j * math.pi / n * k)`."""
+
+    plain = complex
+
+    def __init__(self, real: Any, imag: Any) -> None:
+        self.real, self.imag = real, imag
+
+    @staticmethod
+    def of(value: Any) -> ComplexNumber:
+        return ComplexNumber(value * 1.0, 0.0) if is_operand(value) else ComplexNumber(value.real, value.imag)
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Has torch's argument parser let it through to the trace."""
+        return NotImplemented
+
+    def __complex__(self) -> complex:
+        return complex(specialized(self.real), specialized(self.imag))
+
+    def conjugate(self) -> ComplexNumber:
+        return ComplexNumber(self.real, -self.imag)
+
+    def __neg__(self) -> ComplexNumber:
+        return ComplexNumber(-self.real, -self.imag)
+
+    def _product(self, other: ComplexNumber) -> ComplexNumber:
+        real = self.real * other.real - self.imag * other.imag
+        return ComplexNumber(real, self.real * other.imag + self.imag * other.real)
+
+    def _quotient(self, other: ComplexNumber) -> Any:
+        if isinstance(other.imag, Number) or other.imag:
+            return _on_specialized(operator.truediv, [complex(self), complex(other)])
+        return ComplexNumber(self.real / other.real, self.imag / other.real)
+
+
+_COMPLEX_ARITHMETIC: dict[str, Callable[[ComplexNumber, ComplexNumber], Any]] = {
+    "add": lambda x, y: ComplexNumber(x.real + y.real, x.imag + y.imag),
+    "sub": lambda x, y: ComplexNumber(x.real - y.real, x.imag - y.imag),
+    "mul": ComplexNumber._product,
+    "truediv": ComplexNumber._quotient,
+}
+
+
+def _complex_operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: ComplexNumber, *others: Any) -> Any:
+        if any(isinstance(other, torch.Tensor) for other in others):
+            return NotImplemented
+        args = (*others, self) if reflected else (self, *others)
+        is_python = all(type_of(x) in (bool, int, float, complex, ComplexNumber) for x in others)
+        if name in _COMPLEX_ARITHMETIC and is_python:
+            return _COMPLEX_ARITHMETIC[name](*map(ComplexNumber.of, args))
+        function = _plain_function(name)
+        return _on_specialized(function, [complex(x) if isinstance(x, ComplexNumber) else x for x in args])
+
+    return method
+
+
+for _name in (*_COMPLEX_ARITHMETIC, "pow"):
+    setattr(ComplexNumber, f"__r{_name}__", _complex_operator(_name, reflected=True))
+for _name in (*_COMPLEX_ARITHMETIC, "pow", "eq", "ne", "abs", "pos", "bool", "hash", "repr", "format"):
+    setattr(ComplexNumber, f"__{_name}__", _complex_operator(_name))
+
+
 def is_operand(value: Any) -> bool:
     """Whether arithmetic takes it for a number, as it does an instance of any subclass of `int` or `float`."""
     return isinstance(value, Number | int | float | np.integer | np.floating | np.bool_)
@@ -263,6 +330,9 @@ def is_operand(value: Any) -> bool:
 def wrap(trace: Trace, expr: Any, plain: type | None = None) -> Any:
     """An expression as the model sees it: a plain number if it is a constant. `plain` is its type in eager."""
     number: Any
+    if isinstance(expr, ComplexScalar):
+        number = ComplexNumber(wrap(trace, expr.real), wrap(trace, expr.imag))
+        return number if expr.real.symbols or expr.imag.symbols else complex(number)
     if isinstance(expr, Cond):
         number = Bool(trace, expr) if expr.symbols else expr.proved
     elif isinstance(expr, Size | Real):
@@ -280,6 +350,8 @@ def wrap(trace: Trace, expr: Any, plain: type | None = None) -> Any:
 
 
 def unwrap(value: Any) -> Any:
+    if isinstance(value, ComplexNumber):
+        return ComplexScalar(as_real(unwrap(value.real)), as_real(unwrap(value.imag)))
     return value.expr if isinstance(value, Number) else value.item() if isinstance(value, np.generic) else value
 
 

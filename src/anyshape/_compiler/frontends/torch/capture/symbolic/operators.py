@@ -21,7 +21,13 @@ from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import ea
 from anyshape._compiler.frontends.torch.capture.symbolic.dummies import dummy_result
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import GradientMode
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number, is_operand, specialized, unwrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
+    ComplexNumber,
+    Number,
+    is_operand,
+    specialized,
+    unwrap,
+)
 from anyshape._compiler.frontends.torch.capture.symbolic.outcomes import Application, Outcome
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED, QUERIES
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, whole
@@ -246,7 +252,9 @@ def bare_name(func: Any) -> str:
 
 
 def _is_for_arithmetic(value: Any) -> bool:
-    return is_operand(value) or isinstance(value, torch.Tensor | np.ndarray | complex)
+    return is_operand(value) or isinstance(
+        value, torch.Tensor | np.ndarray | complex | np.complexfloating | ComplexNumber
+    )
 
 
 def _python_body(func: Any) -> Any:
