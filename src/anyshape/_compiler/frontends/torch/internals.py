@@ -185,14 +185,12 @@ def has_backward_hooks(module: torch.nn.Module) -> bool:
 
 
 def uncompiled(function: Any) -> Any:
-    """The Python function or module that `torch.compile` or `torch.jit.script` has wrapped, or else None."""
+    """The Python function or module that `torch.compile` or `torch.jit.script_if_tracing` has wrapped, or else None."""
     kind = type(function)
     if kind is FunctionType:
         is_wrapper = f"{os.sep}_dynamo{os.sep}" in function.__code__.co_filename
         is_wrapper |= function.__code__ is _SCRIPT_IF_TRACING
         return getattr(function, "__wrapped__", None) if is_wrapper else None
-    if kind is torch.jit.ScriptFunction:
-        return getattr(function, "_torchdynamo_inline", None)
     return function._orig_mod if kind.__name__ == "OptimizedModule" else None
 
 
@@ -226,6 +224,46 @@ def without_once_differentiable(backward: Any) -> Any:
     """That decorator only makes a second derivative fail."""
     is_wrapped = getattr(backward, "__code__", None) is torch.autograd.function.once_differentiable(id).__code__
     return backward.__wrapped__ if is_wrapped else backward
+
+
+# TorchScript.
+
+
+def script_object(module: torch.jit.ScriptModule) -> Any:
+    """The module in C++."""
+    return module._c
+
+
+def script_attributes(module: Any) -> dict[str, Any]:
+    """Of a module in C++, without its children. Its lists and dicts are copies."""
+    names = torch._C.ConcreteModuleType.from_jit_type(module._type()).get_attributes()  # type: ignore[attr-defined]
+    return {name: module.getattr(name) for name in names}
+
+
+def script_children(module: Any) -> dict[str, Any]:
+    return dict(torch._C.ModuleDict(module).items())
+
+
+def script_methods(module: Any) -> dict[str, Any]:
+    return {name: module._get_method(name) for name in module._method_names()}
+
+
+def script_graph(script: Any) -> Any:
+    """A copy, with the bodies of all that it calls or forks."""
+    graph = script.inlined_graph
+    torch._C._jit_pass_inline_fork_wait(graph)
+    torch._C._jit_pass_inline(graph)
+    return graph
+
+
+def script_constant(node: Any) -> Any:
+    """None for a function, which inlining has left without a use."""
+    return node.output().toIValue() if node.output().uses() else None
+
+
+def script_schema(node: Any) -> Any:
+    text = node.schema()
+    return None if text == "(no schema)" else torch._C.parse_schema(text)
 
 
 # Symbolic sizes, which are sympy expressions.

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from anyshape._compiler.frontends.torch.capture.script import translating
 from anyshape._compiler.frontends.torch.capture.templates import Builder, Nest, build, real_list, structure
 from anyshape._compiler.frontends.torch.lowering.tensor import leaf_kind
 from anyshape._compiler.ir.graph import Shape
@@ -133,7 +134,10 @@ def _are_alike(first: Any, second: Any) -> bool:
 
 
 def signature_of(model: Any) -> inspect.Signature:
+    function = model.forward if isinstance(model, torch.nn.Module) else model
+    if isinstance(function, torch.ScriptMethod | torch.ScriptFunction):
+        return translating.signature_of(function)
     try:
-        return inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model)
+        return inspect.signature(function)
     except (ValueError, TypeError):
         return inspect.signature(lambda *input, **kwargs: None)

@@ -15,7 +15,7 @@ from anyshape._compiler.ir.graph import installed_path
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _PARTS = ("nn", "functional.py", "distributions", "masked", *internals.MODEL_SIDE_FILES)
 _TRACED_IN_TORCH = tuple(_TORCH + part for part in _PARTS)
-_PLAIN_FORMS = str(Path(__file__).parent / "python" / "plain_forms.py")
+_PLAIN_FORMS = [str(Path(__file__).parent / name) for name in ("python/plain_forms.py", "script/forms.py")]
 _OWN = str(Path(__file__).parents[4]) + os.sep
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen")
 _LIBRARIES = ("numpy", "sympy", "packaging", "_pytest", "importlib_metadata")
@@ -33,7 +33,7 @@ def is_own(file: str) -> bool:
 def is_library(file: str) -> bool:
     """Whether the code in a file runs natively, since it neither belongs to a model nor holds any of its state."""
     if is_own(file):
-        return file != _PLAIN_FORMS
+        return file not in _PLAIN_FORMS
     if is_torch(file):
         return not file.startswith(_TRACED_IN_TORCH)
     if (installed := installed_path(file)) is not None:

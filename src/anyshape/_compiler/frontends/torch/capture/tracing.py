@@ -45,7 +45,7 @@ class Tracing:
     def __init__(self, model: Any, arguments: Arguments, analysis: StateAnalysis, lessons: Lessons) -> None:
         self._model, self._arguments, self._analysis = model, arguments, analysis
         self.trace = Trace(dict(arguments.sizes), arguments.guessed, lessons, analysis.reads)
-        self.py = Interpreter(Operators(self.trace))
+        self.py = Interpreter(Operators(self.trace), analysis.scripts)
         self.untracked: dict[int, Any] = {}
         self._changes = ArgumentChanges(self.trace.journal)
 

@@ -23,6 +23,8 @@ from anyshape._compiler.frontends.torch.capture.python.nondeterminism import Non
 from anyshape._compiler.frontends.torch.capture.python.outside import CachedFunctions, Callbacks
 from anyshape._compiler.frontends.torch.capture.python.source import Definition, FunctionNode, definition_of, source_at
 from anyshape._compiler.frontends.torch.capture.python.statements import Statements
+from anyshape._compiler.frontends.torch.capture.script.modules import Scripts
+from anyshape._compiler.frontends.torch.capture.script.translating import signature_of
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
@@ -40,8 +42,9 @@ _SINGLE_DISPATCH = functools.singledispatch(id).__code__  # type: ignore[attr-de
 
 
 class Interpreter(Statements):
-    def __init__(self, ops: Operators) -> None:
+    def __init__(self, ops: Operators, scripts: Scripts) -> None:
         super().__init__(ops)
+        self.scripts = scripts
         ops.call_python, ops.collect, ops.locate = self.call_function, self.collect, _native_line
         self.frame: Frame | None = None
         self._native_operands: list[Any] = []  # the model's function that is running natively, and its arguments
@@ -81,7 +84,10 @@ class Interpreter(Statements):
                 return self.call(function.dispatch(self.call(type, args[:1], {})), args, kwargs)
             return self.call_function(function, args, kwargs)
         if isinstance(function, torch.jit.ScriptModule):
-            raise self.trace.refuse("a TorchScript module cannot be traced", "give the Python module that it came from")
+            self.scripts.mirror(function)  # so that it is named as the model has it
+            return self.call_function(internals.call_module, (function, *args), kwargs)
+        if kind in (torch.ScriptMethod, torch.ScriptFunction):
+            return self._call_script(function, args, kwargs)
         if kind is BuiltinFunctionType:
             return self._call_builtin(function, args, kwargs)
         if kind is functools.partial:
@@ -95,6 +101,32 @@ class Interpreter(Statements):
         if type(method := getattr(kind, "__call__", None)) is FunctionType:  # noqa: B004
             return self.call(method, (function, *args), kwargs)
         return self.native(function, args, kwargs)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if (holder := self._holder(owner, name)) is owner:
+            return super().attribute(owner, name)
+        found = super().attribute(holder, name)
+        return self.call(type(found), (found,), {}) if type(found) in (list, dict) else found  # Python gets a copy
+
+    def set_attribute(self, owner: Any, name: str, value: Any) -> None:
+        super().set_attribute(self._holder(owner, name), name, value)
+
+    def _holder(self, owner: Any, name: str) -> Any:
+        """The mirror, for an attribute of a scripted module."""
+        if not issubclass(type(owner), torch.jit.ScriptModule) or not internals.script_object(owner).hasattr(name):
+            return owner
+        mirror = self.scripts.mirror(owner)
+        return owner if isinstance(vars(mirror).get(name, owner), torch.nn.Module) else mirror
+
+    def _call_script(self, script: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        bound = self.directly(signature_of(script).bind, *args, **kwargs)
+        bound.apply_defaults()
+        owner = [self.scripts.mirror(script.owner)] if isinstance(script, torch.ScriptMethod) else []
+        had_dropout = self.ops.dropout
+        result = self.call_function(self.scripts.function(script), [*owner, *bound.arguments.values()], {})
+        if self.ops.dropout and not had_dropout and owner and owner[0].training:
+            raise self.trace.send(training_mode("dropout"))
+        return result
 
     def _is_op(self, function: FunctionType) -> bool:
         if function.__module__ == internals.TENSOR_MODULE:
@@ -250,7 +282,7 @@ def _outlasts_the_call(function: FunctionType, args: Sequence[Any]) -> bool:
 
 
 def check_mode(module: torch.nn.Module) -> None:
-    if not module.training:
+    if not getattr(module, "training", False):  # a frozen script has no mode
         return
     rates = [vars(module).get(name) for name in ("dropout", "attention_dropout", "drop_prob")]
     rates.append(module.p if isinstance(module, internals.Dropout) else None)

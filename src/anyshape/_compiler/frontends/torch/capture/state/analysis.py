@@ -11,6 +11,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
 from anyshape._compiler.frontends.torch.capture.python.outside import kept_by_cache
+from anyshape._compiler.frontends.torch.capture.script.modules import Scripts
 from anyshape._compiler.frontends.torch.capture.state.forms import Form, Forms
 from anyshape._compiler.frontends.torch.capture.state.lists import Lists
 from anyshape._compiler.frontends.torch.capture.state.sharing import Sharing
@@ -37,7 +38,7 @@ class StateAnalysis:
 
     def __init__(self, model: Any) -> None:
         self.heap = Heap(model)
-        self.reads = Reads(self.heap)
+        self.reads, self.scripts = Reads(self.heap), Scripts(self.heap)
         self.tensors: dict[int, torch.Tensor] = {}
         self.changed: dict[Location, Source | None] = {}
         self.callbacks: dict[int, tuple[Source | None, set[Location]]] = {}

@@ -26,6 +26,7 @@ def restoring(analysis: StateAnalysis, observed: list[Location]) -> Iterator[Non
         for tensor, requires_grad, grad in gradients:
             if tensor.requires_grad != requires_grad or tensor.grad is not grad:
                 tensor.requires_grad, tensor.grad = requires_grad, grad
+        analysis.scripts.restore()
         changed = heap.differences()
         # Another thread may be at work on something that the model refers to, so what it has no part in is left alone.
         read = analysis.reads.among(changed, before_set=False)
