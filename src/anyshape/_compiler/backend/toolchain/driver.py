@@ -92,7 +92,9 @@ class _Objects:
 
     def from_library(self, source: Path, flags: list[str], headers: bytes) -> Path:
         command = [*self.compiler.compile, *flags]
-        key = hashlib.sha256(repr((self.compiler.version, command)).encode() + headers + source.read_bytes())
+        # `headers` stands for the folders, so that all checkouts and environments share the objects.
+        settings = [word for word in command if not word.startswith("-I") and "ziglang" not in word]
+        key = hashlib.sha256(repr((self.compiler.version, settings)).encode() + headers + source.read_bytes())
         output = self.scratch / f"{source.stem}-{key.hexdigest()[:32]}.o"
         # An entry starts with its own digest, so one that is damaged or half written counts as missing.
         with _locked_entry(output.name, self.stop) as entry:
