@@ -17,6 +17,7 @@ from anyshape._compiler.frontends.torch.capture.arrays import is_numpy
 from anyshape._compiler.frontends.torch.capture.arrays.memory import SHARING
 from anyshape._compiler.frontends.torch.capture.files import is_library, is_model_code
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump
+from anyshape._compiler.frontends.torch.capture.python.holders import dataclass_given_lists, initialize, looked_into
 from anyshape._compiler.frontends.torch.capture.python.intrinsics import INTRINSICS, METHODS
 from anyshape._compiler.frontends.torch.capture.python.native import redirected
 from anyshape._compiler.frontends.torch.capture.python.nondeterminism import Nondeterminism
@@ -154,6 +155,8 @@ class Interpreter(Statements):
                 return self.call(module.forward, args[1:], kwargs)
             function = internals.call_module_with_hooks
         if type(function) is not FunctionType or (definition := definition_of(function)) is None:
+            if args and (owner := dataclass_given_lists(function, type(args[0]), (args, kwargs))):
+                return initialize(self, owner, args, kwargs)
             return self.native(function, args, kwargs)
         if not definition.is_torch and function not in self.journal.heap and _outlasts_the_call(function, args):
             # Its defaults and its closure outlast the call too.
@@ -199,7 +202,9 @@ class Interpreter(Statements):
 
     def _instantiate(self, kind: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         is_plain = type(kind).__call__ is type.__call__ and type(kind.__new__) is not FunctionType
-        if not is_plain or type(kind.__init__) is not FunctionType or definition_of(kind.__init__) is None:
+        init = kind.__init__
+        is_traced = type(init) is FunctionType and (definition_of(init) or dataclass_given_lists(init, kind, (args, kwargs)))
+        if not is_plain or not is_traced:
             made = self.native(kind, args, kwargs)
             return self.journal.created(made) if is_plain or isinstance(made, torch.Tensor) else made
         made = self.journal.created(kind.__new__(kind, *args, **kwargs))
@@ -214,9 +219,9 @@ class Interpreter(Statements):
         given, of_numpy = [owner, *args, *kwargs.values()], is_numpy(function)
         if of_numpy and (result := self.numpy.translated(function, args, kwargs)) is not DECLINED:
             return result
+        for splice in filter(None, map(splice_in, looked_into(function, args, kwargs) if self.trace.has_splices else ())):
+            raise splice.unroll()
         for item in given:
-            if (splice := splice_in(item)) and not (name == "append" and item is owner):
-                raise splice.unroll()
             if hasattr(type(item), "__next__"):
                 self.journal.note_consumed(item)
         if (drawn := self.nondeterminism.draw(function, args, kwargs)) is not None:

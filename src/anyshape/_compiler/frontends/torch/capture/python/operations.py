@@ -352,6 +352,9 @@ class Operations(Lists):
             return self.equal(left, right) if isinstance(op, ast.Eq) else self.negated(self.equal(left, right))
         if isinstance(op, ast.Eq | ast.NotEq) and (same := self._same_text(left, right)) is not None:
             return same if isinstance(op, ast.Eq) else self.negated(same)
+        if isinstance(op, ast.Eq | ast.NotEq) and _is_open(left, right) and _are_of_one_type(left, right):
+            same = self._equal_sequences(left, right)
+            return same if isinstance(op, ast.Eq) else self.negated(same)
         if left is not None and right is not None:
             left, right = self.resolved(left), self.resolved(right)
         return self.guarded(getattr(operator, name), whole(left), whole(right))
@@ -374,6 +377,17 @@ class Operations(Lists):
         if _are_alike(left, right):
             return _all_pairs(self.equal, left, right)
         return left is right or self.truth(self.compare(ast.Eq(), left, right))
+
+    def _equal_sequences(self, left: Any, right: Any) -> Any:
+        def compared() -> Any:
+            if self.call(len, (left,), {}) != self.call(len, (right,), {}):
+                return False
+            if not isinstance(pairs := self.call(zip, (left, right), {}), SymbolicSequence):
+                return all(self.is_item(*pair) for pair in pairs)
+            flags = SymbolicSequence(self.trace, pairs.length, lambda index: self.is_item(*pairs.item(index)))
+            return self.find(flags, False) < 0
+
+        return self.joiner.join("equal", compared)
 
     def contains(self, container: Any, key: Any) -> Any:
         key = comparable(self.trace, key) if _is_plain_dict(container) else self.resolved(key)
@@ -463,6 +477,10 @@ def _is_plain_dict(table: Any) -> bool:
 def _is_open(*operands: Any) -> bool:
     """Whether any is a sequence of unknown length."""
     return any(isinstance(whole(operand), SymbolicSequence) for operand in operands)
+
+
+def _are_of_one_type(left: Any, right: Any) -> bool:
+    return plain_type(left) is plain_type(right) and plain_type(left) in (list, tuple)
 
 
 def _is_one(left: Any, right: Any) -> Any:

@@ -81,17 +81,18 @@ def _rows(ops: Operators, container: Any, name: str, style: Any) -> Rows:
     try:
         stored, numbers = store(ops, items), count()
         form = common_form(block.form for block in stored.blocks)
-        if not _is_plain(form) or not leaves(form):
+        held = (leaf for block in stored.blocks for leaf in leaves(block.form) if isinstance(leaf, TensorForm))
+        if not _is_plain(form) or not leaves(form) or any(set(leaf.ragged) - {axis} for leaf in held):
             raise Irregular
         # The dims that must be equal are those of the first item.
         first = iter(leaves(stored.blocks[0].form))
         columns = stored.columns(with_leaves(form, lambda _: _held_along(next(first), axis, Own(next(numbers)))))
     except (Irregular, Rejected):
         raise trace.send(Retrace({style: UNROLLED})) from None
-    stacks, held = columns.stacks(), len(columns.parts)
+    stacks, parts_held = columns.stacks(), len(columns.parts)
     origins = tuple(tensor for stack in stacks for tensor in stack.origins)
-    names = [name, *(f"{name}[:][{n}]" for n in range(1, held)), f"{name}.lengths"]
-    names += [f"{name}.lengths[{n}]" for n in range(1, len(stacks) - held)]
+    names = [name, *(f"{name}[:][{n}]" for n in range(1, parts_held)), f"{name}.lengths"]
+    names += [f"{name}.lengths[{n}]" for n in range(1, len(stacks) - parts_held)]
     dtypes = (x.leaf.dtype if isinstance(x.leaf, TensorForm) else torch_dtype(x.leaf.stored) for x in stacks)
     kept = (
         Leaf(Kind(dtype, x.value.rank - dtype.is_complex), own, x.value, origins)
@@ -103,7 +104,7 @@ def _rows(ops: Operators, container: Any, name: str, style: Any) -> Rows:
 def _held_along(leaf: Any, axis: int | None, own: Own) -> Form:
     if isinstance(leaf, NumberForm) and axis is None:
         return NumberForm(leaf.plain, leaf.stored)
-    if isinstance(leaf, NumberForm) or (axis is not None and axis >= len(leaf.shape)) or set(leaf.ragged) - {axis}:
+    if isinstance(leaf, NumberForm) or (axis is not None and axis >= len(leaf.shape)):
         raise Irregular
     return replace(leaf, shape=tuple(own if n == axis else dim for n, dim in enumerate(leaf.shape)), axis=axis or 0)
 

@@ -276,7 +276,7 @@ class Columns:
         absent = size(0), Columns.empty(self.trace, option.item)
         length, items = next((run for run in runs if are_alike(run[1].form, option.item)), absent)
         self._match(length, option.length, lengths)
-        return items.converted(option.item)
+        return items._as(option.item)
 
     def _interleaved(self, form: Form) -> Columns:
         """The fields of the first item, then those of the second, and so on."""

@@ -15,7 +15,7 @@ import torch
 from anyshape._compiler.ir.graph import DType
 from anyshape._compiler.ir.sizes import Size, Symbol, lower_bound, size
 
-_MOST_OPTIONS, _DEEPEST = 3, 8
+_MOST_OPTIONS, _MOST_KINDS, _DEEPEST = 16, 3, 8
 
 
 class Irregular(Exception):
@@ -230,7 +230,7 @@ class _Unifier:
             if (group := next((group for group in groups if are_alike(group[0], form)), None)) is None:
                 groups.append(group := [])
             group.append(form)
-        if len(groups) > _MOST_OPTIONS:
+        if len(groups) > _MOST_OPTIONS or sum(not isinstance(group[0], Fixed) for group in groups) > _MOST_KINDS:
             raise Irregular
         lengths = (self._columns.setdefault(object(), Own(len(self._columns))) for _ in groups)
         return Choice(tuple(Sublist(tuple, length, self._inner(group)) for length, group in zip(lengths, groups)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -316,8 +317,38 @@ def _tensor(ops: Operators, func: Any, data: Any, dtype: Any = None, **kwargs: A
         return DECLINED
     with _or_unrolled(splice):
         columns = store(ops, data).columns()
-        values = as_array(columns, dtype := dtype or _dtype_of(columns))
-    return ops.call(func, (fresh(ops.trace, TorchValue(ops.trace.b, values, dtype)),), kwargs)
+        values = as_array(columns, chosen := dtype or _dtype_of(columns))
+    if dtype is None and chosen != torch.get_default_dtype() and ops.trace.decide(eq(values.type.elements, 0)):
+        return ops.call(torch.zeros, ([wrap(ops.trace, dim) for dim in values.shape],), kwargs)  # no item gives a type
+    return ops.call(func, (fresh(ops.trace, TorchValue(ops.trace.b, values, chosen)),), kwargs)
+
+
+@answers("new_tensor")
+def _new_tensor(ops: Operators, func: Any, x: torch.Tensor, data: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    if not isinstance(data, SymbolicSequence) and next(_splices(data), None) is None:
+        return DECLINED
+    return _tensor(ops, torch.tensor, data, dtype or x.dtype, **kwargs)
+
+
+@answers("__getitem__, __setitem__")
+def _indexed(ops: Operators, func: Any, x: torch.Tensor, key: Any, *value: Any) -> Any:
+    """A list of ints or bools indexes as a tensor of them does."""
+
+    def part(item: Any) -> Any:
+        if not isinstance(sequence := whole(item), SymbolicSequence) or sequence.plain not in (list, range):
+            return item
+        if (items := _spliced(ops, item)) is None:
+            return item
+        with _or_unrolled(splice_in(items)):
+            form = (columns := store(ops, items).columns()).form
+            if not isinstance(form, NumberForm) or form.stored.is_float:
+                raise Irregular
+        values = as_array(columns, dtype := torch_dtype(form.stored))
+        return fresh(ops.trace, TorchValue(ops.trace.b, values, dtype))
+
+    given = key if type(key) is tuple else (key,)
+    parts = tuple(map(part, given))
+    return DECLINED if all(map(operator.is_, parts, given)) else ops.call(func, (x, parts, *value), {})
 
 
 def _splices(data: Any) -> Iterator[Splice]:
@@ -332,5 +363,5 @@ def _dtype_of(columns: Columns) -> torch.dtype:
         raise Irregular
     if kinds == {int, float}:
         floats = sum((value.shape[0] for kind, value in found if kind is float), size(0))
-        return _inferred([float if columns.trace.decide((floats > 0) | eq(columns.count, 0)) else int])
+        return _inferred([float if columns.trace.decide(floats > 0) else int])
     return _inferred([*kinds])

@@ -123,9 +123,8 @@ class LoopLists:
     def enter(self, values: Iterator[Value] | None, iteration: Iteration) -> None:
         """`values` is None in a `For`, which cannot read what it has stacked."""
         for entry, flow in self._flows.items():
-            repeats = self._are_aliased or entry.only_grows
             origins = set().union(*flow.first.identities(self._trace, self._undo))
-            identity = Identity(self._trace, self._undo, origins, repeats=repeats).listed()
+            identity = Identity(self._trace, self._undo, origins, repeats=self._are_aliased).listed()
             length = self._length(entry, iteration.index)
             if values is None or flow.initial is None:
                 assert length is not None
@@ -146,8 +145,8 @@ class LoopLists:
             raise Irregular
         self._is_read |= signal.is_read
 
-    def learn(self, items: list[Any], before: list[Any]) -> bool:
-        """For a list that an iteration has changed. False if it keeps its length, and so is carried item by item.
+    def learn(self, items: Any, before: list[Any]) -> bool:
+        """For a list or a deque that an iteration has changed. False if it keeps its length, and so is carried item by item.
 
         A list that a variable is rebound from needs no carrying: from the next trace on, a copy is changed instead.
         """
@@ -157,7 +156,7 @@ class LoopLists:
             return True
         if len(items) == len(before) and not splice_in(items) and not splice_in(before):
             return False
-        self._lists[id(items)] = Appended(self._ops, items, before)
+        self._lists[id(items)] = (Appended if type(items) is list else Rewritten)(self._ops, items, before)
         return True
 
     def is_rebound(self, container: Any, key: Any) -> bool:
@@ -216,7 +215,8 @@ class LoopLists:
         trace, undo = self._trace, self._undo
         flow.identities = set().union(*flow.left.identities(trace, undo))
         own = relatives([flow.splice.identity]) if flow.splice and not entry.only_grows else frozenset()
-        recurs = iteration.may_recur(relatives(flow.identities) - own)
+        found = relatives(flow.identities) - own
+        recurs = iteration.may_recur(found) or (flow.splice is not None and flow.splice.identity in found)
         flow.repeats = recurs or flow.left.repeats(trace, undo) or flow.first.repeats(trace, undo)
 
     def next_values(

@@ -6,6 +6,7 @@ phases: the first pairs the values up and returns thunks, and the second calls t
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -48,7 +49,7 @@ from anyshape._compiler.ir.graph import DType, Graph, Value, ops
 from anyshape._compiler.ir.sizes import Symbol, lower_bound, size
 
 Thunk: TypeAlias = Callable[[], Any]
-_DEEPEST, _MOST_CLASHES, _MOST_LENGTHS = 12, 4, 12
+_DEEPEST, _MOST_CLASHES, _MOST_LENGTHS = 12, 4, 48
 
 
 class Variables(dict[str, Any]):
@@ -148,7 +149,8 @@ class Merger:
         return lambda: {key: plan() for key, plan in plans.items()}
 
     def _items(self, container: Any, a: Contents, b: Contents, one_by_one: Callable[[], Thunk]) -> Thunk:
-        if type(container) is not list or a is ABSENT or b is ABSENT:
+        is_list = type(container) is list or (type(container) is deque and container.maxlen is None)
+        if not is_list or a is ABSENT or b is ABSENT:
             return one_by_one()
         if (
             plan := self._first_of(one_by_one, lambda: self._spliced(container, *map(list, (a.values(), b.values()))))

@@ -6,6 +6,7 @@ iteration changes nothing else. An iteration that cannot be expressed so raises 
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -205,7 +206,7 @@ class RolledLoop:
 
     def _learn(self, container: Any, before: Contents, after: Contents, mark: Mark) -> bool:
         """Records what an iteration did to one container. Returns whether that changes what the loop must carry."""
-        if type(container) is list and self._lists.learn(container, list(before.values())):
+        if type(container) in (list, deque) and self._lists.learn(container, list(before.values())):
             return False
         changed = [key for key in before | after if not is_same_item(before.get(key, ABSENT), after.get(key, ABSENT))]
         if not changed:  # only the order of the keys differs

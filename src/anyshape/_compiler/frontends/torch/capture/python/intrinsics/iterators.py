@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -108,6 +109,13 @@ def _pairwise(py: Interpreter, function: Any, items: Any) -> Any:
     rows = whole(py.call(list, (items,), {}))
     count = maximum(rows.length - 1, 0)
     return SymbolicSequence(py.trace, count, lambda index: (rows.item(index), rows.item(index + 1)), function)
+
+
+@replaces(math.prod)
+def _product(py: Interpreter, function: Any, items: Any, *, start: Any = 1) -> Any:
+    if not _is_open(py, items := taken(py, items)):
+        return py.native(function, (items,), {"start": start})
+    return reduced(py, function, items, start, functools.partial(py.binary, ast.Mult()))
 
 
 @replaces(functools.reduce)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.python.expressions import Comprehension
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.containers import as_a_whole, by_key, reduced
-from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import Intrinsic, method
+from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import Intrinsic, method, replaces
 from anyshape._compiler.frontends.torch.capture.symbolic.lists import cut, refill
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import unwrap
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
@@ -50,7 +51,7 @@ def _append(py: Interpreter, owner: Any, *args: Any) -> Any:
 
 @method("extend")
 def _extend(py: Interpreter, owner: Any, *args: Any) -> Any:
-    if type(owner) is not list or len(args) != 1:
+    if not (type(owner) is list or (type(owner) is deque and owner.maxlen is None)) or len(args) != 1:
         return DECLINED
     (items,) = args
     if not (splice_in(owner) or splice_in(items) or isinstance(items, torch.Tensor | SymbolicSequence | Comprehension)):
@@ -104,6 +105,20 @@ def _copy(py: Interpreter, owner: Any, *args: Any) -> Any:
         if type(owner) is list and splice_in(owner)
         else as_a_whole(lambda table: table.copy())(py, owner, *args)
     )
+
+
+@replaces(copy.copy)
+def _copied(py: Interpreter, function: Any, items: Any) -> Any:
+    if type(items) is not list or (splice := splice_in(items)) is None:
+        return DECLINED
+    return py.made_of(items, splice.plain)
+
+
+@replaces(deque)
+def _deque(py: Interpreter, function: Any, items: Any = (), *limit: Any, **named: Any) -> Any:
+    if limit or named or not isinstance(py.iterable(items), SymbolicSequence):
+        return DECLINED
+    return py.journal.created(deque(py.call(list, (items,), {})))
 
 
 @_of_unknown_length("count")
