@@ -5,6 +5,7 @@ Everything that the code can get at is copied before it runs and compared afterw
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType
 from typing import Any
@@ -36,7 +37,7 @@ _READ_ATTRIBUTES = frozenset(["attrgetter", "__getattribute__", "__getattr__", "
 
 def exposed_to(journal: Journal, function: Any, operands: Sequence[Any]) -> list[Any]:
     """The containers that a native call may change. Those that it may read are noted as read."""
-    if (module := getattr(function, "__module__", None)) == "inspect":
+    if (module := getattr(function, "__module__", None)) == "inspect" or function is dataclasses.fields:
         return []
     if isinstance(function, type):
         operands = [*operands, *(getattr(function, name, None) for name in _CONSTRUCTORS)]

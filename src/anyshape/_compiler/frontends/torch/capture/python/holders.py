@@ -40,7 +40,11 @@ def _is_named_tuple(kind: Any) -> bool:
 
 def dataclass_given_lists(init: Any, kind: type, given: Any) -> Any:
     """If `init` is a generated `__init__`, which has no source, and is given a list of unknown length: its class."""
-    if getattr(init, "__name__", "") != "__init__" or type(init) is not FunctionType or init.__code__.co_filename != "<string>":
+    if (
+        getattr(init, "__name__", "") != "__init__"
+        or type(init) is not FunctionType
+        or init.__code__.co_filename != "<string>"
+    ):
         return None
     owners = (base for base in kind.__mro__ if inspect.unwrap(vars(base).get("__init__", object)) is init)
     owner = next(filter(dataclasses.is_dataclass, owners), None)

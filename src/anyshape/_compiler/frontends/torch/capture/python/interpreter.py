@@ -203,7 +203,9 @@ class Interpreter(Statements):
     def _instantiate(self, kind: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         is_plain = type(kind).__call__ is type.__call__ and type(kind.__new__) is not FunctionType
         init = kind.__init__
-        is_traced = type(init) is FunctionType and (definition_of(init) or dataclass_given_lists(init, kind, (args, kwargs)))
+        is_traced = type(init) is FunctionType and (
+            definition_of(init) or dataclass_given_lists(init, kind, (args, kwargs))
+        )
         if not is_plain or not is_traced:
             made = self.native(kind, args, kwargs)
             return self.journal.created(made) if is_plain or isinstance(made, torch.Tensor) else made
@@ -219,7 +221,9 @@ class Interpreter(Statements):
         given, of_numpy = [owner, *args, *kwargs.values()], is_numpy(function)
         if of_numpy and (result := self.numpy.translated(function, args, kwargs)) is not DECLINED:
             return result
-        for splice in filter(None, map(splice_in, looked_into(function, args, kwargs) if self.trace.has_splices else ())):
+        for splice in filter(
+            None, map(splice_in, looked_into(function, args, kwargs) if self.trace.has_splices else ())
+        ):
             raise splice.unroll()
         for item in given:
             if hasattr(type(item), "__next__"):
