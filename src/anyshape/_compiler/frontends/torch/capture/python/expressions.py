@@ -35,7 +35,7 @@ class Comprehension(StandIn):
     `search` gives each item to a `Looper`'s body, until that ends the loop.
     """
 
-    plain = GeneratorType
+    plain: type = GeneratorType
 
     def __init__(
         self, trace: Trace, lazily: Iterator[Any], whole: Callable[[], list[Any]], search: Callable[..., Any]

@@ -30,6 +30,7 @@ from anyshape._compiler.frontends.torch.capture.python.resolving import has_iter
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as_tensor
 from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import stand_ins_in
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
+from anyshape._compiler.frontends.torch.capture.symbolic.identities import is_same_object
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import is_same
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
@@ -333,7 +334,11 @@ class Operations(Lists):
         return self.truth(self.by_method(name, bool, value))
 
     def compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
+        if isinstance(op, ast.Eq | ast.NotEq) and id(left) in self.trace.copies and _is_only_itself(left, right):
+            op = ast.Is() if isinstance(op, ast.Eq) else ast.IsNot()
         if isinstance(op, ast.Is | ast.IsNot):
+            if (cond := is_same_object(self.trace, left, right)) is not None:
+                return wrap(self.trace, cond if isinstance(op, ast.Is) else ~cond)
             for one, other in ((left, right), (right, left)):
                 if isinstance(one, Traced) and isinstance(other, torch.Tensor) and one is not other:
                     one.view_of.storage.tell_apart(self.ops.lift(other).view_of.storage)
@@ -413,12 +418,11 @@ class Operations(Lists):
         return self.guarded(operator.contains, self.resolved(container), key)
 
     def is_item(self, item: Any, value: Any) -> Any:
-        """As `in` compares. A list of unknown length has copies of its tensors, so it cannot tell which one it has."""
-        if any(isinstance(x, torch.Tensor) and x.numel() != 1 for x in stand_ins_in(item)):
-            raise self.trace.refuse(
-                "the model looks for a tensor in a list of unknown length", "keep its index instead"
-            )
-        return self.equal(item, value)
+        """As `in` compares: by identity, and then by value."""
+        same = is_same_object(self.trace, item, value)
+        if same is None:
+            return self.equal(item, value)
+        return self.joiner.join("is item", lambda: self.trace.decide(same) or self.equal(item, value))
 
     def find(self, items: SymbolicSequence, value: Any) -> Any:
         """The position of the first item that equals the value, or else -1."""
@@ -481,6 +485,11 @@ def _is_open(*operands: Any) -> bool:
 
 def _are_of_one_type(left: Any, right: Any) -> bool:
     return plain_type(left) is plain_type(right) and plain_type(left) in (list, tuple)
+
+
+def _is_only_itself(*operands: Any) -> bool:
+    """Whether `==` means `is` for them."""
+    return all(type(x).__eq__ is object.__eq__ and type(x).__ne__ is object.__ne__ for x in operands)
 
 
 def _is_one(left: Any, right: Any) -> Any:

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containers_of
-from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
-from anyshape._compiler.ir.sizes import Size, Symbol
+from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Storage, Traced
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace, Trace
+from anyshape._compiler.ir.sizes import Cond, Size, Symbol, eq
 
 
 class Identity(Storage):
@@ -66,6 +66,20 @@ def freeze(trace: Trace, item: Any, undo: BaseException) -> None:
 
     for container in containers_of(item):
         trace.journal.watch(container, refuse)
+
+
+def is_same_object(trace: Trace, a: Any, b: Any) -> Cond | None:
+    """`a is b`, where either may be a copy of a list's item. None if that plays no part."""
+    places, copies = ([table.get(id(x)) for x in (a, b)] for table in (trace.places, trace.copies))
+    if a is b or not any((*places, *copies)):
+        return None
+    if places[0] and places[1] and places[0][1] is places[1][1] and not may_repeat([[places[0][1]]]):
+        return eq(places[0][2], places[1][2])
+    first, second = (x.view_of.storage if isinstance(x, Traced) else copy and copy[1] for x, copy in zip((a, b), copies))
+    is_one_item = first is second and not all(places)
+    if first and second and not is_one_item and relatives([first]) & relatives([second]):
+        raise trace.send(first.fork or second.fork or Retrace())
+    return None
 
 
 def relatives(storages: Iterable[Storage]) -> frozenset[Storage]:

@@ -145,8 +145,8 @@ def _tolist(ops: Operators, func: Any, x: torch.Tensor) -> Any:
         with internals.DisableTorchFunction():
             return func(known)
     if shape[0].constant is not None or x.is_complex():
-        copy = x.clone()
-        return trace.journal.created(sequence_of(trace, shape[0], lambda index: copy[index].tolist(), list))
+        rows = sequence_of(trace, shape[0], lambda index: ops.call(func, (x[index],), {}), list)
+        return ops.collect(rows) if isinstance(rows, SymbolicSequence) else trace.journal.created(rows)
     plain = float if x.is_floating_point() else bool if x.dtype == torch.bool else int
     numbers = ops.read(x.to(torch_dtype(NUMBER_TYPES[plain]))).value
 
@@ -158,7 +158,7 @@ def _tolist(ops: Operators, func: Any, x: torch.Tensor) -> Any:
         return Columns.of(trace, Sublist(list, inner[0], rows.form), count, [rows])
 
     if (lesson := ("tolist", trace.b.source)) in trace.lessons:
-        return trace.journal.created([x[index].tolist() for index in range(trace.specialize(shape[0]))])
+        return trace.journal.created([ops.call(func, (x[index],), {}) for index in range(trace.specialize(shape[0]))])
     splice = Splice.of(columns(retyped(trace.b, numbers, shape)), Retrace({lesson: True}), lambda x, _: fresh(trace, x))
     return trace.journal.created([splice])
 

@@ -146,7 +146,7 @@ class LoopLists:
         self._is_read |= signal.is_read
 
     def learn(self, items: Any, before: list[Any]) -> bool:
-        """For a list or a deque that an iteration has changed. False if it keeps its length, and so is carried item by item.
+        """For a list or deque that an iteration has changed. False if it keeps its length, and is carried by item.
 
         A list that a variable is rebound from needs no carrying: from the next trace on, a copy is changed instead.
         """

@@ -39,7 +39,7 @@ class Looper:
         if isinstance(items, range) and len(items) <= _SHORT:
             return self.through(site, items, body, may_run_ahead=True)
         if count.constant is None and self._trace.lessons.get(site) == UNROLLED:
-            check_iterations(self._trace, count)
+            check_iterations(self._trace, count, self._trace.lessons.get(("cause", site)))
         return self._repeat(site, count, lambda index: index < wrap(self._trace, count), lambda i: body(item(i)))
 
     def through(self, site: Hashable, items: Iterable[Any], body: Callable[[Any], Any], *, may_run_ahead: bool) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from anyshape._compiler.frontends.torch.capture.symbolic.identities import Iteration, relatives
+from anyshape._compiler.frontends.torch.capture.symbolic.identities import Identity, Iteration, freeze, relatives
 from anyshape._compiler.frontends.torch.capture.symbolic.item_forms import Irregular
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Mark
 from anyshape._compiler.frontends.torch.capture.symbolic.loop_lists import LoopLists, Restart
@@ -25,7 +25,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operat
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, carried, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, form_of, leaves_of, mapped, value_of
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, form_of, leaves_of, lists_in, mapped, value_of
 from anyshape._compiler.frontends.torch.lowering import TorchValue, as_cond, as_size
 from anyshape._compiler.ir.graph import DType, Value, ops
 from anyshape._compiler.ir.sizes import TRUE, Cond, Size, eq, size
@@ -46,6 +46,7 @@ class _Carried:
     key: Any
     first: Any
     scratch: bool = False
+    copies: frozenset[Storage] = frozenset()  # the identities of the lists in it that a carried list has as items too
 
 
 class RolledLoop:
@@ -149,7 +150,11 @@ class RolledLoop:
 
         for entry in self._carried.values():
             held = Poison(self._give_up) if entry.scratch else mapped(entry.first, leaf)
-            held = trace.journal.created(held) if type(held) is list else held
+            for made in lists_in(held):
+                trace.journal.created(made)
+                if entry.copies:
+                    trace.copies[id(made)] = made, Identity(trace, self._give_up, entry.copies).listed()
+                    freeze(trace, made, self._give_up)
             trace.journal.replace(entry.container, contents(entry.container) | {entry.key: held})
         for cell, signal in self._stale.values():
             trace.journal.replace(cell, cell | {"stale": signal})
@@ -248,6 +253,9 @@ class RolledLoop:
         values += self._lists.next_values(
             iteration, variables, is_counted=self._is_counted, is_changed=bool(self._stale)
         )
+        for entry in live:
+            copies = (self._trace.copies.get(id(x)) for x in lists_in(contents(entry.container)[entry.key]))
+            entry.copies = frozenset(copy[1] for copy in copies if copy)
         self._origins = [*self._tensors(leaves), *self._lists.origins]
         # A tensor that is kept while its memory is written to would have to change with it.
         written = {entry.container["owner"] for entry in live if isinstance(entry.container, Cell)}

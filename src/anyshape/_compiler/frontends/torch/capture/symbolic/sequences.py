@@ -15,6 +15,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.splices import length_o
 from anyshape._compiler.frontends.torch.capture.symbolic.text import placeholder, resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Trace, describe
 from anyshape._compiler.frontends.torch.lowering import as_cond, as_size
+from anyshape._compiler.ir.graph import Source
 from anyshape._compiler.ir.recipes import clamp_slice, wrap_position
 from anyshape._compiler.ir.sizes import Size, ceil_div, eq, maximum
 
@@ -120,11 +121,12 @@ def positions(trace: Trace, key: slice, length: Size) -> tuple[Size, Size, int]:
     return *clamp_slice(trace.b, length, *ends, step), step  # type: ignore[call-arg, arg-type]
 
 
-def check_iterations(trace: Trace, count: Size) -> None:
-    """Refuses a loop that is too long to unroll."""
+def check_iterations(trace: Trace, count: Size, cause: Source | None = None) -> None:
+    """Refuses a loop that is too long to unroll. `cause` is the line that keeps it from being compiled as one."""
     if trace.b.known(count < MOST_CASES) is not True and not 0 < len(trace.cases(count)) <= MOST_CASES:
+        reason = "" if cause in (None, trace.b.source) else f", because of\n  {cause}\nThe loop is"
         raise trace.refuse(
-            f"a Python loop runs over the {describe(count)}, and its iterations cannot be compiled as one",
+            f"a Python loop runs over the {describe(count)}, and its iterations cannot be compiled as one{reason}",
             f"give bounds that allow at most {MOST_CASES - 1} iterations, or write the loop with tensor ops or "
             "torch.while_loop",
         )

@@ -107,7 +107,10 @@ class Splice:
             identity = Identity(self.trace, self.undo, [identity], repeats=identity.repeats).listed()
             for iteration in self.trace.iterations:
                 iteration.visit(self.identity, index)
-        return _Reader(self, identity, before_change or identity.outdate_others, index).item(held, index)
+        item = _Reader(self, identity, before_change or identity.outdate_others, index).item(held, index)
+        if id(item) in self.trace.copies and not self.is_nested:
+            self.trace.places[id(item)] = item, self.identity, index
+        return item
 
 
 @dataclass
@@ -157,9 +160,11 @@ class _Reader:
 
         whole = memory.view_of
         view = whole.derived(take(whole.read()), take, None)
-        return form.kind(
+        tensor = form.kind(
             replace(view, narrowings=whole.narrowings, requires_grad=whole.requires_grad, is_leaf=whole.is_leaf)
         )
+        self.splice.trace.places[id(tensor)] = tensor, whole.storage, index
+        return tensor
 
     def _record(self, form: Record, fields: list[Any]) -> Any:
         made = made_of(form, fields)

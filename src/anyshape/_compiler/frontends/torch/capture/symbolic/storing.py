@@ -171,6 +171,8 @@ class _Storer:
         if is_tracers(item):
             raise Irregular
         if type(item) not in (list, dict) and not trace.journal.created_at(item):
+            if item not in trace.journal.heap and not isinstance(item, type):
+                raise Irregular
             return self._one(Fixed(id(item), item), [])
         return self._object(item, depth)
 

@@ -43,7 +43,7 @@ T = TypeVar("T")
 # Gives the errors that the present op raises in eager, at samples where a condition holds. See `concrete_runs`.
 ConcreteRun: TypeAlias = Callable[[Cond], list[Exception]]
 
-Lessons: TypeAlias = dict[Hashable, int]
+Lessons: TypeAlias = dict[Hashable, Any]
 """Optimistic choices that have proved wrong in an earlier trace, so that this one does not repeat them. By key:
 
 - A loop's site: its style, `PEELED` or `UNROLLED`.
@@ -53,7 +53,8 @@ Lessons: TypeAlias = dict[Hashable, int]
 - `("array", line)`: numpy's results there are to be traced, although they are constant.
 - `(Splice, line)`: whether the branch there joins two lists of different lengths into one of unknown length.
 - `("changed item", line, ...)`: the model changes the item that it reads there from a list of unknown length.
-- `("tolist", line)`: the list made there must be a plain one, on a path of its own for each length.
+- `("cause", key)`: the line that taught another lesson, for messages.
+- `("tolist", line)` and `("sorted", line)`: the list made there must be a plain one, on a path of its own for each length.
 - `("requires_grad", id)` and `"grad"`: calls change these, so reading one is refused.
 - `"tape"`: the model takes a gradient, so the `Tape` must be on.
 - A half-precision dtype: it is that of the weights, so it is computed as float32.
@@ -133,6 +134,7 @@ class Trace:
         self.clashes: Counter[Hashable] = Counter()  # see `Merger.merge`
         self.iterations: list[Any] = []  # an `Iteration` of each compiled loop around this point, outermost first
         self.copies: dict[int, tuple[Any, Any]] = {}  # by id, the objects that have an `Identity`, and that
+        self.places: dict[int, tuple[Any, Any, Size]] = {}  # by id, items read from a list: whence, and at what index
         self.placeholders: list[Any] = []  # see `text`
         self.has_symbolic_keys = self.has_splices = self.has_members = False
         self.observed = Observed()
@@ -332,6 +334,8 @@ class Trace:
                 "this use of a list of unknown length cannot be compiled",
                 "build a new list with a loop or a comprehension instead, or describe each item in shapes",
             )
+        for key in signal.lessons if isinstance(signal, Retrace) else ():
+            self.lessons["cause", key] = self.b.source
         self.signal = signal
         return signal
 

@@ -66,6 +66,10 @@ def leaves_of(tree: Any) -> list[Any]:
     return list(filter(_is_leaf, _CARRIED.leaves(tree)))
 
 
+def lists_in(tree: Any) -> list[list[Any]]:
+    return [node for _, node in _CARRIED.nodes(tree) if type(node) is list]
+
+
 def _is_leaf(item: Any) -> bool:
     return isinstance(item, torch.Tensor | TorchValue | Kind) or is_number(item)
 

@@ -29,17 +29,9 @@ def _is_open(py: Interpreter, *iterables: Any) -> bool:
     return any(isinstance(sequence, SymbolicSequence) for sequence in sequences)
 
 
-def _gathered(py: Interpreter, kind: type, items: Any, add: Callable[[list[Any], Any], Any]) -> Any:
-    """An iterator over a list, to which `add` has added for each of the items."""
-    made = py.journal.created([])
-
-    def body(item: Any) -> bool:
-        add(made, item)
-        return True
-
-    py.for_each((kind, py.trace.b.source), items, body)  # type: ignore[arg-type]
-    if not isinstance(sequence := whole(made), SymbolicSequence):
-        return py.journal.created(iter(made))
+def _iterator(py: Interpreter, items: list[Any], kind: type) -> Any:
+    if not isinstance(sequence := whole(items), SymbolicSequence):
+        return py.journal.created(iter(items))
     return SymbolicSequence(py.trace, sequence.length, sequence.item, kind)
 
 
@@ -55,11 +47,25 @@ def _map(py: Interpreter, function: Any, mapped: Any, *iterables: Any) -> Any:
 
 @replaces(filter)
 def _filter(py: Interpreter, function: Any, test: Any, items: Any) -> Any:
-    def add(made: list[Any], item: Any) -> None:
-        if py.truth(item if test is None else py.call(test, (item,), {})):
-            py.call(made.append, (item,), {})
+    """It stays lazy, since the test may look at what the model does with the items."""
+    if not _is_open(py, items):
+        return DECLINED
+    site: Any = filter, py.trace.b.source
 
-    return _gathered(py, filter, items, add) if _is_open(py, items) else DECLINED
+    def passes(item: Any) -> Any:
+        return py.truth(item if test is None else py.call(test, (item,), {}))
+
+    def search(body: Callable[[Any], Any]) -> Any:
+        return py.for_each(site, items, lambda item: not passes(item) or body(item))
+
+    def as_list() -> list[Any]:
+        made: list[Any] = py.journal.created([])
+        search(lambda item: py.call(made.append, (item,), {}) is None)
+        return made
+
+    found = Comprehension(py.trace, (item for item in py.iterate(items) if passes(item)), as_list, search)
+    found.plain = filter
+    return py.journal.created(found)
 
 
 @replaces(itertools.chain)
@@ -77,7 +83,10 @@ def _chained(py: Interpreter, owner: Any, iterables: Any) -> Any:
         py, iterables, *(iterables if type(iterables) in (list, tuple) and not splice_in(iterables) else ())
     ):
         return py.native(itertools.chain.from_iterable, (iterables,), {})
-    return _gathered(py, owner, iterables, lambda made, items: py.call(made.extend, (items,), {}))
+    made = py.journal.created([])
+    site: Any = owner, py.trace.b.source
+    py.for_each(site, iterables, lambda items: py.call(made.extend, (items,), {}) is None)
+    return _iterator(py, made, owner)
 
 
 @replaces(itertools.accumulate)
@@ -98,15 +107,16 @@ def _accumulate(py: Interpreter, function: Any, items: Any, func: Any = None, *,
             reduced(py, function, py.item(items, slice(1, None)), py.item(items, 0), step)
 
     py.joiner.join(function, run)
-    sequence = whole(totals)
-    return SymbolicSequence(py.trace, sequence.length, sequence.item, function)
+    return _iterator(py, totals, function)
 
 
 @replaces(itertools.pairwise)
 def _pairwise(py: Interpreter, function: Any, items: Any) -> Any:
     if not _is_open(py, items):
         return DECLINED
-    rows = whole(py.call(list, (items,), {}))
+    rows = whole(items if type(items) is list else py.call(list, (items,), {}))
+    if not isinstance(rows, SymbolicSequence):
+        return py.native(function, (rows,), {})
     count = maximum(rows.length - 1, 0)
     return SymbolicSequence(py.trace, count, lambda index: (rows.item(index), rows.item(index + 1)), function)
 

@@ -56,6 +56,15 @@ def _extend(py: Interpreter, owner: Any, *args: Any) -> Any:
     (items,) = args
     if not (splice_in(owner) or splice_in(items) or isinstance(items, torch.Tensor | SymbolicSequence | Comprehension)):
         return DECLINED
+
+    def append(item: Any) -> bool:
+        py.call(owner.append, (item,), {})
+        return True
+
+    if isinstance(items, Comprehension):  # which may look at the list as it grows
+        py.journal.note_consumed(items)
+        if items.search(append):
+            return None
     py.reads.store(owner, added := py.call(list, (items,), {}))
     return _refill(py, owner, [*owner, *added])
 

@@ -88,7 +88,8 @@ def _keys(py: Interpreter, items: list[Any], key: Any) -> list[Any]:
 def _sorted_elements(py: Interpreter, items: list[Any], key: Any, reverse: Any) -> list[Any]:
     keys, lesson = _keys(py, items, key), ("sorted", py.trace.b.source)
     splice = splice_in(items)
-    is_worth_it = len(items) > _FEW and lesson not in py.trace.lessons and any(True for _ in stand_ins_in(keys))
+    leading = [key[:1] if isinstance(key, tuple | list) else key for key in keys]
+    is_worth_it = len(items) > _FEW and lesson not in py.trace.lessons and any(True for _ in stand_ins_in(leading))
     if splice or is_worth_it:
         undo = Retrace({lesson: True}) if splice is None else splice.undo
         try:
@@ -159,4 +160,4 @@ def _extreme(py: Interpreter, function: Any, *args: Any, **options: Any) -> Any:
         places = py.call(range, (1, py.call(len, (items,), {})), {})
         return py.item(items, reduced(py, function, places, 0, better))
 
-    return py.joiner.join((function, "any"), best)
+    return py.joiner.join((function, "any"), best) if is_open else best()
