@@ -1,5 +1,6 @@
-"""Lists whose length is known only at run time. No length has a bound, so nothing here passes by being unrolled."""
+"""Lists whose length is known only at run time. The bounds allow more items than a loop is unrolled for."""
 
+import collections
 import dataclasses
 import functools
 import itertools
@@ -8,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from anyshape import CompileError
+from anyshape import CompileError, InputError
 from models.evaluated import check, rows, traced
 
 LAYERS = nn.ModuleList([nn.Linear(3, 5), nn.Linear(5, 2), nn.Linear(2, 4)]).eval()
@@ -238,6 +239,52 @@ def appends_in_many_branches(x):
     return torch.stack(kept)
 
 
+@dataclasses.dataclass
+class Output:
+    pieces: list
+    extras: dict = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self):
+        self.extras["count"] = len(self.pieces)
+
+
+def is_held_by_objects(x):
+    outer = []
+    outer.append(output := Output(patches(x)))
+    outer.append(dict(pieces=output.pieces))  # noqa: C408
+    return outer[0].extras, outer[1]
+
+
+def walks_a_graph(x):
+    linked, seen, queue, order = x @ x.t() > 0.5, [True] + [False] * (len(x) - 1), collections.deque([0]), []
+    while queue:
+        order.append(node := queue.popleft())
+        for other in linked[node].nonzero().flatten().tolist():
+            if not seen[other]:
+                seen[other] = True
+                queue.append(other)
+    return x[order], order == sorted(order)
+
+
+def merges_intervals(x):
+    merged = []
+    for start, end in sorted((row[0].item(), (row[0] + row[1].abs()).item()) for row in x):
+        if merged and start <= merged[-1][1]:
+            merged[-1][1] = max(merged[-1][1], end)
+        else:
+            merged.append([start, end])
+    return torch.tensor([*merged, [0.0, 0.0]])
+
+
+def tells_items_apart(x):
+    pieces, found = patches(x), detections(x)
+    return [piece is pieces[-1] for piece in pieces], [item is not found[0] for item in found]
+
+
+def names_classes(x):
+    return [{"name": ("cat", "dog", "eel")[label]} for label in x.argmax(1).tolist()]
+
+
 MODELS = [
     pads_into_a_batch,
     gives_items_new_keys,
@@ -262,12 +309,17 @@ MODELS = [
     counts_hits,
     joins_records_while_shrinking,
     appends_in_many_branches,
+    is_held_by_objects,
+    walks_a_graph,
+    merges_intervals,
+    tells_items_apart,
+    names_classes,
 ]
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_list_of_any_length(model):
-    assert len(check(model, rows(5, 1, 2, 3, 9), ["n 3"]).program.variants) == 1
+    assert len(check(model, rows(5, 1, 2, 3, 9), ["n 3"], {"n": (1, 66)}).program.variants) == 1
 
 
 def changes_an_item_through_a_copy_of_the_list(x):
@@ -324,7 +376,17 @@ def appends_to_the_list_that_it_walks(x):
     return torch.stack(queue)
 
 
+def changes_a_variable_that_is_the_last_item(x):
+    pair, pairs = [0, 0], []
+    for _ in x:
+        pair = [pair[0] + 1, pair[1] + 2]
+        pairs.append(pair)
+    pair[0] = 50
+    return pairs
+
+
 ALIASING = [
+    changes_a_variable_that_is_the_last_item,
     changes_an_item_through_a_copy_of_the_list,
     reads_an_item_that_a_loop_has_changed,
     changes_one_dict_that_is_every_item,
@@ -346,3 +408,30 @@ def test_an_argument_that_cannot_be_followed_is_refused_with_its_line():
 
     with pytest.raises(CompileError, match=r"(?s)list of unknown length.*test_capture_lists.py:\d+: return"):
         traced(model, ([torch.ones(2, 3)],), [["? 3", ...]])
+
+
+def test_a_refusal_names_the_use_that_needs_the_real_items():
+    def model(x):
+        labels = [row.argmax().item() for row in x]
+        return len(set(labels))
+
+    with pytest.raises(CompileError, match=r"(?s)because of.*return len\(set\(labels\)\).*The loop is.*labels = "):
+        traced(model, (torch.ones(2, 3),), ["n 3"])
+
+
+def test_an_empty_list_gives_a_tensor_of_floats():
+    check(lambda x: torch.tensor([i for i, row in enumerate(x) if row[0] > 0]), [*rows(9), -torch.ones(2, 3)], ["n 3"])
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (lambda x: torch.stack([row[row > 0] for row in x]), "must be equal in a dim"),
+        (lambda x: sorted(x[:, 2].sqrt().tolist()), "include NaN"),
+        (lambda x: list(x)[x[1, 2].long() - 2], "out of range"),
+    ],
+)
+def test_what_a_list_cannot_do_is_an_error_of_the_call(model, message):
+    compiled = traced(model, (torch.ones(2, 3),), ["n 3"])
+    with pytest.raises(InputError, match=message):
+        compiled(torch.tensor([[1.0, 1, 1], [1, 1, -1]]))

@@ -31,6 +31,9 @@ from anyshape._compiler.ir.graph import DType, Value, ops
 from anyshape._compiler.ir.sizes import TRUE, Cond, Size, eq, size
 
 
+_MOST_TRACES = 32
+
+
 class _Again(Exception):
     pass
 
@@ -65,7 +68,7 @@ class RolledLoop:
         self._site, self._give_up, self._count, self._going, self._iteration = site, give_up, count, going, iteration
         self._carried: dict[tuple[int, Any], _Carried] = {}
         self._stale: dict[int, tuple[Cell, BaseException]] = {}  # what its writes make stale
-        older = len(self._b.made)
+        self._began, older = ops.trace.journal.mark().time, len(self._b.made)
         self._inner = lambda: set(self._b.made[older:])
         self._lists = LoopLists(ops, Retrace({site: UNROLLED}), self._inner, count)
         # Whether it runs `count` times.
@@ -87,7 +90,7 @@ class RolledLoop:
 
     def _settled(self) -> list[Value]:
         trace = self._trace
-        while True:
+        for _ in range(_MOST_TRACES):
             start, log = trace.position(), trace.log
             try:
                 return self._build()
@@ -100,6 +103,7 @@ class RolledLoop:
                     raise Irregular from None
                 self._lists.restart(restart)
             trace.go_back(start, log)
+        raise Irregular
 
     def _build(self) -> list[Value]:
         """The last carried values, and then the tensors of each list."""
@@ -221,6 +225,8 @@ class RolledLoop:
 
     def _learn_entry(self, container: Any, key: Any, before: Any, after: Contents, mark: Mark) -> bool:
         if isinstance(container, Cell) and key == "stale":
+            if self._trace.journal.created_at(container) > self._began:  # each trace of the loop makes it anew
+                return False
             is_news = id(container) not in self._stale
             self._stale.setdefault(id(container), (container, after[key]))
             return is_news
