@@ -75,7 +75,9 @@ def is_same_object(trace: Trace, a: Any, b: Any) -> Cond | None:
         return None
     if places[0] and places[1] and places[0][1] is places[1][1] and not may_repeat([[places[0][1]]]):
         return eq(places[0][2], places[1][2])
-    first, second = (x.view_of.storage if isinstance(x, Traced) else copy and copy[1] for x, copy in zip((a, b), copies))
+    first, second = (
+        x.view_of.storage if isinstance(x, Traced) else copy and copy[1] for x, copy in zip((a, b), copies)
+    )
     is_one_item = first is second and not all(places)
     if first and second and not is_one_item and relatives([first]) & relatives([second]):
         raise trace.send(first.fork or second.fork or Retrace())

@@ -25,11 +25,17 @@ from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operat
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, carried, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import Either, form_of, leaves_of, lists_in, mapped, value_of
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import (
+    Either,
+    form_of,
+    leaves_of,
+    lists_in,
+    mapped,
+    value_of,
+)
 from anyshape._compiler.frontends.torch.lowering import TorchValue, as_cond, as_size
 from anyshape._compiler.ir.graph import DType, Value, ops
 from anyshape._compiler.ir.sizes import TRUE, Cond, Size, eq, size
-
 
 _MOST_TRACES = 32
 

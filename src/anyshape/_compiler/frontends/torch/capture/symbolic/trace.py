@@ -54,7 +54,7 @@ Lessons: TypeAlias = dict[Hashable, Any]
 - `(Splice, line)`: whether the branch there joins two lists of different lengths into one of unknown length.
 - `("changed item", line, ...)`: the model changes the item that it reads there from a list of unknown length.
 - `("cause", key)`: the line that taught another lesson, for messages.
-- `("tolist", line)` and `("sorted", line)`: the list made there must be a plain one, on a path of its own for each length.
+- `("tolist", line)` and `("sorted", line)`: the list made there must be a plain one, with a path for each length.
 - `("requires_grad", id)` and `"grad"`: calls change these, so reading one is refused.
 - `"tape"`: the model takes a gradient, so the `Tape` must be on.
 - A half-precision dtype: it is that of the weights, so it is computed as float32.
