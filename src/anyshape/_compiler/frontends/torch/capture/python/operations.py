@@ -489,7 +489,7 @@ def _are_of_one_type(left: Any, right: Any) -> bool:
 
 def _is_only_itself(*operands: Any) -> bool:
     """Whether `==` means `is` for them."""
-    return all(type(x).__eq__ is object.__eq__ and type(x).__ne__ is object.__ne__ for x in operands)
+    return all(getattr(type(x), name) is getattr(object, name) for x in operands for name in ("__eq__", "__ne__"))
 
 
 def _is_one(left: Any, right: Any) -> Any:

@@ -124,7 +124,7 @@ class Backward:
         if storage.fork is not None:
             raise trace.send(storage.fork)
         if value.node is None and not trace.b.is_input(value):
-            raise trace.send(Retrace({trace.loop: UNROLLED}))
+            raise trace.send(Retrace({trace.iterations[-1].site: UNROLLED}))
         if self._tape.is_inert(value):
             raise eager(RuntimeError("One of the differentiated Tensors does not require grad"))
         if history is ANONYMOUS or (view.mark is not None and storage.cell["value"] is not view.then):
@@ -139,12 +139,12 @@ class Backward:
     def _check_loops(self, variables: Mapping[History, TensorType]) -> None:
         """Within a compiled loop, earlier iterations are out of reach. A gradient may have to go through them."""
         trace = self._trace
-        if trace.loop is None or all(self._tape.times.get(x, 0) > trace.loop_start for x in variables):
+        if not trace.iterations or all(self._tape.times.get(x, 0) > trace.iterations[-1].since for x in variables):
             return
         marks = (node for node in self._nodes if isinstance(node.op, Tracked) and node.op.history in variables)
         nodes = ancestry(self._outputs, {node.output for node in marks if len(variables) == 1})
         if any(x.node is None and not self._tape.is_inert(x) for x in self._values_of(nodes)):
-            raise trace.send(Retrace({trace.loop: UNROLLED}))
+            raise trace.send(Retrace({trace.iterations[-1].site: UNROLLED}))
 
     def _values_of(self, nodes: Sequence[Node]) -> list[Value]:
         return [*self._outputs, *(x for node in nodes for x in sources_of(node))]

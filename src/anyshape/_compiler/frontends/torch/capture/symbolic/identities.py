@@ -70,7 +70,7 @@ def freeze(trace: Trace, item: Any, undo: BaseException) -> None:
 
 def is_same_object(trace: Trace, a: Any, b: Any) -> Cond | None:
     """`a is b`, where either may be a copy of a list's item. None if that plays no part."""
-    places, copies = ([table.get(id(x)) for x in (a, b)] for table in (trace.places, trace.copies))
+    places, copies = [trace.places.get(id(x)) for x in (a, b)], [trace.copies.get(id(x)) for x in (a, b)]
     if a is b or not any((*places, *copies)):
         return None
     if places[0] and places[1] and places[0][1] is places[1][1] and not may_repeat([[places[0][1]]]):
