@@ -54,7 +54,7 @@ def _texts(shapes: Shapes, names: list[str]) -> Mapping[str, str | None]:
 
 def _element_type(value: onnx.ValueInfoProto) -> DType:
     if not value.type.HasField("tensor_type"):
-        kind = (value.type.WhichOneof("value") or "no type").removesuffix("_type")
+        kind = (value.type.WhichOneof("value") or "").rpartition("_")[0] or "no type"
         raise CompileError(f"input {value.name!r}: only tensors are supported as inputs, not {kind}")
     try:
         return computed_type(value.type.tensor_type.elem_type)
