@@ -8,6 +8,7 @@ from anyshape._runtime.model import Model, load
 if TYPE_CHECKING:
     from anyshape._accelerating import accelerate
     from anyshape._compiler.api import compile, export
+    from anyshape._compiler.frontends.torch.definitions import define_op
     from anyshape._opening import pipeline
     from anyshape._pipelines.pipeline import Pipeline
 
@@ -20,6 +21,7 @@ __all__ = [
     "Pipeline",
     "accelerate",
     "compile",
+    "define_op",
     "export",
     "load",
     "pipeline",
@@ -36,6 +38,10 @@ def __getattr__(name: str) -> object:
         from anyshape import _opening
 
         return getattr(_opening, name)
+    if name == "define_op":
+        from anyshape._compiler.frontends.torch import definitions
+
+        return definitions.define_op
     if name == "accelerate":
         from anyshape import _accelerating
 

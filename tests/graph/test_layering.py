@@ -24,7 +24,7 @@ def within(folder, names):
 RUNNING = ["_errors", "_interrupts", "_hub", "_native", "_format", "_runtime", "delegate", "_comparing", "_cache"]
 RUNNING += ["_pipelines"]
 COMMON = [*RUNNING, "_compiler.reporting", "_compiler.departures", *within("ir", "sizes graph recipes")]
-TORCH = [*within("frontends.torch", "internals hollow lowering fx capture"), "_compiler.frontends.hub"]
+TORCH = [*within("frontends.torch", "internals definitions hollow lowering fx capture"), "_compiler.frontends.hub"]
 ONNX = within("frontends", "onnx")
 PASSES = within("passes", "stages simplify relative_positions unpad state half_state quantize buckets")
 EXPORT = ["_compiler.export", "_compiler.passes.delegation"]  # a delegate is handed exported subgraphs

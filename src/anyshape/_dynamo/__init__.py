@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch import definitions, internals
 from anyshape._dynamo.compiled import CompiledGraph, FrozenGraph
 from anyshape._dynamo.decompositions import decompositions
 from anyshape._errors import CompileError
@@ -40,4 +40,5 @@ def backend(
     compile_graph = internals.aot_autograd(
         fw_compiler=with_live_weights, inference_compiler=inference, decompositions=decompositions
     )
-    return compile_graph(module, inputs)
+    with definitions.with_writes_defined(module):
+        return compile_graph(module, inputs)

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 import onnx
@@ -84,14 +84,6 @@ class Context:
     stored: Mapping[str, int] = field(default_factory=dict)
 
 
-class Dequantized(NamedTuple):
-    """The bytes that a float tensor was made of, with their one scale and zero point."""
-
-    levels: Value
-    scale: Value
-    zero: Value
-
-
 class NodeBuilder(Builder):
     """`winners` says, of two dims that meet in a broadcast, which one the result is known to have."""
 
@@ -100,7 +92,6 @@ class NodeBuilder(Builder):
         self._is_half_model = is_half_model
         self.context = Context()
         self.contents = Contents()
-        self.dequantized: dict[Value, Dequantized] = {}
         self._winners = winners
         self._undecided: dict[tuple[Size, Size], Size] = {}
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import inspect
 import os
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FunctionType
 from typing import Any, TypeAlias
@@ -22,6 +22,7 @@ from torch._higher_order_ops.associative_scan import associative_scan as _associ
 from torch._higher_order_ops.map import map as _map
 from torch._higher_order_ops.scan import scan as _scan
 from torch._subclasses import fake_tensor
+from torch.nn.attention import flex_attention
 from torch.utils import _python_dispatch, _pytree
 
 # Trees of arguments, as torch's ops take them.
@@ -88,6 +89,44 @@ def custom_op_body(op: OpOverload | OpOverloadPacket) -> Callable[..., Any] | No
     """The Python function under `torch.library.custom_op`, if that is how the op was defined."""
     name = op._name if isinstance(op, OpOverload) else op._qualified_op_name
     return getattr(torch._library.custom_ops.OPDEFS.get(name), "_init_fn", None)
+
+
+def overloads_of(op: Any) -> list[OpOverload]:
+    """Of an op in any of its forms. There are none for anything else."""
+    if isinstance(op, OpOverloadPacket):
+        return [getattr(op, name) for name in op.overloads()]
+    op = op._opoverload if isinstance(op, torch._library.custom_ops.CustomOpDef) else op
+    return [op] if isinstance(op, OpOverload) else []
+
+
+def returns_an_alias(op: OpOverload) -> bool:
+    return any(result.alias_info is not None for result in op._schema.returns)
+
+
+def with_defaults(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """All the arguments of an op's schema, by position where they may be. With several overloads, those given."""
+    first, *others = overloads_of(op)
+    if others:
+        return tuple(args), dict(kwargs)
+    rest = first._schema.arguments[len(args) :]
+    named = {x.name: kwargs.get(x.name, x.default_value) for x in rest}
+    return (*args, *(named.pop(x.name) for x in rest if not x.kwarg_only)), named
+
+
+def is_score_mod(function: Any) -> bool:
+    """As opposed to a `mask_mod`."""
+    return flex_attention._get_mod_type(function) is flex_attention._ModificationType.SCORE_MOD
+
+
+@contextmanager
+def uncompiled_flex_attention() -> Iterator[None]:
+    """Eager then computes the same, without first having Dynamo trace it for each size."""
+    saved = flex_attention._FLEX_ATTENTION_DISABLE_COMPILE_DEBUG
+    flex_attention._FLEX_ATTENTION_DISABLE_COMPILE_DEBUG = True
+    try:
+        yield
+    finally:
+        flex_attention._FLEX_ATTENTION_DISABLE_COMPILE_DEBUG = saved
 
 
 # Assertions that models and decompositions make.

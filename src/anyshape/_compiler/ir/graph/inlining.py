@@ -22,11 +22,13 @@ def inlined(
     b: Builder, graph: Graph, arguments: Sequence[Value] = (), sizes: Mapping[Symbol, Size] | None = None
 ) -> list[Value]:
     """Copies a region to where `b` stands, which must have its free values in scope. Gives the outputs' copies."""
-    return _Inliner(b, graph, sizes).copy(graph, arguments)
+    return Inliner(b, graph, sizes).copy(graph, arguments)
 
 
-class _Inliner(Rewriter):
-    def __init__(self, b: Builder, graph: Graph, sizes: Mapping[Symbol, Size] | None) -> None:
+class Inliner(Rewriter):
+    """Builds in the open region of `b`. Symbols that the copy binds are new."""
+
+    def __init__(self, b: Builder, graph: Graph, sizes: Mapping[Symbol, Size] | None = None) -> None:
         super().__init__(graph, sizes=sizes)
         self._host, self._scope = b, b._scope
         self.copies = {value: value for value in free_values(graph)}

@@ -83,6 +83,8 @@ def _scores(b: Rewriter, value: Value, steps: int = 0, uses: int = 1) -> _Scores
     for x, term in either_way(value, "add"):
         if inner := _scores(b, x, steps + 1):
             return inner._replace(bias=b.map("add", inner.bias, term) if inner.bias else term)
+    if (pair := operands(value, "sub")) and (inner := _scores(b, pair[0], steps + 1)):
+        return inner._replace(bias=b.map("sub", inner.bias, pair[1]) if inner.bias else b.map("neg", pair[1]))
     for x, floor in either_way(value, "max"):
         if (number(floor) or 0) <= _ABSORBING and (inner := _scores(b, x, steps + 1)):
             return inner._replace(bias=inner.bias and b.map("max", inner.bias, floor))

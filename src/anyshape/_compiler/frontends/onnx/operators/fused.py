@@ -13,16 +13,14 @@ from anyshape._compiler.frontends.onnx.attributes import keywords
 from anyshape._compiler.frontends.onnx.nodes import MICROSOFT, OPERATORS, NodeBuilder, operator
 from anyshape._compiler.frontends.onnx.operators.attention import at_positions
 from anyshape._compiler.frontends.onnx.operators.indexing import gather
-from anyshape._compiler.frontends.onnx.operators.levels import stored_array, typed_weights
+from anyshape._compiler.frontends.onnx.operators.levels import typed_weights
 from anyshape._compiler.frontends.onnx.operators.linear import gemm, swapped
 from anyshape._compiler.frontends.onnx.operators.norms import layer_norm, rms_norm
 from anyshape._compiler.frontends.onnx.operators.quantized import (
     dequantize,
-    dequantized,
     integer_product,
     quantize_dynamically,
     quantized,
-    quantized_weight,
     scaled_product,
 )
 from anyshape._compiler.frontends.onnx.operators.recurrent import activation, recurrent
@@ -31,6 +29,7 @@ from anyshape._compiler.ir.graph import DType, Quantization, Value
 from anyshape._compiler.ir.graph.levels import QuantizedWeight, unpack
 from anyshape._compiler.ir.graph.weights import LazyConstant
 from anyshape._compiler.ir.recipes import Formula
+from anyshape._compiler.ir.recipes.levels import dequantized, quantized_weight, stored_array
 
 _ALLOWS_INT8 = 4  # MatMulNBits's accuracy_level
 

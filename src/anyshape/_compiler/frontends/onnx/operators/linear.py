@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from anyshape._compiler.frontends.onnx.nodes import NodeBuilder, operator
-from anyshape._compiler.frontends.onnx.operators.levels import exact_operands, exact_product, typed_weights
+from anyshape._compiler.frontends.onnx.operators.levels import typed_weights
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import DType, Value
 from anyshape._compiler.ir.recipes import Formula, positions
+from anyshape._compiler.ir.recipes.levels import dequantized_product
 from anyshape._compiler.ir.sizes import Size, eq
 
 
 @operator("MatMul")
 def matmul(b: NodeBuilder, x: Value, y: Value) -> Value:
-    if y.rank == 2 and (exact := exact_operands(b, x, y, 1)):
-        return b.map("mul", b.cast(exact_product(b, exact.x, exact.zero, exact.weights), DType.f32), exact.scales)
-    return b.matmul(x, typed_weights(b, y))
+    return dequantized_product(b, x, y) or b.matmul(x, typed_weights(b, y))
 
 
 @operator("Gemm")

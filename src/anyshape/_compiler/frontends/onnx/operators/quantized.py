@@ -1,43 +1,34 @@
-"""Quantisation, and operators on quantised tensors. Products and convolutions are exact in integers (levels.py) where
-their weights are constants. Other quantised operators are computed in floats.
+"""Quantisation, and operators on quantised tensors. Products and convolutions are exact in integers where their weights
+are constants. Other quantised operators are computed in floats.
 """
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-import numpy as np
 from onnx import TensorProto
 
 from anyshape._compiler.frontends.onnx.files import stored_type, type_name
-from anyshape._compiler.frontends.onnx.nodes import FLOAT8, MICROSOFT, Dequantized, NodeBuilder, operator
-from anyshape._compiler.frontends.onnx.operators.levels import BYTES, exact_product, stored_array, unsigned_with_zero
-from anyshape._compiler.frontends.onnx.operators.windows import convolution, exact_convolution, has_exact_kernel
+from anyshape._compiler.frontends.onnx.nodes import FLOAT8, MICROSOFT, NodeBuilder, operator
+from anyshape._compiler.frontends.onnx.operators.levels import check_zero_point
+from anyshape._compiler.frontends.onnx.operators.windows import convolution, exact_convolution
 from anyshape._compiler.ir import recipes
-from anyshape._compiler.ir.graph import Array, DType, TensorType, Value, constant_of, ops
-from anyshape._compiler.ir.graph.levels import QuantizedWeight
+from anyshape._compiler.ir.graph import Array, DType, Value, constant_of, ops
 from anyshape._compiler.ir.graph.weights import LazyConstant
 from anyshape._compiler.ir.recipes import Formula
+from anyshape._compiler.ir.recipes.levels import (
+    BYTES,
+    centered,
+    dequantized,
+    exact_product,
+    has_exact_kernel,
+    has_whole_sums,
+    quantized_weight,
+    stored_array,
+)
 from anyshape._compiler.ir.sizes import ceil_div
 
 _NARROW_RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
-_WHOLE_FLOATS = 1 << 24
-
-
-def centered(b: NodeBuilder, x: Value, zero: Value | None) -> Value:
-    wide = b.cast(x, DType.i32)
-    if zero is not None:
-        wide = b.map("sub", wide, b.broadcast(b.cast(zero, DType.i32), x.shape))
-    return wide
-
-
-def dequantized(b: NodeBuilder, x: Value, scale: Value, zero: Value | None) -> Value:
-    if x.dtype.is_float:  # It was stored in a narrower float.
-        exact = x if zero is None else b.map("sub", x, zero)
-    else:
-        exact = b.cast(centered(b, x, zero), scale.dtype)
-    return b.map("mul", exact, b.broadcast(scale, x.shape))
 
 
 def quantized(
@@ -107,36 +98,10 @@ def dequantize(
         result = b.emit(LazyConstant(weight))
     else:
         zero, scale = zero and _spread(b, zero, x, axis, block_size), _spread(b, scale, x, axis, block_size)
-        if x.dtype in BYTES and scale.type == TensorType(DType.f32, ()) and (zero is None or zero.rank == 0):
-            x, zero = unsigned_with_zero(b, x, zero)  # here too, so that only one form of `x` is stored
-            b.dequantized[dequantized(b, x, scale, zero)] = Dequantized(x, scale, zero)
+        if x.dtype in BYTES:
+            check_zero_point(b, x, zero)
         result = dequantized(b, x, scale, zero)
     return b.convert(result, output_dtype) if output_dtype else result
-
-
-def quantized_weight(
-    b: NodeBuilder, x: Value, scale: Value, zero: Value | None, axis: int, block_size: int
-) -> QuantizedWeight | None:
-    """What DequantizeLinear makes of constant bytes, if those may be a layer's weights."""
-    if x.dtype not in BYTES or x.rank < 2 or 0 in x.shape or scale.dtype != DType.f32:
-        return None
-    levels, scales, zeros = (stored_array(part) for part in (x, scale, zero or b.scalar(0, x.dtype)))
-    if levels is None or scales is None or zeros is None or zeros.dtype != levels.dtype:
-        return None
-    blocks = list(levels.shape)
-    if block_size:
-        blocks = [block_size if n == b.axis(axis, x.rank) else 1 for n in range(x.rank)]
-    elif scales.size > 1:
-        blocks[b.axis(axis, x.rank)] = 1
-    counts = [-(-length // block) for length, block in zip(levels.shape, blocks)]
-    if not block_size and scales.size == math.prod(counts):
-        scales, zeros = scales.reshape(counts), zeros.reshape(counts) if zeros.size == scales.size else zeros
-    if list(scales.shape) != counts or (zeros.size > 1 and zeros.shape != scales.shape):
-        return None
-    least, most = _NARROW_RANGES["int4" if x.dtype == DType.i8 else "uint4"]
-    bits = 4 if least <= levels.min() and levels.max() <= most else 8
-    zeros = zeros if zeros.size > 1 else np.broadcast_to(zeros.reshape(()), counts)
-    return QuantizedWeight(levels.shape, levels, scales, zeros, tuple(blocks), bits)
 
 
 @operator("DynamicQuantizeLinear")
@@ -178,6 +143,7 @@ def _product(b: NodeBuilder, x: Value, y: Value, x_zero: Value | None, y_zero: V
     """In i32, or else in `fallback` if the weights are not a constant matrix."""
     x_zero, y_zero = x_zero and _per_row(b, x_zero), y_zero and _plain(b, y_zero)
     if y.rank == 2 and (weights := _centered_weights(b, x, y, y_zero)) is not None:
+        check_zero_point(b, x, x_zero)
         return exact_product(b, x, x_zero, weights)
     return b.matmul(*_centered_pair(b, fallback, (x, x_zero), (y, y_zero)))
 
@@ -218,7 +184,7 @@ def _convolution(
     if (weights := _centered_weights(b, x, weight, zero)) is not None:
         if has_exact_kernel(weight, geometry.get("group", 1)):
             return exact_convolution(b, x, x_zero, weights, **geometry)
-        if np.abs(weights).reshape(len(weights), -1).sum(1, np.int64).max() * 255 <= _WHOLE_FLOATS:
+        if has_whole_sums(weights):
             fallback = DType.f32
     return convolution(b, *_centered_pair(b, fallback, (x, x_zero), (weight, zero)), **geometry)
 

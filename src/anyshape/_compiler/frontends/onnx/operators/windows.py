@@ -8,14 +8,12 @@ from functools import reduce
 from operator import add, mul
 from typing import Any
 
-import numpy as np
-
 from anyshape._compiler.frontends.onnx.nodes import NodeBuilder, operator
-from anyshape._compiler.frontends.onnx.operators.levels import exact_operands, less_zero_point, unsigned_with_zero
+from anyshape._compiler.frontends.onnx.operators.levels import check_zero_point
 from anyshape._compiler.frontends.onnx.operators.shapes import dims_from
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Array, DType, Value, as_shape, ops
-from anyshape._compiler.ir.recipes import Formula, Window, deformable, positions
+from anyshape._compiler.ir.recipes import Formula, Window, deformable, levels, positions
 from anyshape._compiler.ir.sizes import Size, SizeLike, ceil_div, maximum, minimum, product, size
 
 _AUTO_PADS = {"NOTSET": None, "": None, "VALID": None, "SAME_UPPER": 0, "SAME_LOWER": 1}
@@ -103,15 +101,10 @@ def convolution(
     auto_pad: str = "NOTSET",
 ) -> Value:
     geometry = _Geometry(b, x.rank - 2, kernel_shape, strides, dilations, pads, auto_pad)
-    if not has_exact_kernel(weight, group) or not (exact := exact_operands(b, x, weight, 0)):
+    if not levels.has_exact_kernel(weight, group) or not (exact := levels.exact_operands(b, x, weight, 0)):
         return _convolved(geometry, x, weight, bias, group)
-    sums = b.cast(_convolved_exactly(geometry, exact.x, exact.zero, exact.weights, group), DType.f32)
-    return recipes.with_bias(b, b.map("mul", sums, b.along(exact.scales, 1, x.rank)), bias)
-
-
-def has_exact_kernel(weight: Value, group: int) -> bool:
-    """A depthwise convolution has too few products for each output to gain from integers."""
-    return 3 <= weight.rank <= 5 and not (group > 1 and weight.shape[1] == 1)
+    sums = _convolved_exactly(geometry, exact.x, exact.zero, exact.weights, group)
+    return recipes.with_bias(b, exact.scaled(sums, 1), bias)
 
 
 def exact_convolution(
@@ -127,14 +120,9 @@ def _convolved(geometry: _Geometry, x: Value, weight: Value, bias: Value | None,
 
 
 def _convolved_exactly(geometry: _Geometry, x: Value, zero: Value | None, weights: Array, group: int) -> Value:
-    """The padding is the zero point. Where that is 0, as after a ReLU, it later becomes the convolution's own."""
-    b, none = geometry.b, [0] * geometry.rank
-    x, zero = unsigned_with_zero(b, x, zero)
-    weight = geometry.weights(b.constant(weights, DType.i16))
-    x, low, high = geometry.padding(x, weight.shape[2:], kept=1)
-    padded = b.pad(x, [0, 0, *low], [0, 0, *high], zero)
-    sums = recipes.convolution(b, padded, weight, None, geometry.steps, geometry.gaps, none, none, group)
-    return less_zero_point(b, sums, zero, weights.sum(tuple(range(1, weights.ndim)), np.int64, keepdims=True)[:, 0])
+    check_zero_point(b := geometry.b, x, zero)
+    x, low, high = geometry.padding(x, geometry.weights(b.constant(weights, DType.i16)).shape[2:], kept=1)
+    return levels.exact_convolution(b, x, zero, weights, geometry.steps, geometry.gaps, low, high, group)
 
 
 @operator("ConvTranspose")

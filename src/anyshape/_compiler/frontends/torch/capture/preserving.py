@@ -54,7 +54,7 @@ def settings() -> dict[str, Any]:
 @contextmanager
 def _plain_control_flow() -> Iterator[None]:
     """Torch's own would start its compiler, which takes seconds and leaves its caches behind."""
-    with _tracing:
+    with _tracing, internals.uncompiled_flex_attention():
         saved = torch.cond, torch.while_loop
         torch.cond, torch.while_loop = plain_forms.cond, plain_forms.while_loop
         try:

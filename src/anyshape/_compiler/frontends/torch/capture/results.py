@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch.capture.composed.dispatch import Composed
 from anyshape._compiler.frontends.torch.capture.objects import parts_of
 from anyshape._compiler.frontends.torch.capture.python.keys import specialize_keys
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Either
@@ -51,6 +52,8 @@ def frozen(ops: Operators, value: Any) -> Any:
     if isinstance(value, SymbolicSequence) or splice_in(value):
         return _frozen_list(ops, packed(ops, value))
     specialize_keys(ops.trace, value)
+    if isinstance(value, Composed):
+        raise CompileError(f"the model returns a {value.noun} tensor. To compile it, {value.remedy}")
     if (parts := parts_of(value)) is None:
         raise CompileError(
             f"the model returns a {type(value).__name__}; a compiled model returns tensors, numbers, strings and None, "

@@ -16,7 +16,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch import definitions, internals
 from anyshape._compiler.frontends.torch.fx.decompositions import decompositions
 from anyshape._compiler.frontends.torch.fx.guards import plain_name, require_guard
 from anyshape._compiler.frontends.torch.fx.symbols import Range, Symbols, as_range, integers_of
@@ -77,7 +77,7 @@ def _functional(exported: ExportedProgram, refusal: UnsupportedNode) -> Exported
     table = dict(torch.export.default_decompositions().items())
     table = {op: rule for op, rule in table.items() if not is_lowered(op) or op == refusal.node.target}
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), definitions.with_writes_defined(exported.graph_module):
             return exported.run_decompositions(decompositions() | table)
     except Exception as error:
         raise refusal from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
-from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch import definitions, internals
 from anyshape._compiler.frontends.torch.internals import tree_leaves, tree_map_only
 from anyshape._compiler.frontends.torch.lowering import (
     Context,
@@ -24,6 +25,7 @@ from anyshape._compiler.frontends.torch.lowering import (
     name_of,
     scalar_function,
 )
+from anyshape._compiler.frontends.torch.lowering.ops.flex_attention import Modifier, flex_attention
 from anyshape._compiler.frontends.torch.lowering.widening import Narrowings, Widening
 from anyshape._compiler.ir.graph import DType, Source, Value
 from anyshape._compiler.ir.sizes import Cond, Real, Size, eq
@@ -57,6 +59,8 @@ def is_lowered(target: Any) -> bool:
     """Whether the walker knows the op. It may still refuse some arguments."""
     if _handler(target) or _scalar_name(target):
         return True
+    if definitions.definition_of(target) is not None:
+        return False
     return isinstance(target, internals.OpOverload) and not internals.is_mutating(target) and lookup(target) is not None
 
 
@@ -100,7 +104,7 @@ class Walker:
         arguments: Any = map_arg((node.args, node.kwargs), self.values.__getitem__)
         args, kwargs = arguments
         if node.op != "call_function" or not is_lowered(node.target):
-            raise Unsupported(name_of(node.target))
+            raise Unsupported(name_of(node.target) + definitions.hint_for(node.target))
         if handler := _handler(node.target):
             for x in _tensors(args) if any(isinstance(arg, GraphModule) for arg in args) else ():
                 self.widening.require_mild(self.narrowings.get(x, {}), x.dtype)
@@ -209,6 +213,19 @@ class Walker:
             raise Unsupported(name_of(op))
         return token, None
 
+    def _flex_attention(
+        self, query: TorchValue, key: TorchValue, value: TorchValue, score_mod: GraphModule, block_mask: Sequence[Any],
+        scale: Any, options: Any, of_score_mod: Sequence[Any] = (), of_mask_mod: Sequence[Any] = (),
+    ) -> list[TorchValue]:  # fmt: skip
+        """The op gives its statistics to base 2."""
+
+        def modifier(module: GraphModule, captured: Sequence[Any]) -> Modifier:
+            return lambda *entries: tree_leaves(self.call(module, [*entries, *captured]))[0]
+
+        modifiers = modifier(score_mod, of_score_mod), modifier(block_mask[-1], of_mask_mod)
+        result, *statistics = flex_attention(self.cx, query, key, value, *modifiers, scale, torch.int32)
+        return [result, *(x / math.log(2) for x in statistics)]
+
     def _autocast(self, device: str, dtype: Any, enabled: bool, cache: Any, body: GraphModule, *args: Any) -> Any:
         if enabled and device == "cpu":
             raise Unsupported("autocast")
@@ -231,6 +248,7 @@ _HANDLERS: dict[str, Callable[..., Any]] = {
     "cond": Walker._cond,
     "while_loop": Walker._while_loop,
     "scan": Walker._scan,
+    "flex_attention": Walker._flex_attention,
     "map_impl": lambda walker, body, rows, fixed: walker._scan(body, (), rows, fixed),
     "wrap_with_set_grad_enabled": lambda walker, enabled, body, *args: walker.call(body, args),
     "with_effects": Walker._with_effects,

@@ -39,7 +39,7 @@ DIFFERENTIABLE = op_names(
     "H T mH mT adjoint as_strided atleast_1d atleast_2d atleast_3d block_diag broadcast_tensors broadcast_to "
     "cartesian_prod cat chunk clone column_stack concat concatenate contiguous copy diag diag_embed diagflat diagonal "
     "diagonal_scatter dsplit dstack expand expand_as fill fill_diagonal flatten flip fliplr flipud gather getitem "
-    "hsplit hstack index_add index_copy index_fill index_put index_select masked_scatter masked_select meshgrid "
+    "hsplit hstack index_add index_copy index_put index_select masked_scatter masked_select meshgrid "
     "moveaxis movedim narrow permute ravel repeat repeat_interleave reshape reshape_as roll rot90 scatter scatter_add "
     "scatter_reduce select select_scatter setitem slice_scatter split split_with_sizes squeeze stack swapaxes swapdims "
     "t take take_along_dim tensor_split tile transpose tril triu unbind unflatten unfold unsqueeze view view_as "

@@ -15,6 +15,7 @@ import torch
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.arrays import is_numpy
 from anyshape._compiler.frontends.torch.capture.arrays.memory import SHARING
+from anyshape._compiler.frontends.torch.capture.composed import Composer
 from anyshape._compiler.frontends.torch.capture.files import is_library, is_model_code
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump
 from anyshape._compiler.frontends.torch.capture.python.holders import dataclass_given_lists, initialize, looked_into
@@ -38,6 +39,7 @@ from anyshape._errors import CompileError
 _RETURN_NONE = Jump("return")
 _BIND = {"__run": Variables, "__locals": locals}
 _MAKE_ANEW = frozenset(["copy", "deepcopy", "sorted", "split", "replace", "from_numpy"])
+_ALWAYS_IN_EVAL = (torch.ao.nn.quantized.Dropout, torch.ao.nn.quantized.BatchNorm2d, torch.ao.nn.quantized.BatchNorm3d)
 _LRU = type(functools.lru_cache(lambda: None))
 _SINGLE_DISPATCH = functools.singledispatch(id).__code__  # type: ignore[attr-defined]
 
@@ -47,6 +49,7 @@ class Interpreter(Statements):
         super().__init__(ops)
         self.scripts = scripts
         ops.call_python, ops.collect, ops.locate = self.call_function, self.collect, _native_line
+        ops.compose = Composer(ops)
         self.frame: Frame | None = None
         self._native_operands: list[Any] = []  # the model's function that is running natively, and its arguments
         self._definitions: dict[FunctionNode, Definition] = {}
@@ -291,7 +294,7 @@ def _outlasts_the_call(function: FunctionType, args: Sequence[Any]) -> bool:
 
 
 def check_mode(module: torch.nn.Module) -> None:
-    if not getattr(module, "training", False):  # a frozen script has no mode
+    if not getattr(module, "training", False) or isinstance(module, _ALWAYS_IN_EVAL):  # a frozen script has no mode
         return
     rates = [vars(module).get(name) for name in ("dropout", "attention_dropout", "drop_prob")]
     rates.append(module.p if isinstance(module, internals.Dropout) else None)

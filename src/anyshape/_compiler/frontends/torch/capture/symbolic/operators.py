@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch import definitions, internals
 from anyshape._compiler.frontends.torch.capture.files import is_library
 from anyshape._compiler.frontends.torch.capture.symbolic import list_queries  # noqa: F401 (it adds to `QUERIES`)
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, call_on_arrays
@@ -57,11 +57,15 @@ _BINARY_METHODS = frozenset(
 
 
 class Operators(TorchFunctionMode):
-    """`call_python` traces a function that torch defines in Python. `locate` finds the model's line in native code."""
+    """`call_python` traces a function that torch defines in Python. `locate` finds the model's line in native code.
+
+    `compose` takes the calls that concern sparse or quantised tensors.
+    """
 
     call_python: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
     collect: Callable[[SymbolicSequence], Any]
     locate: Callable[[Any], Source | None]
+    compose: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
 
     def __init__(self, trace: Trace) -> None:
         super().__init__()
@@ -119,13 +123,18 @@ class Operators(TorchFunctionMode):
     def call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.trace.observed.has_arrays and Array in map(type, tree_leaves((tuple(args), dict(kwargs)))):
             return call_on_arrays(self, func, args, kwargs)
+        if (answer := self.compose(func, args, kwargs)) is not DECLINED:
+            return answer
         if bare_name(func) in _BINARY_METHODS and not all(map(_is_for_arithmetic, args)):
             raise eager(TypeError("unsupported operand type"))  # torch's operator makes `NotImplemented` of this
         query = QUERIES.get(bare_name(func))
         if query and (answer := query(self, func, *args, **kwargs)) is not DECLINED:
             return answer
-        if lookup(func) is None and (body := _python_body(func)) is not None:
-            return self.call_python(body, args, kwargs)
+        if isinstance(func, internals.OpOverload | internals.OpOverloadPacket):
+            if (answer := self._custom_op(func, args, kwargs)) is not DECLINED:
+                return answer
+        elif isinstance(func, FunctionType) and lookup(func) is None and not is_library(func.__code__.co_filename):
+            return self.call_python(func, args, kwargs)  # a library's would run natively, and come back here
         with internals.DisableTorchFunction():
             try:
                 return self.apply(func, *args, **kwargs)
@@ -140,8 +149,24 @@ class Operators(TorchFunctionMode):
                 return known[0]
             if isinstance(missing, LoweringBug):
                 raise self._blame(missing, func, args, kwargs) from missing.__cause__
-            self.unsupported[str(missing), self.trace.b.source] = None
+            self.unsupported[f"{missing}{definitions.hint_for(func)}", self.trace.b.source] = None
             return dummy_result(self, func, args, kwargs)
+
+    def _custom_op(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """By the user's definition, or else by its Python body. Its gradient need not be that of either."""
+        if (definition := definitions.definition_of(op)) is not None:
+            args, kwargs = internals.with_defaults(op, args, kwargs)
+            result = definitions.as_results_of(op, self.call_python(definition, args, kwargs))
+        elif lookup(op) is None and (body := internals.custom_op_body(op)) is not None:
+            result = self.call_python(body, args, kwargs)
+        else:
+            return DECLINED
+        if self.tape.is_on:
+            operands = [self.read(x) for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+            for x in tree_leaves(result):
+                if isinstance(x, Traced):
+                    x.view_of.write(self.tape.computed(name_of(op), x.view_of.read(), operands))
+        return result
 
     def _blame(self, crash: LoweringBug, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Refusal:
         """The fault is ours, unless PyTorch itself rejects the call."""
@@ -248,20 +273,14 @@ def bare_name(func: Any) -> str:
     if getattr(func, "__name__", "") == "__set__":
         return f"set {func.__self__.__name__}"
     name = name_of(func)
-    return name if name.startswith("aten.") else name.rpartition(".")[2]
+    is_op = bool(internals.overloads_of(func)) and not name.startswith("profiler.")
+    return name if is_op else name.rpartition(".")[2]
 
 
 def _is_for_arithmetic(value: Any) -> bool:
     return is_operand(value) or isinstance(
         value, torch.Tensor | np.ndarray | complex | np.complexfloating | ComplexNumber
     )
-
-
-def _python_body(func: Any) -> Any:
-    if isinstance(func, internals.OpOverload | internals.OpOverloadPacket):
-        return internals.custom_op_body(func)
-    # A library's function would run natively, and hand itself back to this mode.
-    return func if isinstance(func, FunctionType) and not is_library(func.__code__.co_filename) else None
 
 
 def _replaced(tree: Any, by_id: Mapping[int, Any]) -> Any:

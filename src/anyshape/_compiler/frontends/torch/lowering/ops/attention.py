@@ -27,13 +27,13 @@ def _bias(mask: TorchValue, dtype: torch.dtype) -> TorchValue:
     return mask.choose(as_tensor(mask.b, 0, dtype), -math.inf) if mask.dtype == torch.bool else mask.to(dtype)
 
 
-def _each_head(x: TorchValue, heads: Size) -> TorchValue:
+def each_head(x: TorchValue, heads: Size) -> TorchValue:
     if x.rank < 3 or x.shape[-3] == heads:
         return x
     return x.like(recipes.repeat_each(x.b, x.value, [1] * (x.rank - 3) + [heads // x.shape[-3], 1, 1]))
 
 
-def _scores(
+def scaled_scores(
     cx: Context, query: TorchValue, key: TorchValue, mask: TorchValue | None, is_causal: bool, scale: Number | None
 ) -> TorchValue:
     scores = query @ key.swap_axes() * _scale(query, scale)
@@ -75,10 +75,10 @@ def attention(
         for x in (key, value):
             b.require(eq(query.shape[-3] % x.shape[-3], 0), x.shape[-3], " heads do not divide ", query.shape[-3])
         if dropout_p or key.shape[-3] != value.shape[-3]:
-            key, value, enable_gqa = _each_head(key, query.shape[-3]), _each_head(value, query.shape[-3]), False
+            key, value, enable_gqa = each_head(key, query.shape[-3]), each_head(value, query.shape[-3]), False
     if dropout_p:
         return (
-            dropout(cx, safe_softmax(cx, _scores(cx, query, key, attn_mask, causal, scale), -1), dropout_p, True)
+            dropout(cx, safe_softmax(cx, scaled_scores(cx, query, key, attn_mask, causal, scale), -1), dropout_p, True)
             @ value
         )
 
@@ -104,8 +104,8 @@ def attention(
 
     def written_out() -> TorchValue:
         q, k, v, *bias = inputs
-        scores = _scores(cx, q, _each_head(k, heads), next(iter(bias), None), causal, scale)
-        return safe_softmax(cx, scores, -1) @ _each_head(v, heads)
+        scores = scaled_scores(cx, q, each_head(k, heads), next(iter(bias), None), causal, scale)
+        return safe_softmax(cx, scores, -1) @ each_head(v, heads)
 
     return query.like(result).with_derivative(written_out).reshape(*lead, length, value.shape[-1])
 
@@ -123,6 +123,6 @@ def flash_attention(
     scale: Number | None = None,
 ) -> tuple[TorchValue, TorchValue]:
     result = attention(cx, query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=True)
-    scores = _scores(cx, query, _each_head(key, query.shape[1]), attn_mask, is_causal, scale)
+    scores = scaled_scores(cx, query, each_head(key, query.shape[1]), attn_mask, is_causal, scale)
     spread = cx.tensor(recipes.log_sum_exp(cx.b, scores.value, [-1]))
     return result, spread.eq(-math.inf).choose(0, spread)

@@ -20,7 +20,7 @@ from anyshape._compiler.frontends.torch.lowering.table import lowers
 from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue
 from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Value, spell
-from anyshape._compiler.ir.recipes import Window
+from anyshape._compiler.ir.recipes import Window, levels
 from anyshape._compiler.ir.sizes import Size, eq, product, size
 
 
@@ -58,6 +58,9 @@ def convolution(
     extra = per_axis(output_padding, rank)
 
     def convolve(x: Value, filters: Value, count: int) -> Value:
+        is_plain = not transposed and levels.has_exact_kernel(filters, count)
+        if is_plain and (exact := levels.exact_operands(cx.b, x, filters, 0)):
+            return exact.scaled(levels.exact_convolution(cx.b, *exact[:3], strides, dilations, low, high, count), 1)
         operands = (cx.b, x, filters, None, strides, dilations, low, high, count)
         return recipes.transposed_convolution(*operands, extra) if transposed else recipes.convolution(*operands)
 

@@ -30,7 +30,10 @@ def cosine_similarity(cx: Context, x1: TorchValue, x2: TorchValue, dim: int = 1,
 
 
 def _lengths(cx: Context, gaps: TorchValue, p: float) -> TorchValue:
-    return abs(gaps).reduce("max", -1).clamp(0) if p == math.inf else vector_norm(cx, gaps, p, -1)
+    if p != math.inf:
+        return vector_norm(cx, gaps, p, -1)
+    widest = abs(gaps).reduce("max", -1).clamp(0)
+    return widest.with_derivative(lambda: abs(gaps).eq(widest.unsqueeze(-1)).choose(abs(gaps), 0).sum(-1))
 
 
 @lowers("cdist _cdist_forward torch.cdist")

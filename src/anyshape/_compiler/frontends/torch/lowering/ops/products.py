@@ -19,6 +19,7 @@ from anyshape._compiler.frontends.torch.lowering.scalars import as_size
 from anyshape._compiler.frontends.torch.lowering.table import lowers
 from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, Unsupported, promoted
 from anyshape._compiler.ir import recipes
+from anyshape._compiler.ir.recipes.levels import dequantized_product
 from anyshape._compiler.ir.sizes import eq, product
 
 
@@ -26,7 +27,8 @@ from anyshape._compiler.ir.sizes import eq, product
 def matmul(cx: Context, input: TorchValue, other: TorchValue) -> TorchValue:
     if not input.rank or not other.rank or input.value.dtype != other.value.dtype:
         reject(cx, f"cannot multiply {input} by {other}")
-    return input @ other
+    exact = dequantized_product(cx.b, input.value, other.value)
+    return input @ other if exact is None else input.like(exact)
 
 
 lowers("Tensor.__rmatmul__")(lambda cx, input, other: matmul(cx, other, input))

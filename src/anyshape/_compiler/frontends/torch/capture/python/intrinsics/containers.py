@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from anyshape._compiler.frontends.torch.capture.composed.dispatch import Composed
 from anyshape._compiler.frontends.torch.capture.python.expressions import Comprehension
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import (
     METHODS,
@@ -46,6 +47,8 @@ if TYPE_CHECKING:
 def _len(py: Interpreter, function: Any, value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return length_of(py.ops, function, value)
+    if isinstance(value, Composed):
+        return value.__len__()
     if isinstance(value := whole(value), SymbolicSequence):
         if not hasattr(value.plain, "__len__"):
             raise eager(TypeError(f"object of type {value.plain.__name__!r} has no len()"))

@@ -79,3 +79,8 @@ def _zero_grad(py: Interpreter, function: Any, module: Any, set_to_none: bool = 
         has_gradients = any(parameter.grad is not None for parameter in module.parameters())
     if has_gradients:
         note_grad_set(py.trace)
+
+
+@replaces(torch.sparse.FloatTensor)  # type: ignore[attr-defined]
+def _legacy_sparse_tensor(py: Interpreter, function: Any, *args: Any) -> Any:
+    return py.ops.call(torch.sparse_coo_tensor, args, {})
