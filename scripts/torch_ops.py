@@ -1,6 +1,7 @@
 """Runs PyTorch's operator database through the compiler, and writes the table of docs/torch-ops.md.
 
-Each entry runs in a process of its own, so that a crash is reported and does not end the run.
+Each entry runs in a fork of this process, so that a crash is reported and does not end the run. With `--log`, a run goes
+on where the last one stopped, and entries that are named are run again.
 """
 
 import argparse
@@ -10,7 +11,6 @@ import multiprocessing
 import resource
 import signal
 import sys
-import time
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -51,6 +51,12 @@ def in_own_process(name, *options):
     finally:
         worker.kill()
         worker.join()
+
+
+def processor_seconds():
+    """Those of the workers that have ended, and of their C compilers."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def table(statuses, most):
@@ -96,19 +102,19 @@ def main():
 
     torch.set_num_threads(1)
     # The workers then start with the compiler loaded, and with what decompositions and failures need.
-    for name in ("add", "linalg.vander", "linalg.eigh"):
-        check_entry(name, most=1, native=False)
+    for name in ("add", "linalg.ldl_factor"):
+        check_entry(name, most=1, native=not options.graph)
     gc.freeze()
     for name in options.names or [name for name in supported if name not in statuses]:
-        start = time.perf_counter()
+        start = processor_seconds()
         outcome = in_own_process(name, dtype, options.samples, not options.graph)
         statuses[name] = outcome.status
-        seconds = time.perf_counter() - start
+        seconds = processor_seconds() - start
         print(f"{outcome.status:8} {name} ({seconds:.1f} s) {' '.join(outcome.detail.split())[:300]}", flush=True)
         if options.log:
             with options.log.open("a") as log:
                 print(json.dumps({"name": name, **asdict(outcome)}), file=log)
-    print(dict(Counter(statuses.values())))
+    print(dict(Counter(statuses.values())), f"in {processor_seconds():.0f} s of processor time")
     if options.write:
         introduction = PAGE.read_text().partition(MARKER)[0]
         PAGE.write_text(f"{introduction}{MARKER}\n\n{table(statuses, options.samples)}\n")

@@ -13,7 +13,7 @@ import anyshape
 from anyshape._compiler.frontends.torch.lowering import Context, Unsupported, lookup, lower, scalar_function
 from anyshape._compiler.frontends.torch.lowering.tensor import result_type
 from anyshape._compiler.ir.graph import Builder, DType, TensorType
-from anyshape._compiler.ir.sizes import Symbol, evaluate, real, size
+from anyshape._compiler.ir.sizes import Symbol, eq, evaluate, real, size
 from lowering.graph_model import graph_model
 
 aten = torch.ops.aten
@@ -224,3 +224,12 @@ def test_a_decomposition_with_too_many_cases_is_refused(monkeypatch):
     example = torch.ones(2, 3), torch.ones(2, 3)
     with pytest.raises(Unsupported, match=r"(?s)threshold_backward, for sizes that vary.*lambda x, y"):
         graph_model(lambda x, y: torch.ops.aten.threshold_backward(x, y, 0.5), example, ["a b", "c d"])
+
+
+def test_windows_that_are_put_together_again_keep_their_batch():
+    b = Builder()
+    n, h, w = (size(Symbol(name, 1)) for name in "nhw")
+    for side in (h, w):
+        b.require(eq(side % 2, 0), "odd")
+    windows = b.parameter(TensorType(DType.f32, (n * (h // 2) * (w // 2), size(4), size(3))))
+    assert b.reshape(windows, [-1, h, w, 3]).shape[0] == n

@@ -12,7 +12,20 @@ from anyshape._compiler.ir.graph.ir import Value
 from anyshape._compiler.ir.graph.scopes import Rejected, ScopedBuilder
 from anyshape._compiler.ir.graph.tracking import Tracked
 from anyshape._compiler.ir.graph.types import DType, Shape
-from anyshape._compiler.ir.sizes import Cond, Expr, Real, Size, SizeLike, eq, maximum, product, real, select, size
+from anyshape._compiler.ir.sizes import (
+    Cond,
+    Expr,
+    Facts,
+    Real,
+    Size,
+    SizeLike,
+    eq,
+    maximum,
+    product,
+    real,
+    select,
+    size,
+)
 
 Operand: TypeAlias = Value | Expr | float
 
@@ -142,7 +155,8 @@ class Builder(ScopedBuilder):
         if -1 in target:
             known = product(dim for dim in target if dim != -1)
             self.require(known > 0, *message)
-            target = ops.with_dim(target, target.index(size(-1)), _cancel(x.shape, [d for d in target if d != -1]))
+            inferred = _cancel(x.shape, [dim for dim in target if dim != -1], self.facts)
+            target = ops.with_dim(target, target.index(size(-1)), inferred)
         self.require(eq(x.type.elements, product(target)), *message)
         return self._reshape(x, target)
 
@@ -274,10 +288,14 @@ class Builder(ScopedBuilder):
         return self.emit(ops.Nonzero(self.fresh(limit=mask.type.elements)), flat)
 
 
-def _cancel(numerator: Sequence[Size], divisor: Sequence[Size]) -> Size:
+def _cancel(numerator: Sequence[Size], divisor: Sequence[Size], facts: Facts) -> Size:
     """The quotient of two products. Factors cancel before they are multiplied out, where they would be lost."""
     left = list(numerator)
     rest: list[Size] = []
     for dim in divisor:
         (left.remove if dim in left else rest.append)(dim)
-    return product(left) // product(rest)
+    # Windows are put together again by `view(-1, h, w)`, where `h` is known to be the `2 * (h // 2)` in the numerator.
+    quotient: Size | None = product(left)
+    for dim in rest:
+        quotient = None if quotient is None else facts.exact_quotient(quotient, dim)
+    return product(left) // product(rest) if quotient is None else quotient

@@ -56,6 +56,12 @@ class Facts:
         """An expression over the same symbols that is equal wherever the facts hold."""
         return self._simplifier(expr) if self.conds else expr
 
+    def exact_quotient(self, numerator: Size, divisor: Size) -> Size | None:
+        """As `Size.exact_quotient`, by the divisor or by what one known equation makes of it."""
+        equations = [known.args[0] for known in self._latest.get(divisor.symbols, ()) if known.op == "zero"]
+        forms = [divisor, *(divisor + sign * zero for zero in equations for sign in (1, -1))]
+        return next((found for form in forms if (found := numerator.exact_quotient(form)) is not None), None)
+
     def prove(self, cond: Cond) -> bool:
         if cond not in self._decided:
             self._decided[cond] = self._prove(cond)
