@@ -62,7 +62,9 @@ Lessons: TypeAlias = dict[Hashable, Any]
 
 MOST_CASES = 65
 _MOST_FORKS = 3000
-_MOST_STEPS = 3_000_000
+# Work is counted in replayed steps. A trace may do this much, which takes about 20 s, and beyond that enough to follow
+# its longest path once for each of `MOST_CASES`.
+_MOST_WORK, _STATEMENT_WORK, _NEW_STEP_WORK = 200_000, 2, 8
 _OP_ERRORS = (torch.linalg.LinAlgError, NotImplementedError, IndexError, ValueError, AssertionError)
 
 
@@ -140,7 +142,7 @@ class Trace:
         self.observed = Observed()
         self.call_numpy: Callable[..., Any]  # set by `NumpyCalls`
         self.before_merge: Callable[[Position, Fork, Any], None] = lambda *_: None  # may send the fork further out
-        self._forks = self._work = 0
+        self._forks = self._work = self._longest_path = 0
 
     def position(self) -> Position:
         return Position(self.journal.mark(), self.step, self.b.facts, self.b.source)
@@ -153,6 +155,7 @@ class Trace:
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """The next step: its logged result if this is a replay, and otherwise a new one."""
         if not self.is_next(key):
+            self._work += _NEW_STEP_WORK
             result = compute()
             if not self.is_next(key):  # `compute` may have replayed steps of its own
                 self.log[self.step :] = [LogEntry(key, result, self.b.facts)]
@@ -173,6 +176,7 @@ class Trace:
     def _replay(self) -> Any:
         step = self.log[self.step]
         self.step, self.b.facts = self.step + 1, step.facts
+        self._work, self._longest_path = self._work + 1, max(self._longest_path, self.step)
         return step.result
 
     def decide(self, cond: Cond) -> bool:
@@ -184,10 +188,7 @@ class Trace:
         if (known := self.b.known(cond)) is None:
             self._forks += 1
             if self._forks > _MOST_FORKS:
-                raise self.refuse(
-                    "the model takes too many different paths",
-                    "narrow the bounds, or write its branches with torch.where or torch.cond",
-                )
+                raise self._too_many_paths()
             raise self.send(Fork(cond, self.log[: self.step], self.b.facts, self.b.source))
         self.b.facts = self.b.facts.assume(cond if known else ~cond)
         return known
@@ -264,9 +265,18 @@ class Trace:
             self.copies[id(value)][1].check()
 
     def tick(self) -> None:
-        self._work += 1
-        if self._work > _MOST_STEPS:
+        """Counts a statement."""
+        self._work += _STATEMENT_WORK
+        if self._work > _MOST_WORK + MOST_CASES * _NEW_STEP_WORK * self._longest_path:
+            if self._forks > MOST_CASES:
+                raise self._too_many_paths()
             raise self.refuse("the model runs too many Python statements to trace", "write its loops with tensor ops")
+
+    def _too_many_paths(self) -> Refusal:
+        return self.refuse(
+            "the model takes too many different paths",
+            "narrow the bounds, or write its branches with torch.where or torch.cond",
+        )
 
     @contextmanager
     def catching(self, *kinds: Any) -> Iterator[None]:

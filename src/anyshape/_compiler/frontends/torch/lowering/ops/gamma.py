@@ -78,7 +78,7 @@ def polygamma(cx: Context, n: int, input: TorchValue) -> TorchValue:
     return _polygamma(int(n), input.to(torch.float64)).to(input.floating().dtype)
 
 
-lowers("Tensor.polygamma aten.polygamma_")(lambda cx, input, n: polygamma(cx, n, input))
+lowers("Tensor.polygamma")(lambda cx, input, n: polygamma(cx, n, input))
 
 
 def _incomplete_gamma(a: TorchValue, x: TorchValue, *, upper: bool) -> TorchValue:

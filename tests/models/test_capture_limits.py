@@ -1,0 +1,29 @@
+"""Capture ends by a count of its work, which grows with the model's own length."""
+
+import pytest
+import torch
+
+from anyshape import CompileError
+from anyshape._compiler.frontends.torch.capture import capture
+
+
+@pytest.fixture(autouse=True)
+def little_work(monkeypatch):
+    monkeypatch.setattr("anyshape._compiler.frontends.torch.capture.symbolic.trace._MOST_WORK", 100)
+
+
+def test_endless_python_is_refused_with_its_line():
+    def fibonacci(n):
+        return 1 if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    with pytest.raises(CompileError, match=r"(?s)too many Python statements.*fibonacci\(n - 1\)"):
+        capture(lambda x: x * fibonacci(60), (torch.ones(2),))
+
+
+def test_a_long_model_may_take_longer():
+    def long(x):
+        for factor in [2.0, 0.5] * 100:
+            x = x * factor
+        return x
+
+    assert len(capture(long, (torch.ones(2),), None, ["n"]).program.graph.nodes) >= 200
