@@ -19,7 +19,7 @@ TYPES = {np.float32: 9, np.float64: 10}  # as in ash_routines.h
 FORMS = [(2, "neither"), (1, "neither"), (1, "result"), (2, "input")]
 SHORT = [*range(1, 20), 49, 59, 64, 67, 120, 134, 243, 400]
 # Around each limit, with lopsided matrices, and with large prime factors.
-LONG = [257, 512, 513, 549, 1009, 1024, 1026, 1037, 2048, 2050, 4096, 4106, 16000]
+LONG = [257, 512, 513, 549, 1009, 1024, 1026, 1037, 2048, 4106, 8192, 8194, 16000, 16384]
 
 
 def transform(library, x, op, is_last_axis=True, threads=1):
@@ -27,9 +27,9 @@ def transform(library, x, op, is_last_axis=True, threads=1):
     outer, count, inner, parts = x.shape
     bins = op.length // 2 + 1 if op.onesided == "result" else op.length
     result = fenced(np.full((outer, bins, inner, 1 if op.onesided == "input" else 2), np.nan, x.dtype))
-    shared, own = (
-        fenced(np.full(2 * int(SCRATCH(name, op.length)), np.nan, x.dtype)) for name in ("SHARED_POINTS", "TILE_POINTS")
-    )
+    longest_short = SCRATCH("LONGEST_SHORT_ROW" if is_last_axis else "LONGEST_SHORT_COLUMN")
+    points = SCRATCH("SHARED_POINTS", op.length), SCRATCH("TILE_POINTS", op.length, longest_short)
+    shared, own = (fenced(np.full(2 * int(each), np.nan, x.dtype)) for each in points)
     kind = op.length, op.inverse, get_args(ops.Onesided).index(op.onesided), is_last_axis, op.scale
     layout = TYPES[x.dtype.type], outer, count, inner, parts, *steps(x)[:3]
     args = Args(x.ctypes.data, result.ctypes.data, *layout, *kind, shared.ctypes.data)

@@ -23,6 +23,8 @@ def apply(library, name, values):
         ("logf", torch.log, 2, 0),
         ("expm1f", torch.expm1, 2, 0),
         ("log1pf", torch.log1p, 2, 0),
+        ("log2f", torch.log2, 1, 0),
+        ("log10f", torch.log10, 1, 0),
         ("sinf", torch.sin, 2, 0),
         ("cosf", torch.cos, 2, 0),
         ("tanhf", torch.tanh, 2, 0),
@@ -40,6 +42,11 @@ def test_accuracy(library, name, exact, ulps, absolute):
         np.testing.assert_allclose(got, want, rtol=ulps * 2.0**-23, atol=absolute)
     one_by_one = np.concatenate([apply(library, name, INPUTS[[index]]) for index in range(0, len(INPUTS), 4001)])
     np.testing.assert_array_equal(one_by_one, got[::4001])
+
+
+def test_logarithms_of_powers_are_exact(library):
+    for name, base, powers in [("log2f", 2.0, np.arange(-149, 128)), ("log10f", 10.0, np.arange(11))]:
+        np.testing.assert_array_equal(apply(library, name, np.float32(base**powers)), powers)
 
 
 def test_powers(library):

@@ -10,7 +10,7 @@ _INFIX |= {"and": "&", "or": "|", "xor": "^"}
 _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}
 VECTORIZED = frozenset(
     ["exp", "expm1", "log", "log1p", "pow", "sin", "cos", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh"]
-) | {"atan2", "hypot"}
+) | {"log2", "log10", "atan2", "hypot"}
 """The functions that ash_math.h has for f32. The others go to the runtime's libm, one element at a time."""
 
 _IN_DOUBLES = {

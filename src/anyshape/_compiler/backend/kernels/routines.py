@@ -101,14 +101,14 @@ class Fourier(Routine):
         return at.has_stride(-1, size(1)) and None not in _around(op.axis, at)
 
     def scratch(self, node: Node) -> Size:
-        return self._bytes("SHARED_POINTS", node)
+        assert isinstance(node.op, ops.Fourier)
+        return self._C("SHARED_POINTS", node.op.length) * 2 * node.output.dtype.bytes
 
     def tile_scratch(self, node: Node) -> Size:
-        return self._bytes("TILE_POINTS", node)
-
-    def _bytes(self, formula: str, node: Node) -> Size:
-        assert isinstance(node.op, ops.Fourier)
-        return self._C(formula, node.op.length) * 2 * node.output.dtype.bytes
+        op = node.op
+        assert isinstance(op, ops.Fourier)
+        longest_short = self._C("LONGEST_SHORT_ROW" if op.axis == node.output.rank - 2 else "LONGEST_SHORT_COLUMN")
+        return self._C("TILE_POINTS", op.length, longest_short) * 2 * node.output.dtype.bytes
 
     def arguments(self, node: Node) -> dict[str, Field]:
         op, (x,) = node.op, node.inputs

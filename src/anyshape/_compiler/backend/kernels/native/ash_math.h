@@ -144,14 +144,26 @@ ASH_INLINE float ash_log1pf(float x) {
   return x == 0 ? x : result;
 }
 
-/* Works in doubles, by Taylor series, so that a result that a float can hold is exact. */
-ASH_INLINE float ash_powf(float x, float y) {
-  const float size = __builtin_fabsf(x), infinity = __builtin_inff();
+/* Of a `size` that is not negative, by a Taylor series in doubles, so that a result that a float can hold is exact. */
+ASH_INLINE double ash_wide_log2(float size) {
+  const float infinity = __builtin_inff();
   const ash_split split = ash_split_float(size);
   double ratio = split.fraction / (split.fraction + 2.0), series = 0;
   ASH_UNROLL for (int term = 13; term > 0; term -= 2) series = series * (ratio * ratio) + 2.0 / term;
   float exponent = size == 0 ? -infinity : size < infinity ? split.exponent : size;
-  double log2 = y * (exponent + series * ratio * 1.4426950408889634);
+  return exponent + series * ratio * 1.4426950408889634;
+}
+
+ASH_INLINE float ash_log2f(float x) { return x < 0 ? __builtin_nanf("") : (float)ash_wide_log2(__builtin_fabsf(x)); }
+
+ASH_INLINE float ash_log10f(float x) {
+  return x < 0 ? __builtin_nanf("") : (float)(ash_wide_log2(__builtin_fabsf(x)) * 0.30102999566398120);
+}
+
+/* It goes on in doubles, and is exact likewise. */
+ASH_INLINE float ash_powf(float x, float y) {
+  const float size = __builtin_fabsf(x), infinity = __builtin_inff();
+  double log2 = y * ash_wide_log2(size);
   log2 = log2 < -200 ? -200 : log2 > 200 ? 200 : log2;
 
   union {

@@ -211,6 +211,7 @@ static void run_share(const void *given, int64_t tile, float *scratch) {
 }
 
 static int shares_each_row(const plan *p, const job *j, int64_t threads) {
+  if (!p->core.is_long) return 0;
   return p->room > LONGEST_OWN_ROW || (j->rows < threads && p->core.length >= SHORTEST_SHARED_ROW);
 }
 

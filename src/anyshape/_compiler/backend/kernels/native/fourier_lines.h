@@ -89,6 +89,9 @@ ASH_INLINE int lie_side_by_side(const lines *l) {
   return !gaps;
 }
 
+/* For memory that the next LANES lines will need. It stays out of the first cache, where a stride crowds one set. */
+ASH_INLINE void fetch_ahead(const real *address) { __builtin_prefetch(address, 0, 2); }
+
 /* Point j goes to to[j * spread]. A real one with a `spread` of 2 gets an imaginary part of 0. */
 static void load_lines(number *restrict to, const lines *from, int64_t spread, factors f) {
   const lines l = *from;
@@ -96,7 +99,10 @@ static void load_lines(number *restrict to, const lines *from, int64_t spread, f
   if (lie_side_by_side(&l)) {
     const real *at = l.starts[0];
     if (l.parts == 2) {
-      NO_UNROLL for (; j < l.count; j++) ((point *)to)[j] = as_read(load_adjacent(at + j * l.stride), f);
+      NO_UNROLL for (; j < l.count; j++) {
+        ((point *)to)[j] = as_read(load_adjacent(at + j * l.stride), f);
+        fetch_ahead(at + j * l.stride + 4 * LANES - 1);
+      }
     }
     NO_UNROLL for (; j < l.count; j++) to[j * spread] = *(const stored_number *)(at + j * l.stride);
   }
@@ -131,8 +137,10 @@ static void store_lines(const lines *to, const number *restrict from, int64_t sp
   const real odd = spread > l.parts ? f.re : f.im;
   int64_t j = 0;
   if (is_side_by_side && l.parts == 2) {
-    NO_UNROLL for (; j < l.count; j++)
+    NO_UNROLL for (; j < l.count; j++) {
       store_adjacent(l.starts[0] + j * l.stride, as_written(((const point *)from)[j], f));
+      fetch_ahead(l.starts[0] + j * l.stride + 4 * LANES - 1);
+    }
   }
 #ifdef IS_FLOAT
   if (!j && l.stride == l.parts) {

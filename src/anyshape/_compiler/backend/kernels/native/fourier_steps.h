@@ -89,7 +89,9 @@ static void load(const task *t) {
   const int64_t end = share.start + share.length, given = max(min(end, in.count), share.start);
   const real *restrict from = row_start(&in, t->job->inner, t->row);
   real *restrict to = t->to;
-  if (in.spread == 1) {
+  if (in.spread == 1 && in.stride == 1) {
+    copy_bytes((char *)(to + share.start), (const char *)(from + share.start), (given - share.start) * sizeof(real));
+  } else if (in.spread == 1) {
     NO_UNROLL for (int64_t j = share.start; j < given; j++) to[j] = from[j * in.stride];
   } else if (in.parts == 1) {
     NO_UNROLL for (int64_t j = share.start; j < given; j++) to[2 * j] = from[j * in.stride], to[2 * j + 1] = 0;
@@ -124,6 +126,11 @@ static lines columns_from(const real *matrix, int64_t first, int64_t height, int
   return l;
 }
 
+/* The end of the columns after a group. After the last come the first of the next matrix, which usually follows. */
+ASH_INLINE const real *next_columns(const real *matrix, int64_t group, int64_t width, int64_t length) {
+  return matrix + 2 * ((group + 1) * LANES < width ? (group + 2) * LANES : length + LANES) - 1;
+}
+
 /* It leaves each LANES rows of the matrix as one line of `point`s. Both sides are padded to whole vectors. */
 static void transform_columns(const task *t) {
   const core *c = t->job->core;
@@ -143,11 +150,13 @@ static void transform_columns(const task *t) {
     }
     transform(&c->columns, done, loaded);
     point *to = (point *)t->to + group * LANES;
+    const real *next = next_columns(t->from, group, width, c->length);
     NO_UNROLL for (uint64_t k = 0; k < (uint64_t)round_up(height, LANES); k += 4) {
       number re[4], im[4];
       ASH_UNROLL for (int i = 0; i < 4; i++) {
         const point x = times(done[k + i], times(by_lane[k + i], splat(by_group + 2 * (k + i) * group)));
         re[i] = x.re, im[i] = x.im;
+        fetch_ahead(next + 2 * (k + i) * width);
       }
       real *targets[LANES];
       ASH_UNROLL for (int lane = 0; lane < LANES; lane++)
@@ -168,8 +177,10 @@ static void transform_rows(const task *t) {
   for (int64_t group = groups.start; group < groups.start + groups.length; group++) {
     transform(&c->rows, done, (const point *)t->from + group * round_up(width, LANES));
     real *to = t->to + 2 * LANES * group;
+    const real *next = next_columns(t->to, group, height, c->length);
     const int64_t lanes = min(height - group * LANES, LANES);
     NO_UNROLL for (int64_t j = 0; j < width; j++) {
+      fetch_ahead(next + 2 * j * height);
       if (lanes == LANES) {
         store_adjacent(to + 2 * j * height, as_written(done[j], f));
       } else {

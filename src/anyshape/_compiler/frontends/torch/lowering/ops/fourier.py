@@ -248,7 +248,8 @@ def inverse_short_time(
         reject(cx, f"istft takes two or three dims of complex numbers, not {input.rank} of {input.dtype}")
     if window is not None and window.dtype.is_complex:
         raise Unsupported("istft with a complex window")
-    spectra = (input if input.rank == 3 else input.unsqueeze(0)).swap_axes()
+    # Transposed as pairs, which the transform reads in place. Transposed parts would be copied.
+    spectra = input.like(cx.b.move_axis((input if input.rank == 3 else input.unsqueeze(0)).value, 1, 2))
     _, count, bins = spectra.shape
     points = size_of(n_fft)
     hop = points // 4 if hop_length is None else size_of(hop_length)
