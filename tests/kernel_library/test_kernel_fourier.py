@@ -49,7 +49,7 @@ def check(library, random, length, dtype, parts, onesided, batches):
     np.testing.assert_array_equal(alone, got[-1:, :, -1:], err_msg=str(op))
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
 def test_every_form_at_every_kind_of_length(library, dtype):
     random = np.random.default_rng(0)
     for parts, onesided in FORMS:

@@ -248,9 +248,8 @@ def inverse_short_time(
         reject(cx, f"istft takes two or three dims of complex numbers, not {input.rank} of {input.dtype}")
     if window is not None and window.dtype.is_complex:
         raise Unsupported("istft with a complex window")
-    # Transposed as pairs, which the transform reads in place. Transposed parts would be copied.
-    spectra = input.like(cx.b.move_axis((input if input.rank == 3 else input.unsqueeze(0)).value, 1, 2))
-    _, count, bins = spectra.shape
+    spectra = input if input.rank == 3 else input.unsqueeze(0)
+    _, bins, count = spectra.shape
     points = size_of(n_fft)
     hop = points // 4 if hop_length is None else size_of(hop_length)
     width = points if win_length is None else size_of(win_length)
@@ -263,7 +262,8 @@ def inverse_short_time(
     cx.b.require((hop >= 1) & (hop <= width), "istft cannot step by ", hop, " with a window of ", width)
     weights = _frame_window(cx, points, win_length, window, input.dtype)
     norm = "ortho" if normalized else None
-    frames = _transform(cx, spectra, [2], [points], norm, True, "neither" if return_complex else "input") * weights
+    frames = _transform(cx, spectra, [1], [points], norm, True, "neither" if return_complex else "input")
+    frames = frames.swap_axes() * weights
 
     covered = points + hop * (count - 1)
     start = points // 2 if center else 0
