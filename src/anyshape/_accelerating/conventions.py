@@ -8,7 +8,8 @@ from typing import Any
 import torch
 import transformers
 
-from anyshape._format.containers import CONTAINERS, is_cache, parts_of
+from anyshape._format.containers import CONTAINERS, is_cache
+from anyshape._compiler.frontends.torch.capture.objects import parts_of
 
 _SEQUENCES = {
     "input_ids": "s",
@@ -20,7 +21,7 @@ _SEQUENCES = {
 
 
 def keep_all_entries(cache: Any) -> None:
-    """A layer that drops old entries cannot be an argument. The model's mask hides those from attention anyway."""
+    """Keeping old entries, which the model's mask hides anyway, spares a branch on whether the window is full."""
     layers = getattr(cache, "self_attention_cache", cache).layers
     for index, layer in enumerate(layers):
         if type(layer).__name__ == "DynamicSlidingWindowLayer" and not layer.get_seq_length():
@@ -59,7 +60,7 @@ def shapes_of(given: Mapping[str, Any]) -> dict[str, Any]:
     if [getattr(x, "ndim", 0) for x in CONTAINERS.leaves(given.get("encoder_outputs"))] == [3]:
         shapes["encoder_outputs"] = dims(given["encoder_outputs"][0], "b", "e", None)
     for name, value in given.items():
-        if is_cache(value) and (parts := parts_of(value)) is not None:
+        if is_cache(value) and (parts := parts_of(value)) is not None and parts.kind == "cache":
             shapes[name] = [
                 [dims(x, "b", None, length, None) for x, length in zip(layer, "ppee")] for layer in parts.items
             ]

@@ -17,6 +17,9 @@ from anyshape._compiler.frontends.torch import internals
 from anyshape._dynamo.freezing import Snapshot
 from anyshape._errors import CompileError
 from anyshape._format.containers import CONTAINERS, is_cache, parts_of
+from anyshape._compiler.frontends.torch.capture.objects import TREES
+from anyshape._format.records import carried
+from anyshape._runtime.objects import refill
 from anyshape._runtime.model import Model
 
 _LIBRARIES = ("torch.", "transformers.")
@@ -148,6 +151,10 @@ def _shaped(like: Any, result: Any, cache: Any) -> Any:
     """A compiled model's result in eager's classes. A `cache` that was passed has been extended in place."""
     if is_cache(like) and cache is not None:
         return cache
+    if (values := carried(result)) is not None:
+        made = copy.deepcopy(like, {id(x): x for x in TREES.leaves(like)})
+        refill(made, values)
+        return made
     if (parts := parts_of(like)) is None:
         return result
     items = result.values() if isinstance(result, dict) else result

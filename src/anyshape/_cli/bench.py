@@ -14,7 +14,7 @@ import click
 
 import anyshape
 from anyshape._cli import options
-from anyshape._cli.calls import Sizes, as_arguments, invent_inputs, practical_range
+from anyshape._cli.calls import Sizes, as_arguments, chosen_sizes, invent_inputs, practical_range
 from anyshape._cli.files import read_arguments
 from anyshape._cli.run import in_order
 from anyshape._cli.summary import short_source
@@ -114,7 +114,7 @@ def kernel_costs(profiles: Sequence[Profile]) -> list[Report]:
 
 
 def _chosen(manifest: Manifest, sweeps: dict[str, list[int]]) -> Iterator[Sizes]:
-    least = {size.name: [min(max(size.low, 1), practical_range(size)[1])] for size in manifest.sizes}
+    least = {size.name: [min(max(size.low, 1), practical_range(size)[1])] for size in chosen_sizes(manifest)}
     for name in sorted(sweeps.keys() - least.keys()):
         raise Mistake(f"--size: the model has no size '{name}'; its sizes are {', '.join(least) or 'all fixed'}")
     for values in itertools.product(*(least | sweeps).values()):
@@ -125,7 +125,7 @@ def _through_the_range(manifest: Manifest) -> list[Sizes]:
     points: list[Sizes] = []
     for step in range(_POINTS):
         sizes = {}
-        for size in manifest.sizes:
+        for size in chosen_sizes(manifest):
             low, high = (max(end, 1) for end in practical_range(size))
             sizes[size.name] = round(low * (high / low) ** (step / (_POINTS - 1)))
         points += [] if sizes in points else [sizes]

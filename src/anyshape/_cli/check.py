@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import click
 import anyshape
 from anyshape import _native
 from anyshape._cli import options
-from anyshape._cli.calls import Sizes, input_shapes, named_leaves, practical_range
+from anyshape._cli.calls import Sizes, chosen_sizes, input_shapes, named_leaves, practical_range
 from anyshape._cli.comparison import Comparison, Outcome
 from anyshape._cli.files import argument_files, check_output, protect_inputs, read_arguments
 from anyshape._cli.run import in_order
@@ -26,6 +27,8 @@ from anyshape._errors import InputError
 from anyshape._format.formulas import names_in
 from anyshape._format.image import read_file
 from anyshape._format.manifest import Manifest
+from anyshape._format.lists import packing
+from anyshape._runtime.arguments import Arguments
 from anyshape._hub import names_checkpoint
 from anyshape._pipelines.bundle import read_description
 
@@ -169,6 +172,10 @@ def _read_manifest(model: Path) -> Manifest:
 
 
 def _own_example(source: Source, manifest: Manifest) -> list[Any]:
+    if packing(manifest.arguments):
+        with suppress(InputError):  # the source may have no example, or one for other shapes
+            return list(Arguments(manifest).flatten(tuple(source.example or ()), source.kwargs or {}))
+        return []
     given = dict(zip((parameter.name for parameter in manifest.parameters), source.example or ())) | dict(
         source.kwargs or {}
     )
@@ -181,7 +188,7 @@ def _ranges(manifest: Manifest, chosen: dict[str, tuple[int, int | None]]) -> di
     in_inputs = {name for x in manifest.inputs for dim in x.dims for name in names_in(str(dim))}
     held = {name for x in manifest.states for dim in x.dims for name in names_in(str(dim))} - in_inputs
     held |= {str(x.dims[x.growing_axis]) for x in manifest.states if x.growing_axis is not None}
-    sizes = [size for size in manifest.sizes if size.name not in held]
+    sizes = [size for size in chosen_sizes(manifest) if size.name not in held]
     ranges = {size.name: practical_range(size) for size in sizes}
     for name in sorted(chosen.keys() - ranges.keys()):
         raise Mistake(f"--bound: the model has no size '{name}'; its sizes are {', '.join(ranges) or 'all fixed'}")
@@ -217,7 +224,7 @@ def _sizes_to_try(
 
 def _elements(manifest: Manifest, sizes: Sizes) -> float:
     try:
-        return sum(map(math.prod, input_shapes(manifest, {size.name: size.low for size in manifest.sizes} | sizes)))
+        return sum(map(math.prod, input_shapes(manifest, sizes)))
     except InputError:
         return math.inf
 

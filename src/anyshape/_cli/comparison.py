@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import anyshape
-from anyshape._cli.calls import Sizes, as_arguments, invent_inputs, named_leaves, nest
+from anyshape._cli.calls import Sizes, as_arguments, each_item, invent_inputs, named_leaves, nest
 from anyshape._cli.files import write_arrays
 from anyshape._cli.reference import open_reference
 from anyshape._cli.sources import Source, as_torch
@@ -110,12 +110,14 @@ class Comparison:
             return {"sizes": sizes, "difference": outcome, "inputs": None, "cause": "the source varies from run to run"}
         inputs = outcome.inputs
         if save is not None:
-            write_arrays(save, {given.name: np.asarray(x) for given, x in zip(manifest.inputs, inputs)})
+            write_arrays(save, {name: np.asarray(x) for given, y in zip(manifest.inputs, inputs) for name, x in each_item(given.name, y)})
         failure: Report = {"sizes": sizes, "difference": outcome.difference.text, "inputs": save and str(save)}
         if self.manifest.states:
             failure["call"] = outcome.call
         if any(outcome.call > 1 or state.growing_axis is not None for state in manifest.states):
             return failure | {"cause": _OWN_STATE}
+        if manifest.format_version > 1:
+            return failure | {"cause": "the first op that differs is not looked for among lists and objects"}
         if source.needs_example and source.example is None and source.kwargs is None:
             args, source.kwargs = as_arguments(manifest, [as_torch(x) for x in inputs])
             source.example = tuple(args)

@@ -14,7 +14,8 @@ from anyshape._cli.calls import Array, named_leaves, nest
 from anyshape._cli.sources import Source, as_torch
 from anyshape._cli.terminal import Mistake
 from anyshape._format.manifest import Manifest
-from anyshape._format.structure import Group
+from anyshape._format.structure import STRUCTURES, Group, Structure
+from anyshape._format.containers import parts_of
 
 
 class Reference(Protocol):
@@ -85,6 +86,12 @@ class _Eager:
 
         self._model = load_exported(source.model).module() if isinstance(source.model, Path) else source.model
         self._first, self._remake, self._manifest = self._model, source.remake, manifest
+        names = [parameter.name for parameter in manifest.parameters]
+        self._examples = dict(zip(names, source.example or ())) | dict(source.kwargs or {})
+        for parameter in manifest.parameters:
+            for _, node in STRUCTURES.nodes(parameter.structure):
+                if isinstance(node, Group) and node.kind == "object":
+                    raise Mistake(f"check cannot make up a {node.name} for '{parameter.name}'; compare it in Python")
         self._by_position = len(
             manifest.parameters if source.example is None and not source.kwargs else source.example or ()
         )
@@ -99,12 +106,16 @@ class _Eager:
     def results(self, inputs: Sequence[Any]) -> list[Array]:
         import torch
 
+        from anyshape._compiler.frontends.torch.capture.objects import as_returned
+
         tensors = [as_torch(value) for value in inputs]
         args, kwargs = [], {}
         for index, parameter in enumerate(self._manifest.parameters):
             value = nest(parameter.structure, tensors)
             if isinstance(parameter.structure, Group) and parameter.structure.kind == "cache":
                 value = importlib.import_module("transformers").DynamicCache(value)
+            elif parameter.name in self._examples:
+                value = _in_its_classes(parameter.structure, self._examples[parameter.name], value)
             if parameter.positional and index < self._by_position:
                 args.append(value)
             else:
@@ -112,7 +123,7 @@ class _Eager:
         with torch.no_grad():
             result = self._model(*args, **kwargs)
         written = [tensor for tensor, given in zip(tensors, self._manifest.inputs) if given.mutated]
-        return list(named_leaves([result, written]).values())
+        return list(named_leaves([as_returned(result), written]).values())
 
     def intermediates(self, inputs: Sequence[Any]) -> list[Array]:
         import torch
@@ -131,3 +142,15 @@ class _Eager:
         with Recorder():
             self.results(inputs)
         return seen
+
+
+def _in_its_classes(structure: Structure, example: Any, value: Any) -> Any:
+    """`nest` gives a dict for a dataclass or a named tuple, whose class only the source's example has."""
+    parts = parts_of(example)
+    if not isinstance(structure, Group) or parts is None or not parts.items:
+        return value
+    if structure.kind == "repeated":
+        return type(value)(_in_its_classes(structure.items[0], parts.items[0], item) for item in value)
+    if list(parts.labels) != list(structure.labels) or structure.kind == "cache":
+        return value
+    return parts.rebuild(list(map(_in_its_classes, structure.items, parts.items, (value[key] for key in parts.labels))))

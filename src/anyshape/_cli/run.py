@@ -21,7 +21,9 @@ from anyshape._format.image import read_file
 from anyshape._format.manifest import Manifest
 from anyshape._hub import names_checkpoint
 from anyshape._pipelines.bundle import read_description
-from anyshape._runtime.tensors import dtype_name
+from anyshape._runtime.tensors import Items, dtype_name
+from anyshape._runtime.signature import inputs_of
+from anyshape._format.lists import MOST_DEPTH, item_name
 
 
 def _show(report: Report) -> None:
@@ -54,7 +56,7 @@ def run(
     a text file, or - for standard input. A text file has a text on each line, or is one prompt to generate from.
 
     For any other .ash file, each of INPUTS is an .npy or .npz file or a number, in the model's order or as NAME=FILE.
-    An .npz file gives its arrays by their names.
+    An .npz file gives its arrays by their names. The items of a list come in a row, or are named as in views[2]=FILE.
 
     \b
       anyshape run embed.ash sentences.txt -o vectors.npy
@@ -91,14 +93,33 @@ def _run_model(model: Path, inputs: tuple[str, ...], output: Path | None, thread
 
 
 def in_order(manifest: Manifest, ordered: list[Any], named: dict[str, Any]) -> list[Any]:
-    """The flat inputs. Those without a name fill the places that the named ones leave."""
-    names = [given.name for given in manifest.inputs]
-    for name in sorted(named.keys() - set(names)):
+    """The flat inputs. Those without a name fill the places that the named ones leave, and a list takes any more."""
+    inputs, left = inputs_of(manifest), dict(named)
+    names = [x.name for x in inputs]
+    given = {x.name: found for x in inputs if (found := _take(x.name, x.list_depth, left)) is not None}
+    for name in sorted(left):
         raise InputError(f"got an unknown input '{name}'; the model takes {', '.join(names) or 'none'}")
-    free = [name for name in names if name not in named]
+    free = [x for x in inputs if x.name not in given]
+    lists = [place for place, x in enumerate(free) if x.list_depth]
+    if len(lists) == 1 and free[lists[0]].list_depth == 1 and (count := len(ordered) - len(free) + 1) >= 0:
+        start, end = lists[0], lists[0] + count
+        ordered = [*ordered[:start], Items(ordered[start:end]), *ordered[end:]]
+    elif lists:
+        first = free[lists[0]].name
+        raise InputError(f"input '{first}' is missing; name each item, as in {item_name(first, [0] * MOST_DEPTH)}=FILE")
     if len(ordered) > len(free):
         raise InputError(f"got {len(ordered) + len(named)} inputs; the model takes {', '.join(names) or 'none'}")
-    for name in free[len(ordered) :]:
-        raise InputError(f"input '{name}' is missing, expected {manifest.signature}")
-    given = named | dict(zip(free, ordered))
+    for missing in free[len(ordered) :]:
+        raise InputError(f"input '{missing.name}' is missing, expected {manifest.signature}")
+    given |= zip((x.name for x in free), ordered)
     return [given[name] for name in names]
+
+
+def _take(name: str, depth: int, named: dict[str, Any]) -> Any:
+    """Removes an input from `named`, where a list's items count up from 0. None if it is not there."""
+    if not depth:
+        return named.pop(name, None)
+    items = Items()
+    while (item := _take(item_name(name, [len(items)]), depth - 1, named)) is not None:
+        items.append(item)
+    return items or None

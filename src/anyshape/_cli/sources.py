@@ -95,6 +95,8 @@ def open_source(
 def as_torch(value: Any) -> Any:
     import torch
 
+    if isinstance(value, list):
+        return list(map(as_torch, value))
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
     return value

@@ -10,6 +10,9 @@ from typing import Any
 from anyshape import _native
 from anyshape._cli.terminal import Report, spell_bytes, spell_sizes
 from anyshape._format.image import Contents, read_image
+from collections.abc import Sequence
+from typing import Any
+from anyshape._runtime.signature import TensorInfo, inputs_of, outputs_of
 from anyshape._pipelines.bundle import read_description
 
 _LONGEST_FORMULA = 400
@@ -28,14 +31,22 @@ def describe_file(path: Path) -> Report:
     return report
 
 
+def _as_callers_see(tensors: Sequence[Any], infos: Sequence[TensorInfo]) -> list[Report]:
+    """A list is described by its items, and not by the tensors that pack it."""
+    return [
+        asdict(tensor) | ({"dims": info.dims, "list_depth": info.list_depth} if info.list_depth else {})
+        for tensor, info in zip(tensors, infos)
+    ]
+
+
 def _describe_entry(contents: Contents) -> Report:
     manifest = contents.manifest
     halves = manifest.notes.get("half_states", ())
     return {
         "signature": manifest.signature,
         "bounds": {size.name: [size.low, size.high] for size in manifest.sizes},
-        "inputs": [asdict(given) for given in manifest.inputs],
-        "results": [asdict(result) for result in manifest.results],
+        "inputs": _as_callers_see(manifest.inputs, inputs_of(manifest)),
+        "results": _as_callers_see(manifest.results, outputs_of(manifest)),
         "states": [
             {"name": state.name, "dtype": "f16" if state.name in halves else state.dtype, "dims": state.dims}
             for state in manifest.states

@@ -59,6 +59,16 @@ def parts_of(value: Any) -> Parts | None:
 TREES = TreeWalker(parts_of)
 
 
+def as_returned(value: Any) -> Any:
+    """Eager's result in tuples, with only what a compiled model shows of each object."""
+    return TREES.map(lambda leaf: leaf, value, _shown)
+
+
+def _shown(parts: Parts, items: Sequence[Any]) -> Any:
+    places = parts.details.get("shown", range(len(items)))
+    return tuple(items[at] if isinstance(at, int) else tuple(items[x] for x in at) for at in places)
+
+
 def is_object(value: Any) -> bool:
     """Whether it is data of which the attributes tell all."""
     kind = type(value)
