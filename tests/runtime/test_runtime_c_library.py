@@ -180,7 +180,7 @@ def test_the_java_example(tmp_path):
 
 def test_the_java_binding(tmp_path):
     models = samples.scale(2.0), samples.scale(3.0), samples.encoder(), samples.history(), samples.count_up()
-    models += samples.accumulate(), samples.count_true()
+    models += samples.accumulate(), samples.count_true(), Path(__file__).with_name("fixtures") / "format2.ash"
     output = java(Path(__file__).with_name("drivers") / "BindingChecks.java", tmp_path, *models)
     with pytest.raises(anyshape.InputError) as refusal:
         anyshape.load(samples.encoder())(np.ones((1, 2), np.int64), np.ones((1, 3), np.int64))

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 import transformers
 
-from anyshape._format.containers import CONTAINERS, is_cache
 from anyshape._compiler.frontends.torch.capture.objects import parts_of
+from anyshape._format.containers import CONTAINERS, is_cache
 
 _SEQUENCES = {
     "input_ids": "s",

@@ -14,13 +14,13 @@ import torch
 from anyshape._accelerating.conventions import keep_all_entries, shapes_of, with_mask
 from anyshape._compiler import api
 from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.capture.objects import TREES
 from anyshape._dynamo.freezing import Snapshot
 from anyshape._errors import CompileError
 from anyshape._format.containers import CONTAINERS, is_cache, parts_of
-from anyshape._compiler.frontends.torch.capture.objects import TREES
 from anyshape._format.records import carried
-from anyshape._runtime.objects import refill
 from anyshape._runtime.model import Model
+from anyshape._runtime.objects import refill
 
 _LIBRARIES = ("torch.", "transformers.")
 

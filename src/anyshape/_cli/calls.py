@@ -15,12 +15,12 @@ from anyshape._errors import InputError
 from anyshape._format.containers import parts_of
 from anyshape._format.formulas import work_out
 from anyshape._format.lists import OWN, columns, item_name
-from anyshape._runtime.signature import inputs_of
-from anyshape._runtime.tensors import Items
 from anyshape._format.manifest import DTYPES, Input, Manifest, Size
 from anyshape._format.records import Record
 from anyshape._format.structure import Group, Leaf, Structure
 from anyshape._format.trees import Parts, TreeWalker
+from anyshape._runtime.signature import inputs_of
+from anyshape._runtime.tensors import Items
 
 Array: TypeAlias = npt.NDArray[Any]
 Sizes: TypeAlias = dict[str, int]
@@ -54,7 +54,7 @@ def invent_inputs(manifest: Manifest, sizes: Sizes, examples: Sequence[Any] = ()
     """Flat inputs of these sizes. `examples`, one for each input, show what values are realistic."""
     random, listed, shapes = np.random.default_rng(seed), columns(manifest.arguments), input_shapes(manifest, sizes)
     count = len(inputs_of(manifest))
-    inputs = []
+    inputs: list[Any] = []
     for index, like in enumerate(examples if len(examples) == count else [None] * count):
         given, shape = manifest.inputs[index], shapes[index]
         if (column := listed.get(index)) is not None:

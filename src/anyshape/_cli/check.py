@@ -26,11 +26,11 @@ from anyshape._comparing import AS_A_SHARE, rms_difference
 from anyshape._errors import InputError
 from anyshape._format.formulas import names_in
 from anyshape._format.image import read_file
-from anyshape._format.manifest import Manifest
 from anyshape._format.lists import packing
-from anyshape._runtime.arguments import Arguments
+from anyshape._format.manifest import Manifest
 from anyshape._hub import names_checkpoint
 from anyshape._pipelines.bundle import read_description
+from anyshape._runtime.arguments import Arguments
 
 _MOST_ELEMENTS = 1 << 22
 _FLOAT_TOLERANCE = 1e-4

@@ -110,7 +110,14 @@ class Comparison:
             return {"sizes": sizes, "difference": outcome, "inputs": None, "cause": "the source varies from run to run"}
         inputs = outcome.inputs
         if save is not None:
-            write_arrays(save, {name: np.asarray(x) for given, y in zip(manifest.inputs, inputs) for name, x in each_item(given.name, y)})
+            write_arrays(
+                save,
+                {
+                    name: np.asarray(x)
+                    for given, y in zip(manifest.inputs, inputs)
+                    for name, x in each_item(given.name, y)
+                },
+            )
         failure: Report = {"sizes": sizes, "difference": outcome.difference.text, "inputs": save and str(save)}
         if self.manifest.states:
             failure["call"] = outcome.call

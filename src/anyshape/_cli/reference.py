@@ -13,9 +13,9 @@ import numpy as np
 from anyshape._cli.calls import Array, named_leaves, nest
 from anyshape._cli.sources import Source, as_torch
 from anyshape._cli.terminal import Mistake
+from anyshape._format.containers import parts_of
 from anyshape._format.manifest import Manifest
 from anyshape._format.structure import STRUCTURES, Group, Structure
-from anyshape._format.containers import parts_of
 
 
 class Reference(Protocol):

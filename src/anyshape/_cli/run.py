@@ -18,12 +18,12 @@ from anyshape._cli.jobs import run_job, show_job
 from anyshape._cli.terminal import Mistake, Report, reports, say
 from anyshape._errors import InputError
 from anyshape._format.image import read_file
+from anyshape._format.lists import MOST_DEPTH, item_name
 from anyshape._format.manifest import Manifest
 from anyshape._hub import names_checkpoint
 from anyshape._pipelines.bundle import read_description
-from anyshape._runtime.tensors import Items, dtype_name
 from anyshape._runtime.signature import inputs_of
-from anyshape._format.lists import MOST_DEPTH, item_name
+from anyshape._runtime.tensors import Items, dtype_name
 
 
 def _show(report: Report) -> None:

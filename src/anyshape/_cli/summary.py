@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,8 @@ from typing import Any
 from anyshape import _native
 from anyshape._cli.terminal import Report, spell_bytes, spell_sizes
 from anyshape._format.image import Contents, read_image
-from collections.abc import Sequence
-from typing import Any
-from anyshape._runtime.signature import TensorInfo, inputs_of, outputs_of
 from anyshape._pipelines.bundle import read_description
+from anyshape._runtime.signature import TensorInfo, inputs_of, outputs_of
 
 _LONGEST_FORMULA = 400
 _MOST_SIZES = 8

@@ -13,7 +13,7 @@ import java.util.Arrays;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
 
-/** Run with assertions on. The arguments are a scratch folder and then models of samples.py. */
+/** Run with assertions on. The arguments are a scratch folder and then models of samples.py and format2.ash. */
 public class BindingChecks {
   public static void main(String[] arguments) throws Exception {
     Path doubler = Path.of(arguments[1]);
@@ -24,6 +24,28 @@ public class BindingChecks {
     sessionsKeepTheirOwnState(Model.load(arguments[4]));
     cancelStopsAnEndlessLoop(Model.load(arguments[5]).session());
     anyNonzeroByteIsTrue(Model.load(arguments[7]).session());
+    passesAndReceivesLists(Model.load(arguments[8]));
+  }
+
+  static void passesAndReceivesLists(Model model) {
+    assert model.inputs().size() == 3 && model.inputs().get(1).listDepth == 2;
+    Session session = model.session();
+    Tensor wide = Tensor.of(new float[] {1, 2, 3, 4}, 2, 2);
+    Tensor mask = Tensor.allocate(DType.BOOL, 3);
+    mask.buffer().put(new byte[] {1, 0, 1});
+    Tensor none = Tensor.list();
+    Tensor[] results =
+        session.run(
+            Tensor.list(wide, Tensor.of(new float[] {5, 6}, 2, 1)),
+            Tensor.list(none, Tensor.list(mask)),
+            Tensor.list(none, Tensor.list(Tensor.of(new long[] {5}))));
+    assert Arrays.toString(results).equals("[[F32[2, 2], F32[1, 2]], [[], [I64[]]], I64[]]");
+    assert Arrays.equals(results[0].items().get(1).toFloatArray(), new float[] {10, 12});
+    assert results[1].items().get(1).items().get(0).toLongArray()[0] == 10;
+    Tensor uneven = Tensor.list(wide, Tensor.of(new float[] {1}, 1, 1));
+    assert refusal(Status.BAD_INPUT, () -> session.run(uneven, none, none)).startsWith("input 'views[1]', dim 0: got 1");
+    assert refusal(Status.BAD_INPUT, () -> results[0].toFloatArray()).startsWith("got a list");
+    assert refusal(Status.BAD_INPUT, () -> Tensor.list(wide, null)).equals("item 1 of the list is null");
   }
 
   static String refusal(Status status, Runnable action) {
