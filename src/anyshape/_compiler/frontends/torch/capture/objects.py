@@ -37,6 +37,8 @@ class _Tangled(Exception):
 
 
 def parts_of(value: Any) -> Parts | None:
+    if is_plain(value) or isinstance(value, torch.Tensor | np.ndarray):
+        return None
     if (values := carried(value)) is not None:
         return Parts(list(values.values()))
     basic = containers.parts_of(value)

@@ -26,7 +26,7 @@ from anyshape._compiler.frontends.torch.capture.eager_modes import Noisy, OurCho
 from anyshape._compiler.frontends.torch.capture.feedback import Feedback
 from anyshape._compiler.frontends.torch.capture.files import is_library
 from anyshape._compiler.frontends.torch.capture.list_samples import totals_in
-from anyshape._compiler.frontends.torch.capture.objects import TREES
+from anyshape._compiler.frontends.torch.capture.objects import TREES, parts_of
 from anyshape._compiler.frontends.torch.capture.preserving import on_copies, preserved
 from anyshape._compiler.frontends.torch.capture.samples import STYLES, Sample, Sampler, leaves_at
 from anyshape._compiler.frontends.torch.capture.state.analysis import StateAnalysis
@@ -38,6 +38,7 @@ from anyshape._compiler.ir.sizes import Symbol
 from anyshape._compiler.reporting import warn
 from anyshape._errors import CompileError, InputError
 from anyshape._format.lists import packing
+from anyshape._format.trees import Parts, TreeWalker
 from anyshape._runtime.results import assembler
 
 _NOISY_RUNS = 4
@@ -197,7 +198,7 @@ class _Verifier:
                 except SystemExit as error:
                     return calls, RuntimeError(f"SystemExit: {error}")
                 after_call()
-                results, fed_back = self._feedback.split(_arrays_of(returned))
+                results, fed_back = self._feedback.split(self._arrays_in(returned))
                 if not self._feedback.fits(fed_back):
                     break
                 calls.append(_Call(sample, inputs, self._named(results, leaves)))
@@ -213,7 +214,10 @@ class _Verifier:
             inputs = [given[slot] for index, slot in enumerate(self._slot_of) if index not in self._feedback.pairs]
             flat = [np.array(leaf) if isinstance(leaf, int | float) else leaf for leaf in inputs]
             args, kwargs = (), {parameter.name: assembler(parameter.structure)(flat) for parameter in parameters}
-        return self._named(_arrays_of(self._compiled(*args, **kwargs)), leaves)
+        return self._named(self._arrays_in(self._compiled(*args, **kwargs)), leaves)
+
+    def _arrays_in(self, result: Any) -> list[Any]:
+        return _arrays_of(result, _BY_LISTS if packing(self._program.variants) else TREES)
 
     def _compare(self, calls: list[_Call]) -> None:
         samples, departures = [call.sample for call in calls], self._departures
@@ -323,8 +327,17 @@ def _is_within(symbol: Symbol, value: int) -> bool:
     return (symbol.low or 0) <= value and (symbol.high is None or value <= symbol.high)
 
 
-def _arrays_of(value: Any) -> list[Any]:
-    return list(map(as_array, TREES.leaves(value)))
+def _arrays_of(value: Any, walker: TreeWalker = TREES) -> list[Any]:
+    return list(map(as_array, walker.leaves(value)))
+
+
+def _split_lists(value: Any) -> Parts | None:
+    """A list of numbers, as from `tolist`, may have millions, so it is compared as one array."""
+    is_numbers = type(value) is list and set(map(type, value)) in ({bool}, {int}, {float})
+    return None if is_numbers else parts_of(value)
+
+
+_BY_LISTS = TreeWalker(_split_lists)
 
 
 def _differs(samples: Sequence[Sample], problem: str, departures: Departures) -> CompileError:
