@@ -42,7 +42,10 @@ def test_it_runs_from_python(convert):
     model, views = anyshape.load(FILE), tuple(map(convert, VIEWS))
     for result in (model(views, PAGES), *call_together([model, model.session()], [(views, PAGES)] * 2)):
         assert [(type(x), x.tolist()) for x in result.turned] == [(type(x), (2 * x.T).tolist()) for x in views]
-        assert [[(type(x), int(x)) for x in page] for page in result.kept] == [[(type(views[0]), x) for x in (10, 7)], []]
+        assert [[(type(x), int(x)) for x in page] for page in result.kept] == [
+            [(type(views[0]), x) for x in (10, 7)],
+            [],
+        ]
     assert tuple(model([], [])) == ([], [])
 
 
