@@ -4,7 +4,9 @@ It holds generic x86-64 and arm64 code for this function, with at most 8 views:
 
     def model(views, pages):    # [["n ?", ...], [[{"keep": "?", "id": int}, ...], ...]]
         kept = [[line["keep"].sum() * line["id"] for line in page] for page in pages]
-        return SimpleNamespace(turned=[view.T * 2 for view in views], kept=kept, _count=torch.tensor(len(views)))
+        return Found([view.T * 2 for view in views], kept)
+
+A `Found` keeps those as `turned` and `kept`, and the length of the first as the tensor `_count`.
 """
 
 from pathlib import Path
