@@ -1,9 +1,13 @@
 """Lists of run-time length as arguments and results."""
 
-from dataclasses import dataclass
+from collections import namedtuple
+from dataclasses import InitVar, dataclass, field
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
+import transformers
 
 import anyshape
 from anyshape import CompileError, InputError
@@ -78,6 +82,47 @@ def test_lists_follow_eager(name):
         torch.testing.assert_close(list(map(tuple, compiled(call))), [(x.box, x.score) for x in model(call)])
 
 
+Pair = namedtuple("Pair", "rows count")
+
+
+@dataclass(frozen=True)
+class Summary:
+    rows: list
+    scale: InitVar[int] = 2
+    total: torch.Tensor = field(init=False)
+    notes: list = field(default_factory=list)
+
+    def __post_init__(self, scale):
+        object.__setattr__(self, "total", torch.cat(self.rows).sum() * scale * len(self.rows))
+
+
+@dataclass
+class Output(transformers.utils.ModelOutput):
+    first: torch.Tensor | None = None
+    rows: list | None = None
+
+
+@pytest.mark.parametrize(
+    "make", [lambda xs: Pair(xs, len(xs)), lambda xs: SimpleNamespace(rows=xs), Summary, lambda xs: Output(xs[0], xs)]
+)
+def test_a_record_may_hold_a_list(make):
+    def model(xs):
+        return make([x + 1 for x in xs])
+
+    compiled, given = traced(model, (rows(1, 2),), [["? 3", ...]]), rows(3, 0, 4)
+    got, wanted = compiled(given), model(given)
+    torch.testing.assert_close([getattr(got, key) for key in got.keys()], [getattr(wanted, key) for key in got.keys()])  # noqa: SIM118
+    assert len(got.rows) == 3
+
+
+def test_questions_about_which_object_an_item_is():
+    with pytest.raises(CompileError, match="asks which object an item of a list of any length is"):
+        traced(lambda xs, y: [x * (x is y) for x in xs], (rows(1), *rows(1)), [["? 3", ...], "n 3"])
+    compiled = traced(lambda xs: [-x if isinstance(x, np.ndarray) else x for x in xs], (rows(1),), [["? 3", ...]])
+    with pytest.raises(InputError, match="got a numpy array, which the model tells apart"):
+        compiled([np.ones((1, 3), np.float32)])
+
+
 def test_the_check_tries_other_lengths_and_other_sizes_of_item():
     seen = []
 
@@ -115,7 +160,7 @@ def test_a_change_to_an_item_is_refused():
             x["id"] += 1
         return torch.ones(len(xs))
 
-    with pytest.raises(CompileError, match="writes in place to an item of 'xs'"):
+    with pytest.raises(CompileError, match=r"(?s)writes in place to an item of 'xs'.*x.add_"):
         traced(lambda xs: [x.add_(1) for x in xs], (rows(1, 2),), [["? 3", ...]])
     with pytest.raises(CompileError, match="'xs'"):
         traced(mark, (targets(1, 2),), [[{"boxes": "? 4"}, ...]])

@@ -83,6 +83,8 @@ def _check_kind(wanted: Input, value: Any) -> None:
 
 
 def _kinds(value: Any) -> list[str]:
+    if isinstance(value, Items):
+        return [kind for item in value for kind in _kinds(item)]
     if is_tensor(value):
         return ["tensor", "requires_grad"] if value.requires_grad else ["tensor"]
     if isinstance(value, np.generic):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -24,13 +25,16 @@ def changed_containers(
         for path, value in _groups(parameter.structure, given[parameter.name], parameter.name)
         if not isinstance(value, tuple)
     }
-    found = []
+    found, uses = [], Counter(map(id, groups.values()))
     for parameter in parameters:
         for change in parameter.changes:
             if (container := groups.get((parameter.name, change.container))) is not None:
-                if sum(other is container for other in groups.values()) > 1:
-                    kind = type(container).__name__
-                    raise InputError(f"input '{parameter.name}': the model changes a {kind} that is passed twice")
+                # The change to a list of run-time length may be one to its items.
+                is_repeated = _at(parameter.structure, change.container).kind == "repeated"
+                for changed in [container, *(container if is_repeated else ())]:
+                    if uses[id(changed)] > 1:
+                        kind = type(changed).__name__
+                        raise InputError(f"input '{parameter.name}': the model changes a {kind} that is passed twice")
                 found.append((container, change))
     return found
 
@@ -44,11 +48,18 @@ def apply_changes(containers: Sequence[tuple[Any, Change]], result: Any) -> None
 
 
 def _groups(structure: Structure, value: Any, name: str, *path: int) -> Iterator[tuple[tuple[int, ...], Any]]:
-    if isinstance(structure, Group):
+    if isinstance(structure, Group) and structure.kind != "ragged":
         yield path, value
-    if isinstance(structure, Group) and structure.kind != "repeated":
-        for place, (item, part) in enumerate(zip(structure.items, parts(structure, value, name))):
+        if structure.kind == "repeated":
+            pairs = [(structure.items[0], item) for item in value]
+        else:
+            pairs = list(zip(structure.items, parts(structure, value, name)))
+        for place, (item, part) in enumerate(pairs):
             yield from _groups(item, part, name, *path, place)
+
+
+def _at(structure: Any, places: Sequence[int]) -> Any:
+    return _at(structure.items[places[0]], places[1:]) if places else structure
 
 
 def _item(result: Any, change: Change) -> Any:

@@ -13,7 +13,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Slot, signature_of
 from anyshape._compiler.frontends.torch.capture.caches import positions_of
-from anyshape._compiler.frontends.torch.capture.objects import is_object, parts_of
+from anyshape._compiler.frontends.torch.capture.objects import is_object, parts_of, varies
 from anyshape._compiler.frontends.torch.capture.templates import Column, Nest, Repeat, Template, nodes
 from anyshape._compiler.frontends.torch.internals import pytree_children
 from anyshape._compiler.ir.graph import Shape, as_shape
@@ -118,6 +118,11 @@ def _item_specs(name: str, parts: Parts, spec: Any) -> list[Any]:
     return specs
 
 
+def _is_opaque(value: Any, parts: Parts) -> bool:
+    """An object with no tensors is a picture, a callback or the like, and no data for the model."""
+    return parts.kind == "object" and not containers.is_cache(value) and not varies(value)
+
+
 def _has_behaviour(kind: type, fields: Sequence[str]) -> bool:
     """Whether the class of a record adds methods or constants to its fields, which another class may do otherwise."""
     return not issubclass(kind, Mapping) and any(name[0] != "_" for name in {*dir(kind)} - {*fields, *dir(tuple)})
@@ -168,7 +173,7 @@ class _Reader:
     def read(self, name: str, value: Any, spec: Any) -> Template:
         if _is_repeated(spec):
             return self._repeat(name, {name: value}, spec, ())
-        if (parts := parts_of(value)) is None:
+        if (parts := parts_of(value)) is None or _is_opaque(value, parts):
             slot = self._slot(name, _plain(name, value), spec)
             return self._add(replace(slot, source=value, is_array=isinstance(value, np.ndarray)))
         if parts.kind == "object":

@@ -51,7 +51,7 @@ def parts_of(value: Any) -> Parts | None:
         children = internals.pytree_children(value)
         if basic is not None and (children is None or isinstance(value, Mapping) or _are_same(basic.items, children)):
             return basic
-        if not (is_object(value) and _varies(value)):
+        if not is_object(value) or (basic is not None and not varies(value)):
             return basic
         return (children is not None and _of_registered(value, children)) or _of_object(value)
     except _Tangled:
@@ -93,7 +93,7 @@ def _varying(value: Any, seen: set[int]) -> Iterator[Any]:
             yield from _varying(item, seen)
 
 
-def _varies(value: Any) -> bool:
+def varies(value: Any) -> bool:
     return any(True for _ in _varying(value, set()))
 
 
@@ -112,7 +112,7 @@ def _walk(owner: Any, is_shown: Test, is_cache: bool, path: Path = (), above: tu
             yield here, item, True
         elif _is_entered(item, is_cache and (len(here) == 1 or path[-1] == "layers")):
             yield from _walk(item, is_shown, is_cache, here, above)
-        elif is_plain(item) or _varies(item) or (isinstance(item, dict | list) and not item):
+        elif is_plain(item) or varies(item) or (isinstance(item, dict | list) and not item):
             yield here, item, False
         else:
             yield here, sys.intern(text) if (text := fixed_text(item)) else item, False
@@ -122,7 +122,7 @@ def _is_entered(item: Any, may_be_empty: bool) -> bool:
     """A layer of a cache has no tensors before its first call, but is no constant."""
     if isinstance(item, dict | list):
         return bool(item) and not splice_in(item) and all(map(is_key, entries(item)))
-    return is_object(item) and (_varies(item) or (may_be_empty and hasattr(item, "reset")))
+    return is_object(item) and (varies(item) or (may_be_empty and hasattr(item, "reset")))
 
 
 def with_all_attributes(cache: Any) -> Parts:
@@ -164,7 +164,7 @@ def _of_object(value: Any) -> Parts:
         steps = ["__".join(map(str, step)) if isinstance(step, tuple) else str(step) for step in path]
         label = ".".join(step for step in steps if not step.startswith("_"))
         is_store = isinstance(item, Mapping) and is_object(item)  # its items count as the object's own
-        is_data = is_plain(item) or _varies(item) or isinstance(item, tuple | list | dict)
+        is_data = is_plain(item) or varies(item) or isinstance(item, tuple | list | dict)
         is_named = isinstance(path[-1], str) and not steps[-1].startswith("_")
         return is_named and is_data and not is_store and shown.setdefault(label, path) == path
 

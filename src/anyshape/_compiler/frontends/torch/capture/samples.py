@@ -28,6 +28,7 @@ _GROWTH, _SMALL = 2, 1 << 12
 # Far from it, a call may cost a few times the example's, or else about a tenth of a second and 64 tokens' products.
 _FAR_WORK, _FAR_WORK_PER_WEIGHT, _FAR_ELEMENTS = 1 << 30, 64, 1 << 24
 _FAR_SIZE = 1 << 12
+_FAR_ITEMS = 300  # of the lists among the arguments, which are made one by one
 
 _REORDERED = 1  # the draw in which integers change places
 
@@ -64,6 +65,7 @@ class Sampler:
         self._paths = list(dict.fromkeys(self._size_part(reached) for _, _, reached in arms(graph)))
         elements = sum((product(slot.dims) for slot in arguments.slots if slot.is_tensor), size(0))
         self._elements = substitute(elements, self._totals)
+        self._items = substitute(sum((x.dims[0] for x in arguments.slots if x.is_column), size(0)), self._totals)
         self._most = max(_GROWTH * evaluate(self._elements, arguments.sizes), _SMALL)
         weights = sum(int(node.output.type.elements) for node in graph.walk() if isinstance(node.op, ops.Constant))
         self.is_cheap = weights <= _CHEAP_WEIGHTS
@@ -164,7 +166,8 @@ class Sampler:
 
     def _is_bearable(self, point: Point) -> bool:
         work, largest = self._cost.at(point | {x: evaluate(total, point) for x, total in self._totals.items()})
-        return work <= self._budget.work and largest <= self._budget.largest
+        is_short = evaluate(self._items, point) <= max(_FAR_ITEMS, 2 * evaluate(self._items, self._example))
+        return is_short and work <= self._budget.work and largest <= self._budget.largest
 
 
 def _new(points: Iterable[Point | None], chosen: list[Point]) -> Iterator[Point]:

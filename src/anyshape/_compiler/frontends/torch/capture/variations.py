@@ -295,7 +295,8 @@ class _Limits:
         if slot.is_column:  # what the model asks of an item is not followed, so none is widened
             dtype = self._program.graph.parameters[self._program.inputs.index(given)].dtype.name
             is_tensor = name not in self._numbers
-            limits = Limits(tuple(x for x, wider in WIDENS_TO.items() if dtype in wider and is_tensor))
+            narrower = tuple(x for x, wider in WIDENS_TO.items() if dtype in wider and is_tensor)
+            limits = Limits(narrower, limits.refused_kinds)
         return replace(given, limits=Limits() if slot.is_packing else limits)
 
 

@@ -60,6 +60,8 @@ def note_type_question(trace: Trace, value: Any, kinds: Any = None) -> None:
         storage = value.view_of.storage
         names = [observed.tensors[x][0] for x in (storage, *storage.sources) if x in observed.tensors]
         observed.types_asked.update(names)
+        if kinds is not None and _tells(kinds, np.ndarray, object):
+            observed.refused_kinds.update((name, "array") for name in _columns_of(trace, value))
         observed.is_array_expected |= bool(names) and _tells(kinds, np.ndarray, object) and kinds is not None
     elif isinstance(value, Number):
         for name, number in observed.numbers.items():
@@ -77,6 +79,12 @@ def _tells(kinds: Any, one: type, other: type) -> bool:
         return kinds is None or issubclass(one, kinds) != issubclass(other, kinds)
     except TypeError:  # a protocol, which only an instance can be checked against
         return True
+
+
+def _columns_of(trace: Trace, value: Traced) -> list[str]:
+    """Those of the list of any length that it may be an item of."""
+    storage = value.view_of.storage
+    return [name for source in (storage, *storage.sources) for name in trace.observed.items.get(source, ())]
 
 
 def _is_input(trace: Trace, value: Any) -> bool:
@@ -101,6 +109,12 @@ def is_same(trace: Trace, left: Any, right: Any, *, is_shortcut: bool = False) -
     left, right = original(left), original(right)
     if left is right or not (isinstance(left, Traced) and isinstance(right, Traced)):
         return left is right
+    if any(_columns_of(trace, x) for x in (left, right)) and all(
+        _columns_of(trace, x) or _is_input(trace, x) for x in (left, right)
+    ):
+        raise trace.refuse(
+            "the model asks which object an item of a list of any length is", "compare positions instead"
+        )
     for one, other in ((left, right), (right, left)):
         if _is_input(trace, other):
             for source in observed.tensors.keys() & one.view_of.storage.sources:

@@ -13,6 +13,7 @@ class Observed:
     """Inputs go by name. What is only asked may make no difference, which it takes another trace to show."""
 
     tensors: dict[Any, tuple[str, Any, Any]] = field(default_factory=dict)  # by storage: name, stand-in and example
+    items: dict[Any, list[str]] = field(default_factory=dict)  # by the storage of a list's items: its columns
     numbers: dict[str, Any] = field(default_factory=dict)
     has_arrays: bool = False
     pretends_strided: bool = False

@@ -139,7 +139,8 @@ def _packed_item(columns: Columns) -> Any:
         case Fixed():
             return form.value
         case Record():
-            return made_of(form, list(map(_packed_item, columns.fields())))
+            plain = replace(form, kind=tuple) if form.kind is torch.Size else form  # which holds only ints
+            return made_of(plain, list(map(_packed_item, columns.fields())))
         case Choice():
             return PackedChoice(tuple(map(_packed_item, columns.fields())))
         case Sublist():
