@@ -178,12 +178,23 @@ def bumpy(x, y=2.0):
     return (x.sin() * y).square().sum()
 
 
+LAYER = nn.Linear(3, 2)
+
+
+def by_weights_for_each_row(x):
+    def loss(weights, row):
+        return torch.func.functional_call(LAYER, weights, (row,)).tanh().sum()
+
+    return torch.vmap(torch.func.grad(loss), (None, 0))(dict(LAYER.named_parameters()), x)
+
+
 MADE_BEFORE = torch.vmap(torch.func.grad(bumpy))
 MODELS = [
     descending,
     by_backward,
     through_earlier_iterations,
     with_an_unused_tensor,
+    by_weights_for_each_row,
     lambda x: MADE_BEFORE(x),
     lambda x: torch.func.grad_and_value(lambda a, b: (bumpy(a, b["y"]), a + 1), (0, 1), has_aux=True)(x, {"y": x}),
     lambda x: torch.func.grad(lambda y: torch.func.grad(bumpy)(y).square().sum())(x),

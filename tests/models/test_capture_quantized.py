@@ -5,6 +5,7 @@ import torch
 import torch.ao.quantization.fx._decomposed
 from torch import nn
 from torch.ao import quantization
+from torch.ao.quantization import quantize_fx
 from torch.nn import functional as F
 
 from anyshape import CompileError
@@ -49,6 +50,22 @@ def test_a_convolutional_network(config):
     model = converted(Block(), torch.randn(4, 3, 6, 6), config)
     pictures = [torch.randn(2, 3, 6, 5), torch.randn(1, 3, 2, 9)]
     assert exact_layers(check(model, pictures, ["b 3 h w"], {"b": (1, 2), "h": (2, 9), "w": (2, 9)})) == 3
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(3, 6), nn.ReLU(), nn.LayerNorm(6), nn.Linear(6, 3))
+
+    def forward(self, x):
+        y = self.layers(x)
+        return torch.cat([y + x, y.tanh() * x], 1).view(x.size(0), 2, 3).mean(1) + 1.5, y * 2 + 50
+
+
+def test_a_model_that_fx_has_quantised():
+    mapping = quantization.get_default_qconfig_mapping("x86")
+    (model := quantize_fx.prepare_fx(Residual().eval(), mapping, (torch.randn(4, 3),)))(2 * torch.randn(99, 3))
+    check(quantize_fx.convert_fx(model), rows(4, 1, 9), ["n 3"], {"n": (1, 9)})
 
 
 def test_other_layers():

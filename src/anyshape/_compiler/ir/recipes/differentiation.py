@@ -137,7 +137,7 @@ class _Sweep:
         elif isinstance(op, For):
             self._loop(node, op, given, found)
         elif gradient is None or len(given) > 1 or op.regions:
-            what = "a loop whose length or shapes depend on its data" if isinstance(op, While) else "this op"
+            what = "a loop whose length depends on data, or whose shapes vary" if isinstance(op, While) else "this op"
             raise NotDifferentiable(what, node.source)
         elif _reads_few(op) and (whole := node.inputs[0]) in found:
             found[whole] = scattered_back(b, node, gradient, found[whole])

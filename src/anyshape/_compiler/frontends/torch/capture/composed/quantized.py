@@ -12,8 +12,9 @@ from typing import Any, Self
 import torch
 from torch.nn import functional as F
 
+from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.composed.dispatch import Call, Composed, Form, makes
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import specialized
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_operand, specialized
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
 
@@ -235,7 +236,8 @@ def _joined(call: Call, tensors: Any, dim: int = 0, scale: Any = None, zero_poin
     if not all(isinstance(x, Quantized) and x.axis is None for x in tensors):
         return DECLINED
     first = tensors[0]
-    step, zero = first.step if scale is None else scale, first.zero if zero_point is None else zero_point
+    step = first.step if scale is None else plain_number(scale)
+    zero = first.zero if zero_point is None else plain_number(zero_point)
     floats = torch.cat([x.floats() for x in tensors], dim)
     return first.from_floats(floats, step, zero, is_rectified=is_fused_with_relu(call))
 
@@ -244,16 +246,16 @@ def is_fused_with_relu(call: Call) -> bool:
     return "_relu" in call.function.__name__
 
 
-def _of_two(names: str, combine: Callable[[Any, Any], Any]) -> None:
-    @per_tensor(names)
-    def form(call: Call, x: Quantized, other: Any, scale: Any, zero_point: Any) -> Any:
-        values = combine(x.floats(), other.floats())
-        return x.from_floats(values, scale, zero_point, is_rectified=is_fused_with_relu(call))
-
-
-_of_two("quantized.add quantized.add_relu", torch.add)
-_of_two("quantized.mul quantized.mul_relu", torch.mul)
-_of_two("quantized.matmul", torch.matmul)
+@per_tensor("quantized.add_scalar")
+def _plus_a_number(call: Call, x: Quantized, term: Any) -> Quantized:
+    """Only the zero point changes, unless it would leave the levels. Then the scale grows to hold it."""
+    low, high, zero = x.limits.min, x.limits.max, specialized(x.zero) - round(specialized(term) / specialized(x.step))
+    if low <= zero <= high:
+        return Quantized(call.ops, x.levels.clone(), x.step, zero, None, x.is_channels_last)
+    step = (max(high, zero) - min(low, zero)) / (high - low) * x.step
+    return x.from_steps(
+        (x.levels.float() - zero) * (single(x.step) * (1 / single(step))), step, max(low, min(zero, high))
+    )
 
 
 @per_tensor("quantized.mul_scalar")
@@ -264,11 +266,28 @@ def _times_a_number(call: Call, x: Quantized, factor: Any) -> Any:
     return Quantized(call.ops, x.levels.clone(), x.step * factor, x.zero, None, x.is_channels_last)
 
 
+def _of_two(names: str, combine: Callable[[Any, Any], Any], with_a_number: Form | None = None) -> None:
+    @per_tensor(names)
+    def form(call: Call, x: Quantized, other: Any, scale: Any = None, zero_point: Any = None) -> Any:
+        if is_operand(other) and with_a_number and not is_fused_with_relu(call):
+            return with_a_number(call, x, other)
+        if not isinstance(other, Quantized) or zero_point is None:
+            return DECLINED
+        step, zero = plain_number(scale), plain_number(zero_point)
+        return x.from_floats(combine(x.floats(), other.floats()), step, zero, is_rectified=is_fused_with_relu(call))
+
+
+_of_two("quantized.add quantized.add_relu", torch.add, _plus_a_number)
+_of_two("quantized.mul quantized.mul_relu", torch.mul, _times_a_number)
+_of_two("quantized.matmul", torch.matmul)
+
+
 def _through_floats(name: str, function: Callable[..., Any]) -> None:
     """For an op whose last arguments are the scale and the zero point of its result."""
 
     @per_tensor(f"quantized.{name}")
-    def form(call: Call, x: Quantized, *args: Any) -> Any:
+    def form(call: Call, x: Quantized, *given: Any, **named: Any) -> Any:
+        args = internals.with_defaults(call.function, (x, *given), named)[0][1:]
         step, zero = map(plain_number, args[-2:])
         result = x.from_floats(function(x.floats(), *args[:-2]), step, zero, is_rectified=name.endswith("d_relu"))
         return _result(call, x, result, name == "leaky_relu" and args[1])

@@ -106,6 +106,8 @@ def _length(tree: Any) -> int:
 
 def _stacked(rows: list[Any]) -> Any:
     like = rows[0]
+    if isinstance(like, dict):
+        return {key: _stacked([row[key] for row in rows]) for key in like}
     if isinstance(like, tuple | list):
         return type(like)([_stacked([row[place] for row in rows]) for place in range(len(like))])
     return torch.stack(rows)
