@@ -1,7 +1,7 @@
 """Runs PyTorch's operator database through the compiler, and writes the table of docs/torch-ops.md.
 
-Each entry runs in a fork of this process, so that a crash is reported and does not end the run. With `--log`, a run goes
-on where the last one stopped, and entries that are named are run again.
+Each entry runs in a fork of this process, so that a crash is reported and does not end the run. With `--log`, a run
+goes on where the last one stopped, and entries that are named are run again.
 """
 
 import argparse
