@@ -34,7 +34,8 @@ _DENSE = op_names(
 )
 _NEVER_KNOWN = op_names(
     "einsum tensordot nonzero argwhere rot90 scaled_dot_product_attention lstm gru rnn_tanh rnn_relu inverse pinverse "
-    "cholesky cholesky_solve cholesky_inverse triangular_solve quantile nanquantile stft istft"
+    "cholesky cholesky_solve cholesky_inverse triangular_solve quantile nanquantile stft istft svd qr geqrf orgqr "
+    "ormqr lu_solve lu_unpack _lu_with_info matrix_exp vander"
 )
 # Lowered as copies, though for some arguments eager gives a view.
 _MAY_SHARE = op_names("einsum sum_to_size conj_physical resolve_conj atleast_1d atleast_2d atleast_3d")
