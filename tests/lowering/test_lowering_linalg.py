@@ -115,6 +115,19 @@ def test_least_squares(driver, rcond):
             assert_close(model(a, b), list(solve(a, b, "gelsd")))
 
 
+def test_the_driver_for_full_rank():
+    def solve(a, b):
+        return linalg.lstsq(a, b, driver="gels")[:2]
+
+    model = graph_model(solve, [torch.randn(4, 3).double(), torch.randn(4, 2).double()], ["m n", "m 2"])
+    for size in SIZES[:-2]:
+        for a in hard_matrices(*size)[[0, 3, 6]]:
+            b = torch.randn(size[0], 2, dtype=torch.float64)
+            assert_close(model(a, b), list(solve(a, b)))
+    with pytest.raises(anyshape.InputError, match="does not have full rank"):
+        model(torch.tensor([[1.0, 0], [2, 0], [3, 0]]).double(), torch.ones(3, 2).double())
+
+
 def test_the_default_driver_cuts_a_pivoted_qr():
     a, b = torch.tensor([[1, 2], [0, 0.4]]), torch.tensor([1.0, 5])
     longest = a[:, 1:] / a[:, 1].norm()

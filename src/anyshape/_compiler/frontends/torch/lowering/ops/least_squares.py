@@ -33,6 +33,9 @@ from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, as_te
 from anyshape._compiler.ir.graph import Value
 from anyshape._compiler.ir.sizes import Size, maximum
 
+# A column depends on those before it if only this share of it is left. The result of gels is then all rounding error.
+_DEPENDENT = 1e-15
+
 
 @lowers("linalg_lstsq")
 def least_squares(
@@ -55,22 +58,29 @@ def least_squares(
     else:
         solution, kept = _by_reflections(cx, matrix, right, cutoff if driver == "gelsy" else None)
     rank = kept.to(torch.int64).sum(-1)
-    if driver != "gelsy" and cx.decide(height > width) and cx.decide(as_cond(number(flat(kept).reduce("min", 0)))):
-        residuals = (matrix @ solution - right).square().sum(-2)
+    if driver == "gels":  # It surely fails where too few rows or columns are not 0, unless none is.
+        is_set = matrix.ne(0)
+        lines = [is_set.reduce("max", axis).to(torch.int64).sum(-1) for axis in (-2, -1)]
+        require_everywhere(
+            cx,
+            rank.eq(0) | (lines[0].clamp(high=lines[1]) >= kept.shape[-1]),
+            "lstsq: the matrix does not have full rank",
+        )
+    has_residuals = driver != "gelsy" and cx.decide(height > width)
+    if has_residuals and (driver == "gels" or cx.decide(as_cond(number(flat(kept).reduce("min", 0))))):
+        residuals = rank.unsqueeze(-1).eq(0).choose(0, (matrix @ solution - right).square().sum(-2))
     solution = solution.squeeze(-1) if of_vectors else solution
     return solution.to(dtype), residuals.to(dtype), cx.full([0], 0) if driver == "gels" else rank, values.to(dtype)
 
 
 def _by_reflections(cx: Context, matrix: TorchValue, right: TorchValue, cutoff: TorchValue | None) -> Pair:
     """The shortest solution of `R x = Q' b` over those rows of a pivoted QR that are kept, and which those are."""
-    if cutoff is not None:
-        require_everywhere(cx, ~is_nan(matrix), "lstsq: the matrix holds NaN")
+    require_everywhere(cx, ~is_nan(matrix), "lstsq: the matrix holds NaN")
     first, sources = pivoted_reflections(cx, matrix)
     count, width = first.factors.shape[-1], matrix.shape[-1]
     r = upper_triangle(cx, first.packed.slice(-2, 0, count))
     if cutoff is None:
-        require_everywhere(cx, main_diagonal(cx, r).ne(0), "lstsq: the matrix does not have full rank")
-        kept = cx.full(first.factors.shape, True)
+        kept = (abs(main_diagonal(cx, r)) > abs(r.slice(-1, 0, count)).sum(-2) * _DEPENDENT).scan("min", -1)
     else:
         kept = _well_conditioned(cx, r, cutoff)
     second = Reflections(*reflections_of(cx, kept.unsqueeze(-1).choose(r, 0).swap_axes()))
