@@ -285,7 +285,18 @@ def names_classes(x):
     return [{"name": ("cat", "dog", "eel")[label]} for label in x.argmax(1).tolist()]
 
 
+def grows_only_after_some_iterations(x):
+    counts, seen = [0], 0
+    for row in x:
+        counts[0] += 1
+        if seen > 0:
+            counts.append(row.argmax().item())
+        seen += 1
+    return counts
+
+
 MODELS = [
+    grows_only_after_some_iterations,
     pads_into_a_batch,
     gives_items_new_keys,
     fills_some_places,

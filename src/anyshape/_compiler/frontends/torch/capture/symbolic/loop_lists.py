@@ -51,8 +51,7 @@ class _Flow:
     splice: Splice | None = None
     left: Stored = field(default_factory=lambda: Stored([]))
     after: list[Stack] = field(default_factory=list)
-    repeating: set[int] = field(default_factory=set)  # the places of the stacks whose items may share memory
-    mixed: set[int] = field(default_factory=set)  # and of those that may have any memory that the loop carries
+    mixed: set[int] = field(default_factory=set)  # the places of the stacks that may have any memory that is carried
     identities: set[Storage] = field(default_factory=set)
     repeats: bool = False
 
@@ -64,6 +63,7 @@ class LoopLists:
         self._ops, self._trace, self._undo, self._inner, self._count = ops, ops.trace, undo, inner, count
         self._lists: dict[Any, CarriedList] = {}
         self._flows: dict[CarriedList, _Flow] = {}
+        self._mark = self._trace.journal.mark()  # where the present iteration began
         self._is_read = False  # whether an iteration reads what earlier ones have added
         self._are_aliased = False  # whether a mutable object may be in two places of what is carried
 
@@ -77,7 +77,10 @@ class LoopLists:
 
     @property
     def origins(self) -> list[Traced]:
-        return [tensor for flow in self._flows.values() for stack in flow.after for tensor in stack.origins]
+        """The tensors that are in the lists."""
+        unvisited = [stack for entry in self._flows if isinstance(entry, Swept) for stack in entry.unvisited().stacks()]
+        stacks = [*unvisited, *(stack for flow in self._flows.values() for stack in flow.after)]
+        return [tensor for stack in stacks for tensor in stack.origins]
 
     def prepare(self) -> tuple[list[Value], list[tuple[int, int]]]:
         """Before the loop: their first values, and the place and axis of each dim of those that will vary."""
@@ -93,11 +96,8 @@ class LoopLists:
                 empty = Stored([Columns.empty(self._trace, entry.form)])
                 flow.initial = (flow.first if flow.first.blocks else empty).columns(entry.form)
                 for stack in flow.initial.stacks():
-                    varying += (
-                        []
-                        if entry.step == 0 and stack.value.shape[0] == flow.initial.count
-                        else [(len(values), stack.axis)]
-                    )
+                    if entry.step != 0 or stack.value.shape[0] != flow.initial.count:
+                        varying.append((len(values), stack.axis))
                     values.append(stack.value)
         return values, varying
 
@@ -150,9 +150,8 @@ class LoopLists:
 
         A list that a variable is rebound from needs no carrying: from the next trace on, a copy is changed instead.
         """
-        if id(items) in self._lists or any(
-            isinstance(x, Rebound) and x.first[0] is items for x in self._lists.values()
-        ):
+        rebound = (entry.first[0] for entry in self._lists.values() if isinstance(entry, Rebound))
+        if id(items) in self._lists or any(first is items for first in rebound):
             return True
         if len(items) == len(before) and not splice_in(items) and not splice_in(before):
             return False
@@ -233,19 +232,10 @@ class LoopLists:
                 raise Irregular
             flow.left.freeze(self._trace, self._undo)
             left = flow.left.columns(entry.form) if flow.left.blocks else Columns.empty(self._trace, entry.form)
-            firsts = entry.unvisited().stacks() if isinstance(entry, Swept) else []
             kept = relatives([*flow.identities, *(x for stack in left.stacks() for x in memories(stack))])
             if is_changed and kept & snapshots:  # an item that is kept before its own iteration changes it
                 raise Irregular
-            flow.after = [
-                replace(x, origins=x.origins + y.origins) for x, y in zip(left.stacks(), flow.initial.stacks())
-            ]
-            flow.after += firsts
-            for place, stack in enumerate(left.stacks()):
-                if not entry.only_grows or stack_repeats(stack) or iteration.may_recur(memories(stack)):
-                    flow.repeating.add(place)
-                if relatives(memories(stack)) & carried:
-                    flow.mixed.add(place)
+            self._note_memory(entry, flow, left, iteration, carried)
             if entry.only_grows and not is_counted:
                 assert flow.now is not None
                 left = flow.now.extended([left])
@@ -253,6 +243,15 @@ class LoopLists:
                 left = left.with_count(entry.step if is_counted else flow.initial.count)
             values += [stack.value for stack in left.stacks()]
         return values
+
+    @staticmethod
+    def _note_memory(entry: CarriedList, flow: _Flow, left: Columns, iteration: Iteration, carried: set[Storage]) -> None:
+        assert flow.initial is not None
+        for place, (stack, first) in enumerate(zip(left.stacks(), flow.initial.stacks(), strict=True)):
+            repeats = not entry.only_grows or stack_repeats(stack) or iteration.may_recur(memories(stack))
+            flow.after.append(replace(stack, origins=stack.origins + first.origins, repeats=repeats))
+            if relatives(memories(stack)) & carried:
+                flow.mixed.add(place)
 
     def before_leaving(self) -> None:
         """Reads what the loop leaves of a swept list, before its writes have made that stale."""
@@ -265,20 +264,12 @@ class LoopLists:
         for entry, flow in self._flows.items():
             assert flow.initial is not None
             stacks = [
-                Stack(
-                    stack.leaf,
-                    next(values),
-                    tuple(origins) if place in flow.mixed else stack.origins,
-                    place in flow.repeating,
-                )
-                for place, stack in enumerate(flow.after[: len(flow.initial.stacks())])
+                replace(stack, value=next(values), origins=tuple(origins) if place in flow.mixed else stack.origins)
+                for place, stack in enumerate(flow.after)
             ]
             columns = flow.initial.with_stacks(iter(stacks))
-            is_known = entry.step == 0 or (is_steady and self._count is not None)
-            if (
-                is_known
-                and (length := self._length(entry, size(0) if self._count is None else self._count)) is not None
-            ):
+            iterations = size(0) if entry.step == 0 else self._count if is_steady else None
+            if iterations is not None and (length := self._length(entry, iterations)) is not None:
                 columns = columns.with_count(length)
             firsts = set().union(*flow.first.identities(self._trace, self._undo))
             repeats = flow.repeats or (self._are_aliased and not entry.only_grows)

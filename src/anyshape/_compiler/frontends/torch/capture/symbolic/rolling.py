@@ -221,8 +221,12 @@ class RolledLoop:
 
     def _learn(self, container: Any, before: Contents, after: Contents, mark: Mark) -> bool:
         """Records what an iteration did to one container. Returns whether that changes what the loop must carry."""
-        if type(container) in (list, deque) and self._lists.learn(container, list(before.values())):
-            return False
+        if type(container) in (list, deque):
+            by_item = {key: x.first for (owner, key), x in self._carried.items() if owner == id(container)}
+            if self._lists.learn(container, list((before | by_item).values())):
+                for key in by_item:
+                    del self._carried[id(container), key]
+                return False
         changed = [key for key in before | after if not is_same_item(before.get(key, ABSENT), after.get(key, ABSENT))]
         if not changed:  # only the order of the keys differs
             raise Irregular
