@@ -245,8 +245,11 @@ class LoopLists:
         return values
 
     @staticmethod
-    def _note_memory(entry: CarriedList, flow: _Flow, left: Columns, iteration: Iteration, carried: set[Storage]) -> None:
+    def _note_memory(
+        entry: CarriedList, flow: _Flow, left: Columns, iteration: Iteration, carried: set[Storage]
+    ) -> None:
         assert flow.initial is not None
+        flow.after = []
         for place, (stack, first) in enumerate(zip(left.stacks(), flow.initial.stacks(), strict=True)):
             repeats = not entry.only_grows or stack_repeats(stack) or iteration.may_recur(memories(stack))
             flow.after.append(replace(stack, origins=stack.origins + first.origins, repeats=repeats))
