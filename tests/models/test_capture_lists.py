@@ -291,7 +291,7 @@ def grows_only_after_some_iterations(x):
         counts[0] += 1
         if seen > 0:
             counts.append(row.argmax().item())
-        seen += 1
+        seen += 1  # noqa: SIM113
     return counts
 
 
