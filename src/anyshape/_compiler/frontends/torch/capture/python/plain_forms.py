@@ -119,6 +119,14 @@ def gather_flat_weights(rnn: Any) -> None:
     setattr(rnn, internals.FLAT_WEIGHTS, [getattr(rnn, name, None) for name in names])
 
 
+def runs_of_equal_keys(items: list[Any], key: Any) -> list[tuple[Any, int, int]]:
+    """The key, the start and the length of each group that `itertools.groupby` makes."""
+    keys = items if key is None else [key(item) for item in items]
+    starts = [place for place in range(len(keys)) if place == 0 or keys[place] != keys[place - 1]]
+    ends = starts[1:] + [len(keys)]
+    return [(keys[starts[run]], starts[run], ends[run] - starts[run]) for run in range(len(starts))]
+
+
 def get_from_mapping(self: Any, key: Any, default: Any = None) -> Any:
     try:
         return self[key]

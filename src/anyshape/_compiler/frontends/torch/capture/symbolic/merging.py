@@ -43,7 +43,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice, 
 from anyshape._compiler.frontends.torch.capture.symbolic.storing import Stored, joining, stack_repeats, store
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, Storage, Traced, can_join, joined
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Retrace, Trace
-from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Either, Kind, rebuilt
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import NUMBER_TYPES, Either, Kind, rebuilt, scalar_type
 from anyshape._compiler.frontends.torch.lowering import TorchValue, as_size, scalar_function
 from anyshape._compiler.ir.graph import DType, Graph, Value, ops
 from anyshape._compiler.ir.sizes import Symbol, lower_bound, size
@@ -228,9 +228,9 @@ class Merger:
         undo = first.undo if is_alike else Retrace({lesson: UNROLLED})
         return self._run([[] if x is ABSENT else [x] for x in (a, b)], first.plain, undo)
 
-    def _either_number(self, a: Any, b: Any) -> Thunk | None:
+    def _either_number(self, a: Any, b: Any) -> Thunk:
         if (sides := _by_type(a, b)) is None:
-            return None
+            raise Unmergeable
         fields = [self._pair(x, y) for x, y in zip(*sides, strict=True)]
         return lambda: Either(*(field() for field in fields))
 
@@ -246,7 +246,7 @@ class Merger:
 
     def _variable(self, a: Any, b: Any) -> Thunk:
         def either() -> Thunk:
-            if number := self._either_number(a, b):
+            if number := self._first_of(lambda: self._either_number(a, b)):
                 return number
             then, otherwise = self._pair(a, ABSENT), self._pair(ABSENT, b)
             return lambda: Either(wrap(self._trace, self._fork.cond), then(), otherwise())
@@ -440,15 +440,18 @@ class Merger:
 
 
 def _by_type(a: Any, b: Any) -> list[tuple[Any, Any, Any]] | None:
-    """Numbers of two types, each as the fields of an `Either` with the types in one order. Merging then nests none."""
+    """Scalars of two types, each as the fields of an `Either` with the types in one order. Merging then nests none."""
     numbers = [x for side in (a, b) for x in ((side.then, side.otherwise) if type(side) is Either else (side,))]
-    if not all(map(is_number, numbers)) or len(types := sorted(set(map(type_of, numbers)), key=repr)) != 2:
+    types = sorted(set(map(scalar_type, numbers)), key=lambda kind: (kind is torch.Tensor, repr(kind)))
+    if None in types or len(types) != 2:
+        return None
+    if any(type(x) is Either and (scalar_type(x.then), scalar_type(x.otherwise)) != tuple(types) for x in (a, b)):
         return None
 
     def fields(side: Any) -> tuple[Any, Any, Any]:
         if type(side) is Either:
             return side.flag, side.then, side.otherwise
-        return (True, side, ABSENT) if type_of(side) is types[0] else (False, ABSENT, side)
+        return (True, side, ABSENT) if scalar_type(side) is types[0] else (False, ABSENT, side)
 
     return [fields(a), fields(b)]
 

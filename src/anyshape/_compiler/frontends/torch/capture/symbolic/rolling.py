@@ -27,10 +27,12 @@ from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Cell, St
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Retrace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import (
     Either,
+    Kind,
     form_of,
     leaves_of,
     lists_in,
     mapped,
+    scalar_type,
     value_of,
 )
 from anyshape._compiler.frontends.torch.lowering import TorchValue, as_cond, as_size
@@ -156,6 +158,8 @@ class RolledLoop:
                 return wrap(trace, self._b.item(value), type_of(first))
             if isinstance(first, TorchValue):
                 return first.like(value)
+            if isinstance(first, Kind):
+                return make(TorchValue(self._b, value, first.dtype))
             return make(TorchValue(self._b, value, self._ops.lift(first).view_of.first.dtype), self._ops.lift(first))
 
         for entry in self._carried.values():
@@ -173,9 +177,12 @@ class RolledLoop:
         """Whether the loop goes on, and the next carried values followed by those of the lists."""
         trace, journal, start = self._trace, self._trace.journal, self._trace.position()
         values, variables = iter(now), []
+        made_here: dict[int, Storage] = {}  # by their places, the variables that were no tensors before the loop
 
         def make(value: TorchValue, *firsts: Traced) -> Traced:
             variables.append(carried(trace, value, firsts, self._give_up))
+            if not firsts:
+                made_here[len(variables) - 1] = variables[-1].view_of.storage
             return variables[-1]
 
         with trace.unlogged():
@@ -188,6 +195,7 @@ class RolledLoop:
             self._settle(mark)
             earlier, changes = journal.earlier(mark), journal.changes(mark)
             changes.pop(id(trace.maybe_shared), None)
+            written = {place: x for place, x in made_here.items() if changes.pop(id(x.cell), None)}
             if not journal.can_undo(mark) or any(journal.created_at(x) > start.mark.time for x, _ in changes.values()):
                 raise Irregular
             in_order = sorted(changes.items(), key=lambda change: type(change[1][0]) is list)  # see `LoopLists.learn`
@@ -196,6 +204,8 @@ class RolledLoop:
             self._is_steady &= going.proved
             is_settled = not any(learned) and (not self._is_counted or (going.proved and self._lists.can_be_stacked))
             after = self._next_values(iteration, variables) if is_settled else []
+            if is_settled and not all(self._is_unshared(place, x, mark) for place, x in written.items()):
+                raise Irregular
         trace.go_back(start, trace.log)
         dims = (pair for old, new in zip(now, after) for pair in zip(old.shape, new.shape))
         if self._is_counted and not (self._is_steady and all(self._b.known(eq(*pair)) for pair in dims)):
@@ -204,11 +214,18 @@ class RolledLoop:
             raise _Again
         return going, after
 
+    def _is_unshared(self, place: int, own: Storage, mark: Mark) -> bool:
+        """Whether nothing else holds a variable's next tensor, so that the next iteration may write to it."""
+        storages = [x.view_of.storage for x in self._origins]
+        memory = relatives([storages.pop(place)])
+        is_new = all(x is own or self._trace.journal.created_at(x.cell) > mark.time for x in memory)
+        return is_new and memory.isdisjoint(relatives(storages))
+
     def _settle(self, mark: Mark) -> None:
         """Rids variables of the choices that a later check has decided, so that the loop need not carry them."""
 
         def settled(value: Any) -> Any:
-            if type(value) is Either and not value.is_number:
+            if type(value) is Either and not value.can_be_carried:
                 known = self._b.known(as_cond(unwrap(value.flag)))
                 return value if known is None else settled(value.then if known else value.otherwise)
             is_int = type(value) is Int and type_of(value) is int
@@ -247,7 +264,7 @@ class RolledLoop:
             before = container["owner"]  # a real tensor's, to be read where the loop begins
         entry = self._carried[id(container), key] = known or _Carried(container, key, before)
         form = form_of(self._ops, after.get(key, ABSENT))
-        if isinstance(form, Either) and is_number(entry.first) and (first := _widened(entry.first, form)):
+        if isinstance(form, Either) and scalar_type(entry.first) and (first := _widened(entry.first, form)):
             entry.first, known = first, None
         is_cell = isinstance(container, Cell)
         fits = key == "value" if is_cell else form is not None and form == form_of(self._ops, entry.first)
@@ -283,6 +300,6 @@ class RolledLoop:
 def _widened(number: Any, form: Either) -> Either | None:
     """A number as the start of a variable that has either of two types."""
     one, other = form.then.plain, form.otherwise.plain
-    if type_of(number) is one:
-        return Either(True, number, other())
-    return Either(False, one(), number) if type_of(number) is other else None
+    if scalar_type(number) is one:
+        return Either(True, number, form.otherwise if other is torch.Tensor else other())
+    return Either(False, one(), number) if scalar_type(number) is other else None

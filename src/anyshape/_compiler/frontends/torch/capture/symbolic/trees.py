@@ -11,7 +11,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import is_number, kind_of, type_of, unwrap
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
-from anyshape._compiler.frontends.torch.lowering import TorchValue, torch_dtype
+from anyshape._compiler.frontends.torch.lowering import TorchValue, graph_dtype, torch_dtype
 from anyshape._compiler.ir.graph import DType, Value
 from anyshape._format.trees import Parts, TreeWalker
 
@@ -40,8 +40,20 @@ class Either:
 
     @property
     def is_number(self) -> bool:
-        """Whether only its type is open, as that of `max(0, x)` is. A loop can carry such a variable."""
+        """Whether only its type is open, as that of `max(0, x)` is."""
         return all(is_number(x) or isinstance(x, Kind) for x in (self.then, self.otherwise))
+
+    @property
+    def can_be_carried(self) -> bool:
+        """By a loop. It may also be a count that starts as 0, and becomes a 0-d tensor on some paths."""
+        return self.is_number or (is_number(self.then) and scalar_type(self.otherwise) is torch.Tensor)
+
+
+def scalar_type(item: Any) -> type | None:
+    """None for anything but a number or a 0-d tensor."""
+    if isinstance(item, torch.Tensor):
+        return None if item.ndim or item.is_complex() else torch.Tensor
+    return type_of(item) if is_number(item) else None
 
 
 def _split(node: Any) -> Parts | None:
@@ -49,7 +61,7 @@ def _split(node: Any) -> Parts | None:
         return Parts(node, lambda items: torch.Size(items) if all(type_of(x) is int for x in items) else tuple(items))
     if isinstance(node, tuple) or type(node) is list:
         return Parts(node, partial(rebuilt, node))
-    if type(node) is Either and node.is_number:
+    if type(node) is Either and node.can_be_carried:
         return Parts((node.flag, node.then, node.otherwise), lambda fields: Either(*fields))
     return None
 
@@ -82,6 +94,8 @@ def form_of(ops: Operators, tree: Any) -> Any:
     """The tree with a `Kind` for each leaf, or None if it holds anything else but None and strings."""
 
     def kind(leaf: Any) -> Kind:
+        if isinstance(leaf, Kind):
+            return leaf
         if is_number(leaf):
             return Kind(torch_dtype(NUMBER_TYPES[kind_of(leaf)]), None, type_of(leaf))
         like = leaf if isinstance(leaf, TorchValue) else ops.lift(leaf).view_of.first
@@ -91,6 +105,8 @@ def form_of(ops: Operators, tree: Any) -> Any:
 
 
 def value_of(ops: Operators, leaf: Any) -> Value:
+    if isinstance(leaf, Kind):  # the side of an `Either` that is not taken
+        return ops.trace.b.full([], 0, graph_dtype(leaf.dtype))
     if is_number(leaf):
         return ops.trace.b.scalar(unwrap(leaf), NUMBER_TYPES[kind_of(leaf)])
     return (leaf if isinstance(leaf, TorchValue) else ops.read(leaf)).value

@@ -57,11 +57,6 @@ def _len(py: Interpreter, function: Any, value: Any) -> Any:
     return py.by_method("__len__", len, resolve(py.trace, value) if has_placeholder(value) else value)
 
 
-@replaces(iter)
-def _iter(py: Interpreter, function: Any, *args: Any) -> Any:
-    return py.native(iter, [py.iterable(args[0])], {}) if has_placeholder(args[0]) else DECLINED
-
-
 @replaces(range)
 def _range(py: Interpreter, function: Any, *args: Any) -> Any:
     numbers = tuple(map(as_number, args))
