@@ -3,12 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 DEMO := $(VENV)-demo
+FIELD := $(VENV)-field
 RUNTIME := $(wildcard src/anyshape/_runtime/native/* src/anyshape/_runtime/binding/*)
 # What the tests of the C library, the Java binding and arm64 run. Without these they are skipped.
 SYSTEM_PACKAGES := cmake binutils default-jdk-headless qemu-user libc6-arm64-cross
 PROGRAMS := tests/models/test_stateful_programs.py
 
-.PHONY: demo test test-slow test-programs lint bench bench-quantised bench-pipelines system-packages
+.PHONY: demo test test-slow test-programs test-field field lint bench bench-quantised bench-pipelines system-packages
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/demo.py
@@ -24,6 +25,14 @@ test-slow: $(READY) system-packages
 # Random Python programs with state, against eager.
 test-programs: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m slow -n auto -q $(PROGRAMS)
+
+# What needs torchvision, timm, diffusers, ultralytics or torch_geometric.
+test-field: $(FIELD)/.ready
+	OMP_NUM_THREADS=1 $(FIELD)/bin/python -m pytest -m "slow or not slow" -n auto -q -rs tests/field
+
+# Every architecture of four libraries against eager, for docs/models.md.
+field: $(FIELD)/.ready
+	OMP_NUM_THREADS=1 $(FIELD)/bin/python -m benchmarks.field --save
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -54,8 +63,11 @@ system-packages:
 # torch goes first, so that no other package pulls in a different version.
 $(READY): EXTRA := dev
 $(DEMO)/.ready: EXTRA := hub
-$(READY) $(DEMO)/.ready: pyproject.toml setup.py $(RUNTIME)
+$(FIELD)/.ready: EXTRA := field
+$(READY) $(DEMO)/.ready: TORCH := 2.13.0
+$(FIELD)/.ready: TORCH := 2.14.1
+$(READY) $(DEMO)/.ready $(FIELD)/.ready: pyproject.toml setup.py $(RUNTIME)
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install -q torch==2.13.0
+	$(@D)/bin/python -m pip install -q torch==$(TORCH)
 	$(@D)/bin/python -m pip install -q -e ".[$(EXTRA)]"
 	touch $@

@@ -66,7 +66,7 @@ def findings(build: Callable[[], Subject], eager_only: bool = False) -> Iterator
         yield replace(built, verdict=Verdict.CRASHED, reason=_explain(crash))
     else:
         if error <= TOLERANCE:
-            yield replace(built, verdict=Verdict.MATCHES, error=error)
+            yield replace(built, verdict=Verdict.MATCHES, error=float(f"{error:.1e}"))
         else:
             yield replace(built, verdict=Verdict.WRONG, reason=f"off by {error:.1e} at {call.sizes}")
 

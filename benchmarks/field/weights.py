@@ -27,7 +27,7 @@ def spread(model: nn.Module) -> None:
             module.running_mean.normal_(std=0.1)
     for buffer in model.buffers():
         if buffer.is_floating_point() and buffer.ndim == 2 and not buffer.any():  # a codebook
-            buffer.normal_()
+            buffer.normal_(std=0.3)
 
 
 def level(model: nn.Module, call: Callable[[], object]) -> None:
@@ -41,12 +41,11 @@ def level(model: nn.Module, call: Callable[[], object]) -> None:
         factor = result.square().mean().rsqrt()
         if not factor.isfinite():
             return None
-        for parameter in module.parameters(recurse=False):
+        for parameter in module.parameters():  # with a weight norm, scaling the direction too does no harm
             parameter.mul_(factor)
         return result * factor
 
-    products = [module for module in model.modules() if isinstance(module, _PRODUCTS) and _owns_weight(module)]
-    hooks = [module.register_forward_hook(scale) for module in products]
+    hooks = [module.register_forward_hook(scale) for module in model.modules() if isinstance(module, _PRODUCTS)]
     call()
     for hook in hooks:
         hook.remove()

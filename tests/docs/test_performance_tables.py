@@ -22,4 +22,4 @@ def test_the_commands_name_benchmarks():
     named = {
         name for page in PAGE.parent.glob("*.md") for name in re.findall(r"-m benchmarks\.(\w+)", page.read_text())
     }
-    assert named and named <= {path.stem for path in (ROOT / "benchmarks").glob("*.py")}
+    assert named and named <= {path.stem for path in (ROOT / "benchmarks").iterdir()}

@@ -93,7 +93,13 @@ MODELS: dict[str, tuple[dict[str, Any], dict[str, Spec]]] = {
         _unet("batch frames 4 height width", encoder_hidden_states="batch 1 32", added_time_ids="batch 3"),
     ),
     "Kandinsky3UNet": (
-        {"time_embedding_dim": 32, "groups": 2, "encoder_hid_dim": 32, "block_out_channels": (32, 64, 64, 64)},
+        {
+            "time_embedding_dim": 32,
+            "groups": 2,
+            "encoder_hid_dim": 32,
+            "block_out_channels": (32, 64),
+            "layers_per_block": 2,
+        },
         _unet(PICTURE, **MASK),
     ),
     "StableCascadeUNet": (
@@ -101,7 +107,7 @@ MODELS: dict[str, tuple[dict[str, Any], dict[str, Spec]]] = {
         | {"down_num_layers_per_block": (1, 1), "up_num_layers_per_block": (1, 1), "clip_text_in_channels": None},
         {"sample": PICTURE, "timestep_ratio": TIME["timestep"], "clip_text_pooled": "batch 1 32"},
     ),
-    "DiTTransformer2DModel": ({}, {"hidden_states": PICTURE, "class_labels": STEPS["timestep"], **STEPS}),
+    "DiTTransformer2DModel": ({}, {"hidden_states": "batch 4 width width", "class_labels": STEPS["timestep"], **STEPS}),
     "PixArtTransformer2DModel": ({}, _transformer(PICTURE, **MASK)),
     "SanaTransformer2DModel": (
         {"num_cross_attention_heads": 2, "cross_attention_head_dim": 16},

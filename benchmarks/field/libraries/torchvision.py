@@ -13,7 +13,8 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from benchmarks.field.subject import BATCHES, Subject, pictures, resolutions
 from benchmarks.field.thinning import thin
 
-SIDES = {"inception": 96, "quantization.inception": 96, "alexnet": 72}
+SIDES = {"inception": 96, "quantization.inception": 96, "alexnet": 72, "video.s3d": 224}
+FRAMES = {"video.s3d": (14, 17, 15)}
 _FEW = {"num_classes": 4, "min_size": 64, "max_size": 96}
 _FEW_REGIONS = _FEW | {"rpn_pre_nms_top_n_test": 30, "rpn_post_nms_top_n_test": 10, "box_detections_per_img": 5}
 _FEW_BOXES = {"topk_candidates": 30, "detections_per_img": 5}
@@ -95,11 +96,8 @@ def build(family: str) -> Subject:
         case "optical_flow":
             return Subject(model, _pairs, {"batch": BATCHES, "resolution": resolutions(128, step=8)})
         case "video":
-            sizes = {"batch": BATCHES, "resolution": resolutions(64)}
-            frames = (16, 21, 18) if family == "video.s3d" else (4, 7, 5)
-            if family == "video.s3d":
-                sizes["resolution"] = resolutions(200)
-            return Subject(model, _clips, sizes | {"frames": frames})
+            sizes = {"batch": BATCHES, "resolution": resolutions(SIDES.get(family, 64))}
+            return Subject(model, _clips, sizes | {"frames": FRAMES.get(family, (4, 7, 5))})
     sizes = {"batch": BATCHES, "resolution": resolutions(SIDES.get(family, 64))}
     return Subject(model, lambda batch, resolution: {"x": pictures(batch, 3, *resolution)}, sizes)
 

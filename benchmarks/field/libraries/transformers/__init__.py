@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from functools import reduce
+from functools import cache, reduce
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ _HEADS = [
 ]
 
 
+@cache
 def families() -> list[str]:
     files = (Path(transformers.__file__).parent / "models").glob("*/modeling_*.py")
     return sorted({path.parent.name for path in files} - {"auto"})

@@ -235,11 +235,13 @@ def with_placeholders(model: PreTrainedModel, arguments: Arguments) -> Arguments
     has_medium = medium == "image" or arguments.keys() & {"input_features", "input_values"}
     if token is None or encode is None or "input_ids" not in arguments or not has_medium:
         return arguments
-    if (arguments["input_ids"] == token).any():
+    if (arguments["input_ids"] == token).any():  # an override has put them in
         return arguments
     given = {name: arguments[name] for name in parameters(encode) if name in arguments}
     features = encode(**given, return_dict=True)
-    if not torch.is_tensor(features):
+    if isinstance(features, dict) and "deepstack_features" in features and "pooler_output" not in features:
+        features = features.deepstack_features[0][1]
+    elif not torch.is_tensor(features):
         features = features.get("pooler_output", features.get("last_hidden_state"))
     numbers = features.numel() if torch.is_tensor(features) else sum(x.numel() for x in features)
     count = numbers // WIDTH // len(arguments["input_ids"])

@@ -62,6 +62,11 @@ _INTRACLASS = {"reduce_channel": [1, 1, 0], "return_channel": [1, 1, 0]} | {
         "symmetric_conv_long": [side, side],
     }.items()
 }
+_SQUARE_STRIDES = {
+    "model_type": "pp_lcnet_v4",
+    "out_indices": [1, 2, 3, 4],
+    "block_configs": [[[3, 96, 96, 1, True]], *[[[3, 96, 96, 2, False]]] * 3],
+}
 _ASSISTANT = {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 0, "num_hidden_layers": 2}
 _ASSISTANT |= {"num_kv_shared_layers": 2, "layer_types": ["sliding_attention", "full_attention"]}
 
@@ -106,11 +111,18 @@ GIVEN: dict[str, dict[str, Any]] = _by_family(
         "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 16},
         "lw_detr": {"projector_scale_factors": [1.0]},
         "pp_doclayout_v2": {"class_thresholds": [0.5, 0.5], "class_order": [1, 0]},
-        "pp_ocrv5_server_det pp_ocrv6_medium_det": {
+        "pp_ocrv5_server_det": {
             "intraclass_block_config": _INTRACLASS,
             "scale_factor_list": [1, 2, 4, 8],
             "kernel_list": [3, 2, 2],
         },
+        "pp_ocrv6_medium_det": {
+            "backbone_config": _SQUARE_STRIDES,
+            "intraclass_block_config": _INTRACLASS,
+            "scale_factor_list": [1, 2, 4, 8],
+            "kernel_list": [3, 2, 2],
+        },
+        "pp_ocrv6_small_det": {"backbone_config": _SQUARE_STRIDES},
         "qwen2_5_omni qwen3_omni_moe": {"vision_start_token_id": 97},
         "rag": {"question_encoder": {"model_type": "dpr"}, "generator": _BART, "n_docs": 2},
         "speech_encoder_decoder": {"encoder": {"model_type": "wav2vec2"}, "decoder": _DECODER},
@@ -141,10 +153,10 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
             "encoder_hash_byte_group_vocab": 50,
             "encoder_hash_byte_group_size": [3],
             "use_cache": False,
-            "global_config.hidden_size": 64,
             "encoder_config.hidden_size_global": 64,
             "decoder_config.hidden_size_global": 64,
-        },
+        }
+        | _under("global_config", hidden_size=64, head_dim=32),
         "bridgetower": {
             "hidden_size": 64,
             "text_config.hidden_size": 64,
@@ -236,13 +248,20 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
             "mlp_only_layers": [0],
         },
         "layoutlmv3": {"coordinate_size": 6, "shape_size": 4, "input_size": 64, "image_size": 64},
+        "lightglue": _under("keypoint_detector_config", **_POINTS) | {"intermediate_size": 64, "num_hidden_layers": 2},
         "lilt": {"hidden_size": 96},
         "llama4": {"vision_config.intermediate_size": 128},
         "mamba2": {"num_heads": 4},
+        "mimi": {"codebook_size": 64},
         "minimax_m3_vl": {"merged_hidden_size": 128},
         "mllama": {"vision_config.vision_output_dim": 64},
         "mobilevit mobilevitv2": {"image_size": 128, "output_stride": 16},
-        "molmo2 molmo3": {
+        "molmo2": {
+            "vision_config.num_position_embeddings": 16,
+            "vision_config.image_size": [56, 56],
+            "adapter_config.vision_feature_layer": [0, -1],
+        },
+        "molmo3": {
             "vision_config.num_position_embeddings": 16,
             "vision_config.image_size": [56, 56],
             "adapter_config.vision_feature_layer": [0, -1],
@@ -252,16 +271,12 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
         "musicflamingo qwen2_audio voxtral audioflamingo3 moss_transcribe_diarize": {
             "audio_config.max_source_positions": 32
         },
+        "neucodec xcodec2": {"quantization_dim": 64, "encoder_hidden_size": 2},
         "omdet_turbo": {
-            "backbone_config.timm_kwargs": {
-                "img_size": 64,
-                "always_partition": True,
-                "embed_dim": 12,
-                "depths": (1, 1, 1, 1),
-                "num_heads": (1, 1, 1, 1),
-            },
-            "vision_features_channels": [32] * 3,
-            "encoder_in_channels": [24, 48, 96],
+            "task_encoder_hidden_dim": 32,
+            "text_config.hidden_size": 48,
+            "text_projection_in_dim": 48,
+            "timm_kwargs": {"img_size": 64, "always_partition": True, "embed_dim": 12, "depths": (1, 1, 1, 1)},
         },
         "pe_audio_video": _under("audio_video_config.video_config.vision_config", model_args=_SMALL_VIT, image_size=56),
         "pe_video": _under("video_config.vision_config", model_args=_SMALL_VIT, image_size=56),
@@ -272,10 +287,14 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
             image_size=56,
             do_pooling=False,
         ),
+        "pp_doclayout_v2": {"reading_order_config.max_2d_position_embeddings": ...},
         "pp_doclayout_v3": {"x4_feat_dim": 16},
         "pp_lcnet_v4": _LCNET,
-        "pp_ocrv6_medium_det": _under("backbone_config", **_LCNET),
-        "pp_ocrv6_small_det": _under("backbone_config", **_LCNET) | {"layer_list_out_channels": ...},
+        "pp_ocrv6_small_det pp_ocrv6_medium_det": {
+            "layer_list_out_channels": [96] * 4,
+            "backbone_config.stem_channels": ...,
+            "backbone_config.stage_out_channels": ...,
+        },
         "pp_ocrv6_small_rec pp_ocrv6_tiny_rec": _under("backbone_config", **_LCNET),
         "recurrent_gemma": {"num_hidden_layers": 2, "block_types": ["recurrent", "attention"]},
         "rwkv": {"num_hidden_layers": 2},
@@ -297,20 +316,17 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
             "intermediate_hidden_state_indices": [0, 1],
         },
         "sew sew_d": {"conv_dim": [8] * 13},
+        "speech_to_text": {"num_conv_layers": 2},
         "step3p7": {"text_config.sliding_window": 8},
-        "superglue lightglue": _under("keypoint_detector_config", **_POINTS),
+        "superglue": _under("keypoint_detector_config", **_POINTS),
         "superpoint": _POINTS,
         "swin2sr": {"embed_dim": 12, "depths": [2], "num_heads": [2], "num_layers": 1},
         "tvp": {"max_img_size": 64, "visual_prompt_size": 8, "num_frames": 2},
         "unlimited_ocr": {"vision_config.sam_config.downsample_channels": [16, 32]},
-        "uvdoc": {"bridge_connector": [128, 128], "backbone_config": ...},
+        "uvdoc": {"backbone_config.out_features": [f"stage{place}" for place in range(1, 7)], "bridge_connector": ...},
         "vipllava": {"vision_feature_layers": [-1, -2]},
         "vitmatte": {"convstream_hidden_sizes": [8, 8, 16], "fusion_hidden_sizes": [16, 16, 8, 8]},
-        "xcodec": {
-            "acoustic_model_config.hop_length": ...,
-            "semantic_model_config.conv_stride": ...,
-            "semantic_model_config.conv_kernel": ...,
-        },
+        "xcodec": {"semantic_model_config.conv_dim": [8] * 7, "codebook_dim": 64},
         "xlstm": {"hidden_size": 128, "embedding_dim": 128, "num_blocks": 1},
         "zamba": {
             "num_hidden_layers": 3,
@@ -349,7 +365,7 @@ def _crops(config: PreTrainedConfig, made: Arguments) -> Arguments:
         "image_token_pooling": torch.arange(32).view(8, 4).repeat(batch, 1),
         "image_grids": torch.full((batch, 4), 2),
         "image_num_crops": torch.full((batch,), 2),
-        "image_position_ids": torch.cartesian_prod(torch.arange(4), torch.arange(4)).repeat(2 * batch, 1, 1),
+        "image_position_ids": torch.cartesian_prod(*map(torch.arange, (1, 4, 4))).repeat(2 * batch, 1, 1),
     }
 
 
@@ -361,6 +377,13 @@ def _between_marks(config: PreTrainedConfig, made: Arguments) -> Arguments:
 def _tokens(name: str, count: int) -> Callable[..., Kind]:
     """Where the model has no method that tells how many features it makes."""
     return amended(lambda config, made: inserted(made, [getattr(config, name)] * count))
+
+
+def _picture_and_prefix(config: PreTrainedConfig, made: Arguments) -> Arguments:
+    """PaliGemma's processor marks where the prefix ends, since attention within that goes both ways."""
+    made = inserted(made, [config.image_token_id] * 16)
+    places = torch.arange(made["input_ids"].shape[1]).repeat(len(made["input_ids"]), 1)
+    return made | {"token_type_ids": (places >= 20).long()}
 
 
 _time_last = partial(spectrograms, time_last=True)
@@ -468,6 +491,13 @@ INPUTS = _by_family(
         "layoutlmv3": [images, text, boxes],
         "liquid_codec": [shaped(input_features="batch 1923 frames")],
         "lxmert": [text, shaped(visual_feats="batch count 32", visual_pos="batch count 4")],
+        "minicpm_ocr minicpmv4_6 minicpmv4_7": [
+            shaped(
+                pixel_values="1 3 14 batch*count*4*4*14",
+                target_sizes=lambda batch, count: torch.tensor([[4, 4 * count]] * batch),
+            ),
+            text,
+        ],
         "mllama": [
             partial(images, lead=(1, 4)),
             text,
@@ -477,7 +507,8 @@ INPUTS = _by_family(
                 cross_attention_mask=lambda batch, length: torch.ones(batch, length, 1, 4).long(),
             ),
         ],
-        "molmo2 molmo3": [text, amended(_crops)],
+        "molmo2": [text, amended(_crops)],
+        "molmo3": [text, amended(_crops)],
         "moss_transcribe_diarize": [
             shaped(input_features="batch 80 64", input_features_mask="batch 64", padding_mask="batch 64"),
             text,
@@ -499,6 +530,7 @@ INPUTS = _by_family(
         ],
         "oneformer": [images, shaped(task_inputs="batch 77")],
         "ovis2_5": [patches, text, amended(_between_marks)],
+        "paligemma": [images, text, amended(_picture_and_prefix)],
         "patchtsmixer patchtst": [shaped(past_values="batch 32 1")],
         "pe_audio": [shaped(input_values="batch 1 count*1920"), text],
         "pe_audio_video": [shaped(pixel_values_videos="batch count 3 56 56", input_values="batch 1 count*1920"), text],
@@ -550,7 +582,13 @@ INPUTS = _by_family(
             )
         ],
         "timesfm2_5": [shaped(past_values="batch count*32")],
-        "tvp": [partial(images, lead=(2,)), text],
+        "tvp": [
+            shaped(
+                pixel_values="1 2 3 64 64",
+                input_ids="1 length",
+                attention_mask=lambda length: torch.ones(1, length).long(),
+            )
+        ],
         "univnet": [shaped(input_features="batch length 100", noise_sequence="batch length 32")],
         "vibevoice vibevoice_asr": [partial(waves, lead=(1,)), text, _no_noise],
         "vibevoice_acoustic_tokenizer": [partial(waves, lead=(1,)), _no_noise],
@@ -562,5 +600,6 @@ INPUTS = _by_family(
         ],
         "vit_mae": [shaped(pixel_values="batch 3 64 64", noise="batch 16")],
         "voxtral_realtime": [shaped(input_features="batch 128 length*8"), text],
+        "xcodec": [shaped(input_values="batch 1 count*320")],
     }
 )

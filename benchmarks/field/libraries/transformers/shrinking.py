@@ -51,7 +51,10 @@ _UNSET = {
     r"^video_token_(id|index)$": VOCABULARY - 2,
 }
 _DEPTHS = r"(^|_)(layers?|depth|n_blocks|num_blocks|layers_per_stack)$"
-_NOT_DEPTHS = r"feature_layer|dense|window_layers|every|shared|(min|max)_depth|nextn|mtp|sparse|conditional|first|last"
+_NOT_DEPTHS = (
+    r"feature_layer|dense|window_layers|every|shared|(min|max)_depth|nextn|mtp|sparse|conditional|first|last"
+    r"|feat_extract|conv_layers"
+)
 _MAIN_DEPTHS = ("num_hidden_layers", "num_layers", "n_layer", "n_layers", "depth")
 _STAGE_DEPTHS = r"^(depths?|num_block_repeats|stage_num(b_of_layers|_blocks)|n_attn_blocks|block_sizes)$"
 _LAYER_LISTS = r"_(indexes|indices|idxs|layer_ids|layers|hook_ids)$|vision_feature_layer"
