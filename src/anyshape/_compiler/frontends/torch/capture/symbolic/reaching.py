@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import dis
 import enum
 import gc
@@ -40,7 +41,7 @@ from anyshape._compiler.frontends.torch.internals import MODULE_TABLES
 _ATOMS = (
     type(None), int, float, complex, str, bytes, range, enum.Enum, np.generic, np.dtype, np.ufunc, torch.dtype,
     torch.device, torch.SymInt, torch.SymFloat, torch.SymBool, re.Pattern, CodeType, FrameType, TracebackType,
-    logging.Logger, threading.Thread, io.IOBase,
+    logging.Logger, threading.Thread, io.IOBase, dataclasses.Field,
 )  # fmt: skip
 # Code that uses one of these names may read any attribute.
 REFLECTION = frozenset(["getattr", "hasattr", "vars", "__dict__", "attrgetter", "deepcopy", "copy"])
