@@ -62,9 +62,9 @@ def test_containers_keep_their_structure():
 
 def test_numbers_vary_unless_the_model_needs_them_plain():
     def model(x, k, dim, scale, digits, flag):
-        return x.topk(k, dim).values * scale + round(digits, 1) + flag
+        return x.topk(k, dim).values * scale + round(digits, -1) + flag
 
-    compiled = check(model, [(torch.randn(4, 5), 2, 1, 0.5, 0.26, True), (torch.randn(3, 7), 6, 1, -2.0, 0.26, True)])
+    compiled = check(model, [(torch.randn(4, 5), 2, 1, 0.5, 26.0, True), (torch.randn(3, 7), 6, 1, -2.0, 26.0, True)])
     assert [x.name for x in compiled.program.inputs] == ["x", "k", "scale"]
 
 

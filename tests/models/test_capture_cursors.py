@@ -80,3 +80,15 @@ def test_a_write_to_such_a_tensor_reaches_the_list_that_holds_it():
         return torch.stack(seen)
 
     check(model, [torch.tensor(x) for x in ([1, 0], [1], [0, 1])], ["n"], {"n": (1, 2)})
+
+
+def test_a_list_repeated_by_a_tensor():
+    def model(lengths):
+        windows = [0]
+        for length in lengths:
+            windows += [4] * (length // 4)
+            if length % 4:
+                windows += [length % 4]
+        return torch.tensor(windows).cumsum(0)
+
+    check(model, [torch.tensor(x) for x in ([9, 4], [3], [400, 0, 7])], ["n"])

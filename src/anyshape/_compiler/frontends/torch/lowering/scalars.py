@@ -17,6 +17,7 @@ from anyshape._compiler.ir.sizes import Cond, Real, Size, real, real_compare, re
 _ROUNDINGS = {"int": "trunc", "trunc": "trunc", "floor": "floor", "ceil": "ceil", "round": "round"}
 _MATH = frozenset(["sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "tanh", "fmod", "math.pow"])
 _LARGEST_EXPONENT = math.log(sys.float_info.max)
+_EXACT_POWERS = 22  # of ten, that a double holds
 _SWAPPED = {"gt": "lt", "ge": "le"}
 _LOGIC: dict[str, Callable[[Cond, Cond], Cond]] = {
     "and": operator.and_,
@@ -54,6 +55,8 @@ def scalar_function(b: Builder, name: str, *args: Scalar) -> Size | Real | Cond:
         if is_real:
             require_convertible(b, as_real(first))
         return to_int(as_real(first), _ROUNDINGS[name]) if is_real else as_size(first)  # type: ignore[arg-type]
+    if name == "round" and isinstance(first, Real) and type(digits := args[1]) is int and 0 <= digits <= _EXACT_POWERS:
+        return _round_to_digits(first, 10.0**digits)
     if name in ("bool", "not"):
         return as_cond(first) if name == "bool" else ~as_cond(first)
     if name in _LOGIC and all(isinstance(arg, Cond | bool) for arg in args):
@@ -74,6 +77,26 @@ def scalar_function(b: Builder, name: str, *args: Scalar) -> Size | Real | Cond:
     if is_real or name in _MATH or name in ("truediv", "float") or (name == "pow" and (as_size(args[1]) < 0).proved):
         return _on_reals(b, name, *map(as_real, args))
     return _on_sizes(b, name, *map(as_size, args))
+
+
+def _round_to_digits(x: Real, scale: float) -> Real:
+    """Python rounds the exact product: `round(2.675, 2)` is 2.67, though `2.675 * 100` rounds to 267.5.
+
+    So where the rounded product is a tie, the sign of its error decides. Dekker's product gives that exactly.
+    """
+
+    def halves(whole: Real) -> tuple[Real, Real]:
+        spread = whole * (2.0**27 + 1)
+        high = spread - (spread - whole)
+        return high, whole - high
+
+    product, (a, b), (c, d) = x * scale, halves(x), halves(real(scale))
+    error = a * c - product + a * d + b * c + b * d
+    nearest = real_function("round", product)
+    is_false_tie = real_compare("eq", real_function("abs", product - nearest), 0.5) & ~real_compare("eq", error, 0)
+    beside = real_select(real_compare("lt", error, 0), real_function("floor", product), real_function("ceil", product))
+    has_more_digits = real_compare("lt", real_function("abs", product), 2.0**53)
+    return real_select(has_more_digits, real_select(is_false_tie, beside, nearest) / scale, x)
 
 
 def require_convertible(b: Builder, x: Real, *, raises: bool = True) -> None:

@@ -224,7 +224,7 @@ class Operations(Lists):
             self.call(left.extend, (right,), {})  # which does not read the list
             return left
         for items, times in ((left, right), (right, left)) if name == "mul" else ():
-            if type(items) in (list, tuple) and items and (isinstance(times, Int) or splice_in(items)):
+            if type(items) in (list, tuple) and items and (_is_open_count(times) or splice_in(items)):
                 made = self.repeated(items, times)
                 return self._assigned(items, made) if in_place and items is left and plain_type(items) is list else made
         if (
@@ -471,6 +471,10 @@ class Operations(Lists):
         if len(items) != count:
             raise eager(ValueError(f"expected {count} values to unpack, got {len(items)}"))
         return items
+
+
+def _is_open_count(times: Any) -> bool:
+    return isinstance(times, Int) or (isinstance(times, Traced) and not times.ndim and not times.is_floating_point())
 
 
 def _is_plain_dict(table: Any) -> bool:

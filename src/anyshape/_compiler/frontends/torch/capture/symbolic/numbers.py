@@ -103,7 +103,9 @@ class Number(StandIn):
         return hash(self.specialize())
 
     def __round__(self, digits: int | None = None) -> Any:
-        return apply(self.trace, "round", self) if digits is None else round(self.specialize(), digits)
+        if digits is None:
+            return apply(self.trace, "round", self)
+        return apply(self.trace, "round", self, digits) if self.plain is float else round(self.specialize(), digits)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
