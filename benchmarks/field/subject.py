@@ -31,6 +31,13 @@ class Subject:
     shapes: dict[str, Any] = field(default_factory=dict)
 
 
+def of_pictures(model: torch.nn.Module, side: int) -> Subject:
+    """For a model whose one argument is a batch of pictures."""
+    name = next(iter(inspect.signature(model.forward).parameters))
+    sizes = {"batch": BATCHES, "resolution": resolutions(side)}
+    return Subject(model, lambda batch, resolution: {name: pictures(batch, 3, *resolution)}, sizes)
+
+
 def resolutions(height: int, width: int | None = None, step: int = 32) -> list[tuple[int, int]]:
     """The given size, then odd ones, then other multiples of `step`, then squares."""
     width = width or height

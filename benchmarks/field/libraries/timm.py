@@ -1,12 +1,11 @@
 """One small member of each module of `timm.models`."""
 
-import inspect
 from typing import Any
 
 import timm
 from torch import nn
 
-from benchmarks.field.subject import BATCHES, Subject, pictures, resolutions
+from benchmarks.field.subject import Subject, of_pictures
 from benchmarks.field.thinning import thin
 
 SIDE = 64
@@ -97,12 +96,12 @@ MEMBERS: dict[str, tuple[str, dict[str, Any]]] = {
         _NARROW | {"depth": 2, "global_attn_indexes": [1], "window_size": 3},
     ),
     "vitamin": ("vitamin_small_224", {"depth": 1}),
-    "volo": ("volo_d1_224", {"layers": (1, 1, 1, 1)}),
+    "volo": ("volo_d1_224", {}),
     "vovnet": ("ese_vovnet19b_slim_dw", {}),
     "xcit": ("xcit_nano_12_p16_224", {"depth": 1, "cls_attn_layers": 1}),
 }
 # Where alike blocks are not interchangeable, and where they stand in a `ModuleList`.
-_UNTHINNED = ("densenet", "hrnet")
+_UNTHINNED = ("densenet", "hrnet", "vovnet")
 _IN_LISTS = ("focalnet", "gcvit")
 
 
@@ -121,6 +120,4 @@ def build(family: str) -> Subject:
         model = timm.create_model(name, **options)
     if family not in _UNTHINNED:
         thin(model, (nn.Sequential, nn.ModuleList) if family in _IN_LISTS else (nn.Sequential,))
-    argument = next(iter(inspect.signature(model.forward).parameters))
-    sizes = {"batch": BATCHES, "resolution": resolutions(side)}
-    return Subject(model, lambda batch, resolution: {argument: pictures(batch, 3, *resolution)}, sizes)
+    return of_pictures(model, side)

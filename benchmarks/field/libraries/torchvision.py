@@ -10,7 +10,7 @@ from torchvision import models
 from torchvision.models import detection, video
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
 
-from benchmarks.field.subject import BATCHES, Subject, pictures, resolutions
+from benchmarks.field.subject import BATCHES, Subject, of_pictures, pictures, resolutions
 from benchmarks.field.thinning import thin
 
 SIDES = {"inception": 96, "quantization.inception": 96, "alexnet": 72, "video.s3d": 224}
@@ -88,7 +88,9 @@ def families() -> list[str]:
 
 def build(family: str) -> Subject:
     first = next(name for name in models.list_models() if _family(name) == family)
-    model = thin(MEMBERS.get(family, _member(first))())
+    model = MEMBERS.get(family, _member(first))()
+    if family != "densenet":  # whose transitions are alike, and all needed
+        thin(model)
     match family.partition(".")[0]:
         case "detection":
             sizes = {"count": BATCHES, "resolution": resolutions(48, 60)}
@@ -98,8 +100,7 @@ def build(family: str) -> Subject:
         case "video":
             sizes = {"batch": BATCHES, "resolution": resolutions(SIDES.get(family, 64))}
             return Subject(model, _clips, sizes | {"frames": FRAMES.get(family, (4, 7, 5))})
-    sizes = {"batch": BATCHES, "resolution": resolutions(SIDES.get(family, 64))}
-    return Subject(model, lambda batch, resolution: {"x": pictures(batch, 3, *resolution)}, sizes)
+    return of_pictures(model, SIDES.get(family, 64))
 
 
 def _family(name: str) -> str:
