@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,7 @@ import torch
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
 from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey
-from anyshape._compiler.frontends.torch.capture.state.numbering import Numbering
+from anyshape._compiler.frontends.torch.capture.state.numbering import Numbering, Window
 from anyshape._compiler.frontends.torch.capture.state.trees import (
     Leaf,
     Made,
@@ -38,9 +38,11 @@ from anyshape._compiler.frontends.torch.capture.symbolic.journal import Mark
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Arm
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, contents, is_same_item
 from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
+from anyshape._compiler.frontends.torch.capture.symbolic.solver import Search, related
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Refusal
+from anyshape._compiler.frontends.torch.capture.symbolic.trees import leaves_of
 from anyshape._compiler.ir.graph import Evaluator, Graph, Value, prune
-from anyshape._compiler.ir.sizes import Cond, Real, Size, Symbol, size, substitute
+from anyshape._compiler.ir.sizes import Cond, Real, Size, Symbol, evaluate, size, substitute
 
 _ROUNDING = 1e-3
 _HOOK_TABLES = frozenset(name for name in vars(torch.nn.Module()) if "hooks" in name)
@@ -69,6 +71,14 @@ def _has_unseen(tree: Tree) -> bool:
     return any(isinstance(x, Opaque) and not x.tables for x in parts(tree)) or any(map(_has_unseen, entries))
 
 
+def _windows(formula: Value, table: Value) -> Iterator[Window]:
+    """Where a table may lie in its regrown form: at the start, or in the middle, as relative positions do."""
+    yield Window(formula, 0, size(0))
+    for axis, (new, old) in enumerate(zip(formula.shape, table.shape, strict=True)):
+        if new != old:
+            yield Window(formula, axis, (new - old) // 2)
+
+
 class CacheProof:
     """`earlier` and `present` each trace a call, and give all that its caller sees."""
 
@@ -88,6 +98,8 @@ class CacheProof:
         if start.mark.time < self._trace.call_began:
             return
         is_on_cache = start.mark.time > self._later_began and not fork.cond.symbols.isdisjoint(self._twins)
+        held = [item for location in self._kept if isinstance(item := location.get(), torch.Tensor)]
+        is_on_cache |= any(item is table for arm in arms for item in leaves_of(arm.result) for table in held)
         if is_on_cache or any(location.address in arm.changes for location in self._kept for arm in arms):
             raise self._trace.send(replace(fork, before=self._trace.call_began))
 
@@ -186,28 +198,35 @@ class CacheProof:
             held = held.proved if isinstance(held, Cond) else held.constant
         return repr(held)
 
-    def _formulas(self, first: Table, *lefts: Table) -> dict[Value, Value]:
+    def _formulas(self, first: Table, *lefts: Table) -> dict[Value, Window]:
         """For each table that the model was built with, the formula by which a call has regrown it, if they agree."""
         tables = {leaf.name: leaf for leaf in leaves(first) if isinstance(leaf.held, torch.Tensor)}
         found = {}
         for leaf in (leaf for left in lefts for leaf in leaves(left)):
             if isinstance(leaf.held, Value) and tables.get(leaf.name) == leaf:
                 table = self._py.ops.read(tables[leaf.name].held).value
-                if table not in found and self._extends(leaf.held, table):
-                    found[table] = leaf.held
+                windows = _windows(leaf.held, table) if table not in found else ()
+                if (window := next((x for x in windows if self._agrees(x, table)), None)) is not None:
+                    found[table] = window
         return found
 
-    def _extends(self, formula: Value, table: Value) -> bool:
+    def _agrees(self, window: Window, table: Value) -> bool:
         """Entries that follow from their indices alone are the same at all sizes, so one set of sizes tells."""
-        graph = prune(Graph((), tuple(x for x in self._trace.b.nodes_in_scope() if not x.op.has_effect), (formula,)))
-        for node in graph.nodes:
-            if node.op.unique or node.op.binds or node is table.node or any(x.node is None for x in node.inputs):
-                return False
-        if formula.node is None or not Numbering(self._trace.b, {}, {}).is_by_index(formula):
+        b, formula = self._trace.b, window.value
+        nodes = (x for x in b.nodes_in_scope() if not (x.op.has_effect or x.op.unique or x.op.binds or x is table.node))
+        graph = prune(Graph((), tuple(nodes), (formula,)))
+        needed = {x.node for x in (formula, *(x for node in graph.nodes for x in node.inputs))}
+        if not needed <= set(graph.nodes) or not Numbering(b, {}, {}).is_by_index(window):
             return False
-        point = self._trace.sample(frozenset().union(*(node.op.symbols for node in graph.nodes)))
+        symbols = frozenset().union(*(node.op.symbols for node in graph.nodes))
+        if not (search := Search(related(b.facts.conds, symbols), symbols)).count:
+            return False
+        point = search.point(0)  # the smallest
         (grown,), known = Evaluator(point).run(graph), table.constant
         assert known is not None
+        if (start := evaluate(window.start, point)) < 0:
+            return False
+        grown = np.delete(grown, slice(start), window.axis) if start else grown
         if any(new < old for new, old in zip(grown.shape, known.shape, strict=True)):
             return False
         # Torch computed the one and numpy the other, and the sine of a far position magnifies their rounding.

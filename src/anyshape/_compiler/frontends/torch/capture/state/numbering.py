@@ -1,26 +1,34 @@
 """Value numbering that sees through prefixes, so that `sin(arange(m))[:n]` and `sin(arange(n))` are found equal.
 
 A number stands for a function from indices to entries, whatever range of indices a value has. Two values are equal if
-they have one number and one shape.
+they have one number and one shape. A slice is moved inward, so the middle of a table that grows both ways is found too.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from anyshape._compiler.frontends.torch.capture.symbolic.building import TraceBuilder
 from anyshape._compiler.ir.graph import For, Graph, If, Node, Shape, Value, While, ops
 from anyshape._compiler.ir.sizes import Real, Size, Symbol, eq, real, size, substitute
 
 
+class Window(NamedTuple):
+    """The entries of `value` from `start` on, along `axis`."""
+
+    value: Value
+    axis: int
+    start: Size
+
+
 class Numbering:
-    """`twins` has for each size of an earlier call the same size of the present one. `constants` has values that are
-    known to agree with a constant wherever both have entries.
+    """`twins` has for each size of an earlier call the same size of the present one. `constants` has for a constant
+    the window that is known to agree with it, wherever both have entries.
     """
 
-    def __init__(self, b: TraceBuilder, twins: Mapping[Symbol, Size], constants: Mapping[Value, Value]) -> None:
+    def __init__(self, b: TraceBuilder, twins: Mapping[Symbol, Size], constants: Mapping[Value, Window]) -> None:
         self._b, self._twins, self._constants = b, twins, constants
         self._keys: dict[Hashable, int] = {}
         self._numbers: dict[Value, int] = {}
@@ -37,22 +45,23 @@ class Numbering:
         pending = [value]
         while pending:  # a deep graph would overflow the stack
             top = pending[-1]
-            needed = [self._constants[top]] if top in self._constants else top.inputs
+            needed = [self._constants[top].value] if top in self._constants else top.inputs
             if missing := [x for x in needed if x not in self._numbers]:
                 pending += missing
             elif pending.pop() in self._numbers:
                 continue
             elif top in self._constants:
-                self._numbers[top] = self._numbers[needed[0]]
+                self._numbers[top] = self._sliced(*self._constants[top], size(1))
             elif top.node is None:
                 self._numbers[top] = self._intern(top)
             else:
                 self._visit(top.node)
         return self._numbers[value]
 
-    def is_by_index(self, value: Value) -> bool:
-        """Whether no size plays a part in its entries."""
-        self.number(value)
+    def is_by_index(self, window: Window) -> bool:
+        """Whether no size plays a part in its entries. To be asked of a new instance."""
+        self._binders.clear()  # it does not matter where a size comes from
+        self._sliced(*window, size(1))
         return not any(map(_has_symbols, self._keys))
 
     def expression(self, expr: Any) -> Any:
@@ -123,8 +132,7 @@ class Numbering:
             case ops.Map() | ops.Cast() | ops.Transpose() | ops.Gather():
                 return op, numbers
             case ops.Slice(axis, start, _, step):
-                start, step = self._shape((start, step))
-                return numbers[0] if start == 0 and step == 1 else (ops.Slice, axis, start, step, numbers)
+                return self._sliced(inputs[0], axis, start, step)
             case ops.Broadcast():
                 stretched = tuple(axis for axis, (a, b) in enumerate(zip(before, self._shape(shape))) if a != b)
                 if all(before[axis] == 1 for axis in stretched):
@@ -140,6 +148,30 @@ class Numbering:
             case ops.MatMul():
                 return op, before[-1], inputs[1].rank, numbers
         return None
+
+    def _sliced(self, value: Value, axis: int, start: Size, step: Size) -> int:
+        """The number of `value[start::step]` along an axis."""
+        if self._shape((start, step)) == (0, 1):
+            return self.number(value)
+        if (window := self._constants.get(value)) is not None and window.axis == axis:
+            return self._sliced(window.value, axis, window.start + start, step)
+        key: Hashable = None
+        match value.op:
+            case ops.Slice(own, first, _, gap) if own == axis:
+                return self._sliced(value.inputs[0], axis, first + start * gap, step * gap)
+            case ops.Concat(own) if own == axis and step == 1:
+                head, *rest = value.inputs
+                if self._b.known((start >= 0) & (start <= head.shape[axis])):
+                    lengths = self._shape([head.shape[axis] - start, *(x.shape[axis] for x in rest[:-1])])
+                    key = value.op, lengths, (self._sliced(head, axis, start, step), *map(self.number, rest))
+            case ops.Reshape() if value.shape[axis] != 1:
+                before, after = value.inputs[0].shape, value.shape
+                axes = [[place for place, dim in enumerate(shape) if dim != 1] for shape in (before, after)]
+                if before != after and [before[n] for n in axes[0]] == [after[n] for n in axes[1]]:
+                    inner = self._sliced(value.inputs[0], axes[0][axes[1].index(axis)], start, step)
+                    key = _reshaping(before, after), (inner,)
+        key = key or (ops.Slice, axis, *self._shape((start, step)), (self.number(value),))
+        return self._intern((self._intern(key), 0))  # as `_visit` numbers a node's first output
 
 
 def _has_symbols(key: Any) -> bool:
