@@ -186,6 +186,17 @@ def test_models_are_compiled_once_for_all_sizes(model):
     assert not count(check(model, rows(4, 1, 70), ["n 3"], {"n": (1, 99)}), If)
 
 
+def test_a_loop_on_data_gathers_numpy_scalars():
+    def suppress(x):
+        order, kept = x.numpy()[:, 0].argsort()[::-1], []
+        while order.size > 0:
+            kept.append(order[0])
+            order = order[np.where(np.abs(x.numpy()[order[1:], 1] - x.numpy()[order[0], 1]) > 0.3)[0] + 1]
+        return x[torch.tensor(kept)]
+
+    check(suppress, rows(4, 1, 70), ["n 3"], {"n": (1, 99)})
+
+
 def test_another_function_is_computed_for_each_size():
     def model(x):
         return torch.from_numpy(np.vander(np.linspace(0, 1, len(x)), 2))

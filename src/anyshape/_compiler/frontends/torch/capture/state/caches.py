@@ -38,11 +38,11 @@ from anyshape._compiler.frontends.torch.capture.symbolic.journal import Mark
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Arm
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, contents, is_same_item
 from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
-from anyshape._compiler.frontends.torch.capture.symbolic.solver import Search, related
+from anyshape._compiler.frontends.torch.capture.symbolic.solver import Search, possible, related
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Refusal
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import leaves_of
 from anyshape._compiler.ir.graph import Evaluator, Graph, Value, prune
-from anyshape._compiler.ir.sizes import Cond, Real, Size, Symbol, evaluate, size, substitute
+from anyshape._compiler.ir.sizes import Cond, Real, Size, Symbol, all_of, eq, evaluate, size, substitute
 
 _ROUNDING = 1e-3
 _HOOK_TABLES = frozenset(name for name in vars(torch.nn.Module()) if "hooks" in name)
@@ -71,6 +71,10 @@ def _has_unseen(tree: Tree) -> bool:
     return any(isinstance(x, Opaque) and not x.tables for x in parts(tree)) or any(map(_has_unseen, entries))
 
 
+def _is_table(location: Location) -> bool:
+    return isinstance(location.get(), torch.Tensor)
+
+
 def _windows(formula: Value, table: Value) -> Iterator[Window]:
     """Where a table may lie in its regrown form: at the start, or in the middle, as relative positions do."""
     yield Window(formula, 0, size(0))
@@ -86,6 +90,7 @@ class CacheProof:
         self._py, self._trace, self._kept = py, py.trace, kept
         self._twins = {new: size(old) for old, new in twins.items() if not old.real}
         self._later_began = math.inf
+        self._split_by_inputs: set[bool] = set()  # whether paths have been split by sizes of inputs, or by data
         self._dicts: dict[str, Any] = {}  # those in the kept locations, by name
 
     def run(self, earlier: Callable[[], Any], present: Callable[[], Any]) -> None:
@@ -98,9 +103,13 @@ class CacheProof:
         if start.mark.time < self._trace.call_began:
             return
         is_on_cache = start.mark.time > self._later_began and not fork.cond.symbols.isdisjoint(self._twins)
-        held = [item for location in self._kept if isinstance(item := location.get(), torch.Tensor)]
+        held = [location.get() for location in filter(_is_table, self._kept)]
         is_on_cache |= any(item is table for arm in arms for item in leaves_of(arm.result) for table in held)
         if is_on_cache or any(location.address in arm.changes for location in self._kept for arm in arms):
+            self._split_by_inputs.add(fork.cond.symbols <= self._trace.b.example.keys())
+            if len(self._split_by_inputs) > 1 and all(map(_is_table, self._kept)):
+                # Their paths would multiply, and state is as right.
+                raise self._trace.send(NotCaches())
             raise self._trace.send(replace(fork, before=self._trace.call_began))
 
     def _on_path(self, earlier: Callable[[], Any], present: Callable[[], Any]) -> None:
@@ -118,8 +127,17 @@ class CacheProof:
         journal.undo(start)
         self._numbering = Numbering(self._trace.b, self._twins, self._formulas(first, left_earlier, left_fresh))
         is_known = self._same(left_later, left_earlier) or self._same(left_later, left_fresh)
-        if not (is_known and self._same(later, fresh) and self._memos_hold(left_earlier, left_later, left_fresh)):
+        holds = is_known and self._same(later, fresh) and self._memos_hold(left_earlier, left_later, left_fresh)
+        if not holds and self._is_reachable():
             raise self._trace.send(NotCaches())
+
+    def _is_reachable(self) -> bool:
+        """False if the later and the fresh call have read one number from data, and have branched apart on it."""
+        facts = self._trace.b.facts.conds
+        read = {symbol for fact in facts for symbol in fact.symbols if not symbol.real} - self._trace.b.example.keys()
+        firsts: dict[Size, Size] = {}
+        same = all_of(eq(x, firsts.setdefault(self._numbering.name(x), x)) for x in map(size, read))
+        return possible(same, facts)
 
     def _traced(self, call: Callable[[], Any], earlier: Table) -> tuple[Tree, Table]:
         """What the call gives, and what it leaves."""

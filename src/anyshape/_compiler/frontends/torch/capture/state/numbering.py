@@ -77,6 +77,12 @@ class Numbering:
         plain = self._expressions[expr]
         return substitute(plain, self._names) if plain.symbols & self._names.keys() else plain
 
+    def name(self, symbol: Size) -> Size:
+        """The same for two symbols that are bound to the same number."""
+        for node in filter(None, map(self._binders.get, symbol.symbols)):
+            self._visit(node)
+        return substitute(symbol, self._names)
+
     def _shape(self, shape: Sequence[Size]) -> Shape:
         return tuple(map(self.expression, shape))
 
@@ -151,7 +157,7 @@ class Numbering:
 
     def _sliced(self, value: Value, axis: int, start: Size, step: Size) -> int:
         """The number of `value[start::step]` along an axis."""
-        if self._shape((start, step)) == (0, 1):
+        if self.expression(start) == 0 and self.expression(step) == 1:
             return self.number(value)
         if (window := self._constants.get(value)) is not None and window.axis == axis:
             return self._sliced(window.value, axis, window.start + start, step)
