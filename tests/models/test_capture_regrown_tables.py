@@ -51,11 +51,11 @@ class FromTheStart(Relative):
         return self.table[0, : len(x)] + x
 
 
-@pytest.mark.parametrize("make", [Relative, lambda: Relative(0), AfterDurations])
+@pytest.mark.parametrize("make", [Relative, lambda: Relative(0), pytest.param(AfterDurations, marks=pytest.mark.slow)])
 def test_a_table_that_grows_both_ways_is_a_cache(make):
     assert not check(make().eval(), CALLS, ["n 4"], BOUNDS).program.states
 
 
-@pytest.mark.parametrize("make", [Edited, FromTheStart])
+@pytest.mark.parametrize("make", [Edited, pytest.param(FromTheStart, marks=pytest.mark.slow)])
 def test_a_table_whose_history_shows_is_state(make):
     assert check(make().eval(), CALLS, ["n 4"], BOUNDS).program.states

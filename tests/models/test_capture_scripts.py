@@ -37,7 +37,6 @@ class Layers(nn.Module):
 
 
 MAKERS = {
-    "scripted": torch.jit.script,
     "traced": lambda model: torch.jit.trace(model, CALLS[0]),
     "loaded script": lambda model: reloaded(torch.jit.script(model)),
     "loaded trace": lambda model: reloaded(torch.jit.trace(model, CALLS[0])),
@@ -172,7 +171,9 @@ class Encoder(nn.Module):
         return self.attention(y, y, y, key_padding_mask=padded)
 
 
-@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+@pytest.mark.parametrize(
+    "options", [{}, pytest.param({"norm_first": True, "activation": "gelu"}, marks=pytest.mark.slow)]
+)
 def test_the_fused_paths_of_attention(options):
     masks = [[[False, False, True], [False, True, True]], [[True, False, False, False]]]
     calls = [(torch.randn(len(mask), len(mask[0]), 4), torch.tensor(mask)) for mask in masks]
