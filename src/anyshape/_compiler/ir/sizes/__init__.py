@@ -16,13 +16,14 @@ from anyshape._compiler.ir.sizes.real import (
 )
 from anyshape._compiler.ir.sizes.size import Size, SizeLike, ceil_div, eq, maximum, minimum, ne, product, select, size
 from anyshape._compiler.ir.sizes.terms import Atom, Symbol
+from anyshape._compiler.ir.sizes.text import abbreviated
 from anyshape._compiler.ir.sizes.walk import Interpreter
 from anyshape._format.formulas import REAL_FUNCTIONS
 
 __all__ = [
     "FALSE", "ON_NUMBERS", "REAL_FUNCTIONS", "TRUE", "Atom", "Cond", "Expr", "Facts", "Interpreter", "Range", "Real",
-    "RealLike", "Size", "SizeLike", "Substitution", "Symbol", "all_of", "any_of", "bounded", "bounds_of", "ceil_div",
-    "eq", "evaluate", "is_at_least", "lower_bound", "maximum", "minimum", "ne", "parse_bounds", "parse_dims", "product",
-    "real", "real_compare", "real_function", "real_select", "select", "size", "substitute", "to_int", "truth",
-    "unused_name", "upper_bound",
+    "RealLike", "Size", "SizeLike", "Substitution", "Symbol", "abbreviated", "all_of", "any_of", "bounded", "bounds_of",
+    "ceil_div", "eq", "evaluate", "is_at_least", "lower_bound", "maximum", "minimum", "ne", "parse_bounds",
+    "parse_dims", "product", "real", "real_compare", "real_function", "real_select", "select", "size", "substitute",
+    "to_int", "truth", "unused_name", "upper_bound",
 ]  # fmt: skip

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from anyshape._compiler.ir.sizes.terms import Atom, Symbol, Term
@@ -24,9 +27,32 @@ _INFIX = {
     "any": " or ",
 }
 _RELATIONS = {"nonnegative": (">=", "<="), "zero": ("==", "=="), "nonzero": ("!=", "!=")}
+_show_term: ContextVar[Callable[[Term], str] | None] = ContextVar("show_term", default=None)
+
+
+@contextmanager
+def abbreviated(shorten: Callable[[str], str]) -> Iterator[None]:
+    """Has each term shown once, and through `shorten`. In full, text is exponentially long where terms are shared."""
+    known: dict[int, tuple[Term, str]] = {}
+
+    def show_once(term: Term) -> str:
+        if id(term) not in known:
+            known[id(term)] = term, shorten(_in_full(term))
+        return known[id(term)][1]
+
+    token = _show_term.set(show_once)
+    try:
+        yield
+    finally:
+        _show_term.reset(token)
 
 
 def show(expr: Size | Term | Symbol | float) -> str:
+    show_term = _show_term.get()
+    return show_term(expr) if show_term and isinstance(expr, Term) else _in_full(expr)
+
+
+def _in_full(expr: Size | Term | Symbol | float) -> str:
     if isinstance(expr, float | Symbol):
         return repr(expr)
     if not isinstance(expr, Term):

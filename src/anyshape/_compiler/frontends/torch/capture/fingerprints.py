@@ -9,8 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from anyshape._compiler.ir.graph import Graph, Node, Program, Value, ops, show_op
+from anyshape._compiler.ir.graph import Graph, Node, Op, Program, Value, ops, show_op
 from anyshape._compiler.ir.graph.weights import weight_in
+from anyshape._compiler.ir.sizes import abbreviated
 from anyshape._format.structure import STRUCTURES, Structure
 from anyshape._format.trees import Parts
 
@@ -47,7 +48,7 @@ class Fingerprints:
             op, inputs = node.op, tuple(values[value] for value in node.inputs)
             own = [*op.binds, *filter(None, [getattr(op, "index", None)])]
             symbols |= {symbol.name: f"<{depth} {place} {inputs}>" for place, symbol in enumerate(own)}
-            text = "".join(symbols.get(word, word) for word in _NAME.split(show_op(op)))
+            text = self._text(op, symbols)
             for region in op.regions:
                 values |= {x: self._number((depth, inputs, text, place)) for place, x in enumerate(region.parameters)}
                 self._visit(region, values, symbols, depth + 1)
@@ -55,6 +56,13 @@ class Fingerprints:
             number = self._node(node, inputs, (text, inner))
             symbols |= {symbol.name: f"<{number} {place}>" for place, symbol in enumerate(op.binds)}
             values |= {x: self._number((number, place)) if place else number for place, x in enumerate(node.outputs)}
+
+    def _text(self, op: Op, symbols: dict[str, str]) -> str:
+        def renamed(text: str) -> str:
+            return "".join(symbols.get(word, word) for word in _NAME.split(text))
+
+        with abbreviated(lambda text: f"#{self._number(('term', renamed(text)))}"):
+            return renamed(show_op(op))
 
     def _node(self, node: Node, inputs: tuple[int, ...], attributes: Hashable) -> int:
         op = node.op
