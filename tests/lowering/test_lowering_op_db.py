@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from lowering.op_samples import check_entry
+from lowering.op_samples import check_entry, entries
 
 IN_NATIVE_CODE = [
     "add", "addmm", "argmax", "cat", "cumsum", "gather", "index_add", "masked_fill", "remainder", "softmax", "topk",
@@ -16,6 +16,19 @@ AS_GRAPHS = [
     "nn.functional.embedding_bag", "nn.functional.grid_sample", "nn.functional.group_norm", "nn.functional.unfold",
 ]  # fmt: skip
 ON_INTEGERS = ["bincount", "bitwise_xor", "cumsum", "div.floor_rounding", "mm", "pow", "sort", "sum", "true_divide"]
+ON_COMPLEX = [
+    "__getitem__",
+    "cat",
+    "div",
+    "einsum",
+    "fft.hfftn",
+    "fft.ifft2",
+    "index_put",
+    "pow",
+    "stft",
+    "var",
+    "vdot",
+]
 
 
 @pytest.mark.parametrize("name", IN_NATIVE_CODE)
@@ -30,3 +43,16 @@ def test_in_native_code(name):
 def test_as_a_graph(name, dtype):
     outcome = check_entry(name, dtype, most=3, native=False)
     assert outcome.status == "pass", outcome.detail
+
+
+@pytest.mark.parametrize("name", ON_COMPLEX)
+def test_on_complex_tensors(name):
+    outcome = check_entry(name, torch.complex64, most=3, native=False)
+    assert outcome.status == "pass", outcome.detail
+
+
+@pytest.mark.slow
+def test_no_op_is_wrong_on_complex_tensors():
+    taken = [name for name, entry in entries().items() if torch.complex64 in entry.supported_dtypes("cpu")]
+    outcomes = {name: check_entry(name, torch.complex64, 3, False) for name in taken if "jiterator" not in name}
+    assert not {name: outcome.detail for name, outcome in outcomes.items() if outcome.status == "wrong"}

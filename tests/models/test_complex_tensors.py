@@ -68,7 +68,7 @@ def promotes(z):
 def numbers_from_sizes(z):
     n = len(z)
     turn = -2j * math.pi / n
-    first = z[0, 0].item()
+    first = z[0, 0].item() + z[0].tolist()[1] * complex(0, n)
     return torch.exp(turn * torch.arange(n))[:, None] * z + (n + 1j) * first.conjugate(), isinstance(turn, complex)
 
 
@@ -144,12 +144,15 @@ def test_each_complex_form_is_that_of_one_entry():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
+        (lambda z: z.real * np.complex64(1j), "drops the imaginary part"),
+        (lambda z: z + z.conj().is_conj(), "whether a view is a lazy conjugate"),
+        (lambda z: (z.conj().resolve_conj(), z.mul_(2)), "result of resolve_conj"),
         (lambda z: z.logsumexp(0), "logsumexp of complex tensors"),
         (lambda z: torch.linalg.matrix_norm(z, 2), "of order 2 of complex matrices"),
         (lambda z: z.scatter(0, torch.zeros(1, 4).long(), 2j, reduce="multiply"), "with reduce='multiply'"),
     ],
 )
-def test_an_op_with_no_complex_form_is_refused_by_name(function, message):
+def test_what_has_no_complex_form_is_refused_by_name(function, message):
     with pytest.raises(anyshape.CompileError, match=message):
         traced(function, (noise(3, 4),))
 
@@ -166,6 +169,7 @@ def test_arguments_and_results_of_a_saved_model(tmp_path):
         model.signature
         == "(z: complex64[n, 4], scale: complex128[]) -> {'turned': complex64[n, 4], 'length': f32[n, 4]}"
     )
+    assert (model.inputs[0].dtype, model.inputs[0].dims) == (np.complex64, ("n", 4))
     for z in (noise(0, 4), noise(4, 7).T):
         ours, array = z.clone(), z.numpy().copy(order="K")
         wanted = function(z, example[1].conj())

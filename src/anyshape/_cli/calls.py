@@ -17,7 +17,7 @@ from anyshape._format.formulas import work_out
 from anyshape._format.lists import OWN, columns, item_name
 from anyshape._format.manifest import DTYPES, Input, Manifest, Size
 from anyshape._format.records import Record
-from anyshape._format.structure import Group, Leaf, Structure
+from anyshape._format.structure import COMPLEX_KINDS, Group, Leaf, Structure
 from anyshape._format.trees import Parts, TreeWalker
 from anyshape._runtime.signature import inputs_of
 from anyshape._runtime.tensors import Items
@@ -115,6 +115,8 @@ def nest(structure: Structure, flat: Sequence[Any] | Mapping[int, Any]) -> Any:
     """As plain tuples, lists and dicts, which a compiled model takes for any container."""
     if isinstance(structure, Leaf):
         value = flat[structure.index]
+        if structure.kind in COMPLEX_KINDS and np.shape(value)[-1:] == (2,) and not np.iscomplexobj(value):
+            return np.asarray(value[..., 0] + 1j * value[..., 1])  # pairs, which is how results are written
         return value.item() if structure.kind in ("int", "float", "bool") and _is_scalar(value) else value
     if not isinstance(structure, Group):
         return structure.value

@@ -78,8 +78,8 @@ def _read(text: str) -> dict[str, Any]:
     except Exception as error:  # a header is parsed as Python, so a damaged one can raise nearly anything
         raise Mistake(f"cannot read '{text}': it is not a whole .npy or .npz file of numbers") from error
     for array in arrays.values():
-        if array.dtype.kind not in "biuf" or array.itemsize > 8:
-            raise Mistake(f"cannot read '{text}': it holds {array.dtype}, and models take bools, integers and floats")
+        if array.dtype.kind not in "biufc" or array.real.itemsize > 8:
+            raise Mistake(f"cannot read '{text}': it holds {array.dtype}, and models take bools and numbers")
     return arrays
 
 

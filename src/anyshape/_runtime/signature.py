@@ -10,7 +10,7 @@ import numpy as np
 
 from anyshape._format.lists import columns, packing
 from anyshape._format.manifest import DTYPES, Dim, Input, Manifest, Result
-from anyshape._format.structure import Group, Leaf, Structure
+from anyshape._format.structure import COMPLEX_KINDS, Group, Leaf, Structure, leaves
 from anyshape._format.trees import Path
 
 
@@ -55,8 +55,10 @@ def _described(
     tensors: Sequence[Input | Result], structures: Sequence[Structure], names: Mapping[int, str]
 ) -> tuple[TensorInfo, ...]:
     found, infos = columns(structures), []
+    kinds = {leaf.index: leaf.kind for structure in structures for leaf in leaves(structure)}
     for index, tensor in enumerate(tensors[: len(tensors) - len(packing(structures))]):
         column = found.get(index)
         dims, depth = (tensor.dims, 0) if column is None else (column.item_dims(tensor.dims), len(column.lengths))
-        infos.append(TensorInfo(names.get(index, tensor.name), np.dtype(DTYPES[tensor.dtype]), dims, depth))
+        dtype, dims = (kinds[index], dims[:-1]) if kinds.get(index) in COMPLEX_KINDS else (DTYPES[tensor.dtype], dims)
+        infos.append(TensorInfo(names.get(index, tensor.name), np.dtype(dtype), dims, depth))
     return tuple(infos)

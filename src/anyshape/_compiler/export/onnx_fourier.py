@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from anyshape._compiler.ir.graph import Rewriter, Value, ops, rule
+from anyshape._compiler.ir.graph import DType, Rewriter, Value, ops, rule
 from anyshape._compiler.ir.recipes import Formula, positions
 from anyshape._compiler.ir.sizes import Real, real
 
@@ -13,6 +13,8 @@ from anyshape._compiler.ir.sizes import Real, real
 def as_dft(b: Rewriter, op: ops.Fourier, x: Value) -> Value | None:
     """DFT gets all of its points, is onesided only from real numbers forward, and divides only the inverse."""
     signal, length = Formula(b, x), op.length
+    if x.dtype == DType.f32 and (length.constant or 0).bit_count() != 1:  # ONNX Runtime is off by 0.4% at 4,099 floats
+        return b.cast(b.emit(op, b.cast(x, DType.f64)), DType.f32)
     given = length // 2 + 1 if op.onesided == "input" else length
     if x.shape[op.axis] != given:
         high = [given - dim if axis == op.axis else 0 for axis, dim in enumerate(x.shape)]

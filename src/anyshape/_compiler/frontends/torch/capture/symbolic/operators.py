@@ -44,6 +44,7 @@ from anyshape._compiler.frontends.torch.lowering import (
     lower,
     name_of,
 )
+from anyshape._compiler.frontends.torch.lowering.table import is_pointwise, op_name
 from anyshape._compiler.frontends.torch.lowering.tensor import as_torch
 from anyshape._compiler.ir.graph import Rejected, Source, constant_of
 from anyshape._compiler.ir.sizes import evaluate
@@ -127,6 +128,8 @@ class Operators(TorchFunctionMode):
             return answer
         if bare_name(func) in _BINARY_METHODS and not all(map(_is_for_arithmetic, args)):
             raise eager(TypeError("unsupported operand type"))  # torch's operator makes `NotImplemented` of this
+        if np.complex64 in map(type, args) and is_pointwise(op_name(func)):
+            raise self.trace.refuse("PyTorch drops the imaginary part of a numpy.complex64", "call complex() on it")
         query = QUERIES.get(bare_name(func))
         if query and (answer := query(self, func, *args, **kwargs)) is not DECLINED:
             return answer

@@ -53,11 +53,33 @@ def shape_of(ops: Operators, x: torch.Tensor) -> Shape:
 
 @answers(
     "device, layout, is_cpu, is_cuda, is_xpu, is_mps, is_meta, is_mkldnn, is_nested, is_sparse, is_sparse_csr, "
-    "is_quantized, is_complex, is_conj, is_neg, is_inference, is_pinned, get_device, retains_grad"
+    "is_quantized, is_complex, is_inference, is_pinned, get_device, retains_grad"
 )
 def _describe(ops: Operators, func: Any, x: torch.Tensor) -> Any:
     with internals.DisableTorchFunction():
         return func(torch.empty(0, dtype=x.view_of.first.dtype) if isinstance(x, Traced) else x)
+
+
+def _views_complex(x: torch.Tensor) -> bool:
+    """Such a view may be a lazy conjugate, or the imaginary part of one."""
+    view = x.view_of if isinstance(x, Traced) else None
+    while view is not None and (view := view.parent) is not None:
+        if view.first.dtype.is_complex:
+            return True
+    return False
+
+
+@answers("is_conj, is_neg")
+def _is_lazy(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    if _views_complex(x):
+        raise ops.trace.refuse("the model asks whether a view is a lazy conjugate", "call .resolve_conj() in any case")
+    return _describe(ops, func, x)
+
+
+@answers("resolve_neg")
+def _resolve_neg(ops: Operators, func: Any, x: torch.Tensor) -> Any:
+    """As `conj_physical` of a real tensor, it may or may not be a copy."""
+    return x.conj_physical() if _views_complex(x) and not x.is_complex() else DECLINED
 
 
 @answers("dtype, is_floating_point, is_signed, element_size, itemsize")

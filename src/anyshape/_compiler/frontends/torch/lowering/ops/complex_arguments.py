@@ -141,6 +141,11 @@ def item(cx: Context, input: TorchValue) -> ComplexScalar:
     return ComplexScalar(*(as_real(number(part)) for part in parts_of(input)))
 
 
+@complex_form("tolist")
+def to_list(cx: Context, input: TorchValue) -> Any:
+    return [to_list(cx, input.pick(0, n)) for n in range(cx.count(input.shape[0]))] if input.rank else item(cx, input)
+
+
 complex_form("dist")(lambda cx, input, other, p=2: reductions.vector_norm(cx, abs(input - other), p))
 complex_form("l1_loss")(
     lambda cx, input, target, *args, **kwargs: (

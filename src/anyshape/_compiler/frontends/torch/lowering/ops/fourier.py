@@ -202,7 +202,9 @@ def short_time(
     signal = input if input.rank == 2 else input.unsqueeze(0)
     if align_to_window:
         cx.b.require(length <= signal.shape[1], "a frame of ", length, " does not fit a signal of ", signal.shape[1])
-        margin = (length - (length if win_length is None else size_of(win_length))) // 2
+        width = length if win_length is None else size_of(win_length)
+        margin, last = (length - width) // 2, (signal.shape[1] - width) // maximum(hop, 1) * hop
+        cx.b.require(last + length <= signal.shape[1] + 2 * margin, "stft's last frame reaches beyond the signal")
         signal = lower(cx, "constant_pad_nd", [signal, [margin, margin]], {}).result
     frames = signal.like(frames_of(cx.b, signal.value, length, hop))
     frames = frames if window is None and win_length is None else frames * weights

@@ -17,6 +17,7 @@ from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import (
 )
 from anyshape._compiler.frontends.torch.capture.python.keys import has_sizes
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import (
+    ComplexNumber,
     Float,
     Int,
     Number,
@@ -42,6 +43,13 @@ _LARGEST_FACTORED = 4096
 @replaces(abs)
 def _abs(py: Interpreter, function: Any, value: Any) -> Any:
     return py.by_method("__abs__", abs, value)
+
+
+@replaces(complex)
+def _complex(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
+    if kwargs or len(args) > 2 or not any(isinstance(x, Number) for x in args) or not all(map(is_operand, args)):
+        return DECLINED
+    return ComplexNumber(*(apply(py.trace, "float", part) for part in (*args, 0.0)[:2]))
 
 
 _RENAMED: dict[Any, str] = {
