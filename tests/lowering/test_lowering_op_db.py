@@ -19,7 +19,7 @@ ON_INTEGERS = ["bincount", "bitwise_xor", "cumsum", "div.floor_rounding", "mm", 
 ON_COMPLEX = [
     "__getitem__",
     "cat",
-    "div",
+    "addcdiv",
     "einsum",
     "fft.hfftn",
     "fft.ifft2",

@@ -1,6 +1,7 @@
 """Complex tensors in captured models: views and writes, promotion, control flow, state, and the call's boundary."""
 
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -134,6 +135,18 @@ class Accumulator(nn.Module):
 
 def test_parameters_buffers_and_state():
     check(Accumulator().eval(), calls(), ["n 4"])
+
+
+def test_an_argument_becomes_state():
+    def step(z, past):
+        past = torch.cat([past, z])
+        return past.sum(0), past
+
+    described = {"shapes": ["s 3", "p 3"], "bounds": {"p": (0, 99)}, "state": {1: 1}}
+    with warnings.catch_warnings(action="error"):  # such as that it is unchecked
+        model = anyshape.compile(step, (noise(1, 3), noise(2, 3)), **described)
+    first, second = noise(2, 3), noise(4, 3)
+    torch.testing.assert_close((model(first), model(second)), (first.sum(0), first.sum(0) + second.sum(0)))
 
 
 def test_each_complex_form_is_that_of_one_entry():

@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from anyshape._comparing import as_array
+import numpy as np
+
 from anyshape._compiler.export.writer import interface_names
 from anyshape._compiler.ir.graph import Program
 from anyshape._errors import InputError
@@ -29,7 +30,7 @@ class ExportedModel:
 
     def __call__(self, /, **inputs: Any) -> Any:
         try:
-            results = self._session.run(None, {name: as_array(x) for name, x in inputs.items()})
+            results = self._session.run(None, {name: np.asarray(x) for name, x in inputs.items()})
         except Exception as error:  # its errors have no common base
             raise InputError(f"ONNX Runtime says: {error}") from error
         return self._assemble(results)

@@ -10,7 +10,8 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point
 from anyshape._compiler.ir.graph import Array, Program, Value
-from anyshape._format.structure import STRUCTURES, Leaf, Structure
+from anyshape._format.structure import COMPLEX_KINDS, STRUCTURES, Leaf, Structure, leaves
+from anyshape._runtime.complex import from_pairs
 
 
 class Feedback:
@@ -50,7 +51,11 @@ class Feedback:
         return all(symbol.high is None or length <= symbol.high for symbol, length in self.sizes(kept).items())
 
     def _as_input(self, index: int, array: Array) -> Any:
-        return array.item() if self._program.inputs[index].is_number else torch.from_numpy(array.copy())
+        if self._program.inputs[index].is_number:
+            return array.item()
+        kinds = {leaf.index: leaf.kind for x in self._program.parameters for leaf in leaves(x.structure)}
+        tensor = torch.from_numpy(array.copy())
+        return from_pairs(kinds[index], tensor) if kinds[index] in COMPLEX_KINDS else tensor
 
 
 def zeros_like(state: Value, batches: Mapping[str, int] | None = None) -> Array:

@@ -33,6 +33,7 @@ from anyshape._compiler.frontends.torch.capture.state.analysis import StateAnaly
 from anyshape._compiler.frontends.torch.capture.state.unseen import are_alike, restoring, unaccounted
 from anyshape._compiler.frontends.torch.capture.symbolic.building import GUESS
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
+from anyshape._compiler.frontends.torch.lowering.tensor import as_pairs
 from anyshape._compiler.ir.graph import Node, Program, While, ops
 from anyshape._compiler.ir.sizes import Symbol
 from anyshape._compiler.reporting import warn
@@ -213,6 +214,7 @@ class _Verifier:
             given = list(arguments.as_given(leaves).values())
             inputs = [given[slot] for index, slot in enumerate(self._slot_of) if index not in self._feedback.pairs]
             flat = [np.array(leaf) if isinstance(leaf, int | float) else leaf for leaf in inputs]
+            flat = [as_pairs(leaf) if isinstance(leaf, torch.Tensor) else leaf for leaf in flat]
             args, kwargs = (), {parameter.name: assembler(parameter.structure)(flat) for parameter in parameters}
         return self._named(self._arrays_in(self._compiled(*args, **kwargs)), leaves)
 
