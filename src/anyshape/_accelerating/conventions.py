@@ -8,8 +8,7 @@ from typing import Any
 import torch
 import transformers
 
-from anyshape._compiler.frontends.torch.capture.objects import parts_of
-from anyshape._format.containers import CONTAINERS, is_cache
+from anyshape._format.containers import CONTAINERS, RECURRENT, cache_layers, is_cache
 
 _SEQUENCES = {
     "input_ids": "s",
@@ -60,10 +59,9 @@ def shapes_of(given: Mapping[str, Any]) -> dict[str, Any]:
     if [getattr(x, "ndim", 0) for x in CONTAINERS.leaves(given.get("encoder_outputs"))] == [3]:
         shapes["encoder_outputs"] = dims(given["encoder_outputs"][0], "b", "e", None)
     for name, value in given.items():
-        if is_cache(value) and (parts := parts_of(value)) is not None and parts.kind == "cache":
-            shapes[name] = [
-                [dims(x, "b", None, length, None) for x, length in zip(layer, "ppee")] for layer in parts.items
-            ]
+        if is_cache(value) and not any(hasattr(layer, RECURRENT[0]) for layer in getattr(value, "layers", ())):
+            layers = cache_layers(value)
+            shapes[name] = [[dims(x, "b", None, length, None) for x, length in zip(layer, "ppee")] for layer in layers]
     if has_rank("attention_mask", 2) and "b" in sizes:
         rows, length = given["attention_mask"].shape
         lengths = ["e"] if "encoder_outputs" in given else ["p", "s"]

@@ -7,11 +7,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from anyshape._format.objects import follow, put
+from anyshape._format.objects import put
 from anyshape._format.trees import Parts, Path, TreeWalker, is_key
 
 COUNTER = "cumulative_length"
 """Starts the name of each attribute in which a cache's layer counts its positions."""
+RECURRENT = ("conv_states", "recurrent_states")
 _SIDES = ("self_attention_cache", "cross_attention_cache")
 
 
@@ -83,20 +84,25 @@ def layer_paths(cache: Any, root: Path = ()) -> list[list[Path]]:
     if hasattr(cache, "self_attention_cache"):
         own, cross = (layer_paths(getattr(cache, x), (*root, x)) for x in _SIDES)
         return [[*first, *second] for first, second in zip(own, cross or [[]] * len(own))]
-    found = []
-    for place, layer in enumerate(cache.layers):
-        steps: list[Path] = [("keys",), ("values",)] if hasattr(layer, "keys") else []
-        for name in (name for name in ("conv_states", "recurrent_states") if hasattr(layer, name)):
-            state = getattr(layer, name)
-            steps += [(name, key) for key in state] if isinstance(state, dict) else [(name,)]
-        found.append([(*root, "layers", place, *path) for path in steps])
-    return found
+    return [[(*root, "layers", place, *path) for path in _tensors_of(x)] for place, x in enumerate(cache.layers)]
 
 
 def cache_layers(cache: Any) -> list[tuple[Any, ...]]:
-    layers = [tuple([follow(cache, path) for path in paths]) for paths in layer_paths(cache)]
-    lacks_cross = hasattr(cache, "cross_attention_cache") and not cache.cross_attention_cache.layers
-    return [(*layer, None, None) for layer in layers] if lacks_cross else layers
+    """The values at the `layer_paths`. A cross-attention that has not begun gives None for its keys and values."""
+    if hasattr(cache, "self_attention_cache"):
+        own, cross = (cache_layers(getattr(cache, side)) for side in _SIDES)
+        return [(*first, *second) for first, second in zip(own, cross or [(None, None)] * len(own))]
+    return [tuple(_tensors_of(layer).values()) for layer in cache.layers]
+
+
+def _tensors_of(layer: Any) -> dict[Path, Any]:
+    found: dict[Path, Any] = {("keys",): layer.keys, ("values",): layer.values} if hasattr(layer, "keys") else {}
+    for name in RECURRENT:
+        if isinstance(state := getattr(layer, name, {}), dict):
+            found.update(((name, key), tensor) for key, tensor in state.items())
+        else:
+            found[(name,)] = state
+    return found
 
 
 def _with_layers(cache: Any, layers: Sequence[Sequence[Any]]) -> Any:

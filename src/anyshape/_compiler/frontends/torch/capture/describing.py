@@ -197,7 +197,7 @@ class _Reader:
         specs = [spec if spec is None else _UNDESCRIBED if is_fixed else _GUESSED] * len(paths)
         for place, item in enumerate(parts.items):
             if is_fixed and is_plain(item):
-                specs[place] = None
+                specs[place] = _GUESSED if is_cache and paths[place][-1] == "batch_size" else None
         if is_cache:
             for places, inner in zip(shown, _item_specs(name, Parts(shown), spec), strict=True):
                 for place, entry in zip(places, _item_specs(name, Parts(places), inner), strict=True):
