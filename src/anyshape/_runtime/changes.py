@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from anyshape._errors import InputError
+from anyshape._format.containers import COUNTER
 from anyshape._format.records import carried, labelled
 from anyshape._format.structure import Change, Group, Parameter, Structure
 from anyshape._runtime.arguments import parts
@@ -84,7 +85,7 @@ def _refill(container: Any, new: Any) -> None:
     elif hasattr(container, "get_seq_length"):
         for index, (keys, values) in enumerate(new):
             held = container.get_seq_length(index)
-            if held and type(container.layers[index]).__name__ == "DynamicLayer":
+            if held and not hasattr(container.layers[index], COUNTER):
                 container.layers[index].keys, container.layers[index].values = keys, values
             else:  # such a layer keeps more than its tensors
                 container.update(keys[..., held:, :], values[..., held:, :], index)

@@ -43,6 +43,11 @@ static item_name name_at(const ash_column *column, const int64_t *positions, int
   return name;
 }
 
+/* The loader has bounded the depth, but a compiler that unrolls the recursion cannot know that, and warns. */
+static bool is_list_at(const ash_column *column, int32_t level) {
+  return level < column->info.list_depth && level < ASH_MOST_LIST_DEPTH;
+}
+
 static bool is_own(const ash_column *column, int32_t axis) { return column->own_axes >> axis & 1; }
 
 static ash_status check_dims(const packer *self, const ash_tensor *item, const char *name) {
@@ -93,11 +98,11 @@ static ash_status check_list(const packer *self, const ash_tensor *list, int32_t
 }
 
 static ash_status check_node(packer *self, const ash_tensor *node, int32_t level, const char *name) {
-  return level < self->column->info.list_depth ? check_list(self, node, level, name) : check_item(self, node, name);
+  return is_list_at(self->column, level) ? check_list(self, node, level, name) : check_item(self, node, name);
 }
 
 static ash_status measure(packer *self, const ash_tensor *node, int32_t level) {
-  const bool is_list = level < self->column->info.list_depth;
+  const bool is_list = is_list_at(self->column, level);
   if (!is_list && !self->first) {
     self->first = node;
     memcpy(self->first_positions, self->positions, sizeof self->positions);
@@ -117,7 +122,7 @@ static void copy(packer *self, const ash_tensor *node, int32_t level) {
   const ash_column *column = self->column;
   ash_value *inputs = self->session->inputs;
   const int64_t place = self->counts[level]++;
-  if (level < column->info.list_depth) {
+  if (is_list_at(column, level)) {
     ((int64_t *)inputs[column->lengths[level]].data)[place] = node->dims[0];
     for (int64_t at = 0; at < node->dims[0]; at++) copy(self, (const ash_tensor *)node->data + at, level + 1);
     return;
