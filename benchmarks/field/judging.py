@@ -61,7 +61,8 @@ def findings(build: Callable[[], Subject], eager_only: bool = False) -> Iterator
         compiled = _compile(calls)
         error, call = max(((difference(compiled(**x.arguments()), x.eager()), x) for x in calls), key=lambda x: x[0])
     except anyshape.Error as refusal:
-        yield replace(built, verdict=Verdict.REFUSED, reason=_explain(refusal))
+        is_crash = "a bug in anyshape" in str(refusal)
+        yield replace(built, verdict=Verdict.CRASHED if is_crash else Verdict.REFUSED, reason=_explain(refusal))
     except Exception as crash:
         yield replace(built, verdict=Verdict.CRASHED, reason=_explain(crash))
     else:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from anyshape._compiler import budget, building
+from anyshape._compiler.departures import MaybeMisled
 from anyshape._compiler.description import ties_note
 from anyshape._compiler.frontends.hub.blueprint import Part
 from anyshape._compiler.ir.graph import Program
@@ -75,14 +76,25 @@ def compile(
     request = budget.read_budget(tolerance, samples, options)
     with ExitStack() as scope:
         model, example, kwargs, shapes = _from_hub(model, example, kwargs, shapes, bounds, scope)
-        program, verify = read_model(model, example, kwargs, shapes, bounds, state)
-        if state is not None:
-            program = replace(program, notes=program.notes | {"ties": ties_note(program, tied_pairs(program, state))})
-        if request is None:
-            return building.build(program, options, verify)
-        if not request.samples:
-            request = replace(request, example=_example_call(model, example, kwargs, is_traced=verify is not None))
-        return budget.build(program, options, verify, request)
+
+        def build(as_in_eager: bool) -> Model:
+            program, verify = read_model(model, example, kwargs, shapes, bounds, state, as_in_eager=as_in_eager)
+            if state is not None:
+                ties = ties_note(program, tied_pairs(program, state))
+                program = replace(program, notes=program.notes | {"ties": ties})
+            if request is None:
+                return building.build(program, options, verify)
+            if request.samples:
+                return budget.build(program, options, verify, request)
+            call = _example_call(model, example, kwargs, is_traced=verify is not None)
+            return budget.build(program, options, verify, replace(request, example=call))
+
+        try:
+            return build(as_in_eager=False)
+        except MaybeMisled:
+            with suppress(CompileError):
+                return build(as_in_eager=True)
+            raise
 
 
 @with_public_errors
@@ -112,6 +124,8 @@ def read_model(
     shapes: Shapes = None,
     bounds: Bounds = None,
     state: Mapping[Any, Any] | None = None,
+    *,
+    as_in_eager: bool = False,
 ) -> tuple[Program, building.Verifier | None]:
     """The graph, and for a traced model a function that compares a compiled one with it."""
     is_path = isinstance(model, str | os.PathLike)
@@ -143,7 +157,7 @@ def read_model(
     if is_exported:
         return import_exported(model, shapes, bounds), None
     tied = list(state) if isinstance(state, Mapping) else ()
-    captured = capture(model, _as_args(example), kwargs or {}, shapes, bounds, tied)
+    captured = capture(model, _as_args(example), kwargs or {}, shapes, bounds, tied, as_in_eager=as_in_eager)
     return captured.program, captured.verify
 
 

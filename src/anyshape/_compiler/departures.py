@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from anyshape._errors import CompileError
 from anyshape._format.structure import Parameter
 
 
@@ -27,3 +28,10 @@ class Departures:
 
     state_error: float = 0.0
     """From `state_dtype=`: the relative error of what is appended to a state."""
+
+
+class MaybeMisled(CompileError):
+    """The trace is not what eager does, and the model has asked whether it is being compiled.
+
+    The answer may be the cause, so it is worth tracing again with the answer that eager gets.
+    """

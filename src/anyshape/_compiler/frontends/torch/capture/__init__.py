@@ -46,6 +46,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from anyshape._compiler.departures import MaybeMisled
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments
 from anyshape._compiler.frontends.torch.capture.describing import describe
 from anyshape._compiler.frontends.torch.capture.mistakes import explained, refuse_baked_text
@@ -60,7 +61,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.frontends.torch.capture.symbolic.observed import Observed
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import UNROLLED
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Lessons, Retrace
-from anyshape._compiler.frontends.torch.capture.tracing import Tracing
+from anyshape._compiler.frontends.torch.capture.tracing import AS_IN_EAGER, Tracing
 from anyshape._compiler.frontends.torch.capture.variations import arrays_as_tensors, limited
 from anyshape._compiler.frontends.torch.capture.verification import Captured
 from anyshape._compiler.ir.graph import Program
@@ -79,29 +80,42 @@ def capture(
     shapes: Any = None,
     bounds: Any = None,
     tied: Collection[Any] = (),
+    *,
+    as_in_eager: bool = False,
 ) -> Captured:
-    """Traces the example, and then `variations` of it to learn which other forms of call mean the same."""
+    """Traces the example, and then `variations` of it to learn which other forms of call mean the same.
+
+    With `as_in_eager`, the model is not told that it is being compiled.
+    """
     kwargs = kwargs or {}
     with explained(model, args, kwargs):
-        captured = _capture(model, args, kwargs, shapes, bounds, tied)
+        captured = _capture(model, args, kwargs, shapes, bounds, tied, {AS_IN_EAGER: as_in_eager})
     refuse_baked_text(captured.program, args, kwargs)
     return captured
 
 
 def _capture(
-    model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], shapes: Any, bounds: Any, tied: Collection[Any]
+    model: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    shapes: Any,
+    bounds: Any,
+    tied: Collection[Any],
+    given: Lessons,
 ) -> Captured:
     for module in modules_of(model):
         check_mode(module)
     declared = describe(model, args, kwargs, shapes, bounds)
     observations: list[Observed] = []
     while True:
-        lessons: Lessons = {}
+        lessons = dict(given)
         try:
             captured = _trace_to_fixpoint(model, declared, lessons, observations)
             break
         except CompileError as error:
             if (other := arrays_as_tensors(declared, error, observations[-1])) is None:
+                if observations[-1].asked_if_compiling and error.__cause__ and fails_in_eager(error.__cause__):
+                    raise MaybeMisled(*error.args) from error.__cause__
                 raise
             declared = other
 
@@ -112,7 +126,13 @@ def _capture(
         return _trace_to_fixpoint(model, varied, dict(lessons), []).program
 
     program, arguments = limited(model, captured.program, captured.arguments, observations[-1], trace, tied)
-    return replace(captured, program=program, arguments=arguments, declared=replace(declared, same=arguments.same))
+    return replace(
+        captured,
+        asked_if_compiling=observations[-1].asked_if_compiling,
+        program=program,
+        arguments=arguments,
+        declared=replace(declared, same=arguments.same),
+    )
 
 
 def _trace_to_fixpoint(model: Any, declared: Arguments, lessons: Lessons, observations: list[Observed]) -> Captured:

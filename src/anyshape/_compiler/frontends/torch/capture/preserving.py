@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import copy_context
 from typing import Any
 
@@ -79,12 +79,12 @@ def on_copies(tensors: Iterable[torch.Tensor], halves: Iterable[torch.Tensor]) -
 
 
 @contextmanager
-def as_exporting() -> Iterator[None]:
+def as_exporting(*, is_told: bool) -> Iterator[None]:
     """Libraries leave out their shortcuts and caches when told that they are being exported.
 
     The flags belong to the process, so traces take turns.
     """
-    with _tracing, internals.flagged_as_exporting():
+    with _tracing, internals.flagged_as_exporting() if is_told else nullcontext():
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:

@@ -40,6 +40,8 @@ from anyshape._errors import CompileError
 
 T = TypeVar("T")
 
+AS_IN_EAGER = "as in eager"  # a lesson: the model is not to be told that it is being compiled
+
 
 class Tracing:
     def __init__(self, model: Any, arguments: Arguments, analysis: StateAnalysis, lessons: Lessons) -> None:
@@ -89,7 +91,11 @@ class Tracing:
 
     def _attempt(self, work: Callable[[], T]) -> T:
         unseen: list[Location] = []
-        with restoring(self._analysis, unseen), preserved(), as_exporting():
+        with (
+            restoring(self._analysis, unseen),
+            preserved(),
+            as_exporting(is_told=not self.trace.lessons.get(AS_IN_EAGER)),
+        ):
             result = copy_context().run(self._traced, work)
         for location in unseen:
             raise unaccounted(self._analysis, location, "code that runs natively")

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from anyshape._comparing import AGAINST_EAGER, Results, as_array, numbered
-from anyshape._compiler.departures import Departures
+from anyshape._compiler.departures import Departures, MaybeMisled
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments
 from anyshape._compiler.frontends.torch.capture.coverage import Coverage
 from anyshape._compiler.frontends.torch.capture.dependence import affected_outputs, decisions
@@ -57,10 +57,18 @@ class Captured:
     declared: Arguments
     analysis: StateAnalysis
     halves: list[torch.Tensor]
+    asked_if_compiling: bool = False
 
     def verify(self, compiled: Any, departures: Departures | None = None) -> dict[str, Any]:
         """Raises a `CompileError` at the first difference from eager. Otherwise reports what was compared."""
-        return _Verifier(self, compiled.session(), departures or Departures()).run()
+        try:
+            return _Verifier(self, compiled.session(), departures or Departures()).run()
+        except _Differs as error:
+            raise MaybeMisled(*error.args) if self.asked_if_compiling else error from None
+
+
+class _Differs(CompileError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -347,7 +355,7 @@ def _differs(samples: Sequence[Sample], problem: str, departures: Departures) ->
     cause = "The model may depend on something that tracing does not see, such as Python's random numbers or the time."
     if departures.state_error and not departures.weight_error:
         cause = "It matches without state_dtype, so its state may hold numbers too small or too large for float16."
-    return CompileError(f"the compiled model differs from eager at {samples[-1]}: {problem}.{earlier} {cause}")
+    return _Differs(f"the compiled model differs from eager at {samples[-1]}: {problem}.{earlier} {cause}")
 
 
 def _input_name(program: Program, index: int) -> str:

@@ -32,5 +32,6 @@ class Observed:
     is_array_expected: bool = False  # one of those questions names `np.ndarray`
     is_sequence_type_asked: bool = False
     is_grad_asked: bool = False
+    asked_if_compiling: bool = False
     contiguity_asked: set[str] = field(default_factory=set)
     unknown_layout_asked: BaseException | None = None  # the refusal, should the answer matter

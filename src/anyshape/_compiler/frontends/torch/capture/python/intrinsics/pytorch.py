@@ -35,6 +35,12 @@ def _has_torch_function(py: Interpreter, function: Any, *args: Any) -> bool:
     return py.frame is not None and py.frame.globals.get("__name__", "").startswith("torch.nn.modules")
 
 
+@replaces(torch.compiler.is_compiling, torch.compiler.is_exporting)
+def _is_compiling(py: Interpreter, function: Any) -> bool:
+    py.trace.observed.asked_if_compiling = True
+    return function()
+
+
 @replaces(*PLAIN_FORMS)
 def _higher_order(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> Any:
     return py.call(PLAIN_FORMS[function], args, kwargs)
