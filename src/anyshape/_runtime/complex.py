@@ -26,7 +26,9 @@ def as_pairs(wanted: Input, dtype: str, value: Any, *, is_item: bool = False) ->
         return value[..., None].view(value.real.dtype)
     import torch
 
-    if value.is_conj() and wanted.mutated:
+    if not value.is_conj():
+        return torch.view_as_real(value)
+    if wanted.mutated:
         raise InputError(f"input '{wanted.name}': the model writes to it, but it is a conjugate view")
     return torch.view_as_real(value.resolve_conj())
 
