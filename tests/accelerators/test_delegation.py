@@ -38,9 +38,9 @@ class Reference(Delegate):
 
 
 class HostEvaluator(Evaluator):
-    def __init__(self):
-        super().__init__()
-        self.hosts = {}
+    def __init__(self, sizes, hosts):
+        super().__init__(sizes)
+        self.hosts = hosts
 
     def _results(self, node, inputs):
         if not isinstance(op := node.op, ops.HostCall):
@@ -52,11 +52,11 @@ class HostEvaluator(Evaluator):
 
 def delegated(sample, engine, buckets=None):
     """The notes, once the delegated program has been seen to give the same results."""
-    program, evaluator = delegate(sample.program, engine, buckets), HostEvaluator()
+    program, hosts = delegate(sample.program, engine, buckets), {}
     verify(program, "delegation")
     for sizes in sample.points():
         arguments = sample.arguments(sizes)
-        evaluator.sizes = bind_sizes(program, arguments)
+        evaluator = HostEvaluator(bind_sizes(program, arguments), hosts)
         assert_same(evaluator.run(program.graph, arguments), evaluate_program(sample.program, arguments))
     return json.loads(json.dumps(program.notes["delegation"]))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from anyshape._compiler.ir.graph.numerics import compute
 from anyshape._compiler.ir.graph.program import Program
 from anyshape._compiler.ir.graph.tracking import Tracked
 from anyshape._compiler.ir.graph.types import Array
-from anyshape._compiler.ir.sizes import Size, Symbol, evaluate
+from anyshape._compiler.ir.sizes import ON_NUMBERS, Interpreter, Size, Symbol, evaluate
 from anyshape._errors import InputError
 
 _DECOMPOSED = (Softmax, Normalize, Pool, Attention, PackedAttention, ops.Conv)
@@ -33,7 +34,11 @@ class Evaluator:
         self.sizes = dict(sizes or {})
         self.values: dict[Value, Array] = {}
         self._watch = watch
-        self._random = np.random.default_rng(0)
+        self._numbers = Interpreter(ON_NUMBERS, self.sizes.__getitem__)
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     def run(self, graph: Graph, arguments: Sequence[Array] = ()) -> list[Array]:
         self.values.update(zip(graph.parameters, arguments, strict=True))
@@ -52,7 +57,13 @@ class Evaluator:
         return results
 
     def _evaluate(self, expr: Any) -> Any:
-        return expr.constant if isinstance(expr, Size) and expr.constant is not None else evaluate(expr, self.sizes)
+        return expr.constant if isinstance(expr, Size) and expr.constant is not None else self._numbers(expr)
+
+    def _bind(self, symbol: Symbol, value: float) -> None:
+        """Expressions are remembered until a loop binds a symbol again."""
+        if symbol in self.sizes and repr(self.sizes[symbol]) != repr(value):
+            self._numbers = Interpreter(ON_NUMBERS, self.sizes.__getitem__)
+        self.sizes[symbol] = value
 
     def _shape(self, value: Value) -> tuple[int, ...]:
         return tuple(map(self._evaluate, value.shape))
@@ -61,7 +72,7 @@ class Evaluator:
         for value, array in zip(values if symbols else (), arrays, strict=False):
             for dim, extent in zip(value.shape, array.shape, strict=True):
                 if dim.symbol is not None and dim.symbol in symbols:
-                    self.sizes[dim.symbol] = extent
+                    self._bind(dim.symbol, extent)
 
     def _fail(self, message: ops.Message) -> InputError:
         return InputError("".join(part if isinstance(part, str) else str(self._evaluate(part)) for part in message))
@@ -73,7 +84,7 @@ class Evaluator:
                     raise self._fail(message)
                 return []
             case ops.Item(symbol, message):
-                self.sizes[symbol] = inputs[0].item()
+                self._bind(symbol, inputs[0].item())
                 if not symbol.real and not _within_bounds(symbol, self.sizes):
                     assert message is not None, f"{symbol} is out of its bounds"
                     raise self._fail(message)
@@ -87,7 +98,7 @@ class Evaluator:
             case For(count, index, body):
                 stacks = [np.empty(self._shape(value), value.dtype.numpy) for value in node.outputs[len(inputs) :]]
                 for iteration in range(self._evaluate(count)):
-                    self.sizes[index] = iteration
+                    self._bind(index, iteration)
                     results = self.run(body, inputs)
                     inputs = results[: len(inputs)]
                     for stack, result in zip(stacks, results[len(inputs) :], strict=True):

@@ -36,6 +36,7 @@ def never_negative(size: Size) -> bool:
     return (size.depth == 0 or not is_ever_negative(size)) and lower_bound(size) >= 0
 
 
+@lru_cache(maxsize=_CACHE)
 def is_at_least(a: Size, b: Size) -> bool:
     """`(a >= b).proved`, for a search in which most pairs fail."""
     return not is_ever_less(a, b) and never_negative(a - b)

@@ -76,7 +76,7 @@ class Facts:
         if not related:
             return False
         narrowed = {symbol: _within(symbol, *self._ranges[symbol]) for symbol in cond.symbols if symbol in self._ranges}
-        if substitute(cond, narrowed).proved:
+        if narrowed and _holds_within(cond, tuple(narrowed.items())):
             return True
         if cond.op == "nonnegative":
             return any(is_at_least(cond.args[0], slack) for known in related for slack in _slacks(known))
@@ -89,6 +89,12 @@ def _keys(cond: Cond) -> list[Symbol | frozenset[Symbol]]:
     return [*cond.symbols, cond.symbols]
 
 
+@lru_cache(maxsize=1 << 14)
+def _holds_within(cond: Cond, narrowed: tuple[tuple[Symbol, Size], ...]) -> bool:
+    return substitute(cond, dict(narrowed)).proved
+
+
+@lru_cache(maxsize=1 << 12)  # The same symbol each time, so that what has been proved about it is found again.
 def _within(symbol: Symbol, low: float, high: float) -> Size:
     if low >= high:
         return size(int(low))

@@ -12,6 +12,8 @@ from anyshape._compiler.ir.graph import Array, Evaluator, If, Node, Program, bin
 from anyshape._compiler.ir.sizes import Symbol, evaluate
 from anyshape._errors import InputError
 
+_MOST_NODES = 60_000  # evaluated, after which no further call is
+
 
 class Coverage:
     """A branch on the `sizes` alone is decided by a call's shapes. Any other is a branch on data."""
@@ -19,6 +21,7 @@ class Coverage:
     def __init__(self, program: Program, sizes: Set[Symbol]) -> None:
         self._program, self._sizes = program, sizes
         self._unreached = {(node, side): reached for node, side, reached in arms(program.graph)}
+        self._evaluated = 0
 
     @property
     def missed(self) -> list[Node]:
@@ -37,6 +40,7 @@ class Coverage:
         """Evaluates the graph on each call's inputs in turn, from the first state."""
 
         def watch(node: Node, _: Any) -> None:
+            self._evaluated += 1
             if isinstance(node.op, If):
                 self._unreached.pop((node, evaluate(node.op.cond, evaluator.sizes)), None)
 
@@ -44,7 +48,7 @@ class Coverage:
         values = program.graph.parameters[first:]
         states = [zeros_like(value) if x.initial is None else x.initial for x, value in zip(program.states, values)]
         for inputs in calls:
-            if not self.misses_data_paths:
+            if not self.misses_data_paths or self._evaluated > _MOST_NODES:
                 return
             try:
                 evaluator = Evaluator(bind_sizes(program, [*inputs, *states]), watch)
