@@ -142,3 +142,12 @@ def test_from_an_exported_program_and_to_onnx(tmp_path):
     anyshape.export(Crops().eval(), example, path=tmp_path / "crops.onnx", shapes=["b 3 h w", "n 5"])
     session = onnxruntime.InferenceSession(tmp_path / "crops.onnx")
     assert_same(session.run(None, {"x": other[0].numpy(), "rois": other[1].numpy()}), Crops()(*other))
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX2", reason="other kernels may round otherwise")
+@pytest.mark.parametrize("module", ["torchvision.transforms", "torchvision.transforms.v2"])
+def test_transforms_resize_bytes_as_eager_does(module):
+    transforms = pytest.importorskip(module)
+    model = transforms.Compose([transforms.Resize(16), transforms.CenterCrop(12)])
+    calls = [torch.randint(256, (3, *size), dtype=torch.uint8) for size in [(24, 30), (48, 24), (16, 21), (9, 7)]]
+    check(lambda x: model(x), calls, ["3 h w"])

@@ -15,7 +15,7 @@ from torch import nn
 import anyshape
 from anyshape._compiler.ir.graph import If
 from models.catalog import assert_same
-from models.evaluated import check, count, traced
+from models.evaluated import check, count, rows, traced
 from models.steps import Model, calls, cases
 
 STATELESS = []
@@ -226,3 +226,29 @@ def test_what_no_later_call_can_observe_is_no_state(make):
 
 def test_a_cache_is_proved_without_shapes():
     assert not check(Model(table_regrown_on_demand, table=None, length=0), calls()).program.states
+
+
+def test_a_list_that_is_rebuilt_from_its_own_items_is_no_state():
+    class Anchors(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tables = [torch.randn(3), torch.randn(3)]
+
+        def forward(self, x):
+            self.tables = [table.to(x.dtype) for table in self.tables]
+            return x * self.tables[0] + self.tables[1]
+
+    assert not check(Anchors().eval(), rows(4, 1, 7), ["n 3"]).program.states
+
+
+def test_numbers_that_the_first_call_works_out_are_kept():
+    class Scaled(torch.nn.Module):
+        scale = shift = None
+
+        def forward(self, x):
+            if self.scale is None or self.shift is None:
+                self.scale, self.shift = x.max().item(), len(x)
+            return x[1] * self.scale + self.shift
+
+    program = check(Scaled().eval(), rows(4, 2, 7), ["n 3"]).program
+    assert program.states and program.graph.parameters[0].shape[0].symbol.low == 2

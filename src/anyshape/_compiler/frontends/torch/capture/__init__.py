@@ -54,7 +54,7 @@ from anyshape._compiler.frontends.torch.capture.preserving import modules_of
 from anyshape._compiler.frontends.torch.capture.python.interpreter import check_mode
 from anyshape._compiler.frontends.torch.capture.python.outside import never_called
 from anyshape._compiler.frontends.torch.capture.python.source import interpreted
-from anyshape._compiler.frontends.torch.capture.ranges import narrowed
+from anyshape._compiler.frontends.torch.capture.ranges import narrowed, narrowed_alike
 from anyshape._compiler.frontends.torch.capture.state.analysis import MOST_FORMS, StateAnalysis
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
@@ -64,7 +64,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.trace import Lessons, R
 from anyshape._compiler.frontends.torch.capture.tracing import AS_IN_EAGER, Tracing
 from anyshape._compiler.frontends.torch.capture.variations import arrays_as_tensors, limited
 from anyshape._compiler.frontends.torch.capture.verification import Captured
-from anyshape._compiler.ir.graph import Program
+from anyshape._compiler.ir.graph import Graph, Program
 from anyshape._compiler.reporting import warn
 from anyshape._errors import CompileError
 
@@ -139,6 +139,8 @@ def _trace_to_fixpoint(model: Any, declared: Arguments, lessons: Lessons, observ
     """Traces again until a trace finds nothing new about the arguments' sizes, the state or the `Lessons`."""
     widest = arguments = declared
     analysis = StateAnalysis(model)
+    by_form: list[Graph] = []
+    in_all_forms: Arguments | None = None
     for _ in range(_MOST_TRACES):
         tracing = Tracing(model, arguments, analysis, lessons)
         observations[:] = [tracing.trace.observed]
@@ -162,6 +164,12 @@ def _trace_to_fixpoint(model: Any, declared: Arguments, lessons: Lessons, observ
             analysis.trace_again()
             continue
         if analysis.learn(tracing.py):
+            # Sizes that every form rules out are left out before the costly trace of all forms together.
+            arguments = widest if arguments is in_all_forms else arguments
+            by_form += [program.graph] if analysis.kept and arguments is widest else []
+            if analysis.has_all_forms and arguments is widest:
+                in_all_forms = narrowed_alike(widest, by_form)
+                arguments = in_all_forms or widest
             continue
         if (better := narrowed(arguments, program.graph)) is not None:
             arguments = better
@@ -204,7 +212,7 @@ def _are_caches(model: Any, arguments: Arguments, analysis: StateAnalysis, lesso
             return True
     for refusal in analysis.set_aside.values():
         raise refusal
-    analysis.keep(analysis.undecided())
+    analysis.keep([*analysis.undecided(), *analysis.set_beside(analysis.undecided())])
     return False
 
 

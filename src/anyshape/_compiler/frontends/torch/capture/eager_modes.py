@@ -13,7 +13,7 @@ from anyshape._compiler.frontends.torch.capture.open_factors import SENSITIVE, s
 
 _HALVES = (torch.float16, torch.bfloat16)
 _PRODUCT = re.compile("matmul|mm$|linear|conv|einsum|tensordot|attention|embedding|lstm|gru|rnn")
-_INEXACT = re.compile("linspace|exp(?!and)|log|pow|sqrt|sin|cos|tan|erf|sigmoid|softmax|sum|mean|norm")
+_INEXACT = re.compile("linspace|exp(?!and)|log|pow|sqrt|sin|cos|tan|erf|sigmoid|softmax|sum|mean|norm|interpolate")
 _FOURIER = re.compile("^fft_i?[rh]?fft[2n]?$|^i?stft$")
 _JOIN = re.compile("^(con)?cat|stack$")
 _SUM_NOISE, _FUNCTION_NOISE = 1e-5, 2e-7

@@ -38,6 +38,16 @@ def narrowed(arguments: Arguments, graph: Graph) -> Arguments | None:
     return arguments.substituted(replacements) if replacements else None
 
 
+def narrowed_alike(arguments: Arguments, graphs: list[Graph]) -> Arguments | None:
+    """As `narrowed`, if each graph narrows the arguments in the same way."""
+    try:
+        found = [narrowed(arguments, graph) for graph in graphs]
+    except CompileError:
+        return None
+    ranges = {x and repr(([slot.dims for slot in x.slots], [(s.name, s.low, s.high) for s in x.sizes])) for x in found}
+    return found[0] if len(ranges) == 1 else None
+
+
 def _solved(conds: list[Cond], guessed: list[Symbol]) -> dict[Symbol, Size]:
     """Eliminates guessed symbols, later ones first, by equations such as `m == 3` and `m == p + s`."""
     replacements: dict[Symbol, Size] = {}

@@ -16,7 +16,7 @@ from anyshape._compiler.frontends.torch.capture.state.forms import Form, Forms
 from anyshape._compiler.frontends.torch.capture.state.lists import Lists
 from anyshape._compiler.frontends.torch.capture.state.sharing import Sharing
 from anyshape._compiler.frontends.torch.capture.state.trees import Opaque, Reader, Table, parts
-from anyshape._compiler.frontends.torch.capture.symbolic.heap import Heap, Location
+from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Heap, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import COLLECTIONS, GENERATORS
 from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import memory_of
@@ -54,6 +54,16 @@ class StateAnalysis:
         """The locations that one call may write and the next read, and that have not been made state."""
         return [x for x in self.reads.among(self.changed, before_set=True) if x not in self.kept]
 
+    def set_beside(self, locations: list[Location]) -> list[Location]:
+        """The others that the same lines fill in place of None, and that the model reads.
+
+        After `if self.a is None or self.b is None: self.a, self.b = ...`, only a later call reads `b` first.
+        To find that out would start the search for forms again.
+        """
+        lines = {self.changed[location] for location in locations} - {None}
+        read = (x for x in self.reads.among(self.changed, before_set=False) if x not in (*locations, *self.kept))
+        return [x for x in read if self.changed[x] in lines and x.key is not WHOLE and self.heap.first(x) is None]
+
     def suspect(self, untracked: Iterable[Any]) -> None:
         """Watches changed containers of unknown age.
 
@@ -87,6 +97,11 @@ class StateAnalysis:
         """Puts the form of an abandoned trace back on the work list."""
         if self._forms is not None and len(self._traced) == 1:
             self._forms.pending.append(self._traced[0].tree)
+
+    @property
+    def has_all_forms(self) -> bool:
+        """Whether the next trace is the one of several forms together."""
+        return self._forms is not None and len(self._forms) > 1 and not self._forms.pending
 
     @property
     def is_tracing_later_call(self) -> bool:

@@ -33,7 +33,7 @@ from anyshape._compiler.frontends.torch.capture.state.trees import (
     own_containers,
     parts,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
+from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Location
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Mark
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Arm
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, contents, is_same_item
@@ -117,7 +117,12 @@ class CacheProof:
         self._trace.call_began, self._later_began = start.time, math.inf
         first = self._left()
         earlier()
+        if all(map(self._holds_a_copy, self._kept)):
+            journal.undo(start)
+            return  # a later call is a fresh one
         left_earlier, between = self._left(), journal.mark()
+        if any(map(self._is_read_from_data, leaves(left_earlier))):
+            raise self._trace.send(NotCaches())  # which spares two traces that would show nothing else
         self._later_began = between.time
         later, left_later = self._traced(present, left_earlier)
         if self._changes_the_unseen(left_earlier, between):
@@ -138,6 +143,20 @@ class CacheProof:
         firsts: dict[Size, Size] = {}
         same = all_of(eq(x, firsts.setdefault(self._numbering.name(x), x)) for x in map(size, read))
         return possible(same, facts)
+
+    def _holds_a_copy(self, location: Location) -> bool:
+        """Whether it has a new list of its first items, as after `self.tables = [x.to(dtype) for x in self.tables]`."""
+        if location.key is WHOLE:
+            return False
+        heap = self._trace.journal.heap
+        first, now = heap.first(location), location.get()
+        if type(first) is not list or type(now) is not list or now in heap:
+            return False
+        return len(first) == len(now) and all(map(is_same_item, heap.first_contents(first).values(), now))
+
+    def _is_read_from_data(self, leaf: Leaf) -> bool:
+        """Whether it is a float that a call worked out from data. No other call's graph has that number."""
+        return isinstance(leaf.held, Real) and not leaf.held.symbols <= self._trace.b.example.keys()
 
     def _traced(self, call: Callable[[], Any], earlier: Table) -> tuple[Tree, Table]:
         """What the call gives, and what it leaves."""
