@@ -32,14 +32,15 @@ DIFFERENTIABLE = op_names(
     "rnn_tanh_cell adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d "
     "adaptive_max_pool2d adaptive_max_pool3d avg_pool1d avg_pool2d avg_pool3d max_pool1d max_pool2d max_pool3d "
     "interpolate grid_sample affine_grid pixel_shuffle pixel_unshuffle channel_shuffle fold pad constant_pad_nd "
+    "max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices "
     # Losses.
     "binary_cross_entropy_with_logits cross_entropy_loss huber_loss l1_loss mse_loss nll_loss nll_loss_nd "
-    "smooth_l1_loss "
+    "smooth_l1_loss kl_div soft_margin_loss margin_ranking_loss cosine_embedding_loss triplet_margin_loss "
     # Copies, views and indexing.
     "H T mH mT adjoint as_strided atleast_1d atleast_2d atleast_3d block_diag broadcast_tensors broadcast_to "
     "cartesian_prod cat chunk clone column_stack concat concatenate contiguous copy diag diag_embed diagflat diagonal "
     "diagonal_scatter dsplit dstack expand expand_as fill fill_diagonal flatten flip fliplr flipud gather getitem "
-    "hsplit hstack index_add index_copy index_put index_select masked_scatter masked_select meshgrid "
+    "hsplit hstack index_add index_copy index_reduce index_put index_select masked_scatter masked_select meshgrid "
     "moveaxis movedim narrow permute ravel repeat repeat_interleave reshape reshape_as roll rot90 scatter scatter_add "
     "scatter_reduce select select_scatter setitem slice_scatter split split_with_sizes squeeze stack swapaxes swapdims "
     "t take take_along_dim tensor_split tile transpose tril triu unbind unflatten unfold unsqueeze view view_as "
