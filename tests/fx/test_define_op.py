@@ -65,7 +65,7 @@ def test_torch_compile_leaves_nothing_to_pytorch():
 
 def test_the_check_runs_the_real_op():
     with pytest.raises(anyshape.CompileError, match="differs from eager"):
-        traced(lambda x: misdefined(x), (torch.randn(4, 3),))
+        traced(lambda x: misdefined(x), (torch.randn(4, 3),), ["4 3"])
 
 
 def test_the_refusal_of_an_unknown_op_points_to_it():

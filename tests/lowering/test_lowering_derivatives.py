@@ -19,7 +19,7 @@ OTHER_NAMES = {"__getitem__", "__rdiv__", "__rpow__", "__rmod__", "__rmatmul__",
 # PyTorch leaves open the order of equal values, and rounding decides whether a matrix is singular.
 WITHOUT_TIES = {"sort", "msort", "topk", "kthvalue", "linalg.det", "linalg.inv", "linalg.solve"}
 # Singular values, scattered products and empty matrices.
-PARTLY_REFUSED = {"norm", "scatter_reduce", "index_reduce"}
+PARTLY_REFUSED = {"norm", "scatter_reduce"}
 PARTLY_REFUSED |= {f"linalg.{name}" for name in ("norm", "matrix_norm", "det", "inv", "solve")}
 
 
@@ -82,7 +82,9 @@ def check_entry(name, most=5):
         for place in sorted({round(x) for x in np.linspace(0, len(samples) - 1, most)} if samples else ()):
             function, example = op_samples._as_model(entry, [samples[place]])
             try:
-                compare(function, [x.contiguous() for x in example], () if name in WITHOUT_TIES else (KINKS, KINKS, FAR))
+                compare(
+                    function, [x.contiguous() for x in example], () if name in WITHOUT_TIES else (KINKS, KINKS, FAR)
+                )
             except CompileError:
                 if entry.name not in PARTLY_REFUSED:
                     raise
@@ -122,7 +124,15 @@ ENDS = torch.tensor([0, 1, 1, 3, 0, 1])
 
 def many(x, y):
     kinks = [F.relu, F.relu6, F.hardtanh, F.hardswish, F.elu, F.softplus, F.logsigmoid, torch.abs, F.normalize]
-    results = [kink(x) for kink in kinks] + [x.clamp(0, 1), x.maximum(y), x.amax(1), x.max(1)[0], x.prod(1), x.std(0)]
+    results = [kink(x) for kink in kinks] + [
+        x.clamp(0, 1),
+        x.clamp(y, y.flip(0)),
+        x.maximum(y),
+        x.amax(1),
+        x.max(1)[0],
+        x.prod(1),
+        x.std(0),
+    ]
     pooled = F.max_pool1d(x, 2, 1), x.scatter_reduce(1, ENDS.expand(4, 6), y, "amax", include_self=False)
     return *results, *pooled, x.norm(dim=0), x.cumprod(0)
 
@@ -141,6 +151,6 @@ def test_listed_ops_that_the_database_lacks():
         rounded = torch.fake_quantize_per_tensor_affine(x.float(), 0.25, 0, -4, 4)
         looked_up, folded = F.embedding(ENDS, x, padding_idx=1), F.fold(x[None], (3, 3), 2)
         pooled = F.max_pool1d(x, 2, return_indices=True)[0]
-        return rounded, looked_up, folded, pooled, torch._weight_norm(x + 0.1, y[:, :1]), [layer(y) for layer in layers]
+        return rounded, looked_up, folded, pooled, [layer(y) for layer in layers]
 
     compare(function, [torch.randn(4, 4, dtype=torch.float64) for _ in "xy"], (KINKS,))

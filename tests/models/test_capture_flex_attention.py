@@ -44,7 +44,9 @@ def by_document(q, k, v):
     def same(b, h, i, j):
         return documents[b][i] == documents[b, j % q.shape[2]] if length > 3 else j < length - 1
 
-    mask = flex.create_block_mask(flex.or_masks(same, lambda b, h, i, j: j == 5), len(q), None, q.shape[2], length)
+    mask = flex.create_block_mask(
+        flex.or_masks(same, lambda b, h, i, j: j == 5), len(q), None, q.shape[2], length, "cpu"
+    )
     return flex.flex_attention(q, k, v, block_mask=mask, enable_gqa=True), mask.shape[-1]
 
 

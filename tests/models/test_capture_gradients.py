@@ -132,6 +132,7 @@ class Saliency(nn.Module):
             return grad(score, [picture, features, self.features[0].weight])
 
 
+@pytest.mark.slow
 def test_saliency():
     check(
         Saliency().eval(),

@@ -45,7 +45,7 @@ class Block(nn.Module):
         return self.head(torch.flatten(F.adaptive_avg_pool2d(x, 1), 1))
 
 
-@pytest.mark.parametrize("config", ["x86", None])
+@pytest.mark.parametrize("config", ["x86", pytest.param(None, marks=pytest.mark.slow)])
 def test_a_convolutional_network(config):
     model = converted(Block(), torch.randn(4, 3, 6, 6), config)
     pictures = [torch.randn(2, 3, 6, 5), torch.randn(1, 3, 2, 9)]

@@ -54,7 +54,9 @@ def differentiated(a, x):
     return torch.autograd.grad(torch.sparse.mm(a, x).square().sum(), x)
 
 
-@pytest.mark.parametrize("function", [products, parts, arithmetic, in_a_branch, differentiated])
+@pytest.mark.parametrize(
+    "function", [products, parts, arithmetic, differentiated, pytest.param(in_a_branch, marks=pytest.mark.slow)]
+)
 def test_matches_eager(function):
     check(on_a_graph(function), graphs((5, 14), (1, 1), (3, 0)), SHAPES, BOUNDS)
 
@@ -71,6 +73,10 @@ class Held(nn.Module):
 @pytest.mark.parametrize("convert", [torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr, torch.Tensor.to_sparse_csc])
 def test_a_buffer(convert):
     check(Held(convert), rows(2, 7), ["n 3"], {"n": (1, 9)})
+
+
+def test_eager_is_not_run_on_indices_out_of_range():
+    check(on_a_graph(lambda a, x: a.to_sparse_csr() @ x), graphs((40, 30), (2, 3)), SHAPES, {"n": (2, 40)})
 
 
 def test_a_product_is_never_dense_and_checks_its_indices():

@@ -198,9 +198,12 @@ class _Verifier:
                 if isinstance(mode, Noisy):
                     mode.move_inputs(leaves)
                 args, kwargs = arguments.rebuild(leaves)
-                limit = _bounded() if self._has_loops and sample != Sample(arguments.sizes) else nullcontext()
+                is_invented = sample != Sample(arguments.sizes)
+                limit = _bounded() if self._has_loops and is_invented else nullcontext()
+                # An invented index may be out of range, and sparse ops would then write outside their memory.
+                checks = torch.sparse.check_sparse_tensor_invariants() if is_invented else nullcontext()
                 try:
-                    with mode or nullcontext(), limit:
+                    with checks, mode or nullcontext(), limit:
                         returned = captured.model(*args, **kwargs)
                 except Exception as error:
                     return calls, error

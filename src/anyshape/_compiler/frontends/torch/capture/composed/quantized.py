@@ -6,7 +6,7 @@ Results are rounded where PyTorch's x86 kernels round them, since one level is f
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, Self
 
 import torch
@@ -77,10 +77,23 @@ def plain_number(x: Any) -> Any:
     return x.item() if isinstance(x, torch.Tensor) else x
 
 
-def levels_of(x: Any, step: Any, zero: Any, dtype: torch.dtype) -> Any:
-    """PyTorch scales and shifts with one fused multiply-add, whose product is exact in doubles."""
-    shifted = (x.double() * (1 / single(step)).double() + zero).float()
-    return shifted.round().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
+@cache
+def _shifts_before_rounding() -> bool:
+    """Builds of PyTorch differ in whether `quantize_per_tensor` does, which decides ties."""
+    with internals.DisableTorchFunction():
+        return bool(
+            torch.quantize_per_tensor(torch.full([64], 0.5, dtype=torch.float32), 1.0, 1, torch.quint8).int_repr()[0]
+            == 2
+        )
+
+
+def levels_of(x: Any, step: Any, zero: Any, dtype: torch.dtype, *, is_fused: bool = False) -> Any:
+    """A fused multiply-add is done in doubles, where its product is exact."""
+    if is_fused or _shifts_before_rounding():
+        levels = (x.double() * (1 / single(step)).double() + zero).float().round()
+    else:
+        levels = (x * (1 / single(step))).round() + zero
+    return levels.clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
 
 
 @makes("quantize_per_tensor")
@@ -219,7 +232,7 @@ def _in_the_same_scale(call: Call, x: Quantized, *args: Any, **kwargs: Any) -> Q
     return _result(call, x, x.from_floats(result, x.step, x.zero), result is floats)
 
 
-@per_tensor("avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d mean")
+@per_tensor("avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d")
 def _averaged(call: Call, x: Quantized, *args: Any, **kwargs: Any) -> Quantized:
     """Ties are common, and go to the even level. Only the vector code of plain pools rounds before it shifts."""
     means = call.again(x.levels.float() - x.zero, *args, **kwargs)
@@ -229,6 +242,16 @@ def _averaged(call: Call, x: Quantized, *args: Any, **kwargs: Any) -> Quantized:
         is_in_a_vector = torch.arange(channels) < channels - channels % _POOLED_TOGETHER
         levels = torch.where(is_in_a_vector.reshape(-1, *[1] * (means.dim() - 2)), means.round() + x.zero, levels)
     return x.holding(levels.clamp(x.limits.min, x.limits.max).to(x.levels.dtype))
+
+
+@per_tensor("mean")
+def _mean(call: Call, x: Quantized, dim: Any = None, keepdim: bool = False) -> Quantized:
+    """Over the last axes it is a pool. Otherwise PyTorch takes it in floats."""
+    rank = x.levels.dim()
+    axes = sorted(axis % rank for axis in (range(rank) if dim is None else [dim] if isinstance(dim, int) else dim))
+    if axes == list(range(rank - len(axes), rank)):
+        return _averaged(call, x, axes, keepdim)
+    return x.holding(levels_of(x.floats().mean(axes, keepdim), x.step, x.zero, x.levels.dtype), keeps_layout=False)
 
 
 @Quantized.handles("cat quantized.cat quantized.cat_relu")

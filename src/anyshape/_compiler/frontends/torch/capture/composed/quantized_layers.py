@@ -97,7 +97,9 @@ def _chosen_parameters(x: Any, highest: int) -> tuple[Any, Any]:
 def _dynamic_linear(call: Call, x: Any, packed: Any, reduce_range: bool = False) -> Any:
     weights, is_reduced = _unpacked(call, packed), reduce_range and torch.backends.quantized.engine != "qnnpack"
     step, zero = _chosen_parameters(x, 127 if is_reduced else 255)
-    sums = call.ops.apply("integer_linear", levels_of(x, step, zero, torch.uint8), zero, weights.centered)
+    sums = call.ops.apply(
+        "integer_linear", levels_of(x, step, zero, torch.uint8, is_fused=True), zero, weights.centered
+    )
     result = sums * (step * weights.scales)
     result = result if weights.bias is None else result + weights.bias
     return result.relu() if is_fused_with_relu(call) else result

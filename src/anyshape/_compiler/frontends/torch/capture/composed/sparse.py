@@ -78,6 +78,15 @@ def _summed(rows: Any, owners: Any, count: Any) -> Any:
     return rows.new_zeros(count, *rows.shape[1:]).index_add(0, owners, rows)
 
 
+def _rows_of(starts: Any, count: Any) -> Any:
+    """Of each entry, from where each row starts."""
+    return _summed(torch.ones_like(starts[1:]), starts[1:], count + 1)[:count].cumsum(0)
+
+
+def _starts_of(rows: Any, count: Any) -> Any:
+    return _summed(torch.ones_like(rows), rows + 1, count + 1).cumsum(0)
+
+
 def _require(call: Call, holds: Any, message: str) -> None:
     call.ops.trace.check(
         as_cond(unwrap(holds.item() if isinstance(holds, torch.Tensor) else holds)), RuntimeError, message
@@ -119,7 +128,7 @@ def _from_rows(
     _require(call, starts.shape[0] == dims[0] + 1, "a CSR tensor needs one more row index than it has rows")
     is_rising = (starts[0] == 0) & (starts[-1] == count) & (starts.diff() >= 0).all()
     _require(call, is_rising, "the row indices of a CSR tensor must rise from 0 to its number of values")
-    rows = _summed(torch.ones_like(starts[1:]), starts[1:], count + 1)[:count].cumsum(0)
+    rows = _rows_of(starts, count)
     return _checked(call, Sparse(call.ops, torch.stack([rows, columns]), entries, dims, CSR, True))
 
 
@@ -176,7 +185,22 @@ def _parts(call: Call, x: Sparse) -> Any:
 @Sparse.handles("crow_indices ccol_indices")
 def _starts(call: Call, x: Sparse) -> Any:
     axis = int(x.form == CSC)
-    return _summed(torch.ones_like(x.places[axis]), x.places[axis] + 1, x.dims[axis] + 1).cumsum(0)
+    return _starts_of(x.places[axis], x.dims[axis])
+
+
+@makes("_convert_indices_from_coo_to_csr")
+def _compressed(call: Call, rows: Any, size: Any, *, out_int32: bool = False) -> Any:
+    _require(call, (rows.diff() >= 0).all() & (rows >= 0).all(), "row indices must be sorted to be compressed")
+    return _starts_of(rows, size).to(torch.int32 if out_int32 else torch.int64)
+
+
+@Sparse.handles("_coalesced")
+def _take_as_merged(call: Call, x: Sparse, coalesced: bool) -> Any:
+    if x.is_merged is None:
+        return DECLINED
+    call.ops.trace.journal.touch(x)
+    x.is_merged = coalesced
+    return x
 
 
 @Sparse.handles("to float double half bfloat16 long int cpu clone detach neg")

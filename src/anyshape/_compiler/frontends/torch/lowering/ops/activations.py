@@ -6,7 +6,7 @@ import math
 
 from anyshape._compiler.frontends.torch.lowering.arguments import Number, OptionalDType, along, axis_of
 from anyshape._compiler.frontends.torch.lowering.context import Context
-from anyshape._compiler.frontends.torch.lowering.ops.arithmetic import scaled
+from anyshape._compiler.frontends.torch.lowering.ops.arithmetic import limited, scaled
 from anyshape._compiler.frontends.torch.lowering.table import lowers
 from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue
 from anyshape._compiler.ir import recipes
@@ -33,22 +33,12 @@ def elu(cx: Context, input: TorchValue, alpha: float = 1, scale: float = 1, inpu
     return (input > 0).choose(scaled(input, scale), scaled(bent, alpha * scale))
 
 
-def _limited(x: TorchValue, low: Number, high: Number | None = None) -> TorchValue:
-    """As `clamp`, but with a slope of 0 at the ends."""
-
-    def flat_at_the_ends() -> TorchValue:
-        raised = (x <= low).choose(low, x)
-        return raised if high is None else (x >= high).choose(high, raised)
-
-    return x.clamp(low, high).with_derivative(flat_at_the_ends)
-
-
-lowers("relu F.relu")(lambda cx, input, inplace=False: _limited(input, 0))
-lowers("relu6 F.relu6")(lambda cx, input, inplace=False: _limited(input, 0, 6))
+lowers("relu F.relu")(lambda cx, input, inplace=False: limited(input, 0))
+lowers("relu6 F.relu6")(lambda cx, input, inplace=False: limited(input, 0, 6))
 lowers("silu F.silu")(lambda cx, input, inplace=False: input.map("silu"))
 lowers("mish F.mish")(lambda cx, input, inplace=False: input * soft_plus(input).map("tanh"))
-lowers("hardsigmoid F.hardsigmoid")(lambda cx, input, inplace=False: _limited(input + 3, 0, 6) / 6)
-lowers("hardswish F.hardswish")(lambda cx, input, inplace=False: input * _limited(input + 3, 0, 6) / 6)
+lowers("hardsigmoid F.hardsigmoid")(lambda cx, input, inplace=False: limited(input + 3, 0, 6) / 6)
+lowers("hardswish F.hardswish")(lambda cx, input, inplace=False: input * limited(input + 3, 0, 6) / 6)
 lowers("selu F.selu")(lambda cx, input, inplace=False: elu(cx, input, _SELU_ALPHA, _SELU_SCALE))
 lowers("celu F.celu")(lambda cx, input, alpha=1.0, inplace=False: elu(cx, input, alpha, 1, 1 / alpha))
 lowers("F.elu")(lambda cx, input, alpha=1.0, inplace=False: elu(cx, input, alpha))
@@ -83,7 +73,7 @@ lowers("_prelu_kernel")(lambda cx, input, weight: leaky_relu(cx, input, weight))
 def hardtanh(
     cx: Context, input: TorchValue, min_val: Number = -1, max_val: Number = 1, inplace: bool = False
 ) -> TorchValue:
-    return _limited(input, min_val, max_val).to(input.dtype)
+    return limited(input, min_val, max_val).to(input.dtype)
 
 
 @lowers("threshold F._threshold")

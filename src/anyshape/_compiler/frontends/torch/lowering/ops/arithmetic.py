@@ -20,6 +20,8 @@ from anyshape._compiler.ir import recipes
 from anyshape._compiler.ir.graph import Builder, Value
 from anyshape._compiler.ir.sizes import all_of, eq
 
+_HAS_NEW_CLAMP = torch.__version__ >= "2.14"
+
 
 def _operands(cx: Context, x: Number, y: Number, floating: bool = False, scales: bool = False) -> list[TorchValue]:
     """In their common type. Half precision rounds them first, except for a single number that `scales` the other."""
@@ -198,16 +200,38 @@ def heaviside(cx: Context, input: TorchValue, values: TorchValue) -> TorchValue:
     return input.eq(0).choose(values, (input > 0).to(input.dtype))
 
 
+def limited(x: TorchValue, low: Number | None, high: Number | None = None) -> TorchValue:
+    """Clamps, with a slope of 0 at the ends."""
+
+    def flat_at_the_ends() -> TorchValue:
+        raised = x if low is None else (x <= low).choose(low, x)
+        return raised if high is None else (raised >= high).choose(high, raised)
+
+    return x.clamp(low, high).with_derivative(flat_at_the_ends)
+
+
 @lowers("clamp clip")
 def clamp(cx: Context, input: TorchValue, min: Number | None = None, max: Number | None = None) -> TorchValue:
-    result = input.to(result_type(input, *(end for end in (min, max) if end is not None))).clamp(min, max)
-    if not isinstance(min, TorchValue) or max is None:
-        return result
-    return result.with_derivative(lambda: (min.eq(max) & (input < min)).choose(0, result))
+    """From torch 2.14, an input at an end gets no gradient, or half if that is a tensor. Before, it gets all."""
+    x = input.to(result_type(input, *(end for end in (min, max) if end is not None)))
+    has_tensors = isinstance(min, TorchValue) or isinstance(max, TorchValue)
+    if _HAS_NEW_CLAMP and not has_tensors:
+        return limited(x, min, max)
+
+    result = x.clamp(min, max)
+
+    def between_tensors() -> TorchValue:
+        meet = as_tensor(cx.b, False) if min is None or max is None else as_tensor(cx.b, min).eq(max)
+        if not _HAS_NEW_CLAMP:
+            return (meet & (x < result)).choose(0, result)
+        raised = x if min is None else either_extreme("max", x, min)
+        return meet.choose(result, raised if max is None else either_extreme("min", raised, max))
+
+    return result.with_derivative(between_tensors) if has_tensors else result
 
 
-lowers("clamp_min")(lambda cx, input, min: input.clamp(min))
-lowers("clamp_max")(lambda cx, input, max: input.clamp(high=max))
+lowers("clamp_min")(lambda cx, input, min: clamp(cx, input, min))
+lowers("clamp_max")(lambda cx, input, max: clamp(cx, input, None, max))
 
 
 @lowers("where")
