@@ -9,10 +9,16 @@ from torch import linalg
 from torch.testing import assert_close
 
 import anyshape
+from anyshape._compiler.frontends.torch.lowering.ops import spectra as lowerings
 from lowering.graph_model import graph_model
 from lowering.op_samples import of_eigh, of_svd
 
 SIZES = [(1, 1), (1, 4), (5, 1), (2, 2), (3, 3), (7, 4), (4, 9), (33, 70), (64, 64)]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
 
 
 def hard_matrices(height, width):
@@ -76,10 +82,8 @@ def test_the_check_against_eager_tells_signs_from_faults(monkeypatch):
     x = torch.randn(9, 3)
     assert_close(compiled(x)[0].abs(), projections(x)[0].abs(), rtol=1e-4, atol=1e-4)
 
-    from anyshape._compiler.frontends.torch.lowering.ops import spectra
-
-    signs = spectra._signs
-    monkeypatch.setattr(spectra, "_signs", lambda cx, rows: -signs(cx, rows))
+    signs = lowerings._signs
+    monkeypatch.setattr(lowerings, "_signs", lambda cx, rows: signs(cx, rows) * 1.02)
     with pytest.raises(anyshape.CompileError, match="differs from eager"):
         anyshape.compile(lambda x: linalg.eigh(x).eigenvectors, (torch.randn(3, 3),), shapes=["3 3"])
 

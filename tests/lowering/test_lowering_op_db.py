@@ -14,6 +14,8 @@ AS_GRAPHS = [
     "logcumsumexp", "masked_scatter", "matmul", "nonzero", "quantile", "repeat_interleave", "scatter_reduce.mean",
     "linalg.inv", "linalg.vector_norm", "nn.functional.batch_norm", "nn.functional.conv2d",
     "nn.functional.embedding_bag", "nn.functional.grid_sample", "nn.functional.group_norm", "nn.functional.unfold",
+    "_chunk_cat", "_segment_reduce.offsets", "_unsafe_masked_index", "hash_tensor", "histogram", "linalg.lu_solve",
+    "masked.std", "nn.functional.ctc_loss", "nn.functional.fractional_max_pool2d", "ormqr",
 ]  # fmt: skip
 ON_INTEGERS = ["bincount", "bitwise_xor", "cumsum", "div.floor_rounding", "mm", "pow", "sort", "sum", "true_divide"]
 ON_COMPLEX = [
