@@ -150,8 +150,8 @@ def test_control_flow_and_sizes(function):
 
 
 def test_an_unknown_op_is_refused_with_its_line():
-    with pytest.raises(anyshape.CompileError, match=r"airy.*test_exported_programs\.py:\d+"):
-        anyshape.compile(exported(lambda x: torch.special.airy_ai(x), torch.randn(8)))
+    with pytest.raises(anyshape.CompileError, match=r"eig.*test_exported_programs\.py:\d+"):
+        anyshape.compile(exported(lambda x: torch.linalg.eigvals(x), torch.randn(3, 3)))
 
 
 @pytest.mark.parametrize("content", [None, b"", b"PK\x05\x06" + bytes(18)])
