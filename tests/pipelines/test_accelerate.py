@@ -188,12 +188,7 @@ def test_what_is_refused(tmp_path):
             anyshape.compile(*args)
 
 
-@slow
-def test_generate_with_a_recurrent_cache():
-    torch.manual_seed(0)
-    config = hf.MambaConfig(vocab_size=40, hidden_size=16, num_hidden_layers=1, state_size=4, initializer_range=0.5)
-    model, prompts = hf.MambaForCausalLM(config).eval(), [torch.randint(1, 40, shape) for shape in ((1, 5), (2, 3))]
-    wanted = [model.generate(ids, max_new_tokens=4) for ids in prompts]
-    anyshape.accelerate(model)
-    assert_same([model.generate(ids, max_new_tokens=4) for ids in prompts], wanted)
-    assert_same(model(prompts[0]).cache_params.get_seq_length(), torch.tensor(5))
+def test_a_recurrent_cache_is_refused():
+    model = hf.MambaForCausalLM(hf.MambaConfig(vocab_size=40, hidden_size=16, num_hidden_layers=1)).eval()
+    with pytest.raises(anyshape.CompileError, match="accelerate takes no cache with a LinearAttentionLayer"):
+        anyshape.accelerate(model).generate(torch.ones(2, 3, dtype=torch.long), max_new_tokens=2)

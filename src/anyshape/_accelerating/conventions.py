@@ -8,7 +8,8 @@ from typing import Any
 import torch
 import transformers
 
-from anyshape._format.containers import CONTAINERS, RECURRENT, cache_layers, is_cache
+from anyshape._errors import CompileError
+from anyshape._format.containers import CONTAINERS, cache_layers, is_cache
 
 _SEQUENCES = {
     "input_ids": "s",
@@ -25,6 +26,13 @@ def keep_all_entries(cache: Any) -> None:
     for index, layer in enumerate(layers):
         if type(layer).__name__ == "DynamicSlidingWindowLayer" and not layer.get_seq_length():
             layers[index] = transformers.DynamicLayer()
+
+
+def refuse_other_layers(cache: Any) -> None:
+    """The conventions here, such as a mask over all past positions, hold only for attention over a growing cache."""
+    for layer in getattr(cache, "self_attention_cache", cache).layers:
+        if hasattr(layer, "conv_states") or hasattr(layer, "max_cache_len"):
+            raise CompileError(f"accelerate takes no cache with a {type(layer).__name__}; use anyshape.compile")
 
 
 def with_mask(given: dict[str, Any], cache: Any) -> dict[str, Any]:
@@ -59,7 +67,7 @@ def shapes_of(given: Mapping[str, Any]) -> dict[str, Any]:
     if [getattr(x, "ndim", 0) for x in CONTAINERS.leaves(given.get("encoder_outputs"))] == [3]:
         shapes["encoder_outputs"] = dims(given["encoder_outputs"][0], "b", "e", None)
     for name, value in given.items():
-        if is_cache(value) and not any(hasattr(layer, RECURRENT[0]) for layer in getattr(value, "layers", ())):
+        if is_cache(value):
             layers = cache_layers(value)
             shapes[name] = [[dims(x, "b", None, length, None) for x, length in zip(layer, "ppee")] for layer in layers]
     if has_rank("attention_mask", 2) and "b" in sizes:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from anyshape._accelerating.conventions import keep_all_entries, shapes_of, with_mask
+from anyshape._accelerating.conventions import keep_all_entries, refuse_other_layers, shapes_of, with_mask
 from anyshape._compiler import api
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.objects import TREES
@@ -43,6 +43,7 @@ class CompiledForward:
             self.__signature__.bind(*args, **kwargs)  # raises Python's own error
         given |= kwargs
         if (cache := next(filter(is_cache, given.values()), None)) is not None:
+            refuse_other_layers(cache)
             keep_all_entries(cache)
             if "attention_mask" in self.__signature__.parameters and not self._module.config.is_encoder_decoder:
                 given = with_mask(given, cache)

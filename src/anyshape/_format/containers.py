@@ -12,7 +12,7 @@ from anyshape._format.trees import Parts, Path, TreeWalker, is_key
 
 COUNTER = "cumulative_length"
 """Starts the name of each attribute in which a cache's layer counts its positions."""
-RECURRENT = ("conv_states", "recurrent_states")
+_RECURRENT = ("conv_states", "recurrent_states")
 _SIDES = ("self_attention_cache", "cross_attention_cache")
 
 
@@ -97,7 +97,7 @@ def cache_layers(cache: Any) -> list[tuple[Any, ...]]:
 
 def _tensors_of(layer: Any) -> dict[Path, Any]:
     found: dict[Path, Any] = {("keys",): layer.keys, ("values",): layer.values} if hasattr(layer, "keys") else {}
-    for name in RECURRENT:
+    for name in _RECURRENT:
         if isinstance(state := getattr(layer, name, {}), dict):
             found.update(((name, key), tensor) for key, tensor in state.items())
         else:
