@@ -92,3 +92,25 @@ def test_a_list_repeated_by_a_tensor():
         return torch.tensor(windows).cumsum(0)
 
     check(model, [torch.tensor(x) for x in ([9, 4], [3], [400, 0, 7])], ["n"])
+
+
+def test_a_generator_sees_the_length_of_a_list_that_the_model_keeps():
+    class Model(torch.nn.Module):
+        def count(self):
+            yield len(self.rows)
+
+        def forward(self, x):
+            self.rows = [2 * row for row in x]
+            return x * next(self.count())
+
+    check(Model().eval(), rows(2, 3, 1), ["n 3"], {"n": (1, 3)})
+
+
+def test_the_columns_of_a_tensor_by_zip():
+    def model(places):
+        grid = torch.zeros(4, 4)
+        down, across = zip(*places)
+        grid[down, across] = 1
+        return grid
+
+    check(model, [torch.randint(4, (n, 2)) for n in (3, 1, 70)], ["n 2"])

@@ -66,10 +66,11 @@ class Notation:
 
 def _split(dims: str) -> list[str]:
     """At the commas outside parentheses."""
-    found: list[str] = []
+    found: list[list[str]] = []
+    depth = 0
     for piece in dims.split(", "):
-        if found and found[-1].count("(") > found[-1].count(")"):
-            found[-1] += f", {piece}"
-        else:
-            found.append(piece)
-    return found
+        if depth <= 0:
+            found.append([])
+        found[-1].append(piece)
+        depth += piece.count("(") - piece.count(")")
+    return [", ".join(pieces) for pieces in found]

@@ -10,7 +10,7 @@ import dis
 import itertools
 import sys
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any
 
@@ -18,7 +18,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn
-from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reach_of_frame
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom, reach_of_frame, reachable
 from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.text import makes_a_message
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
@@ -84,6 +84,19 @@ def _is_importing(frame: FrameType) -> bool:
     return frame.f_back is not None and frame.f_back.f_globals.get("__name__") == "importlib._bootstrap"
 
 
+def _has_only_lasting(trace: Trace, frame: FrameType) -> bool:
+    items = (item for name, item in frame.f_locals.items() if name != "__class__")  # which `super()` adds
+    return all(is_atom(item) or item in trace.journal.heap for item in items)
+
+
+def _is_splice_kept(trace: Trace) -> bool:
+    """Whether a lasting object leads to a list with a `Splice`. Only one that the call has changed can."""
+    heap, changed = trace.journal.heap, trace.journal.touched
+    held = (item for owner in changed.values() if isinstance(owner, type) for item in vars(owner).values())
+    found = reachable([*changed.values(), *held], lambda item: id(item) in changed or item not in heap)
+    return any(splice_in(x.item) for x in found)
+
+
 @contextlib.contextmanager
 def overseeing(
     trace: Trace, notice: Callable[[BaseException, TracebackType], None], faults: list[BaseException]
@@ -96,6 +109,8 @@ def overseeing(
     function that can get at one with a `Splice` in it adds the signal to do without that.
     """
 
+    is_splice_kept = cache(partial(_is_splice_kept, trace))
+
     def on_call(frame: FrameType, event: str, _: Any) -> Any:
         code = frame.f_code
         if code is _ENCODE and frame.f_locals["src_key_padding_mask"] is not None:  # see `as_if_nested`
@@ -105,7 +120,7 @@ def overseeing(
             return None
         if _sets_a_class(code) and not _is_importing(frame):  # it must not run, since that could not be undone
             raise trace.refuse(f"{code.co_name}() runs natively, and sets `__class__`", "assign a new object instead")
-        if trace.has_splices and not faults:
+        if trace.has_splices and not faults and (is_splice_kept() or not _has_only_lasting(trace, frame)):
             faults.extend(splice.unroll() for item in reach_of_frame(frame).objects if (splice := splice_in(item)))
         typed = () if "type" in frame.f_globals else _typed_arguments(code)
         if any(isinstance(frame.f_locals.get(name), StandIn) for name in typed):

@@ -323,12 +323,16 @@ class Expressions(Operations):
         sequence = self.iterable(rows)
         if not sequence:
             return self.journal.created(iter(()))
-        if splice_in(first := sequence.item(0)) or not isinstance(first, tuple | list):
+
+        def row_at(index: Any) -> Any:
+            return self.iterable(row) if isinstance(row := sequence.item(index), torch.Tensor) else row
+
+        if splice_in(first := row_at(0)) or not isinstance(first, tuple | list):
             raise splice_in(rows).unroll()  # type: ignore[union-attr]
 
         def column(place: int) -> Any:
             def item(index: Any) -> Any:
-                if splice_in(row := sequence.item(index)) or len(row) != len(first):
+                if splice_in(row := row_at(index)) or len(row) != len(first):
                     raise splice_in(rows).unroll()  # type: ignore[union-attr]
                 return row[place]
 

@@ -332,18 +332,23 @@ def _new_tensor(ops: Operators, func: Any, x: torch.Tensor, data: Any, dtype: An
 
 @answers("__getitem__, __setitem__")
 def _indexed(ops: Operators, func: Any, x: torch.Tensor, key: Any, *value: Any) -> Any:
-    """A list of ints or bools indexes as a tensor of them does."""
+    """A list of ints or bools indexes as a tensor of them does. So does one of 0-d tensors, beside other indices."""
+    kinds = (list, range, tuple) if type(key) is tuple else (list, range)  # a tuple alone has an index for each axis
 
     def part(item: Any) -> Any:
-        if not isinstance(sequence := whole(item), SymbolicSequence) or sequence.plain not in (list, range):
+        if not isinstance(sequence := whole(item), SymbolicSequence) or sequence.plain not in kinds:
             return item
         if (items := _spliced(ops, item)) is None:
             return item
         with _or_unrolled(splice_in(items)):
             form = (columns := store(ops, items).columns()).form
-            if not isinstance(form, NumberForm) or form.stored.is_float:
+            if not isinstance(form, NumberForm | TensorForm) or form.stored.is_float:
                 raise Irregular
-        values = as_array(columns, dtype := torch_dtype(form.stored))
+            if isinstance(form, TensorForm) and (form.dtype != torch.int64 or type(key) is not tuple):
+                raise Irregular
+            values = as_array(columns, dtype := torch_dtype(form.stored))
+            if values.rank != 1:
+                raise Irregular
         return fresh(ops.trace, TorchValue(ops.trace.b, values, dtype))
 
     given = key if type(key) is tuple else (key,)

@@ -25,7 +25,8 @@ from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 from anyshape._compiler.frontends.torch.lowering import Unsupported, as_cond, as_real, as_size, scalar_function
 from anyshape._compiler.frontends.torch.lowering.numpy_scalars import UFUNCS, numpy_cast, numpy_function
 from anyshape._compiler.frontends.torch.lowering.tensor import ComplexScalar
-from anyshape._compiler.ir.sizes import Cond, Expr, Real, Size, eq
+from anyshape._compiler.ir.graph import DType, ops
+from anyshape._compiler.ir.sizes import Cond, Expr, Real, Size, eq, real
 
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor")
 _ONE_SIDED = ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "floor", "ceil", "trunc")
@@ -105,7 +106,14 @@ class Number(StandIn):
     def __round__(self, digits: int | None = None) -> Any:
         if digits is None:
             return apply(self.trace, "round", self)
-        return apply(self.trace, "round", self, digits) if self.plain is float else round(self.specialize(), digits)
+        if self.plain is not float:
+            return round(self.specialize(), digits)
+        rounded, b = apply(self.trace, "round", self, digits), self.trace.b
+        if not isinstance(rounded, Number) or rounded.expr.symbols <= b.example.keys():
+            return rounded
+        # The formula is long, and data decides it anyway. A symbol keeps the sizes that are made from it short.
+        (symbol,) = b.place(ops.Item(b.fresh(None, real=True)), b.scalar(rounded.expr, DType.f64)).op.binds
+        return wrap(self.trace, real(symbol))
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
