@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 
 import torch
 
@@ -60,12 +61,8 @@ def combinations(cx: Context, input: TorchValue, r: int = 2, with_replacement: b
         reject(cx, f"cannot take combinations of {r} from {input}")
     if not r:
         return cx.full([0], 0, input.dtype)
-    place = cx.iota(input.shape[0])
-    columns = [place]
-    for _ in range(1, r):
-        last = columns[-1].unsqueeze(1)
-        rows, added = map(
-            cx.tensor, recipes.coordinates(cx.b, (last <= place if with_replacement else last < place).value)
-        )
-        columns = [*(column.gather(0, rows) for column in columns), added]
-    return input.gather(0, stack(cx, columns, 1))
+    places = [cx.iota(input.shape[0], axis, r) for axis in range(r)]
+    rises = places[0] >= 0
+    for before, after in pairwise(places):
+        rises = rises & (before <= after if with_replacement else before < after)
+    return input.gather(0, stack(cx, list(map(cx.tensor, recipes.coordinates(cx.b, rises.value))), 1))
