@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -267,10 +268,11 @@ def _scalars(columns: Columns) -> Iterator[Stack]:
 
 
 def _inferred(kinds: list[type | torch.dtype]) -> torch.dtype:
+    def dtype_of(kind: type) -> torch.dtype:
+        return torch.tensor(next(iter(kind)) if issubclass(kind, enum.Enum) else kind(1)).dtype
+
     with internals.DisableTorchFunction():
-        return reduce(
-            torch.promote_types, (x if isinstance(x, torch.dtype) else torch.tensor(x(1)).dtype for x in kinds)
-        )
+        return reduce(torch.promote_types, (x if isinstance(x, torch.dtype) else dtype_of(x) for x in kinds))
 
 
 def as_array(columns: Columns, dtype: torch.dtype) -> Value:
@@ -311,9 +313,8 @@ def _tensor(ops: Operators, func: Any, data: Any, dtype: Any = None, **kwargs: A
     if (splice := next(_splices(data), None)) is None:
         types = [type_of(x) for x in leaves_of(data)] if dtype is None else []
         if any(issubclass(x, np.generic) for x in types) and not any(issubclass(x, torch.Tensor) for x in types):
-            return ops.call(
-                func, (data,), kwargs | {"dtype": _inferred([*set(types)])}
-            )  # lowering takes them for Python's
+            # Lowering would take numpy's scalars for Python's.
+            return ops.call(func, (data,), kwargs | {"dtype": _inferred([*set(types)])})
         return DECLINED
     with _or_unrolled(splice):
         columns = store(ops, data).columns()
