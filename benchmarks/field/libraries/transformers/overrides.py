@@ -252,7 +252,6 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
         "lilt": {"hidden_size": 96},
         "llama4": {"vision_config.intermediate_size": 128},
         "mamba2": {"num_heads": 4},
-        "mimi": {"codebook_size": 64},
         "minimax_m3_vl": {"merged_hidden_size": 128},
         "mllama": {"vision_config.vision_output_dim": 64},
         "mobilevit mobilevitv2": {"image_size": 128, "output_stride": 16},

@@ -24,6 +24,7 @@ _CAPS = {
     r"qk_(rope|nope)_head_dim|rotary_dim": HEAD // 2,
     r"head_?dim|head_size|^d_(kv|head)$|dim_head|_d_head|kv_channels|query_pre_attn": HEAD,
     r"mamba_(n|num)_heads|n_mamba_heads": 2 * HEADS,
+    r"^index.*_(n|num)_heads": 16,  # an indexer ranks sums of ReLUs, which are ties at 0 too often with few heads
     r"heads?$": HEADS,
     r"per_tok|top_?k_experts|moe_(top_?)?k$": 2,
     r"shared_experts?$|topk_group|n_?groups?$|expert_group|^o_groups": 1,
@@ -44,7 +45,8 @@ _CAPS = {
 _UNSET = {
     r"^vocab_size$": VOCABULARY,
     r"^(indexer_)?head_dim$|^moe_intermediate_size$": HEAD,
-    r"^(num_key_value_heads|num_experts_per_tok|top_k_experts|indexer_n_heads|indexer_compress_ratio)$": 2,
+    r"^(num_key_value_heads|num_experts_per_tok|top_k_experts|indexer_compress_ratio)$": 2,
+    r"^indexer_n_heads$": 16,
     r"^(num_experts|n_routed_experts|indexer_budget)$": 4,
     r"^(n_shared_experts|n_group|topk_group|indexer_kv_heads)$": 1,
     r"^(image|audio)_token_(id|index)$": VOCABULARY - 1,
