@@ -373,6 +373,14 @@ def _between_marks(config: PreTrainedConfig, made: Arguments) -> Arguments:
     return inserted(made, [config.image_start_token_id, *[config.image_token_id] * count, config.image_end_token_id])
 
 
+def _source_and_target(config: PreTrainedConfig, made: Arguments) -> Arguments:
+    """Each text has a picture to edit, and then the start of one to make."""
+    grids = made["image_grid_thw"]
+    marked = [config.image_start_token_id, *[config.image_token_id] * int(grids[0].prod()), config.image_end_token_id]
+    both = {"image_grid_thw": grids.repeat_interleave(2, 0), "images_per_sample": torch.full((len(grids),), 2)}
+    return inserted(made, [*marked, config.image_start_token_id]) | both
+
+
 def _tokens(name: str, count: int) -> Callable[..., Kind]:
     """Where the model has no method that tells how many features it makes."""
     return amended(lambda config, made: inserted(made, [getattr(config, name)] * count))
@@ -458,6 +466,7 @@ INPUTS = _by_family(
         ],
         "fuyu": [shaped(pixel_values="batch count 2700"), text],
         "gemma4_assistant gemma4_unified_assistant": [_caches],
+        "glm_image": [patches, text, amended(_source_and_target)],
         "granite_docling": [
             tiles,
             text,
@@ -490,6 +499,7 @@ INPUTS = _by_family(
         "layoutlmv3": [images, text, boxes],
         "liquid_codec": [shaped(input_features="batch 1923 frames")],
         "lxmert": [text, shaped(visual_feats="batch count 32", visual_pos="batch count 4")],
+        "mimi": [partial(waves, lead=(1,))],
         "minicpm_ocr minicpmv4_6 minicpmv4_7": [
             shaped(
                 pixel_values="1 3 14 batch*count*4*4*14",
