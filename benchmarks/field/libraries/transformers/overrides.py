@@ -502,7 +502,7 @@ INPUTS = _by_family(
         "mimi": [partial(waves, lead=(1,))],
         "minicpm_ocr minicpmv4_6 minicpmv4_7": [
             shaped(
-                pixel_values="1 3 14 batch*count*4*4*14",
+                pixel_values="1 3 16 batch*count*4*4*16",
                 target_sizes=lambda batch, count: torch.tensor([[4, 4 * count]] * batch),
             ),
             text,

@@ -6,6 +6,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
+from benchmarks.field.libraries.transformers.layers import MAIN_DEPTHS, are_ints, keep_each_kind_of_layer
 from benchmarks.field.subject import WORDS
 
 WIDTH, HEADS, VOCABULARY = 32, 2, 160
@@ -57,29 +58,27 @@ _NOT_DEPTHS = (
     r"feature_layer|dense|window_layers|every|shared|(min|max)_depth|nextn|mtp|sparse|conditional|first|last"
     r"|feat_extract|conv_layers"
 )
-_MAIN_DEPTHS = ("num_hidden_layers", "num_layers", "n_layer", "n_layers", "depth")
+_STAGES = ("depths", "depth", "hidden_sizes", "stage_in_channels", "blocks_per_stage")
 _STAGE_DEPTHS = r"^(depths?|num_block_repeats|stage_num(b_of_layers|_blocks)|n_attn_blocks|block_sizes)$"
-_LAYER_LISTS = r"_(indexes|indices|idxs|layer_ids|layers|hook_ids)$|vision_feature_layer"
-_MIXED_LAYERS = r"first_k_dense|dense_layers|layer_start_index"
 _SPECIAL_TOKENS = r"(token_(id|index|ids)|(_start|_end|newline|patch|bos|eos|pad|res|loc|mask)_id|(pad|mask)_index)$"
 
 
 def shrink(config: PreTrainedConfig) -> None:
     ids: dict[int, int] = {}
     for part in parts(config):
-        is_staged = any(
-            isinstance(vars(part).get(name), list | tuple)
-            for name in ("depths", "hidden_sizes", "depth", "stage_in_channels", "blocks_per_stage")
-        )
-        kept = _keep_each_kind_of_layer(part) if not is_staged else None
         fields = vars(part)
+        is_staged = any(isinstance(fields.get(name), list | tuple) for name in _STAGES)
+        is_cut = not is_staged and keep_each_kind_of_layer(fields)
+        if layers := fields.get("_heterogeneity_spec"):
+            for own in layers.per_layer_overrides.values():
+                own |= {name: _shrunk(name, value, is_staged) for name, value in own.items()}
         before = dict(fields)
         for name, value in before.items():
             if value is None:
                 fields[name] = next((x for pattern, x in _UNSET.items() if re.search(pattern, name)), None)
             elif re.search(_SPECIAL_TOKENS, name):
                 fields[name] = _renumbered(value, ids)
-            elif kept is None or name not in _MAIN_DEPTHS:
+            elif not (is_cut and name in MAIN_DEPTHS):
                 fields[name] = _shrunk(name, value, is_staged)
         _mend(fields, before, is_staged)
 
@@ -94,7 +93,7 @@ def parts(config: PreTrainedConfig) -> Iterator[PreTrainedConfig]:
 def _shrunk(name: str, value: Any, is_staged: bool) -> Any:
     """Where widths grow from stage to stage, they are all divided alike."""
     is_list = isinstance(value, list | tuple)
-    if not (_are_ints(value) if is_list else type(value) is int):
+    if not (are_ints(value) if is_list else type(value) is int):
         return value
     is_width = re.search(_WIDTHS, name) and not re.search(_NOT_WIDTHS, name)
     if is_list:
@@ -111,67 +110,10 @@ def _shrunk(name: str, value: Any, is_staged: bool) -> Any:
     return value
 
 
-def _keep_each_kind_of_layer(config: PreTrainedConfig) -> list[int] | None:
-    """Keeps the first layer of each kind, and cuts every list that has an entry for each layer, or names layers."""
-    fields = vars(config)
-    depth_name = next((name for name in _MAIN_DEPTHS if type(fields.get(name)) is int), None)
-    if depth_name is None or not (depth := fields[depth_name]):
-        return None
-    lists = {name: value for name, value in fields.items() if isinstance(value, list | tuple)}
-    places = {
-        name: x
-        for name, x in lists.items()
-        if re.search(_LAYER_LISTS, name) and _are_ints(x) and name != "no_rope_layers"
-    }
-    taps = places.pop("_out_indices", None) or places.pop("backbone_out_indices", None) or ()
-    columns = {
-        name: x
-        for name, x in lists.items()
-        if len(x) == depth > 1 and name not in places and not re.search("^(conv|tdnn)_|ratios|_out_", name)
-    }
-    spec = fields.get("_heterogeneity_spec")
-    own = spec.per_layer_overrides if spec else {}
-    first_mixed = max((x for name, x in fields.items() if re.search(_MIXED_LAYERS, name) and type(x) is int), default=0)
-
-    def kind(layer: int) -> str:
-        named = [x[layer] for x in columns.values() if isinstance(x[layer], str) or x[layer] in (0, 1)]
-        return repr((named, [layer in x for x in places.values()], layer < first_mixed))
-
-    kinds = list(map(kind, range(depth)))
-    kept = [layer for layer in range(depth) if kinds.index(kinds[layer]) == layer]
-    kept = sorted(kept + [layer for layer in range(depth) if layer not in kept][: max(len(taps) - len(kept), 0)])
-    fields[depth_name] = len(kept)
-    fields |= {name: type(x)(x[layer] for layer in kept) for name, x in columns.items()}
-    fields |= {name: [new for new, old in enumerate(kept) if old in x] or [0] for name, x in places.items()}
-    fields |= {
-        name: sum(layer < x for layer in kept)
-        for name, x in fields.items()
-        if re.search(_MIXED_LAYERS, name) and type(x) is int
-    }
-    if spec:
-        fields["_heterogeneity_spec"] = type(spec)(
-            {
-                new: {name: _shrunk(name, x, False) for name, x in own[old].items()}
-                for new, old in enumerate(kept)
-                if old in own
-            },
-            spec.per_layer_attributes,
-            spec.explicit_per_layer_attributes,
-        )
-    if "backbone_out_indices" in fields and taps:
-        fields["backbone_out_indices"] = list(range(len(taps)))
-    if "_out_indices" in fields and len(fields["stage_names"]) == depth + 1:
-        fields["stage_names"] = fields["stage_names"][: len(kept) + 1]
-        fields["_out_indices"] = list(range(len(kept) + 1))[-len(taps) :]
-        fields["_out_features"] = fields["stage_names"][-len(taps) :]
-    return kept
-
-
 def _mend(fields: dict[str, Any], before: dict[str, Any], is_staged: bool) -> None:
     """Fields that follow from others."""
-    if type(before.get("num_key_value_heads")) is int and before["num_key_value_heads"] != before.get(
-        "num_attention_heads"
-    ):
+    shared_heads = before.get("num_key_value_heads")
+    if type(shared_heads) is int and shared_heads != before.get("num_attention_heads"):
         fields["num_key_value_heads"] = 1
     if fields.get("kv_lora_rank") and fields.get("qk_rope_head_dim"):
         fields["num_key_value_heads"] = fields["num_attention_heads"]
@@ -204,7 +146,3 @@ def _renumbered(value: Any, ids: dict[int, int]) -> Any:
     if isinstance(value, list | tuple):
         return [_renumbered(x, ids) for x in value]
     return ids.setdefault(value, WORDS.stop + len(ids)) if type(value) is int and value >= WORDS.start else value
-
-
-def _are_ints(values: Any) -> bool:
-    return bool(values) and all(type(x) is int for x in values)
