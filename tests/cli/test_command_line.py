@@ -194,10 +194,10 @@ def spoilt(program):
 def test_check_shrinks_a_compiler_fault_to_its_op(monkeypatch, stage):
     read = api.read_model
     if stage == "reading":
-        monkeypatch.setattr(api, "read_model", lambda *args: (spoilt(read(*args)[0]), None))
+        monkeypatch.setattr(api, "read_model", lambda *args, **_: (spoilt(read(*args)[0]), None))
     else:
         prepare = building.prepare
-        monkeypatch.setattr(api, "read_model", lambda *args: (read(*args)[0], None))
+        monkeypatch.setattr(api, "read_model", lambda *args, **_: (read(*args)[0], None))
         monkeypatch.setattr(building, "prepare", lambda program, *rest: prepare(spoilt(program), *rest))
     call("compile", "net.py:waves", "-s", "n", "-b", "n=1:90", "-o", "waves.ash")
     failure = call("check", "waves.ash", "net.py:waves", "--json", code=1)["failure"]
@@ -433,7 +433,7 @@ def test_having_compared_nothing_is_never_called_a_match(monkeypatch):
 
     assert "matches eager at" in call("inspect", "net.ash").stdout
     read = api.read_model
-    monkeypatch.setattr(api, "read_model", lambda *args: (read(*args)[0], verify))
+    monkeypatch.setattr(api, "read_model", lambda *args, **_: (read(*args)[0], verify))
     result = call("compile", "net.py:waves", "-o", "unchecked.ash")
     assert "warning: nothing was compared: every call\\x1b failed" in result.stderr.splitlines()
     for printed in (result.stdout, call("inspect", "unchecked.ash").stdout):
