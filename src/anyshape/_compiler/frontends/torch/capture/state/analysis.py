@@ -28,6 +28,10 @@ _PLAIN = ("builtins", "collections", "numpy")  # the tracer has containers of it
 _DESCRIBED = {"SymbolicKey": "dict keyed by sizes", "Traced": "tensor's attribute"}
 
 
+class _SetAside(Retrace):
+    """The next trace differs by what `StateAnalysis.set_aside` has gained, so it needs no lesson."""
+
+
 class StateAnalysis:
     """What the traces so far have shown.
 
@@ -117,7 +121,7 @@ class StateAnalysis:
                     refusal = self.refusal(part.name, f"a {what} cannot be state", "keep tensors and numbers")
                     self.set_aside[location] = refusal
                     self.kept, self._forms = [other for other in self.kept if other != location], None
-                    raise py.trace.send(Retrace())
+                    raise py.trace.send(_SetAside())
         self._forms.add(Form.of(py.ops, tree))
         if len(self._forms) > MOST_FORMS:
             differing = (x for x, a, b in zip(self.kept, tree.items, self._traced[-1].tree.items) if a != b)

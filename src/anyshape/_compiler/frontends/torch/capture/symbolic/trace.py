@@ -376,10 +376,7 @@ class _Context(Context):
 
 
 def _teaches_nothing(signal: Any, lessons: Lessons) -> bool:
-    """A `Retrace` without lessons does not count: its sender has noted elsewhere what it found."""
-    if type(signal) is not Retrace or signal.fixed_floats or not signal.lessons:
-        return False
-    return signal.lessons.items() <= lessons.items()
+    return type(signal) is Retrace and not signal.fixed_floats and signal.lessons.items() <= lessons.items()
 
 
 def describe(value: Size) -> str:
