@@ -19,8 +19,6 @@ from benchmarks.field.subject import Subject
 
 TOLERANCE = 1e-4
 SMALLEST_SCALE = 0.01
-# A tensor with fewer elements may be all near 0 by chance, as a cosine can be, and its rounding errors are not.
-FEW = 8
 
 
 class Verdict(StrEnum):
@@ -61,9 +59,7 @@ def findings(build: Callable[[], Subject], eager_only: bool = False) -> Iterator
     yield replace(built, verdict=Verdict.CRASHED)
     try:
         compiled = _compile(calls)
-        pairs = [(compiled(**call.arguments()), call.eager()) for call in calls]
-        errors = [difference(got, wanted, pairs[0][1]) for got, wanted in pairs]
-        error, call = max(errors), calls[errors.index(max(errors))]
+        error, call = max(((difference(compiled(**x.arguments()), x.eager()), x) for x in calls), key=lambda x: x[0])
     except anyshape.Error as refusal:
         is_crash = "a bug in anyshape" in str(refusal)
         yield replace(built, verdict=Verdict.CRASHED if is_crash else Verdict.REFUSED, reason=_explain(refusal))
@@ -76,19 +72,15 @@ def findings(build: Callable[[], Subject], eager_only: bool = False) -> Iterator
             yield replace(built, verdict=Verdict.WRONG, reason=f"off by {error:.1e} at {call.sizes}")
 
 
-def difference(got: Any, wanted: Any, usual: Any = None) -> float:
-    """The worst error, as a share of the largest magnitude in its tensor. Infinite if anything but a float differs.
-
-    For a tensor of few elements, its magnitude in the `usual` results counts too.
-    """
+def difference(got: Any, wanted: Any) -> float:
+    """The worst error, as a share of the largest magnitude in its tensor. Infinite if anything but a float differs."""
     ours, theirs = _tensors(got), _tensors(wanted)
     if [x.shape for x in ours] != [x.shape for x in theirs]:
         return torch.inf
-    others = _tensors(usual)
-    return max(map(_tensor_difference, ours, theirs, others if len(others) == len(theirs) else theirs), default=0.0)
+    return max(map(_tensor_difference, ours, theirs), default=0.0)
 
 
-def _tensor_difference(got: torch.Tensor, wanted: torch.Tensor, usual: torch.Tensor) -> float:
+def _tensor_difference(got: torch.Tensor, wanted: torch.Tensor) -> float:
     if not wanted.is_floating_point() and not wanted.is_complex():
         return 0.0 if got.dtype == wanted.dtype and torch.equal(got, wanted) else torch.inf
     ordinary = wanted.abs() < 1e30  # masks are filled with infinity or with the lowest float
@@ -97,8 +89,7 @@ def _tensor_difference(got: torch.Tensor, wanted: torch.Tensor, usual: torch.Ten
     if not ordinary.any():
         return 0.0
     errors = (got - wanted)[ordinary].abs().nan_to_num(torch.inf, torch.inf)
-    magnitudes = torch.cat([x.abs().flatten() for x in ((wanted, usual) if wanted.numel() < FEW else (wanted,))])
-    return float(errors.max() / magnitudes[magnitudes < 1e30].max().clamp(min=SMALLEST_SCALE))
+    return float(errors.max() / wanted[ordinary].abs().max().clamp(min=SMALLEST_SCALE))
 
 
 def _tensors(results: Any) -> list[torch.Tensor]:
