@@ -327,6 +327,7 @@ def any_stops_early(x):
         keys_are_sizes,
         any_stops_early,
         tuples_of_unknown_length,
+        lists_of_unknown_length,
         parts_of_a_numpy_array,
     ],
 )
@@ -348,7 +349,6 @@ def test_acts_as_the_real_value_at_any_size(function):
         keys_reach_native_code,
         keys_are_returned,
         text_as_keys,
-        lists_of_unknown_length,
     ],
 )
 def test_uses_that_need_the_plain_value(function):

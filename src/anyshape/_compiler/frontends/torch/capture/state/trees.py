@@ -119,7 +119,7 @@ class Rows:
     form: Any  # without the dims that the items share, which are those of the stacks
     stacks: tuple[Leaf, ...]
     plain: type
-    style: Hashable = field(compare=False)
+    style: Any = field(compare=False)  # see `Lists.styles`
 
 
 @dataclass(frozen=True)
@@ -310,7 +310,8 @@ class Loader:
         empty, memory = Columns.empty(trace, with_leaves(rows.form, with_dims)), dict(zip(values, held, strict=True))
         columns = empty.with_stacks(replace(stack, value=x) for stack, x in zip(empty.stacks(), values, strict=True))
         splice = Splice.of(columns, Retrace({rows.style: UNROLLED}), lambda _, stack: memory[stack.value])
-        splice.plain = rows.plain
+        _, axes, axis = rows.style
+        splice.plain, splice.untried_axes = rows.plain, axes[axes.index(axis) + 1 :]
         return splice
 
     def _contents(self, table: Any, container: Any) -> Contents:

@@ -218,6 +218,9 @@ def _tensors(ops: Operators, items: list[Any], dim: int | None) -> list[Any]:
     with _or_unrolled(splice_in(items)):
         runs = {item: _without_none(item.columns()) for item in items if isinstance(item, Splice)}
         ranks = list(map(rank_of, runs.values()))
+        for splice, rank in zip(runs, ranks):
+            if dim is not None and dim % rank in splice.untried_axes:
+                raise splice.unroll()  # its items may differ along `dim`, which the way that it is held rules out
         ragged: Any = (getattr(columns.form, "ragged", ()) for columns in runs.values())
         # Dims that must be equal are read from the first item, which a part of the list may lack.
         if any(own not in ([], [None if dim is None else dim % rank]) for own, rank in zip(ragged, ranks)):

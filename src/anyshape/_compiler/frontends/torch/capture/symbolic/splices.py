@@ -45,6 +45,7 @@ class Splice:
     length: Size
     plain: type = list  # a tuple of unknown length is kept as a list too
     is_nested: bool = False  # whether `identity` is that of an item of another list, which holds this one
+    untried_axes: tuple[int | None, ...] = ()  # of a list in the state: those along which `undo` may get it held
 
     def __post_init__(self) -> None:
         self.trace.has_splices = True
