@@ -70,7 +70,7 @@ MEMBERS: dict[str, tuple[str, dict[str, Any]]] = {
     "regnet": ("regnety_002", {}),
     "res2net": ("res2net50_26w_4s", {"layers": (1, 2, 1, 1), "channels": (32, 32, 64, 64)}),
     "resnet": ("ecaresnet26t", {"layers": (1, 2, 1, 1), "channels": (16, 16, 32, 32)}),
-    "resnetv2": ("resnetv2_50x1_bit", {"layers": (1, 2, 1, 1), "channels": (128, 128, 256, 256)}),
+    "resnetv2": ("resnetv2_50d_gn", {"layers": (1, 2, 1, 1), "channels": (128, 128, 256, 256)}),
     "senet": ("legacy_seresnet18", {}),
     "sequencer": ("sequencer2d_s", {"layers": (1, 1, 1, 1)}),
     "starnet": ("starnet_s050", {}),
