@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import gc
 import random
 import time
 
@@ -13,6 +14,7 @@ import torch
 from torch import nn
 
 import anyshape
+from anyshape._compiler.frontends.torch.capture.tracing import Tracing
 from anyshape._compiler.ir.graph import If
 from models.catalog import assert_same
 from models.evaluated import check, count, rows, traced
@@ -239,6 +241,21 @@ def test_a_list_that_is_rebuilt_from_its_own_items_is_no_state():
             return x * self.tables[0] + self.tables[1]
 
     assert not check(Anchors().eval(), rows(4, 1, 7), ["n 3"]).program.states
+
+
+def test_floats_from_data_are_kept_without_an_attempt_at_a_proof(monkeypatch):
+    class Scaled(torch.nn.Module):
+        scales = None
+
+        def forward(self, x):
+            if self.scales is None:
+                self.scales = [x.min().item(), x.max().item()]
+            return x[1] * self.scales[0] + self.scales[1]
+
+    monkeypatch.delattr(Tracing, "prove_caches")
+    pace = gc.get_threshold()
+    assert check(Scaled().eval(), rows(4, 2, 7), ["n 3"]).program.states
+    assert gc.get_threshold() == pace
 
 
 def test_numbers_that_the_first_call_works_out_are_kept():

@@ -171,6 +171,10 @@ def _trace_to_fixpoint(model: Any, declared: Arguments, lessons: Lessons, observ
                 in_all_forms = narrowed_alike(widest, by_form)
                 arguments = in_all_forms or widest
             continue
+        if tracing.from_data and not analysis.set_aside and not tracing.from_data.isdisjoint(analysis.undecided()):
+            analysis.keep_undecided()  # no proof can succeed, whatever the sizes are narrowed to
+            arguments = widest
+            continue
         if (better := narrowed(arguments, program.graph)) is not None:
             arguments = better
             continue
@@ -212,7 +216,7 @@ def _are_caches(model: Any, arguments: Arguments, analysis: StateAnalysis, lesso
             return True
     for refusal in analysis.set_aside.values():
         raise refusal
-    analysis.keep([*analysis.undecided(), *analysis.set_beside(analysis.undecided())])
+    analysis.keep_undecided()
     return False
 
 

@@ -12,12 +12,12 @@ import torch
 from anyshape._compiler.frontends.torch.capture.argument_changes import ArgumentChanges
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Slot
 from anyshape._compiler.frontends.torch.capture.packed_lists import ListArguments
-from anyshape._compiler.frontends.torch.capture.preserving import as_exporting, preserved, settings
+from anyshape._compiler.frontends.torch.capture.preserving import as_exporting, collecting_seldom, preserved, settings
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter, training_mode
 from anyshape._compiler.frontends.torch.capture.python.native import calls_redirected
 from anyshape._compiler.frontends.torch.capture.results import flatten, frozen
 from anyshape._compiler.frontends.torch.capture.state.analysis import StateAnalysis
-from anyshape._compiler.frontends.torch.capture.state.caches import CacheProof, with_twins
+from anyshape._compiler.frontends.torch.capture.state.caches import CacheProof, is_read_from_data, with_twins
 from anyshape._compiler.frontends.torch.capture.state.carrying import Carrier
 from anyshape._compiler.frontends.torch.capture.state.liveness import live_graph
 from anyshape._compiler.frontends.torch.capture.state.unseen import restoring, unaccounted
@@ -27,7 +27,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.heap import Location
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import as_inputs
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import is_same_item
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import wrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Float, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced, fresh, is_part
 from anyshape._compiler.frontends.torch.capture.symbolic.text import as_message
@@ -49,6 +49,7 @@ class Tracing:
         self.trace = Trace(dict(arguments.sizes), arguments.guessed, lessons, analysis.reads)
         self.py = Interpreter(Operators(self.trace), analysis.scripts)
         self.untracked: dict[int, Any] = {}
+        self.from_data: set[Location] = set()  # where the call leaves floats that it has worked out from data
         self._changes = ArgumentChanges(self.trace.journal)
 
     def so_far(self) -> Graph:
@@ -94,6 +95,7 @@ class Tracing:
         with (
             restoring(self._analysis, unseen),
             preserved(),
+            collecting_seldom(),
             as_exporting(is_told=not self.trace.lessons.get(AS_IN_EAGER)),
         ):
             result = copy_context().run(self._traced, work)
@@ -195,6 +197,9 @@ class Tracing:
         lists.refuse_writes()
         for location in py.journal.lasting_changes(start):
             self._analysis.changed.setdefault(location, py.journal.line(location))
+            items = left if type(left := location.get()) in (list, tuple) else [left]
+            if any(type(item) is Float and is_read_from_data(self.trace, item.expr) for item in items):
+                self.from_data.add(location)
         for name, value in settings().items():
             if not is_same_item(before.get(name), value):
                 raise self.trace.refuse(

@@ -58,7 +58,7 @@ class StateAnalysis:
         """The locations that one call may write and the next read, and that have not been made state."""
         return [x for x in self.reads.among(self.changed, before_set=True) if x not in self.kept]
 
-    def set_beside(self, locations: list[Location]) -> list[Location]:
+    def _set_beside(self, locations: list[Location]) -> list[Location]:
         """The others that the same lines fill in place of None, and that the model reads.
 
         After `if self.a is None or self.b is None: self.a, self.b = ...`, only a later call reads `b` first.
@@ -86,6 +86,10 @@ class StateAnalysis:
                     self.heap.name(location), f"it is a {type(location.container).__name__}", "keep it in a tensor"
                 )
         self.kept, self._forms = [*self.kept, *locations], None
+
+    def keep_undecided(self) -> None:
+        undecided = self.undecided()
+        self.keep([*undecided, *self._set_beside(undecided)])
 
     def plan(self, py: Interpreter) -> tuple[Form, list[Form]]:
         """The first form, and those to trace now: one that is new, or all of them once none is."""

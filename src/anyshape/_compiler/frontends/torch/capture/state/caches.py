@@ -39,7 +39,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.merging import Arm
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, contents, is_same_item
 from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Search, possible, related
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Refusal
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Refusal, Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.trees import leaves_of
 from anyshape._compiler.ir.graph import Evaluator, Graph, Value, prune
 from anyshape._compiler.ir.sizes import Cond, Real, Size, Symbol, all_of, eq, evaluate, size, substitute
@@ -64,6 +64,11 @@ def with_twins(arguments: Arguments) -> tuple[Arguments, dict[Symbol, Symbol]]:
     return replace(
         arguments, slots=slots, sizes=examples, guessed=frozenset(map(twins.__getitem__, arguments.guessed))
     ), twins
+
+
+def is_read_from_data(trace: Trace, held: Any) -> bool:
+    """Whether it is a float that a call worked out from data. No other call's graph has that number."""
+    return isinstance(held, Real) and not held.symbols <= trace.b.example.keys()
 
 
 def _has_unseen(tree: Tree) -> bool:
@@ -121,7 +126,7 @@ class CacheProof:
             journal.undo(start)
             return  # a later call is a fresh one
         left_earlier, between = self._left(), journal.mark()
-        if any(map(self._is_read_from_data, leaves(left_earlier))):
+        if any(is_read_from_data(self._trace, leaf.held) for leaf in leaves(left_earlier)):
             raise self._trace.send(NotCaches())  # which spares two traces that would show nothing else
         self._later_began = between.time
         later, left_later = self._traced(present, left_earlier)
@@ -153,10 +158,6 @@ class CacheProof:
         if type(first) is not list or type(now) is not list or now in heap:
             return False
         return len(first) == len(now) and all(map(is_same_item, heap.first_contents(first).values(), now))
-
-    def _is_read_from_data(self, leaf: Leaf) -> bool:
-        """Whether it is a float that a call worked out from data. No other call's graph has that number."""
-        return isinstance(leaf.held, Real) and not leaf.held.symbols <= self._trace.b.example.keys()
 
     def _traced(self, call: Callable[[], Any], earlier: Table) -> tuple[Tree, Table]:
         """What the call gives, and what it leaves."""
