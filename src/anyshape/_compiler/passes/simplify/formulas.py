@@ -109,8 +109,8 @@ class Formulas(Entries):
         match value.op:
             case ops.Constant(array) if not is_inside(index, value.shape):
                 return _constant_formula(array, index, value.dtype)
-            case ops.Gather(axis) if value.dtype.is_float and self._is_picked_by_data(value, index[axis:]):
-                return None  # Following it through reshapes and concatenations costs much, and finds nothing.
+            case ops.Gather(axis) if not self._given and self._is_float_picked_by_data(value, index[axis:]):
+                return None  # Following it costs much, and can find only an element that is given.
             case ops.Reduce(combiner, axes) if not value.dtype.is_float:
                 formula = self._reduced(combiner, value.inputs[0], index, axes)
             case ops.Scan("add", axis) if not value.dtype.is_float:
@@ -120,9 +120,9 @@ class Formulas(Entries):
                 return super()._derive(value, index)
         return None if isinstance(formula, Size) and not self._fits(formula, value.dtype) else formula
 
-    def _is_picked_by_data(self, gathered: Value, index: Index) -> bool:
+    def _is_float_picked_by_data(self, gathered: Value, index: Index) -> bool:
         chosen = (self.at(positions, index[: positions.rank]) for positions in gathered.inputs[1:])
-        return any(not entry.symbols.isdisjoint(self.reads) for entry in chosen)
+        return gathered.dtype.is_float and any(not entry.symbols.isdisjoint(self.reads) for entry in chosen)
 
     def _reduced(self, combiner: ops.Combiner, x: Value, index: Index, axes: Sequence[int]) -> Expr | None:
         running = any_index(x.shape, f"r{self._depth}_")
