@@ -258,6 +258,21 @@ def test_floats_from_data_are_kept_without_an_attempt_at_a_proof(monkeypatch):
     assert gc.get_threshold() == pace
 
 
+def test_a_copy_of_a_list_is_state_where_its_identity_shows():
+    def parts(self, x):
+        is_same, self.a = self.a is self.b, list(self.a)
+        return x * is_same
+
+    def meets(self, x):
+        is_same = self.a is self.b
+        self.a = self.b = list(self.a)
+        return x * is_same
+
+    shared = [1]
+    for model in (Model(parts, a=shared, b=shared), Model(meets, a=[1], b=[1])):
+        assert check(model, calls()[:3], ["n 3"]).program.states
+
+
 def test_numbers_that_the_first_call_works_out_are_kept():
     class Scaled(torch.nn.Module):
         scale = shift = None

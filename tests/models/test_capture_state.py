@@ -565,11 +565,11 @@ def test_state_follows_eager_in_native_code_without_shapes(make, tmp_path):
         assert_same(compiled(x), eager(x))
 
 
-@pytest.mark.parametrize("dim", [0, 1])
-def test_a_kept_list_is_held_along_the_dim_that_joins_it(dim):
+@pytest.mark.parametrize(("dim", "is_mapped"), [(0, False), (1, False), (0, True)])
+def test_a_kept_list_is_held_along_the_dim_that_joins_it(dim, is_mapped):
     def step(self, x):
         self.past.append(x)
-        return torch.cat(self.past, dim)
+        return torch.cat([y * 2 for y in self.past] if is_mapped else self.past, dim)
 
     check(Model(step, past=[]), [x.movedim(0, dim) for x in calls()], ["a b"])
 

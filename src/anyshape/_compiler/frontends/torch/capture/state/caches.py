@@ -37,6 +37,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Loca
 from anyshape._compiler.frontends.torch.capture.symbolic.journal import Mark
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Arm
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, contents, is_same_item
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reachable
 from anyshape._compiler.frontends.torch.capture.symbolic.reads import Reads
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Search, possible, related
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Fork, Position, Refusal, Trace
@@ -122,7 +123,7 @@ class CacheProof:
         self._trace.call_began, self._later_began = start.time, math.inf
         first = self._left()
         earlier()
-        if all(map(self._holds_a_copy, self._kept)):
+        if all(self._holds_a_copy(location, start) for location in self._kept):
             journal.undo(start)
             return  # a later call is a fresh one
         left_earlier, between = self._left(), journal.mark()
@@ -149,15 +150,22 @@ class CacheProof:
         same = all_of(eq(x, firsts.setdefault(self._numbering.name(x), x)) for x in map(size, read))
         return possible(same, facts)
 
-    def _holds_a_copy(self, location: Location) -> bool:
-        """Whether it has a new list of its first items, as after `self.tables = [x.to(dtype) for x in self.tables]`."""
+    def _holds_a_copy(self, location: Location, start: Mark) -> bool:
+        """Whether it has a new list of its first items, as after `self.tables = [x.to(dtype) for x in self.tables]`.
+
+        Nothing else may hold either list, or a later call could tell them apart.
+        """
         if location.key is WHOLE:
             return False
         heap = self._trace.journal.heap
         first, now = heap.first(location), location.get()
         if type(first) is not list or type(now) is not list or now in heap:
             return False
-        return len(first) == len(now) and all(map(is_same_item, heap.first_contents(first).values(), now))
+        if len(first) != len(now) or not all(map(is_same_item, heap.first_contents(first).values(), now)):
+            return False
+        others = [other.get() for other in self._trace.journal.lasting_changes(start) if other != location]
+        left = (found.item for found in reachable(others, lambda item: item not in heap))
+        return not heap.is_shared(first) and not any(item is now for item in left)
 
     def _traced(self, call: Callable[[], Any], earlier: Table) -> tuple[Tree, Table]:
         """What the call gives, and what it leaves."""

@@ -312,6 +312,7 @@ class Loader:
         splice = Splice.of(columns, Retrace({rows.style: UNROLLED}), lambda _, stack: memory[stack.value])
         _, axes, axis = rows.style
         splice.plain, splice.untried_axes = rows.plain, axes[axes.index(axis) + 1 :]
+        trace.kept_splices.append(splice)
         return splice
 
     def _contents(self, table: Any, container: Any) -> Contents:

@@ -154,6 +154,12 @@ class Heap:
         """Empty for one that a call has made."""
         return self._first[id(container)][1] if id(container) in self._first else {}
 
+    def is_shared(self, item: Any) -> bool:
+        """Whether more than one place held it before the first call."""
+        places = [self._bindings.values(), *(first.values() for _, first in self._first.values())]
+        places += [x for x in self if isinstance(x, tuple)]
+        return sum(x is item for held in places for x in held) > 1
+
     def is_within(self, location: Location, kind: type) -> bool:
         """Whether it is an attribute of such an object, or a collection in one."""
         found = self._reached.get(location.address)

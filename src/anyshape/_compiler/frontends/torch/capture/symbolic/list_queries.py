@@ -189,6 +189,14 @@ def _without_none(columns: Columns) -> Columns:
     return others[0].with_count(columns.count)
 
 
+def _hold_along(splice: Any, form: Any, axis: int) -> None:
+    """Starts over if the items come from a kept list that is held in a way that keeps them from differing on `axis`."""
+    may_be_derived = any(other != axis for other in form.ragged)
+    for source in (splice, *(splice.trace.kept_splices if may_be_derived else ())):
+        if axis in source.untried_axes:
+            raise source.unroll()
+
+
 def _tensors(ops: Operators, items: list[Any], dim: int | None) -> list[Any]:
     """The tensors, with one for all those of each `Splice`: stacked, or else concatenated along `dim`."""
     ops.trace.b.require(length_of_list(items) > 0, "expected a non-empty list of tensors")
@@ -219,8 +227,8 @@ def _tensors(ops: Operators, items: list[Any], dim: int | None) -> list[Any]:
         runs = {item: _without_none(item.columns()) for item in items if isinstance(item, Splice)}
         ranks = list(map(rank_of, runs.values()))
         for splice, rank in zip(runs, ranks):
-            if dim is not None and dim % rank in splice.untried_axes:
-                raise splice.unroll()  # its items may differ along `dim`, which the way that it is held rules out
+            if dim is not None:
+                _hold_along(splice, runs[splice].form, dim % rank)
         ragged: Any = (getattr(columns.form, "ragged", ()) for columns in runs.values())
         # Dims that must be equal are read from the first item, which a part of the list may lack.
         if any(own not in ([], [None if dim is None else dim % rank]) for own, rank in zip(ragged, ranks)):

@@ -137,6 +137,7 @@ class Trace:
         self.iterations: list[Any] = []  # an `Iteration` of each compiled loop around this point, outermost first
         self.copies: dict[int, tuple[Any, Any]] = {}  # by id, the objects that have an `Identity`, and that
         self.places: dict[int, tuple[Any, Any, Size]] = {}  # by id, items read from a list: whence, and at what index
+        self.kept_splices: list[Any] = []  # those loaded from the state
         self.placeholders: list[Any] = []  # see `text`
         self.has_symbolic_keys = self.has_splices = self.has_members = False
         self.observed = Observed()
