@@ -61,9 +61,9 @@ Lessons: TypeAlias = dict[Hashable, Any]
 """
 
 MOST_CASES = 65
-_MOST_FORKS = 3000
-# Work is counted in replayed steps. A trace may do this much, which takes about 20 s, and beyond that enough to follow
-# its longest path once for each of `MOST_CASES`.
+_MOST_FORKS, _MOST_STATEMENTS = 3000, 3_000_000
+# Work is counted in replayed steps. A trace of many paths may do this much, which takes about 20 s, and beyond that
+# enough to follow its longest path once for each of `MOST_CASES`.
 _MOST_WORK, _STATEMENT_WORK, _NEW_STEP_WORK = 200_000, 2, 8
 _OP_ERRORS = (torch.linalg.LinAlgError, NotImplementedError, IndexError, ValueError, AssertionError)
 
@@ -143,7 +143,7 @@ class Trace:
         self.observed = Observed()
         self.call_numpy: Callable[..., Any]  # set by `NumpyCalls`
         self.before_merge: Callable[[Position, Fork, Any], None] = lambda *_: None  # may send the fork further out
-        self._forks = self._work = self._longest_path = 0
+        self._forks = self._statements = self._work = self._longest_path = 0
 
     def position(self) -> Position:
         return Position(self.journal.mark(), self.step, self.b.facts, self.b.source)
@@ -267,10 +267,10 @@ class Trace:
 
     def tick(self) -> None:
         """Counts a statement."""
-        self._work += _STATEMENT_WORK
-        if self._work > _MOST_WORK + MOST_CASES * _NEW_STEP_WORK * self._longest_path:
-            if self._forks > MOST_CASES:
-                raise self._too_many_paths()
+        self._statements, self._work = self._statements + 1, self._work + _STATEMENT_WORK
+        if self._forks > MOST_CASES and self._work > _MOST_WORK + MOST_CASES * _NEW_STEP_WORK * self._longest_path:
+            raise self._too_many_paths()
+        if self._statements > _MOST_STATEMENTS:
             raise self.refuse("the model runs too many Python statements to trace", "write its loops with tensor ops")
 
     def _too_many_paths(self) -> Refusal:
