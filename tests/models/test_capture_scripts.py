@@ -160,6 +160,28 @@ def test_attributes_are_state_and_the_module_is_left_as_it_was():
     assert (len(compiled.program.states), script.calls) == (3, len(CALLS))
 
 
+def test_code_without_source_reads_and_writes_the_current_attributes():
+    script = torch.jit.script(Counting().eval())
+    exec("def skip(script):\n    script.calls += 2\n    return script.last * script.calls", names := {})
+    skip = names["skip"]
+    check(lambda x: (script(x), skip(script), script(x)), CALLS, SHAPES, BOUNDS)
+
+
+def test_no_grad_stops_a_gradient():
+    @torch.jit.script
+    def function(x):
+        with torch.no_grad():
+            factor = x * 3
+        return factor * x
+
+    @torch.enable_grad()
+    def model(x):
+        x = x.clone().requires_grad_()
+        return torch.autograd.grad(function(x).sum(), x)
+
+    check(model, CALLS, SHAPES, BOUNDS)
+
+
 class Encoder(nn.Module):
     def __init__(self, **options):
         super().__init__()

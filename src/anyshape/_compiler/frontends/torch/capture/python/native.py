@@ -9,7 +9,7 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reachable
 from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.text import released
@@ -127,17 +128,36 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 @contextmanager
 def calls_redirected(call: Callable[..., Any]) -> Iterator[None]:
-    """Has each module that native code calls in this thread go through `call`, by the hook of `Module.compile`."""
-    thread = threading.get_ident()
+    """Has each module that native code calls in this thread go through `call`, by the hook of `Module.compile`.
+
+    So do its reads and writes of a scripted module's attributes, whose current values only the mirror has.
+    """
+    thread, scripted = threading.get_ident(), torch.jit.RecursiveScriptModule
+
+    def is_traced() -> bool:
+        return threading.get_ident() == thread and internals.is_mode_enabled()
 
     def through(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if threading.get_ident() != thread or not internals.is_mode_enabled():
+        if not is_traced():
             return internals.call_module_with_hooks(module, *args, **kwargs)
         return _without_splices(call(internals.call_module, (module, *args), kwargs))
 
-    saved = getattr(torch.nn.Module, internals.CALL_OVERRIDE)
-    setattr(torch.nn.Module, internals.CALL_OVERRIDE, through)
-    try:
+    def mirrored(builtin: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
+        def access(module: Any, name: str, *value: Any) -> Any:
+            is_models = is_traced() and is_model_code(sys._getframe(1).f_code.co_filename)
+            if is_models and internals.script_object(module).hasattr(name):
+                return _without_splices(call(builtin, (module, name, *value), {}))
+            return original(module, name, *value)
+
+        return access
+
+    patches = [
+        (torch.nn.Module, internals.CALL_OVERRIDE, through),
+        (scripted, "__getattr__", mirrored(getattr, scripted.__getattr__)),
+        (scripted, "__setattr__", mirrored(setattr, scripted.__setattr__)),
+    ]
+    with ExitStack() as stack:
+        for owner, name, patch in patches:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, patch)
         yield
-    finally:
-        setattr(torch.nn.Module, internals.CALL_OVERRIDE, saved)

@@ -26,6 +26,15 @@ def number_as_tensor(value: Any) -> torch.Tensor:
     return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
 
 
+def enter_no_grad(manager: Any) -> None:
+    manager.prev = torch.is_grad_enabled()
+    torch.set_grad_enabled(False)
+
+
+def exit_no_grad(manager: Any) -> None:
+    torch.set_grad_enabled(manager.prev)
+
+
 class Nested:
     """The nested tensor that `nn.TransformerEncoder` makes of a padded batch. It stays padded here."""
 

@@ -253,7 +253,9 @@ class _Translator:
 
     def _prim_Enter(self, node: Any) -> str:
         kind = str(node.input().type())
-        return "None" if kind.endswith(".no_grad") else self._refusal(f"`with {kind.rpartition('.')[2]}`")
+        if not kind.endswith(".no_grad"):
+            return self._refusal(f"`with {kind.rpartition('.')[2]}`")
+        return f"forms.{'enter' if node.kind() == 'prim::Enter' else 'exit'}_no_grad({self._name(node.input())})"
 
     _prim_Exit = _prim_Enter
 

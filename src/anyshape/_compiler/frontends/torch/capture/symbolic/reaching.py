@@ -209,6 +209,8 @@ def namespaces_of(item: Any) -> Iterable[Any]:
 @cache
 def _model_classes(kind: type) -> tuple[type, ...]:
     def is_models(base: type) -> bool:
+        if base is torch.jit.RecursiveScriptModule:  # which the trace itself patches
+            return False
         module = sys.modules.get(base.__module__)
         functions = (item for item in vars(base).values() if type(item) is FunctionType)
         return module is None or _is_model_module(module) or any(map(is_model_function, functions))
