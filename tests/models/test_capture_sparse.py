@@ -92,9 +92,22 @@ def test_a_product_is_never_dense_and_checks_its_indices():
     [
         (lambda a, x: (a @ a).to_dense(), "product of two sparse"),
         (lambda a, x: a.mul_(2) @ x, "mul of a sparse tensor"),
+        (lambda a, x: x[None].to_sparse().T.to_dense(), "T of a sparse tensor"),
         (lambda a, x: a, "returns a sparse tensor"),
     ],
 )
 def test_what_is_refused(function, message):
     with pytest.raises(CompileError, match=message):
         traced(on_a_graph(function), graphs((5, 8))[0], SHAPES)
+
+
+def test_only_a_view_sees_later_writes_to_the_parts():
+    def model(x, edges, weights):
+        edges, weights = edges.clone(), weights.clone()
+        a = torch.sparse_coo_tensor(edges, weights, (len(x), len(x)))
+        made = a.t(), a.clone(), a * 2, a.double(), a.float(), a.detach()
+        weights.mul_(3)
+        edges.zero_()
+        return [matrix.to_dense() for matrix in made]
+
+    check(model, graphs((5, 14), (3, 2)), SHAPES, BOUNDS)

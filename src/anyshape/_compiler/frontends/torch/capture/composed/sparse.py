@@ -52,8 +52,10 @@ class Sparse(Composed):
     def sparse_dims(self) -> tuple[Any, ...]:
         return self.dims[: self.places.shape[0]]
 
-    def holding(self, entries: Any) -> Sparse:
-        return Sparse(self.ops, self.places, entries, self.dims, self.form, self.is_merged)
+    def holding(self, entries: Any, *, is_view: bool = False) -> Sparse:
+        return Sparse(
+            self.ops, self.places if is_view else self.places.clone(), entries, self.dims, self.form, self.is_merged
+        )
 
     def flat_places(self, axes: Sequence[int]) -> Any:
         """Counted row-major over some of the sparse axes."""
@@ -207,7 +209,9 @@ def _take_as_merged(call: Call, x: Sparse, coalesced: bool) -> Any:
 def _of_its_values(call: Call, x: Any, *args: Any, **kwargs: Any) -> Any:
     if call.is_in_place or not isinstance(x, Sparse):
         return DECLINED
-    return x.holding(call.again(x.entries, *args, **kwargs))
+    entries = call.again(x.entries, *args, **kwargs)
+    new, old = (call.ops.lift(values).view_of.storage for values in (entries, x.entries))
+    return x.holding(entries, is_view=new is old)
 
 
 @Sparse.handles("abs sqrt square relu tanh sin sign log1p expm1")
@@ -245,7 +249,7 @@ def _added(call: Call, x: Any, other: Any, *, alpha: Any = 1) -> Any:
     return both.merged() if x.form != COO else both
 
 
-@Sparse.handles("t T mT transpose")
+@Sparse.handles("t mT transpose")
 def _transposed(call: Call, x: Sparse, dim0: int = -2, dim1: int = -1) -> Any:
     order, first, second = list(range(len(x.dims))), dim0 % len(x.dims), dim1 % len(x.dims)
     if call.is_in_place or max(first, second) >= (count := len(x.sparse_dims)):
@@ -254,7 +258,13 @@ def _transposed(call: Call, x: Sparse, dim0: int = -2, dim1: int = -1) -> Any:
         return x
     order[first], order[second] = second, first
     form, dims = {COO: COO, CSR: CSC, CSC: CSR}[x.form], [x.dims[axis] for axis in order]
-    return Sparse(call.ops, x.places[order[:count]], x.entries, dims, form, x.is_merged and form != COO)
+    entries = x.entries.clone() if form == COO else x.entries  # only the compressed layouts give a view
+    return Sparse(call.ops, x.places[order[:count]], entries, dims, form, x.is_merged and form != COO)
+
+
+@Sparse.handles("T")
+def _reversed(call: Call, x: Sparse) -> Any:
+    return _transposed(call, x) if len(x.dims) <= 2 else DECLINED
 
 
 @Sparse.handles("to_dense")
