@@ -446,3 +446,8 @@ def test_what_a_list_cannot_do_is_an_error_of_the_call(model, message):
     compiled = traced(model, (torch.ones(2, 3),), ["n 3"])
     with pytest.raises(InputError, match=message):
         compiled(torch.tensor([[1.0, 1, 1], [1, 1, -1]]))
+
+
+def test_a_returned_range_is_refused_by_name():
+    with pytest.raises(CompileError, match="returns a range"):
+        traced(lambda x: range(len(x)), (torch.ones(4, 3),), ["n 3"])

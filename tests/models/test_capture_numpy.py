@@ -221,3 +221,33 @@ def test_an_array_may_be_kept_between_calls():
             return x + change
 
     check(Model().eval(), rows(4, 1, 3), ["n 3"])
+
+
+def test_scalars_are_returned_as_pythons_numbers():
+    def model(x):
+        a = x.numpy()
+        return a[0, 0], list(a[:, 0]), list(a.argmax(1)), [item > 0 for item in a[:, 0]]
+
+    x = torch.randn(7, 3)
+    got, (first, *lists) = traced(model, (torch.randn(4, 3),), ["n 3"], {"n": (1, 9)})(x), model(x)
+    assert repr(got) == repr((first.item(), *([item.item() for item in items] for items in lists)))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_numbers_that_are_not_finite():
+    def model(x):
+        a = x.numpy()
+        return np.heaviside(a, 1), np.quantile(a, [0.5, 0.6, 0.9, 1], 1)
+
+    x = torch.tensor([[1, np.inf, -2], [np.nan, 0, 1], [0, 3, -np.inf]])
+    got = Evaluated(capture(model, (torch.ones(2, 3),), None, ["n 3"], {"n": (1, 9)}).program)(x)
+    torch.testing.assert_close(got, tuple(map(torch.from_numpy, model(x))), equal_nan=True)
+
+
+def test_an_array_like_another_has_its_layout():
+    def model(x):
+        by_rows, by_columns = np.zeros_like(x.numpy()), np.ones_like(x.numpy().T)
+        by_rows.ravel()[0] = by_columns.ravel()[0] = 5
+        return torch.from_numpy(by_rows), torch.from_numpy(by_columns)
+
+    check(model, rows(4, 1, 7), ["n 3"], {"n": (1, 9)})

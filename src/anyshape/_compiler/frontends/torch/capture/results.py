@@ -49,6 +49,8 @@ def frozen(ops: Operators, value: Any) -> Any:
     if isinstance(value, Packed | PackedList | PackedChoice):
         return _frozen_list(ops, value)
     ops.trace.check_current(value)
+    if isinstance(value, SymbolicSequence) and not issubclass(value.plain, list | tuple):
+        raise CompileError(f"the model returns a {value.plain.__name__}. To compile it, return a list of its items")
     if isinstance(value, SymbolicSequence) or splice_in(value):
         return _frozen_list(ops, packed(ops, value))
     specialize_keys(ops.trace, value)
@@ -80,7 +82,8 @@ def _frozen_list(ops: Operators, node: Packed | PackedList | PackedChoice) -> An
         return _label("repeated", name="list" if node.plain is list else "tuple"), frozen(ops, node.item), held(lengths)
     if node.dims is None:
         stack = held(node.data, node.dtype)
-        kind = next((kind for kind in (bool, int, float) if issubclass(node.plain, kind)), None)
+        plain = kind_of(node.plain(0)) if issubclass(node.plain, np.generic) else node.plain
+        kind = next((kind for kind in (bool, int, float) if issubclass(plain, kind)), None)
         return stack if kind is None else (_label(_NUMBERS, name=kind.__name__), stack)
     axes = tuple(axis for axis, dim in enumerate(node.shape) if dim is None)
     first = b.full([node.dims.shape[0], *(0 if dim is None else dim for dim in node.shape)], 0, node.data.dtype)

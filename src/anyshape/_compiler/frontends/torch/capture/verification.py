@@ -341,12 +341,19 @@ def _is_within(symbol: Symbol, value: int) -> bool:
 
 
 def _arrays_of(value: Any, walker: TreeWalker = TREES) -> list[Any]:
-    return list(map(as_array, walker.leaves(value)))
+    return [as_array(_in_python(leaf)) for leaf in walker.leaves(value)]
+
+
+def _in_python(value: Any) -> Any:
+    """A compiled model gives Python's numbers in place of numpy's scalars."""
+    if type(value) is list and any(issubclass(kind, np.generic) for kind in set(map(type, value))):
+        return list(map(_in_python, value))
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _split_lists(value: Any) -> Parts | None:
     """A list of numbers, as from `tolist`, may have millions, so it is compared as one array."""
-    is_numbers = type(value) is list and set(map(type, value)) in ({bool}, {int}, {float})
+    is_numbers = type(value) is list and set(map(type, _in_python(value))) in ({bool}, {int}, {float})
     return None if is_numbers else parts_of(value)
 
 

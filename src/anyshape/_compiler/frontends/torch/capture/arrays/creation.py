@@ -83,7 +83,11 @@ def full(ops: Operators, shape: Shape, fill_value: Any, dtype: DType = None) -> 
 
 @translates(np.full_like, keeps_arrays=True)
 def full_like(ops: Operators, a: Tensor, fill_value: Any, dtype: DType = None, *, shape: Shape | None = None) -> Tensor:
-    return full(ops, list(a.shape) if shape is None else shape, fill_value, dtype_of(a) if dtype is None else dtype)
+    dtype = dtype_of(a) if dtype is None else dtype
+    if shape is not None:
+        return full(ops, shape, fill_value, dtype)
+    # It is laid out as `a` is, which decides whether a later `ravel` or `reshape` gives a view.
+    return torch.zeros_like(a, dtype=torch_dtype(dtype)).copy_(tensor(ops, fill_value, dtype))
 
 
 def _filled(plain: Any, like: Any, fill: float) -> None:

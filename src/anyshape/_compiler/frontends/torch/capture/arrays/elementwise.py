@@ -30,7 +30,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operat
 _SAME_NAME = (
     "add subtract multiply divide floor_divide remainder fmod negative positive absolute square sqrt reciprocal exp "
     "exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan arcsin arccos arctan arctan2 hypot sinh cosh "
-    "tanh arcsinh arccosh arctanh deg2rad rad2deg floor ceil trunc copysign signbit heaviside maximum minimum fmax "
+    "tanh arcsinh arccosh arctanh deg2rad rad2deg floor ceil trunc copysign signbit maximum minimum fmax "
     "fmin isnan isinf isfinite logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor "
     "less less_equal greater greater_equal not_equal matmul float_power gcd lcm"
 )
@@ -66,6 +66,7 @@ UFUNCS: dict[Any, Callable[..., Tensor]] = {
     np.degrees: torch.rad2deg,
     np.conjugate: torch.conj_physical,
     np.sign: _sign,
+    np.heaviside: lambda x, at_zero: torch.where(x != x, x, x.heaviside(at_zero)),
     np.cbrt: lambda x: x.abs().pow(1 / 3).copysign(x),
     np.floor_divide: _dividing(torch.floor_divide),
     np.remainder: _dividing(torch.remainder),

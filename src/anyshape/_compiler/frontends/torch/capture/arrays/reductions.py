@@ -163,9 +163,11 @@ def _quantiles(function: Any, whole: int) -> None:
         rows, shares = _ranked(cast(a, result_dtype(function, a, q)), axis), tensor(ops, q, np.float64) / whole
         require(ops, ((shares >= 0) & (shares <= 1)).all().item(), f"q must be between 0 and {whole}")
         places = shares * (rows.shape[0] - 1)
-        low, high = rows[places.floor().long()[None]][0], rows[places.ceil().long()[None]][0]
+        below = places.floor().long()[None]
+        low, high = rows[below][0], rows[(below + 1).clamp(max=rows.shape[0] - 1)][0]
         weights = places.frac().to(rows.dtype)[(..., *[None] * (rows.ndim - 1))]
-        return _restored(low + (high - low) * weights, a, axis, keepdims)
+        gap = high - low  # numpy goes from the nearer end, which shows where the other is infinite
+        return _restored(torch.where(weights < 0.5, low + gap * weights, high - gap * (1 - weights)), a, axis, keepdims)
 
 
 _quantiles(np.quantile, 1)
