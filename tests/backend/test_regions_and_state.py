@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import anyshape
-from anyshape._compiler.ir.graph import Attention, DType, State
+from anyshape._compiler.backend.layout import operands
+from anyshape._compiler.ir.graph import Attention, DType, State, rewrite
+from anyshape._compiler.ir.graph.verify import verify_graph
 from anyshape._compiler.ir.sizes import real
 from anyshape._compiler.passes.state import tie
 from anyshape._runtime.model import from_image
@@ -43,6 +45,22 @@ def test_a_size_born_in_a_branch_leaves_it():
         return first, b.map("mul", second, second)
 
     check(program_of(build, tensor(N)), [(0, n) for n in range(12)])
+
+
+def test_a_search_in_what_a_loop_has_shrunk():
+    """Each rewrite renames the size that the loop leaves, and so the limit of the count."""
+
+    def build(b, x):
+        def turn(carried):
+            (old,) = carried
+            return b.scalar(old.shape[0] > 6, DType.bool), b.slice(old, 0, 0, old.shape[0] // 2)
+
+        (left,) = b.while_loop(b.scalar(N > 3, DType.bool), [x], turn)
+        return (positives(b, left),)
+
+    program = program_of(build, tensor(N))
+    verify_graph(rewrite(program.graph, [operands.dense_inputs], once=True), program.sizes)
+    check(program, [(0, 2), (0, 9), (0, 40)])
 
 
 def test_a_counted_loop_carries_and_stacks():

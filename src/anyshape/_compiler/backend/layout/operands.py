@@ -98,4 +98,4 @@ def readable_signal(b: Rewriter, op: ops.Fourier, x: Value) -> Value:
 
 @rule(ops.Nonzero, ops.Spectrum, ops.HostCall)
 def dense_inputs(b: Rewriter, op: Op, *inputs: Value) -> Sequence[Value]:
-    return b.place(op, *(dense(b, x) for x in inputs)).outputs
+    return b.copy_op(op, [dense(b, x) for x in inputs])  # which also updates the limit of a count
