@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-from anyshape._compiler.ir.graph import For, Graph, If, Node, Op, Rewriter, Value, ops, rule
+from anyshape._compiler.ir.graph import For, Graph, If, Node, Op, Rewriter, Value, While, ops, rule
 from anyshape._compiler.ir.sizes import Real, Size, Substitution, Symbol, real, select, size
 from anyshape._compiler.passes.simplify.loops import is_read, stand_in
 from anyshape._compiler.passes.simplify.matching import reshaped
@@ -43,6 +43,7 @@ class _Numbering:
         self._numbers: dict[Hashable, int] = {}
         self._values: dict[Value, Hashable] = {}
         self._symbols: dict[Symbol, Symbol] = {}
+        self._renamed = Substitution(self._symbols)
 
     def of_value(self, value: Value) -> Hashable:
         return self._values.get(value, value)
@@ -57,13 +58,19 @@ class _Numbering:
         number = self._numbers.setdefault(node if node.op.unique else key, len(self._numbers))
         self._values.update((value, (number, position)) for position, value in enumerate(node.outputs))
         for position, symbol in enumerate(node.op.binds):
-            self._symbols[symbol] = Symbol(f"#{number}.{position}", None, real=symbol.real)
+            self._name(symbol, Symbol(f"#{number}.{position}", None, real=symbol.real), node.op)
         return number
+
+    def _name(self, symbol: Symbol, name: Symbol, binder: Op) -> None:
+        # The substitution remembers its results, which hold unless the symbol has been met already.
+        if symbol in self._symbols or isinstance(binder, While):
+            self._renamed = Substitution(self._symbols)
+        self._symbols[symbol] = name
 
     def _of_op(self, op: Op, depth: int) -> Hashable:
         if isinstance(op, For):
-            self._symbols[op.index] = Symbol(f"#index{depth}")
-        rename = Substitution(self._symbols)
+            self._name(op.index, Symbol(f"#index{depth}"), op)
+        rename = self._renamed
         if op.regions:
             head = rename(op.cond) if isinstance(op, If) else rename(op.count) if isinstance(op, For) else op
             return head, *((*self.of_nodes(g, depth + 1), None, *map(self.of_value, g.outputs)) for g in op.regions)
@@ -73,7 +80,7 @@ class _Numbering:
             return type(op), *((s.low, s.high, None if s.limit is None else rename(s.limit)) for s in op.binds)
         if isinstance(op, ops.Check):
             return rename(op.cond)
-        return op.map_expressions(rename) if not op.symbols.isdisjoint(self._symbols) else op
+        return op.map_expressions(rename) if any(symbol in self._symbols for symbol in op.symbols) else op
 
 
 def _is_total(node: Node) -> bool:

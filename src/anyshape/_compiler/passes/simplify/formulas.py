@@ -76,12 +76,10 @@ class Formulas(Entries):
 
     def _follows(self, op: ops.Map | ops.Cast, dtype: DType, operands: Sequence[Expr]) -> bool:
         """A formula may take a tensor's place, so it must give the same bits for any data."""
-        if isinstance(op, ops.Map):
-            return not dtype.is_float or op.function in _EXACT
-        (x,) = operands
-        if isinstance(x, Size) and op.dtype.is_float:  # a huge integer would be rounded twice
+        x = operands[0]
+        if isinstance(op, ops.Cast) and isinstance(x, Size) and op.dtype.is_float:  # a huge one would be rounded twice
             return is_closed(x) or (lower_bound(x) >= -(2**24) and upper_bound(x) <= 2**24)
-        return not (dtype.is_float and op.dtype.is_integer)
+        return not _is_opaque(op, dtype)
 
     def _unknown(self, value: Value, index: Index) -> Expr:
         name, dtype = f"#{len(self.reads)}", value.dtype
@@ -111,6 +109,8 @@ class Formulas(Entries):
                 return _constant_formula(array, index, value.dtype)
             case ops.Gather(axis) if not self._given and self._is_float_picked_by_data(value, index[axis:]):
                 return None  # Following it costs much, and can find only an element that is given.
+            case ops.Map() | ops.Cast() as op if not self._given and _is_opaque(op, value.inputs[-1].dtype):
+                return None  # Only `given` could have a use for a visit to its operands.
             case ops.Reduce(combiner, axes) if not value.dtype.is_float:
                 formula = self._reduced(combiner, value.inputs[0], index, axes)
             case ops.Scan("add", axis) if not value.dtype.is_float:
@@ -135,6 +135,11 @@ class Formulas(Entries):
         if combiner == "mul" or not (count >= 1).proved or term.symbols & self.reads.keys():
             return None
         return extreme(term, tuple(running[axis] for axis in axes), combiner)
+
+
+def _is_opaque(op: ops.Map | ops.Cast, dtype: DType) -> bool:
+    """Whether the op has no formula on operands of this type, whatever they are."""
+    return dtype.is_float and (op.function not in _EXACT if isinstance(op, ops.Map) else op.dtype.is_integer)
 
 
 def table_of(value: Value) -> Array | None:
