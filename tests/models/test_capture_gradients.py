@@ -243,3 +243,13 @@ def until_it_is_small(x):
 def test_what_cannot_be_followed_is_refused(energy, message):
     with pytest.raises(CompileError, match=message):
         traced(slope_of(energy), (torch.rand(4, 3),), ["n 3"])
+
+
+def test_an_input_that_is_listed_twice_gets_its_gradient_once():
+    @torch.enable_grad()
+    def model(x):
+        x = x.clone().requires_grad_()
+        (x * x).sum().backward(inputs=[x, x])
+        return x.grad
+
+    check(model, [torch.randn(4, 3), torch.randn(1, 3)], ["n 3"], {"n": (1, 9)})

@@ -69,7 +69,7 @@ def _backward(py: Interpreter, function: Any, *args: Any, **kwargs: Any) -> None
     note_grad_set(py.trace)  # the weights get gradients too, which are not computed
     backward = _backward_from(py, given["tensors"], given.get("gradient", given.get("grad_tensors")))
     leaves = backward.leaves() if given.get("inputs") is None else _listed(py, given["inputs"])
-    leaves = [leaf for leaf in leaves if isinstance(leaf, Traced)]
+    leaves = list({id(leaf): leaf for leaf in leaves if isinstance(leaf, Traced)}.values())
     for leaf, gradient in zip(leaves, backward.gradients(leaves, bool(given.get("create_graph"))), strict=True):
         if not backward.is_used(leaf):
             raise py.trace.refuse("whether a tensor gets a gradient depends on the path", "use torch.autograd.grad")
