@@ -333,6 +333,15 @@ def test_a_list_of_any_length(model):
     assert len(check(model, rows(5, 1, 2, 3, 9), ["n 3"], {"n": (1, 66)}).program.variants) == 1
 
 
+def test_items_that_are_padded_to_one_size_concatenate():
+    def model(x):
+        sizes = (x[:, :2] > 0).long() + 1
+        resized = [(nn.functional.interpolate(x[None, None], size=(h, w)), h, w) for h, w in sizes]
+        return torch.cat([nn.functional.pad(image, (0, 3 - w, 0, 2 - h)) for image, h, w in resized])
+
+    check(model, rows(5, 1, 2, 9), ["n 3"], {"n": (1, 66)})
+
+
 def changes_an_item_through_a_copy_of_the_list(x):
     found = detections(x)
     for item in found[:]:

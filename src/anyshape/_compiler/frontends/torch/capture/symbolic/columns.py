@@ -303,8 +303,10 @@ class Columns:
             return self._pooled(own, value, form, b.iota(count))
         if form.span.stop >= own.span.stop:
             length = value.shape[own.axis] * product(shape[own.span.stop : form.span.stop])
+        elif (kept := replace(form, shape=shape)).ragged:
+            length = self.offset(kept, count) * product(shape[kept.span.stop : form.span.stop])
         else:
-            length = self.offset(replace(form, shape=shape), count)
+            length = count * product(shape[form.span])
         return retyped(b, value, form.pool_shape(length))
 
 
