@@ -13,9 +13,20 @@ from anyshape._format.image import read_file
 from anyshape.delegate import OnnxRuntime
 from models.catalog import CASES, ZOO, Case, assert_same, load
 
-INEXPRESSIBLE = {"squeeze_all_changes_rank": "rank varies", "write_prefix_of_buffer": "mutation"}
+INEXPRESSIBLE = {
+    "argument_list_of_any_length": "a list of run-time length",
+    "result_list_per_image": "a list of run-time length",
+    "squeeze_all_changes_rank": "rank varies",
+    "svd_rigid_alignment": "no form of Spectrum",
+    "write_prefix_of_buffer": "mutation",
+}
 # Each has a dim that is read from data or from an int argument, and that nothing bounds.
-UNBOUNDED = {"size_as_argument", "trim_to_longest_length", "unique_lookup_and_bincount"}
+UNBOUNDED = ["dataclass_in_and_out", "size_as_argument", "trim_to_longest_length", "unique_lookup_and_bincount"]
+# Nor does anything bound a list that a loop appends to.
+UNBOUNDED += ["keypoints_padded_per_image", "viterbi_backtrace"]
+WITHOUT_BUCKETS = dict.fromkeys(UNBOUNDED, "has no upper bound") | {"fourier_unit": "this Fourier transform varies"}
+# A count of buckets will not do for a size that has no upper bound.
+NAMED_BUCKETS = {"argument_list_of_any_length": {"views": [3]}, "size_as_argument": {"height": [16]}}
 
 
 def every(names, quick):
@@ -46,18 +57,25 @@ def test_onnx_runtime_matches_eager(name, tmp_path):
     assert_matches_eager(case, onnx_runner(*export(case, tmp_path / "m.onnx")))
 
 
-@pytest.mark.parametrize("name", INEXPRESSIBLE)
+@pytest.mark.parametrize("name", every(INEXPRESSIBLE, {"squeeze_all_changes_rank", "write_prefix_of_buffer"}))
 def test_what_no_format_can_express_is_refused_by_name(name, tmp_path):
     with pytest.raises(anyshape.CompileError, match=INEXPRESSIBLE[name]):
         export(load(name), tmp_path / "m.onnx")
 
 
 @pytest.mark.parametrize(
-    "name", every([x for x in CASES + ZOO if x not in {*INEXPRESSIBLE, *UNBOUNDED}], {"unet_pad_and_concat"})
+    "name", every([x for x in CASES + ZOO if x not in INEXPRESSIBLE | WITHOUT_BUCKETS], {"unet_pad_and_concat"})
 )
 def test_buckets_match_eager(name, tmp_path):
     case = load(name)
     assert_matches_eager(case, onnx_runner(export(case, tmp_path / "m.onnx", 2)[0]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WITHOUT_BUCKETS)
+def test_what_cannot_be_padded_is_refused_by_name(name, tmp_path):
+    with pytest.raises(anyshape.CompileError, match=WITHOUT_BUCKETS[name]):
+        export(load(name), tmp_path / "m.onnx", 2)
 
 
 @pytest.mark.parametrize(
@@ -172,8 +190,7 @@ def test_a_delegated_model_keeps_its_state(buckets):
 @pytest.mark.parametrize("buckets", [None, 2])
 @pytest.mark.parametrize("name", every(CASES, {"boolean_mask_read_and_write"}))
 def test_a_delegated_case_matches_eager(name, buckets):
-    if buckets and name == "size_as_argument":
-        buckets = {"height": [16]}
+    buckets = buckets and NAMED_BUCKETS.get(name, buckets)
     model, case = load(name).compile(delegate="onnxruntime", buckets=buckets), load(name)
     for ours, theirs in zip(load(name).inputs, case.inputs):
         assert_same(model(*ours), case.model(*theirs))

@@ -4,10 +4,11 @@ import numpy as np
 
 from anyshape._compiler import api, building
 from anyshape._format.image import read_file, save_image
+from anyshape._format.lists import columns, packing
 from anyshape._format.structure import leaves
 from anyshape._runtime.arguments import Arguments
 from anyshape._runtime.results import assembler
-from anyshape._runtime.tensors import adapt
+from anyshape._runtime.tensors import Items, adapt
 from models import catalog
 from runtime import samples
 from runtime.native import new_folder, run_calls
@@ -33,16 +34,33 @@ def check(name, path, flavour, **options):
     for call, outcome in zip(case.inputs, outcomes, strict=True):
         assert outcome.message == ""
         catalog.assert_same(_assemble(manifest, outcome.results), case.model(*call))
-        catalog.assert_same(outcome.inputs, _flat(manifest, call))
+        catalog.assert_same(outcome.inputs, _flat(manifest, call, list))
     return target
 
 
-def _flat(manifest, call):
-    flat = Arguments(manifest).flatten(tuple(call), {})
-    return [np.asarray(adapt(manifest.inputs, index, value)) for index, value in enumerate(flat)]
+def _flat(manifest, call, make_list=Items):
+    def adapted(index, value):
+        if isinstance(value, Items):
+            return make_list(adapted(index, item) for item in value)
+        return np.asarray(adapt(manifest.inputs, index, value))
+
+    return [adapted(index, value) for index, value in enumerate(Arguments(manifest).flatten(tuple(call), {}))]
 
 
 def _assemble(manifest, results):
-    given = {index for index, result in enumerate(results) if result is not None}
+    given = {index for index, result in enumerate(results) if result is not None} | {*packing(manifest.variants)}
     variant = next(variant for variant in manifest.variants if {leaf.index for leaf in leaves(variant)} == given)
-    return assembler(variant)(results)
+    return _nested(variant, results)
+
+
+def _nested(structure, results):
+    """C gets a list of run-time length as one list for each column. This gives its items, with leaves in order."""
+    if not packing([structure]):
+        return assembler(structure)(results)
+    if structure.kind == "ragged":
+        return _nested(structure.items[0], results)
+    if structure.kind == "repeated":
+        indices = list(columns([structure]))
+        rows = zip(*(results[index] for index in indices), strict=True)
+        return [_nested(structure.items[0], dict(zip(indices, row))) for row in rows]
+    return [_nested(item, results) for item in structure.items]

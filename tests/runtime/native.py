@@ -16,13 +16,16 @@ import numpy as np
 import pytest
 
 from anyshape._format.image import read_file
+from anyshape._format.lists import packing
 from anyshape._format.manifest import DTYPES
+from anyshape._runtime.tensors import Items
 
 ROOT = Path(__file__).parents[2]
 SOURCES = ROOT / "src/anyshape/_runtime/native"
 DRIVERS = Path(__file__).with_name("drivers")
 ARM64_LIBC = Path("/usr/aarch64-linux-gnu")
 TENSOR = struct.Struct("<Qii12q")  # ash_tensor
+LIST = 64  # ASH_LIST
 SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=1024",
     "TSAN_OPTIONS": "halt_on_error=1",
@@ -115,11 +118,17 @@ def encode_calls(calls):
     with path.open("wb") as file:
         for call in calls:
             file.write(struct.pack("<i", len(call)))
-            for array in map(np.asarray, call):
-                dims = [*array.shape, *[0] * (12 - array.ndim)]
-                file.write(TENSOR.pack(0, list(DTYPES.values()).index(array.dtype.name), array.ndim, *dims))
-                file.write(array.tobytes())
+            file.writelines(map(_encode_tensor, call))
     return path
+
+
+def _encode_tensor(value):
+    if isinstance(value, Items):
+        dtype, shape, contents = LIST, [len(value)], b"".join(map(_encode_tensor, value))
+    else:
+        array = np.asarray(value)
+        dtype, shape, contents = list(DTYPES.values()).index(array.dtype.name), array.shape, array.tobytes()
+    return TENSOR.pack(0, dtype, len(shape), *shape, *[0] * (12 - len(shape))) + contents
 
 
 @dataclass
@@ -132,7 +141,8 @@ class Outcome:
 def run_calls(flavour, path, calls, threads=2, callers=1):
     """The target that the C runtime chose, and an Outcome for each call."""
     report = io.BytesIO(drive("run_calls", flavour, path, encode_calls(calls), threads, callers))
-    result_count = len(read_file(path).manifest.results)
+    manifest = read_file(path).manifest
+    result_count = len(manifest.results) - len(packing(manifest.variants))
     target, outcomes = _read_text(report), []
     for call in calls:
         message = _read_text(report)
@@ -149,6 +159,8 @@ def _read_tensor(report):
     _, dtype, rank, *dims = TENSOR.unpack(report.read(TENSOR.size))
     if rank < 0:
         return None
+    if dtype == LIST:
+        return [_read_tensor(report) for _ in range(dims[0])]
     array = np.empty(dims[:rank], list(DTYPES.values())[dtype])
     report.readinto(array.reshape(-1).view(np.uint8))
     return array

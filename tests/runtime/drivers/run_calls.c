@@ -20,7 +20,9 @@ static void write_tensor(FILE *to, const ash_tensor *tensor) {
   if (tensor) header = (ash_tensor){.dtype = tensor->dtype, .rank = tensor->rank};
   for (int32_t axis = 0; axis < header.rank; axis++) header.dims[axis] = tensor->dims[axis];
   fwrite(&header, sizeof header, 1, to);
-  if (tensor) fwrite(tensor->data, 1, bytes_of(tensor), to);
+  if (header.dtype == ASH_LIST)
+    for (int64_t at = 0; at < header.dims[0]; at++) write_tensor(to, (const ash_tensor *)tensor->data + at);
+  else if (tensor) fwrite(tensor->data, 1, bytes_of(tensor), to);
 }
 
 static void *make_calls(void *argument) {
