@@ -156,7 +156,7 @@ class Heap:
 
     def is_shared(self, item: Any) -> bool:
         """Whether more than one place held it before the first call."""
-        places = [self._bindings.values(), *(first.values() for _, first in self._first.values())]
+        places: list[Iterable[Any]] = [self._bindings.values(), *(first.values() for _, first in self._first.values())]
         places += [x for x in self if isinstance(x, tuple)]
         return sum(x is item for held in places for x in held) > 1
 

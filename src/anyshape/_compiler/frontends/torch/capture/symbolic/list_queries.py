@@ -279,7 +279,7 @@ def _scalars(columns: Columns) -> Iterator[Stack]:
 
 
 def _inferred(kinds: list[type | torch.dtype]) -> torch.dtype:
-    def dtype_of(kind: type) -> torch.dtype:
+    def dtype_of(kind: Any) -> torch.dtype:
         return torch.tensor(next(iter(kind)) if issubclass(kind, enum.Enum) else kind(1)).dtype
 
     with internals.DisableTorchFunction():
