@@ -1,6 +1,7 @@
 """`tolerance=` from end to end, on models just wide enough for integers to pay."""
 
 import json
+import math
 import warnings
 
 import numpy as np
@@ -111,6 +112,12 @@ def test_a_large_layer_gets_int14_unless_only_int16_is_exact_enough(tolerance, e
 def test_the_same_arguments_give_the_same_file():
     source, samples = Layers(2, loud_and_quiet), rows(30, 50)
     assert compiled(source, 0.01, samples).content_hash == compiled(source, 0.01, samples).content_hash
+
+
+def test_the_square_root_of_a_size_needs_no_library_in_the_probe():
+    source = Layers(1, lambda layers, x: layers[0](x)[: int(math.sqrt(len(x)))] / math.sqrt(len(x)))
+    (x,) = rows(50)[0]
+    assert error(compiled(source, 0.01)(x), source(x)) <= 0.01
 
 
 def test_a_layer_that_is_no_faster_in_integers_stays_in_float32():

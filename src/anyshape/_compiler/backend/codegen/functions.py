@@ -82,8 +82,10 @@ def _on_floats(function: str, suffix: str) -> str:
         return "{0} / {1}"
     if function in _TO_HALVES:
         return _TO_HALVES[function]
-    if function in ("abs", "sqrt"):
-        return f"__builtin_{'fabs' if function == 'abs' else function}{suffix}({{0}})"
+    if function == "abs":
+        return f"__builtin_fabs{suffix}({{0}})"
+    if function == "sqrt":
+        return f"ash_sqrt{suffix}({{0}})"
     operands = "{0}, {1}" if function in ("pow", "atan2", "hypot") else "{0}"
     if function in _ROUNDINGS or (suffix and function in VECTORIZED):
         return f"ash_{_ROUNDINGS.get(function, function)}{suffix}({operands})"

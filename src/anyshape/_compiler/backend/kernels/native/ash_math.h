@@ -69,6 +69,10 @@ ASH_INLINE float ash_horner(float x, const float *coefficients, int count) {
 ASH_ROUNDING(float, f, 0x1p23f)
 ASH_ROUNDING(double, , 0x1p52)
 
+/* Written in a function that is not optimised, the builtin would become a call of the C library. */
+ASH_INLINE float ash_sqrtf(float x) { return __builtin_sqrtf(x); }
+ASH_INLINE double ash_sqrt(double x) { return __builtin_sqrt(x); }
+
 #define ASH_LOG2_E 1.44269502f
 #define ASH_LN2_HIGH 0.693359375f /* short enough that its products with exponents are exact */
 #define ASH_LN2_LOW -2.12194440e-4f
