@@ -1,7 +1,22 @@
-"""Every module, fixture and test draws the same random numbers in each run, whichever others came before it."""
+"""Skips what is marked for another operating system.
+
+Every module, fixture and test draws the same random numbers in each run, whichever others came before it.
+"""
+
+import os
+import sys
 
 import pytest
 import torch
+
+_IS_HERE = {"linux": sys.platform == "linux", "posix": os.name == "posix"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for system, is_here in _IS_HERE.items():
+            if not is_here and item.get_closest_marker(system):
+                item.add_marker(pytest.mark.skip(f"needs {system}"))
 
 
 def pytest_collectstart():

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
+
 from anyshape import _native
 from anyshape._errors import ArtifactError, CompileError
 from anyshape._format.image import save_image
@@ -24,7 +26,7 @@ def cache_folder(kind: str) -> Path:
     """Where one kind of thing is cached. Raises RuntimeError if the user has no home and has named no folder."""
     if chosen := os.environ.get("ANYSHAPE_CACHE"):
         return Path(chosen) / kind
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "anyshape" / kind
+    return platformdirs.user_cache_path("anyshape", appauthor=False) / kind
 
 
 @functools.cache
@@ -79,4 +81,5 @@ def _evict(folder: Path, limit: float) -> None:
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
         total += status.st_size
         if total > limit:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):  # Windows keeps a file that a process has mapped
+                path.unlink()

@@ -20,6 +20,7 @@ from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
 from anyshape._compiler.frontends.hub.tasks import task_of
 from anyshape._runtime.model import image_of
 from pipelines.folders import bert_config, saved, update_json, word_pieces, write_json
+from runtime.native import python_with_read_only
 
 FIXTURES = Path(__file__).parents[1] / "runtime/fixtures"
 
@@ -120,6 +121,15 @@ def test_a_saved_file_and_a_cached_one_need_neither_torch_nor_the_compiler(folde
         assert not {"torch", "transformers", "anyshape._compiler"} & set(sys.modules)"""
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "embed.ash", folder], stdout=-1, check=True)
     assert done.stdout.decode().splitlines() == [str(pipe.encode("a cat").tolist())] * 2
+
+
+def test_a_read_only_cache_is_read(folder, pipe):
+    script = """if True:
+        import sys, anyshape
+        print(anyshape.pipeline(sys.argv[1], task="encode").encode("a cat").tolist())
+        assert "anyshape._compiler" not in sys.modules"""
+    printed = python_with_read_only(_cache.cache_folder("pipelines"), script, folder)
+    assert printed.splitlines() == [str(pipe.encode("a cat").tolist())]
 
 
 def test_a_pipeline_can_be_pickled(pipe):

@@ -76,6 +76,19 @@ def python(script, *arguments, **options):
     return execute(sys.executable, "-c", script, *arguments, **options).decode()
 
 
+def python_with_read_only(folder, script, *arguments):
+    """Root writes whatever the permissions say, so its child gives that right up."""
+    if sys.platform == "win32":
+        pytest.skip("permission bits do not make a folder read-only on Windows")
+    launcher = ("setpriv", "--inh-caps=-all", "--bounding-set=-dac_override") if os.geteuid() == 0 else ()
+    execute("chmod", "-R", "a-w", folder)
+    try:
+        check = f"import os; assert not os.access({str(folder)!r}, os.W_OK)\n"
+        return execute(*launcher, sys.executable, "-c", check + script, *arguments).decode()
+    finally:
+        execute("chmod", "-R", "u+w", folder)
+
+
 @functools.cache
 def _scratch():
     return tempfile.TemporaryDirectory(prefix="anyshape-tests-")

@@ -1,8 +1,8 @@
 """Ctrl-C. The long calls would take hours, so a test passes only if they are stopped."""
 
-import fcntl
 from pathlib import Path
 
+import filelock
 import pytest
 import torch
 
@@ -150,8 +150,9 @@ def test_a_compile_that_waits_for_another_process(tmp_path, monkeypatch):
             toolchain.build("", [], [], "arm64")
         except KeyboardInterrupt:
             print("stopped")"""
-    with next((tmp_path / "objects").iterdir()).open() as entry:
-        fcntl.flock(entry, fcntl.LOCK_EX)
+    (entry,) = tmp_path.glob("objects/*.o")
+    entry.unlink()
+    with filelock.FileLock(entry.with_suffix(".lock")):
         assert python(script, timeout=120) == "stopped\n"
 
 

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import anyshape
+from anyshape._cache import cache_folder
 from anyshape._compiler.backend import toolchain
 from anyshape._format.image import read_file
 from runtime import samples
-from runtime.native import execute, python
+from runtime.native import execute, python, python_with_read_only
 from runtime.samples import assert_close, tokens
 
 
@@ -74,10 +75,49 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
 
     monkeypatch.setenv("ANYSHAPE_CACHE", str(tmp_path))
     expected = build()
-    (entry,) = (tmp_path / "objects").iterdir()
+    (entry,) = tmp_path.glob("objects/*.o")
     entry.write_bytes(entry.read_bytes()[:-100])
     assert build() == expected
     monkeypatch.setenv("ANYSHAPE_CACHE", str(entry))
+    assert build() == expected
+
+
+def test_a_cache_that_is_warm_and_read_only_is_read(tmp_path, monkeypatch):
+    script = """if True:
+        import sys
+        from anyshape._compiler.backend.toolchain import build, driver
+
+        run_tool = driver.run_tool
+        driver.run_tool = lambda words, *more, **options: print(*words) or run_tool(words, *more, **options)
+        build("", [], [], sys.argv[1])"""
+    monkeypatch.setenv("ANYSHAPE_CACHE", str(tmp_path))
+    toolchain.build("", [], [], "arm64")
+    assert "support.c" not in python_with_read_only(tmp_path, script, "arm64")
+    assert "support.c" in python_with_read_only(tmp_path, script, "x86-64-avx2")
+    assert len(list(tmp_path.glob("objects/*.o"))) == 1
+
+
+@pytest.mark.linux
+def test_the_cache_is_in_the_users_cache_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("ANYSHAPE_CACHE", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", "")
+    assert cache_folder("objects") == tmp_path / ".cache/anyshape/objects"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
+    assert cache_folder("objects") == tmp_path / "other/anyshape/objects"
+
+
+@pytest.mark.parametrize("compiler", ["", pytest.param("cc", marks=pytest.mark.linux)])
+def test_settings_for_other_builds_change_nothing(tmp_path, monkeypatch, compiler):
+    def build():
+        source = '#include <stdint.h>\n__attribute__((visibility("default"))) int32_t one(void) { return 1; }'
+        return toolchain.build(source, [], [], toolchain.host_targets()[0])
+
+    monkeypatch.setenv("ANYSHAPE_CC", compiler)
+    expected = build()
+    (tmp_path / "stdint.h").write_text("#error the header of a C library")
+    for name in ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH", "LINK"):
+        monkeypatch.setenv(name, str(tmp_path))
     assert build() == expected
 
 

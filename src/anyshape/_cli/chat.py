@@ -26,7 +26,7 @@ def chat(model: str, system: str | None, threads: int | None, **flags: Any) -> N
     """Talk to a chat model: a pipeline's .ash file, or a Hugging Face model's name or folder.
 
     Each line is a message. /undo takes the last exchange back, and /reset starts over. Ctrl-C stops an answer, and
-    Ctrl-D leaves.
+    Ctrl-D leaves (on Windows, Ctrl-Z and Enter).
 
     \b
       anyshape chat HuggingFaceTB/SmolLM2-135M-Instruct --temperature 0.7

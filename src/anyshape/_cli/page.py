@@ -21,7 +21,7 @@ _PLOT_WIDTH, _PLOT_HEIGHT, _PLOT_LEFT, _PLOT_BOTTOM, _PLOT_POINTS = 340, 190, 64
 
 def page(title: str, report: Report, graph: Sequence[Report]) -> bytes:
     style = Element("style")
-    style.text = resources.files("anyshape._cli").joinpath("page.css").read_text()
+    style.text = resources.files("anyshape._cli").joinpath("page.css").read_text(encoding="utf-8")
     head = tag(
         "head",
         tag("meta", charset="utf-8"),

@@ -19,7 +19,7 @@ def files_read() -> Iterator[list[Path]]:
     def note(event: str, arguments: tuple[Any, ...]) -> None:
         if is_open and event == "open":
             path, _, flags = arguments
-            if not isinstance(path, int) and flags & os.O_ACCMODE == os.O_RDONLY:
+            if not isinstance(path, int) and not flags & (os.O_WRONLY | os.O_RDWR):
                 files.append(Path(os.fsdecode(path)).absolute())
 
     sys.addaudithook(note)  # a hook cannot be removed, only silenced

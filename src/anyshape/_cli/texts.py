@@ -16,6 +16,7 @@ _TEXT_SUFFIXES = (".txt", ".text", ".md")
 # Read line by line, these would give a header, quotes or markup to the model.
 _STRUCTURED_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".html", ".xml", ".rtf")
 _BINARY_SUFFIXES = (".npy", ".npz", ".pdf", ".docx", ".xlsx", ".jpg", ".jpeg", ".png", ".wav", ".mp3", ".flac", ".ogg")
+_PATH = r"(\.{0,2}|~|[A-Za-z]:)[/\\]\S+" if sys.platform == "win32" else r"(\.{0,2}|~)/\S+"
 
 
 def read_texts(words: Sequence[str], by_line: bool) -> list[str]:
@@ -54,7 +55,7 @@ def names_file(word: str) -> bool:
     if word == "-" or os.path.lexists(word):
         return True
     suffixes = _TEXT_SUFFIXES + _STRUCTURED_SUFFIXES + _BINARY_SUFFIXES
-    if word.lower().endswith(suffixes) or re.fullmatch(r"(\.{0,2}|~)/\S+", word):
+    if word.lower().endswith(suffixes) or re.fullmatch(_PATH, word):
         raise Mistake(f"cannot read '{word}': No such file or directory. If it is a text, give it after --text")
     return False
 

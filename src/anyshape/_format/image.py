@@ -6,6 +6,7 @@ import json
 import mmap
 import os
 import struct
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,6 +34,10 @@ _SECTION_ALIGNMENT = 64
 _WEIGHTS_ALIGNMENT = max(4096, mmap.PAGESIZE)
 _LARGEST_COPIED = 640 << 20
 _HUGE_PAGE = 2 << 20
+_HELD = (
+    "it is in use or read-only, so Windows does not let it be replaced. "
+    "Save under another name, or first free every model that was loaded from it"
+)
 
 
 @dataclass(frozen=True)
@@ -109,9 +114,9 @@ def build_image(
 
 def _assemble(placed: Iterable[tuple[int, np.ndarray[Any, Any]]], size: int) -> memoryview:
     """A large image maps its spilled pieces where they lie. A small one copies them, since huge pages run faster."""
-    from anyshape._format.scratch import Pages, extent_of
+    from anyshape._format.scratch import blank_pages, extent_of
 
-    pages = Pages(size) if size > _LARGEST_COPIED else None
+    pages = blank_pages(size) if size > _LARGEST_COPIED else None
     image = _allocate(size) if pages is None else memoryview(pages)
     for offset, array in placed:
         if (extent := extent_of(array)) is None:
@@ -149,8 +154,9 @@ def save_image(image: memoryview, path: str | os.PathLike[str]) -> None:
         if final.exists() and not final.is_file():
             raise ArtifactError(f"cannot write '{path}': it is not a regular file")
         with partial.open("xb", buffering=0) as file, streaming(image):
-            with suppress(FileNotFoundError):
-                os.fchmod(file.fileno(), final.stat().st_mode & 0o777)
+            if sys.platform != "win32":  # where a file takes its permissions from its folder
+                with suppress(FileNotFoundError):
+                    os.fchmod(file.fileno(), final.stat().st_mode & 0o777)
             written = 0
             while written < len(image):
                 # Written from pages that are not in memory, the file would be cached in small pages and run slower.
@@ -158,7 +164,8 @@ def save_image(image: memoryview, path: str | os.PathLike[str]) -> None:
             os.fsync(file.fileno())
         partial.replace(final)
     except OSError as error:
-        raise ArtifactError(f"cannot write '{path}': {error.strerror}") from error
+        is_held = sys.platform == "win32" and isinstance(error, PermissionError) and error.filename2
+        raise ArtifactError(f"cannot write '{path}': {_HELD if is_held else error.strerror}") from error
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -212,8 +219,9 @@ def _round_up(value: int, multiple: int) -> int:
 def _allocate(size: int) -> memoryview:
     """Page-aligned zeros, since a fresh model runs on its weights where they lie."""
     if size < _HUGE_PAGE:
-        return memoryview(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
-    pages = mmap.mmap(-1, _round_up(size, _HUGE_PAGE), flags=mmap.MAP_PRIVATE)
-    with suppress(OSError):  # a kernel without huge pages
-        pages.madvise(mmap.MADV_HUGEPAGE)
+        return memoryview(mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+    pages = mmap.mmap(-1, _round_up(size, _HUGE_PAGE), access=mmap.ACCESS_COPY)
+    if sys.platform == "linux":
+        with suppress(OSError):  # a kernel without huge pages
+            pages.madvise(mmap.MADV_HUGEPAGE)
     return memoryview(pages)[:size]

@@ -2,13 +2,17 @@
 
 An image of such a model is never written out before it is saved: its pages are those of the scratch file, mapped side
 by side. So several images, such as the one that is checked and the final one, share one copy of the weights.
+Windows maps a file in steps of 64 KB and not into memory that is taken, so there an image is a scratch file of its own.
 """
 
 from __future__ import annotations
 
 import ctypes
+import functools
+import io
 import mmap
 import os
+import sys
 import tempfile
 import threading
 import weakref
@@ -30,9 +34,10 @@ _RELEASE_SECONDS = 0.02
 _MAP_FIXED = 0x10
 _ON_DISK = "/var/tmp"  # /tmp is often memory
 
-_mmap = ctypes.CDLL(None, use_errno=True).mmap  # Python's own cannot map at a given address
-_mmap.restype = ctypes.c_void_p
-_mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64
+if sys.platform != "win32":
+    _mmap = ctypes.CDLL(None, use_errno=True).mmap  # Python's own cannot map at a given address
+    _mmap.restype = ctypes.c_void_p
+    _mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64
 
 
 class Scratch:
@@ -43,8 +48,7 @@ class Scratch:
 
     def __init__(self) -> None:
         self._room = _MOST_IN_MEMORY
-        self._folder = os.environ.get("TMPDIR") or (_ON_DISK if os.access(_ON_DISK, os.W_OK) else "/tmp")
-        self._file: int | None = None
+        self._position = threading.Lock()  # guards the file's, since several images may be assembled at once
         self._end = 0
 
     def beside(self) -> Scratch:
@@ -60,75 +64,116 @@ class Scratch:
             parts = list(contents)
             self._room -= size
             return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.uint8), *parts])
-        try:
-            extent = self._append(contents)
-            pages = Pages(extent.size)
-            pages.attach(0, extent)
-        except OSError as error:
-            raise CompileError(
-                f"cannot write the model's weights to a scratch file in '{self._folder}': {error.strerror}. "
-                "Make room there, or name another folder in TMPDIR"
-            ) from error
+        with _naming_the_folder():
+            pages = self._map(self._append(contents))
         return np.frombuffer(memoryview(pages).toreadonly(), np.uint8)
 
     def _append(self, contents: Iterable[NDArray[np.uint8]]) -> Extent:
         start = end = self._end
         for data in contents:
             end = self._write(data, end)
-        self._end = self._write(np.zeros(-end % mmap.PAGESIZE, np.uint8), end)
+        self._end = self._write(np.zeros(-end % mmap.ALLOCATIONGRANULARITY, np.uint8), end)
         return Extent(self, start, end - start)
 
     def _write(self, data: NDArray[np.uint8], offset: int) -> int:
         """A write through a mapping would meet a full disk with a signal, and this meets it with an error."""
-        while len(data):
-            written = os.pwrite(self.fileno(), data.data, offset)
-            data, offset = data[written:], offset + written
-        return offset
+        with self._position:
+            self.file.seek(offset)
+            while len(data):
+                data = data[self.file.write(data.data) :]
+            return self.file.tell()
 
-    def fileno(self) -> int:
-        if self._file is None:
-            with tempfile.TemporaryFile(dir=self._folder) as file:
-                self._file = os.dup(file.fileno())
-            weakref.finalize(self, os.close, self._file)
-        return self._file
+    def read_into(self, target: memoryview, offset: int) -> None:
+        with self._position:
+            self.file.seek(offset)
+            while target:
+                target = target[self.file.readinto(target) :]
+
+    def _map(self, extent: Extent) -> Pages:
+        if sys.platform == "win32":
+            with self._position:  # mapping rewinds the file
+                pages = Pages(self.file.fileno(), extent.size, mmap.ACCESS_READ, extent.offset)
+            pages.extents[0] = extent
+        else:
+            pages = blank_pages(extent.size)  # mapped by Python, each extent would keep a descriptor open
+            pages.attach(0, extent)
+        return pages
+
+    @functools.cached_property
+    def file(self) -> io.FileIO:
+        file = _new_file()
+        weakref.finalize(self, file.close)
+        return file
+
+
+def _folder() -> str:
+    if sys.platform == "win32":
+        return tempfile.gettempdir()
+    return os.environ.get("TMPDIR") or (_ON_DISK if os.access(_ON_DISK, os.W_OK) else "/tmp")
+
+
+def _new_file() -> io.FileIO:
+    return tempfile.TemporaryFile(buffering=0, dir=_folder())
+
+
+@contextmanager
+def _naming_the_folder() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CompileError(
+            f"cannot write the model's weights to a scratch file in '{_folder()}': {error.strerror}. "
+            "Make room there, or name another folder in TMPDIR"
+        ) from error
 
 
 @dataclass(frozen=True)
 class Extent:
-    """Bytes of a scratch file. They start on a page, and zeros fill their last one."""
+    """Bytes of a scratch file. They start where a mapping can, and zeros fill their last page."""
 
     scratch: Scratch
     offset: int
     size: int
 
     def read_into(self, target: memoryview) -> None:
-        done = 0
-        while done < self.size:
-            done += os.preadv(self.scratch.fileno(), [target[done : self.size]], self.offset + done)
+        self.scratch.read_into(target[: self.size], self.offset)
 
 
 class Pages(mmap.mmap):
-    """Writable zeros, parts of which can be given over to extents."""
+    """Memory, parts of which may be extents that are mapped there."""
 
     extents: dict[int, Extent]
 
-    def __new__(cls, size: int) -> Pages:
-        pages = super().__new__(cls, -1, size, flags=mmap.MAP_PRIVATE)
+    def __new__(cls, descriptor: int, size: int, access: int, offset: int = 0) -> Pages:
+        pages = super().__new__(cls, descriptor, size, access=access, offset=offset)
         pages.extents = {}
         _pages_at[_address(memoryview(pages))] = pages
         return pages
 
     def attach(self, offset: int, extent: Extent) -> None:
         assert offset + extent.size <= len(self)
-        address, flags = _address(memoryview(self)) + offset, mmap.MAP_PRIVATE | _MAP_FIXED
-        if _mmap(address, extent.size, mmap.PROT_READ, flags, extent.scratch.fileno(), extent.offset) != address:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        self.extents[offset] = extent
+        if sys.platform == "win32":
+            extent.read_into(memoryview(self)[offset:])
+        else:
+            address, flags = _address(memoryview(self)) + offset, mmap.MAP_PRIVATE | _MAP_FIXED
+            descriptor = extent.scratch.file.fileno()
+            if _mmap(address, extent.size, mmap.PROT_READ, flags, descriptor, extent.offset) != address:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            self.extents[offset] = extent
 
     def release(self) -> None:
         """Gives the extents' pages back to the system's file cache. The next read finds them there, or on disk."""
-        for offset, extent in self.extents.items():
-            self.madvise(mmap.MADV_DONTNEED, offset, extent.size)
+        if sys.platform != "win32":
+            for offset, extent in self.extents.items():
+                self.madvise(mmap.MADV_DONTNEED, offset, extent.size)
+
+
+def blank_pages(size: int) -> Pages:
+    """Writable zeros, for extents to be attached to."""
+    if sys.platform == "win32":
+        with _naming_the_folder(), _new_file() as file:
+            return Pages(file.fileno(), size, mmap.ACCESS_WRITE)
+    return Pages(-1, size, mmap.ACCESS_COPY)
 
 
 _pages_at: weakref.WeakValueDictionary[int, Pages] = weakref.WeakValueDictionary()

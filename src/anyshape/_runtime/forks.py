@@ -7,6 +7,7 @@ was initialising a C++ static, the child would wait for ever for that to end.
 from __future__ import annotations
 
 import os
+import sys
 from _thread import RLock  # `threading` would add a millisecond to the start of a process
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,4 +35,5 @@ def _drain() -> None:
             pass
 
 
-os.register_at_fork(before=_drain, after_in_parent=_entrance.release, after_in_child=_entrance.release)
+if sys.platform != "win32":
+    os.register_at_fork(before=_drain, after_in_parent=_entrance.release, after_in_child=_entrance.release)

@@ -40,6 +40,11 @@ _COMPILE_FLAGS = (
 _SANITIZER_FLAGS = ("-fno-sanitize-recover=all", "-g", "-O0", "-Dalways_inline=unused")
 _LINK_FLAGS = ("--gc-sections", "--build-id=none", "-znoexecstack")
 _NO_IMPORTS = "--no-undefined"
+# Compilers and linkers take folders and flags from these. They are meant for other builds, which use a C library.
+_FOREIGN_SETTINGS = {
+    "CPATH", "C_INCLUDE_PATH", "INCLUDE", "SDKROOT", "MACOSX_DEPLOYMENT_TARGET", "CCC_OVERRIDE_OPTIONS",
+    "LIBRARY_PATH", "LD_RUN_PATH", "LIB", "LINK", "_LINK_",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -60,9 +65,12 @@ def run_tool(command: Sequence[str], given: Path | None = None, stop: Event | No
     """What the tool prints, with the file `given` as its input. It is ended as soon as `stop` is set."""
     if stop and stop.is_set():
         raise CancelledError
+    environment = {name: value for name, value in os.environ.items() if name not in _FOREIGN_SETTINGS}
     with Path(given or os.devnull).open("rb") as source:
         try:
-            tool = Popen(command, stdin=source, stdout=PIPE, stderr=PIPE, encoding="utf-8", errors="replace")
+            tool = Popen(
+                command, stdin=source, stdout=PIPE, stderr=PIPE, env=environment, encoding="utf-8", errors="replace"
+            )
         except OSError as error:
             raise CompileError(f"cannot run the C compiler '{command[0]}': {error.strerror}") from error
     with tool:

@@ -1,23 +1,20 @@
-"""Compiles and links, keeping the objects of the fixed library sources in a cache on disk."""
+"""Compiles a model's sources and the library's side by side, and links them."""
 
-import fcntl
 import hashlib
-import io
 import tempfile
 from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from typing import BinaryIO
 
 from anyshape import _native
-from anyshape._cache import cache_folder
 from anyshape._compiler.backend.toolchain.compilers import Compiler, find_compiler, run_tool
+from anyshape._compiler.backend.toolchain.object_cache import cached_object
 from anyshape._compiler.backend.toolchain.targets import TARGETS, Target
 from anyshape._errors import CompileError
-from anyshape._interrupts import POLL_SECONDS, on_another_thread
+from anyshape._interrupts import on_another_thread
 
 _ABI_HEADER = Path(__file__).parents[3] / "_runtime" / "native" / "ash_abi.h"
 _SUPPORT = Path(__file__).with_name("support.c")
@@ -85,7 +82,7 @@ class _Objects:
 
     def from_text(self, text: str, flags: list[str], stem: str) -> Path:
         source, output = self.scratch / f"{stem}.c", self.scratch / f"{stem}.o"
-        source.write_text(text, encoding="utf-8")
+        source.write_bytes(text.encode())
         # Read from standard input, so that no temporary path reaches the object.
         run_tool([*self.compiler.compile, *flags, "-c", "-x", "c", "-", "-o", str(output)], source, self.stop)
         return output
@@ -96,18 +93,12 @@ class _Objects:
         settings = [word for word in command if not word.startswith("-I") and "ziglang" not in word]
         key = hashlib.sha256(repr((self.compiler.version, settings)).encode() + headers + source.read_bytes())
         output = self.scratch / f"{source.stem}-{key.hexdigest()[:32]}.o"
-        # An entry starts with its own digest, so one that is damaged or half written counts as missing.
-        with _locked_entry(output.name, self.stop) as entry:
-            digest, data = entry.read(32), entry.read()
-            if hashlib.sha256(data).digest() == digest:
-                output.write_bytes(data)
-                return output
+
+        def compile_source() -> bytes:
             run_tool([*command, "-c", str(source), "-o", str(output)], stop=self.stop)
-            data = output.read_bytes()
-            with suppress(OSError):
-                entry.seek(0)
-                entry.write(hashlib.sha256(data).digest() + data)
-                entry.truncate()
+            return output.read_bytes()
+
+        output.write_bytes(cached_object(output.name, compile_source, self.stop))
         return output
 
 
@@ -115,28 +106,3 @@ def _headers(folders: Sequence[Path]) -> bytes:
     """A digest of every file that a library source might include."""
     found = {path for folder in set(folders) for suffix in ("h", "inc") for path in Path(folder).rglob(f"*.{suffix}")}
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted({_ABI_HEADER, *found}))).digest()
-
-
-@contextmanager
-def _locked_entry(name: str, stop: Event) -> Iterator[BinaryIO]:
-    """Processes that need the same object wait for the first. Without a writable cache, builds are only slower."""
-    with ExitStack() as stack:
-        entry: BinaryIO
-        try:
-            path = cache_folder("objects") / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch()
-            entry = stack.enter_context(path.open("r+b", buffering=0))
-            _lock(entry, stop)
-            stack.callback(fcntl.flock, entry, fcntl.LOCK_UN)  # closing would not unlock it if a fork shares it
-        except (OSError, RuntimeError):
-            entry = io.BytesIO()
-        yield entry
-
-
-def _lock(file: BinaryIO, stop: Event) -> None:
-    while not stop.is_set():
-        with suppress(BlockingIOError):
-            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        stop.wait(POLL_SECONDS)
-    raise CancelledError

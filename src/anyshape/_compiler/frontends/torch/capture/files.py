@@ -13,8 +13,8 @@ from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.ir.graph import installed_path
 
 _TORCH = str(Path(torch.__file__).parent) + os.sep
-_PARTS = ("nn", f"ao{os.sep}nn", "functional.py", "distributions", "masked", *internals.MODEL_SIDE_FILES)
-_TRACED_IN_TORCH = tuple(_TORCH + part for part in _PARTS)
+_PARTS = ("nn", "ao/nn", "functional.py", "distributions", "masked", *internals.MODEL_SIDE_FILES)
+_TRACED_IN_TORCH = tuple(str(Path(_TORCH, part)) for part in _PARTS)
 _PLAIN_FORMS = [str(Path(__file__).parent / name) for name in ("python/plain_forms.py", "script/forms.py")]
 _OWN = str(Path(__file__).parents[4]) + os.sep
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen")
