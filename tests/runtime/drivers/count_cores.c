@@ -2,7 +2,7 @@
 #include <sched.h>
 
 #include "common.h"
-#include "cpu.h"
+#include "os.h"
 
 static const char *root;
 
@@ -22,6 +22,6 @@ int __wrap_sched_getaffinity(pid_t process, size_t size, cpu_set_t *allowed) {
 int main(int argc, char **argv) {
   REQUIRE(argc == 2);
   root = argv[1];
-  printf("%d\n", ash_usable_cores());
+  printf("%d\n", ash_os_usable_cores());
   return 0;
 }

@@ -112,6 +112,8 @@ typedef struct prepared_call {
 extern PyType_Spec session_spec;
 extern PyObject *session_type;
 
+int prepare_sessions(void);
+
 /* Runs a Session on a tuple of flat arguments, and gives what the model returns. `costs` is NULL unless profiling. */
 PyObject *run_session(PyObject *session, PyObject *arguments, double *costs);
 

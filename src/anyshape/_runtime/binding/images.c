@@ -35,7 +35,7 @@ PyObject *wrap_image(PyObject *Py_UNUSED(module), PyObject *buffer) {
   PyThreadState *thread = PyEval_SaveThread();
   ash_status status = ash_image_wrap(&self->image, self->source.buf, (size_t)self->source.len, &error);
   PyEval_RestoreThread(thread);
-  if (self->image.owned) PyBuffer_Release(&self->source); /* it was copied */
+  if (self->image.storage != ASH_BORROWED) PyBuffer_Release(&self->source); /* it was copied */
   return image_unless_failed(self, status, &error);
 }
 
@@ -49,7 +49,7 @@ PyObject *select_entry(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return NULL;
   }
   self->image = ((image_object *)whole)->image;
-  self->image.owned = false;
+  self->image.storage = ASH_BORROWED;
   self->entry = entry;
   return (PyObject *)self;
 }
@@ -57,7 +57,7 @@ PyObject *select_entry(PyObject *Py_UNUSED(module), PyObject *arguments) {
 ash_model *model_of(image_object *self) {
   ash_error error;
   ash_image borrowed = self->image;
-  borrowed.owned = false;
+  borrowed.storage = ASH_BORROWED;
   if (!self->model && ash_model_from_image(&borrowed, self->entry, &self->model, &error))
     raise_status(ASH_BAD_FILE, &error);
   return self->model;

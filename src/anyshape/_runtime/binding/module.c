@@ -42,7 +42,7 @@ static PyObject *runnable_targets(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
 }
 
 static PyObject *usable_cores(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-  return PyLong_FromLong(ash_usable_cores());
+  return PyLong_FromLong(ash_os_usable_cores());
 }
 
 static PyMethodDef functions[] = {
@@ -67,7 +67,7 @@ static PyObject *add_type(PyObject *module, PyType_Spec *spec) {
 }
 
 PyMODINIT_FUNC PyInit__native(void) {
-  PyObject *module = prepare_tensors() ? NULL : PyModule_Create(&definition);
+  PyObject *module = prepare_tensors() || prepare_sessions() ? NULL : PyModule_Create(&definition);
   bool ready = module && (image_type = add_type(module, &image_spec)) &&
                (session_type = add_type(module, &session_spec)) && add_type(module, &caller_spec);
   if (!ready) Py_CLEAR(module);

@@ -1,22 +1,38 @@
 /* Session: runs a model on flat arguments, without the GIL. */
-#include <pthread.h>
-#include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include "binding.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
 #include "error.h"
 
 /* Counts the forks that lead to this process. */
 static uint64_t generation;
 
-static void count_fork(void) { generation++; }
+/* The only thread on which Python handles signals. */
+static _Atomic uintptr_t main_thread;
 
-__attribute__((constructor)) static void notice_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
+static int note_main_thread(void *Py_UNUSED(nothing)) {
+  main_thread = ash_os_thread_id();
+  return 0;
+}
+
+static void note_fork(void) {
+  generation++;
+  note_main_thread(NULL);
+}
+
+/* Python makes a pending call on its main thread, whichever thread imports this module. */
+int prepare_sessions(void) {
+  ash_os_at_fork(NULL, NULL, note_fork);
+  if (!Py_AddPendingCall(note_main_thread, NULL)) return 0;
+  PyErr_SetString(PyExc_ImportError, "Python's queue of pending calls is full");
+  return -1;
+}
 
 static bool start_stream_at_random(session_object *self) {
   uint64_t seed;
-  if (syscall(SYS_getrandom, &seed, sizeof seed, 0) != sizeof seed) return PyErr_SetFromErrno(PyExc_OSError);
+  if ((errno = ash_os_random(&seed))) return PyErr_SetFromErrno(PyExc_OSError);
   self->lanes->session->stream->position = seed;
   self->generation = generation;
   return true;
@@ -25,7 +41,7 @@ static bool start_stream_at_random(session_object *self) {
 /* An exception raised in a hook stays on the caller's thread until the call has unwound. */
 bool is_interrupted(void *user) {
   lane *self = user;
-  if (syscall(SYS_gettid) != getpid()) return false; /* Python handles signals on its main thread only */
+  if (ash_os_thread_id() != main_thread) return false;
   PyEval_RestoreThread(self->thread);
   bool raised = PyErr_Occurred() || PyErr_CheckSignals();
   self->thread = PyEval_SaveThread();

@@ -1,9 +1,7 @@
 #include "arena.h"
 
-#include <stdlib.h>
-#include <sys/mman.h>
-
 #include "blocks.h"
+#include "os.h"
 
 enum {
   SMALL_STEP = 64 << 10,
@@ -18,15 +16,14 @@ typedef struct ash_spill {
 
 static int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 
-/* Remapping keeps the pages that have already faulted in. */
 static bool resize(ash_arena *arena, int64_t bytes) {
-  if (ASH_EXACT_BLOCKS || bytes > INT64_MAX - HUGE_PAGE) return false;
+  if (ASH_EXACT_BLOCKS || bytes > PTRDIFF_MAX - HUGE_PAGE) return false;
   int64_t step = bytes > HUGE_PAGE / 4 ? HUGE_PAGE : SMALL_STEP;
   size_t size = (size_t)larger((bytes + step - 1) / step * step, step);
-  void *base = arena->base ? mremap(arena->base, (size_t)arena->capacity, size, MREMAP_MAYMOVE)
-                           : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (base == MAP_FAILED) return false;
-  if (step == HUGE_PAGE) madvise(base, size, MADV_HUGEPAGE);
+  void *base =
+      arena->base ? ash_os_resize_pages(arena->base, (size_t)arena->capacity, size) : ash_os_allocate_pages(size);
+  if (!base) return false;
+  if (step == HUGE_PAGE) ash_os_prefer_huge_pages(base, size);
   arena->base = base;
   arena->capacity = (int64_t)size;
   return true;
@@ -70,7 +67,7 @@ static void fit_to_recent_calls(ash_arena *arena) {
 void ash_arena_end_call(ash_arena *arena) {
   while (arena->spills) {
     ash_spill *next = arena->spills->next;
-    free(arena->spills);
+    ash_os_free(arena->spills);
     arena->spills = next;
   }
   if (!arena->borrowed) fit_to_recent_calls(arena);
@@ -78,6 +75,6 @@ void ash_arena_end_call(ash_arena *arena) {
 }
 
 void ash_arena_replace(ash_arena *arena, void *memory, int64_t bytes) {
-  if (arena->base && !arena->borrowed) munmap(arena->base, (size_t)arena->capacity);
+  if (arena->base && !arena->borrowed) ash_os_free_pages(arena->base, (size_t)arena->capacity);
   *arena = (ash_arena){.base = memory, .capacity = memory ? bytes : 0, .borrowed = memory != NULL};
 }

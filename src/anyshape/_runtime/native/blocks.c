@@ -1,12 +1,11 @@
 #include "blocks.h"
 
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "ash_abi.h"
+#include "os.h"
 
 enum {
   SMALLEST_KEPT = 8 << 10,     /* malloc recycles smaller ones well enough */
@@ -28,45 +27,46 @@ typedef struct kept_block {
   int64_t capacity;
 } kept_block;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static ash_lock lock = ASH_UNLOCKED;
 static kept_block kept[MOST_KEPT]; /* oldest first */
 static int kept_count;
 static int64_t kept_bytes;
 
-static void lock_cache(void) { pthread_mutex_lock(&lock); }
-static void unlock_cache(void) { pthread_mutex_unlock(&lock); }
+static void lock_cache(void) { ash_os_lock(&lock); }
+static void unlock_cache(void) { ash_os_unlock(&lock); }
 
-__attribute__((constructor)) static void survive_fork(void) { pthread_atfork(lock_cache, unlock_cache, unlock_cache); }
+__attribute__((constructor)) static void survive_fork(void) { ash_os_at_fork(lock_cache, unlock_cache, unlock_cache); }
 
 static header *header_of(void *block) { return (header *)block - 1; }
 
 void *ash_aligned_allocate(int64_t bytes) {
-  void *memory;
-  if (bytes < 0 || posix_memalign(&memory, ASH_ALIGNMENT, bytes ? (size_t)bytes : 1)) return NULL;
-  if (bytes >= 2 * HUGE_PAGE) {
+  char *memory = bytes < 0 || bytes > PTRDIFF_MAX ? NULL : ash_os_allocate(bytes ? (size_t)bytes : 1);
+  if (memory && bytes >= 2 * HUGE_PAGE) {
     size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
-    madvise((char *)memory + skipped, ((size_t)bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    ash_os_prefer_huge_pages(memory + skipped, ((size_t)bytes - skipped) / HUGE_PAGE * HUGE_PAGE);
   }
   return memory;
 }
 
+/* malloc is much the faster for small sizes, and its own alignment leaves room for the header. */
+static bool is_small(int64_t capacity) { return !ASH_EXACT_BLOCKS && capacity < SMALLEST_KEPT; }
+
 static bool is_mapped(int64_t capacity) { return !ASH_EXACT_BLOCKS && capacity >= SMALLEST_MAPPED; }
 
-/* malloc is much the faster for small sizes, and its own alignment leaves room for the header. */
 static char *allocate(int64_t capacity) {
   const int64_t bytes = capacity + ASH_ALIGNMENT;
-  if (!ASH_EXACT_BLOCKS && capacity < SMALLEST_KEPT) return malloc((size_t)bytes);
+  if (is_small(capacity)) return malloc((size_t)bytes);
   if (!is_mapped(capacity)) return ash_aligned_allocate(bytes);
-  void *pages = mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) return NULL;
-  if (bytes >= 2 * HUGE_PAGE) madvise(pages, (size_t)bytes, MADV_HUGEPAGE);
+  void *pages = ash_os_allocate_pages((size_t)bytes);
+  if (pages && bytes >= 2 * HUGE_PAGE) ash_os_prefer_huge_pages(pages, (size_t)bytes);
   return pages;
 }
 
 static void discard(void *block) {
   const header found = *header_of(block);
-  if (is_mapped(found.capacity)) munmap(found.allocation, (size_t)found.capacity + ASH_ALIGNMENT);
-  else free(found.allocation);
+  if (is_small(found.capacity)) free(found.allocation);
+  else if (is_mapped(found.capacity)) ash_os_free_pages(found.allocation, (size_t)found.capacity + ASH_ALIGNMENT);
+  else ash_os_free(found.allocation);
 }
 
 static void *remove_kept(int index) {
@@ -95,7 +95,7 @@ static void *take_kept(int64_t bytes) {
 }
 
 void *ash_block_take(int64_t bytes) {
-  if (bytes < 0 || bytes > INT64_MAX - ASH_ALIGNMENT) return NULL;
+  if (bytes < 0 || bytes > PTRDIFF_MAX - ASH_ALIGNMENT) return NULL;
   if (!ASH_EXACT_BLOCKS && bytes >= SMALLEST_KEPT && bytes <= LARGEST_KEPT) {
     void *block = take_kept(bytes);
     if (block) return block;

@@ -11,7 +11,7 @@ enum { ASH_EXACT_BLOCKS = 1 };
 enum { ASH_EXACT_BLOCKS = 0 };
 #endif
 
-/* NULL on failure, never for 0 bytes. Release with free(). */
+/* NULL on failure, never for 0 bytes. Release with ash_os_free. */
 void *ash_aligned_allocate(int64_t bytes);
 
 /* NULL on failure, never for 0 bytes. Both are safe from any thread. */

@@ -11,9 +11,6 @@ typedef struct ash_targets {
 
 ash_targets ash_runnable_targets(void);
 
-/* The cores in the affinity mask, or fewer where a cgroup's quota pays for fewer. */
-int32_t ash_usable_cores(void);
-
 /* Rounding and denormals are settings of a thread, and a host may have changed them. Results must not depend on which
  * thread computed them, so all run with the defaults. The first returns what the second puts back. */
 uint64_t ash_use_default_float_mode(void);

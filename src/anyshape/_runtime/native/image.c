@@ -1,16 +1,13 @@
 #include "image.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "checksum.h"
 #include "error.h"
+#include "os.h"
 
 /* Smaller files are read, so that nothing done to the file later can touch the model. */
 enum { SMALLEST_MAPPED_FILE = 8 << 20 };
@@ -58,33 +55,26 @@ static ash_status check_or_close(ash_image *image, ash_error *error) {
   return status;
 }
 
-/* Gives the image pages of its own: those of `file`, or else writable zeros. */
-static uint8_t *map(ash_image *image, int file) {
-  int protection = file < 0 ? PROT_READ | PROT_WRITE : PROT_READ;
-  void *pages = mmap(NULL, image->size, protection, file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_PRIVATE, file, 0);
-  if (pages == MAP_FAILED) return NULL;
-  madvise(pages, image->size, MADV_HUGEPAGE);
+static bool adopt(ash_image *image, const void *pages, ash_storage storage) {
+  if (!pages) return false;
+  ash_os_prefer_huge_pages(pages, image->size);
   image->bytes = pages;
-  image->owned = true;
-  return pages;
+  image->storage = storage;
+  return true;
+}
+
+static uint8_t *allocate(ash_image *image) {
+  uint8_t *pages = ash_os_allocate_pages(image->size);
+  return adopt(image, pages, ASH_OWN_PAGES) ? pages : NULL;
 }
 
 /* Returns 0 or an errno. A file that shrinks meanwhile leaves zeros, and fails its checksum. */
-static int fill(ash_image *image, int file) {
-  struct stat facts;
-  if (fstat(file, &facts)) return errno;
-  if (!S_ISREG(facts.st_mode)) return S_ISDIR(facts.st_mode) ? EISDIR : EINVAL;
-  image->size = (size_t)facts.st_size;
-  if (image->size == 0 || (image->size >= SMALLEST_MAPPED_FILE && map(image, file))) return 0;
-  uint8_t *bytes = map(image, -1);
-  if (!bytes) return errno;
-  for (size_t done = 0; done < image->size;) {
-    ssize_t count = read(file, bytes + done, image->size - done);
-    if (count == 0) break;
-    if (count > 0) done += (size_t)count;
-    else if (errno != EINTR) return errno;
-  }
-  return 0;
+static int fill(ash_image *image, const ash_file *file) {
+  image->size = file->size;
+  if (image->size == 0) return 0;
+  if (image->size >= SMALLEST_MAPPED_FILE && adopt(image, ash_os_map(file), ASH_MAPPED_FILE)) return 0;
+  uint8_t *bytes = allocate(image);
+  return bytes ? ash_os_read(file, bytes) : ENOMEM;
 }
 
 ash_status ash_image_open(ash_image *image, const char *path, ash_error *error) {
@@ -92,9 +82,12 @@ ash_status ash_image_open(ash_image *image, const char *path, ash_error *error) 
   size_t length = strlen(path), room = sizeof image->label - sizeof "'...'";
   snprintf(image->label, sizeof image->label, length > room ? "'...%s'" : "'%s'",
            length > room ? path + length - room : path);
-  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  int problem = file < 0 ? errno : fill(image, file);
-  if (file >= 0) close(file);
+  ash_file file;
+  int problem = ash_os_open(&file, path);
+  if (!problem) {
+    problem = fill(image, &file);
+    ash_os_close(&file);
+  }
   if (!problem) return check_or_close(image, error);
   ash_image_close(image);
   return ash_refuse(error, problem == ENOMEM ? ASH_OUT_OF_MEMORY : ASH_BAD_FILE, "cannot read %s: %s", image->label,
@@ -104,7 +97,7 @@ ash_status ash_image_open(ash_image *image, const char *path, ash_error *error) 
 ash_status ash_image_wrap(ash_image *image, const void *bytes, size_t size, ash_error *error) {
   *image = (ash_image){.bytes = bytes, .size = size, .label = "the model"};
   if (size && (uintptr_t)bytes % ASH_BUFFER_ALIGNMENT) {
-    uint8_t *copy = map(image, -1);
+    uint8_t *copy = allocate(image);
     if (!copy) return ash_refuse(error, ASH_OUT_OF_MEMORY, "cannot allocate %zu bytes for the model", size);
     memcpy(copy, bytes, size);
   }
@@ -112,8 +105,9 @@ ash_status ash_image_wrap(ash_image *image, const void *bytes, size_t size, ash_
 }
 
 void ash_image_close(ash_image *image) {
-  if (image->owned) munmap((void *)image->bytes, image->size);
-  image->owned = false;
+  if (image->storage == ASH_OWN_PAGES) ash_os_free_pages((void *)image->bytes, image->size);
+  if (image->storage == ASH_MAPPED_FILE) ash_os_unmap(image->bytes, image->size);
+  image->storage = ASH_BORROWED;
 }
 
 ash_span ash_image_section(const ash_image *image, int32_t entry, const char *prefix, const char *name) {

@@ -26,11 +26,13 @@ typedef struct ash_section {
   uint64_t offset, size;
 } ash_section;
 
+typedef enum ash_storage { ASH_BORROWED, ASH_OWN_PAGES, ASH_MAPPED_FILE } ash_storage;
+
 /* Aligned to ASH_BUFFER_ALIGNMENT. `label` is how messages refer to it. */
 typedef struct ash_image {
   const uint8_t *bytes;
   size_t size;
-  bool owned;
+  ash_storage storage;
   char label[224];
 } ash_image;
 

@@ -4,22 +4,14 @@
  */
 #include "pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
-#include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "blocks.h"
-#include "clock.h"
 #include "cpu.h"
+#include "os.h"
 
 enum {
   CACHE_LINE = ASH_ALIGNMENT,
-  WORKER_STACK = 8 << 20,
   SPINS_PER_CLOCK_READING = 64,
   /* In nanoseconds. A sleeper takes tens of microseconds to wake, so gaps shorter than these are spun through. */
   WORKER_YIELDS_AFTER = 30000,
@@ -51,12 +43,12 @@ struct ash_team {
 };
 
 /* Teams last as long as the process, since a late worker may still look at one. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static ash_lock lock = ASH_UNLOCKED;
 static ash_team *teams;
 static int32_t threads_lent;
 
-static void lock_pool(void) { pthread_mutex_lock(&lock); }
-static void unlock_pool(void) { pthread_mutex_unlock(&lock); }
+static void lock_pool(void) { ash_os_lock(&lock); }
+static void unlock_pool(void) { ash_os_unlock(&lock); }
 
 static void forget_workers(void) {
   teams = NULL;
@@ -64,15 +56,7 @@ static void forget_workers(void) {
   unlock_pool();
 }
 
-__attribute__((constructor)) static void survive_fork(void) { pthread_atfork(lock_pool, unlock_pool, forget_workers); }
-
-enum { FUTEX_WAIT_IN_PROCESS = 128, FUTEX_WAKE_IN_PROCESS = 129 };
-
-static void sleep_while(_Atomic uint32_t *word, uint32_t value, const struct timespec *timeout) {
-  syscall(SYS_futex, word, FUTEX_WAIT_IN_PROCESS, value, timeout, NULL, 0);
-}
-
-static void wake(_Atomic uint32_t *word) { syscall(SYS_futex, word, FUTEX_WAKE_IN_PROCESS, 1, NULL, NULL, 0); }
+__attribute__((constructor)) static void survive_fork(void) { ash_os_at_fork(lock_pool, unlock_pool, forget_workers); }
 
 static bool has_tasks(uint64_t range) { return (uint32_t)range < range >> 32; }
 
@@ -98,7 +82,7 @@ static uint32_t run_all(ash_team *team, int32_t thread) {
     while (run_one(from, thread)) count++;
     if (count && thread) {
       team->done += count;
-      if (team->caller_asleep) wake(&team->done);
+      if (team->caller_asleep) ash_os_wake(&team->done);
     }
     total += count;
   }
@@ -114,40 +98,29 @@ static void await_tasks(share *own) {
       if (atomic_load_explicit(&own->range, memory_order_relaxed) != seen) return;
       ash_relax();
     }
-    int64_t now = ash_nanoseconds(CLOCK_MONOTONIC);
+    int64_t now = ash_os_now();
     if (!start) start = now;
     if (now - start > (own->team->lent ? WORKER_SLEEPS_WITHIN_A_CALL : WORKER_SLEEPS_BETWEEN_CALLS)) break;
-    if (now - start > WORKER_YIELDS_AFTER) sched_yield();
+    if (now - start > WORKER_YIELDS_AFTER) ash_os_yield();
   }
   own->asleep = 1;
-  if (!has_tasks(own->range)) sleep_while(&own->asleep, 1, NULL);
+  if (!has_tasks(own->range)) ash_os_sleep_while(&own->asleep, 1, ASH_FOREVER);
   own->asleep = 0;
 }
 
-static void *work(void *argument) {
+void ash_work(void *argument) {
   share *own = argument;
   ash_use_default_float_mode();
-  pthread_setname_np(pthread_self(), "anyshape");
   for (;;) {
     await_tasks(own);
     run_all(own->team, own->thread);
   }
-  return NULL;
 }
 
 /* A worker that cannot be started is like one that never gets a core: the others take its share. */
 static void start_workers(ash_team *team) {
-  pthread_attr_t attributes;
-  if (pthread_attr_init(&attributes)) return;
-  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-  pthread_attr_setstacksize(&attributes, WORKER_STACK);
-  sigset_t all, previous; /* signals are for the host's threads */
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
   for (int32_t thread = 1; thread < team->size; thread++)
-    if (pthread_create(&(pthread_t){0}, &attributes, work, &team->shares[thread])) break;
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
-  pthread_attr_destroy(&attributes);
+    if (!ash_os_start_worker(&team->shares[thread])) break;
 }
 
 static ash_team *add_team(int32_t size) {
@@ -201,7 +174,7 @@ static void deal(ash_team *team, const ash_job *job, int64_t first, uint32_t cou
     else to->range = begin | end << 32;
   }
   for (share *to = team->shares + 1; to < team->shares + size; to++)
-    if (to->asleep && has_tasks(to->range) && atomic_exchange(&to->asleep, 0)) wake(&to->asleep);
+    if (to->asleep && has_tasks(to->range) && atomic_exchange(&to->asleep, 0)) ash_os_wake(&to->asleep);
 }
 
 /* The caller never yields, which on a shared core would cost it a whole time slice. It does sleep in the end, since
@@ -212,14 +185,14 @@ static void await_workers(ash_team *team, const ash_job *job) {
       if (team->done == team->expected) return;
       ash_relax();
     }
-    int64_t now = ash_nanoseconds(CLOCK_MONOTONIC);
+    int64_t now = ash_os_now();
     if (!start) start = now;
     if (now - start > CALLER_SLEEPS_AFTER) break;
   }
   team->caller_asleep = true;
   for (uint32_t done; (done = team->done) != team->expected;) {
     job->abandoned(job->owner, 0); /* a worker's long task learns of an interrupt only through this */
-    sleep_while(&team->done, done, &(struct timespec){.tv_nsec = CALLER_SLEEPS_AT_MOST});
+    ash_os_sleep_while(&team->done, done, CALLER_SLEEPS_AT_MOST);
   }
   team->caller_asleep = false;
 }

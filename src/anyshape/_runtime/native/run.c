@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "blocks.h"
-#include "clock.h"
 #include "cpu.h"
 #include "error.h"
 #include "lists.h"
@@ -17,9 +16,9 @@ static void begin(ash_session *session, ash_session *lead) {
   session->call.profiling = session->profile != NULL;
   atomic_store_explicit(&session->failed, false, memory_order_relaxed);
   atomic_store_explicit(&session->cancelled, false, memory_order_relaxed);
-  session->caller = pthread_self();
+  session->caller = ash_os_thread_id();
   session->next_poll = 0;
-  if (session->profile) session->last_report = ash_nanoseconds(CLOCK_MONOTONIC);
+  if (session->profile) session->last_report = ash_os_now();
 }
 
 /* Where the need is only bounded, the call may well fit, and each allocation is checked as it comes. */

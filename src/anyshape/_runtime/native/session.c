@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "blocks.h"
-#include "cpu.h"
 #include "error.h"
 #include "state.h"
 
@@ -47,7 +46,7 @@ ash_status ash_session_create(ash_model *model, int32_t threads, ash_session **c
   if (!model || !created) return ash_refuse(error, ASH_BAD_INPUT, "ash_session_create: an argument is NULL");
   if (threads < 0 || threads > ASH_MOST_THREADS)
     return ash_refuse(error, ASH_BAD_INPUT, "threads: got %" PRId32 ", expected 0 to %d", threads, ASH_MOST_THREADS);
-  const int32_t cores = ash_usable_cores();
+  const int32_t cores = ash_os_usable_cores();
   return create(model, threads ? threads : cores, cores, created, error);
 }
 
@@ -69,7 +68,7 @@ void ash_session_free(ash_session *session) {
   free(session->inputs);
   ash_arena_replace(&session->arena, NULL, 0);
   ash_model_free(session->model);
-  free(session);
+  ash_os_free(session);
 }
 
 void ash_reset(ash_session *session, uint64_t seed) {

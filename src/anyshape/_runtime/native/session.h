@@ -1,10 +1,9 @@
 #ifndef ASH_SESSION_H
 #define ASH_SESSION_H
 
-#include <pthread.h>
-
 #include "arena.h"
 #include "model.h"
+#include "os.h"
 #include "pool.h"
 
 enum { ASH_MOST_THREADS = 1024 };
@@ -61,7 +60,7 @@ struct ash_session {
   /* The call that is running. Workers read `cancelled` before each task, so it has a cache line to itself. */
   _Atomic bool busy, failed;
   ash_error error;
-  pthread_t caller;
+  uintptr_t caller;
   ash_session *lead; /* itself, or the session whose threads it uses and whose cancellation it shares */
   ash_team *team;
   int64_t next_poll, last_report;

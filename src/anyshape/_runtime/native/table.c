@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "blocks.h"
-#include "clock.h"
 #include "error.h"
 #include "session.h"
 #include "state.h"
@@ -90,8 +89,8 @@ static int32_t reserve(ash_call *call, int32_t index, int64_t length) {
 /* Only the calling thread asks the binding. A call that runs inside a task takes any thread for its thread 0. */
 static bool is_interrupted(ash_session *session, int32_t thread) {
   if (atomic_load_explicit(&session->cancelled, memory_order_relaxed)) return true;
-  if (thread || !session->hooks.interrupted || !pthread_equal(pthread_self(), session->caller)) return false;
-  int64_t now = ash_nanoseconds(CLOCK_MONOTONIC_COARSE);
+  if (thread || !session->hooks.interrupted || ash_os_thread_id() != session->caller) return false;
+  int64_t now = ash_os_coarse_now();
   if (now < session->next_poll) return false;
   bool first_reading = session->next_poll == 0;
   session->next_poll = now + POLL_INTERVAL;
@@ -140,7 +139,7 @@ static int32_t host(ash_call *call, int32_t index, const ash_value *arguments, i
 static void report(ash_call *call, int32_t index, double flops, double bytes) {
   ash_session *session = session_of(call);
   if (!session->profile || index < 0 || index >= session->model->interface.step_count) return;
-  int64_t now = ash_nanoseconds(CLOCK_MONOTONIC);
+  int64_t now = ash_os_now();
   session->profile[index].seconds += (double)(now - session->last_report) * 1e-9;
   session->profile[index].flops += flops;
   session->profile[index].bytes += bytes;

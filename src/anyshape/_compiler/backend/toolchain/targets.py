@@ -1,4 +1,4 @@
-"""The instruction sets that code is built for. The runtime's cpu.c tests for the same features."""
+"""The systems and instruction sets that code is built for. The runtime's cpu.c tests for the same features."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,19 +8,36 @@ from anyshape._errors import CompileError
 
 
 @dataclass(frozen=True)
+class System:
+    """Where code runs, which decides how it is compiled and linked."""
+
+    triple: str
+    flags: tuple[str, ...] = ("-fPIC",)
+    linker: str = "ld.lld"
+    """The form of lld, as zig names it."""
+    link_flags: tuple[str, ...] = ("-shared", "--gc-sections", "--build-id=none", "-znoexecstack")
+    no_imports: tuple[str, ...] = ("--no-undefined",)
+    """The link flags that make an undefined symbol an error."""
+
+    @property
+    def machine(self) -> str:
+        return self.triple.partition("-")[0]
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
-    triple: str
+    system: System
     flags: tuple[str, ...]
     for_integers: bool = False
     """Whether all that it adds to another target are instructions for integer products."""
     fast_bits: int = 0
     """The widest integers that it multiplies faster than floats."""
 
-    @property
-    def machine(self) -> str:
-        return self.triple.partition("-")[0]
 
+_LINUX_X86 = System("x86_64-linux-gnu")
+_LINUX_ARM = System("aarch64-linux-gnu")
+_ANDROID = System("aarch64-linux-android30")
 
 _AVX2_VNNI = ("-march=x86-64-v3", "-mavxvnni")
 _AVX512 = ("-march=x86-64-v4", "-mprefer-vector-width=512")
@@ -31,16 +48,16 @@ _I8MM = ("-march=armv8.2-a+dotprod+i8mm", "-mno-outline-atomics")
 TARGETS = {
     target.name: target
     for target in [
-        Target("x86-64-generic", "x86_64-linux-gnu", ("-march=x86-64-v2",)),
-        Target("x86-64-avx2", "x86_64-linux-gnu", ("-march=x86-64-v3",), fast_bits=16),
-        Target("x86-64-avx2-vnni", "x86_64-linux-gnu", _AVX2_VNNI, for_integers=True, fast_bits=16),
-        Target("x86-64-avx512", "x86_64-linux-gnu", _AVX512, fast_bits=16),
-        Target("x86-64-avx512-vnni", "x86_64-linux-gnu", (*_AVX512, "-mavx512vnni"), for_integers=True, fast_bits=16),
-        Target("arm64", "aarch64-linux-gnu", _ARM),
-        Target("arm64-dotprod", "aarch64-linux-gnu", _DOTPROD, for_integers=True, fast_bits=8),
-        Target("arm64-i8mm", "aarch64-linux-gnu", _I8MM, for_integers=True, fast_bits=8),
-        Target("android-arm64", "aarch64-linux-android30", _ARM),
-        Target("android-arm64-dotprod", "aarch64-linux-android30", _DOTPROD, for_integers=True, fast_bits=8),
+        Target("x86-64-generic", _LINUX_X86, ("-march=x86-64-v2",)),
+        Target("x86-64-avx2", _LINUX_X86, ("-march=x86-64-v3",), fast_bits=16),
+        Target("x86-64-avx2-vnni", _LINUX_X86, _AVX2_VNNI, for_integers=True, fast_bits=16),
+        Target("x86-64-avx512", _LINUX_X86, _AVX512, fast_bits=16),
+        Target("x86-64-avx512-vnni", _LINUX_X86, (*_AVX512, "-mavx512vnni"), for_integers=True, fast_bits=16),
+        Target("arm64", _LINUX_ARM, _ARM),
+        Target("arm64-dotprod", _LINUX_ARM, _DOTPROD, for_integers=True, fast_bits=8),
+        Target("arm64-i8mm", _LINUX_ARM, _I8MM, for_integers=True, fast_bits=8),
+        Target("android-arm64", _ANDROID, _ARM),
+        Target("android-arm64-dotprod", _ANDROID, _DOTPROD, for_integers=True, fast_bits=8),
     ]
 }
 _COMMON = ("x86-64-avx2", "x86-64-generic", "arm64", "android-arm64")

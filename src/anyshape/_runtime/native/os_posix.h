@@ -1,0 +1,24 @@
+/* What os_posix.c offers the two forms that are built on it. */
+#ifndef ASH_OS_POSIX_H
+#define ASH_OS_POSIX_H
+
+#include <time.h>
+
+#include "os.h"
+
+enum { ASH_SECOND = 1000000000 };
+
+static inline int64_t ash_posix_read_clock(clockid_t clock) {
+  struct timespec now;
+  clock_gettime(clock, &now);
+  return (int64_t)now.tv_sec * ASH_SECOND + now.tv_nsec;
+}
+
+static inline struct timespec ash_posix_time(int64_t nanoseconds) {
+  return (struct timespec){.tv_sec = nanoseconds / ASH_SECOND, .tv_nsec = nanoseconds % ASH_SECOND};
+}
+
+/* A detached thread with a worker's stack, and with all signals blocked. */
+bool ash_posix_start_thread(void *(*start)(void *), void *argument);
+
+#endif
