@@ -8,7 +8,7 @@
 typedef struct ash_code {
   void *handle;
   const ash_program *program;
-  void (*run_together)(ash_call *lead, ash_member *members, int32_t count); /* NULL if it has none */
+  void (ASH_CALL *run_together)(ash_call *lead, ash_member *members, int32_t count); /* NULL if it has none */
 } ash_code;
 
 /* Close the code whether or not this fails. */

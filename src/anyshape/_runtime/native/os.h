@@ -15,6 +15,10 @@
 #define ASH_OS_WINDOWS
 typedef void *ash_lock; /* an SRWLOCK, without all of windows.h */
 #define ASH_UNLOCKED NULL
+#elif defined(__wasm__)
+#define ASH_OS_WASM /* its form is in runtime/js/native */
+typedef char ash_lock;
+#define ASH_UNLOCKED 0
 #else
 #include <pthread.h>
 #define ASH_OS_POSIX
@@ -64,9 +68,10 @@ int32_t ash_os_usable_cores(void);
 
 enum { ASH_WORKER_STACK = 8 << 20 };
 
-/* Starts a thread that takes no signals, and calls ash_work, which is the pool's and never returns. */
-bool ash_os_start_worker(void *argument);
-void ash_work(void *argument);
+/* Starts a thread that takes no signals and never ends. False if that fails. */
+bool ash_os_start_thread(void *(*run)(void *), void *argument);
+/* For such a thread to call first: gives it a name, and all the usable cores to run on. */
+void ash_os_become_worker(void);
 
 /* A number that no other running thread has. */
 uintptr_t ash_os_thread_id(void);

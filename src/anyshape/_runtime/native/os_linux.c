@@ -17,14 +17,6 @@ void *ash_os_resize_pages(void *pages, size_t old_bytes, size_t bytes) {
 
 void ash_os_prefer_huge_pages(const void *pages, size_t bytes) { madvise((void *)pages, bytes, MADV_HUGEPAGE); }
 
-static void *start(void *argument) {
-  pthread_setname_np(pthread_self(), "anyshape");
-  ash_work(argument);
-  return NULL;
-}
-
-bool ash_os_start_worker(void *argument) { return ash_posix_start_thread(start, argument); }
-
 enum { FUTEX_WAIT_IN_PROCESS = 128, FUTEX_WAKE_IN_PROCESS = 129 };
 
 void ash_os_sleep_while(_Atomic uint32_t *word, uint32_t value, int64_t nanoseconds) {

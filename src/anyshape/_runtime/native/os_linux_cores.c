@@ -55,4 +55,6 @@ int32_t ash_os_usable_cores(void) {
   return apply_quotas(cores > 0 ? (int32_t)cores : 1);
 }
 
+void ash_os_become_worker(void) { pthread_setname_np(pthread_self(), "anyshape"); }
+
 #endif

@@ -21,12 +21,7 @@ int32_t ash_os_usable_cores(void) {
   return cores > 0 ? (int32_t)cores : 1;
 }
 
-static void *start(void *argument) {
-  ash_work(argument);
-  return NULL;
-}
-
-bool ash_os_start_worker(void *argument) { return ash_posix_start_thread(start, argument); }
+void ash_os_become_worker(void) {}
 
 /* POSIX cannot wait on an address, so a word's address picks a condition variable. Words may share one. */
 typedef struct queue {

@@ -59,7 +59,7 @@ void ash_os_unmap(const void *pages, size_t bytes) { munmap((void *)pages, bytes
 
 void ash_os_close(const ash_file *file) { close((int)file->handle); }
 
-bool ash_posix_start_thread(void *(*start)(void *), void *argument) {
+bool ash_os_start_thread(void *(*run)(void *), void *argument) {
   pthread_attr_t attributes;
   if (pthread_attr_init(&attributes)) return false;
   pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
@@ -67,7 +67,7 @@ bool ash_posix_start_thread(void *(*start)(void *), void *argument) {
   sigset_t all, previous;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
-  const bool started = !pthread_create(&(pthread_t){0}, &attributes, start, argument);
+  const bool started = !pthread_create(&(pthread_t){0}, &attributes, run, argument);
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
   pthread_attr_destroy(&attributes);
   return started;

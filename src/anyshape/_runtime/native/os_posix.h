@@ -18,7 +18,4 @@ static inline struct timespec ash_posix_time(int64_t nanoseconds) {
   return (struct timespec){.tv_sec = nanoseconds / ASH_SECOND, .tv_nsec = nanoseconds % ASH_SECOND};
 }
 
-/* A detached thread with a worker's stack, and with all signals blocked. */
-bool ash_posix_start_thread(void *(*start)(void *), void *argument);
-
 #endif

@@ -108,19 +108,21 @@ static void await_tasks(share *own) {
   own->asleep = 0;
 }
 
-void ash_work(void *argument) {
+static void *work(void *argument) {
   share *own = argument;
+  ash_os_become_worker();
   ash_use_default_float_mode();
   for (;;) {
     await_tasks(own);
     run_all(own->team, own->thread);
   }
+  return NULL;
 }
 
 /* A worker that cannot be started is like one that never gets a core: the others take its share. */
 static void start_workers(ash_team *team) {
   for (int32_t thread = 1; thread < team->size; thread++)
-    if (!ash_os_start_worker(&team->shares[thread])) break;
+    if (!ash_os_start_thread(work, &team->shares[thread])) break;
 }
 
 static ash_team *add_team(int32_t size) {

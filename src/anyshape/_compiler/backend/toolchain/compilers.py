@@ -21,7 +21,6 @@ from anyshape._interrupts import POLL_SECONDS
 _COMPILE_FLAGS = (
     "-std=gnu11",
     "-O2",
-    "-fPIC",
     "-ffreestanding",
     "-fbuiltin",
     "-ffp-contract=off",  # fused and unfused products round differently, so the source alone chooses
@@ -38,8 +37,6 @@ _COMPILE_FLAGS = (
 )
 # Checking every copy of an inlined and unrolled tile would take minutes to compile, and find nothing more.
 _SANITIZER_FLAGS = ("-fno-sanitize-recover=all", "-g", "-O0", "-Dalways_inline=unused")
-_LINK_FLAGS = ("--gc-sections", "--build-id=none", "-znoexecstack")
-_NO_IMPORTS = "--no-undefined"
 # Compilers and linkers take folders and flags from these. They are meant for other builds, which use a C library.
 _FOREIGN_SETTINGS = {
     "CPATH", "C_INCLUDE_PATH", "INCLUDE", "SDKROOT", "MACOSX_DEPLOYMENT_TARGET", "CCC_OVERRIDE_OPTIONS",
@@ -52,6 +49,8 @@ class Compiler:
     version: str
     compile: tuple[str, ...]
     link: tuple[str, ...]
+    identity: tuple[str, ...]
+    """All that decides the objects that it makes. Where it is installed is no part of that."""
 
 
 def find_compiler(target: Target) -> Compiler:
@@ -99,31 +98,36 @@ def _zig(target: Target) -> Compiler:
         )
     folder = Path(spec.origin).parent
     zig = str(folder / "zig")
+    version, system = _version(zig, "clang"), target.system
     headers = ("-nostdinc", "-isystem", str(folder / "lib" / "include"))
     # Clang avoids these under AVX2 by itself. They are slow on AMD, and on Intel with the microcode against Downfall.
-    tuning = ("-mno-gather", "-mno-scatter") if target.triple.startswith("x86_64") else ()
+    tuning = ("-mno-gather", "-mno-scatter") if system.machine == "x86_64" else ()
+    flags = (f"--target={system.triple}", *system.flags, *target.flags, *tuning, *_COMPILE_FLAGS)
     return Compiler(
-        version=_version(zig, "clang"),
-        compile=(zig, "clang", f"--target={target.triple}", *headers, *target.flags, *tuning, *_COMPILE_FLAGS),
-        link=(zig, "ld.lld", "-shared", *_LINK_FLAGS, _NO_IMPORTS),
+        version=version,
+        compile=(zig, "clang", *headers, *flags),
+        link=(zig, system.linker, *system.link_flags, *system.no_imports),
+        identity=(version, *flags),
     )
 
 
 @functools.cache
 def _system_compiler(command: str, target: Target, sanitizers: str) -> Compiler:
     words = tuple(shlex.split(command))
-    version = _version(*words)
+    version, system = _version(*words), target.system
     if "clang" in version:
-        words += (f"--target={target.triple}",)
-    elif not run_tool([*words, "-dumpmachine"]).startswith(target.machine):
+        words += (f"--target={system.triple}",)
+    elif not run_tool([*words, "-dumpmachine"]).startswith(system.machine):
         raise CompileError(f"ANYSHAPE_CC='{command}' on {platform.machine()} does not build for target '{target.name}'")
     # A sanitizer's calls stay undefined, and the process that loads the code supplies them.
     checks = (f"-fsanitize={sanitizers}", *_SANITIZER_FLAGS) if sanitizers else ()
-    link_flags = _LINK_FLAGS if sanitizers else (*_LINK_FLAGS, _NO_IMPORTS)
+    link_flags = system.link_flags if sanitizers else (*system.link_flags, *system.no_imports)
+    compile_ = (*words, *system.flags, *target.flags, *_COMPILE_FLAGS, *checks)
     return Compiler(
         version=version,
-        compile=(*words, *target.flags, *_COMPILE_FLAGS, *checks),
+        compile=compile_,
         link=(*words, "-shared", "-nostdlib", "-Wl," + ",".join(link_flags)),
+        identity=(version, *compile_),
     )
 
 

@@ -90,8 +90,8 @@ class _Objects:
     def from_library(self, source: Path, flags: list[str], headers: bytes) -> Path:
         command = [*self.compiler.compile, *flags]
         # `headers` stands for the folders, so that all checkouts and environments share the objects.
-        settings = [word for word in command if not word.startswith("-I") and "ziglang" not in word]
-        key = hashlib.sha256(repr((self.compiler.version, settings)).encode() + headers + source.read_bytes())
+        settings = [flag for flag in flags if not flag.startswith("-I")]
+        key = hashlib.sha256(repr((self.compiler.identity, settings)).encode() + headers + source.read_bytes())
         output = self.scratch / f"{source.stem}-{key.hexdigest()[:32]}.o"
 
         def compile_source() -> bytes:
