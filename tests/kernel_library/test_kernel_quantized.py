@@ -66,7 +66,8 @@ def test_bits_depend_on_neither_threads_nor_rows(library, format):
     a, b = noise(200, 500), quantized(noise(500, 130), format)
     a *= np.exp(3 * noise(200, 1))
     whole = matmul(a, b, 130).run(library)
-    for threads, (start, end) in zip([2, 3, 5, 16, 2], [(0, 200), (7, 8), (10, 13), (1, 160), (150, 176)]):
+    parts = [(0, 200), (7, 8), (10, 13), (1, 160), (150, 176), (20, 22), (30, 34)]
+    for threads, (start, end) in zip([2, 3, 5, 16, 2, 1, 2], parts):
         assert_same_bits(matmul(a[start:end], b, 130, threads=threads).run(library), whole[start:end])
 
 

@@ -7,6 +7,7 @@ enum {
   FEWEST_ROWS = 48,
   FEWEST_SHARED_ROWS = 32, /* that are worth reading the weights anew for */
   TASKS_PER_THREAD = 6,
+  STREAMING_TASKS_PER_THREAD = 2, /* so that each has several panels */
   FEWEST_EVEN_TILES = 16,
   CACHED_LEVELS = 262144, /* of a task's rows. Beyond L2, since reading the weights anew costs more. */
 };
@@ -19,7 +20,7 @@ enum {
 #define KEPT(rows, columns, depth, copies) (HELD + SUMS(rows, columns) + (copies) * LEVELS(rows, depth + 32))
 /* Spare room follows, for one of these at a time, or for the LEVELS of an exact product's second rows. */
 #define WIDENED(depth) ((divide_up(depth, ASH_BLOCK) * 8 + 2) * ASH_PANEL)
-#define PARTS(rows) (UNPAIRED_PARTS * (rows) * ASH_PANEL)
+#define PARTS(rows) (UNPAIRED_PARTS * max(rows, WIDEST_TILE * MOST_STREAMING_ROWS) * ASH_PANEL)
 #define GATHERED(depth) (MOST_GATHERED_ROWS * round_up(depth, ASH_PANEL))
 
 _Static_assert(2 * INTEGER_TILE_ROWS <= MOST_GATHERED_ROWS, "a register tile is gathered at once");
@@ -89,6 +90,7 @@ static void multiply_task(const void *context, int64_t task, float *scratch) {
       .c_stride = round_up(count, m.columns) | ASH_PANEL, /* odd in lines, to spread rows over the cache */
       .format = format,
       .depth = depth,
+      .panel_stride = m.bytes,
       .rows = deal_rows(divide_up(rows.length, m.row_unit), m.units),
       .second = &held->second,
   };
@@ -97,8 +99,11 @@ static void multiply_task(const void *context, int64_t task, float *scratch) {
     held->block = block + 1;
     held->second = (second_rows){0};
   }
-  for (product.c = sums; product.c < sums + count; product.c += m.columns, product.panel = product.next_panel) {
-    product.next_panel = product.panel + m.bytes;
+  const int64_t most_panels = streams_panels(format, rows.length) ? WIDEST_TILE : 1;
+  for (int64_t done = 0; done < count; done += product.panels * m.columns, product.panel = product.next_panel) {
+    product.c = sums + done;
+    product.panels = min(divide_up(count - done, m.columns), most_panels);
+    product.next_panel = product.panel + product.panels * m.bytes;
     m.multiply(&product);
   }
   if (layers == 2) add_layers(sums, product.c_stride, rows.length);
@@ -112,7 +117,8 @@ static void split_for_threads(plan *p, int64_t batches, int64_t threads) {
   const int64_t even = round_up(batches * p->row_blocks, threads) / batches;
   const int64_t fewest_rows = units < threads ? INTEGER_TILE_ROWS : max(FEWEST_SHARED_ROWS, units);
   p->row_blocks = max(p->row_blocks, min(even, rows / fewest_rows));
-  p->column_blocks = min(max(p->column_blocks, divide_up(TASKS_PER_THREAD * threads, batches * p->row_blocks)), units);
+  const int64_t each = streams_panels(p->args.b.format, rows) ? STREAMING_TASKS_PER_THREAD : TASKS_PER_THREAD;
+  p->column_blocks = min(max(p->column_blocks, divide_up(each * threads, batches * p->row_blocks)), units);
 }
 
 void ash_cut_quantized(const ash_matmul_args *args, row_gatherer gather, int64_t threads, ash_tiling *tiling) {

@@ -69,14 +69,15 @@ typedef struct second_rows {
   int64_t form, window, outliers;
 } second_rows;
 
-/* c[rows, ASH_PANEL] = the rounded rows . one panel. Here `rows` are dealt to tiles, and each has all its layers. */
+/* c[rows, panels * ASH_PANEL] = the rounded rows . some panels, which lie `panel_stride` bytes apart. Here `rows` are
+ * dealt to tiles, and each has all its layers. */
 typedef struct panel_product {
   char *levels;
   rounding *roundings;
   const char *panel, *next_panel;
   char *spare; /* room for a widened panel, for the `second` rows, or for the sums of Strassen's parts */
   float *c;
-  int64_t c_stride, format, depth;
+  int64_t c_stride, format, depth, panels, panel_stride;
   row_tiles rows;
   second_rows *second;
 } panel_product;
@@ -86,8 +87,15 @@ typedef void tile_rounder(const panel_product *product, span tile, const void *a
 
 tile_rounder ash_round_tile;
 
-/* Of ASH_W14A14 it takes one factor, and leaves the sums as int32_t. */
-void ash_multiply_panel(const panel_product *product);
+/* Of ASH_W14A14 a panel is one factor, and the sums are left as int32_t. */
+void ash_multiply_panels(const panel_product *product);
+
+/* Few rows wait for memory, and so go down up to WIDEST_TILE panels side by side. Other products take one at a time. */
+enum { MOST_STREAMING_ROWS = 4 };
+
+ASH_INLINE int streams_panels(int64_t format, int64_t rows) {
+  return (format == ASH_W14A14 || format == ASH_W16A16) && rows <= min(MOST_STREAMING_ROWS, PAIR_TILE_ROWS);
+}
 
 /* How many steps of an ASH_EXACT block may be summed in 16 bits: for any rows, or else for clipped ones. */
 enum { RUN_OF_FOUR = 0, RUN_OF_TWO = 1, CLIPPED_RUN_OF_FOUR = 2, CLIPPED_RUN_OF_TWO = 3, WITH_OFFSETS = 4 };
@@ -115,7 +123,7 @@ enum { MOST_GATHERED_ROWS = 24, EXACT_TILE_ROWS = 12 };
 /* How a task of so many rows goes about a format. */
 typedef struct method {
   int64_t element_bytes;   /* of the left-hand side */
-  int64_t columns, bytes;  /* of the weights that `multiply` takes */
+  int64_t columns, bytes;  /* of what `multiply` takes as one panel */
   int64_t row_unit, units; /* a register tile has up to `units` of `row_unit` rows */
   tile_rounder *round;
   void (*multiply)(const panel_product *product);
@@ -129,7 +137,7 @@ ASH_INLINE method method_of(int64_t format, int64_t depth, int64_t rows) {
   const int64_t units = tallest_tile(format) / layers_of(format);
   if (format != ASH_W14A14) {
     const int64_t bytes = ash_quantized_panel_bytes(format, depth);
-    return (method){sizeof(float), ASH_PANEL, bytes, 1, units, ash_round_tile, ash_multiply_panel};
+    return (method){sizeof(float), ASH_PANEL, bytes, 1, units, ash_round_tile, ash_multiply_panels};
   }
   const int64_t bytes = ASH_FACTORS * ash_quantized_panel_bytes(format, ash_half_depth(depth));
   return rows < FEWEST_PAIRED_ROWS * (NEEDS_CROSS_SUMS ? 1 : 3)

@@ -92,9 +92,8 @@ ASH_INLINE void fetch_ahead(cursor *at, int format) {
   }
 }
 
-ASH_INLINE void add_block(tile_sums sums, cursor *at, const group *g, int format, int rows) {
+ASH_INLINE void add_steps(tile_sums sums, cursor *at, const group *g, int format, int rows) {
   const int steps = has_byte_rows(format) ? BYTE_STEPS : PAIR_STEPS;
-  fetch_ahead(at, format);
   KEEP_IN_REGISTER(at->a);
   KEEP_IN_REGISTER(at->b);
   ASH_UNROLL for (int step = 0; step < steps_in_block(format); step += steps) {
@@ -112,26 +111,59 @@ ASH_INLINE void add_block(tile_sums sums, cursor *at, const group *g, int format
   at->b += ash_block_bytes(format);
 }
 
+ASH_INLINE void add_block(tile_sums sums, cursor *at, const group *g, int format, int rows) {
+  fetch_ahead(at, format);
+  add_steps(sums, at, g, format, rows);
+}
+
 #define EACH_SUM(i, j) ASH_UNROLL for (int i = 0; i < rows; i++) EACH_VECTOR(j)
 
-ASH_INLINE void multiply_pairs(const tile *t, int format, int rows) {
-  cursor at = {t->levels, t->panel + ash_column_bytes(format), t->prefetch, t->prefetch_lines};
-  tile_sums sums;
+ASH_INLINE void start_pairs(tile_sums sums, const tile *t, int format, int rows) {
   EACH_SUM(i, j) {
     const vec_u32 cross_sums = (vec_u32)vec_load(t->panel + PANEL_ROW_BYTES + j * sizeof(vec));
     sums[i][j] = NEEDS_CROSS_SUMS ? (vec)(t->roundings[i].start - cross_sums) : (vec){0};
   }
+}
+
+ASH_INLINE void store_pairs(tile_sums sums, const tile end, int format, int rows) {
+  EACH_SUM(i, j) {
+    const vec scaled = __builtin_convertvector((vec_i32)sums[i][j], vec) * vec_load(end.panel + j * sizeof(vec));
+    const vec result = format == ASH_W14A14 ? sums[i][j] : scaled * end.roundings[i].scale;
+    vec_store(end.c + i * end.c_stride + j * LANES, result);
+  }
+}
+
+ASH_INLINE void multiply_pairs(const tile *t, int format, int rows) {
+  cursor at = {t->levels, t->panel + ash_column_bytes(format), t->prefetch, t->prefetch_lines};
+  tile_sums sums;
+  start_pairs(sums, t, format, rows);
   NO_UNROLL for (int64_t left = t->blocks, count; left > 0; left -= count) {
     count = ash_header_bytes(format) ? min(left, ash_group_depth(format) / ASH_BLOCK) : left;
     const group g = read_header(at.b, t->panel, format);
     at.b += ash_header_bytes(format);
     NO_UNROLL for (int64_t n = count; n > 0; n--) add_block(sums, &at, &g, format, rows);
   }
-  const tile end = *t;
-  EACH_SUM(i, j) {
-    const vec scaled = __builtin_convertvector((vec_i32)sums[i][j], vec) * vec_load(end.panel + j * sizeof(vec));
-    const vec result = format == ASH_W14A14 ? sums[i][j] : scaled * end.roundings[i].scale;
-    vec_store(end.c + i * end.c_stride + j * LANES, result);
+  store_pairs(sums, *t, format, rows);
+}
+
+/* Takes a block of each panel in turn. The processor fetches several streams by itself, faster than it does one that is
+ * prefetched. Prefetches would only disturb that. */
+ASH_INLINE void stream_pairs(const tile *first, int64_t panels, int64_t panel_stride, int format, int rows) {
+  tile_sums waiting[WIDEST_TILE], sums;
+  tile t = *first;
+  NO_UNROLL for (int64_t n = 0; n < panels; n++, t.panel += panel_stride) start_pairs(waiting[n], &t, format, rows);
+  const char *a = first->levels, *b = first->panel + ash_column_bytes(format);
+  NO_UNROLL for (int64_t left = t.blocks; left > 0; left--, b += ash_block_bytes(format)) {
+    NO_UNROLL for (int64_t n = 0; n < panels; n++) {
+      EACH_SUM(i, j) sums[i][j] = waiting[n][i][j];
+      add_steps(sums, &(cursor){a, b + n * panel_stride}, &(group){0}, format, rows);
+      EACH_SUM(i, j) waiting[n][i][j] = sums[i][j];
+    }
+    a += rows * piece_bytes(format);
+  }
+  t = *first;
+  NO_UNROLL for (int64_t n = 0; n < panels; n++, t.panel += panel_stride, t.c += ASH_PANEL) {
+    store_pairs(waiting[n], t, format, rows);
   }
 }
 
@@ -207,6 +239,18 @@ EACH_TILE(DEFINE_TILE)
 
 static void (*const TILES[][12])(tile *, int64_t) = {EACH_TILE(NAME_TILE)};
 
+#define DEFINE_STREAM(format, rows)                                                           \
+  static void stream_##format##_##rows(const tile *t, int64_t panels, int64_t panel_stride) { \
+    if (streams_panels(format, rows)) stream_pairs(t, panels, panel_stride, format, rows);    \
+  }
+#define NAME_STREAM(format, rows) [format - ASH_W14A14][rows - 1] = stream_##format##_##rows,
+#define EACH_STREAM_OF(DO, format) DO(format, 1) DO(format, 2) DO(format, 3) DO(format, 4)
+#define EACH_STREAM(DO) EACH_STREAM_OF(DO, ASH_W14A14) EACH_STREAM_OF(DO, ASH_W16A16)
+
+EACH_STREAM(DEFINE_STREAM)
+
+static void (*const STREAMS[][MOST_STREAMING_ROWS])(const tile *, int64_t, int64_t) = {EACH_STREAM(NAME_STREAM)};
+
 /* Writes a panel as ASH_W16A16 or as WIDENED_NIBBLES. */
 ASH_INLINE void widen(char *restrict target, const char *panel, int64_t blocks, int format) {
   const char *b = panel + ash_column_bytes(format);
@@ -240,12 +284,16 @@ static int64_t widen_panel(char *target, const char *panel, int64_t blocks, int6
   return has_byte_rows(format) ? WIDENED_NIBBLES : ASH_W16A16;
 }
 
-void ash_multiply_panel(const panel_product *p) {
+void ash_multiply_panels(const panel_product *p) {
   const row_tiles rows = p->rows;
   const int64_t layers = layers_of(p->format), blocks = divide_up(p->depth, ASH_BLOCK);
   const int64_t bytes = ash_quantized_panel_bytes(p->format, p->depth);
   int64_t format = p->format == ASH_W4A8_FINE ? ASH_W4A16 : p->format;
   tile t = {p->levels, p->panel, p->roundings, p->c, p->c_stride, blocks, rounded_row_bytes(p->format, p->depth)};
+  if (p->panels > 1) {
+    STREAMS[format - ASH_W14A14][rows.short_rows - 1](&t, p->panels, p->panel_stride);
+    return;
+  }
   t.prefetch = p->next_panel;
   if (IS_WIDENED(format, layers * rows_in(rows))) {
     format = widen_panel(p->spare, p->panel, blocks, format);

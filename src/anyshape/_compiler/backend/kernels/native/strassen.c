@@ -59,17 +59,18 @@ ASH_INLINE void store_sums(float *target, vec_u32 sums, const char *column_scale
   vec_store(target, __builtin_convertvector((vec_i32)sums, vec) * vec_load(column_scales) * row_scale);
 }
 
-ASH_INLINE void join_parts(const panel_product *shared, int64_t factor_bytes, int parts) {
-  const panel_product p = *shared;
+/* The parts' sums lie in the spare room as [row][part][panel][ASH_PANEL]. */
+ASH_INLINE void join_parts(const panel_product p, int64_t panel, int64_t panels, int64_t factor_bytes, int parts) {
   const int64_t all_rows = rows_in(p.rows);
-  float *c = p.c;
+  const float *sums = (const float *)p.spare + panel * ASH_PANEL;
+  float *c = p.c + panel * 2 * ASH_PANEL;
   for (int64_t i = 0; i < all_rows; i++, c += p.c_stride * (parts == ASH_FACTORS ? 2 : 1)) {
     EACH_VECTOR(j) {
-      const char *left = p.panel + j * sizeof(vec), *right = left + factor_bytes;
+      const char *left = p.panel + panel * p.panel_stride + j * sizeof(vec), *right = left + factor_bytes;
       float *upper = c + j * LANES, *lower = upper + p.c_stride;
       vec_u32 m[ASH_FACTORS] = {0};
       ASH_UNROLL for (int part = 0; part < parts; part++) {
-        m[part] = (vec_u32)vec_load((const float *)p.spare + (i * parts + part) * ASH_PANEL + j * LANES);
+        m[part] = (vec_u32)vec_load(sums + (i * parts + part) * panels * ASH_PANEL + j * LANES);
       }
       store_sums(upper, m[0] - m[2] + m[3] + m[5], left, p.roundings[i].scale);
       store_sums(upper + ASH_PANEL, m[1] + m[2], right, p.roundings[i].scale);
@@ -80,18 +81,19 @@ ASH_INLINE void join_parts(const panel_product *shared, int64_t factor_bytes, in
   }
 }
 
-ASH_INLINE void multiply_parts(const panel_product *whole, int parts) {
+ASH_INLINE void multiply_parts(const panel_product *whole, int64_t panels, int parts) {
   panel_product p = *whole;
   p.depth = ash_half_depth(whole->depth);
   p.c = (float *)p.spare;
-  p.c_stride = parts * ASH_PANEL;
+  p.c_stride = parts * panels * ASH_PANEL;
   const int64_t factor_bytes = ash_quantized_panel_bytes(ASH_W14A14, p.depth), all_rows = rows_in(p.rows);
-  for (int part = 0; part < parts; part++, p.panel = p.next_panel, p.c += ASH_PANEL, p.roundings += all_rows) {
+  for (int part = 0; part < parts; part++, p.panel = p.next_panel, p.c += panels * ASH_PANEL) {
     p.next_panel = part + 1 < parts ? p.panel + factor_bytes : whole->next_panel;
-    ash_multiply_panel(&p);
+    ash_multiply_panels(&p);
     p.levels += all_rows * rounded_row_bytes(ASH_W14A14, p.depth);
+    p.roundings += all_rows;
   }
-  join_parts(whole, factor_bytes, parts);
+  for (int64_t panel = 0; panel < panels; panel++) join_parts(*whole, panel, panels, factor_bytes, parts);
 }
 
 void ash_round_pairs(const panel_product *p, span tile, const void *a, int64_t a_stride) {
@@ -102,6 +104,6 @@ void ash_round_unpaired(const panel_product *p, span tile, const void *a, int64_
   round_parts(p, tile, a, a_stride, UNPAIRED_PARTS);
 }
 
-void ash_multiply_pairs(const panel_product *p) { multiply_parts(p, ASH_FACTORS); }
+void ash_multiply_pairs(const panel_product *p) { multiply_parts(p, 1, ASH_FACTORS); }
 
-void ash_multiply_unpaired(const panel_product *p) { multiply_parts(p, UNPAIRED_PARTS); }
+void ash_multiply_unpaired(const panel_product *p) { multiply_parts(p, p->panels, UNPAIRED_PARTS); }

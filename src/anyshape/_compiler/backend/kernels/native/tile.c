@@ -3,6 +3,8 @@
 
 enum {
   STEPS = 4,
+  /* So few rows go down several panels side by side, which the processor fetches faster if nothing is prefetched. */
+  MOST_STREAMING_FLOAT_ROWS = 2,
   /* With more rows than these, weights that take work to read are widened once, into L1. Under AVX2 that costs more
    * than decoding them in each of two tiles, which mostly takes units that multiplying leaves idle. */
   MOST_DECODING_ROWS = LANES == 8 ? 2 * TILE_ROWS : 3,
@@ -218,7 +220,8 @@ ASH_INLINE void aim(tile *t, const block_product *p, int64_t panel, int64_t widt
 void ash_multiply_block(const block_product *p) {
   if (p->panels == 0) return;
   const row_tiles rows = deal_rows(p->rows, TILE_ROWS);
-  const int64_t prefetch_bytes = p->next_b ? panel_bytes(p->format, p->depth) : 0;
+  const int is_streamed = p->format == ASH_F32 && p->rows <= MOST_STREAMING_FLOAT_ROWS;
+  const int64_t prefetch_bytes = p->next_b && !is_streamed ? panel_bytes(p->format, p->depth) : 0;
   tile t = {.part = *p, .prefetch_panel_bytes = p->b_panel_bytes};
   if (p->depth == 0) t.part.format = ASH_F32;
 
