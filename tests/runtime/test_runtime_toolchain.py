@@ -60,7 +60,7 @@ def test_a_missing_compiler_is_named(monkeypatch):
         samples.compile_encoder()
 
 
-@pytest.mark.parametrize("target", toolchain.TARGETS)
+@pytest.mark.parametrize("target", [name for name in toolchain.TARGETS if not name.startswith("wasm")])
 def test_code_imports_nothing(tmp_path, target):
     source = '__attribute__((visibility("default"))) void copy(char *a, char *b, long n) { %s; }'
     (tmp_path / "code.so").write_bytes(toolchain.build(source % "__builtin_memmove(a, b, n)", [], [], target))

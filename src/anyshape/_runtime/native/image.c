@@ -116,6 +116,6 @@ ash_span ash_image_section(const ash_image *image, int32_t entry, const char *pr
   if (entry) snprintf(wanted, sizeof wanted, "%" PRId32 "/%s%s", entry, prefix, name);
   else snprintf(wanted, sizeof wanted, "%s%s", prefix, name);
   for (uint32_t left = ash_image_header(image)->section_count; left--; section++)
-    if (!strcmp(section->name, wanted)) return (ash_span){image->bytes + section->offset, section->size};
+    if (!strcmp(section->name, wanted)) return (ash_span){image->bytes + section->offset, (size_t)section->size};
   return (ash_span){0};
 }

@@ -189,10 +189,10 @@ static void view_items(const ash_session *session, int32_t index, ash_tensor *it
 ash_tensor *ash_unpack_list(const ash_session *session, int32_t index) {
   const ash_column *column = &session->model->interface.returned[index];
   const int32_t depth = column->info.list_depth;
-  size_t counts[ASH_MOST_LIST_DEPTH], total = (size_t)last_result(session, index)->dims[0];
+  uint64_t counts[ASH_MOST_LIST_DEPTH], total = (uint64_t)last_result(session, index)->dims[0];
   for (int32_t level = 0; level < depth; level++)
-    total += counts[level] = level ? (size_t)last_result(session, column->lengths[level])->dims[0] : 1;
-  ash_tensor *nodes = calloc(total, sizeof *nodes), *node = nodes;
+    total += counts[level] = level ? (uint64_t)last_result(session, column->lengths[level])->dims[0] : 1;
+  ash_tensor *nodes = total > PTRDIFF_MAX ? NULL : calloc((size_t)total, sizeof *nodes), *node = nodes;
   if (!nodes) return NULL;
   ash_tensor *items = nodes + 1;
   for (int32_t level = 0; level < depth; level++) {

@@ -124,7 +124,7 @@ static ash_status check_buffer(const ash_session *session, const void *buffer, s
   if (!session) return ash_refuse(error, ASH_BAD_INPUT, "the session is NULL");
   if ((uintptr_t)buffer % ASH_BUFFER_ALIGNMENT)
     return ash_refuse(error, ASH_BAD_INPUT, "the buffer is not aligned to %d bytes", ASH_BUFFER_ALIGNMENT);
-  return bytes > INT64_MAX ? ash_refuse(error, ASH_BAD_INPUT, "no buffer has %zu bytes", bytes) : ASH_OK;
+  return bytes > PTRDIFF_MAX ? ash_refuse(error, ASH_BAD_INPUT, "no buffer has %zu bytes", bytes) : ASH_OK;
 }
 
 ash_status ash_set_arena(ash_session *session, void *arena, size_t bytes, ash_error *error) {

@@ -82,3 +82,22 @@ double fmin(double a, double b) { return a < b || b != b ? a : b; }
 double fmax(double a, double b) { return a > b || b != b ? a : b; }
 float fminf(float a, float b) { return a < b || b != b ? a : b; }
 float fmaxf(float a, float b) { return a > b || b != b ? a : b; }
+
+#ifdef __wasm__
+/* The product of two 128-bit sizes, by long multiplication in 32-bit digits. */
+__int128 __multi3(__int128 a, __int128 b) {
+  enum { DIGITS = 4 };
+  union {
+    __int128 whole;
+    uint32_t digits[DIGITS];
+  } x = {a}, y = {b}, product = {0};
+  for (int i = 0; i < DIGITS; i++) {
+    uint64_t carry = 0;
+    for (int j = 0; i + j < DIGITS; j++, carry >>= 32) {
+      carry += (uint64_t)x.digits[i] * y.digits[j] + product.digits[i + j];
+      product.digits[i + j] = (uint32_t)carry;
+    }
+  }
+  return product.whole;
+}
+#endif

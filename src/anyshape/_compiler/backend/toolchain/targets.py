@@ -38,6 +38,21 @@ class Target:
 _LINUX_X86 = System("x86_64-linux-gnu")
 _LINUX_ARM = System("aarch64-linux-gnu")
 _ANDROID = System("aarch64-linux-android30")
+# A side module, which runtime/js links. It holds no atomics, so the same code runs with threads and without.
+_WASM = System(
+    "wasm32-unknown-unknown",
+    (
+        "-fPIC",
+        *("-mno-bulk-memory", "-mno-bulk-memory-opt"),  # memory.copy is a call into the engine, even for a few bytes
+        *("-Werror=frame-larger-than=262144", "-Werror=vla"),  # no guard page ends a stack
+    ),
+    "wasm-ld",
+    (
+        *("-shared", "--experimental-pic", "-Bsymbolic", "--strip-all"),
+        *("--shared-memory", "--max-memory=4294967296", "--extra-features=atomics,bulk-memory"),
+    ),
+    ("--unresolved-symbols=report-all",),
+)
 
 _AVX2_VNNI = ("-march=x86-64-v3", "-mavxvnni")
 _AVX512 = ("-march=x86-64-v4", "-mprefer-vector-width=512")
@@ -58,8 +73,11 @@ TARGETS = {
         Target("arm64-i8mm", _LINUX_ARM, _I8MM, for_integers=True, fast_bits=8),
         Target("android-arm64", _ANDROID, _ARM),
         Target("android-arm64-dotprod", _ANDROID, _DOTPROD, for_integers=True, fast_bits=8),
+        Target("wasm-simd", _WASM, ("-msimd128",)),
+        Target("wasm-relaxed", _WASM, ("-msimd128",)),
     ]
 }
+_GROUPS = {"wasm": ("wasm-simd", "wasm-relaxed")}
 _COMMON = ("x86-64-avx2", "x86-64-generic", "arm64", "android-arm64")
 
 
@@ -81,6 +99,8 @@ def resolve_targets(request: str | Iterable[str] | None, has_integer_products: b
     if request is None:
         return host_targets(has_integer_products)
     names = list(request) if isinstance(request, Iterable) and not isinstance(request, str) else [request]
-    if not names or not all(isinstance(name, str) and name in TARGETS for name in names):
-        raise CompileError(f"target: got {request!r}, expected one or more of {', '.join(TARGETS)}")
-    return [target for name, target in TARGETS.items() if name in names]
+    known = [*TARGETS, *_GROUPS]
+    if not names or not all(isinstance(name, str) and name in known for name in names):
+        raise CompileError(f"target: got {request!r}, expected one or more of {', '.join(known)}")
+    chosen = {member for name in names for member in _GROUPS.get(name, [name])}
+    return [target for name, target in TARGETS.items() if name in chosen]
