@@ -1,5 +1,7 @@
 """Compiles a model without running it here, runs it through a C program, and compares that with eager PyTorch."""
 
+from functools import partial
+
 import numpy as np
 
 from anyshape._compiler import api, building
@@ -29,8 +31,13 @@ def build(name, target=None):
 
 def check(name, path, flavour, **options):
     """Returns the target that ran."""
+    return check_with(partial(run_calls, flavour, **options), name, path)
+
+
+def check_with(run, name, path):
+    """`run` takes the path and the calls, and gives what `run_calls` does."""
     case, manifest = _load(name), read_file(path).manifest
-    target, outcomes = run_calls(flavour, path, [_flat(manifest, call) for call in case.inputs], **options)
+    target, outcomes = run(path, [_flat(manifest, call) for call in case.inputs])
     for call, outcome in zip(case.inputs, outcomes, strict=True):
         assert outcome.message == ""
         catalog.assert_same(_assemble(manifest, outcome.results), case.model(*call))

@@ -153,8 +153,11 @@ class Outcome:
 
 def run_calls(flavour, path, calls, threads=2, callers=1):
     """The target that the C runtime chose, and an Outcome for each call."""
-    report = io.BytesIO(drive("run_calls", flavour, path, encode_calls(calls), threads, callers))
-    manifest = read_file(path).manifest
+    return read_report(drive("run_calls", flavour, path, encode_calls(calls), threads, callers), path, calls)
+
+
+def read_report(written, path, calls):
+    report, manifest = io.BytesIO(written), read_file(path).manifest
     result_count = len(manifest.results) - len(packing(manifest.variants))
     target, outcomes = _read_text(report), []
     for call in calls:

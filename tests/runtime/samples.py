@@ -88,27 +88,27 @@ def outer_softmax():
 
 
 @file_of
-def expand():
+def expand(target=None):
     """Takes as much working memory, and gives as long a result, as its input's values say."""
 
     def model(counts):
         work, length = counts.tolist()
         return torch.arange(work).float().cumsum(0).sin().sum() + torch.zeros(length)
 
-    return anyshape.compile(model, (torch.tensor([5, 7]),), shapes=["2"])
+    return anyshape.compile(model, (torch.tensor([5, 7]),), shapes=["2"], target=target)
 
 
 @file_of
-def accumulate():
+def accumulate(target=None):
     def model(total, x):
         total += x
         return total.sum()
 
-    return anyshape.compile(model, (torch.zeros(3), torch.zeros(3)), shapes=["n", "n"])
+    return anyshape.compile(model, (torch.zeros(3), torch.zeros(3)), shapes=["n", "n"], target=target)
 
 
 @file_of
-def history():
+def history(target=None):
     """Appends a token's embedding to a state that grows, and returns the sum of all so far."""
     table = torch.arange(20.0).reshape(10, 2)
 
@@ -117,7 +117,8 @@ def history():
         return past.sum(0), past
 
     example = (torch.tensor([1, 2]), torch.zeros(3, 2))
-    return anyshape.compile(model, example, shapes=["s", "p 2"], bounds={"p": (0, 10_000)}, state={"past": 1})
+    described = {"shapes": ["s", "p 2"], "bounds": {"p": (0, 10_000)}, "state": {"past": 1}}
+    return anyshape.compile(model, example, **described, target=target)
 
 
 @file_of
@@ -126,12 +127,12 @@ def count_true():
 
 
 @file_of
-def noise():
-    return anyshape.compile(lambda x: x + torch.rand_like(x), (torch.zeros(3),), shapes=["n"])
+def noise(target=None):
+    return anyshape.compile(lambda x: x + torch.rand_like(x), (torch.zeros(3),), shapes=["n"], target=target)
 
 
 @file_of
-def count_up():
+def count_up(target=None):
     """Counts up to its input, or for ever if that is -1000."""
 
     def model(end):
@@ -140,7 +141,7 @@ def count_up():
 
         return torch.while_loop(goes_on, lambda count: (count + 1,), (torch.tensor(0),))[0]
 
-    return anyshape.compile(model, (torch.tensor(3),), shapes=[""])
+    return anyshape.compile(model, (torch.tensor(3),), shapes=[""], target=target)
 
 
 class EveryKernel(nn.Module):
