@@ -91,6 +91,11 @@ def branch_cuts(z):
     return [f(x) for f in (torch.sqrt, torch.log, torch.angle, torch.asin, torch.acos, torch.acosh, torch.atanh)]
 
 
+def powers_of_zero(z):
+    z = z * torch.tensor([1, 0, 0, 1])
+    return z**0.3, z**4, z ** (1 + 1j), z ** torch.tensor(2.0), 0 ** z.abs().to(z.dtype), (z**-1.5).abs()
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -104,6 +109,7 @@ def branch_cuts(z):
         branches_and_loops,
         products,
         branch_cuts,
+        powers_of_zero,
     ],
 )
 def test_it_matches_eager(function):
@@ -160,6 +166,8 @@ def test_each_complex_form_is_that_of_one_entry():
         (lambda z: z.real * np.complex64(1j), "drops the imaginary part"),
         (lambda z: z + z.conj().is_conj(), "whether a view is a lazy conjugate"),
         (lambda z: (z.conj().resolve_conj(), z.mul_(2)), "result of resolve_conj"),
+        (lambda z: z.real.as_strided((2,), (1,)), "a complex or retyped view"),
+        (lambda z: z.conj().as_strided((2,), (1,)), "a complex or retyped view"),
         (lambda z: z.logsumexp(0), "logsumexp of complex tensors"),
         (lambda z: torch.linalg.matrix_norm(z, 2), "of order 2 of complex matrices"),
         (lambda z: z.scatter(0, torch.zeros(1, 4).long(), 2j, reduce="multiply"), "with reduce='multiply'"),

@@ -94,7 +94,11 @@ class Complex:
         return self.each(lambda part: length.eq(0).choose(length, part / length))
 
     def exp(self) -> Complex:
-        result = Complex.polar(self.real.exp(), self.imag)
+        """A length of 0 or infinity needs no angle. Powers of 0 rely on that, since theirs is NaN."""
+        length = self.real.exp()
+        result = Complex.polar(length, self.imag)
+        has_no_angle = abs(self.real).eq(math.inf) & ~(abs(self.imag) < math.inf)
+        result = Complex(length, length * 0).where(has_no_angle, result)
         return Complex(result.real, self.imag.eq(0).choose(self.imag, result.imag))
 
     def expm1(self) -> Complex:

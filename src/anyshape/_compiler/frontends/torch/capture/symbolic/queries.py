@@ -245,6 +245,8 @@ def _as_strided(ops: Operators, func: Any, input: torch.Tensor, *args: Any, **kw
         raise ops.trace.refuse("as_strided reads memory whose layout is not known", "call .contiguous() first")
     if view is root:
         return DECLINED
+    if view.first.dtype != root.first.dtype or _views_complex(input):
+        raise ops.trace.refuse("as_strided is applied to a complex or retyped view", "call .clone() first")
     if view.first.elements != root.first.elements and len(args) < 3 and "storage_offset" not in kwargs:
         raise ops.trace.refuse("as_strided is applied to a part of a tensor", "call .clone() first")
     return ops.call(func, (Traced(root), *args), kwargs)
