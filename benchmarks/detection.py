@@ -1,6 +1,5 @@
 """torchvision's ops and the resizing of bytes at a detector's sizes, beside eager. Needs torchvision."""
 
-import statistics
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import torch.nn.functional as F
 from torchvision import ops
 
 import anyshape
-from benchmarks import results, timing
+from benchmarks import contest, results, timing
 from benchmarks.runners import open_anyshape
 
 
@@ -78,16 +77,8 @@ def measure(name: str, rounds: int) -> dict:
         "eager": timing.stream(case.function, [case.arguments]),
     }
     timing.alternate(passes, 1)
-    times = timing.alternate(passes, rounds)
-    milliseconds = {contender: 1e3 * statistics.median(seconds) for contender, seconds in times.items()}
-    return {"ms": milliseconds, "speed_up": timing.speed_up(times, "anyshape", ["eager"])}
-
-
-def show(name: str, row: dict) -> None:
-    print(
-        f"{name}: anyshape {row['ms']['anyshape']:.3g} ms, eager {row['ms']['eager']:.3g} ms -> {row['speed_up']:.2f}x"
-    )
+    return contest.summary(timing.alternate(passes, rounds), 1, ["eager"])
 
 
 if __name__ == "__main__":
-    results.main(__doc__, "detection", CASES, measure, show, rounds=7)
+    results.main(__doc__, "detection", CASES, measure, contest.show, rounds=7)

@@ -1,6 +1,5 @@
 """Scatters, reductions of whole tensors, top-k and sorts, beside the quickest way to each in numpy."""
 
-import statistics
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 
 import anyshape
-from benchmarks import results, timing
+from benchmarks import contest, results, timing
 from benchmarks.runners import open_anyshape
 
 CALLS = 5
@@ -73,16 +72,8 @@ def measure(name: str, rounds: int) -> dict:
     calls = [case.arguments] * CALLS
     passes = {"anyshape": timing.stream(model, calls), "numpy": timing.stream(case.in_numpy, calls)}
     timing.alternate(passes, 1)
-    times = timing.alternate(passes, rounds)
-    milliseconds = {contender: 1e3 * statistics.median(seconds) / CALLS for contender, seconds in times.items()}
-    return {"ms": milliseconds, "speed_up": timing.speed_up(times, "anyshape", ["numpy"])}
-
-
-def show(name: str, row: dict) -> None:
-    print(
-        f"{name}: anyshape {row['ms']['anyshape']:.3g} ms, numpy {row['ms']['numpy']:.3g} ms -> {row['speed_up']:.2f}x"
-    )
+    return contest.summary(timing.alternate(passes, rounds), CALLS, ["numpy"])
 
 
 if __name__ == "__main__":
-    results.main(__doc__, "primitives", CASES, measure, show, rounds=5)
+    results.main(__doc__, "primitives", CASES, measure, contest.show, rounds=5)
