@@ -44,7 +44,7 @@ _WASM = System(
     (
         "-fPIC",
         *("-mno-bulk-memory", "-mno-bulk-memory-opt"),  # memory.copy is a call into the engine, even for a few bytes
-        *("-Werror=frame-larger-than=262144", "-Werror=vla"),  # no guard page ends a stack
+        *("-Wframe-larger-than=262144", "-Werror=frame-larger-than", "-Werror=vla"),  # no guard page ends a stack
     ),
     "wasm-ld",
     (
