@@ -28,6 +28,7 @@ _MAGIC = b"\x89ASH\r\n\x1a\n"
 _HEADER = struct.Struct("<8sIIQQ32s")  # magic, version, section count, file size, checksum, content hash
 _NAME_BYTES = 32
 _ATTACHED = "file:"
+_WINDOWS, _SHORT_WINDOWS = "windows-", "win-"  # after an entry point's number, a name has room only for the second
 _SECTION = struct.Struct(f"<{_NAME_BYTES}sQQ")  # name, offset, size
 _CHECKSUM_START = 32
 _SECTION_ALIGNMENT = 64
@@ -84,18 +85,18 @@ def build_image(
     sections: dict[str, list[Piece]] = {
         _prefix(number) + name: [(0, data)]
         for number, entry in enumerate(entries.values())
-        for name, data in _sections_of(entry).items()
+        for name, data in _sections_of(entry, number).items()
     }
     if list(entries) != [MAIN]:
         sections["entries"] = [(0, json.dumps(list(entries)).encode())]
     for name, data in (attachments or {}).items():
-        assert len((_ATTACHED + name).encode()) < _NAME_BYTES, name
         sections[_ATTACHED + name] = [(0, data)]
     sections["weights"] = list(weights)
     end = _HEADER.size + _SECTION.size * len(sections)
     table = []
     placed = []
     for name, pieces in sections.items():
+        assert len(name.encode()) < _NAME_BYTES, name
         start = _round_up(end, _WEIGHTS_ALIGNMENT if name == "weights" else _SECTION_ALIGNMENT)
         arrays = [(start + offset, _as_array(piece)) for offset, piece in pieces]
         end = max((offset + array.nbytes for offset, array in arrays), default=start)
@@ -128,11 +129,12 @@ def _assemble(placed: Iterable[tuple[int, np.ndarray[Any, Any]]], size: int) -> 
     return image
 
 
-def _sections_of(entry: Entry) -> dict[str, bytes]:
+def _sections_of(entry: Entry, number: int) -> dict[str, bytes]:
+    code = {target.replace(_WINDOWS, _SHORT_WINDOWS) if number else target: x for target, x in entry.code.items()}
     return {
         "interface": encode_interface(entry.manifest),
         "manifest": to_json(entry.manifest),
-        **{f"code:{target}": library for target, library in entry.code.items()},
+        **{f"code:{target}": library for target, library in code.items()},
         **{f"host:{index}": host.payload for index, host in enumerate(entry.manifest.hosts)},
     }
 
@@ -189,7 +191,7 @@ def read_image(image: memoryview, entry: int = 0) -> Contents:
         weight_bytes = len(sections["weights"])
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ArtifactError(f"the file's manifest is malformed: {error!r}") from error
-    code = {name.removeprefix("code:"): len(data) for name, data in own.items() if name.startswith("code:")}
+    code = {name.removeprefix("code:").replace(_SHORT_WINDOWS, _WINDOWS): len(data) for name, data in own.items() if name.startswith("code:")}
     return Contents(manifest, names, digest.hex(), version, size, weight_bytes, code)
 
 

@@ -10,6 +10,40 @@
 #define REQUIRE(condition) \
   ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition), exit(1)))
 
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#include <fcntl.h>
+#include <io.h>
+#include <windows.h>
+
+/* A driver gets its arguments in UTF-8, and writes bytes. */
+#define main portable_main
+int main(int argc, char **argv);
+
+int wmain(int argc, wchar_t **wide) {
+  static char texts[8][4096], *argv[8];
+  REQUIRE(argc < 8);
+  for (int at = 0; at < argc; at++)
+    REQUIRE(WideCharToMultiByte(CP_UTF8, 0, wide[at], -1, argv[at] = texts[at], sizeof *texts, NULL, NULL));
+  _setmode(_fileno(stdout), _O_BINARY);
+  return main(argc, argv);
+}
+
+typedef HANDLE thread_handle;
+static inline void start_thread(thread_handle *started, void *(*run)(void *), void *argument) {
+  REQUIRE((*started = CreateThread(NULL, 0, (LPTHREAD_START_ROUTINE)(void (*)(void))run, argument, 0, NULL)));
+}
+static inline void join_thread(thread_handle started) { WaitForSingleObject(started, INFINITE); }
+#else
+#include <pthread.h>
+
+typedef pthread_t thread_handle;
+static inline void start_thread(thread_handle *started, void *(*run)(void *), void *argument) {
+  REQUIRE(!pthread_create(started, NULL, run, argument));
+}
+static inline void join_thread(thread_handle started) { pthread_join(started, NULL); }
+#endif
+
 enum { MOST_INPUTS = 64 };
 
 typedef struct call {

@@ -17,7 +17,7 @@ typedef struct tally {
 static long rounds;
 static _Atomic long helped;
 
-static void count_run(const void *context, int64_t task, int32_t thread) {
+static ASH_CALL void count_run(const void *context, int64_t task, int32_t thread) {
   tally *counts = (tally *)context;
   counts->runs[task]++;
   counts->by_thread[thread]++;

@@ -193,7 +193,7 @@ static PyObject *reset(session_object *self, PyObject *seed) {
   self->seed = value;
   self->seeded = seed != Py_None;
   if (!self->seeded && !start_stream_at_random(self)) return NULL;
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 static PyObject *runs_together(session_object *self, PyObject *Py_UNUSED(nothing)) {

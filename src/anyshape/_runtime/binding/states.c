@@ -79,7 +79,7 @@ PyObject *truncate_states(session_object *self, PyObject *number) {
   if (!session) return NULL;
   for (int32_t index = 0; length >= 0 && index < self->model->interface.state_count; index++)
     if (session->call.states[index].length > length) session->call.states[index].length = length;
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 /* The entries that the first state holds. */

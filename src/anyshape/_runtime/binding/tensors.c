@@ -27,13 +27,13 @@ PyObject *use_torch(PyObject *Py_UNUSED(module), PyObject *arguments) {
   const dl_exchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
   if (!exchange || exchange->major != DL_MAJOR_VERSION || !exchange->view) {
     PyErr_Clear();
-    Py_RETURN_FALSE;
+    return Py_NewRef(Py_False);
   }
   torch_exchange = exchange;
   tensor_type = Py_NewRef(tensor);
   parameter_type = Py_NewRef(parameter);
   is_negated = Py_NewRef(method);
-  Py_RETURN_TRUE;
+  return Py_NewRef(Py_True);
 }
 
 /* A rank beyond the limit is kept, for the runtime to refuse. */
@@ -42,12 +42,18 @@ static void set_dims(ash_tensor *view, int32_t rank, const int64_t *dims) {
   for (int32_t axis = 0; axis < rank && axis < ASH_RANK_LIMIT; axis++) view->dims[axis] = dims[axis];
 }
 
+/* numpy's sized integers stand for long where that has their size, and its twin has another type number. The twin is
+ * int on Windows, and long long elsewhere. */
+static int sized_type(int type) {
+  if (type == NPY_INT || type == NPY_UINT) return type == NPY_INT ? NPY_INT32 : NPY_UINT32;
+  return type == NPY_LONGLONG ? NPY_INT64 : type == NPY_ULONGLONG ? NPY_UINT64 : type;
+}
+
 static bool view_array(PyArrayObject *array, ash_tensor *view) {
   if (!PyArray_ISCARRAY_RO(array)) return false;
-  int type = PyArray_TYPE(array);
-  type = type == NPY_LONGLONG ? NPY_INT64 : type == NPY_ULONGLONG ? NPY_UINT64 : type; /* twins of long */
+  const int type = sized_type(PyArray_TYPE(array));
   view->data = PyArray_DATA(array);
-  set_dims(view, PyArray_NDIM(array), PyArray_DIMS(array));
+  set_dims(view, PyArray_NDIM(array), (const int64_t *)PyArray_DIMS(array));
   for (view->dtype = 0; view->dtype < ASH_DTYPE_COUNT; view->dtype++)
     if (NUMPY_TYPES[view->dtype] == type) return true;
   return false;
@@ -104,7 +110,8 @@ static PyObject *adopt_as_array(const ash_tensor *tensor) {
     ash_block_release(tensor->data);
     return NULL;
   }
-  PyObject *array = PyArray_SimpleNewFromData(tensor->rank, tensor->dims, NUMPY_TYPES[tensor->dtype], tensor->data);
+  const npy_intp *dims = (const npy_intp *)tensor->dims;
+  PyObject *array = PyArray_SimpleNewFromData(tensor->rank, dims, NUMPY_TYPES[tensor->dtype], tensor->data);
   if (!array) Py_DECREF(owner);
   else if (PyArray_SetBaseObject((PyArrayObject *)array, owner)) Py_CLEAR(array);
   return array;

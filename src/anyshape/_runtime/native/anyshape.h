@@ -13,8 +13,13 @@
 extern "C" {
 #endif
 
+/* On Windows only the DLL's own build marks anything, so that one header serves the static library too. */
 #ifndef ASH_API
+#ifdef _WIN32
+#define ASH_API
+#else
 #define ASH_API __attribute__((visibility("default")))
+#endif
 #endif
 
 typedef enum ash_status {
@@ -78,6 +83,7 @@ typedef struct ash_session ash_session;
 
 /* Models. A file holds native code: load only what you would trust as a shared library. */
 
+/* On Windows the path is UTF-8. */
 ASH_API ash_status ash_load(const char *path, ash_model **model, ash_error *error);
 /* Uses the bytes in place if they are aligned to ASH_BUFFER_ALIGNMENT, and copies them otherwise. Either way, keep
  * them unchanged until the model and its sessions are freed. */

@@ -9,17 +9,23 @@ typedef struct target {
   unsigned needs;
 } target;
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(__APPLE__)
 #include <cpuid.h>
 
 enum { V2 = 1, V3 = 2, V4 = 4, AVX_VNNI = 8, AVX512_VNNI = 16 }; /* the first three are the x86-64 levels */
 
+#ifdef _WIN32
+#define SYSTEM "windows-"
+#else
+#define SYSTEM ""
+#endif
+
 static const target TARGETS[] = {
-    {"x86-64-avx512-vnni", V4 | AVX512_VNNI},
-    {"x86-64-avx512", V4},
-    {"x86-64-avx2-vnni", V3 | AVX_VNNI},
-    {"x86-64-avx2", V3},
-    {"x86-64-generic", V2},
+    {SYSTEM "x86-64-avx512-vnni", V4 | AVX512_VNNI},
+    {SYSTEM "x86-64-avx512", V4},
+    {SYSTEM "x86-64-avx2-vnni", V3 | AVX_VNNI},
+    {SYSTEM "x86-64-avx2", V3},
+    {SYSTEM "x86-64-generic", V2},
 };
 
 static bool has_all(uint32_t bits, uint32_t wanted) { return (bits & wanted) == wanted; }
@@ -44,10 +50,22 @@ enum { DEFAULT_FLOAT_MODE = 0x1f80, FLOAT_FLAGS = 0x3f };
 static uint64_t read_float_mode(void) { return __builtin_ia32_stmxcsr() & ~(uint32_t)FLOAT_FLAGS; }
 static void write_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((uint32_t)mode); }
 
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
-
+#elif defined(__aarch64__) && !defined(_WIN32)
 enum { DOTPROD = 1, I8MM = 2 };
+
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+
+/* Every Mac has the dot product. */
+static const target TARGETS[] = {{"macos-arm64-i8mm", I8MM}, {"macos-arm64", 0}};
+
+static unsigned find_features(void) {
+  int has_i8mm = 0;
+  sysctlbyname("hw.optional.arm.FEAT_I8MM", &has_i8mm, &(size_t){sizeof has_i8mm}, NULL, 0);
+  return has_i8mm ? I8MM : 0;
+}
+#else
+#include <sys/auxv.h>
 
 /* Android's code only spares a register, so it runs on Linux too. */
 static const target TARGETS[] = {
@@ -64,6 +82,7 @@ static unsigned find_features(void) {
   enum { HAS_DOTPROD = 1 << 20, HAS_I8MM = 1 << 13 };
   return (getauxval(AT_HWCAP) & HAS_DOTPROD ? DOTPROD : 0) | (getauxval(AT_HWCAP2) & HAS_I8MM ? I8MM : 0);
 }
+#endif
 
 enum { DEFAULT_FLOAT_MODE = 0 };
 static uint64_t read_float_mode(void) {
@@ -74,7 +93,7 @@ static uint64_t read_float_mode(void) {
 static void write_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
 
 #else
-#error "anyshape runs on x86-64 and arm64"
+#error "anyshape has no target for this CPU on this system"
 #endif
 
 uint64_t ash_use_default_float_mode(void) {

@@ -77,11 +77,18 @@ static int fill(ash_image *image, const ash_file *file) {
   return bytes ? ash_os_read(file, bytes) : ENOMEM;
 }
 
+static const char *explain(int problem) {
+  if (problem == EINVAL) return "it is not a regular file";
+  if (problem == EBUSY) return "another program has locked it";
+  return problem == EILSEQ ? "the path is not UTF-8" : strerror(problem);
+}
+
 ash_status ash_image_open(ash_image *image, const char *path, ash_error *error) {
   *image = (ash_image){0};
-  size_t length = strlen(path), room = sizeof image->label - sizeof "'...'";
-  snprintf(image->label, sizeof image->label, length > room ? "'...%s'" : "'%s'",
-           length > room ? path + length - room : path);
+  const size_t length = strlen(path), room = sizeof image->label - sizeof "'...'";
+  const char *shown = length > room ? path + length - room : path;
+  while (shown > path && (*shown & 0xc0) == 0x80) shown++; /* to the start of a UTF-8 character */
+  snprintf(image->label, sizeof image->label, "'%s%.*s'", shown > path ? "..." : "", (int)room, shown);
   ash_file file;
   int problem = ash_os_open(&file, path);
   if (!problem) {
@@ -91,7 +98,7 @@ ash_status ash_image_open(ash_image *image, const char *path, ash_error *error) 
   if (!problem) return check_or_close(image, error);
   ash_image_close(image);
   return ash_refuse(error, problem == ENOMEM ? ASH_OUT_OF_MEMORY : ASH_BAD_FILE, "cannot read %s: %s", image->label,
-                    problem == EINVAL ? "it is not a regular file" : strerror(problem));
+                    explain(problem));
 }
 
 ash_status ash_image_wrap(ash_image *image, const void *bytes, size_t size, ash_error *error) {

@@ -9,17 +9,37 @@
 
 static const char CODE_PREFIX[] = "code:";
 
-static ash_status refuse_cpu(const ash_image *image, ash_error *error) {
+/* Linux's targets name no system. */
+static int system_of(const char *target) {
+  static const char *const SYSTEMS[] = {"android", "macos", "wasm", "windows"};
+  int index = sizeof SYSTEMS / sizeof *SYSTEMS;
+  while (index-- && strncmp(target, SYSTEMS[index], strlen(SYSTEMS[index]))) continue;
+  return index;
+}
+
+static ash_status refuse_targets(const ash_image *image, ash_error *error) {
+  const char *best = ash_runnable_targets().names[0];
+  if (!best) return ash_refuse(error, ASH_BAD_FILE, "%s is for another CPU: this one has no target", image->label);
   char held[160] = "";
+  bool is_for_this_system = false;
   const ash_section *section = ash_image_sections(image);
   for (uint32_t left = ash_image_header(image)->section_count; left--; section++) {
-    size_t used = strlen(held);
-    if (!strncmp(section->name, CODE_PREFIX, strlen(CODE_PREFIX)))
-      snprintf(held + used, sizeof held - used, "%s%s", used ? ", " : "", section->name + strlen(CODE_PREFIX));
+    if (strncmp(section->name, CODE_PREFIX, strlen(CODE_PREFIX))) continue;
+    const char *target = section->name + strlen(CODE_PREFIX);
+    const size_t used = strlen(held);
+    snprintf(held + used, sizeof held - used, "%s%s", used ? ", " : "", target);
+    is_for_this_system |= system_of(target) == system_of(best);
   }
-  const char *best = ash_runnable_targets().names[0];
-  return ash_refuse(error, ASH_BAD_FILE, "%s is for another CPU: it holds code for %s, and this CPU's target is %s",
-                    image->label, held[0] ? held : "no target", best ? best : "none that anyshape has");
+  return ash_refuse(error, ASH_BAD_FILE,
+                    "%s is for another %s: it holds code for %s, and must be compiled with target=\"%s\" to run here",
+                    image->label, is_for_this_system ? "CPU" : "system", held[0] ? held : "no target", best);
+}
+
+/* After an entry point's number, a section's name has no room for the whole of "windows-". */
+static ash_span code_for(const ash_image *image, int32_t entry, const char *target) {
+  static const char WINDOWS[] = "windows-";
+  if (!entry || strncmp(target, WINDOWS, strlen(WINDOWS))) return ash_image_section(image, entry, CODE_PREFIX, target);
+  return ash_image_section(image, entry, "code:win-", target + strlen(WINDOWS));
 }
 
 static ash_status prepare(ash_model *model, int32_t entry, ash_error *error) {
@@ -36,12 +56,12 @@ static ash_status prepare(ash_model *model, int32_t entry, ash_error *error) {
 
   const ash_targets runnable = ash_runnable_targets();
   for (const char *const *target = runnable.names; *target; target++) {
-    ash_span library = ash_image_section(image, entry, CODE_PREFIX, *target);
+    ash_span library = code_for(image, entry, *target);
     if (!library.bytes) continue;
     model->target = *target;
     return ash_code_open(&model->code, library, image->label, error);
   }
-  return refuse_cpu(image, error);
+  return refuse_targets(image, error);
 }
 
 ash_status ash_model_from_image(ash_image *image, int32_t entry, ash_model **loaded, ash_error *error) {

@@ -31,7 +31,9 @@ typedef pthread_mutex_t ash_lock;
 #define ASH_UNLOCKED PTHREAD_MUTEX_INITIALIZER
 #endif
 
-/* Memory. Those that give an address give NULL on failure. */
+/* Those that give an address give NULL on failure, and those that give an int give 0 or an errno. */
+
+/* Memory. */
 
 /* From the heap, aligned to ASH_ALIGNMENT. */
 void *ash_os_allocate(size_t bytes);
@@ -45,7 +47,19 @@ void *ash_os_resize_pages(void *pages, size_t old_bytes, size_t bytes);
 /* Only a hint. */
 void ash_os_prefer_huge_pages(const void *pages, size_t bytes);
 
-/* Files. Those that give an int give 0 or an errno. */
+/* Code. */
+
+size_t ash_os_page_size(void);
+/* Both are for some whole pages of an allocation, which can then no longer be written. */
+int ash_os_make_read_only(void *pages, size_t bytes);
+int ash_os_make_executable(void *pages, size_t bytes);
+
+/* Has the system link a shared object, by way of a temporary file. Gives a handle, or NULL and a complaint. */
+void *ash_os_link(const uint8_t *bytes, size_t size, bool keeps_file, char *complaint, size_t room);
+void *ash_os_symbol(void *handle, const char *name);
+void ash_os_unlink(void *handle);
+
+/* Files. */
 
 typedef struct ash_file {
   intptr_t handle;
@@ -56,7 +70,7 @@ typedef struct ash_file {
 int ash_os_open(ash_file *file, const char *path);
 /* Reads the whole file, or as much as is left of one that has shrunk. */
 int ash_os_read(const ash_file *file, uint8_t *bytes);
-/* The whole file, read-only, until it is unmapped. NULL on failure. */
+/* The whole file, read-only, until it is unmapped. */
 const void *ash_os_map(const ash_file *file);
 void ash_os_unmap(const void *pages, size_t bytes);
 void ash_os_close(const ash_file *file);
@@ -77,6 +91,13 @@ void ash_os_become_worker(void);
 uintptr_t ash_os_thread_id(void);
 void ash_os_yield(void);
 
+/* The addresses of the calling thread's stack, or zeros where they are unknown. */
+typedef struct ash_stack {
+  uintptr_t low, high;
+} ash_stack;
+
+ash_stack ash_os_stack(void);
+
 void ash_os_lock(ash_lock *lock);
 void ash_os_unlock(ash_lock *lock);
 
@@ -95,7 +116,7 @@ void ash_os_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_chi
 int64_t ash_os_now(void);
 int64_t ash_os_coarse_now(void);
 
-/* A seed that differs from process to process. Gives 0 or an errno. */
+/* A seed that differs from process to process. */
 int ash_os_random(uint64_t *seed);
 
 #endif

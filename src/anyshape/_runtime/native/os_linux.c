@@ -17,6 +17,46 @@ void *ash_os_resize_pages(void *pages, size_t old_bytes, size_t bytes) {
 
 void ash_os_prefer_huge_pages(const void *pages, size_t bytes) { madvise((void *)pages, bytes, MADV_HUGEPAGE); }
 
+/* The seal forbids only exec(), and hosts may insist on it. Kernels before 6.3 do not know it. */
+static bool map_from_anonymous_file(void *pages, size_t bytes) {
+  enum { CLOSE_ON_EXEC = 0x01, NOEXEC_SEAL = 0x08 };
+  int file = (int)syscall(SYS_memfd_create, "anyshape", CLOSE_ON_EXEC | NOEXEC_SEAL);
+  if (file < 0 && errno == EINVAL) file = (int)syscall(SYS_memfd_create, "anyshape", CLOSE_ON_EXEC);
+  if (file < 0) return false;
+  const bool is_mapped = !ash_posix_write(file, pages, bytes) &&
+                         mmap(pages, bytes, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, file, 0) != MAP_FAILED;
+  close(file);
+  return is_mapped;
+}
+
+/* Some hosts let no page become executable (MemoryDenyWriteExecute), and others have no anonymous files. */
+int ash_os_make_executable(void *pages, size_t bytes) {
+  return map_from_anonymous_file(pages, bytes) ? 0 : ash_posix_make_executable(pages, bytes);
+}
+
+/* The main thread's stack grows on demand, and C libraries differ in what they say of it. */
+static ash_stack find_stack(void) {
+  pthread_attr_t attributes;
+  void *low = NULL;
+  size_t bytes = 0;
+  if (syscall(SYS_gettid) == getpid() || pthread_getattr_np(pthread_self(), &attributes)) return (ash_stack){0};
+  pthread_attr_getstack(&attributes, &low, &bytes);
+  pthread_attr_destroy(&attributes);
+  return (ash_stack){(uintptr_t)low, (uintptr_t)low + bytes};
+}
+
+ash_stack ash_os_stack(void) {
+  static _Thread_local struct {
+    bool is_known;
+    ash_stack stack;
+  } own;
+  if (!own.is_known) {
+    own.stack = find_stack();
+    own.is_known = true;
+  }
+  return own.stack;
+}
+
 enum { FUTEX_WAIT_IN_PROCESS = 128, FUTEX_WAKE_IN_PROCESS = 129 };
 
 void ash_os_sleep_while(_Atomic uint32_t *word, uint32_t value, int64_t nanoseconds) {

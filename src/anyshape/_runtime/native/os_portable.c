@@ -6,6 +6,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "ash_abi.h"
 #include "os_posix.h"
 
 void *ash_os_resize_pages(void *pages, size_t old_bytes, size_t bytes) {
@@ -16,6 +17,8 @@ void *ash_os_resize_pages(void *pages, size_t old_bytes, size_t bytes) {
 
 void ash_os_prefer_huge_pages(const void *pages, size_t bytes) {}
 
+int ash_os_make_executable(void *pages, size_t bytes) { return ash_posix_make_executable(pages, bytes); }
+
 int32_t ash_os_usable_cores(void) {
   const long cores = sysconf(_SC_NPROCESSORS_ONLN);
   return cores > 0 ? (int32_t)cores : 1;
@@ -23,28 +26,27 @@ int32_t ash_os_usable_cores(void) {
 
 void ash_os_become_worker(void) {}
 
+ash_stack ash_os_stack(void) { return (ash_stack){0}; }
+
 /* POSIX cannot wait on an address, so a word's address picks a condition variable. Words may share one. */
 typedef struct queue {
   pthread_mutex_t lock;
   pthread_cond_t changed;
 } queue;
 
-enum { QUEUES = 61, CACHE_LINE = 64 };
+enum { QUEUES = 61 };
 
-static queue queues[QUEUES];
+static queue queues[QUEUES] = {[0 ... QUEUES - 1] = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER}};
 
-static queue *queue_of(const void *word) { return &queues[(uintptr_t)word / CACHE_LINE % QUEUES]; }
+static queue *queue_of(const void *word) { return &queues[(uintptr_t)word / ASH_ALIGNMENT % QUEUES]; }
 
+/* A child has none of the threads that were waiting, or holding a lock. */
 static void empty_queues(void) {
   for (queue *each = queues; each < queues + QUEUES; each++)
     *each = (queue){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 }
 
-/* A child has none of the threads that were waiting, or holding a lock. */
-__attribute__((constructor(101))) static void prepare_queues(void) {
-  empty_queues();
-  pthread_atfork(NULL, NULL, empty_queues);
-}
+__attribute__((constructor)) static void survive_fork(void) { pthread_atfork(NULL, NULL, empty_queues); }
 
 void ash_os_sleep_while(_Atomic uint32_t *word, uint32_t value, int64_t nanoseconds) {
   queue *own = queue_of(word);

@@ -28,13 +28,22 @@ void *ash_os_allocate_pages(size_t bytes) {
 
 void ash_os_free_pages(void *pages, size_t bytes) { munmap(pages, bytes); }
 
+size_t ash_os_page_size(void) { return (size_t)sysconf(_SC_PAGESIZE); }
+
+int ash_os_make_read_only(void *pages, size_t bytes) { return mprotect(pages, bytes, PROT_READ) ? errno : 0; }
+
+int ash_posix_make_executable(void *pages, size_t bytes) {
+  __builtin___clear_cache(pages, (char *)pages + bytes);
+  return mprotect(pages, bytes, PROT_READ | PROT_EXEC) ? errno : 0;
+}
+
 /* Opening a pipe would wait for a writer, without O_NONBLOCK. */
 int ash_os_open(ash_file *file, const char *path) {
   const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return errno;
   struct stat facts;
-  const int problem = fstat(descriptor, &facts) ? errno : S_ISREG(facts.st_mode) ? 0
-                      : S_ISDIR(facts.st_mode)  ? EISDIR : EINVAL;
+  int problem = fstat(descriptor, &facts) ? errno : 0;
+  if (!problem && !S_ISREG(facts.st_mode)) problem = S_ISDIR(facts.st_mode) ? EISDIR : EINVAL;
   if (problem) close(descriptor);
   else *file = (ash_file){descriptor, (size_t)facts.st_size};
   return problem;
@@ -45,6 +54,15 @@ int ash_os_read(const ash_file *file, uint8_t *bytes) {
     const ssize_t count = read((int)file->handle, bytes + done, file->size - done);
     if (count == 0) break;
     if (count > 0) done += (size_t)count;
+    else if (errno != EINTR) return errno;
+  }
+  return 0;
+}
+
+int ash_posix_write(int file, const uint8_t *bytes, size_t size) {
+  for (size_t done = 0; done < size;) {
+    const ssize_t count = write(file, bytes + done, size - done);
+    if (count >= 0) done += (size_t)count;
     else if (errno != EINTR) return errno;
   }
   return 0;

@@ -18,4 +18,8 @@ static inline struct timespec ash_posix_time(int64_t nanoseconds) {
   return (struct timespec){.tv_sec = nanoseconds / ASH_SECOND, .tv_nsec = nanoseconds % ASH_SECOND};
 }
 
+/* Both give 0 or an errno. */
+int ash_posix_write(int file, const uint8_t *bytes, size_t size);
+int ash_posix_make_executable(void *pages, size_t bytes);
+
 #endif

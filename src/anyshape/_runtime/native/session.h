@@ -2,6 +2,7 @@
 #define ASH_SESSION_H
 
 #include "arena.h"
+#include "error.h"
 #include "model.h"
 #include "os.h"
 #include "pool.h"
@@ -90,8 +91,7 @@ void ash_prepare_lead(ash_session *lead, const ash_session *member);
 void ash_run_together(ash_session *lead, ash_request *requests, int32_t count);
 
 /* Records why the running call fails, unless it has already failed, and returns `status`. */
-__attribute__((format(printf, 3, 4))) int32_t ash_fail_call(ash_session *session, ash_status status, const char *format,
-                                                            ...);
+ASH_FORMATS(3, 4) int32_t ash_fail_call(ash_session *session, ash_status status, const char *format, ...);
 
 /* Checks what generated code takes for granted of the inputs, and hands them to the call. */
 ash_status ash_accept_inputs(ash_session *session, const ash_tensor *inputs, int32_t count, ash_error *error);

@@ -31,12 +31,12 @@ int32_t ash_fail_call(ash_session *session, ash_status status, const char *forma
   return status;
 }
 
-static int32_t fail(ash_call *call, int32_t status, const char *message, const int64_t *values) {
+static ASH_CALL int32_t fail(ash_call *call, int32_t status, const char *message, const int64_t *values) {
   if (claim_failure(session_of(call), status)) ash_expand_message(&session_of(call)->error, message, values);
   return status;
 }
 
-static void *allocate(ash_call *call, int64_t bytes) {
+static ASH_CALL void *allocate(ash_call *call, int64_t bytes) {
   ash_session *session = session_of(call);
   ash_arena *arena = &session->arena;
   if (bytes < 0 || bytes > INT64_MAX - ASH_ALIGNMENT - arena->used) {
@@ -55,7 +55,7 @@ static void *allocate(ash_call *call, int64_t bytes) {
   return NULL;
 }
 
-static void *result(ash_call *call, int32_t index, const int64_t *dims) {
+static ASH_CALL void *result(ash_call *call, int32_t index, const int64_t *dims) {
   ash_session *session = session_of(call);
   const ash_tensor_info *info = &session->model->interface.results[index];
   ash_slot *slot = &session->slots[index];
@@ -79,7 +79,7 @@ static void *result(ash_call *call, int32_t index, const int64_t *dims) {
   return tensor->data;
 }
 
-static int32_t reserve(ash_call *call, int32_t index, int64_t length) {
+static ASH_CALL int32_t reserve(ash_call *call, int32_t index, int64_t length) {
   const ash_state_info *info = &session_of(call)->model->interface.states[index];
   if (ash_state_reserve(session_of(call), index, length)) return ASH_OK;
   return ash_fail_call(session_of(call), ASH_OUT_OF_MEMORY, "state '%s': cannot allocate %" PRId64 " entries",
@@ -103,12 +103,12 @@ static bool is_cancelled(void *owner, int32_t thread) {
   return atomic_load_explicit(&session->cancelled, memory_order_relaxed) || is_interrupted(session->lead, thread);
 }
 
-static int32_t cancelled(ash_call *call) {
+static ASH_CALL int32_t cancelled(ash_call *call) {
   ash_session *session = session_of(call);
   return is_cancelled(session, 0) ? ash_fail_call(session, ASH_CANCELLED, "the call was cancelled") : ASH_OK;
 }
 
-static void parallel(ash_call *call, ash_task task, const void *context, int64_t count) {
+static ASH_CALL void parallel(ash_call *call, ash_task task, const void *context, int64_t count) {
   ash_session *session = session_of(call), *lead = session->lead;
   const bool is_shared = call->threads > 1 && count > 1;
   if (is_shared && !lead->team) lead->team = ash_team_borrow(call->threads, lead->cores);
@@ -117,15 +117,15 @@ static void parallel(ash_call *call, ash_task task, const void *context, int64_t
 }
 
 /* SplitMix64. */
-static uint64_t random_key(ash_call *call) {
+static ASH_CALL uint64_t random_key(ash_call *call) {
   uint64_t key = session_of(call)->stream->position += 0x9E3779B97F4A7C15;
   key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9;
   key = (key ^ key >> 27) * 0x94D049BB133111EB;
   return key ^ key >> 31;
 }
 
-static int32_t host(ash_call *call, int32_t index, const ash_value *arguments, int32_t argument_count,
-                    ash_value *results, int32_t result_count) {
+static ASH_CALL int32_t host(ash_call *call, int32_t index, const ash_value *arguments, int32_t argument_count,
+                             ash_value *results, int32_t result_count) {
   ash_session *session = session_of(call);
   if (!session->hooks.host)
     return ash_fail_call(session, ASH_BAD_FILE, "the model hands work to '%s', which only the Python package can run",
@@ -136,7 +136,7 @@ static int32_t host(ash_call *call, int32_t index, const ash_value *arguments, i
   return session->hooks.host(session->hooks.user, call, index, arguments, argument_count, results, result_count);
 }
 
-static void report(ash_call *call, int32_t index, double flops, double bytes) {
+static ASH_CALL void report(ash_call *call, int32_t index, double flops, double bytes) {
   ash_session *session = session_of(call);
   if (!session->profile || index < 0 || index >= session->model->interface.step_count) return;
   int64_t now = ash_os_now();
@@ -146,8 +146,22 @@ static void report(ash_call *call, int32_t index, double flops, double bytes) {
   session->last_report = now;
 }
 
-/* lgamma itself writes to a global. */
-static double log_gamma(double x) { return lgamma_r(x, &(int){0}); }
+/* Where the C library has another calling convention than generated code, each function needs a go-between. */
+#ifdef ASH_OS_WINDOWS
+#define UNARY(name) static ASH_CALL double call_##name(double x) { return name(x); }
+#define BINARY(name) static ASH_CALL double call_##name(double x, double y) { return name(x, y); }
+UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(log2) UNARY(log10)
+UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
+UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
+UNARY(erf) UNARY(erfc) UNARY(lgamma)
+BINARY(pow) BINARY(atan2) BINARY(fmod) BINARY(hypot)
+#define LIBM(name) .name = call_##name
+#else
+#define LIBM(name) .name = name
+/* Here lgamma itself writes to a global. Apple's header hides the function that does not. */
+double lgamma_r(double x, int *sign);
+static double call_lgamma(double x) { return lgamma_r(x, &(int){0}); }
+#endif
 
 const ash_table ash_runtime_table = {
     .version = ASH_ABI_VERSION,
@@ -160,29 +174,9 @@ const ash_table ash_runtime_table = {
     .random_key = random_key,
     .host = host,
     .report = report,
-    .exp = exp,
-    .expm1 = expm1,
-    .log = log,
-    .log1p = log1p,
-    .log2 = log2,
-    .log10 = log10,
-    .sin = sin,
-    .cos = cos,
-    .tan = tan,
-    .asin = asin,
-    .acos = acos,
-    .atan = atan,
-    .sinh = sinh,
-    .cosh = cosh,
-    .tanh = tanh,
-    .asinh = asinh,
-    .acosh = acosh,
-    .atanh = atanh,
-    .erf = erf,
-    .erfc = erfc,
-    .lgamma = log_gamma,
-    .pow = pow,
-    .atan2 = atan2,
-    .fmod = fmod,
-    .hypot = hypot,
+    LIBM(exp), LIBM(expm1), LIBM(log), LIBM(log1p), LIBM(log2), LIBM(log10),
+    LIBM(sin), LIBM(cos), LIBM(tan), LIBM(asin), LIBM(acos), LIBM(atan),
+    LIBM(sinh), LIBM(cosh), LIBM(tanh), LIBM(asinh), LIBM(acosh), LIBM(atanh),
+    LIBM(erf), LIBM(erfc), .lgamma = call_lgamma,
+    LIBM(pow), LIBM(atan2), LIBM(fmod), LIBM(hypot),
 };

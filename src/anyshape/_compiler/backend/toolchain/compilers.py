@@ -97,7 +97,7 @@ def _zig(target: Target) -> Compiler:
             "compiling needs a C compiler: install the [torch] or [onnx] extra, or name one in ANYSHAPE_CC"
         )
     folder = Path(spec.origin).parent
-    zig = str(folder / "zig")
+    zig = str(folder / ("zig.exe" if os.name == "nt" else "zig"))
     version, system = _version(zig, "clang"), target.system
     headers = ("-nostdinc", "-isystem", str(folder / "lib" / "include"))
     # Clang avoids these under AVX2 by itself. They are slow on AMD, and on Intel with the microcode against Downfall.
@@ -113,7 +113,7 @@ def _zig(target: Target) -> Compiler:
 
 @functools.cache
 def _system_compiler(command: str, target: Target, sanitizers: str) -> Compiler:
-    words = tuple(shlex.split(command))
+    words = tuple(shlex.split(command.replace(os.sep, "/")))
     version, system = _version(*words), target.system
     if "clang" in version:
         words += (f"--target={system.triple}",)

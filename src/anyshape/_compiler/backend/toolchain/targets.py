@@ -1,7 +1,7 @@
 """The systems and instruction sets that code is built for. The runtime's cpu.c tests for the same features."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anyshape import _native
 from anyshape._errors import CompileError
@@ -53,32 +53,43 @@ _WASM = System(
     ),
     ("--unresolved-symbols=report-all",),
 )
+# The runtime loads code itself, so these two get ELF and Linux's C as well. Windows may write below the stack pointer,
+# and commits a stack only as each page is touched in turn. Apple keeps x18 for itself.
+_WINDOWS = System("x86_64-linux-gnu", ("-fPIC", "-mno-red-zone", "-fstack-clash-protection"))
+_MACOS = System("aarch64-linux-gnu", ("-fPIC", "-ffixed-x18"))
 
 _AVX2_VNNI = ("-march=x86-64-v3", "-mavxvnni")
 _AVX512 = ("-march=x86-64-v4", "-mprefer-vector-width=512")
 _ARM = ("-march=armv8-a", "-mno-outline-atomics")
 _DOTPROD = ("-march=armv8.2-a+dotprod", "-mno-outline-atomics")
 _I8MM = ("-march=armv8.2-a+dotprod+i8mm", "-mno-outline-atomics")
+_X86 = [
+    Target("x86-64-generic", _LINUX_X86, ("-march=x86-64-v2",)),
+    Target("x86-64-avx2", _LINUX_X86, ("-march=x86-64-v3",), fast_bits=16),
+    Target("x86-64-avx2-vnni", _LINUX_X86, _AVX2_VNNI, for_integers=True, fast_bits=16),
+    Target("x86-64-avx512", _LINUX_X86, _AVX512, fast_bits=16),
+    Target("x86-64-avx512-vnni", _LINUX_X86, (*_AVX512, "-mavx512vnni"), for_integers=True, fast_bits=16),
+]
 
 TARGETS = {
     target.name: target
     for target in [
-        Target("x86-64-generic", _LINUX_X86, ("-march=x86-64-v2",)),
-        Target("x86-64-avx2", _LINUX_X86, ("-march=x86-64-v3",), fast_bits=16),
-        Target("x86-64-avx2-vnni", _LINUX_X86, _AVX2_VNNI, for_integers=True, fast_bits=16),
-        Target("x86-64-avx512", _LINUX_X86, _AVX512, fast_bits=16),
-        Target("x86-64-avx512-vnni", _LINUX_X86, (*_AVX512, "-mavx512vnni"), for_integers=True, fast_bits=16),
+        *_X86,
         Target("arm64", _LINUX_ARM, _ARM),
         Target("arm64-dotprod", _LINUX_ARM, _DOTPROD, for_integers=True, fast_bits=8),
         Target("arm64-i8mm", _LINUX_ARM, _I8MM, for_integers=True, fast_bits=8),
         Target("android-arm64", _ANDROID, _ARM),
         Target("android-arm64-dotprod", _ANDROID, _DOTPROD, for_integers=True, fast_bits=8),
+        *(replace(target, name=f"windows-{target.name}", system=_WINDOWS) for target in _X86),
+        Target("macos-arm64", _MACOS, _DOTPROD, fast_bits=8),
+        Target("macos-arm64-i8mm", _MACOS, _I8MM, for_integers=True, fast_bits=8),
         Target("wasm-simd", _WASM, ("-msimd128",)),
         Target("wasm-relaxed", _WASM, ("-msimd128",)),
     ]
 }
 _GROUPS = {"wasm": ("wasm-simd", "wasm-relaxed")}
-_COMMON = ("x86-64-avx2", "x86-64-generic", "arm64", "android-arm64")
+_COMMON = ("x86-64-avx2", "x86-64-generic", "arm64")
+"""What the names of the targets that most CPUs run end with."""
 
 
 def runs_here(target: Target) -> bool:
@@ -91,7 +102,7 @@ def host_targets(has_integer_products: bool = False) -> list[Target]:
     if not runnable:
         raise CompileError(f"no target runs on this CPU; pass target= with any of {', '.join(TARGETS)}")
     best = next(target for target in runnable if has_integer_products or not target.for_integers)
-    return list(dict.fromkeys([best, next(target for target in runnable if target.name in _COMMON)]))
+    return list(dict.fromkeys([best, next(target for target in runnable if target.name.endswith(_COMMON))]))
 
 
 def resolve_targets(request: str | Iterable[str] | None, has_integer_products: bool = False) -> list[Target]:
