@@ -14,7 +14,7 @@ const STACK_BYTES = 2 << 20;
 const MEMORY_BYTES = 2 ** 31;
 
 /** native/ has a form of its own of these. */
-const REPLACED = /^(os_.*|cpu|code)\.c$/;
+const REPLACED = /^(os_.*|cpu|elf_reader|library)\.c$/;
 /** What JavaScript calls, besides the functions of native/binding.c. */
 const EXPORTS = [
   ...["ash_signature", "ash_content_hash", "ash_target", "ash_describe_input", "ash_describe_result"],

@@ -36,9 +36,12 @@ SANITIZER_OPTIONS = {
 class Flavour:
     compiler: tuple[str, ...]
     launcher: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ("-lm", "-ldl", "-pthread")
+    suffix: str = ""
 
 
 PLAIN = Flavour(("cc",))
+PORTABLE = Flavour(("cc", "-DASH_PORTABLE"))
 ADDRESS = Flavour(("cc", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"))
 # Older ThreadSanitizers cannot cope with the address randomisation of newer kernels.
 THREAD = Flavour(("cc", "-g", "-fsanitize=thread"), ("setarch", platform.machine(), "-R"))
@@ -110,19 +113,23 @@ _MOCKED = {
 def _objects(compiler):
     folder = new_folder()
     execute(*compiler, *_FLAGS, "-c", *sorted(SOURCES.glob("*.c")), cwd=folder)
-    return sorted(folder.glob("*.o"))
+    return sorted(folder.glob("*.o*"))  # zig names those for Windows .obj
 
 
 @functools.cache
-def _program(name, compiler):
-    program = new_folder() / name
-    libraries = [*(f"-Wl,--wrap={symbol}" for symbol in _MOCKED.get(name, ())), "-lm", "-ldl", "-pthread"]
+def _program(name, compiler, libraries, suffix):
+    program = new_folder() / (name + suffix)
+    libraries = [*(f"-Wl,--wrap={symbol}" for symbol in _MOCKED.get(name, ())), *libraries]
     execute(*compiler, *_FLAGS, DRIVERS / f"{name}.c", *_objects(compiler), *libraries, "-o", program)
     return program
 
 
-def drive(name, flavour, *arguments):
-    return execute(*flavour.launcher, _program(name, flavour.compiler), *arguments)
+def command_of(name, flavour):
+    return (*flavour.launcher, _program(name, flavour.compiler, flavour.libraries, flavour.suffix))
+
+
+def drive(name, flavour, *arguments, **options):
+    return execute(*command_of(name, flavour), *arguments, **options)
 
 
 def encode_calls(calls):

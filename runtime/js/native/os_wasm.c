@@ -86,6 +86,7 @@ int64_t ash_os_coarse_now(void) { return ash_os_now(); }
 
 /* None of these has anything to do here. */
 void ash_os_become_worker(void) {}
+ash_stack ash_os_stack(void) { return (ash_stack){0}; }
 void ash_os_yield(void) {}
 void ash_os_lock(ash_lock *lock) {}
 void ash_os_unlock(ash_lock *lock) {}

@@ -191,7 +191,11 @@ def read_image(image: memoryview, entry: int = 0) -> Contents:
         weight_bytes = len(sections["weights"])
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ArtifactError(f"the file's manifest is malformed: {error!r}") from error
-    code = {name.removeprefix("code:").replace(_SHORT_WINDOWS, _WINDOWS): len(data) for name, data in own.items() if name.startswith("code:")}
+    code = {
+        name.removeprefix("code:").replace(_SHORT_WINDOWS, _WINDOWS): len(data)
+        for name, data in own.items()
+        if name.startswith("code:")
+    }
     return Contents(manifest, names, digest.hex(), version, size, weight_bytes, code)
 
 

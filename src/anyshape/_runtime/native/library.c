@@ -19,9 +19,8 @@ static ash_status load(ash_library *library, const char *label, ash_error *error
   }
   if (!problem) return ASH_OK;
   if (problem == ENOMEM) return ash_refuse(error, ASH_OUT_OF_MEMORY, "cannot allocate the code of %s", label);
-  return ash_refuse(error, ASH_BAD_FILE,
-                    "cannot load the code of %s: this process is not allowed to make memory executable (%s)", label,
-                    strerror(problem));
+  return ash_refuse(error, ASH_BAD_FILE, "cannot load the code of %s: this process may not make memory executable",
+                    label);
 }
 
 ash_status ash_library_open(ash_library *library, ash_span section, const char *label, ash_error *error) {

@@ -22,8 +22,7 @@ static int last_errno(void) {
     case ERROR_BAD_PATHNAME:
     case ERROR_BAD_NETPATH:
     case ERROR_BAD_NET_NAME: return ENOENT;
-    case ERROR_ACCESS_DENIED:
-    case ERROR_DYNAMIC_CODE_BLOCKED: return EACCES;
+    case ERROR_ACCESS_DENIED: return EACCES;
     case ERROR_SHARING_VIOLATION:
     case ERROR_LOCK_VIOLATION: return EBUSY;
     case ERROR_FILENAME_EXCED_RANGE: return ENAMETOOLONG;
