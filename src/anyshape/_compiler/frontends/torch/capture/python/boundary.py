@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import inspect
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +9,7 @@ from contextlib import nullcontext
 from types import BuiltinFunctionType, FrameType, FunctionType, TracebackType
 from typing import Any
 
+from anyshape._compiler.frontends.torch.capture import bytecode
 from anyshape._compiler.frontends.torch.capture.files import is_model_code, is_own
 from anyshape._compiler.frontends.torch.capture.python.catching import overseeing
 from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
@@ -117,7 +117,7 @@ class Boundary(Resolving):
         """Whether the same call would raise this error if it were given the real values."""
         if (native := _native_frames(frames)) is None:
             return False
-        if native and is_model_code(native[-1].f_code.co_filename) and _is_raise_statement(frames):
+        if frames and native and is_model_code(native[-1].f_code.co_filename) and bytecode.ends_at_raise(frames):
             return True
         if any(_is_own_object(arg) and not isinstance(arg, StandIn) for arg in args):
             return False
@@ -131,7 +131,7 @@ class Boundary(Resolving):
             return isinstance(error, ValueError)
         if not native and type(function) is FunctionType:
             return True  # the arguments do not fit its parameters
-        if not any(True for _ in stand_ins_in([*args, *kwargs.values(), *(x.f_locals for x in native)])):
+        if not any(True for _ in stand_ins_in([*args, *kwargs.values(), *(dict(x.f_locals) for x in native)])):
             return True
         if not _can_repeat(function, args):
             return isinstance(error, ValueError) and bool(native) and is_model_code(native[-1].f_code.co_filename)
@@ -162,13 +162,6 @@ def _native_frames(frames: TracebackType | None) -> list[FrameType] | None:
             return native if frame.f_globals.get("__name__", "").endswith(_CALLERS) else None
         native.insert(0, frame)
     return native
-
-
-def _is_raise_statement(frames: TracebackType | None) -> bool:
-    assert frames is not None
-    while frames.tb_next is not None:
-        frames = frames.tb_next
-    return dis.opname[frames.tb_frame.f_code.co_code[frames.tb_lasti]] == "RAISE_VARARGS"
 
 
 def _can_repeat(function: Any, args: Sequence[Any]) -> bool:

@@ -4,10 +4,7 @@ count the items of a list whose length is not known.
 
 from __future__ import annotations
 
-import builtins
 import contextlib
-import dis
-import itertools
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -16,6 +13,7 @@ from typing import Any
 
 import torch
 
+from anyshape._compiler.frontends.torch.capture import bytecode
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import is_atom, reach_of_frame, reachable
@@ -27,56 +25,21 @@ _ENCODE = torch.nn.TransformerEncoder.forward.__code__
 _GENERATED = ("anyshape.", "namedtuple_")  # the constructors of the tracer's own records have no file
 
 
-@cache
-def caught_by(code: CodeType) -> tuple[type, ...]:
-    """The types in its `except` clauses. `Exception` stands for any that is not a builtin."""
-    instructions = list(dis.get_instructions(code))
-    kinds: list[Any] = []
-    for place, (before, now) in enumerate(itertools.pairwise(instructions)):
-        if before.opname == "PUSH_EXC_INFO" and now.opname == "POP_TOP":
-            kinds.append(BaseException)
-        elif now.opname == "CHECK_EXC_MATCH":
-            loads = itertools.takewhile(lambda x: x.opname in ("LOAD_GLOBAL", "BUILD_TUPLE"), instructions[place::-1])
-            names = [load.argval for load in loads if load.opname == "LOAD_GLOBAL"]
-            kinds += [getattr(builtins, name, Exception) for name in names] or [Exception]
-    return tuple(kinds)
-
-
 def suppressed_by(manager: Any) -> tuple[type, ...]:
     """The types of the errors that may end at a `with` statement."""
     if isinstance(manager, contextlib.suppress):
         return vars(manager)["_exceptions"]
     if isinstance(manager, contextlib._GeneratorContextManager):
-        return caught_by(manager.gen.gi_code)  # type: ignore[attr-defined]
+        return bytecode.caught_by(manager.gen.gi_code)  # type: ignore[attr-defined]
     leave = getattr(type(manager), "__exit__", None)
-    if type(leave) is FunctionType and is_model_code(leave.__code__.co_filename) and _may_return_true(leave.__code__):
-        return (Exception,)
-    return ()
-
-
-@cache
-def _may_return_true(code: CodeType) -> bool:
-    return any(
-        now.argval if now.opname == "RETURN_CONST" else before.opname != "LOAD_CONST" or before.argval
-        for before, now in itertools.pairwise(dis.get_instructions(code))
-        if now.opname in ("RETURN_VALUE", "RETURN_CONST")
-    )
+    is_models = type(leave) is FunctionType and is_model_code(leave.__code__.co_filename)
+    return (Exception,) if leave and is_models and bytecode.may_return_true(leave.__code__) else ()
 
 
 @cache
 def _typed_arguments(code: CodeType) -> list[str]:
     """The variables that it gives to `type`, other than for a message."""
-    return [
-        now.argval
-        for before, now in itertools.pairwise(dis.get_instructions(code))
-        if (before.opname, before.argval) == ("LOAD_GLOBAL", "type") and now.opname.startswith("LOAD_FAST")
-        if not makes_a_message(code, now.offset)
-    ]
-
-
-@cache
-def _sets_a_class(code: CodeType) -> bool:
-    return any((x.opname, x.argval) == ("STORE_ATTR", "__class__") for x in dis.get_instructions(code))
+    return [load.value for load in bytecode.given_to_type(code) if not makes_a_message(code, load.offset)]
 
 
 def _is_importing(frame: FrameType) -> bool:
@@ -118,7 +81,7 @@ def overseeing(
             faults.append(trace.refuse(problem, "call the module itself"))
         if not is_model_code(code.co_filename) or frame.f_globals.get("__name__", "").startswith(_GENERATED):
             return None
-        if _sets_a_class(code) and not _is_importing(frame):  # it must not run, since that could not be undone
+        if bytecode.sets_a_class(code) and not _is_importing(frame):  # it must not run, since that could not be undone
             raise trace.refuse(f"{code.co_name}() runs natively, and sets `__class__`", "assign a new object instead")
         if trace.has_splices and not faults and (is_splice_kept() or not _has_only_lasting(trace, frame)):
             faults.extend(splice.unroll() for item in reach_of_frame(frame).objects if (splice := splice_in(item)))
@@ -128,7 +91,7 @@ def overseeing(
             faults.append(trace.refuse(problem, "use isinstance there"))
         if not code.co_exceptiontable:
             return None
-        outer, trace.handlers = trace.handlers, [*trace.handlers, *caught_by(code)]
+        outer, trace.handlers = trace.handlers, [*trace.handlers, *bytecode.caught_by(code)]
         frame.f_trace_lines = False
 
         def on_event(frame: FrameType, event: str, argument: Any) -> Any:

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import builtins
-import dis
-import itertools
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
 from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.capture import bytecode
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reachable
 from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
@@ -29,8 +27,10 @@ _CONVERSIONS = (int, float, bool, range, type)
 
 def redirected(trace: Trace, function: FunctionType, call: Callable[..., Any]) -> FunctionType:
     """A private copy whose calls of global functions, builtins, `math`, torch and numpy go through `call`."""
-    if (names := _only_called(function.__code__)) is None:
+    if bytecode.globals_set(function.__code__):  # which a copy would hide
         return function
+    called = bytecode.only_called(function.__code__)
+    names = {name for name, paths in called.items() if "" in paths}
 
     def through(target: Any) -> Any:
         return lambda *args, **kwargs: released(trace, _without_splices(call(target, args, kwargs)), sys._getframe(1))
@@ -39,8 +39,8 @@ def redirected(trace: Trace, function: FunctionType, call: Callable[..., Any]) -
     shadows = {name: through(known[name]) for name in names & known.keys() if _is_function(known[name])}
     for name in {name for name, value in function.__globals__.items() if value is math}:
         shadows[name] = SimpleNamespace(**{key: through(x) if callable(x) else x for key, x in vars(math).items()})
-    for name, attributes in _called_attributes(function.__code__).items():
-        if type(module := function.__globals__.get(name)) is ModuleType and _is_array_library(module):
+    for name, attributes in called.items():
+        if attributes and type(module := function.__globals__.get(name)) is ModuleType and _is_array_library(module):
             shadows[name] = _Shadow(module, attributes, through)
     copy = FunctionType(
         function.__code__, function.__globals__ | shadows, None, function.__defaults__, function.__closure__
@@ -68,30 +68,6 @@ def _is_array_library(module: ModuleType) -> bool:
     return module.__name__.partition(".")[0] in ("torch", "numpy")
 
 
-@cache
-def _called_attributes(code: CodeType) -> Mapping[str, frozenset[str]]:
-    """By global, the dotted names in it that the code calls and uses in no other way."""
-    uses: dict[tuple[str, str], bool] = {}
-    instructions = [x for x in _instructions(code) if x.opname != "EXTENDED_ARG"]
-    for place, first in enumerate(instructions):
-        if first.opname == "LOAD_GLOBAL":
-            rest = itertools.islice(instructions, place + 1, None)
-            if chain := list(itertools.takewhile(lambda x: x.opname in ("LOAD_ATTR", "LOAD_METHOD"), rest)):
-                key = first.argval, ".".join(x.argval for x in chain)
-                uses[key] = uses.get(key, True) and _prepares_call(
-                    first, chain[-1], instructions[place + len(chain) + 1]
-                )
-    return {
-        name: frozenset(path for (owner, path), is_called in uses.items() if is_called and owner == name)
-        for name, _ in uses
-    }
-
-
-def _prepares_call(first: dis.Instruction, last: dis.Instruction, after: dis.Instruction) -> bool:
-    """Whether a chain of loads is called. Where the slot for `self` is pushed depends on Python's version."""
-    return last.opname == "LOAD_METHOD" or "NULL" in first.argrepr + last.argrepr or after.opname == "PUSH_NULL"
-
-
 def _without_splices(result: Any) -> Any:
     """Native code would take a `Splice` for one item."""
     for found in reachable([result], lambda item: not isinstance(item, torch.Tensor | torch.nn.Module)):
@@ -104,26 +80,6 @@ def _is_function(value: Any) -> bool:
     looks_at_its_caller = any(value is own for own in (locals, globals, vars, eval, exec, dir))
     is_conversion = any(value is kind for kind in _CONVERSIONS)
     return is_conversion or (isinstance(value, FunctionType | BuiltinFunctionType) and not looks_at_its_caller)
-
-
-@cache
-def _only_called(code: CodeType) -> frozenset[str] | None:
-    """The globals that the code calls and uses in no other way. None if it sets one, which a copy would hide."""
-    uses: dict[str, bool] = {}
-    for now, after in itertools.pairwise(_instructions(code)):
-        if now.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
-            return None
-        if now.opname == "LOAD_GLOBAL":  # the low bit prepares a call
-            is_called = bool((now.arg or 0) & 1) and after.opname not in ("LOAD_ATTR", "LOAD_METHOD")
-            uses[now.argval] = uses.get(now.argval, True) and is_called
-    return frozenset(name for name, is_called in uses.items() if is_called)
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
 
 
 @contextmanager

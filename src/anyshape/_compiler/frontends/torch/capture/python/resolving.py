@@ -35,7 +35,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
     reach,
     reachable,
 )
-from anyshape._compiler.frontends.torch.capture.symbolic.text import has_placeholder, resolve
+from anyshape._compiler.frontends.torch.capture.symbolic.text import REPORTING_MODULES, has_placeholder, resolve
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
 
 # These move text about, or add to it, without looking at it.
@@ -183,6 +183,6 @@ def _is_for_messages(function: Any) -> bool:
         or (isinstance(function, type) and issubclass(function, BaseException))
         or isinstance(owner, BaseException)
         or getattr(function, "__name__", "") in ("warn", "exit", "write")
-        or module.partition(".")[0] in ("logging", "warnings")
+        or module.partition(".")[0] in REPORTING_MODULES
         or (module.partition(".")[0] == "torch" and type(function) is FunctionType)
     )

@@ -8,11 +8,12 @@ import itertools
 import linecache
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, cached_property, lru_cache
 from types import CodeType, FunctionType
 from typing import Any, TypeAlias, TypeVar
 
+from anyshape._compiler.frontends.torch.capture import bytecode
 from anyshape._compiler.frontends.torch.capture.files import is_library, is_model_code
 from anyshape._compiler.ir.graph import Source
 
@@ -71,7 +72,7 @@ def _definition(code: CodeType, file: str, line: int) -> Definition | None:
         found = [node for node in _functions(text).get(line, []) if _is_source(node, code, text)]
         if found:
             node = min(found, key=lambda node: len(ast.dump(node))) if len(found) > 1 else found[0]
-            if any(isinstance(inner, _NOT_INTERPRETED) for inner in ast.walk(node)):
+            if any(isinstance(x, _NOT_INTERPRETED) or getattr(x, "is_async", False) for x in ast.walk(node)):
                 return None
             return Definition(_mangled(node, code.co_qualname), file)
     return None
@@ -110,27 +111,18 @@ def _is_source(node: FunctionNode, code: CodeType, text: str) -> bool:
             return False
     if "site-packages" in code.co_filename or any(name.startswith("@py") for name in code.co_varnames + code.co_names):
         return True  # installed code does not change, and pytest rewrites the code of its tests
-    return _gist(code) in _gists(text)
+    return _gist(code) in (_gist(x) for x in _codes(text) if x.co_firstlineno == code.co_firstlineno)
 
 
 @lru_cache(maxsize=32)
-def _gists(text: str) -> set[object]:
-    def nested(code: CodeType) -> Iterator[CodeType]:
-        yield code
-        for item in code.co_consts:
-            if isinstance(item, CodeType):
-                yield from nested(item)
-
+def _codes(text: str) -> list[CodeType]:
     with warnings.catch_warnings(action="ignore"):
-        return set(map(_gist, nested(compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True))))
+        return list(bytecode.nested(compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)))
 
 
 def _gist(code: CodeType) -> object:
     """What stays the same whether a function is compiled with its file or, as in a notebook, on its own."""
-    constants = [
-        _gist(x) if isinstance(x, CodeType) else x for x in code.co_consts if isinstance(x, CodeType | int | float)
-    ]
-    return code.co_firstlineno, code.co_names, code.co_varnames, tuple(constants)
+    return [(x.co_firstlineno, x.co_names, x.co_varnames, bytecode.arithmetic(x)) for x in bytecode.nested(code)]
 
 
 def _mangled(node: FunctionNode, qualified: str) -> FunctionNode:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import dis
 import enum
 import gc
 import io
@@ -29,6 +28,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from anyshape._compiler.frontends.torch.capture import bytecode
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     COLLECTIONS,
@@ -150,7 +150,7 @@ def _follows_attributes(may_use: Callable[[Any], bool]) -> Callable[[Reached], b
 
 
 def _globals_used(function: FunctionType) -> list[str]:
-    return sorted(_names(function.__code__) & function.__globals__.keys() | _globals_set(function.__code__))
+    return sorted(_names(function.__code__) & function.__globals__.keys() | bytecode.globals_set(function.__code__))
 
 
 def _parts(item: Any) -> Iterator[tuple[Any, Any]]:
@@ -221,14 +221,6 @@ def _model_classes(kind: type) -> tuple[type, ...]:
 def _is_model_module(module: ModuleType) -> bool:
     file = vars(module).get("__file__")
     return is_model_code(file) if file else vars(module).get("__spec__") is None
-
-
-@cache
-def _globals_set(code: CodeType) -> frozenset[str]:
-    inner = (_globals_set(item) for item in code.co_consts if isinstance(item, CodeType))
-    # Disassembling is slow, and few functions set a global.
-    instructions = dis.get_instructions(code) if dis.opmap["STORE_GLOBAL"] in code.co_code[::2] else ()
-    return frozenset(x.argval for x in instructions if x.opname == "STORE_GLOBAL").union(*inner)
 
 
 @cache

@@ -7,15 +7,14 @@ must `resolve` the text, which specializes the numbers in it.
 
 from __future__ import annotations
 
-import dis
 import re
 import sys
 from collections.abc import Callable
-from functools import cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from anyshape._compiler.frontends.torch import internals
+from anyshape._compiler.frontends.torch.capture import bytecode
 from anyshape._compiler.frontends.torch.capture.files import is_model_code, is_own
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import Trace
 from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
@@ -25,6 +24,7 @@ _PLACEHOLDER = re.compile("⟦(\\d+)⟧")
 _TENSOR = re.compile("⟦(\\D.*?)⟧")
 _DIGITS = re.compile("((?:⟦\\d+⟧|[0-9])+)")
 _NATURAL = re.compile("0|[1-9][0-9]{0,17}")
+REPORTING_MODULES = ("logging", "warnings", "_py_warnings")
 _DESCRIBES = frozenset(["__repr__", "__str__", "__format__", "extra_repr"])
 _REPORTS = frozenset(["print", "warn", "debug", "info", "warning", "warning_once", "error", *internals.CHECK_NAMES])
 
@@ -92,7 +92,7 @@ def released(trace: Trace, value: Any, frame: FrameType | None) -> Any:
     That code cannot be watched, so it keeps them only if it is building a message.
     """
     while frame is not None and not is_own((code := frame.f_code).co_filename):
-        if frame.f_globals.get("__name__") in ("logging", "warnings"):
+        if frame.f_globals.get("__name__") in REPORTING_MODULES:
             break
         if is_model_code(code.co_filename) and code.co_name not in _DESCRIBES:
             return value if makes_a_message(code, frame.f_lasti) else resolve(trace, value)
@@ -100,17 +100,6 @@ def released(trace: Trace, value: Any, frame: FrameType | None) -> Any:
     return value
 
 
-@cache
 def makes_a_message(code: CodeType, offset: int) -> bool:
-    """Whether the statement at `offset` prints or logs, or the code runs straight from there into a `raise`."""
-    reports = False
-    for instruction in dis.get_instructions(code):
-        name = instruction.opname
-        ends_block = "JUMP" in name or name.startswith(("RETURN", "YIELD", "FOR_ITER"))
-        if instruction.offset > offset and (ends_block or name in ("RAISE_VARARGS", "POP_TOP")):
-            return name == "RAISE_VARARGS" or (name == "POP_TOP" and reports)
-        if ends_block or name.startswith(("STORE", "POP_TOP")):
-            reports = False
-        elif name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"):
-            reports |= instruction.argval in _REPORTS
-    return False
+    """Whether the statement at `offset` prints, logs or raises."""
+    return bytecode.makes_a_message(code, offset, _REPORTS)
