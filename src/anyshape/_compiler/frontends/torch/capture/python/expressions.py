@@ -16,8 +16,9 @@ import torch
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._compiler.frontends.torch.capture.python.foreign import BLIND_WRITES
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame
+from anyshape._compiler.frontends.torch.capture.python.iterating import Counter
 from anyshape._compiler.frontends.torch.capture.python.keys import comparable
-from anyshape._compiler.frontends.torch.capture.python.operations import Counter, Operations
+from anyshape._compiler.frontends.torch.capture.python.operations import Operations
 from anyshape._compiler.frontends.torch.capture.python.source import FunctionNode, source_at
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn, type_of

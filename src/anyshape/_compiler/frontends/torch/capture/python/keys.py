@@ -64,3 +64,8 @@ def specialize_keys(trace: Trace, table: Any) -> None:
     if is_keyed_by_sizes(trace, table):
         entries = {plain_key(trace, unwrapped(key)): value for key, value in table.items()}
         trace.journal.replace(table, entries)
+
+
+def is_plain_dict(table: Any) -> bool:
+    is_standard = type(table).__module__ in ("builtins", "collections")
+    return isinstance(table, dict) and is_standard and not hasattr(table, "most_common")

@@ -13,7 +13,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.item_forms import Irregular
 from anyshape._compiler.frontends.torch.capture.symbolic.lists import cut, refill, replace_item
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Int, unwrap
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, position, positions
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, position, positions, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice, length_of_list, splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.storing import stored_as_splice
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES
@@ -103,3 +103,8 @@ def plain_type(value: Any) -> type:
     """The type that a sequence has in eager."""
     stand_in = value if isinstance(value, SymbolicSequence) else splice_in(value) if type(value) is list else None
     return type(value) if stand_in is None else stand_in.plain
+
+
+def is_open(*operands: Any) -> bool:
+    """Whether any is a sequence of unknown length."""
+    return any(isinstance(whole(operand), SymbolicSequence) for operand in operands)

@@ -19,8 +19,8 @@ from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import (
     as_number,
     replaces,
 )
+from anyshape._compiler.frontends.torch.capture.python.iterating import Counter
 from anyshape._compiler.frontends.torch.capture.python.keys import has_sizes, is_keyed_by_sizes, is_symbolic, unwrapped
-from anyshape._compiler.frontends.torch.capture.python.operations import Counter
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import as_tensor
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
