@@ -15,6 +15,7 @@ from anyshape._compiler.frontends.torch.capture.python.catching import overseein
 from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
 from anyshape._compiler.frontends.torch.capture.python.keys import specialize_keys
 from anyshape._compiler.frontends.torch.capture.python.resolving import Resolving, has_iterator
+from anyshape._compiler.frontends.torch.capture.python.sets import SymbolicSet
 from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import is_confirmed, stand_ins_in
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager, fails_in_eager, is_judged, judge
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, Number, StandIn, specialized
@@ -103,6 +104,9 @@ class Boundary(Resolving):
 
     def _judge(self, error: BaseException, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         if not is_judged(error):
+            for arg in args:
+                if isinstance(arg, SymbolicSet):  # as for `set.union`, which takes only a real one
+                    arg.give_up()
             judge(error, is_eager=self._is_eager(error, error.__traceback__, function, args, kwargs))
         return fails_in_eager(error)
 

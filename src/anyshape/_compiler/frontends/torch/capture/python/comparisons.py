@@ -23,6 +23,7 @@ from anyshape._compiler.frontends.torch.capture.python.keys import (
 )
 from anyshape._compiler.frontends.torch.capture.python.lists import is_open, plain_type
 from anyshape._compiler.frontends.torch.capture.python.resolving import has_iterator
+from anyshape._compiler.frontends.torch.capture.python.sets import SymbolicSet
 from anyshape._compiler.frontends.torch.capture.symbolic.identities import is_same_object
 from anyshape._compiler.frontends.torch.capture.symbolic.inputs import is_same
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
@@ -69,6 +70,8 @@ class Comparisons(Iterating):
                 same = is_same(self.trace, left, right, is_shortcut=self.is_in_torch())
             return same if isinstance(op, ast.Is) else self.negated(same)
         if isinstance(op, ast.In | ast.NotIn):
+            if isinstance(right, SymbolicSet) and type_of(left) in (int, tuple, torch.Size):
+                right = right.items
             found = self.contains(whole(right), left)
             return found if isinstance(op, ast.In) else self.negated(found)
         name, reflected = (f"__{name}__" for name in _COMPARISONS[type(op)])

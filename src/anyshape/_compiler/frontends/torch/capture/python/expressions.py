@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Sized
 from functools import partial
@@ -18,14 +19,19 @@ from anyshape._compiler.frontends.torch.capture.python.foreign import BLIND_WRIT
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame
 from anyshape._compiler.frontends.torch.capture.python.iterating import Counter
 from anyshape._compiler.frontends.torch.capture.python.keys import comparable
+from anyshape._compiler.frontends.torch.capture.python.namespaces import LOOK_AT_THEIR_CALLER, seen_from
 from anyshape._compiler.frontends.torch.capture.python.operations import Operations
 from anyshape._compiler.frontends.torch.capture.python.source import FunctionNode, source_at
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import StandIn, type_of
+from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence
 from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
-from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Trace
+from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES, Refusal, Trace
+
+if sys.version_info >= (3, 14):
+    from string import templatelib
 
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
@@ -77,8 +83,18 @@ class Expressions(Operations):
     def define(self, node: FunctionNode, frame: Frame) -> FunctionType:
         raise NotImplementedError
 
+    def visit(self, node: ast.AST, frame: Frame) -> Any:
+        if (method := getattr(self, f"_{type(node).__name__}", None)) is None:
+            raise self.unknown_syntax(node)
+        return method(node, frame)
+
+    def unknown_syntax(self, node: ast.AST) -> Refusal:
+        return self.trace.refuse(
+            f"the model uses Python syntax that cannot be traced (ast.{type(node).__name__})", "write it in another way"
+        )
+
     def evaluate(self, node: ast.expr | None, frame: Frame) -> Any:
-        value = None if node is None else getattr(self, f"_{type(node).__name__}")(node, frame)
+        value = None if node is None else self.visit(node, frame)
         self.reads.use(value)
         self.trace.check_current(value)
         if isinstance(value, np.ndarray):
@@ -89,7 +105,7 @@ class Expressions(Operations):
         """As `evaluate`, for a container that is about to be written to. It does not count as read."""
         if isinstance(node, ast.Subscript):
             return self.held_item(self.holder(node.value, frame), self.evaluate(node.slice, frame))
-        return getattr(self, f"_{type(node).__name__}")(node, frame)
+        return self.visit(node, frame)
 
     def held_item(self, owner: Any, key: Any) -> Any:
         """As `item`, for one that is about to be written to. That is a read only if the model could see it fail."""
@@ -160,6 +176,8 @@ class Expressions(Operations):
                         value[star:end] = [self.journal.created(value[star:end])]
                 for part, item in zip(parts, self.unpack(value, len(parts)), strict=True):
                     self.assign(part, item, frame)
+            case _:
+                raise self.unknown_syntax(target)
 
     def for_each(self, site: ast.AST, iterable: Any, body: Callable[[Any], Any]) -> Any:
         """`body` and the result are as for a `Looper`."""
@@ -289,6 +307,18 @@ class Expressions(Operations):
             value = self.call(_CONVERSIONS[node.conversion], (value,), {})
         return self.formatted(value, self.evaluate(node.format_spec, frame) or "")
 
+    if sys.version_info >= (3, 14):
+
+        def _TemplateStr(self, node: ast.TemplateStr, frame: Frame) -> templatelib.Template:
+            return templatelib.Template(*[self.evaluate(part, frame) for part in node.values])
+
+        def _Interpolation(self, node: ast.Interpolation, frame: Frame) -> templatelib.Interpolation:
+            """Text is resolved now, since it cannot be replaced in the template when native code is about to read it."""
+            value = self.resolved(self.specialized_members(self.evaluate(node.value, frame)))
+            spec = self.resolved(self.evaluate(node.format_spec, frame) or "")
+            conversion = chr(node.conversion) if node.conversion in _CONVERSIONS else None
+            return templatelib.Interpolation(value, node.str, conversion, spec)
+
     def _Lambda(self, node: ast.Lambda, frame: Frame) -> Any:
         return self.define(node, frame)
 
@@ -309,14 +339,12 @@ class Expressions(Operations):
             if repeated := more.keys() & kwargs.keys():
                 raise eager(TypeError(f"got multiple values for keyword argument {repeated.pop()!r}"))
             kwargs |= more
-        if function is super and not args:
-            first = frame.function().definition.node.args
-            return super(frame.load("__class__"), frame.load([*first.posonlyargs, *first.args][0].arg))
-        if function is globals:
-            self.journal.all_bindings(frame.globals)
-        if function is locals or function is globals:
-            return frame.globals if function is globals else {name: frame.load(name) for name in frame.variables}
         self.locate(node, frame)
+        if (
+            id(function) in LOOK_AT_THEIR_CALLER
+            and (seen := seen_from(self, node, frame, function, args, kwargs)) is not DECLINED
+        ):
+            return seen
         return self.call_at(node, frame, function, args, kwargs)
 
     def transposed(self, rows: list[Any]) -> Any:
@@ -342,7 +370,7 @@ class Expressions(Operations):
         return self.journal.created(iter(list(map(column, range(len(first))))))
 
     def _collected(self, node: Any, first: Any, frame: Frame, element: Callable[[Frame], Any]) -> list[Any]:
-        inner, made = frame.for_comprehension(), self.journal.created([])
+        inner, made = frame.inner(node), self.journal.created([])
 
         def level(depth: int) -> bool:
             if depth == len(node.generators):
@@ -367,7 +395,7 @@ class Expressions(Operations):
         return self._collected(node, first, frame, lambda inner: self.evaluate(node.elt, inner))
 
     def _SetComp(self, node: ast.SetComp, frame: Frame) -> Any:
-        return self.call(set, (list(self.iterate(self._ListComp(node, frame))),), {})
+        return self.call(set, (self._ListComp(node, frame),), {})
 
     def _DictComp(self, node: ast.DictComp, frame: Frame) -> Any:
         def pair(inner: Frame) -> tuple[Any, Any]:
@@ -380,7 +408,7 @@ class Expressions(Operations):
         return made
 
     def _GeneratorExp(self, node: ast.GeneratorExp, frame: Frame) -> Any:
-        first, inner = self.evaluate(node.generators[0].iter, frame), frame.for_comprehension()
+        first, inner = self.evaluate(node.generators[0].iter, frame), frame.inner(node)
 
         def level(depth: int) -> Iterator[Any]:
             if depth == len(node.generators):

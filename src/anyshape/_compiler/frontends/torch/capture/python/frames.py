@@ -23,7 +23,10 @@ class Jump(NamedTuple):
 
 @dataclass(eq=False)
 class Frame:
-    """A call, or a comprehension inside one. A function defined by interpreted code has that code's frame as parent."""
+    """A call, or a comprehension inside one. A function defined by interpreted code has that code's frame as parent.
+
+    `scope` is None for a call. Otherwise it is the comprehension, or the `def` whose type parameters the frame holds.
+    """
 
     trace: Trace
     definition: Definition
@@ -31,7 +34,7 @@ class Frame:
     globals: dict[str, Any]
     cells: dict[str, CellType]
     parent: Frame | None = None
-    is_comprehension: bool = False
+    scope: ast.AST | None = None
     exits: dict[ast.Return, tuple[str, int]] = field(default_factory=dict)  # see `Statements._loop`
     declared: dict[str, str] = field(default_factory=dict)
 
@@ -90,13 +93,13 @@ class Frame:
             frame = frame.parent
         if frame is not None:
             return frame.variables
-        return self.cells[name] if name in self.cells or self.parent is None else self.parent.variables
+        return self.cells[name] if name in self.cells or self.parent is None else self.parent.function().variables
 
     def function(self) -> Frame:
-        return self.parent.function() if self.is_comprehension and self.parent is not None else self
+        return self.parent.function() if self.scope and self.parent is not None else self
 
-    def for_comprehension(self) -> Frame:
-        return Frame(self.trace, self.definition, Variables(), self.globals, self.cells, self, is_comprehension=True)
+    def inner(self, scope: ast.AST) -> Frame:
+        return Frame(self.trace, self.definition, Variables(), self.globals, self.cells, self, scope)
 
 
 def enclosed(function: Any) -> tuple[ast.AST, dict[str, Any]] | None:

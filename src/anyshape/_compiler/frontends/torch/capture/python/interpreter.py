@@ -25,8 +25,10 @@ from anyshape._compiler.frontends.torch.capture.python.nondeterminism import Non
 from anyshape._compiler.frontends.torch.capture.python.outside import CachedFunctions, Callbacks
 from anyshape._compiler.frontends.torch.capture.python.source import Definition, FunctionNode, definition_of, source_at
 from anyshape._compiler.frontends.torch.capture.python.statements import Statements
+from anyshape._compiler.frontends.torch.capture.python.type_parameters import type_parameters
 from anyshape._compiler.frontends.torch.capture.script.modules import Scripts
 from anyshape._compiler.frontends.torch.capture.script.translating import signature_of
+from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import containers_of
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
@@ -95,7 +97,7 @@ class Interpreter(Statements):
         if kind is BuiltinFunctionType:
             return self._call_builtin(function, args, kwargs)
         if kind is functools.partial:
-            return self.call(function.func, (*function.args, *args), {**function.keywords, **kwargs})
+            return self.call(function.func, _partial_arguments(function, args), {**function.keywords, **kwargs})
         if kind is _LRU and not is_library(getattr(function.__wrapped__, "__code__", self.call.__code__).co_filename):
             return self.cached.watch(lambda: self.call(function.__wrapped__, args, kwargs))
         if isinstance(function, internals.OpOverload | internals.OpOverloadPacket):
@@ -191,9 +193,12 @@ class Interpreter(Statements):
     def define(self, node: FunctionNode, frame: Frame) -> FunctionType:
         """A real function, so that native code can call and inspect it, whose body is interpreted."""
         definition = self._definitions.setdefault(node, Definition(node, frame.definition.file))
+        parameters = type_parameters(node, frame)
+        parent = frame.inner(node) if parameters else frame
+        parent.variables.update({parameter.__name__: parameter for parameter in parameters})
 
         def run(bound: dict[str, Any]) -> Any:
-            result = self._run(Frame(self.trace, definition, Variables(bound), frame.globals, frame.cells, frame))
+            result = self._run(Frame(self.trace, definition, Variables(bound), frame.globals, frame.cells, parent))
             caller = sys._getframe(2).f_code  # past the stub
             return self.specialized_members(result) if is_model_code(caller.co_filename) else result
 
@@ -201,6 +206,8 @@ class Interpreter(Statements):
         function = FunctionType(definition.stub, _BIND | {"__run": run, "__parent": (frame, node)}, None, defaults)
         keywords = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
         function.__kwdefaults__ = {name.arg: self.evaluate(value, frame) for name, value in keywords if value}
+        if sys.version_info >= (3, 12):
+            function.__type_params__ = parameters
         return self.journal.created(function)
 
     def _instantiate(self, kind: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -274,6 +281,14 @@ class Interpreter(Statements):
         if self.trace.has_members:  # the call may have stored one
             self.resolve_surroundings(self._native_operands)
         return self.specialized_members(result)
+
+
+def _partial_arguments(function: functools.partial[Any], args: Sequence[Any]) -> list[Any]:
+    """From Python 3.14, the first ones fill the places that `functools.Placeholder` holds."""
+    rest, placeholder = list(args), getattr(functools, "Placeholder", object())
+    if sum(arg is placeholder for arg in function.args) > len(rest):
+        raise eager(TypeError("missing positional arguments in 'partial' call"))
+    return [rest.pop(0) if arg is placeholder else arg for arg in function.args] + rest
 
 
 def _is_models_own(site: ast.Call, frame: Frame, function: Any, args: Sequence[Any]) -> bool:

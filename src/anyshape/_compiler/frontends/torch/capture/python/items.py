@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -68,7 +68,8 @@ class Items(Comparisons):
         found = self.by_method("__getitem__", operator.getitem, owner, key)
         if isinstance(found, SymbolicSequence) and found.plain is list:
             return self.collect(found)
-        return self.journal.created(found) if isinstance(key, slice) and type(found) is list else found
+        is_copy = isinstance(key, slice) and type(found) is list and not isinstance(owner, Mapping)
+        return self.journal.created(found) if is_copy else found
 
     def _key(self, owner: Any, key: Any) -> Any:
         """Text stays symbolic for a plain dict, whose keys `stored_key` compares."""

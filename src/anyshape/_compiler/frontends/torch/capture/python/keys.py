@@ -34,7 +34,9 @@ def is_symbolic(key: Any) -> bool:
 
 def comparable(trace: Trace, key: Any) -> Any:
     """With the text in it resolved, except where that can be compared by its pieces."""
-    if isinstance(key, tuple) and is_symbolic(key):
+    if isinstance(key, slice):  # which Python 3.12 has made hashable
+        return slice(*plain_key(trace, (key.start, key.stop, key.step)))
+    if isinstance(key, tuple) and (is_symbolic(key) or slice in map(type, key)):
         return rebuilt(key, [comparable(trace, item) for item in key])
     return resolve(trace, key) if has_placeholder(key) and pieces(trace, key) is None else key
 

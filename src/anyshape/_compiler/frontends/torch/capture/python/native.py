@@ -17,6 +17,7 @@ import torch
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture import bytecode
 from anyshape._compiler.frontends.torch.capture.files import is_model_code
+from anyshape._compiler.frontends.torch.capture.python.namespaces import LOOK_AT_THEIR_CALLER
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reachable
 from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.text import released
@@ -77,9 +78,10 @@ def _without_splices(result: Any) -> Any:
 
 
 def _is_function(value: Any) -> bool:
-    looks_at_its_caller = any(value is own for own in (locals, globals, vars, eval, exec, dir))
     is_conversion = any(value is kind for kind in _CONVERSIONS)
-    return is_conversion or (isinstance(value, FunctionType | BuiltinFunctionType) and not looks_at_its_caller)
+    return is_conversion or (
+        isinstance(value, FunctionType | BuiltinFunctionType) and id(value) not in LOOK_AT_THEIR_CALLER
+    )
 
 
 @contextmanager

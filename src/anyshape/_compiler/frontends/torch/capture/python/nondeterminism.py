@@ -27,7 +27,8 @@ from anyshape._compiler.ir.graph import DType, Graph, Node, Source, ops
 from anyshape._compiler.ir.sizes import Cond, Symbol, real_compare, substitute
 
 _CLOCKS = (time.time, time.perf_counter, time.monotonic, time.process_time)
-_OTHERS = (time.time_ns, time.perf_counter_ns, time.monotonic_ns, os.urandom, os.getpid, uuid.uuid4, uuid.uuid1, input)
+_UUIDS = [getattr(uuid, f"uuid{version}") for version in (1, 4, 6, 7, 8) if hasattr(uuid, f"uuid{version}")]
+_OTHERS = (time.time_ns, time.perf_counter_ns, time.monotonic_ns, os.urandom, os.getpid, *_UUIDS, input)
 _REMEDY = "use torch's random functions, or pass the value in"
 _TIME = "the time"
 _COMPLAINTS = ("warn", "warning", "error", "critical")

@@ -38,8 +38,9 @@ class Matcher:
                 return self._sequence(parts, subject)
             case ast.MatchMapping():
                 return self._mapping(pattern, subject)
-        assert isinstance(pattern, ast.MatchClass)
-        return self._instance(pattern, subject)
+            case ast.MatchClass():
+                return self._instance(pattern, subject)
+        raise self._py.unknown_syntax(pattern)
 
     def _holds(self, op: ast.cmpop, left: Any, right: Any) -> bool:
         return bool(self._py.truth(self._py.compare(op, left, right)))

@@ -127,6 +127,16 @@ def runs_of_equal_keys(items: list[Any], key: Any) -> list[tuple[Any, int, int]]
     return [(keys[starts[run]], starts[run], ends[run] - starts[run]) for run in range(len(starts))]
 
 
+def distinct(items: list[Any]) -> list[Any]:
+    """As `sorted(set(items))`."""
+    ordered = sorted(items)
+    return [ordered[place] for place in range(len(ordered)) if place == 0 or ordered[place] != ordered[place - 1]]
+
+
+def sum_of_products(left: list[Any], right: list[Any]) -> Any:
+    return sum(x * y for x, y in zip(left, right, strict=True))
+
+
 def get_from_mapping(self: Any, key: Any, default: Any = None) -> Any:
     try:
         return self[key]

@@ -15,6 +15,7 @@ from anyshape._compiler.frontends.torch.capture.python.expressions import Expres
 from anyshape._compiler.frontends.torch.capture.python.frames import Frame, Jump
 from anyshape._compiler.frontends.torch.capture.python.nondeterminism import Nondeterminism
 from anyshape._compiler.frontends.torch.capture.python.patterns import Matcher
+from anyshape._compiler.frontends.torch.capture.python.type_parameters import type_alias
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import blame, eager, fails_in_eager, judge
 from anyshape._compiler.ir.graph import Rejected
 
@@ -46,7 +47,7 @@ class Statements(Expressions):
         self.trace.tick()
         self.locate(node, frame)
         try:
-            return getattr(self, f"_{type(node).__name__}")(node, frame)
+            return self.visit(node, frame)
         except (Exception, SystemExit) as error:
             blame(error, self.trace.b.source)
             judge(error, is_eager=False)
@@ -117,6 +118,9 @@ class Statements(Expressions):
         for decorator in reversed(decorators):
             function = self.call(decorator, (function,), {})
         frame.store(node.name, function)
+
+    def _TypeAlias(self, node: Any, frame: Frame) -> None:
+        frame.store(node.name.id, type_alias(node, frame))
 
     def _Import(self, node: ast.Import, frame: Frame) -> None:
         for alias in node.names:

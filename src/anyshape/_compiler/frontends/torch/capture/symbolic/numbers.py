@@ -85,6 +85,8 @@ class Number(StandIn):
             return getattr(self.like(), name)
         if name in ("item", "tolist"):
             return partial(wrap, self.trace, self.expr)
+        if name == "is_integer":  # of an int
+            return lambda: True
         if name == "astype":
             return lambda dtype: cast(self, np.dtype(dtype).type)
         if name in ("clip", "round", "reshape", "repeat", "sum", "mean", "max", "min", "any", "all"):
@@ -174,11 +176,11 @@ class _Node:
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Number, *others: Any) -> Any:
-        args = (*others, self) if reflected else (self, *others)
+        args = (others[0], self, *others[1:]) if reflected else (self, *others)
         if len(args) > 2:
             return _on_specialized(pow, args)
         if name in _COMPLEX_ARITHMETIC and type(others[0]) is complex and type_of(self) in (bool, int, float):
-            return _COMPLEX_ARITHMETIC[name](*map(ComplexNumber.of, args))
+            return _on_complex(name, *args)
         if not all(map(is_operand, others)):
             is_exotic = isinstance(others[0], numbers.Number)  # a fraction, a decimal or a complex number
             return _on_specialized(_plain_function(name), args) if is_exotic else NotImplemented
@@ -312,6 +314,17 @@ _COMPLEX_ARITHMETIC: dict[str, Callable[[ComplexNumber, ComplexNumber], Any]] = 
 }
 
 
+def _on_complex(name: str, x: Any, y: Any) -> Any:
+    """From Python 3.14 a real operand is not given an imaginary 0, which shows in the sign of a 0, and with infinity."""
+    if sys.version_info >= (3, 14):
+        operation = getattr(operator, name)
+        if is_operand(y):
+            return ComplexNumber(operation(x.real, y), x.imag if name in ("add", "sub") else operation(x.imag, y))
+        if is_operand(x) and name != "truediv":
+            return ComplexNumber(operation(x, y.real), {"add": y.imag, "sub": -y.imag, "mul": x * y.imag}[name])
+    return _COMPLEX_ARITHMETIC[name](ComplexNumber.of(x), ComplexNumber.of(y))
+
+
 def _complex_operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     def method(self: ComplexNumber, *others: Any) -> Any:
         if any(isinstance(other, torch.Tensor) for other in others):
@@ -319,7 +332,7 @@ def _complex_operator(name: str, *, reflected: bool = False) -> Callable[..., An
         args = (*others, self) if reflected else (self, *others)
         is_python = all(type_of(x) in (bool, int, float, complex, ComplexNumber) for x in others)
         if name in _COMPLEX_ARITHMETIC and is_python:
-            return _COMPLEX_ARITHMETIC[name](*map(ComplexNumber.of, args))
+            return _on_complex(name, *args)
         function = _plain_function(name)
         return _on_specialized(function, [complex(x) if isinstance(x, ComplexNumber) else x for x in args])
 

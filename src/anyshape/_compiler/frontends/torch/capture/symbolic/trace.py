@@ -55,6 +55,7 @@ Lessons: TypeAlias = dict[Hashable, Any]
 - `("changed item", line, ...)`: the model changes the item that it reads there from a list of unknown length.
 - `("cause", key)`: the line that taught another lesson, for messages.
 - `("tolist", line)` and `("sorted", line)`: the list made there must be a plain one, with a path for each length.
+- `("set", line)`: the set made there must be a real one.
 - `("requires_grad", id)` and `"grad"`: calls change these, so reading one is refused.
 - `"tape"`: the model takes a gradient, so the `Tape` must be on.
 - A half-precision dtype: it is that of the weights, so it is computed as float32.

@@ -14,6 +14,8 @@ from anyshape._compiler.frontends.torch.capture.python.intrinsics import (
     ordering,
     pytorch,
     questions,
+    sets,
+    sums,
     symbols,
 )
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import INTRINSICS, METHODS
@@ -34,5 +36,7 @@ __all__ = [
     "ordering",
     "pytorch",
     "questions",
+    "sets",
+    "sums",
     "symbols",
 ]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import functools
 import itertools
 import operator
 from collections.abc import Callable, Sized
@@ -21,6 +19,7 @@ from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import (
 )
 from anyshape._compiler.frontends.torch.capture.python.iterating import Counter
 from anyshape._compiler.frontends.torch.capture.python.keys import has_sizes, is_keyed_by_sizes, is_symbolic, unwrapped
+from anyshape._compiler.frontends.torch.capture.python.sets import SymbolicSet
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import as_tensor
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
 from anyshape._compiler.frontends.torch.capture.symbolic.merging import Variables
@@ -47,6 +46,8 @@ if TYPE_CHECKING:
 def _len(py: Interpreter, function: Any, value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return length_of(py.ops, function, value)
+    if isinstance(value, SymbolicSet):
+        return value.count
     if isinstance(value, Composed):
         return value.__len__()
     if isinstance(value := whole(value), SymbolicSequence):
@@ -91,11 +92,6 @@ def reduced(py: Interpreter, site: Any, items: Any, first: Any, step: Callable[[
 
     py.for_each((site, py.trace.b.source), items, body)  # type: ignore[arg-type]
     return held.read(py.trace, "total")
-
-
-@replaces(sum)
-def _sum(py: Interpreter, function: Any, items: Any, start: Any = 0) -> Any:
-    return reduced(py, function, taken(py, items), start, functools.partial(py.binary, ast.Add()))
 
 
 @replaces(any, all)

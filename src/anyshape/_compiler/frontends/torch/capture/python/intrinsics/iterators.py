@@ -6,6 +6,7 @@ import ast
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +16,12 @@ from anyshape._compiler.frontends.torch.capture.python.expressions import Compre
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.containers import reduced, taken
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import method, replaces
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
-from anyshape._compiler.ir.sizes import maximum
+from anyshape._compiler.frontends.torch.lowering import as_cond
+from anyshape._compiler.ir.sizes import ceil_div, maximum
 
 if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
@@ -36,8 +39,10 @@ def _iterator(py: Interpreter, items: list[Any], kind: type) -> Any:
 
 
 @replaces(map)
-def _map(py: Interpreter, function: Any, mapped: Any, *iterables: Any) -> Any:
-    rows: Iterable[Any] = py.call(zip, iterables, {})
+def _map(py: Interpreter, function: Any, mapped: Any, *iterables: Any, **options: Any) -> Any:
+    if options:
+        py.directly(map, id, (), **options)  # `strict` is from Python 3.14
+    rows: Iterable[Any] = py.call(zip, iterables, options)
     if isinstance(rows, SymbolicSequence):
         return SymbolicSequence(
             py.trace, rows.consume().length, lambda index: py.call(mapped, rows.item(index), {}), map
@@ -121,6 +126,26 @@ def _pairwise(py: Interpreter, function: Any, items: Any) -> Any:
     return SymbolicSequence(py.trace, count, lambda index: (rows.item(index), rows.item(index + 1)), function)
 
 
+if sys.version_info >= (3, 12):
+
+    @replaces(itertools.batched)
+    def _batched(py: Interpreter, function: Any, iterable: Any, n: Any, **options: Any) -> Any:
+        if type(n) is not int or not _is_open(py, iterable):
+            return DECLINED
+        py.directly(function, (), n, **options)  # which checks the arguments
+        items = py.call(list, (iterable,), {})
+        if not isinstance(rows := whole(items), SymbolicSequence):
+            return py.native(function, (items, n), options)
+
+        def batch(index: Any) -> Any:
+            if options.get("strict"):
+                is_whole = (index + 1) * n <= wrap(py.trace, rows.length)
+                py.trace.check(as_cond(unwrap(is_whole)), ValueError, "batched(): incomplete batch")
+            return py.call(tuple, (py.item(items, slice(index * n, (index + 1) * n)),), {})
+
+        return SymbolicSequence(py.trace, ceil_div(rows.length, n), batch, function)
+
+
 @replaces(math.prod)
 def _product(py: Interpreter, function: Any, items: Any, *, start: Any = 1) -> Any:
     if not _is_open(py, items := taken(py, items)):
@@ -129,7 +154,13 @@ def _product(py: Interpreter, function: Any, items: Any, *, start: Any = 1) -> A
 
 
 @replaces(functools.reduce)
-def _reduce(py: Interpreter, function: Any, step: Any, items: Any, *first: Any) -> Any:
+def _reduce(py: Interpreter, function: Any, step: Any, items: Any, *first: Any, **options: Any) -> Any:
+    if options:
+        py.directly(
+            function, max, [0], *(0 for _ in first), **dict.fromkeys(options, 0)
+        )  # `initial` is from Python 3.14
+        first = (options["initial"],)
+
     def traced(a: Any, b: Any) -> Any:
         return py.call(step, (a, b), {})
 

@@ -30,6 +30,7 @@ _EXAMPLES: dict[type, Callable[[], Any]] = {
     range: lambda: range(0),
     np.ndarray: lambda: np.empty(0),
     enumerate: lambda: enumerate(()),
+    map: lambda: map(id, ()),
     reversed: lambda: reversed(()),
     Comprehension.plain: lambda: (item for item in "a"),
 }

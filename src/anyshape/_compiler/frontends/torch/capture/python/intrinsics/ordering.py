@@ -10,6 +10,8 @@ import torch
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.containers import reduced, taken
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import method, replaces
 from anyshape._compiler.frontends.torch.capture.python.keys import has_sizes
+from anyshape._compiler.frontends.torch.capture.python.plain_forms import distinct
+from anyshape._compiler.frontends.torch.capture.python.sets import SymbolicSet
 from anyshape._compiler.frontends.torch.capture.symbolic.columns import Columns, entry
 from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import stand_ins_in
 from anyshape._compiler.frontends.torch.capture.symbolic.item_forms import Irregular, NumberForm, Record, TensorForm
@@ -110,7 +112,9 @@ def _is_for_tracing(py: Interpreter, items: Any, key: Any) -> bool:
 
 @replaces(sorted)
 def _sorted(py: Interpreter, function: Any, items: Any, *, key: Any = None, reverse: Any = False) -> Any:
-    items = taken(py, items)
+    items = taken(
+        py, py.call(distinct, (items.items,), {}) if isinstance(items, SymbolicSet) and key is None else items
+    )
     if not _is_for_tracing(py, items, key):
         return py.native(sorted, (items,), {"key": key, "reverse": reverse})
     return py.made_of(_sorted_elements(py, py.call(list, (items,), {}), key, reverse), list)
@@ -130,6 +134,8 @@ def _sort(py: Interpreter, owner: Any, *args: Any, **options: Any) -> Any:
 def _extreme(py: Interpreter, function: Any, *args: Any, **options: Any) -> Any:
     if not args or options.keys() - {"key", "default"} or (len(args) > 1 and "default" in options):
         return DECLINED
+    if len(args) == 1 and isinstance(args[0], SymbolicSet) and options.get("key") is None:
+        args = (args[0].items,)
     items, key = taken(py, args[0]) if len(args) == 1 else args, options.get("key")
     is_open = isinstance(items, SymbolicSequence)
     items = py.call(list, (items,), {}) if is_open else list(py.iterate(items))
