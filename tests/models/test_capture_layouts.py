@@ -1,10 +1,15 @@
 """Whether `contiguous`, `reshape` and `to` copy decides what a later write changes."""
 
+import itertools
+
 import pytest
 import torch
+import torch.nn.functional as F
 
 from anyshape import CompileError, InputError
+from anyshape._compiler.frontends.torch.capture import capture
 from models.calling import assert_follows_eager, compiled_for
+from models.evaluated import Evaluated, check
 
 
 def written(make, copy):
@@ -138,3 +143,47 @@ def test_a_layout_that_is_not_known_is_refused_where_it_counts():
     with pytest.raises(CompileError, match="lays out the result of einsum"):
         compiled_for(written(torch.clone, lambda y: torch.einsum("ij->ji", y)), torch.randn(4, 3))
     compiled_for(lambda x: make(x).flatten().add_(1), torch.randn(4, 3))
+
+
+JOINS = {
+    "pad": lambda y: F.pad(y, (1, 2)),
+    "pad and cut": lambda y: F.pad(y, (-1, 0, 1, 0)),
+    "cut": lambda y: F.pad(y, (-1, 0)),
+    "reflect": lambda y: F.pad(y, (1, 1) * (y.ndim - 2), "reflect"),
+    "replicate": lambda y: F.pad(y, (1, 1) * min(y.ndim - 1, 3), "replicate"),
+    "circular": lambda y: F.pad(y, (1, 1) * (y.ndim - 2), "circular"),
+    "cat": lambda y: torch.cat([y, y], 1),
+    "cat of one": lambda y: torch.cat([y]),
+    "stack": lambda y: torch.stack([y, y], 1),
+    "hstack": lambda y: torch.hstack([y, y]),
+    "vstack": lambda y: torch.vstack([y, y]),
+}
+
+
+@pytest.mark.parametrize("rank", [3, 4])
+@pytest.mark.parametrize("name", JOINS)
+def test_the_strides_of_padded_and_joined_tensors_are_eagers_or_unknown(name, rank):
+    orders, known = list(itertools.permutations(range(rank))), 0
+    for order in orders:
+        x = torch.randn(2, 3, 4, 5)[(0,) * (4 - rank)]
+
+        def model(x, order=order):
+            return torch.tensor(JOINS[name]((x * 2).permute(order)).stride())
+
+        try:
+            got = Evaluated(capture(model, (x,), shapes=[" ".join(map(str, x.shape))]).program)(x)
+        except CompileError as error:
+            assert "lays out the result" in str(error)
+        else:
+            assert got.tolist() == model(x).tolist()
+            known += 1
+    if name != "cut" and name != "stack":
+        assert known >= len(orders) - 1  # all but channels-last
+
+
+def test_overlapping_windows_of_a_padded_transpose():
+    def model(x):
+        padded = F.pad((x * 2).transpose(0, 1), (0, 0, 1, 1))
+        return padded.as_strided((len(padded), len(x), 6), (padded.stride(0), 2, 1)) * 1
+
+    check(model, [torch.randn(4, 3, 2), torch.randn(1, 1, 2), torch.randn(70, 2, 2)], ["n b 2"])

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from anyshape._compiler import budget, building
-from anyshape._compiler.departures import MaybeMisled
+from anyshape._compiler.departures import retried_if_misled
 from anyshape._compiler.description import ties_note
 from anyshape._compiler.frontends.hub.blueprint import Part
 from anyshape._compiler.ir.graph import Program
@@ -89,12 +89,7 @@ def compile(
             call = _example_call(model, example, kwargs, is_traced=verify is not None)
             return budget.build(program, options, verify, replace(request, example=call))
 
-        try:
-            return build(as_in_eager=False)
-        except MaybeMisled:
-            with suppress(CompileError):
-                return build(as_in_eager=True)
-            raise
+        return retried_if_misled(build)
 
 
 @with_public_errors
@@ -112,8 +107,13 @@ def export(
 
     The other arguments are those of `compile`. With `buckets`, each bucket also gets a file of fixed shapes.
     """
-    program, verify = read_model(*_from_hub(model, example, kwargs, shapes, bounds, None), bounds)
-    return building.export(program, path, buckets, verify)
+    source = _from_hub(model, example, kwargs, shapes, bounds, None)
+
+    def write(as_in_eager: bool) -> list[Path]:
+        program, verify = read_model(*source, bounds, as_in_eager=as_in_eager)
+        return building.export(program, path, buckets, verify)
+
+    return retried_if_misled(write)
 
 
 @with_public_errors

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from anyshape._errors import CompileError
 from anyshape._format.structure import Parameter
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,3 +38,16 @@ class MaybeMisled(CompileError):
 
     The answer may be the cause, so it is worth tracing again with the answer that eager gets.
     """
+
+
+def retried_if_misled(build: Callable[[bool], T]) -> T:
+    """`build` traces and checks a model. Its argument says whether the model gets the answer that eager gets."""
+    try:
+        return build(False)
+    except MaybeMisled as first:
+        try:
+            return build(True)
+        except CompileError as second:
+            if str(second) != str(first):
+                first.add_note(f"The model asks whether it is being compiled. When told that it is not: {second}")
+        raise

@@ -13,6 +13,7 @@ from typing import Any
 from anyshape._compiler import budget, building
 from anyshape._compiler.api import read_model
 from anyshape._compiler.backend import toolchain
+from anyshape._compiler.departures import retried_if_misled
 from anyshape._compiler.frontends.hub.blueprint import Blueprint, Part, ResultsOf
 from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
 from anyshape._compiler.frontends.hub.tasks import blueprint_of, task_of
@@ -44,25 +45,30 @@ def build_pipeline(
         calls = {} if request is None else blueprint.calls(request.samples or None)
         if options.state_dtype and not any(part.state for part in blueprint.parts.values()):
             raise CompileError(f"state_dtype: '{name}' keeps no cache for the task '{task}', so leave it out")
-        entries = {}
-        for part_name, part in blueprint.parts.items():
-            progress(f"tracing its {part_name}")
-            entries[part_name] = _entry_point(part_name, part, options)
-        progress("generating code" if request is None else "choosing precisions")
         source = Path(name).resolve().name if Path(name).is_dir() else name
         attachments = Description(task, source, blueprint.settings).with_attachments(blueprint.attachments)
-        if request is None:
-            image = building.build_entry_points(entries, attachments)
-        else:
-            image = budget.build_entry_points(entries, partial(_budget_of, blueprint, calls, request), attachments)
+
+        def build(as_in_eager: bool) -> memoryview:
+            entries = {}
+            for part_name, part in blueprint.parts.items():
+                progress(f"tracing its {part_name}")
+                entries[part_name] = _entry_point(part_name, part, options, as_in_eager)
+            progress("generating code" if request is None else "choosing precisions")
+            if request is None:
+                return building.build_entry_points(entries, attachments)
+            return budget.build_entry_points(entries, partial(_budget_of, blueprint, calls, request), attachments)
+
+        image = retried_if_misled(build)
         if any(map(toolchain.runs_here, toolchain.resolve_targets(options.target))):
             progress("comparing with transformers")
             blueprint.check(Pipeline(from_image(image)), bool(tolerance or options.weights or options.state_dtype))
     return image
 
 
-def _entry_point(name: str, part: Part, options: building.Options) -> building.EntryPoint:
-    program, verify = read_model(part.model, tuple(part.example), part.kwargs, part.shapes, part.bounds, part.state)
+def _entry_point(name: str, part: Part, options: building.Options, as_in_eager: bool) -> building.EntryPoint:
+    program, verify = read_model(
+        part.model, tuple(part.example), part.kwargs, part.shapes, part.bounds, part.state, as_in_eager=as_in_eager
+    )
     own = replace(
         options,
         state=part.state,

@@ -142,7 +142,7 @@ CHECKS: dict[Any, type[Exception]] = {
 }
 """Each with the error that it raises."""
 CHECK_NAMES = ("_check", "_assert")
-check_with, check_is_size = torch._check_with, torch._check_is_size
+CHECKS_WITH, check_is_size = (torch._check_with, torch._check_tensor_all_with), torch._check_is_size
 
 
 def is_raised_by_check(error: BaseException) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from anyshape._compiler.frontends.torch.capture.script import translating
+from anyshape._compiler.frontends.torch.capture.signatures import signature
 from anyshape._compiler.frontends.torch.capture.templates import Builder, Nest, build, real_list, structure
 from anyshape._compiler.frontends.torch.lowering.tensor import leaf_kind
 from anyshape._compiler.ir.graph import Shape
@@ -138,6 +139,6 @@ def signature_of(model: Any) -> inspect.Signature:
     if isinstance(function, torch.ScriptMethod | torch.ScriptFunction):
         return translating.signature_of(function)
     try:
-        return inspect.signature(function)
+        return signature(function)
     except (ValueError, TypeError):
-        return inspect.signature(lambda *input, **kwargs: None)
+        return signature(lambda *input, **kwargs: None)

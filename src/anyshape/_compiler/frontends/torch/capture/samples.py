@@ -33,6 +33,7 @@ _FAR_ITEMS = 300  # of the lists among the arguments, which are made one by one
 _REORDERED = 1  # the draw in which integers change places
 
 STYLES = ("larger", "negated", "zero", "one")
+UNMASKED = "unmasked"  # the style without padding
 
 
 @dataclass(frozen=True)
@@ -224,8 +225,15 @@ def _like(example: torch.Tensor, shape: Sequence[int], sample: Sample, random: t
 def _restyled(leaf: torch.Tensor, style: str) -> torch.Tensor:
     if style == "like":
         return leaf
+    if style == UNMASKED:
+        return torch.ones_like(leaf) if is_padding_mask(leaf) else leaf
     if style in ("zero", "one"):
         return torch.full_like(leaf, style == "one")
     if leaf.is_floating_point() or leaf.is_complex():
         return leaf * (8 if style == "larger" else -1)
     return ~leaf if leaf.dtype == torch.bool and style == "negated" else leaf
+
+
+def is_padding_mask(leaf: Any) -> bool:
+    """Whether it may be one: a tensor of both 0 and 1, and of nothing else."""
+    return isinstance(leaf, torch.Tensor) and bool(((leaf == 0) | (leaf == 1)).all() and leaf.any() and not leaf.all())

@@ -28,7 +28,14 @@ from anyshape._compiler.frontends.torch.capture.files import is_library
 from anyshape._compiler.frontends.torch.capture.list_samples import totals_in
 from anyshape._compiler.frontends.torch.capture.objects import TREES, parts_of
 from anyshape._compiler.frontends.torch.capture.preserving import on_copies, preserved
-from anyshape._compiler.frontends.torch.capture.samples import STYLES, Sample, Sampler, leaves_at
+from anyshape._compiler.frontends.torch.capture.samples import (
+    STYLES,
+    UNMASKED,
+    Sample,
+    Sampler,
+    is_padding_mask,
+    leaves_at,
+)
 from anyshape._compiler.frontends.torch.capture.state.analysis import StateAnalysis
 from anyshape._compiler.frontends.torch.capture.state.unseen import are_alike, restoring, unaccounted
 from anyshape._compiler.frontends.torch.capture.symbolic.building import GUESS
@@ -114,6 +121,9 @@ class _Verifier:
             return {"compared": [], "unverified": [note]}
         if self._longest == 1:
             self._compare_all([samples[0]] * 2)
+        if self._captured.asked_if_compiling and any(is_padding_mask(x.example) for x in self._arguments.slots):
+            # The trace has not seen the shortcuts of eager. The usual one is to drop a mask that hides nothing.
+            self._compare_all([Sample(self._arguments.sizes, 0, UNMASKED)])
         if self._sampler.is_cheap:
             if self._program.states or self._feedback.pairs:  # any size may be that of the first call
                 for sample in samples[2:]:

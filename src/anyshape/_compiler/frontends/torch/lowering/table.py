@@ -8,7 +8,7 @@ matches only an entry with its prefix: `F.pad`, `torch.split` or `Tensor.split`.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from types import FunctionType
@@ -19,6 +19,7 @@ import torch
 
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.lowering.context import Context
+from anyshape._compiler.frontends.torch.lowering.float8 import FLOAT8
 from anyshape._compiler.frontends.torch.lowering.tensor import ComplexScalar, LoweringBug, TorchValue, Unsupported
 from anyshape._compiler.ir.graph import Rejected
 from anyshape._compiler.ir.sizes import Cond, Real, Size
@@ -84,6 +85,9 @@ class Lowering:
             call = self._signature.bind(cx, *(_plain(cx, arg) for arg in args), **keywords)
         except TypeError as error:
             raise Unsupported(f"{self.name} with these arguments ({error})") from None
+        if (self.sharing == "never" and "clone" not in self.aliases) or self.in_place:
+            for dtype in _float8_types(call.args, call.kwargs):
+                raise Unsupported(f"{self.name} on tensors of type {dtype}")
         if self.sharing == "never" and not self.in_place and cx.rounds(keywords.get("dtype")):
             _cast_first(cx, call.arguments, keywords["dtype"])
         outer, cx.writes = cx.writes, []
@@ -132,6 +136,14 @@ def has_complex(*args: Any) -> bool:
         if found:
             return True
     return False
+
+
+def _float8_types(*args: Any) -> Iterator[torch.dtype]:
+    for arg in args:
+        if isinstance(arg, list | tuple | dict):
+            yield from _float8_types(*(arg.values() if isinstance(arg, dict) else arg))
+        elif isinstance(arg, TorchValue) and arg.dtype in FLOAT8:
+            yield arg.dtype
 
 
 def _plain(cx: Context, arg: Any) -> Any:

@@ -65,6 +65,7 @@ def graph_type(dtype: torch.dtype, shape: Sequence[SizeLike]) -> TensorType:
 
 def leaf_kind(dtype: torch.dtype) -> LeafKind:
     """Of a tensor that is an argument or a result."""
+    graph_type(dtype, ())  # which refuses a type that exists only inside a model
     return "complex64" if dtype == torch.complex64 else "complex128" if dtype == torch.complex128 else "tensor"
 
 

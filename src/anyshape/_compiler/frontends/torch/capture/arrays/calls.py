@@ -26,7 +26,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operat
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
-from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
+from anyshape._compiler.frontends.torch.capture.symbolic.tuples import with_each_part
 from anyshape._compiler.frontends.torch.internals import tree_leaves
 from anyshape._compiler.ir.graph import Evaluator, Graph, prune
 from anyshape._compiler.ir.sizes import real, size
@@ -140,11 +140,7 @@ class NumpyCalls:
             return plain(sequence.specialize())
         if all(map(_is_tensor, stand_ins_in(tree))):
             return tree
-        if isinstance(tree, slice):
-            return slice(*plain((tree.start, tree.stop, tree.step)))
-        if isinstance(tree, dict):
-            return {key: plain(item) for key, item in tree.items()}
-        return rebuilt(tree, list(map(plain, tree)))
+        return with_each_part(tree, plain)
 
     def _evaluated(self, array: Array, function: Any) -> np.ndarray:
         """A copy, on a path of its own for each value of the sizes that decide it. Neither may then be written to."""

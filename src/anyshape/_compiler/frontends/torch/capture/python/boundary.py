@@ -18,13 +18,13 @@ from anyshape._compiler.frontends.torch.capture.python.resolving import Resolvin
 from anyshape._compiler.frontends.torch.capture.python.sets import SymbolicSet
 from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import is_confirmed, stand_ins_in
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import eager, fails_in_eager, is_judged, judge
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, Number, StandIn, specialized
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Member, Number, StandIn
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence
 from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 from anyshape._compiler.frontends.torch.capture.symbolic.text import has_placeholder
 from anyshape._compiler.frontends.torch.capture.symbolic.trace import SIGNALS
-from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
+from anyshape._compiler.frontends.torch.capture.symbolic.tuples import with_each_part
 
 # A stand-in answers any question about its value truly, so it never causes these errors. Its type may cause others.
 _ABOUT_VALUES = (
@@ -147,11 +147,7 @@ class Boundary(Resolving):
             tree = tree.specialize()
         if not any(isinstance(item, Number | SymbolicSequence) for item in stand_ins_in(tree)):
             return tree
-        if isinstance(tree, slice):
-            return slice(*self.plain((tree.start, tree.stop, tree.step)))
-        if isinstance(tree, dict):
-            return {key: self.plain(item) for key, item in tree.items()}
-        return rebuilt(tree, list(map(self.plain, tree))) if isinstance(tree, tuple | list) else specialized(tree)
+        return tree.specialize() if isinstance(tree, Number) else with_each_part(tree, self.plain)
 
 
 def _is_own_object(item: Any) -> bool:

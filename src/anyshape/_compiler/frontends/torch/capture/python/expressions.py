@@ -313,7 +313,7 @@ class Expressions(Operations):
             return templatelib.Template(*[self.evaluate(part, frame) for part in node.values])
 
         def _Interpolation(self, node: ast.Interpolation, frame: Frame) -> templatelib.Interpolation:
-            """Text is resolved now, since it cannot be replaced in the template when native code is about to read it."""
+            """Text is resolved now, since a template cannot be changed later, when native code is to read it."""
             value = self.resolved(self.specialized_members(self.evaluate(node.value, frame)))
             spec = self.resolved(self.evaluate(node.format_spec, frame) or "")
             conversion = chr(node.conversion) if node.conversion in _CONVERSIONS else None

@@ -10,6 +10,7 @@ from types import FunctionType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from anyshape._compiler.frontends.torch.capture.python.source import definition_of
+from anyshape._compiler.frontends.torch.capture.signatures import signature
 from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import stand_ins_in
 from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice
 
@@ -54,8 +55,8 @@ def dataclass_given_lists(init: Any, kind: type, given: Any) -> Any:
 
 def initialize(py: Interpreter, kind: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """What the generated `__init__` of a dataclass does."""
-    made, signature = args[0], inspect.signature(kind.__init__)
-    given = py.directly(signature.bind, *args, **kwargs).arguments
+    made, taken = args[0], signature(kind.__init__)
+    given = py.directly(taken.bind, *args, **kwargs).arguments
     for field in dataclasses.fields(kind):
         if field.name in given or field.default is not dataclasses.MISSING:
             value = given.get(field.name, field.default)
@@ -69,5 +70,5 @@ def initialize(py: Interpreter, kind: Any, args: Sequence[Any], kwargs: Mapping[
             py.set_attribute(made, field.name, value)
     if hasattr(kind, "__post_init__"):
         fields = {field.name for field in dataclasses.fields(kind)}
-        _, *others = (x for x in signature.parameters.values() if x.name not in fields)
+        _, *others = (x for x in taken.parameters.values() if x.name not in fields)
         py.call(py.attribute(made, "__post_init__"), [given.get(x.name, x.default) for x in others], {})

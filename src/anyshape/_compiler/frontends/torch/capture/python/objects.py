@@ -18,7 +18,7 @@ from anyshape._compiler.frontends.torch.capture.python.source import definition_
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.joining import Joiner
 from anyshape._compiler.frontends.torch.capture.symbolic.looping import Looper
-from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, containers_of, contents
+from anyshape._compiler.frontends.torch.capture.symbolic.mutable import ABSENT, containers_of, contents, has_dict
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
 from anyshape._compiler.frontends.torch.capture.symbolic.operators import Operators
 from anyshape._compiler.frontends.torch.capture.symbolic.reaching import (
@@ -168,7 +168,7 @@ def _is_kept_in_c(owner: Any, name: str) -> bool:
 
 def _own_attributes(owner: Any) -> Any:
     kind = type(owner)
-    return object.__getattribute__(owner, "__dict__") if kind.__dictoffset__ and not isinstance(owner, type) else ()
+    return object.__getattribute__(owner, "__dict__") if has_dict(kind) and not isinstance(owner, type) else ()
 
 
 def _inherited(kind: type, name: str) -> Any:

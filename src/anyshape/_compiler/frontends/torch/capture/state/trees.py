@@ -20,7 +20,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as
 from anyshape._compiler.frontends.torch.capture.symbolic.columns import Columns
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import Flags
 from anyshape._compiler.frontends.torch.capture.symbolic.heap import WHOLE, Location
-from anyshape._compiler.frontends.torch.capture.symbolic.item_forms import TensorForm, with_leaves
+from anyshape._compiler.frontends.torch.capture.symbolic.item_forms import Fixed, TensorForm, with_leaves
 from anyshape._compiler.frontends.torch.capture.symbolic.mutable import (
     ABSENT,
     COLLECTIONS,
@@ -63,14 +63,6 @@ class Leaf:
     held: Any = field(compare=False)
     origins: tuple[torch.Tensor, ...] = field(compare=False, default=())
     flags: Flags = field(default_factory=Flags)
-
-
-@dataclass(frozen=True)
-class Fixed:
-    """Something that cannot change, or that has locations of its own."""
-
-    key: Hashable
-    value: Any = field(compare=False)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.sequences import Symbol
 from anyshape._compiler.frontends.torch.capture.symbolic.solver import Point, Search, related
 from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice
 from anyshape._compiler.frontends.torch.capture.symbolic.tensors import Traced
-from anyshape._compiler.frontends.torch.capture.symbolic.tuples import rebuilt
+from anyshape._compiler.frontends.torch.capture.symbolic.tuples import with_each_part
 from anyshape._compiler.frontends.torch.lowering.tensor import as_torch
 from anyshape._compiler.ir.graph import constant_of
 from anyshape._compiler.ir.sizes import TRUE, Cond, Symbol, evaluate
@@ -130,11 +130,7 @@ def _plain(ops: Operators, tree: Any, point: Point, fill: float | None) -> Any:
         return sequence.plain()
     if not any(True for _ in stand_ins_in(tree)) and type(tree) not in (list, tuple, dict):
         return tree
-    if isinstance(tree, slice):
-        return slice(*plain((tree.start, tree.stop, tree.step)))
-    if isinstance(tree, dict):
-        return {key: plain(item) for key, item in tree.items()}
-    return rebuilt(tree, list(map(plain, tree)))
+    return with_each_part(tree, plain)
 
 
 def _tensor(tensor: Traced, point: Point, fill: float | None) -> torch.Tensor:

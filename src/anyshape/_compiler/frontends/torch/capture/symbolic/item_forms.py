@@ -70,7 +70,7 @@ class NumberForm:
 
 @dataclass(frozen=True)
 class Fixed:
-    """The same plain value, or the same object from before the trace, in every item."""
+    """A plain value or an object from before the trace, which is the same in every item, or in every call."""
 
     key: Any
     value: Any = field(compare=False)

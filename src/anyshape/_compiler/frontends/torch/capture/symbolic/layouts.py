@@ -24,7 +24,7 @@ from anyshape._compiler.frontends.torch.lowering.table import is_pointwise, op_n
 from anyshape._compiler.frontends.torch.lowering.tensor import parts_of
 from anyshape._compiler.frontends.torch.lowering.widening import CASTS
 from anyshape._compiler.ir.graph import Shape, Source
-from anyshape._compiler.ir.sizes import Size, eq, size
+from anyshape._compiler.ir.sizes import Facts, Size, eq, size
 
 # By `op_name`. Any other op gives a dense result if its operands' axes are in order, and an unknown layout if not.
 _DENSE = op_names(
@@ -32,6 +32,9 @@ _DENSE = op_names(
     "_log_softmax mvlgamma layer_norm cumsum cumprod gather index_select tril triu sum mean amax amin argmax argmin "
     "any all"
 )
+# These give a dense result unless their operands look channels-last, which only those of rank 4 and 5 can.
+_PADS = op_names("pad constant_pad_nd")
+_BY_FORMAT = _PADS | op_names("cat concat concatenate stack hstack vstack")
 _NEVER_KNOWN = op_names(
     "einsum tensordot nonzero argwhere rot90 scaled_dot_product_attention lstm gru rnn_tanh rnn_relu inverse pinverse "
     "cholesky cholesky_solve cholesky_inverse triangular_solve quantile nanquantile stft istft svd qr geqrf orgqr "
@@ -73,6 +76,12 @@ def of_new(trace: Trace, name: str, value: TorchValue, operands: Sequence[View],
         is_dense = all(strides.is_in_order(view.first.shape, view.strides) for view in ordered)
         return None if is_followed or is_dense else unknown(name, source)
 
+    if name in _BY_FORMAT and _allocates(trace.b.facts, name, shape, operands[0]):
+        if len(shape) not in (4, 5):
+            return new_view(trace, value)
+        for view in (view for view in operands if view.layout is not None and view.first.rank == len(shape)):
+            if strides.rules_out_channels_last(view.first.shape, view.strides, trace.b.facts):
+                return new_view(trace, value, assumption=view.assumption)
     is_plain = all(view.layout is None for view in ordered)
     assumption = assuming((view.assumption for view in ordered), None if is_plain else violation)
     return new_view(trace, value, _layout(shape, order), assumption)
@@ -154,6 +163,11 @@ def of_shared(
         view = parent.derived(value, take, None if strides.is_dense(after, found) else lambda: found)
     view = replace(view, assumption=None if must_be_dense else assumption)
     return view if assumption is None else view.with_alias_guess(partial(enforce, trace, assumption))
+
+
+def _allocates(facts: Facts, name: str, shape: Shape, first: View) -> bool:
+    """Padding that adds nothing is a `clone` instead."""
+    return name not in _PADS or any(facts.prove(new > old) for new, old in zip(shape, first.first.shape))
 
 
 def _has_order(shape: Shape) -> bool:

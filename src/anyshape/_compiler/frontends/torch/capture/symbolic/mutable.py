@@ -40,11 +40,17 @@ def containers_of(owner: Any) -> list[Any]:
             owner = owner.base
         return [owner] if owner.flags.writeable else []
     found = [owner] if (issubclass(kind, _CONTAINERS) and kind is not random.SystemRandom) or _slots(kind) else []
-    if kind.__dictoffset__ or issubclass(kind, threading.local):
+    if has_dict(kind) or issubclass(kind, threading.local):
         found.append(attributes := vars(owner))
         if issubclass(kind, torch.nn.Module):
             found += [attributes[name] for name in MODULE_TABLES if type(attributes.get(name)) in (dict, OrderedDict)]
     return found
+
+
+@cache
+def has_dict(kind: type) -> bool:
+    """Whether its instances show a `__dict__`. From Python 3.12 some have one that they hide, as a `TypeVar` does."""
+    return bool(kind.__dictoffset__) and any("__dict__" in vars(base) for base in kind.__mro__)
 
 
 def contents(container: Any) -> Contents:

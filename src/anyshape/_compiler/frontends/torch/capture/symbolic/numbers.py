@@ -179,7 +179,8 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
         args = (others[0], self, *others[1:]) if reflected else (self, *others)
         if len(args) > 2:
             return _on_specialized(pow, args)
-        if name in _COMPLEX_ARITHMETIC and type(others[0]) is complex and type_of(self) in (bool, int, float):
+        is_complex = any(type(other) in (complex, ComplexNumber) for other in others)
+        if name in _COMPLEX_ARITHMETIC and is_complex and type_of(self) in (bool, int, float):
             return _on_complex(name, *args)
         if not all(map(is_operand, others)):
             is_exotic = isinstance(others[0], numbers.Number)  # a fraction, a decimal or a complex number
@@ -315,7 +316,7 @@ _COMPLEX_ARITHMETIC: dict[str, Callable[[ComplexNumber, ComplexNumber], Any]] = 
 
 
 def _on_complex(name: str, x: Any, y: Any) -> Any:
-    """From Python 3.14 a real operand is not given an imaginary 0, which shows in the sign of a 0, and with infinity."""
+    """From Python 3.14 a real operand gets no imaginary 0. That shows in the sign of a 0, and with infinity."""
     if sys.version_info >= (3, 14):
         operation = getattr(operator, name)
         if is_operand(y):

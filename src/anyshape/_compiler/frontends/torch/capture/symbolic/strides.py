@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from anyshape._compiler.ir.graph import Shape, Value, ops
-from anyshape._compiler.ir.sizes import Size, evaluate, product, size
+from anyshape._compiler.ir.sizes import Facts, Size, evaluate, product, size
 
 Strides: TypeAlias = tuple[Size, ...]
 Equal: TypeAlias = Callable[[Size, Size | int], bool]
@@ -53,6 +54,14 @@ def suggested_order(shape: Shape, strides: Strides, equal: Equal) -> Sequence[in
         not equal(shape[1], 1) and order_of(shape, strides) == last
     )
     return last if is_last else range(len(shape))
+
+
+def rules_out_channels_last(shape: Shape, strides: Strides | None, facts: Facts) -> bool:
+    """Whether two axes are in the other order at every size. The stride of an axis of length 1 says nothing."""
+    if strides is None or len(shape) not in (4, 5):
+        return False
+    telling = [axis for axis in (0, *range(2, len(shape)), 1) if facts.prove(shape[axis] > 1)]
+    return any(facts.prove(strides[outer] < strides[inner]) for outer, inner in itertools.combinations(telling, 2))
 
 
 def only_splits(before: Shape, after: Shape) -> bool:

@@ -15,6 +15,7 @@ from anyshape._compiler.frontends.torch.lowering.arguments import (
     number,
 )
 from anyshape._compiler.frontends.torch.lowering.context import Context
+from anyshape._compiler.frontends.torch.lowering.float8 import FLOAT8, as_float8
 from anyshape._compiler.frontends.torch.lowering.scalars import as_cond, as_real, scalar_function
 from anyshape._compiler.frontends.torch.lowering.table import Sharing, lowers
 from anyshape._compiler.frontends.torch.lowering.tensor import TorchValue, as_tensor
@@ -45,16 +46,20 @@ def _target_type(input: TorchValue, *args: Any, **kwargs: Any) -> torch.dtype:
     return input.dtype
 
 
+def _cast(input: TorchValue, dtype: torch.dtype | None) -> TorchValue:
+    return as_float8(input, dtype) if dtype in FLOAT8 and dtype != input.dtype else input.to(dtype)
+
+
 @lowers("to type_as", _shares_unless_cast)
 def to(cx: Context, input: TorchValue, *args: Any, copy: bool = False, **kwargs: Any) -> TorchValue:
-    return input.to(_target_type(input, *args, **kwargs))
+    return _cast(input, _target_type(input, *args, **kwargs))
 
 
 @lowers("Tensor.type", _shares_unless_cast)
 def to_type(cx: Context, input: TorchValue, dtype: Any = None, non_blocking: bool = False) -> TorchValue | str:
     if dtype is None:
         return next(name for name, known in _TYPE_NAMES.items() if known == input.dtype)
-    return input.to(_target_type(input, dtype))
+    return _cast(input, _target_type(input, dtype))
 
 
 def _cast_method(name: str, dtype: torch.dtype) -> None:
@@ -67,7 +72,7 @@ for _name, _dtype in (_METHODS | {"cfloat": torch.complex64, "cdouble": torch.co
 
 @lowers("clone _to_copy lift_fresh_copy prims.convert_element_type")
 def clone(cx: Context, input: TorchValue, dtype: OptionalDType = None) -> TorchValue:
-    return input.to(dtype)
+    return _cast(input, dtype)
 
 
 lowers("contiguous", "if_possible")(lambda cx, input: input.like(input.value))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,6 +13,7 @@ from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.python import transforms
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import method, replaces
 from anyshape._compiler.frontends.torch.capture.python.source import interpreted
+from anyshape._compiler.frontends.torch.capture.signatures import signature
 from anyshape._compiler.frontends.torch.capture.symbolic.autograd import Backward, as_recorded
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import note_grad_set
 from anyshape._compiler.frontends.torch.capture.symbolic.numbers import Number
@@ -130,7 +130,7 @@ def _apply(py: Interpreter, kind: Any, *args: Any, **kwargs: Any) -> Any:
     is_split = kind.setup_context is not torch.autograd.Function.setup_context
     is_recorded = tape.is_on and tape.is_recording
     if is_split and is_recorded:
-        bound = inspect.signature(kind.forward).bind(*args, **kwargs)
+        bound = signature(kind.forward).bind(*args, **kwargs)
         bound.apply_defaults()
         args, kwargs = bound.args, bound.kwargs
     inputs = [ops.read(x) if is_recorded and isinstance(x, torch.Tensor) else None for x in args]

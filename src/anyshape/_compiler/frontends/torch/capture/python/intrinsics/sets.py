@@ -23,7 +23,7 @@ from anyshape._compiler.frontends.torch.capture.symbolic.trace import MOST_CASES
 if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
 
-_SOURCES = (list, tuple, torch.Size, map, type({}.values()), Comprehension, SymbolicSequence)
+_SOURCES: tuple[type, ...] = (list, tuple, torch.Size, map, type({}.values()), Comprehension, SymbolicSequence)
 
 
 @replaces(set)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
 
 
-@replaces(internals.check_with)
+@replaces(*internals.CHECKS_WITH)
 def _check_with(py: Interpreter, function: Any, error_type: type[Exception], cond: Any, message: Any = None) -> None:
     flag = py.truth(cond.all() if isinstance(cond, torch.Tensor) else cond)
     if flag is not True:
