@@ -34,7 +34,7 @@ def array_written_through_a_tensor(self, x):
     return torch.from_numpy(self.total).add_(x[0]) * 1  # here
 
 
-@refused("advances 'numbers', an iterator", numbers=itertools.count())
+@refused("advances 'numbers', an iterator", numbers=iter(range(1000)))
 def lasting_iterator(self, x):
     return x * next(self.numbers)  # here
 

@@ -167,8 +167,7 @@ def _is_kept_in_c(owner: Any, name: str) -> bool:
 
 
 def _own_attributes(owner: Any) -> Any:
-    kind = type(owner)
-    return object.__getattribute__(owner, "__dict__") if has_dict(kind) and not isinstance(owner, type) else ()
+    return object.__getattribute__(owner, "__dict__") if has_dict(owner) and not isinstance(owner, type) else ()
 
 
 def _inherited(kind: type, name: str) -> Any:

@@ -40,16 +40,21 @@ def containers_of(owner: Any) -> list[Any]:
             owner = owner.base
         return [owner] if owner.flags.writeable else []
     found = [owner] if (issubclass(kind, _CONTAINERS) and kind is not random.SystemRandom) or _slots(kind) else []
-    if has_dict(kind) or issubclass(kind, threading.local):
+    if has_dict(owner) or issubclass(kind, threading.local):
         found.append(attributes := vars(owner))
         if issubclass(kind, torch.nn.Module):
             found += [attributes[name] for name in MODULE_TABLES if type(attributes.get(name)) in (dict, OrderedDict)]
     return found
 
 
+def has_dict(owner: Any) -> bool:
+    """From Python 3.12 some objects hide their `__dict__`, as a `TypeVar` does."""
+    kind: type = type(owner)
+    return _shows_dict(kind)
+
+
 @cache
-def has_dict(kind: type) -> bool:
-    """Whether its instances show a `__dict__`. From Python 3.12 some have one that they hide, as a `TypeVar` does."""
+def _shows_dict(kind: type) -> bool:
     return bool(kind.__dictoffset__) and any("__dict__" in vars(base) for base in kind.__mro__)
 
 

@@ -143,7 +143,7 @@ def _follows_attributes(may_use: Callable[[Any], bool]) -> Callable[[Reached], b
     attribute_dicts: set[int] = set()
 
     def follows(edge: Reached) -> bool:
-        if has_dict(type(edge.parent)) and edge.item is vars(edge.parent):
+        if has_dict(edge.parent) and edge.item is vars(edge.parent):
             attribute_dicts.add(id(edge.item))
         return id(edge.parent) not in attribute_dicts or may_use(edge.key)
 
