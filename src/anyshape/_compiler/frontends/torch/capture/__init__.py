@@ -195,14 +195,15 @@ def _are_caches(model: Any, arguments: Arguments, analysis: StateAnalysis, lesso
     On failure `analysis` has changed, so the caller must trace again: either they have become state, or the proof has
     found more reads and writes.
     """
-    lessons = dict(lessons)
-    for _ in range(_MOST_PROOFS):
-        undecided, tracing = analysis.undecided(), Tracing(model, arguments, analysis, lessons)
+    failed = "not caches", *map(analysis.heap.name, analysis.undecided())
+    own = dict(lessons)
+    for _ in range(0 if failed in lessons and not analysis.set_aside else _MOST_PROOFS):
+        undecided, tracing = analysis.undecided(), Tracing(model, arguments, analysis, own)
         try:
             tracing.prove_caches(undecided, states)
             is_proved = True
         except Retrace as retrace:
-            lessons |= retrace.lessons
+            own |= retrace.lessons
             if retrace.lessons:
                 continue
             is_proved = False
@@ -216,6 +217,7 @@ def _are_caches(model: Any, arguments: Arguments, analysis: StateAnalysis, lesso
             return True
     for refusal in analysis.set_aside.values():
         raise refusal
+    lessons[failed] = True  # which spares each variation the attempt
     analysis.keep_undecided()
     return False
 

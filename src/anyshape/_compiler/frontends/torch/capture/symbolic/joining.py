@@ -22,14 +22,19 @@ from anyshape._compiler.ir.sizes import Cond, Size
 T = TypeVar("T")
 
 _DEEPEST = 150
+_HIGHEST = 2
 
 
 @dataclasses.dataclass(frozen=True)
 class _Join:
+    """`height` counts the levels of joins on the same condition that it replays, and itself."""
+
     cond: Cond
     site: Hashable
     is_wider: bool
     first_step: int
+    fork: Fork = dataclasses.field(compare=False)
+    height: int = dataclasses.field(compare=False)
 
 
 class Joiner:
@@ -49,10 +54,11 @@ class Joiner:
             return run()
         except Fork as caught:
             fork = caught
+        fork, height = _without_a_tower(start, fork)
         # On a replay, the log tells which piece it was that merged.
         logged = trace.log[len(fork.log)].key if fork.before == math.inf and len(trace.log) > len(fork.log) else None
         for piece in [run] if wider is None else [run, wider]:
-            key = _Join(fork.cond, site, piece is wider, start.step)
+            key = _Join(fork.cond, site, piece is wider, start.step, fork, height)
             is_open = not isinstance(logged, _Join) or logged.cond is not fork.cond or logged == key
             if is_open and start.mark.time < fork.before and trace.journal.can_undo(start.mark):
                 try:
@@ -120,6 +126,20 @@ class Joiner:
         parts = error.message if isinstance(error, Rejected) else as_message(self._trace, text)
         visible = self._trace.b.example.keys() | fork.cond.symbols
         return tuple(str(part) if isinstance(part, Size) and not part.symbols <= visible else part for part in parts)
+
+
+def _without_a_tower(start: Position, fork: Fork) -> tuple[Fork, int]:
+    """The fork to join from `start`, and the height of that join.
+
+    Each arm replays the joins before its fork, so every level of them triples the work. Levels pile up where a value
+    that is None on one path is returned through many calls. The branch is then taken where it was first met instead.
+    """
+    keys = (entry.key for entry in fork.log[start.step :])
+    earlier = [key for key in keys if isinstance(key, _Join) and key.cond is fork.cond]
+    height = 1 + max((key.height for key in earlier), default=0)
+    if height <= _HIGHEST or start.mark.time >= fork.before:
+        return fork, height
+    return dataclasses.replace(earlier[0].fork, before=start.mark.time + 1), 1
 
 
 def _is_caught(trace: Trace, error: BaseException) -> bool:

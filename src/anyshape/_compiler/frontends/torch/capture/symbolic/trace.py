@@ -56,6 +56,7 @@ Lessons: TypeAlias = dict[Hashable, Any]
 - `("cause", key)`: the line that taught another lesson, for messages.
 - `("tolist", line)` and `("sorted", line)`: the list made there must be a plain one, with a path for each length.
 - `("set", line)`: the set made there must be a real one.
+- `("not caches", name, ...)`: these kept locations are state.
 - `("requires_grad", id)` and `"grad"`: calls change these, so reading one is refused.
 - `"tape"`: the model takes a gradient, so the `Tape` must be on.
 - A half-precision dtype: it is that of the weights, so it is computed as float32.
