@@ -418,3 +418,20 @@ def test_slice_bounds_that_may_be_tensors_or_ints_are_traced_once():
     boxes = [[1, 3, 0, 2], [-2, 9, -1, 7], [0, 2, 1, 5], [3, 1, -4, 1]]
     compiled = check(paste, list(zip(rows(4, 5, 2, 6), map(torch.tensor, boxes))), ["n 3", "4"])
     assert sum(node.op == ops.Map("exp") for node in compiled.program.graph.walk()) == 1
+
+
+def test_a_none_that_is_returned_through_many_calls():
+    """Each level joins the same branch again, which must not multiply the work."""
+
+    def passed_up(x, depth):
+        if depth == 0:
+            extra = x[4:] if len(x) > 4 else None
+            return x * 2, extra
+        y, extra = passed_up(x + 1, depth - 1)
+        return y.sin(), extra
+
+    def model(x):
+        y, extra = passed_up(x, 14)
+        return y if extra is None else y + extra.sum()
+
+    check(model, rows(3, 4, 5, 300), ["n 3"], {"n": (1, 300)})

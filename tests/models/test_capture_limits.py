@@ -39,20 +39,3 @@ def test_long_plain_python_is_not_held_to_the_limit_on_paths():
         return x * table[-1]
 
     assert len(capture(model, (torch.ones(2),)).program.results) == 1
-
-
-def test_a_none_that_is_returned_through_many_calls():
-    """Each level joins the same branch again, which must not multiply the work."""
-
-    def passed_up(x, depth):
-        if depth == 0:
-            extra = x[4:] if len(x) > 4 else None
-            return x * 2, extra
-        y, extra = passed_up(x + 1, depth - 1)
-        return y.sin(), extra
-
-    def model(x):
-        y, extra = passed_up(x, 14)
-        return y if extra is None else y + extra.sum()
-
-    check(model, rows(3, 4, 5, 300), ["n 3"])
