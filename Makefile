@@ -4,12 +4,14 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 DEMO := $(VENV)-demo
 FIELD := $(VENV)-field
+NEWEST_PYTHON ?= 3.14
+NEWEST := $(VENV)-$(NEWEST_PYTHON)
 RUNTIME := $(wildcard src/anyshape/_runtime/native/* src/anyshape/_runtime/binding/*)
 # What the tests of the C library, the Java binding and arm64 run. Without these they are skipped.
 SYSTEM_PACKAGES := cmake binutils default-jdk-headless qemu-user libc6-arm64-cross
 PROGRAMS := tests/models/test_stateful_programs.py
 
-.PHONY: demo test test-slow test-programs test-field field lint bench bench-quantised bench-pipelines system-packages
+.PHONY: demo test test-slow test-programs test-python test-field field lint bench bench-quantised bench-pipelines system-packages
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/demo.py
@@ -25,6 +27,14 @@ test-slow: $(READY) system-packages
 # Random Python programs with state, against eager.
 test-programs: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m slow -n auto -q $(PROGRAMS)
+
+# The tests of capture, on the newest Python that is supported.
+test-python: $(NEWEST)/.ready
+	OMP_NUM_THREADS=1 $(NEWEST)/bin/python -m pytest -n auto --dist worksteal -q -rs tests/models/test_capture_*.py
+
+$(NEWEST)/.ready: | $(NEWEST)/bin/python
+$(NEWEST)/bin/python:
+	python$(NEWEST_PYTHON) -m venv $(NEWEST) || micromamba create -qy -p $(abspath $(NEWEST)) -c conda-forge python=$(NEWEST_PYTHON) pip
 
 # What needs torchvision, timm, diffusers, ultralytics or torch_geometric.
 test-field: $(FIELD)/.ready
@@ -64,9 +74,10 @@ system-packages:
 $(READY): EXTRA := dev
 $(DEMO)/.ready: EXTRA := hub
 $(FIELD)/.ready: EXTRA := field
+$(NEWEST)/.ready: EXTRA := test
 $(READY) $(DEMO)/.ready: TORCH := 2.13.0
-$(FIELD)/.ready: TORCH := 2.14.1
-$(READY) $(DEMO)/.ready $(FIELD)/.ready: pyproject.toml setup.py $(RUNTIME)
+$(FIELD)/.ready $(NEWEST)/.ready: TORCH := 2.14.1
+$(READY) $(DEMO)/.ready $(FIELD)/.ready $(NEWEST)/.ready: pyproject.toml setup.py $(RUNTIME)
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install -q torch==$(TORCH)
 	$(@D)/bin/python -m pip install -q -e ".[$(EXTRA)]"
