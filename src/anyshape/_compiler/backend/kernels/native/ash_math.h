@@ -23,7 +23,7 @@ ASH_INLINE float ash_float_from_half(uint16_t half) {
   return ash_float_from_bits((magnitude < 0x400 ? denormal : normal) | (uint32_t)(half & 0x8000) << 16);
 }
 
-/* a * b + c, rounded once where the target can do so. */
+/* a * b + c, rounded once where the target can do so. WebAssembly fuses only vectors, so a loop's tail would differ. */
 ASH_INLINE float ash_fmaf(float a, float b, float c) {
 #if defined(__FMA__) || defined(__aarch64__)
   return __builtin_fmaf(a, b, c);
@@ -46,7 +46,7 @@ ASH_INLINE float ash_horner(float x, const float *coefficients, int count) {
 #define ASH_POLYNOMIAL(x, ...) \
   ash_horner(x, (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
 
-#if defined(__SSE4_1__) || defined(__aarch64__)
+#if defined(__SSE4_1__) || defined(__aarch64__) || defined(__wasm__)
 #define ASH_ROUNDING(type, f, integral)                                     \
   ASH_INLINE type ash_roundeven##f(type x) { return __builtin_rint##f(x); } \
   ASH_INLINE type ash_floor##f(type x) { return __builtin_floor##f(x); }    \

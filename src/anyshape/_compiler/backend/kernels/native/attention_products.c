@@ -13,7 +13,7 @@ typedef struct place {
 } place;
 
 /* The last three arguments are constants, so that loops unroll and the sums live in registers. */
-ASH_INLINE void add_step(vec sums[][WIDEST], const float *const a[2], int64_t a_stride, int k, const char *b,
+ASH_INLINE void add_step(vec sums[][WIDEST], const float *const *a, int64_t a_stride, int k, const char *b,
                          int64_t b_row_bytes, int64_t b_panel_bytes, int is_half, int rows, int vectors) {
   /* The shorter side stays in registers while the longer passes. */
   const int passes_rows = rows >= vectors;
@@ -24,7 +24,7 @@ ASH_INLINE void add_step(vec sums[][WIDEST], const float *const a[2], int64_t a_
     const int starts_line = j * LANES * element_bytes(is_half) % CACHE_LINE == 0;
     if (i == 0 && starts_line && rows <= TALLEST_HURRIED_TILE) __builtin_prefetch(source + STEPS_AHEAD * b_row_bytes);
     if (i == 0) right[j] = is_half ? vec_load_f16(source) : vec_load(source);
-    if (j == 0) left[i] = vec_splat(a[i / 3][i % 3 * a_stride + k]);
+    if (j == 0) left[i] = vec_splat(a[i / POINTER_ROWS][i % POINTER_ROWS * a_stride + k]);
     sums[i][j] = vec_fma(left[i], right[j], sums[i][j]);
     if (LANES == 4 || !passes_rows) sums[i][j] = vec_settle(sums[i][j]);
   }
@@ -34,9 +34,10 @@ ASH_INLINE void multiply_tile(const head_product *p, int64_t row, int64_t column
                               int is_half, int rows, int vectors) {
   const int64_t bytes = element_bytes(is_half);
   const int64_t a_stride = p->a_stride, b_row_bytes = p->b_stride * bytes, b_panel_bytes = p->b_panel_stride * bytes;
-  /* Each pointer serves three rows through scaled indexing. */
-  const float *a[2] = {p->a + row * a_stride, p->a + (row + 3) * a_stride};
+  const float *a[ROW_POINTERS];
+  ASH_UNROLL for (int i = 0; i < ROW_POINTERS; i++) a[i] = p->a + (row + i * POINTER_ROWS) * a_stride;
   const char *b = (const char *)p->b + column / ASH_PANEL * b_panel_bytes;
+  if (HALVES_PANELS) b += column % ASH_PANEL * bytes;
   vec sums[TILE_ROWS][WIDEST];
   ASH_UNROLL for (int i = 0; i < rows; i++) { ASH_UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = (vec){0}; }
 
@@ -47,9 +48,9 @@ ASH_INLINE void multiply_tile(const head_product *p, int64_t row, int64_t column
       KEEP_IN_REGISTER(b);
       add_step(sums, a, a_stride, k, b, b_row_bytes, b_panel_bytes, is_half, rows, vectors);
     }
-    ASH_UNROLL for (int i = 0; i < rows; i += 3) {
-      a[i / 3] += STEPS;
-      KEEP_IN_REGISTER(a[i / 3]);
+    ASH_UNROLL for (int i = 0; i < rows; i += POINTER_ROWS) {
+      a[i / POINTER_ROWS] += STEPS;
+      KEEP_IN_REGISTER(a[i / POINTER_ROWS]);
     }
   }
   NO_UNROLL for (int k = 0; k < left; k++, b += b_row_bytes) {

@@ -8,6 +8,7 @@
 enum {
   PANEL_VECTORS = ASH_PANEL / LANES,
   PANEL_ROW_BYTES = ASH_PANEL * sizeof(float),
+  HALVES_PANELS = TILE_ROWS * PANEL_VECTORS > ACCUMULATORS, /* whether a tall tile is only half a panel wide */
   WIDEST_TILE = 4,   /* panels */
   PARTIAL_SUM = 128, /* terms that a sum of floats takes in a row. This decides how it is rounded. */
   BLOCK_ROWS = 144,
@@ -17,6 +18,14 @@ enum {
   ROWS_AHEAD = 8,               /* how far a copy of scattered rows prefetches */
   SKIPPING_COLUMNS = 4 * LANES, /* zeros are skipped for this many columns at a time */
 };
+
+/* How many of a tile's rows one pointer serves, through scaled indexing. */
+#if defined(FORM_WASM)
+enum { POINTER_ROWS = 1 };
+#else
+enum { POINTER_ROWS = 3 };
+#endif
+enum { ROW_POINTERS = 6 / POINTER_ROWS };
 
 #define NO_UNROLL _Pragma("GCC unroll 1")
 /* Hides a pointer's origin, so that the compiler keeps it in a register instead of deriving it again at each use. */

@@ -83,7 +83,7 @@ ASH_INLINE void multiply_group(const block_product *p, const float *a, const nee
     const int64_t k = *entry;
     vec x[GROUP_ROWS], weights[PATCH_VECTORS];
     /* The shorter side stays in registers while the longer one passes. */
-    ASH_UNROLL for (int n = 0; n < ACCUMULATORS; n++) {
+    ASH_UNROLL for (int n = 0; n < GROUP_ROWS * PATCH_VECTORS; n++) {
       const int by_rows = GROUP_ROWS > PATCH_VECTORS;
       const int i = by_rows ? n / PATCH_VECTORS : n % GROUP_ROWS, j = by_rows ? n % PATCH_VECTORS : n / GROUP_ROWS;
       const char *row = panels[j / PANEL_VECTORS] + k * PANEL_ROW_BYTES;

@@ -7,7 +7,7 @@ enum {
   MOST_STREAMING_FLOAT_ROWS = 2,
   /* With more rows than these, weights that take work to read are widened once, into L1. Under AVX2 that costs more
    * than decoding them in each of two tiles, which mostly takes units that multiplying leaves idle. */
-  MOST_DECODING_ROWS = LANES == 8 ? 2 * TILE_ROWS : 3,
+  MOST_DECODING_ROWS = LANES == 8 ? 2 * TILE_ROWS : HALVES_PANELS ? 2 : 3,
   WIDENED_ROWS = LANES == 16 ? 4 * PARTIAL_SUM : 3 * PARTIAL_SUM, /* summed over the panels of a tile */
 };
 
@@ -19,9 +19,9 @@ typedef struct tile {
   int64_t prefetch_a_step;
 } tile;
 
-/* Where a tile has got to. Each of the two pointers into `a` serves three rows through scaled indexing. */
+/* Where a tile has got to. */
 typedef struct cursor {
-  const char *a[2], *b;
+  const char *a[ROW_POINTERS], *b;
   int64_t a_bytes, row_bytes, panel_bytes;
   vec_u8 codes;
 } cursor;
@@ -33,7 +33,7 @@ ASH_INLINE void add_products(tile_sums sums, const cursor *at, const vec *weight
                              int rows) {
   const int lacks_registers = format == ASH_CODED_BF16 || LANES == 4 || vectors.length == 3;
   ASH_UNROLL for (int i = 0; i < rows; i++) {
-    const float *element = (const float *)(at->a[i / 3] + i % 3 * at->a_bytes) + k;
+    const float *element = (const float *)(at->a[i / POINTER_ROWS] + i % POINTER_ROWS * at->a_bytes) + k;
     const vec x = vec_splat(*element);
     ASH_UNROLL for (int j = 0; j < vectors.length; j++) {
       vec *sum = &sums[i][vectors.start + j];
@@ -66,13 +66,14 @@ ASH_INLINE void advance(tile_sums sums, cursor *at, int steps, int format, int r
   }
   at->b += steps * at->row_bytes;
   KEEP_IN_REGISTER(at->b);
-  ASH_UNROLL for (int i = 0; i < rows; i += 3) {
-    at->a[i / 3] += steps * sizeof(float);
-    KEEP_IN_REGISTER(at->a[i / 3]);
+  ASH_UNROLL for (int i = 0; i < rows; i += POINTER_ROWS) {
+    at->a[i / POINTER_ROWS] += steps * sizeof(float);
+    KEEP_IN_REGISTER(at->a[i / POINTER_ROWS]);
   }
 }
 
-ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) {
+/* `half` is 1 for the second half of a panel, and need not be a constant. */
+ASH_INLINE void multiply_tile(const tile *t, int half, int format, int rows, int vectors) {
   const block_product *p = &t->part;
   const int panels = divide_up(vectors, PANEL_VECTORS);
   const int fewest_steps = format == ASH_CODED_BF16 ? 2 : 1, lines = STEPS * row_bytes(format) / CACHE_LINE;
@@ -80,14 +81,14 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) 
   const int64_t prefetch_step = t->prefetch_step, prefetch_panel_bytes = t->prefetch_panel_bytes;
   const int64_t prefetch_a_step = format == ASH_F32 ? t->prefetch_a_step : 0;
   const char *prefetch = t->prefetch, *prefetch_a = t->prefetch_a;
-  float *c = p->c;
+  float *c = p->c + half * (ASH_PANEL / 2);
   cursor at = {
-      .a = {(const char *)p->a, (const char *)(p->a + 3 * p->a_stride)},
-      .b = p->b,
+      .b = p->b + half * (row_bytes(format) / 2),
       .a_bytes = p->a_stride * (int64_t)sizeof(float),
       .row_bytes = format == ASH_STRIDED ? p->b_row_bytes : row_bytes(format),
       .panel_bytes = p->b_panel_bytes,
   };
+  ASH_UNROLL for (int i = 0; i < ROW_POINTERS; i++) at.a[i] = (const char *)(p->a + i * POINTER_ROWS * p->a_stride);
   if (format == ASH_CODED_BF16) at.codes = vec_load_table(p->codes);
 
   int64_t left = depth, accumulate = p->accumulate;
@@ -137,15 +138,29 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) 
 
 #define FITS(rows, vectors) ((rows) <= TILE_ROWS && (rows) * (vectors) <= ACCUMULATORS)
 
-/* Converting halves is nearly free, except under AVX-512, where it takes the units that multiply. */
-#define DECODES_FREELY(format) \
-  ((format) == ASH_STRIDED || (format) == ASH_F32 || (LANES < 16 && ((format) == ASH_BF16 || (format) == ASH_F16)))
+/* Converting halves is nearly free, except under AVX-512, where it takes the units that multiply, and for float16 in
+ * WebAssembly, which has no instruction for it. */
+#if defined(FORM_WASM)
+#define CONVERTS_FREELY(format) ((format) == ASH_BF16)
+#else
+#define CONVERTS_FREELY(format) (LANES < 16 && ((format) == ASH_BF16 || (format) == ASH_F16))
+#endif
+#define DECODES_FREELY(format) ((format) == ASH_STRIDED || (format) == ASH_F32 || CONVERTS_FREELY(format))
 #define IS_WIDENED(format, rows) ((rows) > MOST_DECODING_ROWS && !DECODES_FREELY(format))
 
-/* Tiles are 1, 2 or 4 panels wide. On x86, ASH_F32 also has tiles of 1 and of 3 vectors; `3_2` is 3/2 panels. */
-#define DEFINE_TILE(format, rows, width, vectors)                                                  \
-  static void tile_##format##_##rows##x##width(const tile *t) {                                    \
-    if (FITS(rows, vectors) && !IS_WIDENED(format, rows)) multiply_tile(t, format, rows, vectors); \
+ASH_INLINE void multiply_by_halves(const tile *t, int format, int rows) {
+  NO_UNROLL for (int half = 0; half < 2; half++) {
+    KEEP_IN_REGISTER(t); /* or all that follows from it is computed before the loop, and spilled */
+    multiply_tile(t, half, format, rows, PANEL_VECTORS / 2);
+  }
+}
+
+/* Tiles are 1, 2 or 4 panels wide. ASH_F32 may also have tiles of 1/2 and of 3/2 panels, or of 3. */
+#define DEFINE_TILE(format, rows, width, vectors)                                            \
+  static void tile_##format##_##rows##x##width(const tile *t) {                              \
+    if (rows > TILE_ROWS || IS_WIDENED(format, rows)) return;                                \
+    if (FITS(rows, vectors)) multiply_tile(t, 0, format, rows, vectors);                     \
+    if (!FITS(rows, vectors) && vectors == PANEL_VECTORS) multiply_by_halves(t, format, rows); \
   }
 #define NAME_TILE(format, rows, width, vectors) [format][rows - 1][vectors - 1] = tile_##format##_##rows##x##width,
 
@@ -160,6 +175,8 @@ ASH_INLINE void multiply_tile(const tile *t, int format, int rows, int vectors) 
 #define EACH_ODD_SHAPE(DO) EACH_HEIGHT(DO, ASH_F32, 3, 3)
 #elif LANES == 8
 #define EACH_ODD_SHAPE(DO) EACH_HEIGHT(DO, ASH_F32, 1_2, 1) EACH_HEIGHT(DO, ASH_F32, 3_2, 3)
+#elif defined(FORM_WASM)
+#define EACH_ODD_SHAPE(DO) EACH_HEIGHT(DO, ASH_F32, 1_2, 2)
 #else
 #define EACH_ODD_SHAPE(DO)
 #endif
@@ -226,7 +243,9 @@ void ash_multiply_block(const block_product *p) {
   if (p->depth == 0) t.part.format = ASH_F32;
 
   int64_t widest = WIDEST_TILE;
-  while (!FITS(rows.short_rows + (rows.tall_tiles > 0), widest * PANEL_VECTORS)) widest /= 2;
+  while (!FITS(rows.short_rows + (rows.tall_tiles > 0), widest * PANEL_VECTORS) && !(HALVES_PANELS && widest == 1)) {
+    widest /= 2;
+  }
   if (p->next_a && p->depth >= STEPS) {
     const int64_t steps = rows.tiles * divide_up(p->panels, widest) * (p->depth / STEPS);
     t.prefetch_a = (const char *)p->next_a;
@@ -235,7 +254,9 @@ void ash_multiply_block(const block_product *p) {
 
   /* A tile of one vector loads more than it multiplies, so an odd number of vectors ends with three. */
   const int64_t vectors = p->panels * PANEL_VECTORS - p->spare_vectors;
-  const int64_t odd_vectors = LANES >= 8 && p->format == ASH_F32 && vectors % 2 ? min(vectors, 3) : 0;
+  const int64_t ends_in_half = HALVES_PANELS && p->format == ASH_F32 && 2 * p->spare_vectors >= PANEL_VECTORS;
+  const int64_t odd_vectors =
+      ends_in_half ? PANEL_VECTORS / 2 : LANES >= 8 && p->format == ASH_F32 && vectors % 2 ? min(vectors, 3) : 0;
   const int64_t odd_panels = divide_up(odd_vectors, PANEL_VECTORS), even_panels = p->panels - odd_panels;
   for (int64_t panel = 0, width = widest; panel < even_panels; panel += width) {
     while (width > even_panels - panel) width /= 2;

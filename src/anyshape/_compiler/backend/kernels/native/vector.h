@@ -26,6 +26,12 @@ enum { TILE_ROWS = 6, ACCUMULATORS = 12 };
 #define FORM_NEON
 #define LANES 4
 enum { TILE_ROWS = 6, ACCUMULATORS = 24 };
+#elif defined(__wasm_simd128__)
+#include <wasm_simd128.h>
+#define FORM_WASM
+#define LANES 4
+/* An engine has 15 registers on x86, and multiplies no operand from memory. One spilled sum halves a tile's speed. */
+enum { TILE_ROWS = 5, ACCUMULATORS = 10 };
 #else
 #define LANES 4
 enum { TILE_ROWS = 3, ACCUMULATORS = 12 };
@@ -53,6 +59,8 @@ ASH_INLINE vec vec_fma(vec a, vec b, vec c) {
   return _mm256_fmadd_ps(a, b, c);
 #elif defined(FORM_NEON)
   return vfmaq_f32(c, a, b);
+#elif defined(__wasm_relaxed_simd__)
+  return (vec)wasm_f32x4_relaxed_madd((v128_t)a, (v128_t)b, (v128_t)c);
 #else
   return a * b + c;
 #endif
@@ -64,6 +72,8 @@ ASH_INLINE vec vec_settle(vec x) {
   __asm__ volatile("" : "+v"(x));
 #elif defined(FORM_NEON)
   __asm__ volatile("" : "+w"(x));
+#elif defined(FORM_WASM)
+  __asm__ volatile("" : "+r"(x));
 #endif
   return x;
 }
@@ -76,6 +86,8 @@ ASH_INLINE vec vec_max(vec a, vec b) {
   return _mm512_max_ps(a, b);
 #elif defined(FORM_AVX2)
   return _mm256_max_ps(a, b);
+#elif defined(FORM_WASM)
+  return (vec)wasm_f32x4_pmax((v128_t)b, (v128_t)a);
 #else
   return vec_select(a > b, a, b);
 #endif
@@ -89,6 +101,8 @@ ASH_INLINE uint64_t vec_nonzero_bits(vec x) {
   return (uint32_t)_mm256_movemask_ps((vec)(x != 0));
 #elif defined(FORM_NEON)
   return vaddvq_u32((uint32x4_t)(x != 0) & (uint32x4_t){1, 2, 4, 8});
+#elif defined(FORM_WASM)
+  return wasm_i32x4_bitmask(x != 0);
 #else
   uint64_t bits = 0;
   ASH_UNROLL for (int lane = 0; lane < LANES; lane++) bits |= (uint64_t)(x[lane] != 0) << lane;
@@ -130,6 +144,11 @@ ASH_INLINE vec vec_load_f16(const void *source) {
   return _mm256_cvtph_ps(_mm_loadu_si128(source));
 #elif defined(FORM_NEON)
   return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(source)));
+#elif defined(FORM_WASM)
+  /* The exponent starts at its top, where infinity lies. A denormal gets a leading 1 there, which is then taken off. */
+  const vec_u32 bits = (vec_u32)wasm_i32x4_load16x4(source) << 13;
+  const vec size = (vec)((bits & 0x0fffffff) | 0x70000000) * 0x1p-112f, denormal = size + size - 0x1p-14f;
+  return (vec)((vec_u32)wasm_f32x4_pmin((v128_t)size, (v128_t)denormal) | (bits & 0x80000000));
 #else
   vec x = {0};
   for (int lane = 0; lane < LANES; lane++) x[lane] = ash_float_from_half(((const uint16_t *)source)[lane]);
@@ -175,6 +194,8 @@ ASH_INLINE vec_u8 vec_look_up(vec_u8 table, vec_u8 nibbles) {
   return (vec_u8)_mm256_shuffle_epi8((__m256i)table, (__m256i)nibbles);
 #elif defined(FORM_NEON)
   return (vec_u8)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)nibbles);
+#elif defined(FORM_WASM)
+  return (vec_u8)wasm_i8x16_swizzle((v128_t)table, (v128_t)nibbles);
 #else
   vec_u8 found = {0};
   for (int lane = 0; lane < BYTE_LANES; lane++) found[lane] = table[nibbles[lane] % 16];

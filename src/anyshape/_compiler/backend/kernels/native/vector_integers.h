@@ -2,6 +2,7 @@
 #ifndef ASH_VECTOR_INTEGERS_H
 #define ASH_VECTOR_INTEGERS_H
 
+#include "ash_formats.h"
 #include "vector.h"
 
 /* The x86 instructions that differ only in their width. */
@@ -24,7 +25,8 @@ typedef __m128i x86_integers;
 #define FORM_DOTPROD
 #endif
 
-enum { INTEGER_TILE_ROWS = LANES == 16 ? 12 : TILE_ROWS };
+/* An integer tile is always a whole panel wide. */
+enum { INTEGER_TILE_ROWS = LANES == 16 ? 12 : ACCUMULATORS * LANES / ASH_PANEL };
 
 typedef VECTOR_OF(int16_t, 2 * LANES) vec_i16;
 typedef STORED(int8_t, 2 * LANES) stored_i8_pairs;
@@ -56,6 +58,8 @@ ASH_INLINE vec vec_look_up_nibbles(vec table, vec nibbles) {
   return (vec)X86(shuffle_epi8, (x86_integers)table, (x86_integers)nibbles);
 #elif defined(FORM_NEON)
   return (vec)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)nibbles);
+#elif defined(FORM_WASM)
+  return (vec)wasm_i8x16_swizzle((v128_t)table, (v128_t)nibbles);
 #else
   VECTOR_OF(uint8_t, 4 * LANES) bytes = (__typeof__(bytes))table, found = (__typeof__(bytes))nibbles;
   for (int lane = 0; lane < 4 * LANES; lane++) found[lane] = bytes[found[lane]];
@@ -122,6 +126,8 @@ ASH_INLINE vec_u32 vec_pair_products(vec a, vec b) {
 #elif defined(FORM_NEON)
   const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
   return (vec_u32)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+#elif defined(FORM_WASM)
+  return (vec_u32)wasm_i32x4_dot_i16x8((v128_t)a, (v128_t)b);
 #else
   const vec_i32 low = ((vec_i32)((vec_u32)a << 16) >> 16) * ((vec_i32)((vec_u32)b << 16) >> 16);
   return (vec_u32)low + (vec_u32)(((vec_i32)a >> 16) * ((vec_i32)b >> 16));
