@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import tempfile
+import weakref
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -23,6 +24,8 @@ from anyshape._format import scratch
 
 PROBE = Path(__file__).with_name("probe.c")
 INT, POINTER = ctypes.c_int64, ctypes.c_void_p
+FENCED = weakref.WeakValueDictionary()
+"""The mapping of each fenced array, by its address."""
 _libc = ctypes.CDLL(None)
 
 
@@ -74,6 +77,7 @@ def fenced(array):
     array = np.asarray(array)
     pages = -(-array.nbytes // mmap.PAGESIZE) + 2
     memory = np.frombuffer(mmap.mmap(-1, pages * mmap.PAGESIZE), np.uint8)
+    FENCED[memory.ctypes.data] = memory
     end = len(memory) - mmap.PAGESIZE
     for fence in (0, end):
         assert _libc.mprotect(POINTER(memory.ctypes.data + fence), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0

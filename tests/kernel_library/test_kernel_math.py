@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from kernel_library.harness import INT, POINTER
+from kernel_library.harness import INT, POINTER, fenced
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 0.5, -0.5, 1.5, 2.5, -2.5, 88.72, 88.73, -103.9, 2.0**23 - 0.5]
 EVERY_MAGNITUDE = np.arange(0, 2**32, 9973).astype(np.uint32).view(np.float32)
@@ -10,10 +10,10 @@ INPUTS = np.concatenate([np.float32(SPECIAL), np.linspace(-20, 20, 200_001, dtyp
 gelu = torch.nn.functional.gelu
 
 
-def apply(library, name, values):
-    results = np.empty_like(values)
-    getattr(library, f"probe_{name}")(POINTER(values.ctypes.data), POINTER(results.ctypes.data), INT(len(values)))
-    return results
+def apply(library, name, *operands):
+    arrays = [fenced(array) for array in (*operands, np.empty_like(operands[0]))]
+    getattr(library, f"probe_{name}")(*(POINTER(array.ctypes.data) for array in arrays), INT(operands[0].size))
+    return arrays[-1]
 
 
 @pytest.mark.parametrize(
@@ -52,8 +52,7 @@ def test_logarithms_of_powers_are_exact(library):
 def test_powers(library):
     usual = [*SPECIAL, 1, -1, 2, -2, 3, -3, 10, 1 + 2.0**-23, 1 - 2.0**-24, 2.0**24, 2.0**23 + 1, 1e-45, 127, -149]
     bases, exponents = np.meshgrid(*(np.float32([*usual, *EVERY_MAGNITUDE[::step]]) for step in (601, 1009)))
-    got = np.empty_like(bases)
-    library.probe_powf(*(POINTER(array.ctypes.data) for array in (bases, exponents, got)), INT(got.size))
+    got = apply(library, "powf", bases, exponents)
     with np.errstate(all="ignore"):
         bases, exponents = (np.where(np.isnan(x), np.nan, x.astype(np.float64)) for x in (bases, exponents))
         exact = bases**exponents
@@ -68,8 +67,7 @@ def test_powers(library):
 def test_polar_coordinates(library, name, exact, ulps):
     grid = np.float32([*SPECIAL, *np.linspace(-3, 3, 301), *EVERY_MAGNITUDE[::1009]])
     x, y = np.meshgrid(*[np.where(np.isnan(grid), np.nan, grid)] * 2)
-    got = np.empty_like(x)
-    getattr(library, f"probe_{name}")(*(POINTER(array.ctypes.data) for array in (x, y, got)), INT(got.size))
+    got = apply(library, name, x, y)
     with np.errstate(all="ignore"):
         want = exact(x.astype(np.float64), y.astype(np.float64)).astype(np.float32)
         np.testing.assert_allclose(got, want, rtol=ulps * 2.0**-23, atol=2e-45)

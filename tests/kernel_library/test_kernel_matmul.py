@@ -1,4 +1,3 @@
-import ctypes
 import itertools
 
 import numpy as np
@@ -30,9 +29,8 @@ def rounded(matrix, format):
 
 
 def unpack(library, packed, depth, columns):
-    matrix, data = np.empty((depth, columns), np.float32), fenced(packed.data)
-    library.probe_unpack.argtypes = [POINTER, INT, INT, INT, ctypes.c_void_p]
-    library.probe_unpack(data.ctypes.data, packed.format, depth, columns, matrix.ctypes.data)
+    matrix, data = fenced(np.empty((depth, columns), np.float32)), fenced(packed.data)
+    library.probe_unpack(POINTER(data.ctypes.data), *map(INT, (packed.format, depth, columns)), POINTER(matrix.ctypes.data))
     return matrix
 
 
@@ -92,6 +90,16 @@ def test_skipping_zeros_changes_no_bit(library, density):
         a[1, 5], a[2, -1], a[3], b[0, 0] = np.nan, np.inf, 0, -1e-30
         a[3, 0] = 1e-30  # this sum underflows to -0
         assert_same_bits(matmul(a, pack_matrix(b), columns, threads=2).run(library), matmul(a, b).run(library))
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+def test_every_float16_is_widened_exactly(library, rows):
+    halves = np.arange(1 << 16).astype(np.uint16).view(np.float16)
+    halves = halves[None, ~np.isnan(halves)]
+    packed = pack_matrix(halves)
+    assert packed.format is Format.F16
+    got = matmul(fenced(np.ones((rows, 1), np.float32)), packed, halves.size).run(library)
+    np.testing.assert_array_equal(got, np.broadcast_to(halves, got.shape))
 
 
 def test_zeros_are_not_skipped_past_an_infinite_weight(library):

@@ -16,11 +16,13 @@ from anyshape._compiler.backend.toolchain.compilers import find_compiler
 from anyshape._format.scratch import Scratch
 from kernel_library import harness
 from kernel_library.harness import assert_close, attention, convolution, fenced, matmul, noise, quantized
+from kernel_library.images import Image
 from kernel_library.test_kernel_levels import RANGES, integers, levels
 from kernel_library.test_kernel_quantized import ERRORS
 
 IMAGE_ADDRESS = 0x10000000
 KERNELS = ["matmul", "convolution", "attention"]
+REQUEST = struct.Struct("<3q")
 
 
 @pytest.mark.slow
@@ -46,43 +48,12 @@ def replayer(request, tmp_path_factory):
 
 
 def replay(program, launch):
-    """Copies all that the launch points to into one image, and runs that."""
-    image = bytearray(64)
-
-    def append(data):
-        image.extend(bytes(-len(image) % 64))
-        image.extend(data)
-        return IMAGE_ADDRESS + len(image) - len(data)
-
-    buffers = [*launch.operands, launch.bias, launch.scratch, launch.shared, launch.result, launch.visits]
-    mappings = [np.frombuffer(mapping_of(array), np.uint8) for array in buffers if array is not None]
-    moves = [(pages.ctypes.data + 4096, len(pages) - 8192, append(pages[4096:-4096].tobytes())) for pages in mappings]
-
-    def moved(pointer):
-        return next(new + pointer - old for old, size, new in moves if old <= pointer <= old + size)
-
-    def relocated(structure):
-        copy = type(structure).from_buffer_copy(structure)
-        for name, kind in copy._fields_:
-            value = getattr(copy, name)
-            if isinstance(value, ctypes.Structure):
-                setattr(copy, name, relocated(value))
-            elif kind is harness.POINTER and value and name != "context":
-                setattr(copy, name, moved(value))
-        return copy
-
-    args = relocated(launch.args)
-    args.context = append(bytes(relocated(launch.destination)))
-    struct.pack_into("<3q", image, 0, KERNELS.index(launch.kernel), launch.threads, append(bytes(args)))
-    after = subprocess.run(["qemu-aarch64", program], input=image, capture_output=True, check=True).stdout
-    start = moved(launch.result.ctypes.data) - IMAGE_ADDRESS
+    """Runs a copy of the launch, which stays as it was."""
+    image = Image(IMAGE_ADDRESS, ctypes.c_uint64, header=bytes(REQUEST.size))
+    REQUEST.pack_into(image.data, 0, KERNELS.index(launch.kernel), launch.threads, image.add(launch.args))
+    start = image.address_of(launch.result.ctypes.data) - IMAGE_ADDRESS
+    after = subprocess.run(["qemu-aarch64", program], input=image.data, capture_output=True, check=True).stdout
     return np.frombuffer(after, launch.dtype, launch.result.size, start).reshape(launch.result_shape)
-
-
-def mapping_of(array):
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return array
 
 
 def launches():
