@@ -23,15 +23,18 @@ def alternate(
     gc.collect()
     gc.disable()
     try:
-        for turn in range(rounds):
-            for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                if before and name in before:
-                    before[name]()
-                settle()
-                times[name].append(seconds(contenders[name]))
+        for name in turns(names, rounds):
+            if before and name in before:
+                before[name]()
+            settle()
+            times[name].append(seconds(contenders[name]))
     finally:
         gc.enable()
     return times
+
+
+def turns(names: Sequence[str], rounds: int) -> list[str]:
+    return [names[(turn + place) % len(names)] for turn in range(rounds) for place in range(len(names))]
 
 
 def seconds(function: Callable[..., object], *args: object) -> float:

@@ -1,0 +1,1 @@
+"""anyshape beside onnxruntime-web, in headless Chromium."""
