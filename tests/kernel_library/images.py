@@ -23,7 +23,8 @@ class Image:
         """Of a place in a fenced array."""
         for start, memory in list(FENCED.items()):
             pages = memory[mmap.PAGESIZE : -mmap.PAGESIZE]
-            if 0 <= (offset := old - start - mmap.PAGESIZE) <= len(pages):
+            if start <= old < start + len(memory):
+                offset = max(old - start - mmap.PAGESIZE, 0)  # an empty array may point at a fence
                 if start not in self._buffers:
                     self._buffers[start] = pages, self._append(GUARD + pages.tobytes() + GUARD) + len(GUARD)
                 return self._buffers[start][1] + offset

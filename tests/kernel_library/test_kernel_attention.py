@@ -122,7 +122,7 @@ def test_one_query_alone_has_its_bits_in_a_block(library, heads, in_int16):
     whole = attention(query, key, value, causal_offset=0, in_int16=in_int16).run(library)
     for index in (0, 17, 127, 128, 269):
         past = key[:, :, : index + 1], value[:, :, : index + 1]
-        step = attention(query[:, :, [index]], *past, in_int16=in_int16, threads=2)
+        step = attention(fenced(query[:, :, [index]]), *past, in_int16=in_int16, threads=2)
         assert_same_bits(step.run(library), whole[:, :, [index]])
 
 

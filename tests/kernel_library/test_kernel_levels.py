@@ -92,7 +92,8 @@ def test_widened_levels_give_the_bits_of_their_floats(library, bits, block, one_
         packed = repack(weight, None, Scratch())
         assert packed.format is (Format.SCALED_4 if bits == 4 else Format.SCALED_8)
         np.testing.assert_array_equal(unpack(library, packed, depth, columns), weight.array())
-        assert_same_bits(matmul(a, packed, columns, threads=2).run(library), matmul(a, weight.array()).run(library))
+        floats = fenced(weight.array())
+        assert_same_bits(matmul(a, packed, columns, threads=2).run(library), matmul(a, floats).run(library))
 
 
 @pytest.mark.parametrize(("quantization", "error"), [(Quantization.w4a8, 0.02), (Quantization.w4a16, 1e-4)])

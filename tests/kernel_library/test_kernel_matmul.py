@@ -111,7 +111,7 @@ def test_zeros_are_not_skipped_past_an_infinite_weight(library):
 
 def test_coded_weights_give_the_bits_of_plain_ones(library):
     for rows, columns, depth in [(1, 112, 706), (2, 112, 706), (3, 1100, 66), (4, 80, 1400), (29, 2000, 38)]:
-        a, b = noise(rows, depth), rounded(noise(depth, columns, seed=1), Format.BF16)
+        a, b = noise(rows, depth), fenced(rounded(noise(depth, columns, seed=1), Format.BF16))
         b[:5, 0], b[-1, -1], b[6:8, 16:32] = [np.inf, -0.0, 2.0**-130, 2.0**90, 0], 2.0**-40, 2.0**-15
         packed = pack_matrix(b)
         assert packed.format is Format.CODED_BF16

@@ -24,13 +24,15 @@ def build(
     source: str | Sequence[str], library_sources: Sequence[Path], include_dirs: Sequence[Path], target: Target | str
 ) -> bytes:
     """A shared object that imports nothing. Several sources are compiled side by side; "ash_abi.h" is always found."""
-    compiler = find_compiler(TARGETS[target] if isinstance(target, str) else target)
+    target = TARGETS[target] if isinstance(target, str) else target
+    compiler = find_compiler(target)
     sources, stop = [source] if isinstance(source, str) else source, Event()
-    return on_another_thread(lambda: _build(compiler, sources, library_sources, include_dirs, stop), stop)
+    return on_another_thread(lambda: _build(compiler, target, sources, library_sources, include_dirs, stop), stop)
 
 
 def _build(
     compiler: Compiler,
+    target: Target,
     sources: Sequence[str],
     library_sources: Sequence[Path],
     include_dirs: Sequence[Path],
@@ -41,7 +43,8 @@ def _build(
     with _scratch_folder() as scratch, _workers(stop) as pool:
         objects = _Objects(compiler, scratch, stop)
         jobs = [pool.submit(objects.from_text, text, includes, f"model{index}") for index, text in enumerate(sources)]
-        jobs += [pool.submit(objects.from_library, path, includes, headers) for path in library_sources]
+        library_flags = [*target.library_flags, *includes]
+        jobs += [pool.submit(objects.from_library, path, library_flags, headers) for path in library_sources]
         # With builtins on, the compiler would turn the body of memcpy into a call of memcpy.
         jobs.append(pool.submit(objects.from_library, _SUPPORT, ["-fno-builtin"], b""))
         library = scratch / "model.so"

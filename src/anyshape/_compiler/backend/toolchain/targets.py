@@ -33,6 +33,8 @@ class Target:
     """Whether all that it adds to another target are instructions for integer products."""
     fast_bits: int = 0
     """The widest integers that it multiplies faster than floats."""
+    library_flags: tuple[str, ...] = ()
+    """Further flags for the fixed library, which generated code does not get."""
 
 
 _LINUX_X86 = System("x86_64-linux-gnu")
@@ -84,7 +86,8 @@ TARGETS = {
         Target("macos-arm64", _MACOS, _DOTPROD, fast_bits=8),
         Target("macos-arm64-i8mm", _MACOS, _I8MM, for_integers=True, fast_bits=8),
         Target("wasm-simd", _WASM, ("-msimd128",)),
-        Target("wasm-relaxed", _WASM, ("-msimd128",)),
+        # With this flag clang may lose a NaN in any loop's minimum. A test shows that it does not in the library.
+        Target("wasm-relaxed", _WASM, ("-msimd128",), library_flags=("-mrelaxed-simd",)),
     ]
 }
 _GROUPS = {"wasm": ("wasm-simd", "wasm-relaxed")}

@@ -31,6 +31,19 @@ enum { ROW_POINTERS = 6 / POINTER_ROWS };
 /* Hides a pointer's origin, so that the compiler keeps it in a register instead of deriving it again at each use. */
 #define KEEP_IN_REGISTER(pointer) __asm__("" : "+r"(pointer))
 
+/* WebAssembly has no prefetch, so a load stands in. That waits for its byte, but a steady stream of them draws the
+ * processor's own prefetcher ahead. Only a load past the end of memory traps, and `readable` moves a range off that. */
+#if defined(FORM_WASM)
+ASH_INLINE void read_ahead(const char *address) { (void)*(const volatile char *)address; }
+ASH_INLINE const char *readable(const char *start, uintptr_t bytes) {
+  const uintptr_t latest = __builtin_wasm_memory_size(0) * 65536 - 1 - bytes;
+  return (uintptr_t)start < latest ? start : (const char *)latest;
+}
+#else
+ASH_INLINE void read_ahead(const char *address) { (void)address; }
+ASH_INLINE const char *readable(const char *start, uintptr_t bytes) { return (void)bytes, start; }
+#endif
+
 ASH_INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 ASH_INLINE int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
 ASH_INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }

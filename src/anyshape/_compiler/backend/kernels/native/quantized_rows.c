@@ -50,7 +50,7 @@ ASH_INLINE row_sizes measure_rows(const float *a, int64_t a_stride, int64_t rows
 
 ASH_INLINE vec factors_for(row_sizes sizes, float unit, float level, float norm) {
   const vec by_norm = norm / vec_square_roots(sizes.squares) * unit, by_largest = level / sizes.largest;
-  return vec_select(by_norm < by_largest, by_norm, by_largest);
+  return vec_min(by_norm, by_largest);
 }
 
 /* For a row whose squares may have left the range of floats. NaN unless the row is finite. */

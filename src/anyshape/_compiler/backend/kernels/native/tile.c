@@ -78,9 +78,14 @@ ASH_INLINE void multiply_tile(const tile *t, int half, int format, int rows, int
   const int panels = divide_up(vectors, PANEL_VECTORS);
   const int fewest_steps = format == ASH_CODED_BF16 ? 2 : 1, lines = STEPS * row_bytes(format) / CACHE_LINE;
   const int64_t depth = p->depth, c_stride = p->c_stride;
-  const int64_t prefetch_step = t->prefetch_step, prefetch_panel_bytes = t->prefetch_panel_bytes;
+  const int is_half_wide = HALVES_PANELS && vectors < PANEL_VECTORS;
+  const int64_t prefetch_step = t->prefetch_step >> is_half_wide, prefetch_panel_bytes = t->prefetch_panel_bytes;
   const int64_t prefetch_a_step = format == ASH_F32 ? t->prefetch_a_step : 0;
   const char *prefetch = t->prefetch, *prefetch_a = t->prefetch_a;
+  if (is_half_wide) {
+    const uintptr_t bytes = prefetch_step * (depth / STEPS);
+    prefetch = readable(prefetch + half * bytes, bytes);
+  }
   float *c = p->c + half * (ASH_PANEL / 2);
   cursor at = {
       .b = p->b + half * (row_bytes(format) / 2),
@@ -98,6 +103,7 @@ ASH_INLINE void multiply_tile(const tile *t, int half, int format, int rows, int
     int64_t count = min(left, PARTIAL_SUM);
     left -= count;
     NO_UNROLL for (; count >= STEPS; count -= STEPS, prefetch += prefetch_step) {
+      if (is_half_wide) read_ahead(prefetch);
       ASH_UNROLL for (int panel = 0; panel < panels; panel++) {
         __builtin_prefetch(prefetch + panel * prefetch_panel_bytes);
       }
@@ -156,10 +162,10 @@ ASH_INLINE void multiply_by_halves(const tile *t, int format, int rows) {
 }
 
 /* Tiles are 1, 2 or 4 panels wide. ASH_F32 may also have tiles of 1/2 and of 3/2 panels, or of 3. */
-#define DEFINE_TILE(format, rows, width, vectors)                                            \
-  static void tile_##format##_##rows##x##width(const tile *t) {                              \
-    if (rows > TILE_ROWS || IS_WIDENED(format, rows)) return;                                \
-    if (FITS(rows, vectors)) multiply_tile(t, 0, format, rows, vectors);                     \
+#define DEFINE_TILE(format, rows, width, vectors)                                              \
+  static void tile_##format##_##rows##x##width(const tile *t) {                                \
+    if (rows > TILE_ROWS || IS_WIDENED(format, rows)) return;                                  \
+    if (FITS(rows, vectors)) multiply_tile(t, 0, format, rows, vectors);                       \
     if (!FITS(rows, vectors) && vectors == PANEL_VECTORS) multiply_by_halves(t, format, rows); \
   }
 #define NAME_TILE(format, rows, width, vectors) [format][rows - 1][vectors - 1] = tile_##format##_##rows##x##width,
@@ -243,9 +249,8 @@ void ash_multiply_block(const block_product *p) {
   if (p->depth == 0) t.part.format = ASH_F32;
 
   int64_t widest = WIDEST_TILE;
-  while (!FITS(rows.short_rows + (rows.tall_tiles > 0), widest * PANEL_VECTORS) && !(HALVES_PANELS && widest == 1)) {
-    widest /= 2;
-  }
+  while (!FITS(rows.short_rows + (rows.tall_tiles > 0), widest * PANEL_VECTORS)) widest /= 2;
+  if (HALVES_PANELS) widest = max(widest, 1);
   if (p->next_a && p->depth >= STEPS) {
     const int64_t steps = rows.tiles * divide_up(p->panels, widest) * (p->depth / STEPS);
     t.prefetch_a = (const char *)p->next_a;
@@ -254,9 +259,8 @@ void ash_multiply_block(const block_product *p) {
 
   /* A tile of one vector loads more than it multiplies, so an odd number of vectors ends with three. */
   const int64_t vectors = p->panels * PANEL_VECTORS - p->spare_vectors;
-  const int64_t ends_in_half = HALVES_PANELS && p->format == ASH_F32 && 2 * p->spare_vectors >= PANEL_VECTORS;
-  const int64_t odd_vectors =
-      ends_in_half ? PANEL_VECTORS / 2 : LANES >= 8 && p->format == ASH_F32 && vectors % 2 ? min(vectors, 3) : 0;
+  int64_t odd_vectors = LANES >= 8 && p->format == ASH_F32 && vectors % 2 ? min(vectors, 3) : 0;
+  if (HALVES_PANELS && p->format == ASH_F32 && p->spare_vectors >= PANEL_VECTORS / 2) odd_vectors = PANEL_VECTORS / 2;
   const int64_t odd_panels = divide_up(odd_vectors, PANEL_VECTORS), even_panels = p->panels - odd_panels;
   for (int64_t panel = 0, width = widest; panel < even_panels; panel += width) {
     while (width > even_panels - panel) width /= 2;

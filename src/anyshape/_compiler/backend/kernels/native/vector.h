@@ -80,7 +80,15 @@ ASH_INLINE vec vec_settle(vec x) {
 
 ASH_INLINE vec vec_select(vec_i32 mask, vec a, vec b) { return (vec)((mask & (vec_i32)a) | (~mask & (vec_i32)b)); }
 
-/* Gives `b` where either is NaN. */
+/* Both give `b` where either is NaN. Use no vec_select in their place: relaxed SIMD would leave that to the engine. */
+ASH_INLINE vec vec_min(vec a, vec b) {
+#if defined(FORM_WASM)
+  return (vec)wasm_f32x4_pmin((v128_t)b, (v128_t)a);
+#else
+  return vec_select(a < b, a, b);
+#endif
+}
+
 ASH_INLINE vec vec_max(vec a, vec b) {
 #if defined(FORM_AVX512)
   return _mm512_max_ps(a, b);
@@ -148,7 +156,7 @@ ASH_INLINE vec vec_load_f16(const void *source) {
   /* The exponent starts at its top, where infinity lies. A denormal gets a leading 1 there, which is then taken off. */
   const vec_u32 bits = (vec_u32)wasm_i32x4_load16x4(source) << 13;
   const vec size = (vec)((bits & 0x0fffffff) | 0x70000000) * 0x1p-112f, denormal = size + size - 0x1p-14f;
-  return (vec)((vec_u32)wasm_f32x4_pmin((v128_t)size, (v128_t)denormal) | (bits & 0x80000000));
+  return (vec)((vec_u32)vec_min(denormal, size) | (bits & 0x80000000));
 #else
   vec x = {0};
   for (int lane = 0; lane < LANES; lane++) x[lane] = ash_float_from_half(((const uint16_t *)source)[lane]);
