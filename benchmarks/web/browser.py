@@ -100,7 +100,13 @@ def _chromium() -> str:
 def new_page(folders: Mapping[str, Path]) -> Iterator[Page]:
     with Page(folders) as page, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
-        command = [_chromium(), *_FLAGS, *as_root, f"--user-data-dir={profile}", f"http://127.0.0.1:{page.server_port}/"]
+        command = [
+            _chromium(),
+            *_FLAGS,
+            *as_root,
+            f"--user-data-dir={profile}",
+            f"http://127.0.0.1:{page.server_port}/",
+        ]
         threading.Thread(target=page.serve_forever, daemon=True).start()
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as browser:
             try:

@@ -30,7 +30,9 @@ def rounded(matrix, format):
 
 def unpack(library, packed, depth, columns):
     matrix, data = fenced(np.empty((depth, columns), np.float32)), fenced(packed.data)
-    library.probe_unpack(POINTER(data.ctypes.data), *map(INT, (packed.format, depth, columns)), POINTER(matrix.ctypes.data))
+    library.probe_unpack(
+        POINTER(data.ctypes.data), *map(INT, (packed.format, depth, columns)), POINTER(matrix.ctypes.data)
+    )
     return matrix
 
 

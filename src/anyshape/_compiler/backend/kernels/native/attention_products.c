@@ -34,8 +34,8 @@ ASH_INLINE void multiply_tile(const head_product *p, int64_t row, int64_t column
                               int is_half, int rows, int vectors) {
   const int64_t bytes = element_bytes(is_half);
   const int64_t a_stride = p->a_stride, b_row_bytes = p->b_stride * bytes, b_panel_bytes = p->b_panel_stride * bytes;
-  const float *a[ROW_POINTERS];
-  ASH_UNROLL for (int i = 0; i < ROW_POINTERS; i++) a[i] = p->a + (row + i * POINTER_ROWS) * a_stride;
+  const float *a[ROW_POINTERS] = {p->a + row * a_stride, p->a + (row + POINTER_ROWS) * a_stride};
+  ASH_UNROLL for (int i = 2; i < ROW_POINTERS; i++) a[i] = a[i - 1] + POINTER_ROWS * a_stride;
   const char *b = (const char *)p->b + column / ASH_PANEL * b_panel_bytes;
   if (HALVES_PANELS) b += column % ASH_PANEL * bytes;
   vec sums[TILE_ROWS][WIDEST];

@@ -88,12 +88,13 @@ ASH_INLINE void multiply_tile(const tile *t, int half, int format, int rows, int
   }
   float *c = p->c + half * (ASH_PANEL / 2);
   cursor at = {
+      .a = {(const char *)p->a, (const char *)(p->a + POINTER_ROWS * p->a_stride)},
       .b = p->b + half * (row_bytes(format) / 2),
       .a_bytes = p->a_stride * (int64_t)sizeof(float),
       .row_bytes = format == ASH_STRIDED ? p->b_row_bytes : row_bytes(format),
       .panel_bytes = p->b_panel_bytes,
   };
-  ASH_UNROLL for (int i = 0; i < ROW_POINTERS; i++) at.a[i] = (const char *)(p->a + i * POINTER_ROWS * p->a_stride);
+  ASH_UNROLL for (int i = 2; i < ROW_POINTERS; i++) at.a[i] = at.a[i - 1] + POINTER_ROWS * at.a_bytes;
   if (format == ASH_CODED_BF16) at.codes = vec_load_table(p->codes);
 
   int64_t left = depth, accumulate = p->accumulate;
