@@ -29,6 +29,11 @@ def build(name, target=None):
     return path
 
 
+def calls_of(name, path):
+    manifest = read_file(path).manifest
+    return [_flat(manifest, call) for call in _load(name).inputs]
+
+
 def check(name, path, flavour, **options):
     """Returns the target that ran."""
     return check_with(partial(run_calls, flavour, **options), name, path)
@@ -37,7 +42,7 @@ def check(name, path, flavour, **options):
 def check_with(run, name, path):
     """`run` takes the path and the calls, and gives what `run_calls` does."""
     case, manifest = _load(name), read_file(path).manifest
-    target, outcomes = run(path, [_flat(manifest, call) for call in case.inputs])
+    target, outcomes = run(path, calls_of(name, path))
     for call, outcome in zip(case.inputs, outcomes, strict=True):
         assert outcome.message == ""
         catalog.assert_same(_assemble(manifest, outcome.results), case.model(*call))

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import re
 import runpy
+import shutil
 import sys
 from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
@@ -45,6 +46,17 @@ def test_the_library_is_small_and_needs_only_the_c_library():
     exported = re.findall(r" T (\w+)", execute("nm", "-D", shared).decode())
     declared = re.findall(r"^ASH_API .*?(\w+)\(", (installed() / "include/anyshape.h").read_text(), re.MULTILINE)
     assert sorted(exported) == sorted(declared)
+
+
+@pytest.mark.linux
+def test_the_libraries_for_android_are_aligned_for_pages_of_16_kib():
+    """There is no NDK here, so the host's compiler takes the flags that CMake has for Android."""
+    headers = Path(shutil.which("javac")).resolve().parents[1] / "include"
+    flags = f"-DCMAKE_C_FLAGS=-I{headers} -I{headers}/linux"
+    build = cmake(ROOT / "runtime", "-DANDROID=ON", "-DANYSHAPE_JAVA=ON", "-DCMAKE_BUILD_TYPE=None", flags)
+    for library in ("libanyshape.so", "java/libanyshape_jni.so"):
+        alignments = re.findall(r"LOAD .* (0x\w+)", execute("readelf", "-lW", build / library).decode())
+        assert set(alignments) == {"0x4000"}
 
 
 @pytest.mark.parametrize("kind", ["static", "shared"])

@@ -16,7 +16,7 @@ import anyshape
 from anyshape import _native
 from anyshape._format.image import read_file
 from anyshape._runtime.model import from_image
-from runtime import samples
+from runtime import samples, systems
 from runtime.native import python
 from runtime.samples import rows
 
@@ -98,6 +98,19 @@ def test_a_file_for_another_cpu_can_be_described_but_not_loaded():
     assert read_file(path).targets == (FOREIGN_TARGET,)
     with pytest.raises(anyshape.ArtifactError, match=f"is for another CPU: it holds code for {FOREIGN_TARGET}, and"):
         anyshape.load(path)
+
+
+@pytest.mark.linux
+def test_a_file_for_another_system_names_the_target_to_ask_for():
+    path = systems.relabelled(systems.FILE, "x86-64-generic", "windows-x86-64-avx2")
+    message = f'is for another system: it holds code for windows-.*, macos-arm64, and .* target="{host_targets(True)[0].name}"'
+    with pytest.raises(anyshape.ArtifactError, match=message):
+        anyshape.load(path)
+
+
+def test_every_entry_point_of_a_file_for_several_systems_keeps_its_targets():
+    image = memoryview(systems.FILE.read_bytes())
+    assert read_image(image, 0).targets == read_image(image, 1).targets == systems.TARGETS
 
 
 def test_overwriting_a_path_and_loading_it_again_runs_the_new_model(tmp_path):

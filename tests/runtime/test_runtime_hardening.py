@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from anyshape._format.image import read_file
 from models.catalog import CASES, ZOO
-from runtime import samples
+from runtime import samples, systems
 from runtime.cases import EVERY_KERNEL, build, check
 from runtime.native import ADDRESS, PLAIN, THREAD, drive, encode_calls
 
@@ -33,6 +34,13 @@ def test_the_loader_survives_fuzzing(seed, rounds):
     refused, accepted = map(int, drive("fuzz_loader", ADDRESS, samples.history(), seed, rounds).split())
     assert refused > rounds / 2
     assert accepted > rounds / 100  # so the parsers behind the checksum were reached
+
+
+@pytest.mark.parametrize(("seed", "rounds"), [(1, 20_000), pytest.param(2, 1_000_000, marks=pytest.mark.slow)])
+def test_the_reader_of_code_survives_fuzzing(tmp_path, seed, rounds):
+    (tmp_path / "code").write_bytes(systems.code_of(samples.history(), read_file(samples.history()).targets[0]))
+    refused, laid_out = map(int, drive("fuzz_code", ADDRESS, tmp_path / "code", seed, rounds).split())
+    assert min(refused, laid_out) > rounds / 10
 
 
 def test_any_allocation_may_fail():

@@ -1,28 +1,14 @@
 /* fuzz_loader MODEL SEED ROUNDS: loads damaged copies of a file, and prints how many were refused and accepted.
  *
  * Any plain damage must be refused. So that the parsers behind the checksum are reached too, most rounds damage the
- * header, the section table or the interface and then mend the checksum. The code itself is trusted, and left alone.
+ * header, the section table or the interface and then mend the checksum. fuzz_code.c damages the code.
  */
 #include <string.h>
 
 #include "checksum.h"
 #include "common.h"
+#include "damage.h"
 #include "image.h"
-
-static uint64_t seed;
-
-static uint64_t draw(uint64_t limit) {
-  seed = seed * 6364136223846793005 + 1442695040888963407;
-  return (seed >> 24) % limit;
-}
-
-static void damage(uint8_t *bytes, size_t size) {
-  static const int64_t EDGES[] = {0, 1, -1, -2, 11, 12, 13, 63, 64, 4096, INT32_MAX, 1L << 32, INT64_MAX, INT64_MIN};
-  size_t at = draw(size), room = size - at;
-  if (draw(2)) bytes[at] ^= (uint8_t)(1 << draw(8));
-  else if (draw(4)) memcpy(bytes + at, &EDGES[draw(sizeof EDGES / sizeof *EDGES)], room < 8 ? room : 8);
-  else memset(bytes + at, (int)draw(256), 1 + draw(room < 40 ? room : 40));
-}
 
 static void forge(uint8_t *bytes, size_t size, size_t parsed) {
   for (uint64_t left = 1 + draw(3); left--;) damage(bytes, parsed < size ? parsed : size);

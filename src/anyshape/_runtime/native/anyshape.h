@@ -2,6 +2,7 @@
  *
  * No function aborts. Those that can fail return a status and, unless `error` is NULL, leave a message in it.
  * A model may be shared by any number of threads. A session serves one call at a time.
+ * Give a thread that makes calls 128 KiB of stack or more.
  */
 #ifndef ANYSHAPE_H
 #define ANYSHAPE_H
@@ -26,7 +27,7 @@ typedef enum ash_status {
   ASH_OK = 0,
   ASH_BAD_INPUT = 1,     /* the model refuses these arguments */
   ASH_BAD_FILE = 2,      /* unreadable, damaged, from a newer format, or unable to run here */
-  ASH_OUT_OF_MEMORY = 3, /* over the session's limit or buffers, or refused by the system */
+  ASH_OUT_OF_MEMORY = 3, /* over the session's limit or buffers or the thread's stack, or refused by the system */
   ASH_CANCELLED = 4
 } ash_status;
 

@@ -1,6 +1,11 @@
 #include "code.h"
 
+#include <string.h>
+
 #include "error.h"
+
+/* The deepest kernels take 75 KiB. Generated code exports what its own frames take, if that is more than is usual. */
+enum { KERNEL_FRAMES = 80 << 10, USUAL_FRAMES = 16 << 10 };
 
 ash_status ash_code_open(ash_code *code, ash_span section, const char *label, ash_error *error) {
   const ash_status status = ash_library_open(&code->library, section, label, error);
@@ -14,6 +19,10 @@ ash_status ash_code_open(ash_code *code, ash_span section, const char *label, as
                       "%s is from a newer format: its code needs version %u of the runtime table, and this is %d",
                       label, (unsigned)code->program->version, ASH_ABI_VERSION);
   *(void **)&code->run_together = ash_library_symbol(&code->library, "ash_entry_together");
+  uint32_t frames = USUAL_FRAMES;
+  const void *exported = ash_library_symbol(&code->library, "ash_frame_bytes");
+  if (exported) memcpy(&frames, exported, sizeof frames);
+  code->stack_bytes = KERNEL_FRAMES + (size_t)frames;
   return ASH_OK;
 }
 

@@ -8,6 +8,7 @@
 typedef struct ash_code {
   ash_library library;
   const ash_program *program;
+  size_t stack_bytes; /* the most that a call takes of its caller's stack */
   void (ASH_CALL *run_together)(ash_call *lead, ash_member *members, int32_t count); /* NULL if it has none */
 } ash_code;
 

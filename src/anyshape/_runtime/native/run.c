@@ -74,9 +74,19 @@ static void release(ash_session *session) {
   atomic_store_explicit(&session->busy, false, memory_order_release);
 }
 
+/* A fibre's stack lies outside its thread's, and passes unchecked. */
+static ash_status check_stack(const ash_model *model, ash_error *error) {
+  const ash_stack stack = ash_os_stack();
+  const uintptr_t here = (uintptr_t)__builtin_frame_address(0), left = here - stack.low;
+  if (here >= stack.high || left >= model->code.stack_bytes) return ASH_OK;
+  return ash_refuse(error, ASH_OUT_OF_MEMORY, "the call needs %zu KiB of stack, but this thread has only %zu KiB left",
+                    (model->code.stack_bytes + 1023) / 1024, (size_t)left / 1024);
+}
+
 /* Unless this fails, end_call must follow. */
 static ash_status begin_call(ash_session *session, ash_session *lead, const ash_tensor *inputs, int32_t input_count,
                              ash_error *error) {
+  if (check_stack(session->model, error)) return ASH_OUT_OF_MEMORY;
   if (atomic_exchange(&session->busy, true))
     return ash_refuse(error, ASH_BAD_INPUT, "the session is in the middle of another call; give each caller its own");
   ash_status status = ash_accept_inputs(session, inputs, input_count, error);

@@ -130,7 +130,8 @@ static ash_status check_buffer(const ash_session *session, const void *buffer, s
 ash_status ash_set_arena(ash_session *session, void *arena, size_t bytes, ash_error *error) {
   if (check_buffer(session, arena, bytes, error)) return ASH_BAD_INPUT;
   ash_arena_replace(&session->arena, arena, (int64_t)bytes);
-  /* Starting threads allocates, and this caller wants none of that in a call. */
+  /* Starting threads allocates, as does a thread's first look at its stack, and this caller wants neither in a call. */
+  if (arena) ash_os_stack();
   if (arena && session->call.threads > 1) ash_team_return(ash_team_borrow(session->call.threads, session->cores));
   return ASH_OK;
 }

@@ -1,0 +1,166 @@
+"""Linux hosts that are not plain: debuggers, sandboxes, pinned threads and small stacks."""
+
+import dataclasses
+import functools
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import anyshape
+from anyshape._compiler.backend import toolchain
+from anyshape._compiler.backend.codegen import INCLUDE_DIRECTORIES, library_sources
+from anyshape._compiler.backend.toolchain import TARGETS
+from runtime import samples
+from runtime.cases import EVERY_KERNEL, build, calls_of
+from runtime.native import PLAIN, command_of, drive, encode_calls, execute, needs, python, run_calls
+from runtime.samples import rows
+
+pytestmark = pytest.mark.linux
+HIDING_PROC = ("unshare", "--map-root-user", "--mount", "sh", "-ec", 'mount -t tmpfs none /proc; exec "$@"', "sh")
+
+
+def assert_runs(flavour):
+    (outcome,) = run_calls(flavour, samples.scale(), [(rows(3),)])[1]
+    np.testing.assert_array_equal(outcome.results[0], 2 * rows(3))
+
+
+def under(*launcher):
+    """With nowhere to write, too."""
+    return dataclasses.replace(PLAIN, launcher=("env", "TMPDIR=/absent", *launcher))
+
+
+@pytest.mark.parametrize("rules", ["no-memfd", "no-mprotect", "sealed-memfd no-mprotect", "old-memfd no-mprotect"])
+def test_code_loads_where_one_way_to_executable_memory_is_left(rules):
+    assert_runs(under(*command_of("restrict", PLAIN), rules))
+
+
+def test_where_none_is_left_the_message_says_so():
+    with pytest.raises(AssertionError, match=r"cannot load the code of '.*': this process may not make memory exec"):
+        assert_runs(under(*command_of("restrict", PLAIN), "no-memfd no-mprotect"))
+
+
+@needs("unshare")
+def test_code_loads_without_proc():
+    if subprocess.run([*HIDING_PROC, "test", "!", "-e", "/proc/self"], check=False).returncode:
+        pytest.skip("needs user namespaces")
+    assert_runs(under(*HIDING_PROC))
+
+
+def test_a_statically_linked_program_loads_code():
+    assert_runs(dataclasses.replace(PLAIN, libraries=("-static", *PLAIN.libraries)))
+
+
+def test_no_page_of_loaded_code_can_be_written():
+    model = anyshape.load(samples.scale())
+    model(rows(1))
+    maps = Path("/proc/self/maps").read_text()
+    assert set(re.findall(r" (\S{4}) .*memfd:anyshape", maps)) == {"r-xp"}
+
+
+def gdb(*commands, **environment):
+    options = [word for command in commands for word in ("-ex", command)]
+    program = (*command_of("run_calls", PLAIN), samples.scale(), encode_calls([(rows(1),)]), 1, 1)
+    quiet = ("-batch", "-nx", "-iex", "set debuginfod enabled off")
+    return execute("gdb", *quiet, *options, "--args", *program, env=environment, timeout=120).decode(errors="replace")
+
+
+@needs("gdb")
+def test_gdb_runs_a_program_that_loads_a_model():
+    assert "exited normally" in gdb("run")
+
+
+@needs("gdb")
+def test_gdb_sees_the_names_of_generated_functions_on_request(tmp_path):
+    output = gdb("set breakpoint pending on", "break run", "run", ANYSHAPE_SYMBOLS="1", TMPDIR=str(tmp_path))
+    (kept,) = tmp_path.iterdir()
+    assert f"in run () from {kept}" in output
+
+
+def test_symbols_need_a_temporary_folder(monkeypatch):
+    monkeypatch.setenv("ANYSHAPE_SYMBOLS", "1")
+    with pytest.raises(AssertionError, match="cannot write it to '/absent' for the linker: No such file"):
+        assert_runs(under())
+
+
+PINNED = """if True:
+    import ctypes, os, sys
+    from pathlib import Path
+
+    exec(sys.argv[2])
+    import numpy as np
+    import anyshape
+
+    print(len(os.sched_getaffinity(0)), anyshape._native.usable_cores())
+    anyshape.load(sys.argv[1], threads=2)(np.ones((100_000, 16), np.float32))
+    workers = []
+    while not workers:  # it takes its name once it has its cores
+        workers = [task for task in Path("/proc/self/task").iterdir() if (task / "comm").read_text() == "anyshape\\n"]
+    print(len(os.sched_getaffinity(int(workers[0].name))), len(os.sched_getaffinity(0)))"""
+CORES = sorted(os.sched_getaffinity(0))[:2] if sys.platform == "linux" else []
+LIBGOMP = next(Path(torch.__file__).parent.glob("lib/libgomp*"), "libgomp.so.1")
+LOAD_OPENMP = f"ctypes.CDLL('{LIBGOMP}', os.RTLD_GLOBAL)"
+
+
+@pytest.mark.skipif(anyshape._native.usable_cores() < 2, reason="needs two cores")
+@pytest.mark.parametrize(
+    ("start", "cores"),
+    [
+        (f"os.sched_setaffinity(0, {CORES}); import torch", 2),
+        (f"os.sched_setaffinity(0, {CORES[:1]}); {LOAD_OPENMP}", 1),
+        (f"os.sched_setaffinity(0, {CORES}); {LOAD_OPENMP}; os.sched_setaffinity(0, {CORES[1:]})", 1),
+        (f"os.sched_setaffinity(0, {CORES[:1]})", 1),
+    ],
+    ids=["torch", "mask before OpenMP", "mask after OpenMP", "mask without OpenMP"],
+)
+def test_the_mask_that_openmp_binds_to_is_not_taken_for_the_users(start, cores):
+    output = python(PINNED, samples.scale(), start, env={"OMP_PROC_BIND": "true"}, timeout=120)
+    assert [*map(int, output.split())] == [1, cores, cores, 1]
+
+
+def on_a_stack_of(kibibytes, path, calls):
+    return drive("measure_stack", PLAIN, path, encode_calls(calls), kibibytes << 10).decode().strip()
+
+
+def test_every_kernel_runs_on_musls_default_stack_and_a_smaller_one_is_refused():
+    path = build(EVERY_KERNEL)
+    calls = calls_of(EVERY_KERNEL, path)
+    assert 32 << 10 < int(on_a_stack_of(128, path, calls)) < 96 << 10
+    refusal = on_a_stack_of(32, path, calls)
+    assert re.fullmatch(r"the call needs 96 KiB of stack, but this thread has only 2\d KiB left", refusal)
+
+
+@needs("objdump")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86-64 code")
+@pytest.mark.parametrize("target", ["x86-64-avx2", "x86-64-avx512"])
+def test_no_path_through_the_kernels_takes_more_stack_than_the_runtime_allows_for(tmp_path, target):
+    """A call through a pointer goes to a tile, an epilogue or a leaf, so the two deepest ends do not add up."""
+    whole = dataclasses.replace(TARGETS[target].system, link_flags=("-shared",))
+    keeping_all = dataclasses.replace(TARGETS[target], system=whole)
+    (tmp_path / "code").write_bytes(toolchain.build("", library_sources(), INCLUDE_DIRECTORIES, keeping_all))
+    text = execute("objdump", "-d", "--no-show-raw-insn", tmp_path / "code").decode()
+    bodies = dict(re.findall(r"^0*(\w+) <\S+>:\n((?:.+\n)+)", text, re.MULTILINE))
+
+    @functools.cache
+    def depth(address):
+        frame = max((int(step, 16) for step in re.findall(r"sub +\$(0x\w{1,8}),%rsp", bodies[address])), default=0)
+        callees = set(re.findall(r"(?:call|jmp) +(\w+) <[^+>]+>", bodies[address])) - {address}
+        return frame + 128 + max(map(depth, callees), default=0)  # with saved registers and alignment
+
+    assert 32 << 10 < max(map(depth, bodies)) < 78 << 10
+
+
+def test_code_with_large_frames_says_what_it_needs():
+    def many_sums(x):
+        return sum((x + shift).square().sum(0) for shift in range(24))
+
+    path, calls = samples.saved(anyshape.compile(many_sums, (torch.zeros(3, 16),), shapes=["a b"])), [(rows(3),)]
+    used = int(on_a_stack_of(1024, path, calls)) >> 10
+    needed = int(re.fullmatch(r"the call needs (\d+) KiB of stack, .*", on_a_stack_of(112, path, calls))[1])
+    assert 16 < used <= needed - 78
