@@ -7,11 +7,12 @@ FIELD := $(VENV)-field
 NEWEST_PYTHON ?= 3.14
 NEWEST := $(VENV)-$(NEWEST_PYTHON)
 RUNTIME := $(wildcard src/anyshape/_runtime/native/* src/anyshape/_runtime/binding/*)
-# What the tests of the C library, the Java binding and arm64 run. Without these they are skipped.
-SYSTEM_PACKAGES := cmake binutils default-jdk-headless qemu-user libc6-arm64-cross
+# What the tests of the C library, the Java binding, arm64 and Windows run. Without these they are skipped.
+SYSTEM_PACKAGES := cmake binutils default-jdk-headless qemu-user libc6-arm64-cross gdb
+SYSTEM_PACKAGES += wine wine64 gcc-mingw-w64-x86-64-win32
 PROGRAMS := tests/models/test_stateful_programs.py
 
-.PHONY: demo test test-slow test-programs test-python test-field field lint bench bench-quantised bench-pipelines system-packages
+.PHONY: demo test test-slow test-programs test-python test-windows test-field field lint bench bench-quantised bench-pipelines system-packages
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/demo.py
@@ -35,6 +36,11 @@ test-python: $(NEWEST)/.ready
 $(NEWEST)/.ready: | $(NEWEST)/bin/python
 $(NEWEST)/bin/python:
 	python$(NEWEST_PYTHON) -m venv $(NEWEST) || micromamba create -qy -p $(abspath $(NEWEST)) -c conda-forge python=$(NEWEST_PYTHON) pip
+
+# The C library under Wine, with every model of tests/models/cases.
+test-windows: $(READY) system-packages
+	wine --version && x86_64-w64-mingw32-gcc -dumpversion && cmake --version
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "slow or not slow" -n auto -q -rs tests/runtime/test_runtime_windows.py
 
 # What needs torchvision, timm, diffusers, ultralytics or torch_geometric.
 test-field: $(FIELD)/.ready
@@ -68,7 +74,7 @@ bench-pipelines: $(READY) system-packages
 
 system-packages:
 	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1; then \
-	  apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y $(SYSTEM_PACKAGES) >/dev/null; fi
+	  apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $(SYSTEM_PACKAGES) >/dev/null; fi
 
 # torch goes first, so that no other package pulls in a different version.
 $(READY): EXTRA := dev

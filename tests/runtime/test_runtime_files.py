@@ -14,7 +14,7 @@ import pytest
 
 import anyshape
 from anyshape import _native
-from anyshape._format.image import read_file
+from anyshape._format.image import read_file, read_image
 from anyshape._runtime.model import from_image
 from runtime import samples, systems
 from runtime.native import python
@@ -103,7 +103,8 @@ def test_a_file_for_another_cpu_can_be_described_but_not_loaded():
 @pytest.mark.linux
 def test_a_file_for_another_system_names_the_target_to_ask_for():
     path = systems.relabelled(systems.FILE, "x86-64-generic", "windows-x86-64-avx2")
-    message = f'is for another system: it holds code for windows-.*, macos-arm64, and .* target="{host_targets(True)[0].name}"'
+    best = _native.runnable_targets()[0]
+    message = f'is for another system: it holds code for windows-.*, macos-arm64, and must be .* target="{best}"'
     with pytest.raises(anyshape.ArtifactError, match=message):
         anyshape.load(path)
 

@@ -140,7 +140,7 @@ def test_every_kernel_runs_on_musls_default_stack_and_a_smaller_one_is_refused()
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86-64 code")
 @pytest.mark.parametrize("target", ["x86-64-avx2", "x86-64-avx512"])
 def test_no_path_through_the_kernels_takes_more_stack_than_the_runtime_allows_for(tmp_path, target):
-    """A call through a pointer goes to a tile, an epilogue or a leaf, so the two deepest ends do not add up."""
+    """Calls through pointers are not followed. Each is made from a small frame, or goes to one."""
     whole = dataclasses.replace(TARGETS[target].system, link_flags=("-shared",))
     keeping_all = dataclasses.replace(TARGETS[target], system=whole)
     (tmp_path / "code").write_bytes(toolchain.build("", library_sources(), INCLUDE_DIRECTORIES, keeping_all))

@@ -79,7 +79,9 @@ def test_a_path_may_have_spaces_and_any_script(tmp_path):
 
 
 def test_a_file_for_linux_is_refused_with_the_target_to_ask_for():
-    wanted = r"is for another system: it holds code for x86-64-generic, arm64, and must be compiled with target=\"windows-"
+    wanted = (
+        r"is for another system: it holds code for x86-64-generic, arm64, and must be compiled with target=\"windows-"
+    )
     assert re.search(wanted, host("load", systems.FILE.with_name("format1.ash")))
 
 

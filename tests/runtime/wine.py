@@ -1,6 +1,5 @@
 """Runs Windows programs under Wine, in the prefix that WINEPREFIX names, or else in build/wine."""
 
-import functools
 import os
 import subprocess
 import sys
@@ -33,11 +32,11 @@ def _environment(*overrides):
     return ("env", f"WINEPREFIX={PREFIX}", "WINEDEBUG=-all", "LC_ALL=C.UTF-8", f"WINEDLLOVERRIDES={libraries}")
 
 
-@functools.cache
 def _start_server():
     """Wine's services would otherwise start with each program, and hold its output open for seconds after it."""
     PREFIX.mkdir(parents=True, exist_ok=True)
     detached = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     with FileLock(PREFIX / "starting.lock"):
-        subprocess.run([*_environment(), "wineserver", "-p30"], check=False, **detached)  # it may be running
-        subprocess.run([*_environment(), "wine", "winecfg", "-v", "win10"], check=True, timeout=600, **detached)
+        was_running = subprocess.run([*_environment(), "wineserver", "-p30"], check=False, **detached).returncode
+        if not was_running:
+            subprocess.run([*_environment(), "wine", "winecfg", "-v", "win10"], check=True, timeout=600, **detached)

@@ -3,11 +3,14 @@
 #include <string.h>
 
 #include "error.h"
+#include "maths.h"
 
 /* The deepest kernels take 75 KiB. Generated code exports what its own frames take, if that is more than is usual. */
 enum { KERNEL_FRAMES = 80 << 10, USUAL_FRAMES = 16 << 10 };
 
 ash_status ash_code_open(ash_code *code, ash_span section, const char *label, ash_error *error) {
+  if (!ash_find_maths())
+    return ash_refuse(error, ASH_BAD_FILE, "cannot load the code of %s: the system's maths library is missing", label);
   const ash_status status = ash_library_open(&code->library, section, label, error);
   if (status) return status;
   const void *entry = ash_library_symbol(&code->library, "ash_entry");

@@ -11,6 +11,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#ifdef __APPLE__
+void sys_icache_invalidate(void *start, size_t bytes);
+#endif
+
 #include "ash_abi.h"
 #include "os_posix.h"
 
@@ -32,8 +36,12 @@ size_t ash_os_page_size(void) { return (size_t)sysconf(_SC_PAGESIZE); }
 
 int ash_os_make_read_only(void *pages, size_t bytes) { return mprotect(pages, bytes, PROT_READ) ? errno : 0; }
 
+/* Linux itself readies the instruction cache for a page that becomes executable for the first time. Asking the compiler
+ * to do so would link zig's runtime library, and with that its maths in place of the system's. */
 int ash_posix_make_executable(void *pages, size_t bytes) {
-  __builtin___clear_cache(pages, (char *)pages + bytes);
+#ifdef __APPLE__
+  sys_icache_invalidate(pages, bytes);
+#endif
   return mprotect(pages, bytes, PROT_READ | PROT_EXEC) ? errno : 0;
 }
 

@@ -1,11 +1,11 @@
 /* The functions that generated code reaches through ash_table. */
 #include <inttypes.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "blocks.h"
 #include "error.h"
+#include "maths.h"
 #include "session.h"
 #include "state.h"
 #include "tensor.h"
@@ -146,22 +146,7 @@ static ASH_CALL void report(ash_call *call, int32_t index, double flops, double 
   session->last_report = now;
 }
 
-/* Where the C library has another calling convention than generated code, each function needs a go-between. */
-#ifdef ASH_OS_WINDOWS
-#define UNARY(name) static ASH_CALL double call_##name(double x) { return name(x); }
-#define BINARY(name) static ASH_CALL double call_##name(double x, double y) { return name(x, y); }
-UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(log2) UNARY(log10)
-UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
-UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
-UNARY(erf) UNARY(erfc) UNARY(lgamma)
-BINARY(pow) BINARY(atan2) BINARY(fmod) BINARY(hypot)
-#define LIBM(name) .name = call_##name
-#else
-#define LIBM(name) .name = name
-/* Here lgamma itself writes to a global. Apple's header hides the function that does not. */
-double lgamma_r(double x, int *sign);
-static double call_lgamma(double x) { return lgamma_r(x, &(int){0}); }
-#endif
+#define MATHS(name) .name = ASH_MATHS(name),
 
 const ash_table ash_runtime_table = {
     .version = ASH_ABI_VERSION,
@@ -174,9 +159,6 @@ const ash_table ash_runtime_table = {
     .random_key = random_key,
     .host = host,
     .report = report,
-    LIBM(exp), LIBM(expm1), LIBM(log), LIBM(log1p), LIBM(log2), LIBM(log10),
-    LIBM(sin), LIBM(cos), LIBM(tan), LIBM(asin), LIBM(acos), LIBM(atan),
-    LIBM(sinh), LIBM(cosh), LIBM(tanh), LIBM(asinh), LIBM(acosh), LIBM(atanh),
-    LIBM(erf), LIBM(erfc), .lgamma = call_lgamma,
-    LIBM(pow), LIBM(atan2), LIBM(fmod), LIBM(hypot),
+    .lgamma = ash_lgamma,
+    ASH_EACH_UNARY(MATHS) ASH_EACH_BINARY(MATHS)
 };

@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Event
 
 from anyshape import _native
+from anyshape._compiler.backend.toolchain import stack
 from anyshape._compiler.backend.toolchain.compilers import Compiler, find_compiler, run_tool
 from anyshape._compiler.backend.toolchain.object_cache import cached_object
 from anyshape._compiler.backend.toolchain.targets import TARGETS, Target
@@ -42,13 +43,16 @@ def _build(
     headers = _headers([*include_dirs, *(path.parent for path in library_sources)])
     with _scratch_folder() as scratch, _workers(stop) as pool:
         objects = _Objects(compiler, scratch, stop)
-        jobs = [pool.submit(objects.from_text, text, includes, f"model{index}") for index, text in enumerate(sources)]
-        library_flags = [*target.library_flags, *includes]
+        flags, library_flags = [stack.REPORT_FLAG, *includes], [*target.library_flags, *includes]
+        jobs = [pool.submit(objects.from_text, text, flags, f"model{index}") for index, text in enumerate(sources)]
         jobs += [pool.submit(objects.from_library, path, library_flags, headers) for path in library_sources]
         # With builtins on, the compiler would turn the body of memcpy into a call of memcpy.
         jobs.append(pool.submit(objects.from_library, _SUPPORT, ["-fno-builtin"], b""))
+        parts = [job.result() for job in jobs]
+        if large_frames := stack.declaration(scratch.glob("*.su")):
+            parts.append(objects.from_text(large_frames, [], "frames"))
         library = scratch / "model.so"
-        run_tool([*compiler.link, *(str(job.result()) for job in jobs), "-o", str(library)], stop=stop)
+        run_tool([*compiler.link, *map(str, parts), "-o", str(library)], stop=stop)
         return library.read_bytes()
 
 
