@@ -29,8 +29,8 @@ def test_a_product_of_sums_is_not_multiplied_out_in_c():
 
 @pytest.fixture
 def eliminations(monkeypatch):
-    made, eliminate = [], bounds._eliminate
-    monkeypatch.setattr(bounds, "_eliminate", lambda *arguments: made.append(arguments) or eliminate(*arguments))
+    made, eliminate = [], bounds._eliminations
+    monkeypatch.setattr(bounds, "_eliminations", lambda *arguments: made.append(arguments) or eliminate(*arguments))
     return made
 
 
@@ -43,3 +43,10 @@ def test_a_false_claim_is_refuted_at_a_point_without_a_search(eliminations):
     assert eliminations == []
     assert ((h + 6) // 7 * 7 * w >= h * w).proved
     assert eliminations
+
+
+def test_a_true_claim_stops_at_its_first_proof(eliminations):
+    h, w = (size(Symbol(name, 1, 4096)) for name in ("height_of_that_test", "width_of_that_test"))
+    area = ((h + 1) // 2 + 3) * ((w + 6) // 7) + maximum(h // 4, w)
+    assert bounds.never_negative(area)
+    assert area not in [arguments[0] for arguments in eliminations]

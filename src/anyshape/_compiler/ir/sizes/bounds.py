@@ -7,6 +7,7 @@ the correlations that intervals lose. Work is limited by the shape of the expres
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 Bound: TypeAlias = int | float  # a float only where infinite
 Interval: TypeAlias = tuple[Bound, Bound]
+Bounder: TypeAlias = Callable[["Size"], Bound]
 
 _UNKNOWN: Interval = (-math.inf, math.inf)
 _MOST_ELIMINATIONS = 9
@@ -32,8 +34,12 @@ def upper_bound(size: Size) -> Bound:
 
 @lru_cache(maxsize=_CACHE)
 def never_negative(size: Size) -> bool:
-    """Whether that is proved."""
-    return (size.depth == 0 or not is_ever_negative(size)) and lower_bound(size) >= 0
+    """Whether that is proved. It is `lower_bound(size) >= 0`, but stops at the first proof and skips false leads."""
+    return (size.depth == 0 or not is_ever_negative(size)) and any(x >= 0 for x in _bounds(size, _bound_by_sign))
+
+
+def _bound_by_sign(size: Size) -> Bound:
+    return 0 if never_negative(size) else -math.inf
 
 
 @lru_cache(maxsize=_CACHE)
@@ -44,15 +50,20 @@ def is_at_least(a: Size, b: Size) -> bool:
 
 @lru_cache(maxsize=_CACHE)
 def lower_bound(size: Size) -> Bound:
+    return max(_bounds(size, lower_bound))
+
+
+def _bounds(size: Size, bound: Bounder) -> Iterator[Bound]:
+    """Lower bounds, the cheapest first. `bound` gives one for each simpler size that this one is reduced to."""
     if size.constant is not None:
-        return size.constant
-    best = _interval_bound(size)
+        yield size.constant
+        return
+    yield _interval_bound(size)
     eliminable = [factor for factor in size.factors if factor.depth]
     if not eliminable:
-        return max(best, _corner_bound(size))
-    if len(_nested_factors(size)) > _MOST_ELIMINATIONS:
-        return best
-    return max(best, _eliminate(size, max(eliminable, key=lambda factor: (factor.depth, factor.order))))
+        yield _corner_bound(size, bound)
+    elif len(_nested_factors(size)) <= _MOST_ELIMINATIONS:
+        yield from _eliminations(size, max(eliminable, key=lambda factor: (factor.depth, factor.order)), bound)
 
 
 @lru_cache(maxsize=_CACHE)
@@ -85,44 +96,47 @@ def _interval_bound(size: Size) -> Bound:
     return total
 
 
-def _corner_bound(size: Size) -> Bound:
+def _corner_bound(size: Size, bound: Bounder) -> Bound:
     """Moves a symbol in which `size` is monotonic to the end of its range. This proves `b*s >= s` from `b >= 1`."""
     if all(len(monomial) < 2 for monomial, _ in size.terms):
         return -math.inf
     for factor in size.factors:
-        if (bound := _at_worst_end(*size.split(factor), factor)) is not None:
-            return bound
+        if (worst := _at_worst_end(*size.split(factor), factor)) is not None:
+            return bound(worst)
     return -math.inf
 
 
-def _at_worst_end(slope: Size, rest: Size, factor: Atom | Symbol) -> Bound | None:
+def _at_worst_end(slope: Size, rest: Size, factor: Atom | Symbol) -> Size | None:
     low, high = _factor_interval(factor)
     if isinstance(low, int) and never_negative(slope):
-        return lower_bound(slope * low + rest)
+        return slope * low + rest
     if isinstance(high, int) and never_negative(-slope):
-        return lower_bound(slope * high + rest)
+        return slope * high + rest
     return None
 
 
-def _eliminate(size: Size, factor: Atom | Symbol) -> Bound:
+def _eliminations(size: Size, factor: Atom | Symbol, bound: Bounder) -> Iterator[Bound]:
     slope, rest = size.split(factor)
-    at_end = _at_worst_end(slope, rest, factor)
-    best = -math.inf if at_end is None else at_end
+    if (worst := _at_worst_end(slope, rest, factor)) is not None:
+        yield bound(worst)
     if isinstance(factor, Symbol):
         assert factor.limit is not None
-        return max(best, lower_bound(slope * factor.limit + rest)) if never_negative(-slope) else best
-    if factor.op == "floordiv":
-        return max(best, _through_quotient(slope, rest, *factor.args))
-    if factor.op == "to_int":
-        return best
-    cases = [lower_bound(slope * case + rest) for case in factor.args[-2:]]
-    above_both = (factor.op == "max" and never_negative(slope)) or (factor.op == "min" and never_negative(-slope))
-    return max(best, max(cases) if above_both else min(cases))
+        if never_negative(-slope):
+            yield bound(slope * factor.limit + rest)
+    elif factor.op == "floordiv":
+        yield _through_quotient(slope, rest, factor, bound)
+    elif factor.op != "to_int":
+        cases = (bound(slope * case + rest) for case in factor.args[-2:])
+        if (factor.op == "max" and never_negative(slope)) or (factor.op == "min" and never_negative(-slope)):
+            yield from cases
+        elif (first := next(cases)) > -math.inf:
+            yield min(first, next(cases))
 
 
-def _through_quotient(slope: Size, rest: Size, numerator: Size, divisor: Size) -> Bound:
-    """Bounds `slope * q + rest` from `divisor * q = numerator - r`, where `0 <= r < divisor`."""
-    if lower_bound(divisor) < 0:
+def _through_quotient(slope: Size, rest: Size, quotient: Atom, bound: Bounder) -> Bound:
+    """Bounds `slope * quotient + rest` from `divisor * quotient = numerator - r`, where `0 <= r < divisor`."""
+    numerator, divisor = quotient.args
+    if not never_negative(divisor):
         return -math.inf
     if never_negative(-slope):
         worst = numerator
@@ -131,12 +145,10 @@ def _through_quotient(slope: Size, rest: Size, numerator: Size, divisor: Size) -
     else:
         return -math.inf
     if (multiple := slope.exact_quotient(divisor)) is not None:
-        return lower_bound(multiple * worst + rest)
-    scaled = slope * worst + divisor * rest
-    if divisor.constant is not None:
-        return -_floor_div(-lower_bound(scaled), divisor.constant)
-    # An integer whose product with the divisor exceeds -divisor is not negative.
-    return 0 if never_negative(scaled + divisor - 1) else -math.inf
+        return bound(multiple * worst + rest)
+    # The size is an integer, so it is at least the quotient of its product with the divisor, rounded up.
+    rounded_up = slope * worst + divisor * rest + divisor - 1
+    return _bound_by_sign(rounded_up) if divisor.constant is None else _floor_div(bound(rounded_up), divisor.constant)
 
 
 @lru_cache(maxsize=_CACHE)
