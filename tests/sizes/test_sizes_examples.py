@@ -110,3 +110,10 @@ def test_notation():
         parse_dims("b s/2", names.__getitem__)
     with pytest.raises(CompileError, match="'s' needs"):
         parse_bounds({"s": (4, 2)})
+
+
+def test_the_length_of_a_convolution_in_doubles_is_a_quotient():
+    n = size(Symbol("n", 1))
+    assert to_int(real(n - 3) / 2 + 1) == to_int(1 + real(n - 3) / 2, "floor") == (n - 1) // 2
+    assert to_int(real(n) / 3 - 2, "ceil") == (n + 2) // 3 - 2
+    assert to_int(real(n) / 3 - 2).factor.op == to_int(real(n) / 3 + 0.3).factor.op == "to_int"

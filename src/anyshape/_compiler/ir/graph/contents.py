@@ -15,8 +15,9 @@ import numpy as np
 
 from anyshape._compiler.ir.graph import ops
 from anyshape._compiler.ir.graph.builder import Builder, as_shape
+from anyshape._compiler.ir.graph.control import If
 from anyshape._compiler.ir.graph.entries import Entries, Index, is_inside
-from anyshape._compiler.ir.graph.entry_math import as_array, as_entry, as_number
+from anyshape._compiler.ir.graph.entry_math import as_array, as_entry, as_number, choose
 from anyshape._compiler.ir.graph.ir import Value
 from anyshape._compiler.ir.graph.numerics import compute
 from anyshape._compiler.ir.graph.types import DType, Shape
@@ -42,7 +43,7 @@ class Contents(Entries):
         pending = [value]
         while pending:  # inputs first, so that a long chain of nodes needs no deep recursion
             top = pending[-1]
-            missing = [x for x in top.inputs if x not in self._listed] if _is_followed(top) else []
+            missing = [x for x in self._sources(top) if x not in self._listed]
             if missing:
                 pending += missing
             elif pending.pop() not in self._listed:
@@ -51,6 +52,10 @@ class Contents(Entries):
 
     def at(self, value: Value, index: Index) -> Any:
         return super().at(value, index) if is_inside(index, value.shape) else None
+
+    def _sources(self, value: Value) -> Sequence[Value]:
+        """The values whose entries make its own."""
+        return _arms_of(value) or (value.inputs if _is_followed(value) else ())
 
     def _fits(self, result: Size, dtype: DType) -> bool:
         if dtype == DType.i64:
@@ -65,6 +70,10 @@ class Contents(Entries):
         if value.inputs and not _is_followed(value):
             return None
         match value.op:
+            case If(cond, then, otherwise) if arms := _arms_of(value):
+                sides = [self.at(x, index) for x in arms]
+                local = then.bound_symbols | otherwise.bound_symbols
+                return None if any(x is None or x.symbols & local for x in sides) else choose(cond, *sides)
             case ops.Pad(low):
                 x, fill = value.inputs
                 inner = tuple(i - amount for i, amount in zip(index, low, strict=True))
@@ -109,6 +118,16 @@ class _Reader(Contents):
         super().__init__()
         self._b = b
         self._read: set[Symbol] = set()
+        self._proved = Contents()
+
+    def _sources(self, value: Value) -> Sequence[Value]:
+        return () if isinstance(value.op, If) else super()._sources(value)
+
+    def _derive(self, value: Value, index: Index) -> Expr | None:
+        """Nothing in an arm can be read or checked from outside it."""
+        if isinstance(value.op, If):
+            return self._proved.at(value, index) if self._proved(value) else None
+        return super()._derive(value, index)
 
     def _holds(self, cond: Cond) -> bool:
         if self._b.facts.simplify(cond).refuted:
@@ -160,6 +179,14 @@ def _is_small(value: Value) -> bool:
 
 def _is_followed(value: Value) -> bool:
     return isinstance(value.op, _FOLLOWED) and not value.op.symbols and all(map(_is_small, value.inputs))
+
+
+def _arms_of(value: Value) -> list[Value]:
+    """What each arm gives, for a result of an `If` that has one small shape."""
+    if value.node is None or not isinstance(value.op, If) or not _is_small(value):
+        return []
+    arms = [region.outputs[value.node.outputs.index(value)] for region in value.op.regions]
+    return arms if all(x.shape == value.shape for x in arms) else []
 
 
 def _is_hash(factors: Sequence[Expr]) -> bool:

@@ -30,7 +30,7 @@ from anyshape._compiler.ir.sizes import (
     to_int,
     truth,
 )
-from anyshape._compiler.ir.sizes.real import _ratio
+from anyshape._compiler.ir.sizes.real import _ratio, _shifted
 
 _EXACT_IN_F32 = 1 << 24
 _ROUNDINGS = ("floor", "ceil", "trunc")
@@ -147,9 +147,18 @@ class EntryMath:
         return value if ratio and self._is_exact(ratio[0]) else real_function("single", value)
 
     def _before_rounding(self, value: Real) -> Real:
-        """A quotient of small integers may round in float32, but never across an integer."""
-        ratio = _ratio(value.args[0]) if value.op == "real_single" else None
-        return value.args[0] if ratio and self._is_exact(abs(ratio[0]) + ratio[1]) else value
+        """A quotient of small integers may round in float32, but never across an integer, nor may `a / b + 1`."""
+        if value.op != "real_single":
+            return value
+        (exact,) = value.args
+        if ratio := _ratio(exact):
+            return exact if self._is_exact(abs(ratio[0]) + ratio[1]) else value
+        quotient, shift = _shifted(exact)
+        if shift and quotient.op == "real_single" and (ratio := _ratio(quotient.args[0])):
+            # The two roundings move it by under `(2*|a/b| + |shift| + 1) / 2**24`, and an integer is `1/b` away.
+            a, b = ratio
+            return real(a + shift * b) / b if self._is_exact(2 * abs(a) + (abs(shift) + 1) * b) else value
+        return value
 
     def _is_exact(self, whole: Size) -> bool:
         return self._holds((whole <= _EXACT_IN_F32) & (whole >= -_EXACT_IN_F32))

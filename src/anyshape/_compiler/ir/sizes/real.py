@@ -110,7 +110,7 @@ def to_int(value: RealLike, rounding: Literal["trunc", "floor", "ceil", "round"]
     value = real(value)
     if value.op in ("real_trunc", "real_floor", "real_ceil", "real_round"):
         return to_int(value.args[0], value.op.removeprefix("real_"))  # type: ignore[arg-type]
-    if ratio := _ratio(value):
+    if ratio := _ratio(value) or _folded(value):
         numerator, divisor = ratio
         if divisor == 1 or rounding == "floor" or (rounding == "trunc" and lower_bound(numerator) >= 0):
             return numerator // divisor
@@ -153,3 +153,20 @@ def _ratio(value: Real) -> tuple[Size, Size] | None:
     if (numerator := _exact(top)) and (divisor := _exact(bottom)) and lower_bound(divisor[0]) >= 1:
         return numerator[0] * divisor[1], divisor[0] * numerator[1]
     return None
+
+
+def _shifted(value: Real) -> tuple[Real, int]:
+    """Parts a small whole constant from what it is added to. It is 0 if there is none."""
+    if value.op in ("real_add", "real_sub"):
+        first, second = value.args
+        rest, shift = (second, first) if value.op == "real_add" and first.constant is not None else (first, second)
+        if shift.constant is not None and shift.constant.is_integer() and abs(shift.constant) <= _SMALL:
+            return rest, int(shift.constant) * (1 if value.op == "real_add" else -1)
+    return value, 0
+
+
+def _folded(value: Real) -> tuple[Size, Size] | None:
+    """`(n - k) / stride + 1` as one ratio. The sum rounds again, but still not across an integer."""
+    quotient, shift = _shifted(value)
+    ratio = _ratio(quotient)
+    return ratio and (ratio[0] + shift * ratio[1], ratio[1])

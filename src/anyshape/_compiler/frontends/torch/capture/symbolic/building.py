@@ -112,6 +112,8 @@ class TraceBuilder(Builder):
         """As `select`, but without one where a single formula serves both sides."""
         if then == otherwise:
             return then
+        if (plain := self.facts.assume(cond).simplify(then)) == self.facts.assume(~cond).simplify(otherwise):
+            return plain
         facts = self.facts.conds
         for value, elsewhere in sorted([(then, ~cond), (otherwise, cond)], key=lambda pair: pair[0].depth):
             if not possible(elsewhere & ~eq(then, otherwise), facts):
