@@ -10,6 +10,8 @@ from PIL import Image
 
 import anyshape
 from anyshape._cli.summary import describe_file, overview
+from anyshape._compiler.api import read_model
+from anyshape._compiler.description import outline
 from anyshape._format.formulas import work_out
 
 
@@ -115,6 +117,17 @@ def shrink_and_grow(x):
     for _ in range(3):  # each of these uses up names
         x = x + len(x[x > 0]) if x.sum() > 0 else x
     return x, x[x > 1]
+
+
+def test_a_size_that_has_been_through_many_branches_is_described_briefly():
+    def model(x):
+        n = len(x)
+        for _ in range(8):
+            n = n // 2 + 3 if n % 3 else n + 7
+        return (x.new_ones(n) * x[0]).cumsum(0).sum()
+
+    program, _ = read_model(model, (torch.randn(9),), shapes=["n"])
+    assert len(str(outline(program))) < 20_000
 
 
 def test_names_and_formulas_stay_short(tmp_path):

@@ -99,12 +99,14 @@ def manifest_of(program: Program, plan: MemoryPlan, catalog: Catalog, graph: Gra
         added = None if state.growing is None else appended(value, updates.get(index, value), state.growing)
         appends = None if added is None else _dims((added,))[0]
         states.append(manifest.State(state.name, value.dtype.name, _dims(value.shape), state.growing, offset, appends))
+    with notation.naming_long_terms():
+        steps = tuple(manifest.ProfileStep(notation.typed(step.name), step.source) for step in catalog.steps)
     unbounded = plan.summary.unbounded_size
     return dataclasses.replace(
         interface,
         results=tuple(results),
         states=tuple(states),
-        steps=tuple(dataclasses.replace(step, name=notation.typed(step.name)) for step in catalog.steps),
+        steps=steps,
         hosts=tuple(catalog.hosts),
         memory=dataclasses.replace(plan.summary, unbounded_size=unbounded and notation.renamed(unbounded)),
         notes=program.notes | graph_notes(program, notation, graph, catalog.step_of),
@@ -162,7 +164,9 @@ def graph_notes(
                 yield from entries(inner, depth + 1)
 
     names = [f"input {x.name}" for x in program.inputs] + [f"state {x.name}" for x in program.states]
-    nodes = [*(entry(name, (x,), 0) for name, x in zip(names, graph.parameters, strict=True)), *entries(graph, 0)]
+    nodes = [entry(name, (x,), 0) for name, x in zip(names, graph.parameters, strict=True)]
+    with notation.naming_long_terms():
+        nodes += entries(graph, 0)
     in_shapes = {symbol for node in graph.walk() for value in node.outputs for symbol in value.type.symbols}
     data_dependent = [
         {"name": notation.renamed(s.name), "low": s.low, "high": s.high}

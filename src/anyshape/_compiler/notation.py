@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
 from anyshape._compiler.ir.graph import Program
+from anyshape._compiler.ir.sizes import abbreviated
 from anyshape._format.manifest import DTYPES
 
-_MOST_OPERANDS = 7
+_MOST_OPERANDS, _LONGEST_TERM = 7, 300
 _OPERAND = re.compile(r"[\w.]+(?![\w.(])")
 _FROM_DATA = re.compile(r"\bu\d+\b")
 
@@ -41,16 +43,21 @@ class Notation:
         if formula in self._declared:
             return formula
         formula = self.renamed(formula)
-        if len(_OPERAND.findall(formula)) <= _MOST_OPERANDS:
-            return formula
-        if formula not in self._abbreviated:
-            self._abbreviated[formula] = next(self._unused["d"])
-        return self._abbreviated[formula]
+        return formula if len(_OPERAND.findall(formula)) <= _MOST_OPERANDS else self._abbreviation(formula)
+
+    def naming_long_terms(self) -> AbstractContextManager[None]:
+        """For text about every node. Written in full, a size that has been through a few branches takes megabytes."""
+        return abbreviated(lambda text: text if len(text) <= _LONGEST_TERM else self._abbreviation(self.renamed(text)))
 
     def typed(self, text: str) -> str:
         """Text that ends in a tensor's type, if it has one."""
         head, bracket, dims = text.partition("[")
         return f"{head}[{', '.join(map(self.dim, _split(dims.removesuffix(']'))))}]" if bracket else text
+
+    def _abbreviation(self, formula: str) -> str:
+        if formula not in self._abbreviated:
+            self._abbreviated[formula] = next(self._unused["d"])
+        return self._abbreviated[formula]
 
     def _name(self, old: str) -> str:
         if old in self._given:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from dataclasses import dataclass
 
 from anyshape._compiler.backend.codegen.chains import write_chain
 from anyshape._compiler.backend.codegen.launchers import NAME, write_kernel
@@ -13,10 +14,21 @@ from anyshape._compiler.backend.fuse.steps import Chain, Kernel
 from anyshape._compiler.backend.indexing import VIEWS
 from anyshape._compiler.backend.kernels import record_of
 from anyshape._compiler.backend.layout.ops import Dense
-from anyshape._compiler.ir.graph import Node, ops
+from anyshape._compiler.ir.graph import Node, TensorType, ops
 from anyshape._format import manifest
 
 _MOST_NAMED = 6
+
+
+@dataclass(frozen=True)
+class ProfiledStep:
+    label: str
+    result: TensorType | None
+    source: str
+
+    @property
+    def name(self) -> str:
+        return self.label if self.result is None else f"{self.label} -> {self.result}"
 
 
 class Catalog:
@@ -24,7 +36,7 @@ class Catalog:
         self.prototypes: list[str] = []
         self.functions: list[str] = []
         self.weights = weights
-        self.steps: list[manifest.ProfileStep] = []
+        self.steps: list[ProfiledStep] = []
         self.step_of: dict[Node, int] = {}
         self.hosts: list[manifest.HostFunction] = []
         self._names: dict[str, str] = {}
@@ -41,17 +53,17 @@ class Catalog:
             self.prototypes.append(function.head.replace(NAME, name) + ";\n")
             self.functions.append(function.text.replace(NAME, name))
         label = ", ".join(words[:_MOST_NAMED] + ["..."] * (len(words) > _MOST_NAMED))
-        step = self._step(f"{label} -> {kernel.fused[-1].output.type}", [*nodes, *kernel.fused])
+        step = self._step(label, kernel.fused[-1].output.type, [*nodes, *kernel.fused])
         return self._names[function.text], step, function.parameters
 
     def host(self, node: Node, op: ops.HostCall) -> tuple[int, int]:
         """Its number among the host functions, and in a profile."""
         self.hosts.append(manifest.HostFunction(op.engine, json.loads(op.config), op.payload))
-        return len(self.hosts) - 1, self._step(op.engine, [node])
+        return len(self.hosts) - 1, self._step(op.engine, None, [node])
 
-    def _step(self, name: str, nodes: list[Node]) -> int:
+    def _step(self, label: str, result: TensorType | None, nodes: list[Node]) -> int:
         self.step_of.update(dict.fromkeys(nodes, len(self.steps)))
-        self.steps.append(manifest.ProfileStep(name, next((node.source.place for node in nodes if node.source), "")))
+        self.steps.append(ProfiledStep(label, result, next((node.source.place for node in nodes if node.source), "")))
         return len(self.steps) - 1
 
 
