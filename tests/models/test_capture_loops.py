@@ -428,3 +428,27 @@ def changes_an_item_after_a_join(x):
 )
 def test_a_change_to_an_item_of_such_a_list_is_not_lost(model):
     check(model, [sign * x.abs() for x in rows(2, 1, 3) for sign in (1, -1)], ["n 3"], {"n": (1, 3)})
+
+
+def test_a_write_to_one_result_of_a_loop_leaves_the_others_alone():
+    def model(x):
+        total, pieces = x.new_zeros(3), []
+        for row in x:
+            pieces.append(row + total)
+            total = total + row
+        total += 1
+        return torch.stack(pieces), total
+
+    check(model, rows(3, 1, 100), ["n 3"])
+
+
+def test_variables_that_swap_may_each_end_as_the_other_began():
+    def model(x):
+        first, second = x[0] + 1, x[0] + 2
+        a, b = first, second
+        for _ in x:
+            a, b = b, a
+        a += 1
+        return second
+
+    check(model, rows(2, 1, 3, 4), ["n 3"], {"n": (1, 4)})

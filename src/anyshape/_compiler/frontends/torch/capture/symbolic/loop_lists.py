@@ -82,6 +82,12 @@ class LoopLists:
         stacks = [*unvisited, *(stack for flow in self._flows.values() for stack in flow.after)]
         return [tensor for stack in stacks for tensor in stack.origins]
 
+    @property
+    def held(self) -> list[Traced]:
+        """The tensors that are in the lists as an iteration begins."""
+        held = (x.splice.held for x in self._flows.values() if x.splice and x.splice.held)
+        return [tensor for columns in held for stack in columns.stacks() for tensor in stack.origins]
+
     def prepare(self) -> tuple[list[Value], list[tuple[int, int]]]:
         """Before the loop: their first values, and the place and axis of each dim of those that will vary."""
         values: list[Value] = []
@@ -219,12 +225,9 @@ class LoopLists:
         flow.repeats = recurs or flow.left.repeats(trace, undo) or flow.first.repeats(trace, undo)
 
     def next_values(
-        self, iteration: Iteration, variables: list[Traced], *, is_counted: bool, is_changed: bool
+        self, iteration: Iteration, carried: set[Storage], *, is_counted: bool, is_changed: bool
     ) -> list[Value]:
-        """`variables` are the other tensors that the loop carries, as the iteration found them."""
-        held = (x.splice.held for x in self._flows.values() if x.splice and x.splice.held)
-        own = (x for columns in held for stack in columns.stacks() for x in stack.origins)
-        carried = {tensor.view_of.storage for tensor in (*variables, *own)}
+        """`carried` is the memory of all that the loop carries, as the iteration found it."""
         snapshots = {x for entry in self._flows if isinstance(entry, Swept) for x in entry.snapshots}
         values = []
         for entry, flow in self._flows.items():

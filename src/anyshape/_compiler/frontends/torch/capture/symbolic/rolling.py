@@ -82,6 +82,7 @@ class RolledLoop:
         # Whether it runs `count` times.
         self._is_steady = self._is_counted = count is not None and self._b.known(going | eq(count, 0)) is True
         self._origins: list[Traced] = []
+        self._variable_origins: list[list[Traced]] = []  # for each carried tensor, those whose memory it may end as
 
     def compile(self) -> None:
         trace, key = self._trace, ("loop", self._site)
@@ -91,7 +92,8 @@ class RolledLoop:
                 built = self._settled()
             results = iter(trace.once(key, lambda: built))
             self._lists.before_leaving()
-            self._install(results, lambda x, *firsts: joined(trace, x, [*firsts, *self._origins], self._give_up))
+            origins = iter(self._variable_origins)
+            self._install(results, lambda x, *firsts: joined(trace, x, [*firsts, *next(origins)], self._give_up))
             self._lists.leave(results, self._all_origins(), is_steady=self._is_steady, is_changed=bool(self._stale))
         except Irregular:
             raise trace.send(self._give_up) from None
@@ -283,13 +285,18 @@ class RolledLoop:
         live = self._live()
         leaves = leaves_of([contents(entry.container)[entry.key] for entry in live])
         values = [value_of(self._ops, leaf) for leaf in leaves]
-        values += self._lists.next_values(
-            iteration, variables, is_counted=self._is_counted, is_changed=bool(self._stale)
-        )
+        memory = {tensor.view_of.storage for tensor in (*variables, *self._lists.held)}
+        values += self._lists.next_values(iteration, memory, is_counted=self._is_counted, is_changed=bool(self._stale))
         for entry in live:
             copies = (self._trace.copies.get(id(x)) for x in lists_in(contents(entry.container)[entry.key]))
             entry.copies = frozenset(copy[1] for copy in copies if copy)
-        self._origins = [*self._tensors(leaves), *self._lists.origins]
+        tensors = self._tensors(leaves)
+        self._origins = [*tensors, *self._lists.origins]
+        # One that takes over another's memory, as in `a, b = b, a`, may end with that of any.
+        self._variable_origins = [
+            self._all_origins() if relatives([new.view_of.storage]) & (memory - {old.view_of.storage}) else [new]
+            for old, new in zip(variables, tensors, strict=True)
+        ]
         # A tensor that is kept while its memory is written to would have to change with it.
         written = {entry.container["owner"] for entry in live if isinstance(entry.container, Cell)}
         if relatives(x.view_of.storage for x in self._all_origins()) & (written - set(iteration.visited_once())):
