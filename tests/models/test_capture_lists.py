@@ -255,6 +255,10 @@ def is_held_by_objects(x):
     return outer[0].extras, outer[1]
 
 
+def is_held_deep_in_an_object(x):
+    return Output(pieces=[(0, [{"first": patches(x)}])]).pieces
+
+
 def walks_a_graph(x):
     linked, seen, queue, order = x @ x.t() > 0.5, [True] + [False] * (len(x) - 1), collections.deque([0]), []
     while queue:
@@ -321,6 +325,7 @@ MODELS = [
     joins_records_while_shrinking,
     appends_in_many_branches,
     is_held_by_objects,
+    is_held_deep_in_an_object,
     pytest.param(walks_a_graph, marks=pytest.mark.slow),
     merges_intervals,
     tells_items_apart,

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from anyshape._compiler.frontends.torch.capture.python.source import definition_of
 from anyshape._compiler.frontends.torch.capture.signatures import signature
-from anyshape._compiler.frontends.torch.capture.symbolic.concrete_runs import stand_ins_in
-from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice
+from anyshape._compiler.frontends.torch.capture.symbolic.reaching import reachable
+from anyshape._compiler.frontends.torch.capture.symbolic.splices import splice_in
 
 if TYPE_CHECKING:
     from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter
@@ -49,7 +49,8 @@ def dataclass_given_lists(init: Any, kind: type, given: Any) -> Any:
         return None
     owners = (base for base in kind.__mro__ if inspect.unwrap(vars(base).get("__init__", object)) is init)
     owner = next(filter(dataclasses.is_dataclass, owners), None)
-    has_lists = any(isinstance(item, Splice) for item in stand_ins_in(given))
+    nested = reachable([given], lambda item: isinstance(item, tuple | list | dict))
+    has_lists = any(splice_in(found.item) for found in nested)
     return owner if has_lists and definition_of(init) is None else None
 
 
