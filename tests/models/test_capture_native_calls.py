@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+import z3
 from torch import nn
 
+from anyshape._compiler.frontends.torch.capture.files import is_model_code
 from anyshape._errors import CompileError
 from models.evaluated import check, traced
 
@@ -42,3 +44,7 @@ def test_sizes_stay_dynamic_without_shapes(body):
 def test_an_encoder_that_is_not_seen_to_be_called_is_refused():
     with pytest.raises(CompileError, match="call the module itself"):
         traced(without_source("encoder.forward(k, src_key_padding_mask=mask)"), CALLS[0])
+
+
+def test_the_solver_is_not_watched_as_the_models_native_code_is():
+    assert not is_model_code(z3.__file__)

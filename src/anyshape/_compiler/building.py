@@ -14,6 +14,7 @@ from anyshape._compiler.backend.fuse import schedule
 from anyshape._compiler.backend.kernels.packer import Packer
 from anyshape._compiler.backend.layout import lay_out
 from anyshape._compiler.backend.memory import plan_memory
+from anyshape._compiler.collecting import collecting_seldom
 from anyshape._compiler.departures import Departures
 from anyshape._compiler.description import manifest_of, with_notes
 from anyshape._compiler.ir.graph import Graph, Program, show_graph
@@ -194,6 +195,7 @@ def build_image(program: Program, options: Options | None = None, verify: Verifi
     return build_entry_points({image.MAIN: EntryPoint(program, options or Options(), verify)})
 
 
+@collecting_seldom()
 def build_entry_points(entries: Mapping[str, EntryPoint], attachments: Mapping[str, bytes] | None = None) -> memoryview:
     """The bytes of an `.ash` file whose entry points share one copy of the weights. Loading it gives the first."""
     options = [entry.options for entry in entries.values()]

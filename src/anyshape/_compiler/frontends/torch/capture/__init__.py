@@ -46,6 +46,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from anyshape._compiler.collecting import collecting_seldom
 from anyshape._compiler.departures import MaybeMisled
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments
 from anyshape._compiler.frontends.torch.capture.describing import describe
@@ -73,6 +74,7 @@ __all__ = ["Captured", "capture", "interpreted"]
 _MOST_TRACES, _MOST_PROOFS = 40 + 4 * MOST_FORMS, 8
 
 
+@collecting_seldom()
 def capture(
     model: Any,
     args: Sequence[Any],

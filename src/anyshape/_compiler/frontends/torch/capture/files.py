@@ -18,7 +18,7 @@ _TRACED_IN_TORCH = tuple(str(Path(_TORCH, part)) for part in _PARTS)
 _PLAIN_FORMS = [str(Path(__file__).parent / name) for name in ("python/plain_forms.py", "script/forms.py")]
 _OWN = str(Path(__file__).parents[4]) + os.sep
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen")
-_LIBRARIES = ("numpy", "sympy", "packaging", "_pytest", "importlib_metadata")
+_LIBRARIES = ("numpy", "sympy", "z3", "packaging", "_pytest", "importlib_metadata")
 
 
 def is_torch(file: str) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import random
 import sys
 import threading
@@ -20,7 +19,6 @@ from anyshape._compiler.frontends.torch.capture.python import plain_forms
 from anyshape._compiler.frontends.torch.hollow import Widener
 
 _RECURSION_LIMIT = 12_000
-_OBJECTS_PER_COLLECTION = 100_000
 _tracing = threading.RLock()
 
 
@@ -78,18 +76,6 @@ def on_copies(tensors: Iterable[torch.Tensor], halves: Iterable[torch.Tensor]) -
     finally:
         for tensor, data in saved:
             tensor.data = data
-
-
-@contextmanager
-def collecting_seldom() -> Iterator[None]:
-    """A trace makes millions of small objects, and at its usual pace the collector takes a fifth of the time."""
-    with _tracing:
-        young, *older = gc.get_threshold()
-        gc.set_threshold(young and max(young, _OBJECTS_PER_COLLECTION), *older)  # 0 turns it off
-        try:
-            yield
-        finally:
-            gc.set_threshold(young, *older)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import torch
 from anyshape._compiler.frontends.torch.capture.argument_changes import ArgumentChanges
 from anyshape._compiler.frontends.torch.capture.arguments import Arguments, Slot
 from anyshape._compiler.frontends.torch.capture.packed_lists import ListArguments
-from anyshape._compiler.frontends.torch.capture.preserving import as_exporting, collecting_seldom, preserved, settings
+from anyshape._compiler.frontends.torch.capture.preserving import as_exporting, preserved, settings
 from anyshape._compiler.frontends.torch.capture.python.interpreter import Interpreter, training_mode
 from anyshape._compiler.frontends.torch.capture.python.native import calls_redirected
 from anyshape._compiler.frontends.torch.capture.results import flatten, frozen
@@ -95,7 +95,6 @@ class Tracing:
         with (
             restoring(self._analysis, unseen),
             preserved(),
-            collecting_seldom(),
             as_exporting(is_told=not self.trace.lessons.get(AS_IN_EAGER)),
         ):
             result = copy_context().run(self._traced, work)
