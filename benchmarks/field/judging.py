@@ -1,13 +1,15 @@
 """Builds one model, compiles it to a file, and compares that with eager."""
 
+import os
 import re
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -19,6 +21,9 @@ from benchmarks.field.subject import Subject
 
 TOLERANCE = 1e-4
 SMALLEST_SCALE = 0.01
+# A model that magnifies a rounding of 5e-7 more than this is beyond the tolerance in any arithmetic but eager's own.
+MOST_GAIN = 200
+NUDGE, DRAWS, MAGNITUDES = 2e-6, 3, (1, 0.5, 0.25)
 
 
 class Verdict(StrEnum):
@@ -33,13 +38,17 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """`varied` are the sizes that differed from the example's, and `error` is as in `difference`."""
+    """`varied` are the sizes that differed from the example's, and `error` is as in `difference`.
+
+    `compiling` is the CPU time from the model to its loaded file, or to its refusal.
+    """
 
     verdict: Verdict
     reason: str = ""
     model: str = ""
     varied: tuple[str, ...] = ()
     error: float = 0.0
+    compiling: float = 0.0
 
 
 def findings(build: Callable[[], Subject], eager_only: bool = False) -> Iterator[Finding]:
@@ -58,7 +67,11 @@ def findings(build: Callable[[], Subject], eager_only: bool = False) -> Iterator
         return
     yield replace(built, verdict=Verdict.CRASHED)
     try:
-        compiled = _compile(calls)
+        start = _cpu_seconds()
+        try:
+            compiled = _compile(calls)
+        finally:
+            built = replace(built, compiling=round(_cpu_seconds() - start, 1))
         error, call = max(((difference(compiled(**x.arguments()), x.eager()), x) for x in calls), key=lambda x: x[0])
     except anyshape.Error as refusal:
         is_crash = "a bug in anyshape" in str(refusal)
@@ -97,12 +110,44 @@ def _tensors(results: Any) -> list[torch.Tensor]:
 
 
 def prepare(build: Callable[[], Subject]) -> list[Call]:
-    """The example, and then the unseen calls. Raises if a comparison on this model would prove nothing."""
+    """The example, and then the unseen calls, with the first weights and inputs at which eager is steady.
+
+    A model that is never steady, such as one that rounds its activations, is judged on the first that were drawn.
+    """
+    first = _calls(build, MAGNITUDES[0])
+    for magnitude in MAGNITUDES:
+        try:
+            calls = first if magnitude == MAGNITUDES[0] else _calls(build, magnitude)
+        except ValueError:
+            break
+        steady = list(takewhile(bool, (next(filter(_is_steady, _draws(call)), None) for call in calls)))
+        if len(steady) == len(calls):
+            return cast(list[Call], steady)
+    return first
+
+
+def _draws(call: Call) -> Iterator[Call]:
+    return (replace(call, seed=call.seed + 10 * draw) for draw in range(DRAWS))
+
+
+def _is_steady(call: Call) -> bool:
+    """Whether eager is well conditioned here. A near tie is crossed by one of the two nudges."""
+    wanted = call.eager()
+    for share in (NUDGE, -NUDGE):
+        with weights.nudged(call.subject.model, share):
+            if (moved := difference(call.eager(), wanted)) > MOST_GAIN * NUDGE:
+                print(f"a nudge moves eager by {moved:.1e} at {call.sizes}, with seed {call.seed}")
+                return False
+    return True
+
+
+def _calls(build: Callable[[], Subject], magnitude: float) -> list[Call]:
+    """Raises if a comparison on this model would prove nothing."""
     torch.manual_seed(0)
     subject = build()
     example = example_of(subject)
     weights.spread(subject.model.eval().requires_grad_(False))
-    weights.level(subject.model, example.eager)
+    weights.level(subject.model, example.eager, magnitude)
     results, arguments = example.eager(), example.arguments()
     if any(x.isnan().any() for x in _tensors(results)):
         raise ValueError("eager's results hold NaN")
@@ -121,6 +166,11 @@ def _compile(calls: list[Call]) -> anyshape.Model:
     with tempfile.TemporaryDirectory() as folder:
         compiled.save(Path(folder) / "model.ash")
         return anyshape.load(Path(folder) / "model.ash", threads=1)
+
+
+def _cpu_seconds() -> float:
+    """With those of the C compiler."""
+    return sum(os.times()[:4])
 
 
 def _explain(error: Exception) -> str:

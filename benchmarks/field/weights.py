@@ -1,6 +1,7 @@
 """Random weights under which a model's results say something about every layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import nn
@@ -30,15 +31,15 @@ def spread(model: nn.Module) -> None:
             buffer.normal_(std=0.3)
 
 
-def level(model: nn.Module, call: Callable[[], object]) -> None:
-    """Scales each product so that its result in this call has a mean square of 1, and signals neither die nor grow."""
+def level(model: nn.Module, call: Callable[[], object], magnitude: float) -> None:
+    """Scales each product so that its result in this call has that RMS, and signals neither die nor grow."""
     seen = set()
 
     def scale(module: nn.Module, _: object, result: object) -> torch.Tensor | None:
         if module in seen or not isinstance(result, torch.Tensor):
             return None
         seen.add(module)
-        factor = result.square().mean().rsqrt()
+        factor = result.square().mean().rsqrt() * magnitude
         if not factor.isfinite():
             return None
         for parameter in module.parameters():  # with a weight norm, scaling the direction too does no harm
@@ -49,6 +50,20 @@ def level(model: nn.Module, call: Callable[[], object]) -> None:
     call()
     for hook in hooks:
         hook.remove()
+
+
+@contextmanager
+def nudged(model: nn.Module, share: float) -> Iterator[None]:
+    """Moves each weight by about that share of itself for a while. A negative share moves each the opposite way."""
+    random = torch.Generator().manual_seed(0)
+    saved = [(parameter, parameter.data) for parameter in model.parameters() if parameter.is_floating_point()]
+    try:
+        for parameter, data in saved:
+            parameter.data = data + data * share * torch.randn(data.shape, generator=random, dtype=data.dtype)
+        yield
+    finally:
+        for parameter, data in saved:
+            parameter.data = data
 
 
 def _owns_weight(module: nn.Module) -> bool:

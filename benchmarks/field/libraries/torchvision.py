@@ -13,7 +13,7 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from benchmarks.field.subject import BATCHES, Subject, of_pictures, pictures, resolutions
 from benchmarks.field.thinning import thin
 
-SIDES = {"inception": 96, "quantization.inception": 96, "alexnet": 72, "video.s3d": 224}
+SIDES = {"inception": 96, "quantization.inception": 96, "alexnet": 72}
 FRAMES = {"video.s3d": (14, 17, 15)}
 _FEW = {"num_classes": 4, "min_size": 64, "max_size": 96}
 _FEW_REGIONS = _FEW | {"rpn_pre_nms_top_n_test": 30, "rpn_post_nms_top_n_test": 10, "box_detections_per_img": 5}
@@ -37,6 +37,13 @@ def _mvit() -> nn.Module:
         video.mvit.MSBlockConfig(2, 16, 32, kernel, kernel, [1, 2, 2], [1, 2, 2]),
     ]
     return video.MViT((64, 64), 4, blocks, True, False, True, True)
+
+
+def _s3d() -> nn.Module:
+    """It has no setting for the window of its last pool, which needs clips that take eager many seconds."""
+    model = video.S3D()
+    model.avgpool.kernel_size = (2, 2, 2)
+    return model
 
 
 def _member(name: str, **options: Any) -> Callable[[], nn.Module]:
@@ -76,6 +83,7 @@ MEMBERS: dict[str, Callable[[], nn.Module]] = {
     "segmentation.lraspp": _member("lraspp_mobilenet_v3_large", weights_backbone=None),
     "video.mvit": _mvit,
     "video.resnet": _member("r2plus1d_18"),
+    "video.s3d": _s3d,
     "video.swin_transformer": lambda: video.SwinTransformer3d([2, 4, 4], 16, [2, 1], [1, 2], [2, 7, 7]),
     "quantization.googlenet": _member("quantized_googlenet", init_weights=False, aux_logits=False),
     "quantization.inception": _member("quantized_inception_v3", init_weights=False, aux_logits=False),

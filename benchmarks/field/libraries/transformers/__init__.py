@@ -15,6 +15,7 @@ from benchmarks.field.calls import example_of
 from benchmarks.field.libraries.transformers import inputs, overrides
 from benchmarks.field.libraries.transformers.shrinking import share_rotary_frequencies, shrink
 from benchmarks.field.subject import BATCHES, Subject
+from benchmarks.field.thinning import thin
 
 _TASKS = """IMAGE_TEXT_TO_TEXT MULTIMODAL_LM SPEECH_SEQ_2_SEQ SEQ_TO_SEQ_CAUSAL_LM MASKED_LM CAUSAL_LM OBJECT_DETECTION
 ZERO_SHOT_OBJECT_DETECTION UNIVERSAL_SEGMENTATION DEPTH_ESTIMATION SEMANTIC_SEGMENTATION CTC VIDEO_CLASSIFICATION"""
@@ -34,6 +35,9 @@ def families() -> list[str]:
 def build(family: str) -> Subject:
     kind = getattr(transformers, overrides.HEADS.get(family) or _head(family))
     model = kind(_small_config(family, kind)).float().eval()
+    for part in model.modules():
+        if isinstance(part, transformers.TimmWrapperModel):
+            thin(part)
     if makers := overrides.INPUTS.get(family):
         return _subject(model, [make(model) for make in makers])
     kinds = list(inputs.texts(model))

@@ -211,7 +211,7 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
         },
         "efficientnet": _EFFICIENTNET,
         "emu3": {"image_token_id": 99}
-        | _under("vq_config", channel_multiplier=[1, 1], attn_resolutions=[1], num_res_blocks=1),
+        | _under("vq_config", channel_multiplier=[1, 1, 1, 1], attn_resolutions=[3], num_res_blocks=1),
         "ernie4_5_vl_moe": {
             "text_config.rope_parameters": {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [3, 3, 2]}
         },
@@ -224,7 +224,7 @@ FIELDS: dict[str, dict[str, Any]] = _by_family(
         ),
         "gemma3n": {
             "text_config.num_kv_shared_layers": 0,
-            "text_config.intermediate_size": [32] * 4,
+            "text_config.intermediate_size": [512] * 4,  # only a twentieth of its units fire, and a norm follows
             "image_token_id": 129,
             "audio_token_id": 145,
             "audio_config.vocab_offset": 144,

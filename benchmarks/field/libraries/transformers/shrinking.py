@@ -37,6 +37,7 @@ _CAPS = {
     r"codebook_size|^num_embeddings$": 16,
     r"^n(um)?_(codebooks|quantizers)$": 4,
     r"sinkhorn_iter": 3,
+    r"max_text_length": 12,  # the steps of a decoder that feeds its choices back
     r"mm_tokens_per_image": 4,
     r"num_conv_pos_embedding_groups": 2,
     r"num_conv_pos_embeddings|num_filters": 8,
