@@ -92,3 +92,14 @@ def test_any_other_use_needs_a_real_set(use):
     check(model, [torch.randn(n) for n in (3, 2, 4, 9)], ["n"], {"n": (1, 9)})
     with pytest.raises(CompileError, match="too many values"):
         traced(model, (torch.randn(3),), ["n"])
+
+
+def test_a_set_that_is_kept_is_a_real_one():
+    class Model(torch.nn.Module):
+        first = None
+
+        def forward(self, x):
+            self.first = self.first or {len(x)}
+            return x * (len(x) in self.first)
+
+    check(Model(), [torch.randn(n) for n in (2, 3, 2)], ["n"], {"n": (1, 3)})

@@ -236,4 +236,7 @@ def _restyled(leaf: torch.Tensor, style: str) -> torch.Tensor:
 
 def is_padding_mask(leaf: Any) -> bool:
     """Whether it may be one: a tensor of both 0 and 1, and of nothing else."""
-    return isinstance(leaf, torch.Tensor) and bool(((leaf == 0) | (leaf == 1)).all() and leaf.any() and not leaf.all())
+    if not isinstance(leaf, torch.Tensor):
+        return False
+    zeros, ones = leaf == 0, leaf == 1
+    return bool((zeros | ones).all() and zeros.any() and ones.any())

@@ -16,6 +16,7 @@ import torch
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.python.frames import enclosed
 from anyshape._compiler.frontends.torch.capture.python.keys import SymbolicKey
+from anyshape._compiler.frontends.torch.capture.python.sets import SymbolicSet
 from anyshape._compiler.frontends.torch.capture.symbolic.arrays import Array, as_tensor
 from anyshape._compiler.frontends.torch.capture.symbolic.columns import Columns
 from anyshape._compiler.frontends.torch.capture.symbolic.gradients import Flags
@@ -218,6 +219,8 @@ class Reader:
     def _made(self, value: Any, name: str) -> Tree:
         if (first := self._names.setdefault(id(value), name)) != name:
             return Alias(first)
+        if isinstance(value, SymbolicSet):
+            value.give_up()
         if (closure := enclosed(value)) is not None:
             code, variables = closure
             return Opaque(code, value, name, (self._items(variables, name, is_attributes=True),))
