@@ -23,7 +23,8 @@ def within(folder, names):
 # In each list, a part may import those before it.
 RUNNING = ["_errors", "_interrupts", "_hub", "_native", "_format", "_runtime", "delegate", "_comparing", "_cache"]
 RUNNING += ["_pipelines"]
-COMMON = [*RUNNING, "_compiler.reporting", "_compiler.departures", *within("ir", "sizes graph recipes")]
+COMMON = [*RUNNING, "_compiler.reporting", "_compiler.collecting", "_compiler.departures"]
+COMMON += within("ir", "sizes graph recipes")
 TORCH = [*within("frontends.torch", "internals definitions hollow lowering fx capture"), "_compiler.frontends.hub"]
 ONNX = within("frontends", "onnx")
 PASSES = within("passes", "stages simplify relative_positions unpad state half_state quantize buckets")
