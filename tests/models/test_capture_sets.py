@@ -103,3 +103,10 @@ def test_a_set_that_is_kept_is_a_real_one():
             return x * (len(x) in self.first)
 
     check(Model(), [torch.randn(n) for n in (2, 3, 2)], ["n"], {"n": (1, 3)})
+
+
+def test_a_real_set_from_a_loop_unrolls_that():
+    def model(x):
+        return x * sum(set(n % 3 for n in range(len(x))) | {n // 2 for n in range(len(x))})  # noqa: C401
+
+    check(model, [torch.randn(n) for n in (2, 1, 5)], ["n"], {"n": (1, 5)})

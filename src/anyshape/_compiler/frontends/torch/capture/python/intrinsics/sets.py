@@ -10,7 +10,7 @@ import torch
 
 from anyshape._compiler.frontends.torch.capture.python.expressions import Comprehension
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import replaces
-from anyshape._compiler.frontends.torch.capture.python.keys import has_sizes
+from anyshape._compiler.frontends.torch.capture.python.keys import has_sizes, plain_key
 from anyshape._compiler.frontends.torch.capture.python.plain_forms import distinct
 from anyshape._compiler.frontends.torch.capture.python.sets import SymbolicSet
 from anyshape._compiler.frontends.torch.capture.symbolic.item_forms import Fixed, NumberForm, Record
@@ -29,11 +29,15 @@ _SOURCES: tuple[type, ...] = (list, tuple, torch.Size, map, type({}.values()), C
 @replaces(set)
 def _set(py: Interpreter, function: Any, *args: Any) -> Any:
     lesson = "set", py.trace.b.source
-    if len(args) != 1 or type(args[0]) not in _SOURCES or lesson in py.trace.lessons:
+    if len(args) != 1 or type(args[0]) not in _SOURCES:
         return DECLINED
     items = py.call(list, args, {})
-    if not (splice_in(items) or has_sizes(tuple(items))) or set(map(_kind, items)) not in ({int}, {tuple}):
+    if not (splice_in(items) or has_sizes(tuple(items))):
         return py.native(set, (items,), {})
+    if lesson in py.trace.lessons or set(map(_kind, items)) not in ({int}, {tuple}):
+        if splice := splice_in(items):
+            raise splice.unroll()
+        return py.native(set, ([plain_key(py.trace, item) for item in items],), {})
     if splice_in(items) or len(items) > MOST_CASES:
         return SymbolicSet(py, items, py.call(len, (py.call(distinct, (items,), {}),), {}), lesson)
     is_new = (
