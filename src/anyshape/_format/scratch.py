@@ -8,7 +8,6 @@ Windows maps a file in steps of 64 KB and not into memory that is taken, so ther
 from __future__ import annotations
 
 import ctypes
-import functools
 import io
 import mmap
 import os
@@ -49,6 +48,7 @@ class Scratch:
     def __init__(self) -> None:
         self._room = _MOST_IN_MEMORY
         self._position = threading.Lock()  # guards the file's, since several images may be assembled at once
+        self._file: io.FileIO | None = None
         self._end = 0
 
     def beside(self) -> Scratch:
@@ -99,11 +99,12 @@ class Scratch:
             pages.attach(0, extent)
         return pages
 
-    @functools.cached_property
+    @property
     def file(self) -> io.FileIO:
-        file = _new_file()
-        weakref.finalize(self, file.close)
-        return file
+        if self._file is None:
+            self._file = _new_file()
+            weakref.finalize(self, self._file.close)
+        return self._file
 
 
 def _folder() -> str:
@@ -112,7 +113,8 @@ def _folder() -> str:
     return os.environ.get("TMPDIR") or (_ON_DISK if os.access(_ON_DISK, os.W_OK) else "/tmp")
 
 
-def _new_file() -> io.FileIO:
+def _new_file() -> Any:
+    """A `FileIO`, or on Windows a wrapper of one."""
     return tempfile.TemporaryFile(buffering=0, dir=_folder())
 
 
