@@ -16,7 +16,7 @@ FOLDERS = [Path("src/anyshape/_runtime/native"), Path("src/anyshape/_runtime/bin
 LINK_FLAGS = {
     "linux": ["-lm", "-ldl", "-lpthread"],
     "macos": ["-undefined", "dynamic_lookup"],
-    "windows": ["-lpython3", "-lapi-ms-win-core-synch-l1-2-0", "-lbcrypt"],
+    "windows": ["-lpython3"],
 }
 
 
