@@ -12,6 +12,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import zipfile
 from pathlib import Path
 
 import abi3info
@@ -28,6 +29,7 @@ PLATFORMS = {
 }
 # Its headers differ by platform. This is the last one with wheels for all the above, and later ones keep its ABI.
 NUMPY = "numpy==2.2.6"
+NUMPY_HEADERS = "numpy/_core/include"
 
 
 def python(*arguments: str | Path, **environment: str) -> None:
@@ -50,8 +52,9 @@ def numpy_headers(tag: str, folder: Path) -> Path:
     wanted = ("--platform", tag, "--python-version", "3.11", "--only-binary", ":all:", NUMPY)
     python("pip", "download", "--quiet", "--dest", folder, *wanted)
     (wheel,) = folder.glob("numpy-*.whl")
-    shutil.unpack_archive(wheel, folder, "zip")
-    return folder / "numpy/_core/include"
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder, [name for name in archive.namelist() if name.startswith(NUMPY_HEADERS)])
+    return folder / NUMPY_HEADERS
 
 
 def write_import_library(folder: Path) -> None:

@@ -3,11 +3,12 @@
 import os
 import shutil
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
+from runtime import wine
 from runtime.native import execute
 
 HOME = platformdirs.user_cache_path("anyshape-tests")
@@ -20,7 +21,6 @@ class Python:
     platform: str
     """As uv names it. pip would choose a foreign platform's dependencies by the markers of this one."""
     version: str
-    environment: dict = field(default_factory=dict)
 
     def install(self, *requirements):
         where = ("--target", self.packages, "--python-platform", self.platform, "--python-version", self.version)
@@ -28,7 +28,7 @@ class Python:
         execute(sys.executable, "-m", "uv", "pip", "install", *where, *options, *requirements)
 
     def run(self, *arguments, cwd=None):
-        return execute(*self.command, "-I", *arguments, cwd=cwd, env=self.environment, input=b"", timeout=1800).decode()
+        return execute(*self.command, "-I", *arguments, cwd=cwd, input=b"", timeout=1800).decode()
 
 
 def made_once(name, make):
@@ -68,6 +68,13 @@ def arm64_with_old_glibc():
     folder = from_conda_forge("arm64", "linux-aarch64", "python=3.13", "sysroot_linux-aarch64=2.17", "libstdcxx")
     command = ("qemu-aarch64", "-L", folder / "aarch64-conda-linux-gnu/sysroot", folder / "bin/python")
     return Python(command, folder / "lib/python3.13/site-packages", "aarch64-manylinux_2_17", "3.13")
+
+
+def windows():
+    """Its folder is named as a user's may be. numpy needs Microsoft's C library, which conda brings, and not Wine's."""
+    folder = from_conda_forge("windows é 日本", "win-64", "python=3.12")
+    command = (*wine.launcher("ucrtbase=n"), folder / "python.exe")
+    return Python(command, folder / "Lib/site-packages", "x86_64-pc-windows-msvc", "3.12")
 
 
 def musl():

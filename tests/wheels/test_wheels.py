@@ -78,7 +78,7 @@ def test_on_arm64_with_the_oldest_glibc():
 @needs("apt-get", "musl-gcc")
 def test_on_musl():
     python = pythons.musl()
-    python.install(wheel("musllinux_1_2_x86_64"), "pytest")
+    python.install(wheel("musllinux_1_2_x86_64"), "pytest", "numpy==1.26.4")  # the newest need a newer musl than Debian's
     check(python, "running")
 
 

@@ -34,7 +34,8 @@ def test_a_model_gives_what_eager_gave(path):
             if isinstance(eagers, str):
                 assert ours == eagers
             else:
-                np.testing.assert_allclose(ours, eagers, rtol=1e-4, atol=1e-4, strict=True)
+                assert (np.shape(ours), np.result_type(ours)) == (np.shape(eagers), np.result_type(eagers))
+                np.testing.assert_allclose(ours, eagers, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", [np.intc, np.int_, np.longlong, np.dtype("l")])
