@@ -10,6 +10,7 @@ import pytest
 import torch
 
 _IS_HERE = {"linux": sys.platform == "linux", "posix": os.name == "posix"}
+collect_ignore = [] if _IS_HERE["linux"] else ["kernel_library"]  # it opens generated code with dlopen
 
 
 def pytest_collection_modifyitems(items):

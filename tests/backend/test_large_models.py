@@ -1,6 +1,5 @@
 """Large models keep their weights out of memory, and give the bits that they would give with all of them in it."""
 
-import resource
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -33,6 +32,8 @@ def as_if_large(spans=1 << 14):
 @contextmanager
 def files_up_to(size):
     """A longer write fails as on a full disk. Python ignores the signal."""
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
@@ -159,6 +160,7 @@ def test_external_data_is_read_in_its_own_type(dtype, tmp_path):
     np.testing.assert_array_equal(model(np.eye(256, dtype=np.float32)), matrix)
 
 
+@pytest.mark.posix
 def test_a_full_disk_is_named_and_leaves_nothing(tmp_path):
     source, folder = external_product(tmp_path, noise(256, 4096)), tmp_path / "scratch"
     folder.mkdir()
@@ -191,6 +193,7 @@ print(megabytes("VmHWM") - before)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("width", ["", "int8"])
+@pytest.mark.linux
 def test_a_billion_weights_in_memory_compile_in_little_more(width, tmp_path):
     command = [sys.executable, "-c", PEAK, tmp_path / "model.ash", width]
     assert int(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout) < 1200

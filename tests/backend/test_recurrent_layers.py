@@ -66,6 +66,7 @@ def test_a_row_has_the_same_bits_in_any_batch_on_any_threads(kind, source, tmp_p
         assert model.profile(x.numpy()).working_bytes == model.memory(s=11, b=40)
 
 
+@pytest.mark.posix
 def test_loops_that_run_side_by_side_can_be_interrupted():
     torch.manual_seed(0)
     first, second = torch.randn(2, 64, 64) / 8

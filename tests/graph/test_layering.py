@@ -107,6 +107,7 @@ def test_foreign_formats_stop_at_the_door(package):
     assert [module for module in users if part_of(module) not in FOREIGN[package] and module not in excused] == []
 
 
+@pytest.mark.linux
 def test_running_and_inspecting_import_none_of_the_compiler(tmp_path):
     script = """if True:
         import sys

@@ -123,6 +123,7 @@ def test_an_interrupted_call_harms_no_other(monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.linux
 def test_a_forked_child_does_not_wait_for_its_parents_driver(monkeypatch):
     pipe, call_together = fresh(), scheduler.call_together
     expected = pipe.generate("child", max_new_tokens=4)

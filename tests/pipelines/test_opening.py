@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from collections import deque
-from pathlib import Path
 
 import huggingface_hub
 import numpy as np
@@ -20,9 +19,8 @@ from anyshape._compiler.frontends.hub.checkpoint import Checkpoint
 from anyshape._compiler.frontends.hub.tasks import task_of
 from anyshape._runtime.model import image_of
 from pipelines.folders import bert_config, saved, update_json, word_pieces, write_json
+from runtime import samples
 from runtime.native import python_with_read_only
-
-FIXTURES = Path(__file__).parents[1] / "runtime/fixtures"
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +146,7 @@ def test_a_pipeline_can_be_pickled(pipe):
         (lambda pipe, file: anyshape.pipeline(file.parent), "it has no config.json"),
         (lambda pipe, file: anyshape.pipeline(file.parent, revision="main"), "is a folder"),
         (lambda pipe, file: anyshape.pipeline(pipe), "save_pretrained"),
-        (lambda pipe, file: anyshape.pipeline(FIXTURES / "format1.ash"), "a plain model, which anyshape.load opens"),
+        (lambda pipe, file: anyshape.pipeline(samples.scale()), "a plain model, which anyshape.load opens"),
     ],
 )
 def test_mistakes_are_told_with_their_fix(pipe, tmp_path, call, message):

@@ -56,6 +56,9 @@ def on_cpu(name):
 
 
 def needs(*tools):
+    """These are Linux's forms of the tools."""
+    if sys.platform != "linux":
+        return pytest.mark.linux
     missing = [
         str(tool) for tool in tools if not (shutil.which(tool) or (Path(tool).is_absolute() and Path(tool).exists()))
     ]
@@ -125,6 +128,8 @@ def _program(name, compiler, libraries, suffix):
 
 
 def command_of(name, flavour):
+    if sys.platform != "linux":
+        pytest.skip("the drivers are built on Linux")
     return (*flavour.launcher, _program(name, flavour.compiler, flavour.libraries, flavour.suffix))
 
 

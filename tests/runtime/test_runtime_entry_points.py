@@ -130,6 +130,7 @@ def test_weights_that_differ_in_one_bit_are_kept_apart():
     assert offsets == [0, zeros.nbytes, 0, zeros.nbytes, 2 * zeros.nbytes]
 
 
+@pytest.mark.linux
 def test_the_fixture_runs_from_python():
     contents = read_file(FILE)
     assert (contents.entry_names, contents.weight_bytes) == (("encode", "step"), TABLE.nbytes)

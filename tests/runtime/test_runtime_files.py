@@ -74,6 +74,7 @@ def test_a_forged_manifest_loads_or_is_refused():
     assert 0 < refused < 1000
 
 
+@pytest.mark.posix
 def test_a_path_that_is_no_file_is_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for path, message in [
@@ -93,6 +94,7 @@ def test_a_bad_option_is_refused(option):
         anyshape.load(samples.scale(), **option)
 
 
+@pytest.mark.linux
 def test_a_file_for_another_cpu_can_be_described_but_not_loaded():
     path = samples.scale(target=FOREIGN_TARGET)
     assert read_file(path).targets == (FOREIGN_TARGET,)
@@ -125,6 +127,7 @@ def test_overwriting_a_path_and_loading_it_again_runs_the_new_model(tmp_path):
     assert re.fullmatch("[0-9a-f]{64}", models[0].content_hash)
 
 
+@pytest.mark.linux
 def test_saving_over_a_file_that_another_process_has_mapped_harms_neither(tmp_path):
     import torch
 
@@ -144,6 +147,7 @@ def test_saving_over_a_file_that_another_process_has_mapped_harms_neither(tmp_pa
     np.testing.assert_array_equal(anyshape.load(path)(rows(1)), 2 * rows(1))
 
 
+@pytest.mark.posix
 def test_a_failed_save_leaves_the_old_file_whole(tmp_path):
     path = tmp_path / "model.ash"
     path.write_bytes(b"old")
@@ -160,6 +164,7 @@ def test_a_failed_save_leaves_the_old_file_whole(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.posix
 def test_saving_follows_links_and_keeps_permissions(tmp_path):
     model = anyshape.load(samples.scale())
     real, link = tmp_path / "real.ash", tmp_path / "link.ash"
@@ -187,6 +192,7 @@ def test_loading_and_running_import_numpy_and_nothing_of_the_compiler():
     assert python(script, samples.encoder()).splitlines() == ["(2, 3, 24)", "{'anyshape'}", "[]"]
 
 
+@pytest.mark.linux
 def test_a_dropped_model_leaves_no_mapping_or_descriptor():
     def held():
         return Path("/proc/self/maps").read_text().count("memfd:anyshape"), len([*Path("/proc/self/fd").iterdir()])

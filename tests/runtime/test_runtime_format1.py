@@ -37,6 +37,7 @@ def test_it_is_described():
     assert contents.content_hash == "2d2c4c137222ba4b224c6e2572e4fe2d834ad67d000d3588bde45d7eb0732f2b"
 
 
+@pytest.mark.linux
 def test_it_runs_from_python():
     model = anyshape.load(FILE, threads=2, seed=0)
     with pytest.raises(anyshape.InputError, match="input 'ids', dim 0: got 0, but 's' must be from 1 to 100000"):

@@ -11,6 +11,8 @@ from anyshape._compiler.backend import toolchain
 from runtime import samples
 from runtime.native import python
 
+pytestmark = pytest.mark.posix
+
 INTERRUPT = """if True:
     import os, signal, sys, threading
     import numpy as np
@@ -93,6 +95,7 @@ def test_a_sort():
     assert python(script, path) == "[1 2 0]\n"
 
 
+@pytest.mark.linux
 def test_a_cold_compile(tmp_path):
     """The C compiler interrupts its caller and then hangs. No other may be started, and it must not be left behind."""
     compiler = tmp_path / "cc"

@@ -40,6 +40,7 @@ def test_it_is_described():
 
 
 @pytest.mark.parametrize("convert", [np.asfortranarray, torch.from_numpy], ids=["arrays", "tensors"])
+@pytest.mark.linux
 def test_it_runs_from_python(convert):
     model, views = anyshape.load(FILE), tuple(map(convert, VIEWS))
     for result in (model(views, PAGES), *call_together([model, model.session()], [(views, PAGES)] * 2)):
@@ -66,6 +67,7 @@ def test_it_runs_from_python(convert):
         ([], [[], [{"keep": MASK, "id": 0.5}]], "input 'pages[1][0]['id']': got 0.5"),
     ],
 )
+@pytest.mark.linux
 def test_errors_name_the_item(views, pages, message):
     with pytest.raises(anyshape.InputError) as refusal:
         anyshape.load(FILE)(views, pages)

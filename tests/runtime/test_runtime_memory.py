@@ -40,6 +40,7 @@ def test_memory_is_what_a_call_takes(threads, b, s):
         anyshape.load(samples.encoder(), threads=threads, memory_limit=need - 1)(*tokens(b, s))
 
 
+@pytest.mark.linux
 def test_memory_matches_the_pages_that_a_call_touches_and_they_are_given_back():
     script = """
     model(np.zeros(10, "f"))
@@ -53,6 +54,7 @@ def test_memory_matches_the_pages_that_a_call_touches_and_they_are_given_back():
 
 
 @pytest.mark.parametrize("callers", ["[model] * 8", "[model.session() for _ in range(8)]"])
+@pytest.mark.linux
 def test_the_memory_of_concurrent_calls_goes_back_once_calls_are_small(callers):
     script = f"""
     from concurrent.futures import ThreadPoolExecutor
@@ -69,6 +71,7 @@ def test_the_memory_of_concurrent_calls_goes_back_once_calls_are_small(callers):
     assert kept < 10 * MEGABYTE
 
 
+@pytest.mark.linux
 def test_concurrent_callers_keep_the_memory_that_they_go_on_needing():
     script = """
     from concurrent.futures import ThreadPoolExecutor
@@ -85,6 +88,7 @@ def test_concurrent_callers_keep_the_memory_that_they_go_on_needing():
     assert measure(samples.outer_softmax(), without_huge_pages + script) < 2000  # an arena has 1,000 pages
 
 
+@pytest.mark.linux
 def test_resident_memory_stays_flat_over_ten_thousand_shapes():
     script = """
     readings = []
@@ -98,6 +102,7 @@ def test_resident_memory_stays_flat_over_ten_thousand_shapes():
     assert max(readings) - readings[0] < 1024
 
 
+@pytest.mark.linux
 def test_changing_shapes_cause_no_page_faults_once_warm():
     script = """
     ids = [np.ones((random.integers(1, 65), random.integers(1, 129)), np.int64) for _ in range(200)]
@@ -110,6 +115,7 @@ def test_changing_shapes_cause_no_page_faults_once_warm():
     assert faults < result_pages / 10
 
 
+@pytest.mark.linux
 def test_results_that_have_been_outgrown_are_freed():
     """If they were kept, the results of these calls would add up to over 40 MB."""
     script = """

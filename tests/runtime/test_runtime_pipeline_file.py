@@ -8,12 +8,14 @@ numbers here are what sentence-transformers gave for it.
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import anyshape
 
 FILE = Path(__file__).with_name("fixtures") / "pipeline.ash"
 
 
+@pytest.mark.linux
 def test_a_pipeline_from_an_earlier_version_runs():
     pipe = anyshape.pipeline(FILE)
     wanted = [

@@ -97,6 +97,7 @@ def test_a_model_pickles_for_multiprocessing():
             pool.apply(model, tokens(64, 512))
 
 
+@pytest.mark.linux
 def test_a_model_survives_a_fork_in_the_middle_of_other_calls():
     script = """if True:
         import os, sys, threading
@@ -146,11 +147,13 @@ FORK_MEANWHILE = """if True:
     leave.set()"""
 
 
+@pytest.mark.posix
 def test_a_child_forked_while_another_thread_opens_a_session_can_open_its_own():
     assert python(FORK_MEANWHILE, samples.scale(), "frame.f_code.co_name == 'open_session'") in ("32\n", "33\n")
 
 
 @pytest.mark.parametrize("function", ["<module>", "_create_inference_session", "run"])
+@pytest.mark.posix
 def test_a_fork_waits_until_other_threads_are_out_of_an_engine(function):
     weights = torch.full((16, 16), 0.125)
     model = anyshape.compile(lambda x: x @ weights, (torch.zeros(3, 16),), shapes=["b 16"], delegate="onnxruntime")
@@ -171,6 +174,7 @@ def test_loading_and_calling_import_nothing_that_a_fork_could_cut_short():
 
 
 @pytest.mark.parametrize(("seed", "streams"), [(None, 4), (7, 1)])
+@pytest.mark.posix
 def test_forked_children_share_a_random_stream_only_if_it_is_seeded(seed, streams):
     script = """if True:
         import os, sys
@@ -203,6 +207,7 @@ def test_a_state_that_is_in_use_refuses_a_second_caller():
     assert "give each caller its own model.session()" in str(refusals[0])
 
 
+@pytest.mark.linux
 def test_the_pool_follows_the_affinity_mask_and_sleeps_when_idle():
     script = """if True:
         import os, pathlib, sys, time

@@ -26,6 +26,7 @@ def for_every_cpu():
     return build(EVERY_KERNEL, TARGETS)
 
 
+@pytest.mark.linux
 def test_targets_share_one_copy_of_the_weights_and_the_best_is_chosen():
     several, one = read_file(for_every_cpu()), read_file(build(EVERY_KERNEL))
     assert several.targets == TARGETS

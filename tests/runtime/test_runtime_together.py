@@ -186,6 +186,7 @@ def test_queries_are_stacked():
     assert lead_bytes[1000] - lead_bytes[1] >= 3 * 4 * 990 * 24 * 4
 
 
+@pytest.mark.linux
 def test_models_that_cannot_share_take_turns():
     total, model = np.zeros(3, np.float32), anyshape.load(samples.accumulate())
     assert call_together([model] * 2, [(total, np.ones(3, np.float32))] * 2) == [3, 6]
@@ -211,6 +212,7 @@ INTERRUPT = """if True:
             print(*call_together([model] * 2, [(4,), (5,)]))"""
 
 
+@pytest.mark.posix
 def test_ctrl_c_stops_every_call():
     assert [*map(float, python(INTERRUPT, samples.count_up(), timeout=120).split())] == [4, 5, 4, 5]
 

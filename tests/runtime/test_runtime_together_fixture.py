@@ -23,6 +23,7 @@ TABLE = np.sin(np.arange(10 * 5)).reshape(10, 5).astype(np.float32)
 CALLS = [(samples.rows(batch)[:, :10].copy(),) for batch in (3, 1, 2)]
 
 
+@pytest.mark.linux
 def test_it_runs_from_python():
     model = anyshape.load(FILE)
     model.load_state(FILE.with_suffix(".state"))

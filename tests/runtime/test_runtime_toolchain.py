@@ -20,7 +20,7 @@ def test_compiling_twice_gives_the_same_file():
     assert samples.compile_encoder().content_hash == read_file(samples.encoder()).content_hash
 
 
-@pytest.mark.parametrize("compiler", ["", "cc"])
+@pytest.mark.parametrize("compiler", ["", pytest.param("cc", marks=pytest.mark.linux)])
 def test_code_is_the_same_in_whatever_folder_it_is_built(tmp_path, monkeypatch, compiler):
     def build(folder):
         folder.mkdir()
@@ -42,6 +42,7 @@ def test_a_file_holds_no_path_of_the_compiler():
 
 
 @pytest.mark.slow
+@pytest.mark.linux
 def test_a_system_compiler_may_be_used(monkeypatch):
     expected = anyshape.load(samples.encoder())(*tokens(3, 21))
     monkeypatch.setenv("ANYSHAPE_CC", "cc")
@@ -61,6 +62,7 @@ def test_a_missing_compiler_is_named(monkeypatch):
 
 
 @pytest.mark.parametrize("target", [name for name in toolchain.TARGETS if not name.startswith("wasm")])
+@pytest.mark.linux
 def test_code_imports_nothing(tmp_path, target):
     source = '__attribute__((visibility("default"))) void copy(char *a, char *b, long n) { %s; }'
     (tmp_path / "code.so").write_bytes(toolchain.build(source % "__builtin_memmove(a, b, n)", [], [], target))
@@ -131,6 +133,7 @@ def test_a_missing_temporary_folder_is_named(tmp_path, monkeypatch):
     ("most_bytes", "message"),
     [(0, "cannot write temporary files"), (10, "temporary files in .*: File too large"), (100, "(?i)file (size|too)")],
 )
+@pytest.mark.posix
 def test_temporary_files_that_cannot_grow_give_a_clear_error(most_bytes, message):
     script = """if True:
         import resource, sys
@@ -145,6 +148,7 @@ def test_temporary_files_that_cannot_grow_give_a_clear_error(most_bytes, message
     assert re.search(message, python(script, most_bytes))
 
 
+@pytest.mark.linux
 def test_the_memory_functions_that_code_links_are_exact(tmp_path):
     source = """
         #include <stddef.h>

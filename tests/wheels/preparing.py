@@ -1,6 +1,6 @@
 """Makes a folder that checks an installed wheel on any machine: the tests of checks/, with models compiled here.
 
-    PYTHONPATH=tests python -m wheels.preparing FOLDER TARGET ...
+PYTHONPATH=tests python -m wheels.preparing FOLDER TARGET ...
 """
 
 import dataclasses

@@ -83,7 +83,9 @@ def musl():
     def make(folder):
         debian(folder, "deb-src", "amd64", "source", "--download-only", "python3.11", "libffi")
         compiler = folder / "cc"  # musl-gcc alone would name glibc's folders
-        compiler.write_text('#!/bin/sh\ncase $1 in *print-multiarch) echo x86_64-linux-musl;; *) musl-gcc "$@";; esac\n')
+        compiler.write_text(
+            '#!/bin/sh\ncase $1 in *print-multiarch) echo x86_64-linux-musl;; *) musl-gcc "$@";; esac\n'
+        )
         compiler.chmod(0o755)
         settings = {"CC": str(compiler), "CFLAGS": "-O0", "OPT": "-O0", "PKG_CONFIG": "false"}
         settings |= {"CPPFLAGS": f"-I{folder}/include", "LDFLAGS": f"-L{folder}/lib"}

@@ -1,7 +1,6 @@
 """Builds each wheel, audits it, and installs it in each Python that can run here. `make test-wheels` runs these."""
 
 import functools
-
 import re
 import shutil
 import subprocess
@@ -78,7 +77,9 @@ def test_on_arm64_with_the_oldest_glibc():
 @needs("apt-get", "musl-gcc")
 def test_on_musl():
     python = pythons.musl()
-    python.install(wheel("musllinux_1_2_x86_64"), "pytest", "numpy==1.26.4")  # the newest need a newer musl than Debian's
+    python.install(
+        wheel("musllinux_1_2_x86_64"), "pytest", "numpy==1.26.4"
+    )  # the newest need a newer musl than Debian's
     check(python, "running")
 
 
