@@ -58,6 +58,11 @@ def debian(folder, kind, architecture, *command):
         execute("apt-get", *(f"-o{name}={value}" for name, value in settings.items()), *words, cwd=folder)
 
 
+def write_script(path, line):
+    path.write_text(f"#!/bin/sh\n{line}\n")
+    path.chmod(0o755)
+
+
 def this_machine():
     version = "{}.{}".format(*sys.version_info)
     folder = made_once(f"venv-{version}", lambda folder: execute(sys.executable, "-m", "venv", "--without-pip", folder))
@@ -68,6 +73,14 @@ def arm64_with_old_glibc():
     folder = from_conda_forge("arm64", "linux-aarch64", "python=3.13", "sysroot_linux-aarch64=2.17", "libstdcxx")
     command = ("qemu-aarch64", "-L", folder / "aarch64-conda-linux-gnu/sysroot", folder / "bin/python")
     return Python(command, folder / "lib/python3.13/site-packages", "aarch64-manylinux_2_17", "3.13")
+
+
+def emulate_zig(python):
+    """QEMU does not follow a program into those that it starts."""
+    zig = python.packages / "ziglang/zig"
+    if zig.stat().st_size > 1000:
+        zig.replace(zig.with_suffix(".arm64"))
+        write_script(zig, 'exec qemu-aarch64 "$0.arm64" "$@"')
 
 
 def windows():
@@ -83,10 +96,7 @@ def musl():
     def make(folder):
         debian(folder, "deb-src", "amd64", "source", "--download-only", "python3.11", "libffi")
         compiler = folder / "cc"  # musl-gcc alone would name glibc's folders
-        compiler.write_text(
-            '#!/bin/sh\ncase $1 in *print-multiarch) echo x86_64-linux-musl;; *) musl-gcc "$@";; esac\n'
-        )
-        compiler.chmod(0o755)
+        write_script(compiler, 'case $1 in *print-multiarch) echo x86_64-linux-musl;; *) musl-gcc "$@";; esac')
         settings = {"CC": str(compiler), "CFLAGS": "-O0", "OPT": "-O0", "PKG_CONFIG": "false"}
         settings |= {"CPPFLAGS": f"-I{folder}/include", "LDFLAGS": f"-L{folder}/lib"}
         for name, goal, options in [

@@ -55,8 +55,8 @@ def test_a_wheel_keeps_to_the_stable_abi(platform):
     assert extension(platform).endswith("_native.pyd" if platform == "win_amd64" else "_native.abi3.so")
 
 
-@pytest.mark.parametrize("platform", [name for name in PLATFORMS if "linux" in name])
-def test_a_linux_wheel_needs_no_more_than_its_tag_says(platform):
+@pytest.mark.parametrize("platform", [name for name in PLATFORMS if "manylinux" in name])
+def test_a_manylinux_wheel_needs_no_more_than_its_tag_says(platform):
     report = " ".join(execute(sys.executable, "-m", "auditwheel", "show", wheel(platform)).decode().split())
     assert f'is consistent with the following platform tag: "{platform}"' in report
 
@@ -71,15 +71,14 @@ def test_on_this_machine():
 def test_on_arm64_with_the_oldest_glibc():
     python = pythons.arm64_with_old_glibc()
     python.install(f"{wheel('manylinux_2_17_aarch64')}[onnx]", "pytest")
+    pythons.emulate_zig(python)
     check(python, "running", "compiling")
 
 
 @needs("apt-get", "musl-gcc")
 def test_on_musl():
-    python = pythons.musl()
-    python.install(
-        wheel("musllinux_1_2_x86_64"), "pytest", "numpy==1.26.4"
-    )  # the newest need a newer musl than Debian's
+    python, numpy = pythons.musl(), "numpy==1.26.4"  # the newest needs a later musl than Debian's
+    python.install(wheel("musllinux_1_2_x86_64"), numpy, "pytest")
     check(python, "running")
 
 

@@ -38,9 +38,8 @@ def test_a_file_is_compiled_inspected_and_run(folder):
 
 def test_a_pipeline_gives_what_it_gave_where_it_was_compiled(files):
     wanted = json.loads((files / "encode.json").read_bytes())
-    np.testing.assert_allclose(
-        anyshape.pipeline(files / "encode.ash").encode(list(wanted)), [*wanted.values()], 0, 1e-5
-    )
+    got = anyshape.pipeline(files / "encode.ash").encode(list(wanted))
+    np.testing.assert_allclose(got, list(wanted.values()), atol=1e-5)
 
 
 def test_texts_reach_a_pipeline_as_they_were_typed(files, folder):
