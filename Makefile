@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 DEMO := $(VENV)-demo
 FIELD := $(VENV)-field
+WHEELS := $(VENV)-wheels
+ACTIONLINT := $(VENV)-actionlint
 NEWEST_PYTHON ?= 3.14
 NEWEST := $(VENV)-$(NEWEST_PYTHON)
 RUNTIME := $(wildcard src/anyshape/_runtime/native/* src/anyshape/_runtime/binding/*)
@@ -13,6 +15,7 @@ SYSTEM_PACKAGES += wine wine64 gcc-mingw-w64-x86-64-win32
 PROGRAMS := tests/models/test_stateful_programs.py
 
 .PHONY: demo test test-slow test-programs test-python test-windows test-field field lint bench bench-quantised bench-pipelines system-packages
+.PHONY: wheels test-wheels lint-workflows
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/demo.py
@@ -37,10 +40,32 @@ $(NEWEST)/.ready: | $(NEWEST)/bin/python
 $(NEWEST)/bin/python:
 	python$(NEWEST_PYTHON) -m venv $(NEWEST) || micromamba create -qy -p $(abspath $(NEWEST)) -c conda-forge python=$(NEWEST_PYTHON) pip
 
-# The C library under Wine, with every model of tests/models/cases.
+# The C library and the Python package under Wine, with every model of tests/models/cases.
 test-windows: $(READY) system-packages
-	wine --version && x86_64-w64-mingw32-gcc -dumpversion && cmake --version
+	wine --version && x86_64-w64-mingw32-gcc -dumpversion && cmake --version && micromamba --version
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "slow or not slow" -n auto -q -rs tests/runtime/test_runtime_windows.py
+	$(BIN)/python -m pytest -m slow -q -rs tests/wheels -k on_windows
+
+# The sdist and a wheel for each platform, in dist/.
+wheels: $(WHEELS)/.ready
+	$(WHEELS)/bin/python scripts/wheels/build.py
+
+$(WHEELS)/.ready: scripts/wheels/requirements.txt
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q -r $<
+	touch $@
+
+# Audits each wheel, and runs it in each Python that can run here.
+test-wheels: SYSTEM_PACKAGES += musl-tools
+test-wheels: $(READY) system-packages
+	wine --version && qemu-aarch64 --version && musl-gcc -dumpversion && micromamba --version
+	$(BIN)/python -m pytest -m slow -q -rs tests/wheels -k "not cases"
+
+lint-workflows: $(ACTIONLINT)/bin/actionlint
+	$< .github/workflows/*.yml
+
+$(ACTIONLINT)/bin/actionlint:
+	micromamba create -qy -p $(abspath $(ACTIONLINT)) -c conda-forge actionlint
 
 # What needs torchvision, timm, diffusers, ultralytics or torch_geometric.
 test-field: $(FIELD)/.ready
