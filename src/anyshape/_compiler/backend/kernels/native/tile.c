@@ -54,6 +54,15 @@ ASH_INLINE void advance(tile_sums sums, cursor *at, int steps, int format, int r
         add_products(sums, at, weights[1], k + 1, columns, format, rows);
       }
     }
+  } else if (HALVES_PANELS && rows < vectors) {
+    /* There are no registers for a whole row of weights. */
+    ASH_UNROLL for (int k = 0; k < steps; k++) {
+      ASH_UNROLL for (int j = 0; j < vectors; j++) {
+        const char *row = at->b + k * at->row_bytes + j / PANEL_VECTORS * at->panel_bytes;
+        const vec weights = load_weights(row, j % PANEL_VECTORS, format);
+        add_products(sums, at, &weights, k, (span){j, 1}, format, rows);
+      }
+    }
   } else {
     ASH_UNROLL for (int k = 0; k < steps; k++) {
       vec weights[WIDEST_TILE * PANEL_VECTORS];
