@@ -85,9 +85,9 @@ TARGETS = {
         *(replace(target, name=f"windows-{target.name}", system=_WINDOWS) for target in _X86),
         Target("macos-arm64", _MACOS, _DOTPROD, fast_bits=8),
         Target("macos-arm64-i8mm", _MACOS, _I8MM, for_integers=True, fast_bits=8),
-        Target("wasm-simd", _WASM, ("-msimd128",)),
+        Target("wasm-simd", _WASM, ("-msimd128",), fast_bits=16),
         # With this flag clang may lose a NaN in any loop's minimum. A test shows that it does not in the library.
-        Target("wasm-relaxed", _WASM, ("-msimd128",), library_flags=("-mrelaxed-simd",)),
+        Target("wasm-relaxed", _WASM, ("-msimd128",), fast_bits=16, library_flags=("-mrelaxed-simd",)),
     ]
 }
 _GROUPS = {"wasm": ("wasm-simd", "wasm-relaxed")}
