@@ -234,6 +234,33 @@ def inductor(rows: dict) -> str:
     return table(["workload", *both, "speed-up", "anyshape's first result, s", "Inductor's, s"], lines)
 
 
+def web(rows: dict) -> str:
+    both = ("anyshape", "onnxruntime")
+    lines = [
+        (name, threads, *(figures["ms"][who] for who in both), _ratio(figures), spell_error(figures["error"][both[0]]))
+        for name, row in rows.items()
+        for threads, figures in row["threads"].items()
+    ]
+    about = next(iter(rows.values()))
+    rounds = min(figures["rounds"] for row in rows.values() for figures in row["threads"].values())
+    note = f"{about['browser']}, onnxruntime-web {about['peer']}. Medians of {rounds} rounds."
+    return f"{table(['workload', 'threads', 'anyshape', 'onnxruntime-web', 'speed-up', 'error'], lines)}\n\n{note}"
+
+
+def web_start(rows: dict) -> str:
+    both = ("anyshape", "onnxruntime")
+    lines = [
+        (
+            name,
+            *(row["first_result"]["ms"][who] for who in both),
+            _ratio(row["first_result"]),
+            " / ".join(f"{row['megabytes'][who]:.0f}" for who in both),
+        )
+        for name, row in rows.items()
+    ]
+    return table(["workload", "anyshape", "onnxruntime-web", "speed-up", "model's file, MB"], lines)
+
+
 def encoding(rows: dict) -> str:
     lines = []
     for name, label in {"queries": "One query", "passages": "1,000 passages"}.items():
@@ -308,6 +335,7 @@ SECTIONS: dict[str, list[Callable[[dict], str]]] = {
     "overhead": [overhead],
     "startup": [startup, memory],
     "inductor": [inductor],
+    "web": [web, web_start],
 }
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import json
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ PACKAGES = {
     "anyshape": Path(__file__).parents[2] / "runtime" / "js",
     PEER: Path(__file__).parent / "node_modules" / "onnxruntime-web" / "dist",
 }
+COLD_STARTS = 3
 QUIET_SECONDS = 0.1
 """For the last contender's threads to stop spinning."""
 LAUNCH_SECONDS = 0.7
@@ -32,7 +34,14 @@ def measure(name: str, rounds: int) -> dict:
     models = {"anyshape": files.anyshape_file(name, "wasm", target="wasm"), PEER: peer_file}
     streams = {str(threads): _streams(models, threads, calls, expected, rounds) for threads in (1, THREADS)}
     starts = {runtime: functools.partial(_cold_start, runtime, path, calls[0]) for runtime, path in models.items()}
-    return {"form": form, "threads": streams, "first_result": contest.summary(_alternate(starts, rounds), 1, [PEER])}
+    return {
+        "browser": browser.version(),
+        "peer": json.loads((PACKAGES[PEER].parent / "package.json").read_text())["version"],
+        "form": form,
+        "threads": streams,
+        "first_result": contest.summary(_alternate(starts, COLD_STARTS), 1, [PEER]),
+        "megabytes": {runtime: path.stat().st_size / 1e6 for runtime, path in models.items()},
+    }
 
 
 def show(name: str, row: dict) -> None:
@@ -55,15 +64,12 @@ def _fastest_form(forms: Mapping[str, Path], calls: contest.Calls) -> tuple[str,
     with ExitStack() as stack:
         trial = calls[: max(1, len(calls) // 5)]
         pages = {form: stack.enter_context(_started(PEER, path, THREADS, trial)) for form, path in forms.items()}
-        times = _time_passes(pages, 3)
+        times = _time_passes(pages, 4)
     return min(forms.items(), key=lambda item: min(times[item[0]]))
 
 
 def _time_passes(pages: Mapping[str, browser.Page], rounds: int) -> timing.Times:
-    """After one that is not counted, in which the engine optimises what has proved hot."""
-    passes = {name: functools.partial(page.ask, "pass") for name, page in pages.items()}
-    _alternate(passes, 1)
-    return _alternate(passes, rounds)
+    return _alternate({name: functools.partial(page.ask, "pass") for name, page in pages.items()}, rounds)
 
 
 def _cold_start(runtime: str, model: Path, call: tuple) -> float:
@@ -113,7 +119,7 @@ def main() -> int:
         raise SystemExit("the JavaScript packages are missing: run `make bench-web`")
     wrong = []
     for name in options.names:
-        row = measure(name, options.rounds) | {"browser": browser.version()}
+        row = measure(name, options.rounds)
         show(name, row)
         errors = [error for figures in row["threads"].values() for error in figures["error"].values()]
         if not np.max(errors) <= contest.tolerance(name):

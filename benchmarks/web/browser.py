@@ -107,7 +107,7 @@ def new_page(folders: Mapping[str, Path]) -> Iterator[Page]:
             f"--user-data-dir={profile}",
             f"http://127.0.0.1:{page.server_port}/",
         ]
-        threading.Thread(target=page.serve_forever, daemon=True).start()
+        threading.Thread(target=page.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as browser:
             try:
                 page.answer()
