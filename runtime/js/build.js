@@ -9,7 +9,6 @@ const RUNTIME = join(HERE, "../../src/anyshape/_runtime/native");
 const OUTPUT = join(HERE, "src/anyshape.wasm");
 const PROJECT_PYTHON = join(HERE, "../../.venv/bin/python");
 
-/** Compiling refuses a frame of more than an eighth of this, since nothing would notice a stack that overflowed. */
 const STACK_BYTES = 2 << 20;
 const MEMORY_BYTES = 2 ** 31;
 

@@ -18,7 +18,9 @@ ASH_IMPORT(sleep_while) void ash_host_sleep_while(_Atomic uint32_t *word, uint32
 
 ASH_IMPORT(cores) int32_t ash_host_cores(void);
 ASH_IMPORT(has_fused_madd) bool ash_host_has_fused_madd(void);
-/* Instantiates a side module, and gives its `ash_entry`. Or gives NULL, with up to `room` bytes of a complaint. */
-ASH_IMPORT(link) const void *ash_host_link(const uint8_t *bytes, size_t size, char *complaint, size_t room);
+/* Instantiates a side module. Or gives false, with up to `room` bytes of a complaint. */
+ASH_IMPORT(link) bool ash_host_link(const uint8_t *bytes, size_t size, char *complaint, size_t room);
+/* The address of data that it exports, or NULL. Its functions are not found. */
+ASH_IMPORT(symbol) void *ash_host_symbol(const char *name);
 
 #endif

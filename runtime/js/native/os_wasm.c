@@ -72,6 +72,12 @@ bool ash_os_start_thread(void *(*run)(void *), void *argument) {
   return true;
 }
 
+/* No guard page ends a stack, so some is held back. A helper's is as large, and holds no more than the caller's. */
+ash_stack ash_os_stack(void) {
+  extern char __stack_low, __stack_high;
+  return (ash_stack){(uintptr_t)&__stack_low + ASH_STACK_BYTES / 8, (uintptr_t)&__stack_high};
+}
+
 int32_t ash_os_usable_cores(void) { return ash_host_cores(); }
 uintptr_t ash_os_thread_id(void) { return ash_host_thread_id(); }
 
@@ -86,7 +92,6 @@ int64_t ash_os_coarse_now(void) { return ash_os_now(); }
 
 /* None of these has anything to do here. */
 void ash_os_become_worker(void) {}
-ash_stack ash_os_stack(void) { return (ash_stack){0}; }
 void ash_os_yield(void) {}
 void ash_os_lock(ash_lock *lock) {}
 void ash_os_unlock(ash_lock *lock) {}

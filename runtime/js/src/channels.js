@@ -68,7 +68,11 @@ export class LocalChannel {
 export class WorkerChannel {
   isRemote = true;
   #flags;
-  #worker = startWorker("worker.js", () => new Worker(new URL("./worker.js", import.meta.url), { type: "module" }));
+  #worker = startWorker(
+    "worker.js",
+    () => new Worker(new URL("./worker.js", import.meta.url), { type: "module" }),
+    (error) => this.close(error),
+  );
   /** @type {Request[]} */ #requests = [];
   /** @type {{ reason: unknown } | undefined} */ #closed;
 
@@ -76,7 +80,6 @@ export class WorkerChannel {
   constructor(settings) {
     this.#flags = settings.flags;
     this.#worker.onMessage((reply) => this.#receive(reply));
-    this.#worker.onFailure((reason) => this.close(new AnyshapeError("closed", `the worker has failed: ${reason}`)));
     this.#worker.post({ settings });
   }
 

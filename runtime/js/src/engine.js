@@ -1,12 +1,14 @@
 /** One model, in a memory and an instance of the C runtime of its own, on the thread that makes its calls. */
 
 import { AnyshapeError, messageOf } from "./errors.js";
+import { hasFusedMadd } from "./fused.js";
 import { Heap, footprint } from "./heap.js";
-import { countCores, node, startWorker } from "./host.js";
+import { Helpers } from "./pool.js";
+import { countCores, node } from "./host.js";
 import { IncomingFile } from "./incoming.js";
 import { Thread, forMemory, needsOf } from "./linking.js";
 
-/** @import { Tensor, TensorInfo } from "./api.js" */
+/** @import { TensorInfo } from "./api.js" */
 /** @import { Code, Shared } from "./linking.js" */
 /** @import { Checked } from "./checked.js" */
 
@@ -21,14 +23,14 @@ const STATUS_CANCELLED = 4;
 
 export class Engine {
   #threads;
-  #memory;
   #ready;
   #helpers;
-  #helpersStarted;
   #file = new IncomingFile((bytes) => this.#reserveFile(bytes));
-  /** @type {Shared} */ #shared = /** @type {any} */ (undefined);
-  /** @type {Thread["c"]} */ #c = /** @type {any} */ (undefined);
-  /** @type {Code | undefined} */ #code;
+  // The first two are set once `#ready` is, and the code once the model is loaded.
+  #shared = /** @type {Shared} */ ({});
+  #c = /** @type {Thread["c"]} */ ({});
+  #code = /** @type {Code} */ ({});
+  /** @type {WebAssembly.Exports} */ #exports = {};
   #model = 0;
   /** @type {TensorInfo[]} */ #inputs = [];
   /** @type {TensorInfo[]} */ #outputs = [];
@@ -39,12 +41,9 @@ export class Engine {
    */
   constructor({ threads, flags }) {
     this.#threads = threads;
-    this.#memory = new WebAssembly.Memory({ ...MEMORY, shared: threads > 1 });
     this.#ready = this.#startRuntime(flags);
-    this.#helpers = Array.from({ length: threads - 1 }, startHelper);
-    this.#helpersStarted = Promise.all(this.#helpers.map(whenStarted));
-    // Both are awaited later.
-    Promise.allSettled([this.#ready, this.#helpersStarted]);
+    this.#ready.catch(() => {}); // `append` and `load` report it
+    this.#helpers = new Helpers(threads - 1);
   }
 
   /** @param {Uint8Array} chunk */
@@ -65,12 +64,7 @@ export class Engine {
     this.#model = this.#made(c.ash_web_load(bytes, this.#file.size, path ? this.#text(path) : 0));
     this.#inputs = this.#infos(c.ash_describe_input);
     this.#outputs = this.#infos(c.ash_describe_result);
-    // A browser may start a worker only while this thread is idle, which it need never be once it makes calls.
-    await this.#helpersStarted;
-    for (const worker of this.#helpers) {
-      worker.post({ shared: this.#shared, code: this.#code, helper: this.#made(c.ash_web_add_helper()) });
-      worker.keepProcessAlive(false);
-    }
+    await this.#helpers.link(this.#shared, this.#code, () => this.#made(c.ash_web_add_helper()));
     const heap = this.#heap();
     return {
       signature: heap.readText(c.ash_signature(this.#model)),
@@ -126,7 +120,7 @@ export class Engine {
       const results = this.#outputs.map((_, index) => c.ash_result(session, index));
       return {
         results: results.map((result) => (result ? heap.readValue(result) : null)),
-        written: this.#inputs.map((info, at) => (info.mutated ? /** @type {Tensor} */ (heap.readValue(block, at)) : null)),
+        written: this.#inputs.map((info, at) => (info.mutated ? heap.readValue(block, at) : null)),
       };
     } finally {
       c.ash_block_release(block);
@@ -134,17 +128,19 @@ export class Engine {
   }
 
   close() {
-    for (const worker of this.#helpers) worker.end();
+    this.#helpers.end();
   }
 
   /** @param {Int32Array} flags */
   async #startRuntime(flags) {
-    this.#shared = { runtime: await compileRuntime(this.#threads > 1), memory: this.#memory, flags };
+    const isShared = this.#threads > 1;
+    this.#shared = { memory: createMemory(isShared), runtime: await compileRuntime(isShared), flags };
     /** @type {Thread} */
     const thread = new Thread(this.#shared, 0, {
       cores: countCores,
       has_fused_madd: hasFusedMadd,
       link: (...values) => this.#link(thread, ...values),
+      symbol: (name) => this.#symbol(this.#heap().readText(name)),
     });
     this.#c = thread.c;
     this.#c._initialize();
@@ -174,15 +170,22 @@ export class Engine {
       this.#code = { module, memoryBase: this.#pages(needsOf(module).memorySize) };
       const exports = thread.link(this.#code);
       exports.__wasm_apply_data_relocs();
-      return this.#code.memoryBase + exports.ash_entry.value;
+      this.#exports = exports;
+      return true;
     } catch (error) {
       this.#heap().bytes(complaint).set(new TextEncoder().encode(messageOf(error)).subarray(0, room));
-      return 0;
+      return false;
     }
   }
 
+  /** @param {string} name */
+  #symbol(name) {
+    const offset = this.#exports[name];
+    return offset instanceof WebAssembly.Global ? this.#code.memoryBase + offset.value : 0;
+  }
+
   #heap() {
-    return new Heap(this.#memory);
+    return new Heap(this.#shared.memory);
   }
 
   /**
@@ -222,6 +225,15 @@ export class Engine {
   }
 }
 
+/** @param {boolean} shared */
+function createMemory(shared) {
+  try {
+    return new WebAssembly.Memory({ ...MEMORY, shared });
+  } catch (cause) {
+    throw new AnyshapeError("out-of-memory", `cannot allocate a model: ${messageOf(cause)}`, { cause });
+  }
+}
+
 /** @param {boolean} isShared */
 async function compileRuntime(isShared) {
   const url = new URL("./anyshape.wasm", import.meta.url);
@@ -238,32 +250,4 @@ async function fetchOk(url) {
   const response = await fetch(url);
   if (!response.ok) throw new Error(`the server answered ${response.status}`);
   return response;
-}
-
-function startHelper() {
-  return startWorker("helper.js", () => new Worker(new URL("./helper.js", import.meta.url), { type: "module" }));
-}
-
-/** @param {ReturnType<typeof startHelper>} worker */
-function whenStarted(worker) {
-  return new Promise((resolve, reject) => {
-    worker.onMessage(resolve);
-    worker.onFailure((reason) => reject(new AnyshapeError("bad-file", `cannot start a thread: ${reason}`)));
-  });
-}
-
-/** Exports f(a, c) = a * a + c, by f32x4.relaxed_madd. */
-const MADD_PROBE = Uint8Array.of(
-  ...[0x00, 0x61, 0x73, 0x6d, 1, 0, 0, 0],
-  ...[1, 7, 1, 0x60, 2, 0x7d, 0x7d, 1, 0x7d], // its type
-  ...[3, 2, 1, 0, 7, 5, 1, 1, 0x66, 0, 0], // the function, and its export
-  ...[10, 22, 1, 20, 0, 0x20, 0, 0xfd, 0x13, 0x20, 0, 0xfd, 0x13, 0x20, 1, 0xfd, 0x13], // splat a, a and c
-  ...[0xfd, 0x85, 0x02, 0xfd, 0x1f, 0, 0x0b], // multiply and add, and take lane 0
-);
-
-/** An engine may round that instruction once or twice. The code that uses it counts on once. */
-function hasFusedMadd() {
-  if (!WebAssembly.validate(MADD_PROBE)) return false;
-  const { f } = new WebAssembly.Instance(new WebAssembly.Module(MADD_PROBE)).exports;
-  return /** @type {Function} */ (f)(1 + 2 ** -12, -1 - 2 ** -11) === 2 ** -24;
 }

@@ -11,10 +11,10 @@ starter.onMessage((/** @type {{ shared: Shared, code: Code, helper: number }} */
   const thread = new Thread(shared, helper);
   thread.link(code);
   thread.c.__stack_pointer.value = helper;
+  starter.post("ready");
   try {
     thread.c.ash_os_serve(helper);
   } finally {
     Atomics.store(shared.flags, CRASHED, 1);
   }
 });
-starter.post("started");

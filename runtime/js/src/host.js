@@ -1,5 +1,7 @@
 /** All that differs between browsers and Node. */
 
+import { AnyshapeError, messageOf } from "./errors.js";
+
 /** Node's modules are asked for at run time, so that bundlers see none. In a browser this is undefined. */
 export const node = globalThis.process?.getBuiltinModule && {
   fs: process.getBuiltinModule("node:fs"),
@@ -27,49 +29,62 @@ export function countCores() {
  */
 
 /**
- * @typedef {object} Control
- * @property {(listener: (reason: string) => void) => void} onFailure
- * @property {(keeps: boolean) => void} keepProcessAlive
- * @property {() => void} end
+ * The end of the thread that starts it.
+ * @typedef {Port & { keepProcessAlive(keeps: boolean): void, end(): void }} Started
  */
 
 /**
- * The starter's end. A bundler finds a worker's script only in `new Worker(new URL(...))`, so callers spell that out.
+ * A bundler finds a worker's script only in `new Worker(new URL(...))`, so callers spell that out.
  * @param {string} script
  * @param {() => Worker} startInBrowser
- * @returns {Port & Control}
+ * @param {(error: AnyshapeError) => void} onFailure
+ * @returns {Started}
  */
-export function startWorker(script, startInBrowser) {
-  if (node) {
-    // The process's own arguments, such as --input-type, may be wrong for a worker.
-    const worker = new node.threads.Worker(beside(import.meta.url, script), { execArgv: [] });
-    return {
-      post: (message, transfer) => worker.postMessage(message, transfer),
-      onMessage: (listener) => worker.on("message", listener),
-      onFailure: (listener) => worker.on("error", (error) => listener(String(error))),
-      keepProcessAlive: (keeps) => (keeps ? worker.ref() : worker.unref()),
-      end: () => worker.terminate(),
-    };
+export function startWorker(script, startInBrowser, onFailure) {
+  try {
+    return node ? nodeWorker(node.threads, script, onFailure) : browserWorker(startInBrowser(), onFailure);
+  } catch (error) {
+    throw workerFailure(messageOf(error));
   }
-  const worker = startInBrowser();
+}
+
+/** @param {string} reason */
+function workerFailure(reason) {
+  return new AnyshapeError("bad-file", `cannot run a worker: ${reason}`);
+}
+
+/**
+ * @param {typeof import("node:worker_threads")} threads
+ * @param {string} script
+ * @param {(error: AnyshapeError) => void} onFailure
+ * @returns {Started}
+ */
+function nodeWorker(threads, script, onFailure) {
+  // The process's own arguments, such as --input-type, may be wrong for a worker.
+  const worker = new threads.Worker(new URL(script, import.meta.url), { execArgv: [] });
+  worker.on("error", (error) => onFailure(workerFailure(messageOf(error))));
   return {
-    ...browserPort(worker),
-    onFailure: (listener) => worker.addEventListener("error", (event) => listener(event.message ?? NOT_STARTED)),
-    keepProcessAlive: () => {},
+    ...nodePort(worker),
+    keepProcessAlive: (keeps) => (keeps ? worker.ref() : worker.unref()),
     end: () => worker.terminate(),
   };
 }
 
-const NOT_STARTED =
+const NOT_LOADED =
   "its script was not loaded. It must come from the page's own origin, and with the page's " +
   "Cross-Origin-Embedder-Policy header, if there is one";
 
 /**
- * @param {string} base
- * @param {string} name
+ * @param {Worker} worker
+ * @param {(error: AnyshapeError) => void} onFailure
+ * @returns {Started}
  */
-function beside(base, name) {
-  return new URL(name, base);
+function browserWorker(worker, onFailure) {
+  worker.addEventListener("error", (event) => {
+    event.preventDefault(); // or it would be raised again on this thread
+    onFailure(workerFailure(event.message ?? NOT_LOADED));
+  });
+  return { ...browserPort(worker), keepProcessAlive: () => {}, end: () => worker.terminate() };
 }
 
 /**
@@ -78,10 +93,17 @@ function beside(base, name) {
  */
 export function portToStarter() {
   const port = node?.threads.parentPort;
-  if (!port) return browserPort(/** @type {any} */ (globalThis));
+  return port ? nodePort(port) : browserPort(/** @type {any} */ (globalThis));
+}
+
+/**
+ * @param {import("node:worker_threads").Worker | import("node:worker_threads").MessagePort} end
+ * @returns {Port}
+ */
+function nodePort(end) {
   return {
-    post: (message, transfer) => port.postMessage(message, transfer),
-    onMessage: (listener) => port.on("message", listener),
+    post: (message, transfer) => end.postMessage(message, transfer),
+    onMessage: (listener) => end.on("message", listener),
   };
 }
 

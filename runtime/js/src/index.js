@@ -1,7 +1,7 @@
 /** The package's entry point. api.d.ts documents it. */
 
 import { LocalChannel, WorkerChannel } from "./channels.js";
-import { AnyshapeError, badInput, messageOf, typeName } from "./errors.js";
+import { AnyshapeError, badInput, typeName } from "./errors.js";
 import { canShareMemory, countCores, isMainThread } from "./host.js";
 import { openSource } from "./sources.js";
 import { arraysIn, bytesOf, checkInputs, copyOf } from "./values.js";
@@ -22,21 +22,34 @@ export async function load(given, options = {}) {
   signal?.throwIfAborted();
   const source = openSource(given, signal);
   const channel = connect(canShareMemory ? threads : 1, worker);
-  const abort = () => channel.close(signal?.reason);
-  signal?.addEventListener("abort", abort);
-  try {
+
+  async function open() {
     await send(source, channel, onProgress);
     const description = await channel.call("load", [source.path]);
     const loaded = { channel, inputs: description.inputs, memoryLimit, seed };
-    const handle = await createSession(loaded);
-    signal?.throwIfAborted();
-    return Object.assign(new Model(loaded, handle), structuredClone(description));
+    return Object.assign(new Model(loaded, await createSession(loaded)), structuredClone(description));
+  }
+
+  try {
+    return await unlessAborted(open(), signal);
   } catch (error) {
     channel.close(error);
-    throw signal?.aborted ? signal.reason : error;
-  } finally {
-    signal?.removeEventListener("abort", abort);
+    throw error;
   }
+}
+
+/**
+ * @template T
+ * @param {Promise<T>} promise
+ * @param {AbortSignal | undefined} signal
+ * @returns {Promise<T>}
+ */
+function unlessAborted(promise, signal) {
+  return new Promise((resolve, reject) => {
+    const abort = () => reject(signal?.reason);
+    signal?.addEventListener("abort", abort);
+    promise.then(resolve, reject).finally(() => signal?.removeEventListener("abort", abort));
+  });
 }
 
 /** @param {api.LoadOptions} options */
@@ -72,11 +85,7 @@ function integer(name, value, low, high) {
  */
 function connect(threads, inWorker) {
   const flags = new Int32Array(canShareMemory ? new SharedArrayBuffer(8) : new ArrayBuffer(8));
-  try {
-    return inWorker ? new WorkerChannel({ threads, flags }) : new LocalChannel({ threads, flags });
-  } catch (cause) {
-    throw new AnyshapeError("bad-file", `cannot start the runtime: ${messageOf(cause)}`, { cause });
-  }
+  return inWorker ? new WorkerChannel({ threads, flags }) : new LocalChannel({ threads, flags });
 }
 
 /**
@@ -137,9 +146,8 @@ class Session {
     const options = { transfer: buffersOf(arraysIn(sent)), signal };
     const outcome = await channel.call("run", [handle, sent, channel.isRemote && Boolean(signal)], options);
     if (!outcome) throw signal?.reason;
-    for (const [at, tensor] of outcome.written.entries()) {
-      if (tensor) bytesOf(arraysIn(inputs[at])[0]).set(bytesOf(tensor.data));
-    }
+    const targets = arraysIn(inputs.filter((_, at) => outcome.written[at]));
+    for (const [at, array] of arraysIn(outcome.written).entries()) bytesOf(targets[at]).set(bytesOf(array));
     return /** @type {any} */ (outcome.results);
   }
 

@@ -26,7 +26,8 @@ const RUNTIME_TABLE_SIZE = 128;
  * @typedef {object} Loader
  * @property {() => number} cores
  * @property {() => boolean} has_fused_madd
- * @property {(bytes: number, size: number, complaint: number, room: number) => number} link
+ * @property {(bytes: number, size: number, complaint: number, room: number) => boolean} link
+ * @property {(name: number) => number} symbol
  */
 
 export class Thread {
@@ -44,6 +45,7 @@ export class Thread {
       cores: loader?.cores ?? unreachable,
       has_fused_madd: loader?.has_fused_madd ?? unreachable,
       link: loader?.link ?? unreachable,
+      symbol: loader?.symbol ?? unreachable,
       thread_id: () => id,
       milliseconds: () => performance.now(),
       is_cancelled: () => Atomics.load(flags, CANCELLED),
@@ -78,7 +80,7 @@ export class Thread {
 
 /**
  * @typedef {{ __stack_pointer: WebAssembly.Global }} Stack
- * @typedef {{ ash_entry: WebAssembly.Global, __wasm_apply_data_relocs(): void }} CodeExports
+ * @typedef {WebAssembly.Exports & { __wasm_apply_data_relocs(): void }} CodeExports
  */
 
 /** @returns {never} */

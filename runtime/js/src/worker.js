@@ -9,11 +9,11 @@ const starter = portToStarter();
 /** @type {Engine} */ let engine;
 
 starter.onMessage(async ({ settings, name, values }) => {
+  if (settings) {
+    engine = new Engine(settings);
+    return;
+  }
   try {
-    if (settings) {
-      engine = new Engine(settings);
-      return;
-    }
     const value = await Reflect.apply(engine[/** @type {keyof Engine} */ (name)], engine, values);
     const arrays = name === "run" && value ? arraysIn([...value.results, ...value.written]) : [];
     starter.post({ value }, /** @type {ArrayBuffer[]} */ (arrays.map((array) => array.buffer)));

@@ -30,6 +30,7 @@ static ash_status refuse_targets(const ash_image *image, ash_error *error) {
     snprintf(held + used, sizeof held - used, "%s%s", used ? ", " : "", target);
     is_for_this_system |= system_of(target) == system_of(best);
   }
+  if (system_of(best) == system_of("wasm")) best = "wasm"; /* a page is for other engines than this one too */
   return ash_refuse(error, ASH_BAD_FILE,
                     "%s is for another %s: it holds code for %s, and must be compiled with target=\"%s\" to run here",
                     image->label, is_for_this_system ? "CPU" : "system", held[0] ? held : "no target", best);

@@ -43,11 +43,7 @@ _ANDROID = System("aarch64-linux-android30")
 # A side module, which runtime/js links. It holds no atomics, so the same code runs with threads and without.
 _WASM = System(
     "wasm32-unknown-unknown",
-    (
-        "-fPIC",
-        *("-mno-bulk-memory", "-mno-bulk-memory-opt"),  # memory.copy is a call into the engine, even for a few bytes
-        *("-Wframe-larger-than=262144", "-Werror=frame-larger-than", "-Werror=vla"),  # no guard page ends a stack
-    ),
+    ("-fPIC", "-mno-bulk-memory", "-mno-bulk-memory-opt"),  # memory.copy calls the engine, even for a few bytes
     "wasm-ld",
     (
         *("-shared", "--experimental-pic", "-Bsymbolic", "--strip-all"),
