@@ -12,13 +12,21 @@ RUNTIME := $(wildcard src/anyshape/_runtime/native/* src/anyshape/_runtime/bindi
 # What the tests of the C library, the Java binding, arm64 and Windows run. Without these they are skipped.
 SYSTEM_PACKAGES := cmake binutils default-jdk-headless qemu-user libc6-arm64-cross gdb
 SYSTEM_PACKAGES += wine wine64 gcc-mingw-w64-x86-64-win32
+# The tests of the web need Node 20.16, which is newer than some systems package. One that is installed stays.
+SYSTEM_PACKAGES += $(if $(shell command -v node),,nodejs npm)
 PROGRAMS := tests/models/test_stateful_programs.py
 
-.PHONY: demo test test-slow test-programs test-python test-windows test-field field lint bench bench-quantised bench-pipelines system-packages
+.PHONY: demo demo-web test test-slow test-programs test-python test-windows test-web test-field field lint bench bench-quantised bench-pipelines system-packages
 .PHONY: wheels test-wheels lint-workflows
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/demo.py
+
+demo-web: $(DEMO)/.ready
+	PYTHON=$(abspath $(DEMO))/bin/python node runtime/js/build.js
+	cd examples/web && npm ci
+	$(DEMO)/bin/python examples/web/compile_model.py
+	$(DEMO)/bin/python examples/web/serve.py
 
 test: lint system-packages
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal -q -rs
@@ -26,7 +34,7 @@ test: lint system-packages
 # Real models, and the full sweeps of operators and random graphs.
 test-slow: SYSTEM_PACKAGES += pocketsphinx-testdata
 test-slow: $(READY) system-packages
-	$(BIN)/python -m pytest -m slow -q -rs --ignore $(PROGRAMS)
+	$(BIN)/python -m pytest -m slow -q -rs --ignore $(PROGRAMS) --ignore tests/web
 
 # Random Python programs with state, against eager.
 test-programs: $(READY)
@@ -66,6 +74,14 @@ lint-workflows: $(ACTIONLINT)/bin/actionlint
 
 $(ACTIONLINT)/bin/actionlint:
 	micromamba create -qy -p $(abspath $(ACTIONLINT)) -c conda-forge actionlint
+
+# WebAssembly in Node and in Chromium: every model of tests/models/cases, the kernels, the demo and the npm package.
+test-web: SYSTEM_PACKAGES += chromium
+test-web: $(READY) system-packages
+	node -e 'process.getBuiltinModule("node:fs")' && chromium --version
+	$(BIN)/python -m pip install -q -e ".[web]"
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "slow or not slow" -q -rs tests/web
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "slow or not slow" -n auto -q -rs tests/kernel_library -k wasm
 
 # What needs torchvision, timm, diffusers, ultralytics or torch_geometric.
 test-field: $(FIELD)/.ready
