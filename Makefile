@@ -16,7 +16,7 @@ SYSTEM_PACKAGES += wine wine64 gcc-mingw-w64-x86-64-win32
 SYSTEM_PACKAGES += $(if $(shell command -v node),,nodejs npm)
 PROGRAMS := tests/models/test_stateful_programs.py
 
-.PHONY: demo demo-web test test-slow test-programs test-python test-windows test-web test-field field lint bench bench-quantised bench-pipelines system-packages
+.PHONY: demo demo-web test test-slow test-programs test-python test-windows test-web test-field field lint bench bench-quantised bench-pipelines bench-web system-packages
 .PHONY: wheels test-wheels lint-workflows
 
 demo: $(DEMO)/.ready
@@ -112,6 +112,12 @@ bench-pipelines: $(READY) system-packages
 	$(BIN)/python -m benchmarks.generation
 	$(BIN)/python -m benchmarks.speech
 	$(BIN)/python -m benchmarks.accelerate
+
+bench-web: SYSTEM_PACKAGES := chromium
+bench-web: $(READY) system-packages
+	npm install --prefix benchmarks/web --ignore-scripts --no-package-lock --no-audit --no-fund
+	PYTHON=$(BIN)/python node runtime/js/build.js
+	$(BIN)/python -m benchmarks.web
 
 system-packages:
 	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1; then \
