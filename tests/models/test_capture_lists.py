@@ -259,6 +259,12 @@ def is_held_deep_in_an_object(x):
     return Output(pieces=[(0, [{"first": patches(x)}])]).pieces
 
 
+def searches_from_a_place(x):
+    labels = [*x.argmax(1).tolist(), 0, 1, 2]
+    first = labels.index(1)
+    return labels.index(2, first), labels.index(0, -3), labels.index(1, torch.tensor(first), first + 1)
+
+
 def walks_a_graph(x):
     linked, seen, queue, order = x @ x.t() > 0.5, [True] + [False] * (len(x) - 1), collections.deque([0]), []
     while queue:
@@ -325,6 +331,7 @@ MODELS = [
     joins_records_while_shrinking,
     appends_in_many_branches,
     is_held_by_objects,
+    searches_from_a_place,
     is_held_deep_in_an_object,
     pytest.param(walks_a_graph, marks=pytest.mark.slow),
     merges_intervals,

@@ -13,9 +13,9 @@ from anyshape._compiler.frontends.torch.capture.python.expressions import Compre
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.containers import as_a_whole, by_key, reduced
 from anyshape._compiler.frontends.torch.capture.python.intrinsics.table import Intrinsic, method, replaces
 from anyshape._compiler.frontends.torch.capture.symbolic.lists import cut, refill
-from anyshape._compiler.frontends.torch.capture.symbolic.numbers import unwrap
+from anyshape._compiler.frontends.torch.capture.symbolic.numbers import unwrap, wrap
 from anyshape._compiler.frontends.torch.capture.symbolic.queries import DECLINED
-from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, whole
+from anyshape._compiler.frontends.torch.capture.symbolic.sequences import SymbolicSequence, positions, whole
 from anyshape._compiler.frontends.torch.capture.symbolic.splices import Splice, length_of_list, splice_in
 from anyshape._compiler.frontends.torch.lowering import as_cond
 from anyshape._compiler.ir.sizes import maximum
@@ -137,11 +137,14 @@ def _count(py: Interpreter, owner: Any, value: Any) -> Any:
 
 @_of_unknown_length("index")
 def _index(py: Interpreter, owner: Any, value: Any, *ends: Any) -> Any:
-    if ends:
+    if len(ends) > 2 or any(end is None for end in ends):
         return DECLINED
-    found = py.find(whole(owner), value)
+    items = whole(owner)
+    first, count, _ = positions(py.trace, slice(*(*ends, None, None)[:2]), items.length)
+    start = wrap(py.trace, first)
+    found = py.find(SymbolicSequence(py.trace, count, lambda index: items.item(start + index)), value)
     py.trace.check(as_cond(unwrap(found >= 0)), ValueError, "the value is not in the list")
-    return found
+    return start + found
 
 
 @_of_unknown_length("remove")
