@@ -435,3 +435,21 @@ def test_a_none_that_is_returned_through_many_calls():
         return y if extra is None else y + extra.sum()
 
     check(model, rows(3, 4, 5, 300), ["n 3"], {"n": (1, 300)})
+
+
+def test_a_branch_whose_test_walks_a_modules_children_joins_at_once():
+    layers = nn.Sequential(nn.Linear(3, 3), nn.ReLU(), nn.Linear(3, 3)).eval()
+
+    def depth():
+        total = 0
+        for _ in layers.children():
+            total += 1
+        return total
+
+    def model(x):
+        if len(x) > depth():
+            x = x[1:]
+        return x.exp()
+
+    compiled = check(model, rows(3, 4, 1, 300), ["n 3"])
+    assert sum(node.op == ops.Map("exp") for node in compiled.program.graph.walk()) == 1

@@ -6,8 +6,10 @@ Everything that the code can get at is copied before it runs and compared afterw
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType
+import gc
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodWrapperType, ModuleType
 from typing import Any
 
 import torch
@@ -77,6 +79,17 @@ def exposed_to(journal: Journal, function: Any, operands: Sequence[Any]) -> list
             for module in item.modules():
                 journal.reads.expose(getattr(module, internals.BUFFERS))
     return _containers(near)
+
+
+def private_to(iterator: Any) -> Iterator[Any]:
+    """The collections that nothing but a generator refers to, such as the set of what `children()` has yielded."""
+    parts = [*gc.get_referents(iterator), object()]
+    *counts, unshared = map(sys.getrefcount, parts)
+    for part, count in zip(parts, counts):
+        if count == unshared + 1 and type(part) in (set, list, dict):
+            yield part
+        elif count == unshared + 1 and type(part) is GeneratorType:
+            yield from private_to(part)
 
 
 def _exposed_to_model_code(journal: Journal, roots: list[Any]) -> list[Any]:

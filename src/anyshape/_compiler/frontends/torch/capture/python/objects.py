@@ -13,7 +13,7 @@ import torch
 from anyshape._compiler.frontends.torch import internals
 from anyshape._compiler.frontends.torch.capture.arrays import NumpyCalls
 from anyshape._compiler.frontends.torch.capture.objects import is_object
-from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to
+from anyshape._compiler.frontends.torch.capture.python.foreign import exposed_to, private_to
 from anyshape._compiler.frontends.torch.capture.python.source import definition_of
 from anyshape._compiler.frontends.torch.capture.symbolic.errors import fails_in_eager
 from anyshape._compiler.frontends.torch.capture.symbolic.joining import Joiner
@@ -137,7 +137,10 @@ class Objects:
             or type(iterator).__module__ != "builtins"
         ):
             method = _inherited(type(iterator), "__next__")
-            return self.guarded(lambda *_: next(iterator, default), iterator, method)
+            item = self.guarded(lambda *_: next(iterator, default), iterator, method)
+            for collection in private_to(iterator):  # so that what a branch does to it need not be merged
+                self.journal.created(collection)
+            return item
         return next(iterator, default)
 
     def guarded(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
