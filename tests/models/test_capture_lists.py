@@ -445,9 +445,11 @@ def test_an_argument_that_cannot_be_followed_is_refused_with_its_line():
 def test_a_refusal_names_the_use_that_needs_the_real_items():
     def model(x):
         labels = [row.argmax().item() for row in x]
-        return len(set(labels))
+        return len(frozenset(labels))
 
-    with pytest.raises(CompileError, match=r"(?s)because of.*return len\(set\(labels\)\).*The loop is.*labels = "):
+    with pytest.raises(
+        CompileError, match=r"(?s)because of.*return len\(frozenset\(labels\)\).*The loop is.*labels = "
+    ):
         traced(model, (torch.ones(2, 3),), ["n 3"])
 
 

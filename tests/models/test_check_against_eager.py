@@ -323,8 +323,9 @@ def test_export_is_checked_before_it_replaces_a_file(name, has_engine, tmp_path,
     if not has_engine:
         monkeypatch.setitem(sys.modules, "onnxruntime", None)
     (path := tmp_path / name).write_text("old")
+    limit = sys.getrecursionlimit()  # which a trace raises
     with pytest.raises(CompileError, match=DIFFERS):
-        anyshape.export(lambda x: x + torch.compiler.is_exporting(), torch.ones(3), path=path, shapes=["n"])
+        anyshape.export(lambda x: x + (sys.getrecursionlimit() > limit), torch.ones(3), path=path, shapes=["n"])
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 

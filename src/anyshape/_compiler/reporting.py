@@ -88,6 +88,6 @@ def warn(message: str) -> None:
     """Blames the first line outside anyshape, since Python shows a warning once for each line."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "anyshape":
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in ("anyshape", "contextlib"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
