@@ -12,6 +12,10 @@ from runtime import wine
 from runtime.native import execute
 
 HOME = platformdirs.user_cache_path("anyshape-tests")
+# Programs in Rust, such as tokenizers, import this function, which Wine 8 lacks.
+_RANDOM_BYTES = b"""#include <windows.h>
+#include <ntsecapi.h>
+__declspec(dllexport) BOOL ProcessPrng(BYTE *bytes, SIZE_T count) { return RtlGenRandom(bytes, (ULONG)count); }"""
 
 
 @dataclass(frozen=True)
@@ -84,9 +88,12 @@ def emulate_zig(python):
 
 
 def windows():
-    """Its folder is named as a user's may be. numpy needs Microsoft's C library, which conda brings, and not Wine's."""
+    """Its folder is named as a user's may be."""
     folder = from_conda_forge("windows é 日本", "win-64", "python=3.12")
-    command = (*wine.launcher("ucrtbase=n"), folder / "python.exe")
+    if not (library := folder / "bcryptprimitives.dll").exists():
+        execute(wine.MINGW_GCC, "-shared", "-x", "c", "-", "-o", library, input=_RANDOM_BYTES)
+    # numpy needs Microsoft's C library, which conda brings. Wine's propsys aborts in `platform.uname`.
+    command = (*wine.launcher("ucrtbase=n", "propsys=d"), folder / "python.exe")
     return Python(command, folder / "Lib/site-packages", "x86_64-pc-windows-msvc", "3.12")
 
 
