@@ -60,6 +60,12 @@ def test_long_sums_stay_accurate(library, depth):
     assert_same_bits(matmul(a[1:], b).run(library), got[1:])
 
 
+def test_fetching_past_the_last_panel_does_no_harm(library):
+    """In WebAssembly that is a load, and here it would leave the memory."""
+    a, b = noise(20, 7000), noise(7000, 16, seed=1)
+    assert_close(matmul(a, pack_matrix(b), 16).run(library), product(a, b))
+
+
 def test_batches_broadcast_and_may_be_packed(library):
     a, b = noise(2, 3, 7, 20), noise(2, 3, 20, 18)
     shared = np.broadcast_to(b[:, :1], b.shape)
