@@ -10,6 +10,7 @@ import torch
 import anyshape
 from anyshape._compiler.backend import toolchain
 from anyshape._format.image import read_file
+from models.test_half_state import Decoder
 from runtime import samples
 from runtime.cases import EVERY_KERNEL, build, check_with
 from web import models
@@ -108,6 +109,14 @@ def test_a_quantised_model_matches_the_native_build(options):
     calls = [(torch.randn(rows, 200).numpy(),) for rows in (1, 5, 70)]
     assert assert_same_as_native(model, calls, 1e-4, threads=2) == [""] * 3
     assert read_file(samples.saved(model)).weight_bytes < 3 * sum(x.numel() for x in module.parameters())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("state_dtype", [None, "float16"])
+def test_a_decoder_with_a_growing_cache_matches_the_native_build(state_dtype):
+    model = anyshape.compile(Decoder(), (torch.randn(5, 48),), shapes=["s 48"], state_dtype=state_dtype, target=BOTH)
+    calls = [(torch.randn(tokens, 48).numpy(),) for tokens in (1, 2, 130, 564, *[1] * 20)]
+    assert set(assert_same_as_native(model, calls, 1e-3 if state_dtype else 1e-4, threads=2)) == {""}
 
 
 def test_a_file_for_the_web_alone_is_still_compared_with_eager():
