@@ -30,6 +30,9 @@ function(anyshape_link_shared target)
   if(NOT WIN32 AND NOT APPLE)
     target_link_options(${target} PRIVATE LINKER:-z,nodelete)
   endif()
+  if(MINGW AND CMAKE_C_COMPILER_ID STREQUAL GNU) # or it would need a DLL of gcc's beside it
+    target_link_options(${target} PRIVATE -static-libgcc)
+  endif()
   # Devices may have pages of 16 KiB, and NDKs before r28 align for 4.
   if(ANDROID)
     target_link_options(${target} PRIVATE LINKER:-z,max-page-size=16384 LINKER:-z,common-page-size=16384)

@@ -115,8 +115,9 @@ _MOCKED = {
 @functools.cache
 def _objects(compiler):
     folder = new_folder()
-    execute(*compiler, *_FLAGS, "-c", *sorted(SOURCES.glob("*.c")), cwd=folder)
-    return sorted(folder.glob("*.o*"))  # zig names those for Windows .obj
+    for source in SOURCES.glob("*.c"):
+        execute(*compiler, *_FLAGS, "-c", source, "-o", folder / f"{source.stem}.o")
+    return sorted(folder.glob("*.o"))
 
 
 @functools.cache

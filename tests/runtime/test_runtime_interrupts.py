@@ -38,6 +38,15 @@ def test_an_endless_loop():
     assert interrupted(samples.count_up(), "-1000", "4") == [4, 4]
 
 
+def test_ctrl_c_works_when_another_thread_has_imported_the_package():
+    elsewhere = """if True:
+        import threading
+        importer = threading.Thread(target=__import__, args=["anyshape._native"])
+        importer.start()
+        importer.join()\n"""
+    assert python(elsewhere + INTERRUPT, samples.count_up(), "-1000, 4", timeout=120).split() == ["4", "4"]
+
+
 def attention(x):
     x = x[None, None, :, None] * torch.ones(16)
     return torch.nn.functional.scaled_dot_product_attention(x, x, x).sum()

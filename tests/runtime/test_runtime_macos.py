@@ -40,7 +40,8 @@ def test_the_library_builds_and_links(tmp_path):
 @needs("cmake")
 def test_cmake_builds_it(tmp_path):
     cross = ("-DCMAKE_SYSTEM_NAME=Darwin", f"-DCMAKE_C_COMPILER={';'.join(ZIG_CC)}")
-    execute("cmake", "-S", ROOT / "runtime", "-B", tmp_path, *cross, "-DCMAKE_INSTALL_NAME_TOOL=true")
+    options = ("-DCMAKE_C_FLAGS=-O2", "-DCMAKE_INSTALL_NAME_TOOL=true")
+    execute("cmake", "-S", ROOT / "runtime", "-B", tmp_path, *cross, *options)
     execute("cmake", "--build", tmp_path, "--target", "anyshape_shared")
     assert_is_a_library_for_macos(tmp_path / "libanyshape.dylib")
 

@@ -123,7 +123,8 @@ def test_cmake_builds_a_dll_and_a_static_library(tmp_path, compiler):
     def cmake(source, *options):
         folder = new_folder()
         cross = ("-DCMAKE_SYSTEM_NAME=Windows", f"-DCMAKE_C_COMPILER={';'.join(compiler)}")
-        execute("cmake", "-S", source, "-B", folder, *cross, "-DCMAKE_C_FLAGS=-Wall -Werror", *options)
+        flags = "-DCMAKE_C_FLAGS=-O2 -Wall -Werror"  # zig builds MinGW anew for unoptimised code, as in CMake's probes
+        execute("cmake", "-S", source, "-B", folder, *cross, flags, *options)
         execute("cmake", "--build", folder)
         return folder
 
@@ -132,7 +133,8 @@ def test_cmake_builds_a_dll_and_a_static_library(tmp_path, compiler):
     tables = execute("objdump", "-p", prefix / "bin/libanyshape.dll").decode()
     declared = re.findall(r"^ASH_API .*?(\w+)\(", (prefix / "include/anyshape.h").read_text(), re.MULTILINE)
     assert sorted(re.findall(r"\] (ash_\w+)", tables)) == sorted(declared)
-    assert all(re.match("(?i)kernel32|msvcrt|api-ms-win-crt", name) for name in re.findall(r"DLL Name: (\S+)", tables))
+    needed = re.findall(r"DLL Name: (api-ms-win-crt|\S+)", tables)
+    assert set(needed) - {"msvcrt.dll", "api-ms-win-crt"} == {"KERNEL32.dll"}
 
     (tmp_path / "CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.18)
         project(user C)

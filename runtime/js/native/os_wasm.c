@@ -73,9 +73,9 @@ bool ash_os_start_thread(void *(*run)(void *), void *argument) {
 }
 
 /* No guard page ends a stack, so some is held back. A helper's is as large, and holds no more than the caller's. */
-ash_stack ash_os_stack(void) {
-  extern char __stack_low, __stack_high;
-  return (ash_stack){(uintptr_t)&__stack_low + ASH_STACK_BYTES / 8, (uintptr_t)&__stack_high};
+uintptr_t ash_os_stack_limit(void) {
+  extern char __stack_low;
+  return (uintptr_t)&__stack_low + ASH_STACK_BYTES / 8;
 }
 
 int32_t ash_os_usable_cores(void) { return ash_host_cores(); }

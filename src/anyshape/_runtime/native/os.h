@@ -91,12 +91,8 @@ void ash_os_become_worker(void);
 uintptr_t ash_os_thread_id(void);
 void ash_os_yield(void);
 
-/* The addresses of the calling thread's stack, or zeros where they are unknown. */
-typedef struct ash_stack {
-  uintptr_t low, high;
-} ash_stack;
-
-ash_stack ash_os_stack(void);
+/* The lowest address of the calling thread's stack, or 0 if that is unknown. */
+uintptr_t ash_os_stack_limit(void);
 
 void ash_os_lock(ash_lock *lock);
 void ash_os_unlock(ash_lock *lock);

@@ -35,26 +35,26 @@ int ash_os_make_executable(void *pages, size_t bytes) {
 }
 
 /* The main thread's stack grows on demand, and C libraries differ in what they say of it. */
-static ash_stack find_stack(void) {
+static uintptr_t find_stack_limit(void) {
   pthread_attr_t attributes;
   void *low = NULL;
-  size_t bytes = 0;
-  if (syscall(SYS_gettid) == getpid() || pthread_getattr_np(pthread_self(), &attributes)) return (ash_stack){0};
-  pthread_attr_getstack(&attributes, &low, &bytes);
+  if (syscall(SYS_gettid) == getpid() || pthread_getattr_np(pthread_self(), &attributes)) return 0;
+  pthread_attr_getstack(&attributes, &low, &(size_t){0});
   pthread_attr_destroy(&attributes);
-  return (ash_stack){(uintptr_t)low, (uintptr_t)low + bytes};
+  return (uintptr_t)low;
 }
 
-ash_stack ash_os_stack(void) {
-  static _Thread_local struct {
-    bool is_known;
-    ash_stack stack;
-  } own;
-  if (!own.is_known) {
-    own.stack = find_stack();
-    own.is_known = true;
-  }
-  return own.stack;
+/* Each thread keeps its limit plus 1. In a library that was loaded by dlopen, _Thread_local would be slower. */
+static pthread_key_t stack_limits;
+static bool has_key;
+
+__attribute__((constructor)) static void create_key(void) { has_key = !pthread_key_create(&stack_limits, NULL); }
+
+uintptr_t ash_os_stack_limit(void) {
+  if (!has_key) return 0;
+  void *kept = pthread_getspecific(stack_limits);
+  if (!kept) pthread_setspecific(stack_limits, kept = (void *)(find_stack_limit() + 1));
+  return (uintptr_t)kept - 1;
 }
 
 enum { FUTEX_WAIT_IN_PROCESS = 128, FUTEX_WAKE_IN_PROCESS = 129 };

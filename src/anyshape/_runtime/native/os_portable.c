@@ -26,7 +26,7 @@ int32_t ash_os_usable_cores(void) {
 
 void ash_os_become_worker(void) {}
 
-ash_stack ash_os_stack(void) { return (ash_stack){0}; }
+uintptr_t ash_os_stack_limit(void) { return 0; }
 
 /* POSIX cannot wait on an address, so a word's address picks a condition variable. Words may share one. */
 typedef struct queue {

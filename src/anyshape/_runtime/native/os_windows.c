@@ -155,10 +155,10 @@ void ash_os_become_worker(void) {}
 
 uintptr_t ash_os_thread_id(void) { return GetCurrentThreadId(); }
 
-ash_stack ash_os_stack(void) {
+uintptr_t ash_os_stack_limit(void) {
   ULONG_PTR low, high;
   GetCurrentThreadStackLimits(&low, &high);
-  return (ash_stack){low, high};
+  return low;
 }
 
 void ash_os_yield(void) { SwitchToThread(); }

@@ -17,7 +17,7 @@ static void begin(ash_session *session, ash_session *lead) {
   atomic_store_explicit(&session->failed, false, memory_order_relaxed);
   atomic_store_explicit(&session->cancelled, false, memory_order_relaxed);
   session->caller = ash_os_thread_id();
-  session->next_poll = 0;
+  session->polls = session->next_poll = 0;
   if (session->profile) session->last_report = ash_os_now();
 }
 
@@ -74,13 +74,12 @@ static void release(ash_session *session) {
   atomic_store_explicit(&session->busy, false, memory_order_release);
 }
 
-/* A fibre's stack lies outside its thread's, and passes unchecked. */
+/* A fibre's stack lies elsewhere than its thread's, so it seems endless, as does one whose limit is unknown. */
 static ash_status check_stack(const ash_model *model, ash_error *error) {
-  const ash_stack stack = ash_os_stack();
-  const uintptr_t here = (uintptr_t)__builtin_frame_address(0), left = here - stack.low;
-  if (here >= stack.high || left >= model->code.stack_bytes) return ASH_OK;
+  const size_t left = (uintptr_t)__builtin_frame_address(0) - ash_os_stack_limit();
+  if (left >= model->code.stack_bytes) return ASH_OK;
   return ash_refuse(error, ASH_OUT_OF_MEMORY, "the call needs %zu KiB of stack, but this thread has only %zu KiB left",
-                    (model->code.stack_bytes + 1023) / 1024, (size_t)left / 1024);
+                    (model->code.stack_bytes + 1023) / 1024, left / 1024);
 }
 
 /* Unless this fails, end_call must follow. */

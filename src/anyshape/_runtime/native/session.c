@@ -131,7 +131,7 @@ ash_status ash_set_arena(ash_session *session, void *arena, size_t bytes, ash_er
   if (check_buffer(session, arena, bytes, error)) return ASH_BAD_INPUT;
   ash_arena_replace(&session->arena, arena, (int64_t)bytes);
   /* Starting threads allocates, as does a thread's first look at its stack, and this caller wants neither in a call. */
-  if (arena) ash_os_stack();
+  if (arena) ash_os_stack_limit();
   if (arena && session->call.threads > 1) ash_team_return(ash_team_borrow(session->call.threads, session->cores));
   return ASH_OK;
 }

@@ -64,7 +64,7 @@ struct ash_session {
   uintptr_t caller;
   ash_session *lead; /* itself, or the session whose threads it uses and whose cancellation it shares */
   ash_team *team;
-  int64_t next_poll, last_report;
+  int64_t polls, next_poll, last_report;
   _Alignas(ASH_ALIGNMENT) _Atomic bool cancelled;
 };
 

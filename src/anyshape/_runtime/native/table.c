@@ -90,6 +90,7 @@ static ASH_CALL int32_t reserve(ash_call *call, int32_t index, int64_t length) {
 static bool is_interrupted(ash_session *session, int32_t thread) {
   if (atomic_load_explicit(&session->cancelled, memory_order_relaxed)) return true;
   if (thread || !session->hooks.interrupted || ash_os_thread_id() != session->caller) return false;
+  if (session->polls++ == 0) return false; /* which spares the shortest calls a reading of the clock */
   int64_t now = ash_os_coarse_now();
   if (now < session->next_poll) return false;
   bool first_reading = session->next_poll == 0;
