@@ -17,9 +17,9 @@ import anyshape
 from anyshape._compiler.backend import toolchain
 from anyshape._compiler.backend.codegen import INCLUDE_DIRECTORIES, library_sources
 from anyshape._compiler.backend.toolchain import TARGETS
-from runtime import samples
+from runtime import samples, systems
 from runtime.cases import EVERY_KERNEL, build, calls_of
-from runtime.native import PLAIN, command_of, drive, encode_calls, execute, needs, python, run_calls
+from runtime.native import ARM64, PLAIN, command_of, drive, encode_calls, execute, needs, needs_arm64, python, run_calls
 from runtime.samples import rows
 
 pytestmark = pytest.mark.linux
@@ -124,16 +124,39 @@ def test_the_mask_that_openmp_binds_to_is_not_taken_for_the_users(start, cores):
     assert [*map(int, output.split())] == [1, cores, cores, 1]
 
 
-def on_a_stack_of(kibibytes, path, calls):
-    return drive("measure_stack", PLAIN, path, encode_calls(calls), kibibytes << 10).decode().strip()
+def stack_used(kibibytes, path, calls, flavour=PLAIN):
+    """How many KiB the calls take of a stack with so many left. They must give what they do on a large one."""
+    return int(drive("measure_stack", flavour, path, encode_calls(calls), kibibytes << 10)) >> 10
 
 
-def test_every_kernel_runs_on_musls_default_stack_and_a_smaller_one_is_refused():
+def test_every_kernel_fits_musls_default_stack_and_leaves_a_smaller_one_for_a_spare():
     path = build(EVERY_KERNEL)
-    calls = calls_of(EVERY_KERNEL, path)
-    assert 32 << 10 < int(on_a_stack_of(128, path, calls)) < 96 << 10
-    refusal = on_a_stack_of(32, path, calls)
-    assert re.fullmatch(r"the call needs 96 KiB of stack, but this thread has only 2\d KiB left", refusal)
+    assert 32 < stack_used(128, path, calls_of(EVERY_KERNEL, path)) < 96
+    assert stack_used(32, path, calls_of(EVERY_KERNEL, path)) < 8
+
+
+@pytest.mark.parametrize("flavour", [PLAIN, pytest.param(ARM64, marks=needs_arm64)], ids=["host", "arm64"])
+def test_a_released_file_runs_on_a_small_stack(flavour):
+    assert stack_used(32, systems.FILE.with_name("format1.ash"), [(np.int64([0, 9, 4]),)], flavour) < 8
+
+
+def test_calls_alone_and_together_run_on_a_small_python_thread():
+    script = """if True:
+        import os, sys, threading
+        import numpy as np
+        import anyshape
+        from anyshape._runtime.together import call_together
+
+        model, calls = anyshape.load(sys.argv[1]), [(np.full((1, n), n), np.ones((1, n), int)) for n in (3, 5)]
+        wanted = [model(*call).tobytes() for call in calls]
+
+        def run():
+            print([model(*call).tobytes() for call in calls] == wanted)
+            print([x.tobytes() for x in call_together([model.session(), model.session()], calls)] == wanted)
+
+        threading.stack_size(max(64 << 10, os.sysconf("SC_THREAD_STACK_MIN")))
+        threading.Thread(target=run).start()"""
+    assert python(script, samples.encoder()).split() == ["True", "True"]
 
 
 @needs("objdump")
@@ -161,6 +184,5 @@ def test_code_with_large_frames_says_what_it_needs():
         return sum((x + shift).square().sum(0) for shift in range(24))
 
     path, calls = samples.saved(anyshape.compile(many_sums, (torch.zeros(3, 16),), shapes=["a b"])), [(rows(3),)]
-    used = int(on_a_stack_of(1024, path, calls)) >> 10
-    needed = int(re.fullmatch(r"the call needs (\d+) KiB of stack, .*", on_a_stack_of(112, path, calls))[1])
-    assert 16 < used <= needed - 78
+    assert stack_used(1024, path, calls) > 16
+    assert stack_used(112, path, calls) < 8  # which would do for usual frames

@@ -105,6 +105,12 @@ def test_ctrl_c_stops_a_call_and_leaves_the_session_usable():
             program.kill()
 
 
+def test_a_thread_with_too_little_stack_is_refused():
+    assert re.fullmatch(
+        r"the call needs 96 KiB of stack, but this thread has only \d+ KiB left", host("deep", systems.FILE)
+    )
+
+
 def test_the_hosts_float_mode_changes_nothing_and_is_put_back():
     assert host("float-mode", systems.FILE) == "same"
 

@@ -4,6 +4,7 @@
 
 #include "common.h"
 #include "model.h"
+#include "os.h"
 
 static ash_session *session;
 
@@ -47,6 +48,13 @@ static void replace(const char *path) {
   count_to(5);
 }
 
+static void count_deep_in_the_stack(const char *path) {
+  open_counter(path);
+  volatile char taken[(uintptr_t)__builtin_frame_address(0) - ash_os_stack_limit() - (64 << 10)];
+  taken[0] = 3;
+  count_to(taken[0]);
+}
+
 static void compute(ash_session *on, double *values, int64_t count) {
   double inputs[count];
   for (int64_t at = 0; at < count; at++) inputs[at] = at % 2 ? 0x1p-1050 : (double)at / 64;
@@ -74,6 +82,7 @@ int main(int argc, char **argv) {
   ash_error error;
   if (!strcmp(argv[1], "interrupt")) interrupt(argv[2]);
   else if (!strcmp(argv[1], "replace")) replace(argv[2]);
+  else if (!strcmp(argv[1], "deep")) count_deep_in_the_stack(argv[2]);
   else if (!strcmp(argv[1], "float-mode")) change_float_mode(argv[2]);
   else puts(ash_load(argv[2], &model, &error) ? error.message : ash_target(model));
   return 0;

@@ -7,6 +7,7 @@
 #include "error.h"
 #include "lists.h"
 #include "session.h"
+#include "stack.h"
 #include "state.h"
 
 static void begin(ash_session *session, ash_session *lead) {
@@ -74,18 +75,9 @@ static void release(ash_session *session) {
   atomic_store_explicit(&session->busy, false, memory_order_release);
 }
 
-/* A fibre's stack lies elsewhere than its thread's, so it seems endless, as does one whose limit is unknown. */
-static ash_status check_stack(const ash_model *model, ash_error *error) {
-  const size_t left = (uintptr_t)__builtin_frame_address(0) - ash_os_stack_limit();
-  if (left >= model->code.stack_bytes) return ASH_OK;
-  return ash_refuse(error, ASH_OUT_OF_MEMORY, "the call needs %zu KiB of stack, but this thread has only %zu KiB left",
-                    (model->code.stack_bytes + 1023) / 1024, left / 1024);
-}
-
 /* Unless this fails, end_call must follow. */
 static ash_status begin_call(ash_session *session, ash_session *lead, const ash_tensor *inputs, int32_t input_count,
                              ash_error *error) {
-  if (check_stack(session->model, error)) return ASH_OUT_OF_MEMORY;
   if (atomic_exchange(&session->busy, true))
     return ash_refuse(error, ASH_BAD_INPUT, "the session is in the middle of another call; give each caller its own");
   ash_status status = ash_accept_inputs(session, inputs, input_count, error);
@@ -107,15 +99,25 @@ static ash_status end_call(ash_session *session, int32_t returned, ash_error *er
   return status;
 }
 
+typedef struct lone_call {
+  ash_session *session;
+  int32_t status;
+} lone_call;
+
+static void run_alone(void *argument) {
+  lone_call *call = argument;
+  call->status = call->session->model->code.program->run(&call->session->call, call->session->sizes);
+}
+
 ash_status ash_run(ash_session *session, const ash_tensor *inputs, int32_t input_count, ash_error *error) {
   if (!session) return ash_refuse(error, ASH_BAD_INPUT, "the session is NULL");
   ash_status refused = begin_call(session, session, inputs, input_count, error);
   if (refused) return refused;
   uint64_t float_mode = ash_use_default_float_mode();
-  int32_t status = bind(session);
-  if (!status) status = session->model->code.program->run(&session->call, session->sizes);
+  lone_call call = {session, bind(session)};
+  if (!call.status) ash_run_with_stack(session, run_alone, &call);
   ash_restore_float_mode(float_mode);
-  return end_call(session, status, error);
+  return end_call(session, call.status, error);
 }
 
 bool ash_runs_together(const ash_model *model) { return model->code.run_together && !model->interface.first_engine[0]; }
@@ -123,6 +125,17 @@ bool ash_runs_together(const ash_model *model) { return model->code.run_together
 void ash_prepare_lead(ash_session *lead, const ash_session *member) {
   *lead = (ash_session){.model = member->model, .cores = member->cores, .memory_limit = -1};
   lead->call = (ash_call){.table = member->call.table, .threads = member->call.threads};
+}
+
+typedef struct joint_call {
+  ash_session *lead;
+  ash_member *members;
+  int32_t count;
+} joint_call;
+
+static void run_members(void *argument) {
+  const joint_call *call = argument;
+  call->lead->model->code.run_together(&call->lead->call, call->members, call->count);
 }
 
 void ash_run_together(ash_session *lead, ash_request *requests, int32_t count) {
@@ -139,7 +152,7 @@ void ash_run_together(ash_session *lead, ash_request *requests, int32_t count) {
     if (refused) each->status = end_call(session, refused, &each->error);
     else members[member_count++] = (ash_member){&session->call, session->sizes, false};
   }
-  if (member_count) lead->model->code.run_together(&lead->call, members, member_count);
+  if (member_count) ash_run_with_stack(lead, run_members, &(joint_call){lead, members, member_count});
   ash_restore_float_mode(float_mode);
   const ash_member *member = members;
   for (ash_request *each = requests; each < requests + count; each++) {
