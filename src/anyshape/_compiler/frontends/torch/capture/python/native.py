@@ -79,9 +79,8 @@ def _without_splices(result: Any) -> Any:
 
 def _is_function(value: Any) -> bool:
     is_conversion = any(value is kind for kind in _CONVERSIONS)
-    return is_conversion or (
-        isinstance(value, FunctionType | BuiltinFunctionType) and id(value) not in LOOK_AT_THEIR_CALLER
-    )
+    is_function = isinstance(value, FunctionType | BuiltinFunctionType)
+    return is_conversion or (is_function and id(value) not in LOOK_AT_THEIR_CALLER)
 
 
 @contextmanager

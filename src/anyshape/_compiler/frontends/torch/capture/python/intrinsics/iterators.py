@@ -156,9 +156,7 @@ def _product(py: Interpreter, function: Any, items: Any, *, start: Any = 1) -> A
 @replaces(functools.reduce)
 def _reduce(py: Interpreter, function: Any, step: Any, items: Any, *first: Any, **options: Any) -> Any:
     if options:
-        py.directly(
-            function, max, [0], *(0 for _ in first), **dict.fromkeys(options, 0)
-        )  # `initial` is from Python 3.14
+        py.directly(function, step, (), *first, **options)  # `initial` is a keyword from Python 3.14
         first = (options["initial"],)
 
     def traced(a: Any, b: Any) -> Any:

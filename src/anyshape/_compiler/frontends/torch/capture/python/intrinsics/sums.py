@@ -88,11 +88,8 @@ def _type(value: Any) -> type:
 def _may_be_float(element: Any) -> bool:
     if not isinstance(element, Splice):
         return type_of(element) is float
-    return (
-        element.form.plain is float
-        if isinstance(element.form, NumberForm)
-        else not isinstance(element.form, TensorForm)
-    )
+    form = element.form
+    return form.plain is float if isinstance(form, NumberForm) else not isinstance(form, TensorForm)
 
 
 def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:
