@@ -29,6 +29,7 @@ def prepare(folder, targets):
     files, targets = folder / "files", [*targets, toolchain.host_targets()[-1].name]
     files.mkdir(exist_ok=True)
     shutil.copy(samples.history(tuple(targets)), files / "history.ash")
+    shutil.copy(samples.count_up(tuple(targets)), files / "count_up.ash")
     _table(targets).save(files / "table.ash")
     case = samples.every_kernel()
     case.compile(target=targets).save(files / "every_kernel.ash")

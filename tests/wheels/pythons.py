@@ -93,7 +93,7 @@ def windows():
     if not (library := folder / "bcryptprimitives.dll").exists():
         execute(wine.MINGW_GCC, "-shared", "-x", "c", "-", "-o", library, input=_RANDOM_BYTES)
     # numpy needs Microsoft's C library, which conda brings. Wine's propsys aborts in `platform.uname`.
-    command = (*wine.launcher("ucrtbase=n", "propsys=d"), folder / "python.exe")
+    command = (*wine.launcher("ucrtbase=n,b", "propsys=d"), folder / "python.exe")
     return Python(command, folder / "Lib/site-packages", "x86_64-pc-windows-msvc", "3.12")
 
 

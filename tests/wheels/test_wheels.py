@@ -61,6 +61,13 @@ def test_a_manylinux_wheel_needs_no_more_than_its_tag_says(platform):
     assert f'is consistent with the following platform tag: "{platform}"' in report
 
 
+@pytest.mark.parametrize("platform", [name for name in PLATFORMS if name != "win_amd64"])
+def test_the_maths_library_is_the_systems(platform):
+    """zig may link its own forms, which are less exact. The extension is stripped, so a name in it is an import."""
+    contents = Path(extension(platform)).read_bytes()
+    assert [name for name in ("log2", "exp", "sin", "fmod") if f"{name}\0".encode() not in contents] == []
+
+
 def test_on_this_machine():
     python, path = pythons.this_machine(), wheel("manylinux_2_17_x86_64")
     python.install(f"{path}[onnx,pipeline]", "pytest")

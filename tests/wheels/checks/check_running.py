@@ -1,9 +1,12 @@
 """Saved files, with numpy alone."""
 
+import _thread
 import gc
 import pickle
 import shutil
+import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -54,6 +57,15 @@ def test_several_threads_call_one_model(files):
     model = anyshape.load(files / "table.ash")
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda row: model([row])[0, 0], range(200))) == list(range(200))
+
+
+def test_ctrl_c_stops_an_endless_call(files):
+    model = anyshape.load(files / "count_up.ash")
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.5, _thread.interrupt_main).start()
+        model(np.array(-1000))
+    assert model(np.array(3)) == 3
 
 
 def test_a_state_is_saved_pickled_and_forked(files, folder):

@@ -25,7 +25,7 @@ def cached_object(name: str, build: Callable[[], bytes], stop: Event) -> bytes:
     if data := _read(entry):
         return data
     with ExitStack() as stack:
-        with suppress(OSError):
+        with suppress(OSError, NotImplementedError):  # a folder that is read-only, or that has no locks
             stack.enter_context(_locked(entry, stop))
         if not (data := _read(entry)):
             data = build()
