@@ -92,8 +92,9 @@ def windows():
     folder = from_conda_forge("windows é 日本", "win-64", "python=3.12")
     if not (library := folder / "bcryptprimitives.dll").exists():
         execute(wine.MINGW_GCC, "-shared", "-x", "c", "-", "-o", library, input=_RANDOM_BYTES)
-    # numpy needs Microsoft's C library, which conda brings. Wine's propsys aborts in `platform.uname`.
-    command = (*wine.launcher("ucrtbase=n,b", "propsys=d"), folder / "python.exe")
+    # Each setting avoids a function that Wine 8 lacks: for numpy, for `platform`, and for torch's OpenMP.
+    launcher = wine.launcher("ucrtbase=n,b", "propsys=d")
+    command = ("env", "KMP_AFFINITY=disabled", *launcher, folder / "python.exe")
     return Python(command, folder / "Lib/site-packages", "x86_64-pc-windows-msvc", "3.12")
 
 
