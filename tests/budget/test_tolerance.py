@@ -349,6 +349,15 @@ def test_a_file_for_another_processor_is_measured_on_this_one_and_chosen_for_its
 
 
 @pytest.mark.slow
+def test_webassembly_gets_no_products_of_bytes():
+    source = Layers(2, loud_and_quiet)
+    chosen = precisions(compiled(source, 0.01, target="wasm-simd"))
+    assert chosen[0] == "int16" and chosen[1] in ("int16", "int8x16")
+    with pytest.warns(UserWarning, match="faster than floats on all of macos-arm64, wasm-simd"):
+        assert precisions(compiled(source, 0.01, target=["wasm-simd", "macos-arm64"])) == ["float32"] * 2
+
+
+@pytest.mark.slow
 def test_an_exported_program_is_measured_on_its_own_example(tmp_path):
     source = Layers(2, loud_and_quiet)
     exported = torch.export.export(source, *rows(40), dynamic_shapes=[{0: torch.export.Dim("n")}])

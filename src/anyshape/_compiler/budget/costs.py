@@ -11,7 +11,7 @@ from anyshape._compiler.backend.kernels.definitions import Definitions
 from anyshape._compiler.backend.kernels.filters import ConvolutionForm, winograd_share
 from anyshape._compiler.backend.kernels.formats import PANEL, Format
 from anyshape._compiler.backend.kernels.packing import fits_bfloat16
-from anyshape._compiler.backend.toolchain.targets import Target
+from anyshape._compiler.backend.toolchain.targets import Target, fast_on_all
 from anyshape._compiler.budget.call_sizes import Sizes, value_at
 from anyshape._compiler.budget.layers import Layer
 from anyshape._compiler.budget.planning import INT4, INT8, INT8X16, INT14, INT16, Precision
@@ -107,9 +107,7 @@ class CostModel:
         self._layers = layers
         values = (*graph.parameters, *(x for node in graph.walk() for x in node.outputs))
         self._tensor_sizes = {x.type.elements for x in values if x.type.symbols and not isinstance(x.op, ops.Broadcast)}
-        self._precisions = [
-            x for x in RATES if x is None or all(x.activation_bits <= each.fast_bits for each in targets)
-        ]
+        self._precisions = [x for x in RATES if x is None or x.activation_bits in fast_on_all(targets)]
         self._is_cached = sum(layer.weights for layer in layers) <= _CACHED_WEIGHTS
         self._products = {node: _product(node) for layer in layers if not layer.is_attention for node in layer.nodes}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from anyshape._compiler.backend.toolchain.targets import Target
+from anyshape._compiler.backend.toolchain.targets import Target, fast_on_all
 from anyshape._compiler.budget.costs import CostModel
 from anyshape._compiler.budget.layers import Layer
 from anyshape._compiler.budget.planning import INT4, INT8, INT8X16, INT14, INT16
@@ -71,6 +71,11 @@ def warn_of_decisions(layers: Sequence[Layer], costs: CostModel, originals: Orig
 def warn_of_targets(targets: Sequence[Target]) -> None:
     if slow := [target.name for target in targets if not target.fast_bits]:
         warn(f"tolerance: all layers stay in float32, since integers are no faster than floats on {', '.join(slow)}")
+    elif not fast_on_all(targets):
+        warn(
+            "tolerance: all layers stay in float32, since no width of integers is faster than floats on all of "
+            f"{', '.join(target.name for target in targets)}. Compile a file for each"
+        )
 
 
 def _place(node: Node) -> str:

@@ -31,8 +31,8 @@ class Target:
     flags: tuple[str, ...]
     for_integers: bool = False
     """Whether all that it adds to another target are instructions for integer products."""
-    fast_bits: int = 0
-    """The widest integers that it multiplies faster than floats."""
+    fast_bits: tuple[int, ...] = ()
+    """The widths of activations that it multiplies faster than floats."""
     library_flags: tuple[str, ...] = ()
     """Further flags for the fixed library, which generated code does not get."""
 
@@ -61,12 +61,14 @@ _AVX512 = ("-march=x86-64-v4", "-mprefer-vector-width=512")
 _ARM = ("-march=armv8-a", "-mno-outline-atomics")
 _DOTPROD = ("-march=armv8.2-a+dotprod", "-mno-outline-atomics")
 _I8MM = ("-march=armv8.2-a+dotprod+i8mm", "-mno-outline-atomics")
+_BYTES, _WORDS = (8,), (14, 16)
+_BOTH = _BYTES + _WORDS
 _X86 = [
     Target("x86-64-generic", _LINUX_X86, ("-march=x86-64-v2",)),
-    Target("x86-64-avx2", _LINUX_X86, ("-march=x86-64-v3",), fast_bits=16),
-    Target("x86-64-avx2-vnni", _LINUX_X86, _AVX2_VNNI, for_integers=True, fast_bits=16),
-    Target("x86-64-avx512", _LINUX_X86, _AVX512, fast_bits=16),
-    Target("x86-64-avx512-vnni", _LINUX_X86, (*_AVX512, "-mavx512vnni"), for_integers=True, fast_bits=16),
+    Target("x86-64-avx2", _LINUX_X86, ("-march=x86-64-v3",), fast_bits=_BOTH),
+    Target("x86-64-avx2-vnni", _LINUX_X86, _AVX2_VNNI, for_integers=True, fast_bits=_BOTH),
+    Target("x86-64-avx512", _LINUX_X86, _AVX512, fast_bits=_BOTH),
+    Target("x86-64-avx512-vnni", _LINUX_X86, (*_AVX512, "-mavx512vnni"), for_integers=True, fast_bits=_BOTH),
 ]
 
 TARGETS = {
@@ -74,21 +76,26 @@ TARGETS = {
     for target in [
         *_X86,
         Target("arm64", _LINUX_ARM, _ARM),
-        Target("arm64-dotprod", _LINUX_ARM, _DOTPROD, for_integers=True, fast_bits=8),
-        Target("arm64-i8mm", _LINUX_ARM, _I8MM, for_integers=True, fast_bits=8),
+        Target("arm64-dotprod", _LINUX_ARM, _DOTPROD, for_integers=True, fast_bits=_BYTES),
+        Target("arm64-i8mm", _LINUX_ARM, _I8MM, for_integers=True, fast_bits=_BYTES),
         Target("android-arm64", _ANDROID, _ARM),
-        Target("android-arm64-dotprod", _ANDROID, _DOTPROD, for_integers=True, fast_bits=8),
+        Target("android-arm64-dotprod", _ANDROID, _DOTPROD, for_integers=True, fast_bits=_BYTES),
         *(replace(target, name=f"windows-{target.name}", system=_WINDOWS) for target in _X86),
-        Target("macos-arm64", _MACOS, _DOTPROD, fast_bits=8),
-        Target("macos-arm64-i8mm", _MACOS, _I8MM, for_integers=True, fast_bits=8),
-        Target("wasm-simd", _WASM, ("-msimd128",), fast_bits=16),
+        Target("macos-arm64", _MACOS, _DOTPROD, fast_bits=_BYTES),
+        Target("macos-arm64-i8mm", _MACOS, _I8MM, for_integers=True, fast_bits=_BYTES),
+        Target("wasm-simd", _WASM, ("-msimd128",), fast_bits=_WORDS),
         # With this flag clang may lose a NaN in any loop's minimum. A test shows that it does not in the library.
-        Target("wasm-relaxed", _WASM, ("-msimd128",), fast_bits=16, library_flags=("-mrelaxed-simd",)),
+        Target("wasm-relaxed", _WASM, ("-msimd128",), fast_bits=_WORDS, library_flags=("-mrelaxed-simd",)),
     ]
 }
 _GROUPS = {"wasm": ("wasm-simd", "wasm-relaxed")}
 _COMMON = ("x86-64-avx2", "x86-64-generic", "arm64")
 """What the names of the targets that most CPUs run end with."""
+
+
+def fast_on_all(targets: Iterable[Target]) -> set[int]:
+    """The widths of activations that are worth choosing for a file with these targets."""
+    return set(_BOTH).intersection(*(target.fast_bits for target in targets))
 
 
 def runs_here(target: Target) -> bool:
