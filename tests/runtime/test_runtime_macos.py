@@ -66,8 +66,11 @@ def test_the_portable_pool_under_thread_sanitizer():
 
 
 @needs_arm64
-def test_the_fixtures_code_for_macos_runs_on_linux():
-    assert systems.check(ARM64, systems.relabelled(systems.FILE, "macos-arm64", "arm64")) == "arm64"
+@pytest.mark.parametrize(
+    "flavour", [ARM64, pytest.param(LIKE_A_MAC, marks=pytest.mark.slow)], ids=["linux", "portable"]
+)
+def test_the_fixtures_code_for_macos_runs_on_linux(flavour):
+    assert systems.check(flavour, systems.relabelled(systems.FILE, "macos-arm64", "arm64")) == "arm64"
 
 
 @needs_arm64
