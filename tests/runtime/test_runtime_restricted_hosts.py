@@ -131,7 +131,7 @@ def stack_used(kibibytes, path, calls, flavour=PLAIN):
 
 def test_every_kernel_fits_musls_default_stack_and_leaves_a_smaller_one_for_a_spare():
     path = build(EVERY_KERNEL)
-    assert 32 < stack_used(128, path, calls_of(EVERY_KERNEL, path)) < 96
+    assert 32 < stack_used(128, path, calls_of(EVERY_KERNEL, path)) < 104
     assert stack_used(32, path, calls_of(EVERY_KERNEL, path)) < 8
 
 
@@ -176,7 +176,7 @@ def test_no_path_through_the_kernels_takes_more_stack_than_the_runtime_allows_fo
         callees = set(re.findall(r"(?:call|jmp) +(\w+) <[^+>]+>", bodies[address])) - {address}
         return frame + 128 + max(map(depth, callees), default=0)  # with saved registers and alignment
 
-    assert 32 << 10 < max(map(depth, bodies)) < 78 << 10
+    assert 32 << 10 < max(map(depth, bodies)) < 86 << 10  # code.c allows 88
 
 
 def test_code_with_large_frames_says_what_it_needs():

@@ -107,7 +107,7 @@ def test_ctrl_c_stops_a_call_and_leaves_the_session_usable():
 
 def test_a_thread_with_too_little_stack_is_refused():
     assert re.fullmatch(
-        r"the call needs 96 KiB of stack, but this thread has only \d+ KiB left", host("deep", systems.FILE)
+        r"the call needs 104 KiB of stack, but this thread has only \d+ KiB left", host("deep", systems.FILE)
     )
 
 

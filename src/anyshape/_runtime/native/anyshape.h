@@ -2,7 +2,7 @@
  *
  * No function aborts. Those that can fail return a status and, unless `error` is NULL, leave a message in it.
  * A model may be shared by any number of threads. A session serves one call at a time.
- * A call may take 96 KiB of stack. With less left, it borrows a stack on Linux, and is refused on Windows.
+ * A call may take 104 KiB of stack. With less left, it borrows a stack on Linux, and is refused on Windows.
  */
 #ifndef ANYSHAPE_H
 #define ANYSHAPE_H

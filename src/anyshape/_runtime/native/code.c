@@ -5,8 +5,8 @@
 #include "error.h"
 #include "maths.h"
 
-/* The deepest kernels take 75 KiB. Generated code exports what its own frames take, if that is more than is usual. */
-enum { KERNEL_FRAMES = 80 << 10, USUAL_FRAMES = 16 << 10 };
+/* The deepest kernels take 83 KiB, with AVX-512. Generated code exports what its own frames take, if that is unusual. */
+enum { KERNEL_FRAMES = 88 << 10, USUAL_FRAMES = 16 << 10 };
 
 ash_status ash_code_open(ash_code *code, ash_span section, const char *label, ash_error *error) {
   if (!ash_find_maths())
