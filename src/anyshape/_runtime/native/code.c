@@ -5,7 +5,7 @@
 #include "error.h"
 #include "maths.h"
 
-/* The deepest kernels take 83 KiB, with AVX-512. Generated code exports what its own frames take, if that is unusual. */
+/* The deepest kernels take 83 KiB, with AVX-512. Generated code whose own frames are unusual exports their size. */
 enum { KERNEL_FRAMES = 88 << 10, USUAL_FRAMES = 16 << 10 };
 
 ash_status ash_code_open(ash_code *code, ash_span section, const char *label, ash_error *error) {
