@@ -34,7 +34,7 @@ test: lint system-packages
 # Real models, and the full sweeps of operators and random graphs.
 test-slow: SYSTEM_PACKAGES += pocketsphinx-testdata
 test-slow: $(READY) system-packages
-	$(BIN)/python -m pytest -m slow -q -rs --ignore $(PROGRAMS) --ignore tests/web
+	$(BIN)/python -m pytest -m slow -q -rs $(addprefix --ignore ,$(PROGRAMS) tests/web tests/wheels)
 
 # Random Python programs with state, against eager.
 test-programs: $(READY)
