@@ -452,3 +452,19 @@ def test_variables_that_swap_may_each_end_as_the_other_began():
         return second
 
     check(model, rows(2, 1, 3, 4), ["n 3"], {"n": (1, 4)})
+
+
+def test_a_cache_that_takes_two_iterations_to_fill():
+    """As those of causal video decoders do."""
+
+    def model(x):
+        cache, total = {"last": None}, x.new_zeros(3)
+        for row in x:
+            if cache["last"] is None:
+                cache["last"] = "repeat"
+            else:
+                total = total + row * (2 if isinstance(cache["last"], str) else cache["last"])
+                cache["last"] = row
+        return total
+
+    assert count(check(model, rows(4, 1, 2, 3, 100), ["n 3"]), For | While) == 1

@@ -19,8 +19,8 @@ from anyshape._compiler.ir.graph import Source
 from anyshape._compiler.ir.recipes import clamp_slice, wrap_position
 from anyshape._compiler.ir.sizes import Size, ceil_div, eq, maximum
 
-# How a loop is traced: as one region, as one region after a peeled first iteration, or unrolled.
-ROLLED, PEELED, UNROLLED = range(3)
+# How a loop is traced: as one region, as one region after that many peeled iterations, or unrolled.
+ROLLED, PEELED, PEELED_TWICE, UNROLLED = range(4)
 
 
 class SymbolicSequence(StandIn):

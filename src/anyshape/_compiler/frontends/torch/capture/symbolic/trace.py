@@ -46,7 +46,7 @@ ConcreteRun: TypeAlias = Callable[[Cond], list[Exception]]
 Lessons: TypeAlias = dict[Hashable, Any]
 """Optimistic choices that have proved wrong in an earlier trace, so that this one does not repeat them. By key:
 
-- A loop's site: its style, `PEELED` or `UNROLLED`.
+- A loop's site: its style, `PEELED`, `PEELED_TWICE` or `UNROLLED`.
 - `(Rows, axes, axis)`: a list in the state cannot be held along that axis.
 - `("layout", line)`: whether the op there gives a view matters, so the trace branches on its sizes.
 - `("apart", line)`: the branch there must not join tensors that differ in strides or in `requires_grad`.
