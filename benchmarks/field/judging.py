@@ -5,11 +5,12 @@ import re
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from enum import StrEnum
-from itertools import takewhile
+from enum import Enum, StrEnum
+from itertools import chain
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 
@@ -21,9 +22,9 @@ from benchmarks.field.subject import Subject
 
 TOLERANCE = 1e-4
 SMALLEST_SCALE = 0.01
-# A model that magnifies a rounding of 5e-7 more than this is beyond the tolerance in any arithmetic but eager's own.
+# A model that magnifies small errors more than this turns a few roundings, 5e-7 in all, into the whole tolerance.
 MOST_GAIN = 200
-NUDGE, DRAWS, MAGNITUDES = 2e-6, 3, (1, 0.5, 0.25)
+NUDGE, DRAWS, LESSER_MAGNITUDES = 2e-6, 3, (0.5, 0.25)
 
 
 class Verdict(StrEnum):
@@ -106,7 +107,24 @@ def _tensor_difference(got: torch.Tensor, wanted: torch.Tensor) -> float:
 
 
 def _tensors(results: Any) -> list[torch.Tensor]:
-    return [torch.as_tensor(x) for x in CONTAINERS.leaves(results) if isinstance(x, torch.Tensor | int | float)]
+    return list(map(torch.as_tensor, _tensors_and_numbers(results)))
+
+
+def _tensors_and_numbers(results: Any) -> Iterator[Any]:
+    """An object with tensors, such as a model's own cache, gives those and its numbers, but not its configuration."""
+    for leaf in CONTAINERS.leaves(results):
+        if isinstance(leaf, torch.Tensor | int | float):
+            yield leaf
+        elif _holds_tensors(attributes := _attributes(leaf)):
+            yield from _tensors_and_numbers([x for x in attributes if isinstance(x, int | float) or _holds_tensors(x)])
+
+
+def _attributes(item: Any) -> list[Any]:
+    return [] if isinstance(item, type | Enum) else list(getattr(item, "__dict__", {}).values())
+
+
+def _holds_tensors(tree: Any) -> bool:
+    return any(torch.is_tensor(leaf) or _holds_tensors(_attributes(leaf)) for leaf in CONTAINERS.leaves(tree))
 
 
 def prepare(build: Callable[[], Subject]) -> list[Call]:
@@ -114,20 +132,22 @@ def prepare(build: Callable[[], Subject]) -> list[Call]:
 
     A model that is never steady, such as one that rounds its activations, is judged on the first that were drawn.
     """
-    first = _calls(build, MAGNITUDES[0])
-    for magnitude in MAGNITUDES:
-        try:
-            calls = first if magnitude == MAGNITUDES[0] else _calls(build, magnitude)
-        except ValueError:
-            break
-        steady = list(takewhile(bool, (next(filter(_is_steady, _draws(call)), None) for call in calls)))
-        if len(steady) == len(calls):
-            return cast(list[Call], steady)
+    first = _calls(build, 1)
+    with suppress(ValueError):
+        for calls in chain([first], (_calls(build, magnitude) for magnitude in LESSER_MAGNITUDES)):
+            if steady := _drawn_until_steady(calls):
+                return steady
     return first
 
 
-def _draws(call: Call) -> Iterator[Call]:
-    return (replace(call, seed=call.seed + 10 * draw) for draw in range(DRAWS))
+def _drawn_until_steady(calls: list[Call]) -> list[Call] | None:
+    found = []
+    for call in calls:
+        draws = (replace(call, seed=call.seed + 10 * draw) for draw in range(DRAWS))
+        if (steady := next(filter(_is_steady, draws), None)) is None:
+            return None
+        found.append(steady)
+    return found
 
 
 def _is_steady(call: Call) -> bool:

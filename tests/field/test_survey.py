@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 VERDICTS = """
+import types
 import torch
 from benchmarks.field import judging
 from benchmarks.field.subject import Subject
@@ -20,10 +21,19 @@ class Model(torch.nn.Module):
     def forward(self, x):
         return self.function(self.linear(x))
 
+def builder(function):
+    return lambda: Subject(Model(function), lambda rows: {"x": torch.randn(rows, 3)}, {"rows": (2, 5, 9)})
+
 def judge(function):
-    subject = Subject(Model(function), lambda rows: {"x": torch.randn(rows, 3)}, {"rows": (2, 5, 9)})
-    *_, finding = judging.findings(lambda: subject)
+    *_, finding = judging.findings(builder(function))
     return finding.verdict
+
+def magnitude(function):
+    example, *_ = judging.prepare(builder(function))
+    return round(float(example.subject.model.linear(example.arguments()["x"]).square().mean().sqrt()), 2)
+
+assert magnitude(torch.sin) == magnitude(lambda x: torch.sin(1e4 * x)) == 1
+assert magnitude(lambda x: torch.sin(40 * x**4)) < 0.7
 
 assert judge(torch.sin) == "matches"
 assert judge(torch.zeros_like) == judge(torch.rand_like) == "could not be built"
@@ -33,6 +43,8 @@ assert judge(torch.sin) == "wrong"
 x = torch.tensor([1.0, -torch.inf])
 for other in (x[:1], x.flip(0), torch.tensor([torch.nan, -torch.inf]), torch.ones(2), (x, x)):
     assert judging.difference(other, x) > 1
+assert judging.difference({"state": x[:1], "steps": 3}, types.SimpleNamespace(state=x[:1], steps=3)) == 0
+assert judging.difference(types.SimpleNamespace(state=x[:1] * 3), types.SimpleNamespace(state=x[:1])) > 1
 """
 TABLES = """
 import pathlib, sys
