@@ -12,6 +12,7 @@ PART = "field"
 PAGE = report.DOCS / "models.md"
 MATCHES, UNBUILT, NOT_RUN = "matches", "could not be built", "not run"
 _FAILURES = ("refused", "too slow", "crashed", "wrong")
+PROMISED_SECONDS = 30
 Rows = dict[str, dict[str, Any]]
 
 
@@ -22,6 +23,7 @@ def tables() -> dict[str, str]:
     return {
         "summary": f"{_summary(rows)}\n\n{_notes(rows)}\nThe versions are {versions}.",
         "failures": _named(rows, _FAILURES),
+        "slow": _slow(rows),
         "unbuilt": _named(rows, [UNBUILT]),
     }
 
@@ -42,14 +44,21 @@ def _summary(rows: Rows) -> str:
 
 def _notes(rows: Rows) -> str:
     matching = [row for row in rows.values() if row["verdict"] == MATCHES]
-    seconds = [row["seconds"] for row in matching]
-    slow = sum(x > 30 for x in seconds)
+    median = statistics.median(row["seconds"] for row in matching)
     return (
-        f"From building it to the last comparison, a model that matches takes {statistics.median(seconds):.0f} s of "
-        f"CPU time at the median.\n{slow} take over 30 s, and the slowest {max(seconds):.0f} s. "
-        f"The worst error is {report.spell_error(max(row['error'] for row in matching))}. "
+        f"From building it to the last comparison, a model that matches takes {median:.0f} s of CPU time at the median."
+        f"\nThe worst error is {report.spell_error(max(row['error'] for row in matching))}. "
         f"In {sum(row['varied'] == ['batch'] for row in matching)} of these models only the batch varies."
     )
+
+
+def _slow(rows: Rows) -> str:
+    """Where a finding has no time for compiling alone, its whole time stands for that."""
+    judged = {name: row for name, row in rows.items() if row["verdict"] in (MATCHES, "refused")}
+    times = {name: row.get("compiling", row["seconds"]) for name, row in judged.items()}
+    slow = sorted((name for name in times if times[name] > PROMISED_SECONDS), key=times.__getitem__, reverse=True)
+    lines = [(name, f"{times[name]:.0f}") for name in slow]
+    return report.table(["model", "seconds"], lines) if lines else "None."
 
 
 def _named(rows: Rows, verdicts: Sequence[str]) -> str:
